@@ -1,0 +1,479 @@
+//! Frames on streams, for every protocol and both roles: a request and its response on one stream,
+//! with a deadline.
+
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use waku_proto::{Bytes, FrameDecoder, Protocol};
+
+use crate::boundary::{Command, ConnectionId, Event, StreamError, StreamId};
+use crate::time::Instant;
+
+/// Bytes a second on the slowest link that we wait for: a poor mobile connection.
+const MIN_BANDWIDTH: u64 = 16_000;
+/// How long traffic on other streams can put off a deadline. A peer cannot stall us for longer by
+/// sending something else.
+const MAX_CROWDING: Duration = Duration::from_secs(10);
+/// How long a peer has to close a stream that we have answered. nwaku does so at once.
+const LINGER: Duration = Duration::from_secs(30);
+/// nwaku's own limit on the streams of a yamux connection.
+pub(crate) const MAX_INBOUND_STREAMS: usize = 256;
+/// Unfinished frames on one connection's inbound streams: two of the largest, and some.
+const MAX_INBOUND_BYTES: usize = 4 << 20;
+
+/// How long `bytes` may take on the slowest link.
+pub(crate) fn transfer_time(bytes: usize) -> Duration {
+    Duration::from_micros((bytes as u64).saturating_mul(1_000_000) / MIN_BANDWIDTH)
+}
+
+/// Why a request has no response.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum NoAnswer {
+    TimedOut,
+    /// The stream ended first. A refused stream and a dying connection both look like this.
+    Closed,
+    Unsupported,
+    Malformed,
+    /// The connection is gone, or we gave up for a reason of our own.
+    Interrupted,
+}
+
+/// What the streams have to report. `T` says what a request was for.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Step<T> {
+    /// The one result of [`Exchanges::ask`].
+    Reply {
+        connection: ConnectionId,
+        protocol: Protocol,
+        tag: T,
+        result: Result<Bytes, NoAnswer>,
+        /// Set if the exchange was small and had the connection to itself.
+        round_trip: Option<Duration>,
+    },
+    /// A frame on an accepted stream. Unless it is a push, [`Exchanges::answer`] or
+    /// [`Exchanges::reset`] must follow.
+    Frame { stream: StreamId, protocol: Protocol, frame: Bytes },
+    /// An accepted stream was oversized or truncated, and has been reset.
+    Garbled { connection: ConnectionId, protocol: Protocol },
+}
+
+#[derive(Debug)]
+enum Role<T> {
+    Asking {
+        tag: T,
+        sent: usize,
+        alone_since: Option<Instant>,
+    },
+    /// Reading an inbound stream. `idle` once it has carried a frame or a ping.
+    Listening {
+        idle: bool,
+    },
+    /// The request has been reported, and waits for its answer.
+    Answering {
+        ended: bool,
+    },
+    /// We have written and finished. Resetting now could discard those bytes.
+    Closing {
+        ended: bool,
+        unwritten: usize,
+    },
+}
+
+#[derive(Debug)]
+struct Stream<T> {
+    protocol: Protocol,
+    role: Role<T>,
+    decoder: FrameDecoder,
+    deadline: Option<Instant>,
+    /// The connection's `received` when this stream's deadline was set.
+    mark: usize,
+    crowded_for: Duration,
+}
+
+#[derive(Debug, Default)]
+struct Traffic {
+    inbound_streams: usize,
+    requests: usize,
+    /// Bytes of the requests that are still unanswered.
+    sent: usize,
+    received: usize,
+}
+
+/// All streams of one machine, and the queue of its commands.
+#[derive(Debug)]
+pub(crate) struct Exchanges<T> {
+    streams: BTreeMap<StreamId, Stream<T>>,
+    connections: BTreeMap<ConnectionId, Traffic>,
+    deadlines: BTreeSet<(Instant, StreamId)>,
+    commands: VecDeque<Command>,
+    steps: VecDeque<Step<T>>,
+    opened: u64,
+}
+
+impl<T> Exchanges<T> {
+    pub(crate) fn new() -> Self {
+        Self {
+            streams: BTreeMap::new(),
+            connections: BTreeMap::new(),
+            deadlines: BTreeSet::new(),
+            commands: VecDeque::new(),
+            steps: VecDeque::new(),
+            opened: 0,
+        }
+    }
+
+    /// Sends `request` on a new stream. Exactly one [`Step::Reply`] follows. The peer has
+    /// `patience` to answer, plus the time that the connection's bytes need on a slow link.
+    pub(crate) fn ask(
+        &mut self,
+        now: Instant,
+        (connection, protocol): (ConnectionId, Protocol),
+        request: Bytes,
+        patience: Duration,
+        tag: T,
+    ) {
+        let traffic = self.connections.entry(connection).or_default();
+        let alone_since = (traffic.requests == 0).then_some(now);
+        traffic.requests += 1;
+        traffic.sent += request.len();
+        let deadline = now + patience + transfer_time(traffic.sent);
+        let role = Role::Asking { tag, sent: request.len(), alone_since };
+        let stream = self.open(connection, protocol, request);
+        self.insert(stream, protocol, role, protocol.max_response_len(), Some(deadline));
+    }
+
+    /// Sends one frame on a new stream, and expects nothing back.
+    pub(crate) fn tell(
+        &mut self,
+        now: Instant,
+        (connection, protocol): (ConnectionId, Protocol),
+        frame: Bytes,
+    ) {
+        let deadline = now + LINGER + transfer_time(frame.len());
+        let role = Role::Closing { ended: false, unwritten: frame.len() };
+        let stream = self.open(connection, protocol, frame);
+        self.insert(stream, protocol, role, 0, Some(deadline));
+    }
+
+    /// Starts reading an inbound stream, or refuses it and returns false if the connection has too
+    /// many. Pings are echoed here. The stream is reset if `deadline` passes before its request.
+    pub(crate) fn accept(
+        &mut self,
+        stream: StreamId,
+        protocol: Protocol,
+        deadline: Option<Instant>,
+    ) -> bool {
+        if self.streams.contains_key(&stream) || !stream.is_inbound() {
+            return true;
+        }
+        let connection = stream.connection();
+        if self.connections.get(&connection).is_some_and(|traffic| traffic.is_full()) {
+            // Some nodes open a stream for each push and never close it.
+            let idle = self.streams.range(StreamId::all(connection)).find(|(_, other)| {
+                matches!(other.role, Role::Listening { idle: true })
+                    && other.decoder.buffered() == 0
+            });
+            let Some((&idle, _)) = idle else {
+                self.refuse(stream);
+                return false;
+            };
+            self.reset(idle);
+        }
+        self.connections.entry(connection).or_default().inbound_streams += 1;
+        let role = Role::Listening { idle: false };
+        self.insert(stream, protocol, role, protocol.max_request_len(), deadline);
+        true
+    }
+
+    /// Turns away an inbound stream that was not accepted.
+    pub(crate) fn refuse(&mut self, stream: StreamId) {
+        if !self.streams.contains_key(&stream) {
+            self.commands.push_back(Command::Reset { stream });
+        }
+    }
+
+    /// Writes the response on an accepted stream and closes our half. The request need not have
+    /// been read.
+    pub(crate) fn answer(&mut self, now: Instant, stream: StreamId, response: Bytes) {
+        let Some(state) = self.streams.get_mut(&stream) else { return };
+        let ended = match state.role {
+            Role::Listening { .. } => false,
+            Role::Answering { ended } => ended,
+            Role::Asking { .. } | Role::Closing { .. } => return,
+        };
+        state.role = Role::Closing { ended, unwritten: response.len() };
+        state.decoder = FrameDecoder::new(0);
+        self.set_deadline(stream, now + LINGER + transfer_time(response.len()));
+        self.commands.push_back(Command::Write { stream, bytes: response });
+        self.commands.push_back(Command::Finish { stream });
+    }
+
+    pub(crate) fn reset(&mut self, stream: StreamId) {
+        self.abort(stream, NoAnswer::Interrupted);
+    }
+
+    /// Queues a command about a connection, in order with those about streams.
+    pub(crate) fn command(&mut self, command: Command) {
+        self.commands.push_back(command);
+    }
+
+    /// Forgets the streams of a connection that is gone.
+    pub(crate) fn handle_closed(&mut self, connection: ConnectionId) {
+        let streams: Vec<_> =
+            self.streams.range(StreamId::all(connection)).map(|(id, _)| *id).collect();
+        for stream in streams {
+            self.remove(stream, Err(NoAnswer::Interrupted), None);
+        }
+        self.connections.remove(&connection);
+    }
+
+    /// Gives up every request, as when their deadlines passed while the device slept.
+    pub(crate) fn interrupt_requests(&mut self) {
+        let asking = self.streams.iter().filter(|(_, s)| matches!(s.role, Role::Asking { .. }));
+        for stream in asking.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.reset(stream);
+        }
+    }
+
+    /// Takes the events about a stream that is already known here, and ignores all others.
+    pub(crate) fn handle(&mut self, now: Instant, event: Event) {
+        match event {
+            Event::Received { stream, bytes } => self.handle_bytes(now, stream, bytes),
+            Event::Ended { stream } => self.handle_end(stream),
+            Event::Written { stream, len } => self.update_closing(stream, false, len),
+            Event::Failed { stream, error } => {
+                let why = match error {
+                    StreamError::Unsupported => NoAnswer::Unsupported,
+                    StreamError::Reset => NoAnswer::Closed,
+                };
+                self.report_truncation(stream);
+                self.remove(stream, Err(why), None);
+            }
+            Event::Connected { .. }
+            | Event::Closed { .. }
+            | Event::Incoming { .. }
+            | Event::Opened { .. } => {}
+        }
+    }
+
+    pub(crate) fn handle_timeout(&mut self, now: Instant) {
+        while let Some(&(deadline, stream)) = self.deadlines.first()
+            && deadline <= now
+        {
+            match self.excuse(stream) {
+                Duration::ZERO => self.abort(stream, NoAnswer::TimedOut),
+                extra => self.set_deadline(stream, deadline + extra),
+            }
+        }
+    }
+
+    pub(crate) fn poll_timeout(&self) -> Option<Instant> {
+        self.deadlines.first().map(|(deadline, _)| *deadline)
+    }
+
+    pub(crate) fn poll_step(&mut self) -> Option<Step<T>> {
+        self.steps.pop_front()
+    }
+
+    pub(crate) fn poll_command(&mut self) -> Option<Command> {
+        self.commands.pop_front()
+    }
+
+    /// Bytes of unanswered requests, behind which anything new on `connection` may have to wait.
+    pub(crate) fn unanswered_bytes(&self, connection: ConnectionId) -> usize {
+        self.connections.get(&connection).map_or(0, |traffic| traffic.sent)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.streams.len()
+    }
+
+    fn open(&mut self, connection: ConnectionId, protocol: Protocol, bytes: Bytes) -> StreamId {
+        self.opened += 1;
+        let stream = StreamId::outbound(connection, self.opened);
+        self.commands.push_back(Command::Open { stream, protocol });
+        if !bytes.is_empty() {
+            self.commands.push_back(Command::Write { stream, bytes });
+        }
+        // Closing before the response comes frees nwaku's slot without a further round trip.
+        self.commands.push_back(Command::Finish { stream });
+        stream
+    }
+
+    fn insert(
+        &mut self,
+        id: StreamId,
+        protocol: Protocol,
+        role: Role<T>,
+        limit: usize,
+        deadline: Option<Instant>,
+    ) {
+        let mut decoder = FrameDecoder::new(limit);
+        if protocol == Protocol::Ping {
+            decoder.push(PING_PREFIX);
+        }
+        let mark = self.connections.get(&id.connection()).map_or(0, |traffic| traffic.received);
+        let crowded_for = Duration::ZERO;
+        self.deadlines.extend(deadline.map(|deadline| (deadline, id)));
+        self.streams.insert(id, Stream { protocol, role, decoder, deadline, mark, crowded_for });
+    }
+
+    fn set_deadline(&mut self, id: StreamId, deadline: Instant) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        if let Some(old) = stream.deadline.replace(deadline) {
+            self.deadlines.remove(&(old, id));
+        }
+        self.deadlines.insert((deadline, id));
+    }
+
+    /// How much longer an overdue stream may take, given the bytes that arrived meanwhile. Its own
+    /// count in full, since its frame limit bounds them.
+    fn excuse(&mut self, id: StreamId) -> Duration {
+        let (Some(stream), Some(traffic)) =
+            (self.streams.get_mut(&id), self.connections.get(&id.connection()))
+        else {
+            return Duration::ZERO;
+        };
+        let arrived = traffic.received.wrapping_sub(stream.mark);
+        stream.mark = traffic.received;
+        let allowance = MAX_CROWDING + transfer_time(stream.decoder.buffered());
+        let extra = transfer_time(arrived).min(allowance.saturating_sub(stream.crowded_for));
+        stream.crowded_for += extra;
+        extra
+    }
+
+    fn handle_bytes(&mut self, now: Instant, id: StreamId, bytes: Bytes) {
+        let connection = id.connection();
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        if let Some(traffic) = self.connections.get_mut(&connection) {
+            traffic.received = traffic.received.wrapping_add(bytes.len());
+        }
+        let protocol = stream.protocol;
+        match &mut stream.role {
+            Role::Answering { .. } | Role::Closing { .. } => {}
+            Role::Asking { sent, alone_since, .. } => {
+                stream.decoder.push(bytes);
+                let result = stream.decoder.next_frame().map_err(|_| NoAnswer::Malformed);
+                let Some(result) = result.transpose() else { return };
+                let is_small = result.as_ref().is_ok_and(|frame| *sent + frame.len() < 4096);
+                let round_trip = alone_since.filter(|_| is_small).map(|start| now.since(start));
+                self.commands.push_back(Command::Reset { stream: id });
+                self.remove(id, result, round_trip);
+            }
+            // js-waku sends several pings on one stream. Echoes that the peer does not read would
+            // pile up in the adapter, so a stream gets only so many bytes of them.
+            Role::Listening { idle } if protocol == Protocol::Ping => {
+                *idle = true;
+                stream.decoder.push(bytes.clone());
+                if stream.decoder.buffered() > MAX_PINGS_PER_STREAM * Protocol::PING_LEN {
+                    self.reset(id);
+                } else {
+                    self.commands.push_back(Command::Write { stream: id, bytes });
+                }
+            }
+            Role::Listening { .. } => {
+                stream.decoder.push(bytes);
+                let intact = loop {
+                    let frame = match stream.decoder.next_frame() {
+                        Ok(Some(frame)) => frame,
+                        other => break other.is_ok(),
+                    };
+                    self.steps.push_back(Step::Frame { stream: id, protocol, frame });
+                    if protocol != Protocol::FilterPush {
+                        stream.role = Role::Answering { ended: false };
+                        return;
+                    }
+                    stream.role = Role::Listening { idle: true };
+                };
+                let is_partial = stream.decoder.buffered() > 0;
+                if !intact || is_partial && self.inbound_bytes(connection) > MAX_INBOUND_BYTES {
+                    self.steps.push_back(Step::Garbled { connection, protocol });
+                    self.reset(id);
+                }
+            }
+        }
+    }
+
+    fn inbound_bytes(&self, connection: ConnectionId) -> usize {
+        let streams = self.streams.range(StreamId::all(connection));
+        streams.filter(|(id, _)| id.is_inbound()).map(|(_, s)| s.decoder.buffered()).sum()
+    }
+
+    fn handle_end(&mut self, id: StreamId) {
+        self.report_truncation(id);
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        match &mut stream.role {
+            Role::Asking { .. } => self.remove(id, Err(NoAnswer::Closed), None),
+            Role::Listening { .. } => {
+                self.commands.push_back(Command::Finish { stream: id });
+                self.remove(id, Err(NoAnswer::Closed), None);
+            }
+            Role::Answering { ended } => *ended = true,
+            Role::Closing { .. } => self.update_closing(id, true, 0),
+        }
+    }
+
+    fn report_truncation(&mut self, id: StreamId) {
+        if let Some(Stream { role: Role::Listening { .. }, protocol, decoder, .. }) =
+            self.streams.get(&id)
+            && *protocol != Protocol::Ping
+            && decoder.buffered() > 0
+        {
+            self.steps
+                .push_back(Step::Garbled { connection: id.connection(), protocol: *protocol });
+        }
+    }
+
+    fn update_closing(&mut self, id: StreamId, has_ended: bool, written: usize) {
+        if let Some(Stream { role: Role::Closing { ended, unwritten }, .. }) =
+            self.streams.get_mut(&id)
+        {
+            *ended |= has_ended;
+            *unwritten = unwritten.saturating_sub(written);
+            if *ended && *unwritten == 0 {
+                self.remove(id, Err(NoAnswer::Closed), None);
+            }
+        }
+    }
+
+    fn abort(&mut self, stream: StreamId, why: NoAnswer) {
+        if self.streams.contains_key(&stream) {
+            self.commands.push_back(Command::Reset { stream });
+            self.remove(stream, Err(why), None);
+        }
+    }
+
+    /// Forgets a stream. If it was a request of ours, `result` is its reply.
+    fn remove(
+        &mut self,
+        id: StreamId,
+        result: Result<Bytes, NoAnswer>,
+        round_trip: Option<Duration>,
+    ) {
+        let Some(Stream { protocol, role, deadline, .. }) = self.streams.remove(&id) else {
+            return;
+        };
+        if let Some(deadline) = deadline {
+            self.deadlines.remove(&(deadline, id));
+        }
+        let connection = id.connection();
+        let Some(traffic) = self.connections.get_mut(&connection) else { return };
+        traffic.inbound_streams -= usize::from(id.is_inbound());
+        if let Role::Asking { tag, sent, .. } = role {
+            traffic.requests -= 1;
+            traffic.sent -= sent;
+            self.steps.push_back(Step::Reply { connection, protocol, tag, result, round_trip });
+        }
+    }
+}
+
+/// A ping has no length prefix, so the decoder is given one.
+const PING_PREFIX: Bytes = Bytes::from_static(&[Protocol::PING_LEN as u8]);
+const MAX_PINGS_PER_STREAM: usize = 64;
+
+impl Traffic {
+    fn is_full(&self) -> bool {
+        self.inbound_streams >= MAX_INBOUND_STREAMS
+    }
+}
