@@ -22,6 +22,10 @@ impl ConnectionId {
     pub(crate) const fn outbound(number: u64) -> Self {
         Self(number << 1)
     }
+
+    pub(crate) const fn is_inbound(self) -> bool {
+        self.0 & 1 == 1
+    }
 }
 
 /// Names one stream of one connection. Never reused.

@@ -139,21 +139,18 @@ impl<T> Exchanges<T> {
         traffic.sent += request.len();
         let deadline = now + patience + transfer_time(traffic.sent);
         let role = Role::Asking { tag, sent: request.len(), alone_since };
-        let stream = self.open(connection, protocol, request);
+        let stream = self.open(connection, protocol);
+        // Closing before the response comes frees nwaku's slot without a further round trip.
+        self.write_last(stream, request);
         self.insert(stream, protocol, role, protocol.max_response_len(), Some(deadline));
     }
 
-    /// Sends one frame on a new stream, and expects nothing back.
-    pub(crate) fn tell(
-        &mut self,
-        now: Instant,
-        (connection, protocol): (ConnectionId, Protocol),
-        frame: Bytes,
-    ) {
-        let deadline = now + LINGER + transfer_time(frame.len());
-        let role = Role::Closing { ended: false, unwritten: frame.len() };
-        let stream = self.open(connection, protocol, frame);
-        self.insert(stream, protocol, role, 0, Some(deadline));
+    /// Opens a stream that the caller writes to and looks after.
+    pub(crate) fn open(&mut self, connection: ConnectionId, protocol: Protocol) -> StreamId {
+        self.opened += 1;
+        let stream = StreamId::outbound(connection, self.opened);
+        self.commands.push_back(Command::Open { stream, protocol });
+        stream
     }
 
     /// Starts reading an inbound stream, or refuses it and returns false if the connection has too
@@ -194,7 +191,7 @@ impl<T> Exchanges<T> {
     }
 
     /// Writes the response on an accepted stream and closes our half. The request need not have
-    /// been read.
+    /// been read, and the response may be empty.
     pub(crate) fn answer(&mut self, now: Instant, stream: StreamId, response: Bytes) {
         let Some(state) = self.streams.get_mut(&stream) else { return };
         let ended = match state.role {
@@ -205,8 +202,8 @@ impl<T> Exchanges<T> {
         state.role = Role::Closing { ended, unwritten: response.len() };
         state.decoder = FrameDecoder::new(0);
         self.set_deadline(stream, now + LINGER + transfer_time(response.len()));
-        self.commands.push_back(Command::Write { stream, bytes: response });
-        self.commands.push_back(Command::Finish { stream });
+        self.write_last(stream, response);
+        self.update_closing(stream, false, 0);
     }
 
     pub(crate) fn reset(&mut self, stream: StreamId) {
@@ -285,20 +282,24 @@ impl<T> Exchanges<T> {
         self.connections.get(&connection).map_or(0, |traffic| traffic.sent)
     }
 
+    /// Bytes of our responses that are still in the adapter's buffers.
+    pub(crate) fn unwritten(&self, connection: ConnectionId) -> usize {
+        let unwritten = |(_, stream): (_, &Stream<T>)| match stream.role {
+            Role::Closing { unwritten, .. } => unwritten,
+            _ => 0,
+        };
+        self.streams.range(StreamId::all(connection)).map(unwritten).sum()
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.streams.len()
     }
 
-    fn open(&mut self, connection: ConnectionId, protocol: Protocol, bytes: Bytes) -> StreamId {
-        self.opened += 1;
-        let stream = StreamId::outbound(connection, self.opened);
-        self.commands.push_back(Command::Open { stream, protocol });
+    fn write_last(&mut self, stream: StreamId, bytes: Bytes) {
         if !bytes.is_empty() {
             self.commands.push_back(Command::Write { stream, bytes });
         }
-        // Closing before the response comes frees nwaku's slot without a further round trip.
         self.commands.push_back(Command::Finish { stream });
-        stream
     }
 
     fn insert(

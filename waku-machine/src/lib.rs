@@ -4,10 +4,17 @@
 
 extern crate alloc;
 
+mod backoff;
 mod boundary;
+mod config;
 mod exchange;
+mod network;
 mod time;
 
+pub mod service;
+
 pub use boundary::{CloseCause, Command, ConnectionId, Event, Identity, StreamError, StreamId};
+pub use config::{Config, ConfigError};
+pub use network::{Network, RouteError};
 pub use time::{Instant, Now};
 pub use waku_proto as proto;

@@ -1,0 +1,191 @@
+//! The client's settings, with all their defaults.
+
+use alloc::vec::Vec;
+use core::ops::RangeInclusive;
+use core::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use waku_proto::{PeerAddress, WakuMessage};
+
+use crate::network::{Network, RouteError};
+
+/// How long nwaku keeps messages by default.
+pub(crate) const STORE_RETENTION: Duration = Duration::from_secs(48 * 3600);
+pub(crate) const MAX_TIME_TO_LIVE: Duration = Duration::from_secs(30 * 24 * 3600);
+pub(crate) const MAX_KNOWN_PEERS: usize = 4096;
+
+/// Why a setting cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConfigError {
+    /// A number is outside its range.
+    #[error("{setting} is {value}, but must be from {} to {}", allowed.start(), allowed.end())]
+    #[non_exhaustive]
+    OutOfRange {
+        /// The setting's name, with its unit if it has one.
+        setting: &'static str,
+        /// What was given.
+        value: u64,
+        /// What would be right.
+        allowed: RangeInclusive<u64>,
+    },
+    /// The network's pubsub topic does not fit its cluster.
+    #[error(transparent)]
+    Route(#[from] RouteError),
+}
+
+impl ConfigError {
+    pub(crate) fn check(
+        setting: &'static str,
+        value: u64,
+        allowed: RangeInclusive<u64>,
+    ) -> Result<(), Self> {
+        if allowed.contains(&value) { Ok(()) } else { Err(Self::OutOfRange { setting, value, allowed }) }
+    }
+}
+
+/// Settings for a [`Client`](crate::Client), which checks them when it is made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[must_use]
+pub struct Config {
+    pub(crate) network: Network,
+    pub(crate) peers: Vec<PeerAddress>,
+    pub(crate) pool_size: usize,
+    pub(crate) max_connections: usize,
+    pub(crate) retries: bool,
+    pub(crate) confirmation: bool,
+    pub(crate) restamping: bool,
+    pub(crate) time_to_live: Duration,
+    pub(crate) outbox_messages: usize,
+    pub(crate) outbox_bytes: usize,
+    pub(crate) own_messages: bool,
+    pub(crate) subscription_messages: usize,
+    pub(crate) subscription_bytes: usize,
+    pub(crate) dedup_capacity: usize,
+    pub(crate) clock_skew: Duration,
+}
+
+impl Config {
+    /// The defaults, with no peers yet.
+    pub fn new(network: Network) -> Self {
+        Self {
+            network,
+            peers: Vec::new(),
+            pool_size: 2,
+            max_connections: 6,
+            retries: true,
+            confirmation: true,
+            restamping: true,
+            time_to_live: Duration::from_secs(300),
+            outbox_messages: 4096,
+            outbox_bytes: 16 << 20,
+            own_messages: true,
+            subscription_messages: 4096,
+            subscription_bytes: 16 << 20,
+            dedup_capacity: 50_000,
+            clock_skew: Duration::from_secs(15),
+        }
+    }
+
+    /// The network that these settings are for.
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// Adds a service node, or a further address of one. At most 4,096.
+    pub fn peer(mut self, address: PeerAddress) -> Self {
+        self.peers.push(address);
+        self
+    }
+
+    /// How many peers serve LightPush, and how many Filter, on each shard: 1 to 8, default 2.
+    pub fn pool_size(self, peers: usize) -> Self {
+        Self { pool_size: peers, ..self }
+    }
+
+    /// How many connections are kept, spares included: 1 to 32, default 6. Pools that need more
+    /// get more, and so does the search for a missing peer, up to 32 in all.
+    pub fn max_connections(self, connections: usize) -> Self {
+        Self { max_connections: connections, ..self }
+    }
+
+    /// Whether a message waits for a peer and is tried again. If not, it has one chance at each
+    /// peer of the pool, and is refused when there is none. Default: on.
+    pub fn retries(self, on: bool) -> Self {
+        Self { retries: on, ..self }
+    }
+
+    /// Whether an accepted message is looked for at a node to which it was not sent, and sent again
+    /// if absent. If not, the first acceptance is its outcome. Default: on.
+    pub fn confirmation(self, on: bool) -> Self {
+        Self { confirmation: on, ..self }
+    }
+
+    /// Whether a message that has grown too old for Stores, and is in none, gets a new stamp. Our
+    /// receivers deliver the copies once; other clients may show each. Default: on.
+    pub fn restamping(self, on: bool) -> Self {
+        Self { restamping: on, ..self }
+    }
+
+    /// How long a message may take to reach its outcome, unless it says otherwise: 1 ms to 30 days,
+    /// default 5 minutes.
+    pub fn time_to_live(self, time: Duration) -> Self {
+        Self { time_to_live: time, ..self }
+    }
+
+    /// How much may wait for an outcome. Default: 4,096 messages and 16 MiB of payload. An empty
+    /// outbox takes one message of any allowed size.
+    pub fn outbox_capacity(self, messages: usize, bytes: usize) -> Self {
+        Self { outbox_messages: messages, outbox_bytes: bytes, ..self }
+    }
+
+    /// Whether our own messages are delivered to our subscriptions, marked as ours. Default: on.
+    pub fn own_messages(self, on: bool) -> Self {
+        Self { own_messages: on, ..self }
+    }
+
+    /// How many live messages one subscription holds for the application. What does not fit is
+    /// fetched from Store later. Default: 4,096 messages and 16 MiB of payload. Recovered messages
+    /// have the same room again, and may exceed it by the responses then in flight.
+    pub fn subscription_capacity(self, messages: usize, bytes: usize) -> Self {
+        Self { subscription_messages: messages, subscription_bytes: bytes, ..self }
+    }
+
+    /// How many message hashes are remembered, over all subscriptions: at least 1,000, default
+    /// 50,000. Each takes about 100 bytes.
+    pub fn dedup_capacity(self, hashes: usize) -> Self {
+        Self { dedup_capacity: hashes, ..self }
+    }
+
+    /// How far our clock may be from the nodes'. Store queries are widened by this, and by the 20 s
+    /// that a stamp may be off. At most an hour, default 15 s.
+    pub fn clock_skew(self, skew: Duration) -> Self {
+        Self { clock_skew: skew, ..self }
+    }
+
+    /// How far a stored message's stamp can be from our clock at its arrival.
+    pub(crate) fn margin(&self) -> Duration {
+        WakuMessage::STAMP_TOLERANCE + self.clock_skew
+    }
+
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        const LARGE: u64 = 1 << 30;
+        let count = |name, value: usize, allowed| ConfigError::check(name, value as u64, allowed);
+        self.network.check()?;
+        count("the number of peers", self.peers.len(), 0..=MAX_KNOWN_PEERS as u64)?;
+        count("pool_size", self.pool_size, 1..=8)?;
+        count("max_connections", self.max_connections, 1..=32)?;
+        count("outbox_capacity in messages", self.outbox_messages, 1..=LARGE)?;
+        count("outbox_capacity in bytes", self.outbox_bytes, 1..=LARGE)?;
+        count("subscription_capacity in messages", self.subscription_messages, 1..=LARGE)?;
+        count("subscription_capacity in bytes", self.subscription_bytes, 1..=LARGE)?;
+        count("dedup_capacity", self.dedup_capacity, 1000..=LARGE)?;
+        ConfigError::check("clock_skew in s", self.clock_skew.as_secs(), 0..=3600)?;
+        check_time_to_live(self.time_to_live)
+    }
+}
+
+pub(crate) fn check_time_to_live(time: Duration) -> Result<(), ConfigError> {
+    let millis = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
+    ConfigError::check("time_to_live in ms", millis(time), 1..=millis(MAX_TIME_TO_LIVE))
+}

@@ -1,0 +1,146 @@
+//! LightPush's service side, versions 3 and 2: what is published, and what the sender is told.
+
+use alloc::collections::BTreeMap;
+use alloc::format;
+use alloc::string::String;
+
+use waku_proto::lightpush::{Request, Response, V2};
+use waku_proto::{
+    Bytes, DecodeError, Protocol, PubsubTopic, RequestId, Status, Timestamp, TopicError,
+    WakuMessage, Wire,
+};
+
+use super::relay::{PublishError, PublishId};
+use crate::boundary::{ConnectionId, StreamId};
+use crate::network::Network;
+
+/// Requests that wait for relay. An adapter answers at once, so this is reached only if it stalls.
+const MAX_PENDING: usize = 4096;
+
+/// A message that has passed the checks.
+#[derive(Debug)]
+pub(super) struct Publication {
+    pub(super) id: PublishId,
+    pub(super) topic: PubsubTopic,
+    pub(super) data: Bytes,
+}
+
+#[derive(Debug)]
+struct Pending {
+    stream: StreamId,
+    protocol: Protocol,
+    request: RequestId,
+    topic: PubsubTopic,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct LightPush {
+    pending: BTreeMap<PublishId, Pending>,
+    published: u64,
+}
+
+impl LightPush {
+    /// What to publish, or else the frame that refuses it.
+    pub(super) fn handle_frame(
+        &mut self,
+        now: Timestamp,
+        network: &Network,
+        (stream, protocol): (StreamId, Protocol),
+        frame: Bytes,
+    ) -> Result<Publication, Bytes> {
+        let Request { id: request, pubsub_topic, mut message, .. } = decode(protocol, frame)?;
+        let refuse = |(status, why)| refusal(protocol, request.clone(), status, why);
+        if self.pending.len() >= MAX_PENDING {
+            return Err(refuse((Status::Unavailable, "relay is busy".into())));
+        }
+        let topic = route(network, pubsub_topic, &message).map_err(refuse)?;
+        if message.timestamp().is_none() {
+            message = message.with_timestamp(now);
+        }
+        let (data, limit) = (message.to_bytes(), network.max_message_size());
+        if data.len() > limit {
+            let why = format!("Message size exceeded maximum of {limit} bytes");
+            return Err(refuse((Status::InvalidMessage, why)));
+        }
+        self.published += 1;
+        let id = PublishId(self.published);
+        self.pending.insert(id, Pending { stream, protocol, request, topic: topic.clone() });
+        Ok(Publication { id, topic, data })
+    }
+
+    /// The answer that relay's result calls for. `is_whole_network` says of a topic that everyone
+    /// who could want the message is served by this node.
+    pub(super) fn handle_published(
+        &mut self,
+        id: PublishId,
+        result: Result<u32, PublishError>,
+        is_whole_network: impl FnOnce(&PubsubTopic) -> bool,
+    ) -> Option<(StreamId, Bytes)> {
+        let Pending { stream, protocol, request, topic } = self.pending.remove(&id)?;
+        let refuse = |status, why: &str| refusal(protocol, request.clone(), status, why.into());
+        let frame = match result {
+            Ok(peers @ 1..) => encode(protocol, Response::relayed(request, peers)),
+            // nwaku's client reads a count of 0 as a failure.
+            _ if is_whole_network(&topic) => encode(protocol, Response::relayed(request, 1)),
+            Err(PublishError::TooLarge) => {
+                refuse(Status::InvalidMessage, "Message size exceeded maximum of a relay frame")
+            }
+            Err(PublishError::Congested) => refuse(Status::Unavailable, "relay is busy"),
+            // nwaku does not tell a duplicate from a lack of peers.
+            _ if protocol == Protocol::LightPushV2 => refuse(Status::NoPeers, ""),
+            _ => refuse(Status::NoPeers, "No peers for topic, skipping publish"),
+        };
+        Some((stream, frame))
+    }
+
+    pub(super) fn handle_closed(&mut self, connection: ConnectionId) {
+        self.pending.retain(|_, pending| pending.stream.connection() != connection);
+    }
+
+    pub(super) fn too_many_requests(protocol: Protocol) -> Bytes {
+        let why = match protocol {
+            Protocol::LightPushV2 => "",
+            _ => "Request rejected due to too many requests",
+        };
+        refusal(protocol, RequestId::new("N/A"), Status::TooManyRequests, why.into())
+    }
+}
+
+fn decode(protocol: Protocol, frame: Bytes) -> Result<Request, Bytes> {
+    let (request, unknown_id) = match protocol {
+        Protocol::LightPushV2 => (V2::<Request>::decode(frame).map(|V2(request)| request), ""),
+        _ => (Request::decode(frame), "N/A"),
+    };
+    request.map_err(|error| {
+        let why = match error {
+            DecodeError::Missing("request") => "empty_request_body_failure".into(),
+            error => format!("decode_rpc_failure: {error}"),
+        };
+        refusal(protocol, RequestId::new(unknown_id), Status::BadRequest, why)
+    })
+}
+
+fn route(
+    network: &Network,
+    named: Option<PubsubTopic>,
+    message: &WakuMessage,
+) -> Result<PubsubTopic, (Status, String)> {
+    match named {
+        Some(topic) if topic.as_str().trim().is_empty() => {
+            Err((Status::BadRequest, "topic must not be empty".into()))
+        }
+        Some(topic) => Ok(topic),
+        None => network.route(message.content_topic()).map_err(|error| match error {
+            TopicError::Generation(_) => (Status::InternalError, format!("{error}")),
+            _ => (Status::InvalidMessage, format!("{error}")),
+        }),
+    }
+}
+
+fn refusal(protocol: Protocol, id: RequestId, status: Status, why: String) -> Bytes {
+    encode(protocol, Response::refused(id, status, why))
+}
+
+fn encode(protocol: Protocol, response: Response) -> Bytes {
+    if protocol == Protocol::LightPushV2 { V2(response).to_frame() } else { response.to_frame() }
+}

@@ -1,0 +1,35 @@
+//! Metadata's service side: what we say of ourselves, and who is on our cluster.
+
+use waku_proto::metadata::Metadata;
+use waku_proto::{Bytes, Shard, Wire};
+
+use crate::network::Network;
+
+#[derive(Debug)]
+pub(super) struct Membership {
+    cluster: u32,
+    frame: Bytes,
+}
+
+impl Membership {
+    pub(super) fn new(network: &Network) -> Self {
+        let shards = network.pubsub_topics().filter_map(|topic| topic.shard()).map(Shard::index);
+        let frame = Metadata::new(network.cluster_id(), shards).to_frame();
+        Self { cluster: network.cluster_id().into(), frame }
+    }
+
+    /// Both our request and our response.
+    pub(super) fn frame(&self) -> Bytes {
+        self.frame.clone()
+    }
+
+    /// The response to any request that decodes. As in nwaku, what it says does not matter.
+    pub(super) fn answer(&self, request: Bytes) -> Option<Bytes> {
+        Metadata::decode(request).ok().map(|_| self.frame())
+    }
+
+    /// Whether a peer that gave this response may stay. Its shards never matter.
+    pub(super) fn admits(&self, response: Bytes) -> bool {
+        Metadata::decode(response).is_ok_and(|theirs| theirs.cluster == Some(self.cluster))
+    }
+}

@@ -1,0 +1,329 @@
+//! Joins the service machines to the two boundaries.
+
+use alloc::collections::{BTreeMap, VecDeque};
+use core::time::Duration;
+
+use waku_proto::filter::Push;
+use waku_proto::{Bytes, PeerId, Protocol, PubsubTopic, WakuMessage, Wire};
+
+use super::archive::{Archive, Relayed};
+use super::connections::{Connections, IDLE_TIMEOUT, Quiet};
+use super::dialer::Dialer;
+use super::filter::Filter;
+use super::lightpush::{LightPush, Publication};
+use super::metadata::Membership;
+use super::pushes::{Pushes, Stalled};
+use super::rate_limit::RateLimiter;
+use super::relay::{RelayCommand, RelayEvent, Verdict};
+use super::seen::Seen;
+use super::{NodeConfig, store};
+use crate::boundary::{Command, ConnectionId, Event, Identity, StreamId};
+use crate::config::ConfigError;
+use crate::exchange::{Exchanges, NoAnswer, Step};
+use crate::time::{Instant, Now, earliest};
+
+/// nwaku gives a new connection as long for its handshake.
+const METADATA_PATIENCE: Duration = Duration::from_secs(30);
+const PING_PATIENCE: Duration = Duration::from_secs(10);
+const PING: Bytes = Bytes::from_static(&[0; Protocol::PING_LEN]);
+/// Two full pages. A peer that has not read as much gets no further page until it has.
+const MAX_UNREAD_PAGES: usize = 32 << 20;
+
+/// A service node. After any call that takes the time, drain [`Self::poll_command`] and
+/// [`Self::poll_relay`], and ask [`Self::poll_timeout`] again. Any order of calls is safe.
+#[derive(Debug)]
+pub struct Node {
+    config: NodeConfig,
+    exchanges: Exchanges<()>,
+    connections: Connections,
+    dialer: Dialer,
+    limiter: RateLimiter,
+    membership: Membership,
+    lightpush: LightPush,
+    filter: Filter,
+    seen: Seen,
+    pushes: Pushes,
+    archive: Archive,
+    /// The topics that we relay, each with the size of its mesh.
+    meshes: BTreeMap<PubsubTopic, usize>,
+    relay_commands: VecDeque<RelayCommand>,
+}
+
+impl Node {
+    /// The one key of a node: its dials name it, and its listeners must use it too.
+    pub const IDENTITY: Identity = Identity(0);
+
+    /// A node that has already asked to join its topics and to dial its peers.
+    pub fn new(config: NodeConfig, seed: u64, now: Now) -> Result<Self, ConfigError> {
+        config.check()?;
+        let topics = || config.network.pubsub_topics();
+        let mut node = Self {
+            exchanges: Exchanges::new(),
+            connections: Connections::default(),
+            dialer: Dialer::new(now.mono, &config.peers, seed),
+            limiter: RateLimiter::default(),
+            membership: Membership::new(&config.network),
+            lightpush: LightPush::default(),
+            filter: Filter::new(config.max_subscribers, config.subscription_lifetime),
+            seen: Seen::default(),
+            pushes: Pushes::default(),
+            archive: Archive::new(config.archive_messages, config.archive_bytes, config.retention),
+            meshes: topics().map(|topic| (topic, 0)).collect(),
+            relay_commands: topics().map(|topic| RelayCommand::Join { topic }).collect(),
+            config,
+        };
+        node.handle_timeout(now);
+        Ok(node)
+    }
+
+    /// The settings that it was made with.
+    pub fn config(&self) -> &NodeConfig {
+        &self.config
+    }
+
+    /// The protocols for which peers may open streams. The adapter adds identify, and answers it.
+    pub fn protocols(&self) -> impl Iterator<Item = Protocol> {
+        [Protocol::Ping, Protocol::Metadata].into_iter().chain(self.config.services.iter().copied())
+    }
+
+    /// The size of the mesh of a topic that this node relays.
+    pub fn mesh_size(&self, topic: &PubsubTopic) -> Option<usize> {
+        self.meshes.get(topic).copied()
+    }
+
+    /// Takes what the network did.
+    pub fn handle(&mut self, now: Now, event: Event) {
+        match event {
+            Event::Connected { connection, peer } => self.admit(now.mono, connection, peer),
+            Event::Closed { connection, .. } => self.forget(now.mono, connection),
+            Event::Incoming { stream, protocol } => self.accept(now.mono, stream, protocol),
+            event => {
+                if let Event::Received { stream, .. } | Event::Ended { stream } = event {
+                    self.connections.handle_traffic(now.mono, stream.connection());
+                }
+                self.pushes.handle(&event);
+                self.exchanges.handle(now.mono, event);
+            }
+        }
+        self.take_steps(now);
+    }
+
+    /// Takes what gossipsub did.
+    pub fn handle_relay(&mut self, now: Now, event: RelayEvent) {
+        match event {
+            RelayEvent::Received { id, topic, data } => {
+                let verdict = self.deliver(now, topic, data);
+                self.relay_commands.push_back(RelayCommand::Verdict { id, verdict });
+            }
+            RelayEvent::Published { id, result } => {
+                let is_alone =
+                    |topic: &_| self.config.standalone && self.meshes.get(topic) == Some(&0);
+                if let Some((stream, frame)) = self.lightpush.handle_published(id, result, is_alone)
+                {
+                    self.exchanges.answer(now.mono, stream, frame);
+                }
+            }
+            RelayEvent::Mesh { topic, peers } => {
+                self.meshes.entry(topic).and_modify(|size| *size = peers);
+            }
+        }
+        self.take_steps(now);
+    }
+
+    /// Does whatever is due. It is safe to call early.
+    pub fn handle_timeout(&mut self, now: Now) {
+        let at = now.mono;
+        self.exchanges.handle_timeout(at);
+        self.take_steps(now);
+        while let Err(stalled) = self.pushes.handle_timeout(at, &mut self.exchanges) {
+            self.drop_subscriber(at, stalled);
+        }
+        while let Some(quiet) = self.connections.handle_timeout(at) {
+            match quiet {
+                Quiet::Ping(id) => {
+                    self.exchanges.ask(at, (id, Protocol::Ping), PING, PING_PATIENCE, ())
+                }
+                Quiet::Close(id) => self.disconnect(at, id),
+            }
+        }
+        while let Some(command) = self.dialer.handle_timeout(at) {
+            self.exchanges.command(command);
+        }
+        self.take_steps(now);
+    }
+
+    /// When [`Self::handle_timeout`] is next needed.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        earliest([
+            self.exchanges.poll_timeout(),
+            self.pushes.poll_timeout(),
+            self.connections.poll_timeout(),
+            self.dialer.poll_timeout(),
+        ])
+    }
+
+    /// The next thing for the network to do.
+    pub fn poll_command(&mut self) -> Option<Command> {
+        self.exchanges.poll_command()
+    }
+
+    /// The next thing for gossipsub to do.
+    pub fn poll_relay(&mut self) -> Option<RelayCommand> {
+        self.relay_commands.pop_front()
+    }
+
+    fn admit(&mut self, now: Instant, connection: ConnectionId, peer: PeerId) {
+        if self.connections.peer(connection).is_some() {
+            return;
+        }
+        let dialled = self.dialer.handle_connected(connection);
+        if !dialled && !connection.is_inbound() {
+            return;
+        }
+        if let Some(oldest) = self.connections.insert(now, connection, peer, dialled) {
+            self.disconnect(now, oldest);
+        }
+        if !dialled && self.connections.len() > self.config.max_connections {
+            return self.disconnect(now, connection);
+        }
+        let request = self.membership.frame();
+        self.exchanges.ask(now, (connection, Protocol::Metadata), request, METADATA_PATIENCE, ());
+    }
+
+    fn disconnect(&mut self, now: Instant, connection: ConnectionId) {
+        self.exchanges.command(Command::Disconnect { connection });
+        self.forget(now, connection);
+    }
+
+    fn forget(&mut self, now: Instant, connection: ConnectionId) {
+        self.connections.remove(connection);
+        self.dialer.handle_closed(now, connection);
+        self.exchanges.handle_closed(connection);
+        self.lightpush.handle_closed(connection);
+        self.pushes.handle_closed(connection);
+    }
+
+    /// Ending both the subscription and the connection tells the client that it has a gap.
+    fn drop_subscriber(&mut self, now: Instant, Stalled(connection): Stalled) {
+        if let Some(peer) = self.connections.peer(connection) {
+            self.filter.remove(peer);
+        }
+        self.disconnect(now, connection);
+    }
+
+    /// As in nwaku, rate limits apply when a stream opens, and a 429 does not wait for the request.
+    fn accept(&mut self, now: Instant, stream: StreamId, protocol: Protocol) {
+        let Some(peer) = self.connections.peer(stream.connection()) else { return };
+        if !self.protocols().any(|served| served == protocol) {
+            return self.exchanges.refuse(stream);
+        }
+        // js-waku opens streams long before it uses them.
+        if !self.exchanges.accept(stream, protocol, Some(now + IDLE_TIMEOUT))
+            || !self.config.services.contains(&protocol)
+            || self.limiter.admit(now, &self.config, protocol, peer)
+        {
+            return;
+        }
+        let refusal = match protocol {
+            Protocol::FilterSubscribe => Filter::too_many_requests().to_frame(),
+            Protocol::Store => store::too_many_requests().to_frame(),
+            _ => LightPush::too_many_requests(protocol),
+        };
+        self.exchanges.answer(now, stream, refusal);
+    }
+
+    fn take_steps(&mut self, now: Now) {
+        while let Some(step) = self.exchanges.poll_step() {
+            match step {
+                Step::Frame { stream, protocol, frame } => self.serve(now, stream, protocol, frame),
+                Step::Reply { connection, protocol, result, .. } => {
+                    self.judge(now.mono, connection, protocol, result);
+                }
+                Step::Garbled { .. } => {}
+            }
+        }
+    }
+
+    /// Keeps or ends a connection, given the reply to our Metadata request or ping.
+    fn judge(
+        &mut self,
+        now: Instant,
+        connection: ConnectionId,
+        protocol: Protocol,
+        result: Result<Bytes, NoAnswer>,
+    ) {
+        if self.connections.peer(connection).is_none() {
+            return;
+        }
+        if protocol == Protocol::Ping {
+            // Even a refusal is a sign of life.
+            if result == Err(NoAnswer::TimedOut) {
+                self.disconnect(now, connection);
+            }
+        } else if result.is_ok_and(|response| self.membership.admits(response)) {
+            self.dialer.handle_verified(connection);
+        } else {
+            self.disconnect(now, connection);
+        }
+    }
+
+    fn serve(&mut self, now: Now, stream: StreamId, protocol: Protocol, frame: Bytes) {
+        let Some(peer) = self.connections.peer(stream.connection()) else { return };
+        let response = match protocol {
+            Protocol::Metadata => self.membership.answer(frame),
+            Protocol::FilterSubscribe => {
+                self.filter.handle_frame(now.mono, peer, frame).map(|response| response.to_frame())
+            }
+            Protocol::Store if self.exchanges.unwritten(stream.connection()) > MAX_UNREAD_PAGES => {
+                Some(store::too_many_requests().to_frame())
+            }
+            Protocol::Store => {
+                self.archive.evict(now.wall);
+                Some(store::answer(&self.archive, frame).to_frame())
+            }
+            _ => {
+                let network = &self.config.network;
+                match self.lightpush.handle_frame(now.wall, network, (stream, protocol), frame) {
+                    Ok(publication) => return self.publish(now, publication),
+                    Err(refusal) => Some(refusal),
+                }
+            }
+        };
+        self.exchanges.answer(now.mono, stream, response.unwrap_or_default());
+    }
+
+    /// As in nwaku, our own subscribers and archive get the message whatever relay makes of it.
+    fn publish(&mut self, now: Now, Publication { id, topic, data }: Publication) {
+        self.deliver(now, topic.clone(), data.clone());
+        self.relay_commands.push_back(RelayCommand::Publish { id, topic, data });
+    }
+
+    /// Hands a message to Filter and Store, if it is valid and on a topic of ours.
+    fn deliver(&mut self, now: Now, topic: PubsubTopic, data: Bytes) -> Verdict {
+        let size = data.len();
+        if !self.meshes.contains_key(&topic) {
+            return Verdict::Ignore;
+        }
+        let message = match WakuMessage::from_bytes(data) {
+            Ok(message) if size <= self.config.network.max_message_size() => message,
+            _ => return Verdict::Reject,
+        };
+        let hash = message.hash(&topic);
+        let audience = self.filter.audience(now.mono, &topic, message.content_topic());
+        if !audience.is_empty() && self.seen.insert(now.mono, hash) {
+            let frame = Push::new(topic.clone(), message.clone()).to_frame();
+            for peer in audience {
+                let Some(connection) = self.connections.best(peer) else { continue };
+                let pushed =
+                    self.pushes.push(now.mono, &mut self.exchanges, connection, frame.clone());
+                if let Err(stalled) = pushed {
+                    self.drop_subscriber(now.mono, stalled);
+                }
+            }
+        }
+        if self.config.services.contains(&Protocol::Store) {
+            self.archive.insert(now.wall, hash, Relayed { topic, message, size });
+        }
+        Verdict::Accept
+    }
+}

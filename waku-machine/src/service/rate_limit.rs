@@ -1,0 +1,79 @@
+//! Which requests come too often.
+
+use alloc::collections::BTreeMap;
+use core::time::Duration;
+
+use waku_proto::{PeerId, Protocol};
+
+use super::NodeConfig;
+use crate::config::ConfigError;
+use crate::time::Instant;
+
+/// Allowances that are remembered. Peer ids are free, so a flood of them must not be.
+const MAX_BUCKETS: usize = 4096;
+
+/// A token bucket that starts full and refills evenly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RateLimit {
+    requests: u32,
+    period: Duration,
+}
+
+impl RateLimit {
+    /// `requests` at once, and as many again in each `period`, which is from 1 ms to a day.
+    pub const fn new(requests: u32, period: Duration) -> Self {
+        Self { requests, period }
+    }
+
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
+        let millis = u64::try_from(self.period.as_millis()).unwrap_or(u64::MAX);
+        ConfigError::check("a rate limit's requests", self.requests.into(), 1..=1_000_000)?;
+        ConfigError::check("a rate limit's period in ms", millis, 1..=86_400_000)
+    }
+
+    /// Takes a token from a bucket that would be full at `full_at`, and says when it will be now.
+    fn take(self, now: Instant, full_at: Instant) -> Option<Instant> {
+        let interval = self.period / self.requests;
+        let full_at = full_at.max(now) + interval;
+        (full_at.since(now) <= interval * self.requests).then_some(full_at)
+    }
+}
+
+/// When each bucket will be full again. A bucket without a peer is the shared one.
+#[derive(Debug, Default)]
+pub(super) struct RateLimiter {
+    buckets: BTreeMap<(Protocol, Option<PeerId>), Instant>,
+}
+
+impl RateLimiter {
+    /// Counts a request, unless a limit refuses it. A refused request costs nothing, so a peer that
+    /// is over its own limit cannot use up the shared one.
+    pub(super) fn admit(
+        &mut self,
+        now: Instant,
+        config: &NodeConfig,
+        protocol: Protocol,
+        peer: PeerId,
+    ) -> bool {
+        let limits = [(Some(peer), &config.peer_limits), (None, &config.shared_limits)];
+        let mut taken = [None; 2];
+        for (slot, (owner, limits)) in taken.iter_mut().zip(limits) {
+            let Some(limit) = limits.get(&protocol) else { continue };
+            let full_at = self.buckets.get(&(protocol, owner)).copied().unwrap_or(now);
+            let Some(full_at) = limit.take(now, full_at) else { return false };
+            *slot = Some(((protocol, owner), full_at));
+        }
+        self.buckets.extend(taken.into_iter().flatten());
+        if self.buckets.len() > MAX_BUCKETS {
+            self.forget_fullest();
+        }
+        true
+    }
+
+    /// Forgets the half of the peers' buckets that have least to lose.
+    fn forget_fullest(&mut self) {
+        let mut times: alloc::vec::Vec<_> = self.buckets.values().copied().collect();
+        let (_, median, _) = times.select_nth_unstable(MAX_BUCKETS / 2);
+        self.buckets.retain(|(_, owner), full_at| owner.is_none() || full_at > median);
+    }
+}
