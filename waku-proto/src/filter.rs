@@ -139,10 +139,12 @@ impl Wire for Request {
         // Far enough above the limit for a node to read a request that breaks it, and say so.
         wire::limit_repeats(&frame, (11, "content_topics"), 10 * MAX_TOPICS_PER_PEER)?;
         let raw: RawRequest = wire::parse(frame)?;
+        // js-waku's pings carry an empty topic.
+        let pubsub_topic = raw.pubsub_topic.as_deref().filter(|topic| !topic.is_empty());
         Ok(Self {
             id: RequestId::required(raw.id)?,
             action: *ACTIONS.get(raw.action as usize).ok_or(DecodeError::OutOfRange("type"))?,
-            pubsub_topic: raw.pubsub_topic.as_deref().map(str::parse).transpose()?,
+            pubsub_topic: pubsub_topic.map(str::parse).transpose()?,
             content_topics: wire::each(raw.content_topics, |topic| topic.parse())?,
         })
     }
@@ -176,5 +178,16 @@ impl Wire for Push {
             pubsub_topic: pubsub_topic.map(PubsubTopic::from_utf8).transpose()?,
             message: message::Raw::lenient(raw.message)?,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ping_with_an_empty_pubsub_topic_is_read() {
+        let ping = Request::decode(Bytes::from_static(b"\x0a\x01r\x52\x00"));
+        assert_eq!(ping, Ok(Request::new(RequestId::new("r"), Action::Ping)));
     }
 }
