@@ -1,0 +1,5 @@
+//! Tests that need no socket.
+
+mod recorded_frames;
+mod service;
+mod vectors;

@@ -1,0 +1,13 @@
+//! What the tests share.
+
+mod rig;
+
+use std::io::Write;
+
+pub use rig::{Rig, frame, unframe};
+
+/// Reports that the running test checked nothing, past the harness's capture of its output.
+pub fn skip(why: &str) {
+    let test = std::thread::current().name().unwrap_or("test").to_owned();
+    writeln!(std::io::stderr(), "SKIPPED {test}: {why}").expect("stderr is open");
+}
