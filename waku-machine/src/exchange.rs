@@ -478,3 +478,6 @@ impl Traffic {
         self.inbound_streams >= MAX_INBOUND_STREAMS
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -9,6 +9,8 @@ mod boundary;
 mod config;
 mod exchange;
 mod network;
+#[cfg(test)]
+mod properties;
 mod time;
 
 pub mod service;

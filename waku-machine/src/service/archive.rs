@@ -36,6 +36,7 @@ impl Archive {
 
     /// Keeps a message, unless it is ephemeral or its stamp is too far from our clock.
     pub(super) fn insert(&mut self, now: Timestamp, hash: MessageHash, relayed: Relayed) {
+        self.evict(now);
         let stamp = relayed.message.timestamp().unwrap_or_default();
         let window = now - WakuMessage::STAMP_TOLERANCE..=now + WakuMessage::STAMP_TOLERANCE;
         if relayed.message.is_ephemeral()
@@ -72,5 +73,60 @@ impl Archive {
         keys: RangeInclusive<Key>,
     ) -> impl DoubleEndedIterator<Item = (&Key, &Relayed)> {
         (!keys.is_empty()).then(|| self.messages.range(keys)).into_iter().flatten()
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use alloc::vec::Vec;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::{hash, secs, seeded};
+
+    pub(in crate::service) fn wall(seconds: i64) -> Timestamp {
+        Timestamp::from_nanos((1000 + seconds) * 1_000_000_000)
+    }
+
+    pub(in crate::service) fn relayed(content_topic: &str, stamp: i64, size: usize) -> Relayed {
+        let message = WakuMessage::new(content_topic.parse().unwrap(), "");
+        Relayed {
+            topic: "shard".parse().unwrap(),
+            message: message.with_timestamp(wall(stamp)),
+            size,
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        /// The model is a sorted list of stamp, name and size.
+        #[test]
+        fn keeps_the_newest_timely_messages_that_fit(
+            steps in vec((0..15i64, -25..25i64, 0..20u32, 1..40usize, prop::bool::weighted(0.1)), 0..60),
+        ) {
+            let mut archive = Archive::new(5, 100, secs(60));
+            let (mut now, mut model) = (0, Vec::<(i64, u32, usize)>::new());
+            for (wait, drift, name, size, ephemeral) in steps {
+                now += wait;
+                model.retain(|kept| now - kept.0 <= 60);
+                if drift.abs() <= 20 && !ephemeral && model.iter().all(|kept| kept.1 != name) {
+                    model.push((now + drift, name, size));
+                }
+                model.sort_unstable();
+                while model.len() > 5 || model.iter().map(|kept| kept.2).sum::<usize>() > 100 {
+                    model.remove(0);
+                }
+
+                let mut new = relayed("t", now + drift, size);
+                new.message = new.message.with_ephemeral(ephemeral);
+                archive.insert(wall(now), hash(name), new);
+                let expected = model.iter().map(|kept| (wall(kept.0), hash(kept.1)));
+                prop_assert!(archive.messages.keys().copied().eq(expected));
+                prop_assert_eq!(archive.stamps.len(), model.len());
+            }
+        }
     }
 }

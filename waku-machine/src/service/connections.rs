@@ -118,3 +118,44 @@ impl Connections {
         self.deadlines.first().map(|(deadline, _)| *deadline)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::{at, peer, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        /// The model looks at the connection every second.
+        #[test]
+        fn quiet_connection_is_pinged_if_dialled_and_else_closed(
+            dialled: bool,
+            silences in vec(prop_oneof![8 => 1..40u64, 1 => 295..305u64], 0..12),
+        ) {
+            let (mut connections, id) = (Connections::default(), ConnectionId::inbound(1));
+            connections.insert(at(0), id, peer(1), dialled);
+            let mut now = 0;
+            for silence in silences {
+                for quiet_for in 1..=silence {
+                    now += 1;
+                    let due = if dialled {
+                        (quiet_for % 15 == 0).then_some(Quiet::Ping(id))
+                    } else {
+                        (quiet_for == 300).then_some(Quiet::Close(id))
+                    };
+                    prop_assert_eq!(connections.handle_timeout(at(now)), due);
+                }
+                connections.handle_traffic(at(now), id);
+                if !dialled && silence >= 300 {
+                    break;
+                }
+            }
+            connections.remove(id);
+            prop_assert!(connections.by_peer.is_empty() && connections.poll_timeout().is_none());
+        }
+    }
+}

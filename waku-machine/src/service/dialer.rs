@@ -110,3 +110,59 @@ fn find(targets: &mut [Target], wanted: ConnectionId) -> Option<&mut Target> {
         State::Waiting { .. } => false,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::{at, peer, seeded};
+
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    enum Fate {
+        Hangs,
+        Refused,
+        OtherCluster,
+        Works,
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn waits_grow_until_a_peer_proves_good_and_never_stop(
+            seed: u64,
+            fates in vec(
+                prop::sample::select(&[Fate::Hangs, Fate::Refused, Fate::OtherCluster, Fate::Works]),
+                0..30,
+            ),
+        ) {
+            let address = PeerAddress::new("/dns/a/tcp/1".parse().unwrap(), peer(1));
+            let (mut dialer, mut now) = (Dialer::new(at(0), &[address], seed), at(0));
+            let mut full_wait = FIRST_WAIT;
+            for fate in fates {
+                let Some(Command::Dial { connection, .. }) = dialer.handle_timeout(now) else {
+                    panic!("no dial at the deadline");
+                };
+                if fate == Fate::Hangs {
+                    now = now + DIAL_TIMEOUT;
+                    prop_assert_eq!(dialer.handle_timeout(now), Some(Command::Disconnect { connection }));
+                    prop_assert!(!dialer.handle_connected(connection));
+                } else if fate != Fate::Refused {
+                    prop_assert!(dialer.handle_connected(connection));
+                    prop_assert_eq!(dialer.poll_timeout(), None);
+                }
+                if fate == Fate::Works {
+                    dialer.handle_verified(connection);
+                    full_wait = FIRST_WAIT;
+                }
+                dialer.handle_closed(now, connection);
+
+                let wait = dialer.poll_timeout().unwrap().since(now);
+                prop_assert!((full_wait / 2..=full_wait).contains(&wait));
+                (now, full_wait) = (now + wait, LONGEST_WAIT.min(full_wait * 2));
+            }
+        }
+    }
+}

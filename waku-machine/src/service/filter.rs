@@ -207,3 +207,84 @@ fn leave(audiences: &mut BTreeMap<Criterion, BTreeSet<PeerId>>, topic: &Criterio
         audiences.remove(topic);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::{btree_set, vec};
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::Action::{Ping, Subscribe, Unsubscribe, UnsubscribeAll};
+    use super::*;
+    use crate::properties::{at, peer, secs, seeded};
+
+    fn topic<T: core::str::FromStr<Err: core::fmt::Debug>>(number: u16) -> T {
+        format!("{number}").parse().unwrap()
+    }
+
+    fn request(action: Action, topics: impl IntoIterator<Item = u16>) -> Request {
+        let topics = topics.into_iter().map(topic).collect();
+        Request::new(RequestId::new("r"), action).with_topics(topic(0), topics)
+    }
+
+    #[test]
+    fn topics_are_limited_per_request_and_per_peer() {
+        let mut filter = Filter::new(1, secs(300));
+        let mut add =
+            |topics| filter.handle_request(at(0), peer(1), request(Subscribe, topics)).status;
+        assert_eq!(add(0..101), Status::BadRequest);
+        assert!((0..10).all(|batch| add(batch * 100..batch * 100 + 100) == Status::Ok));
+        assert_eq!(add(0..1), Status::Unavailable);
+    }
+
+    #[test]
+    fn junk_gets_no_answer() {
+        assert_eq!(Filter::new(1, secs(1)).handle_frame(at(0), peer(1), "junk".into()), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        /// The model is each peer's topics and the time of its last good request.
+        #[test]
+        fn follows_a_table_of_topics(
+            steps in vec(
+                (
+                    0..5u64,
+                    0..3u16,
+                    select(&[Ping, Subscribe, Subscribe, Unsubscribe, UnsubscribeAll]),
+                    btree_set(0..3u16, 0..3),
+                ),
+                0..60,
+            ),
+        ) {
+            let mut filter = Filter::new(2, secs(10));
+            let (mut now, mut model) = (0, BTreeMap::<u16, (BTreeSet<u16>, u64)>::new());
+            for (wait, who, action, topics) in steps {
+                now += wait;
+                model.retain(|_, (held, last)| !held.is_empty() && now < *last + 10);
+                let (held, _) = model.get(&who).cloned().unwrap_or_default();
+                let (expected, next) = match action {
+                    Subscribe | Unsubscribe if topics.is_empty() => (400, None),
+                    Subscribe if held.is_empty() && model.len() == 2 => (503, None),
+                    Subscribe => (200, Some(&held | &topics)),
+                    _ if held.is_empty() => (404, None),
+                    Ping => (200, Some(held)),
+                    Unsubscribe if topics.is_subset(&held) => (200, Some(&held - &topics)),
+                    Unsubscribe => (404, Some(&held - &topics)),
+                    _ => (200, Some(BTreeSet::new())),
+                };
+                model.extend(next.map(|held| (who, (held, now))));
+
+                let response = filter.handle_request(at(now), peer(who), request(action, topics));
+                prop_assert_eq!(response.status.code(), expected);
+                for number in 0..3 {
+                    let wanting = model.iter().filter(|(_, (held, _))| held.contains(&number));
+                    let wanting: Vec<_> = wanting.map(|(who, _)| peer(*who)).collect();
+                    prop_assert_eq!(filter.audience(at(now), &topic(0), &topic(number)), wanting);
+                }
+                prop_assert!(filter.audiences.values().all(|audience| !audience.is_empty()));
+            }
+        }
+    }
+}

@@ -144,3 +144,77 @@ fn refusal(protocol: Protocol, id: RequestId, status: Status, why: String) -> By
 fn encode(protocol: Protocol, response: Response) -> Bytes {
     if protocol == Protocol::LightPushV2 { V2(response).to_frame() } else { response.to_frame() }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+    use crate::properties::seeded;
+
+    fn stream(connection: u64, number: u64) -> StreamId {
+        StreamId::inbound(ConnectionId::inbound(connection), number)
+    }
+
+    /// Short enough for a prefix of one byte.
+    fn status(frame: Bytes) -> Status {
+        Response::decode(frame.slice(1..)).unwrap().status
+    }
+
+    fn push(service: &mut LightPush, on: StreamId, topic: &str) -> Result<Publication, Status> {
+        let message = WakuMessage::new(topic.parse().unwrap(), "");
+        let mut request = Request::new(RequestId::new("r"), "x".parse().unwrap(), message);
+        request.pubsub_topic = None;
+        let (frame, network) = (request.to_frame().slice(1..), Network::cluster(1, 8));
+        let on = (on, Protocol::LightPushV3);
+        service.handle_frame(Timestamp::default(), &network, on, frame).map_err(status)
+    }
+
+    #[test]
+    fn missing_pubsub_topic_is_derived() {
+        let route = |topic| push(&mut LightPush::default(), stream(1, 1), topic).map(|p| p.topic);
+        assert_eq!(route("/toychat/2/huilong/proto"), Ok("/waku/2/rs/1/3".parse().unwrap()));
+        assert_eq!(route("/1/a/1/b/c"), Err(Status::InternalError));
+    }
+
+    #[test]
+    fn stalled_relay_makes_the_node_unavailable() {
+        let mut service = LightPush::default();
+        assert!((0..MAX_PENDING).all(|_| push(&mut service, stream(1, 1), "/a/1/b/c").is_ok()));
+        assert_eq!(push(&mut service, stream(1, 1), "/a/1/b/c").unwrap_err(), Status::Unavailable);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn each_request_gets_its_own_result_once(
+            closed in 0..3u64,
+            results in vec(
+                (0..8usize, select(&[
+                    (Ok(2), 200),
+                    (Ok(0), 505),
+                    (Err(PublishError::NoPeers), 505),
+                    (Err(PublishError::Duplicate), 505),
+                    (Err(PublishError::TooLarge), 420),
+                    (Err(PublishError::Congested), 503),
+                ])),
+                0..20,
+            ),
+        ) {
+            let mut service = LightPush::default();
+            let streams = [0, 1, 2, 3, 4, 5, 6, 7].map(|n| stream(n % 2, n));
+            let ids = streams.map(|on| push(&mut service, on, "/a/1/b/c").unwrap().id);
+            let closed = ConnectionId::inbound(closed);
+            service.handle_closed(closed);
+            let mut waiting = streams.map(|on| (on.connection() != closed).then_some(on));
+            for (which, (result, code)) in results {
+                let answer = service.handle_published(ids[which], result, |_| false);
+                let answer = answer.map(|(on, frame)| (on, status(frame).code()));
+                prop_assert_eq!(answer, waiting[which].take().map(|on| (on, code)));
+            }
+        }
+    }
+}

@@ -33,3 +33,18 @@ impl Membership {
         Metadata::decode(response).is_ok_and(|theirs| theirs.cluster == Some(self.cluster))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn anyone_is_answered_but_only_our_cluster_stays() {
+        let membership = Membership::new(&Network::cluster(0, 2));
+        let says = |cluster| Metadata::new(cluster, [7]).to_frame().slice(1..);
+        assert_eq!(membership.answer(says(1)), Some(Metadata::new(0, [0, 1]).to_frame()));
+        assert_eq!(membership.answer("junk".into()), None);
+        assert!(membership.admits(says(0)));
+        assert!(!membership.admits(says(1)) && !membership.admits(Bytes::new()));
+    }
+}

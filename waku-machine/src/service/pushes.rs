@@ -140,3 +140,73 @@ impl Pushes {
         while self.deadlines.pop_front_if(is_gone).is_some() {}
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use alloc::collections::BTreeSet;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::{at, seeded};
+
+    const CLIENT: ConnectionId = ConnectionId::inbound(1);
+
+    #[test]
+    fn unread_bytes_are_capped() {
+        let (mut pushes, mut out) = (Pushes::default(), Exchanges::<()>::new());
+        let frame = Bytes::from(alloc::vec![0; 1 << 20]);
+        let taken =
+            (0..99).take_while(|_| pushes.push(at(0), &mut out, CLIENT, frame.clone()).is_ok());
+        assert_eq!(taken.count(), 17);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        /// The model is a client that reads everything, and closes its streams or never does.
+        #[test]
+        fn reader_gets_every_push_on_few_streams(
+            closes: bool,
+            bursts in vec((0..40u64, 0..90usize), 0..12),
+        ) {
+            let (mut pushes, mut out) = (Pushes::default(), Exchanges::<()>::new());
+            let (mut now, mut open, mut writable) = (0, BTreeSet::new(), BTreeSet::new());
+            for (wait, count) in bursts.into_iter().chain([(30, 0), (30, 0)]) {
+                now += wait;
+                prop_assert_eq!(pushes.handle_timeout(at(now), &mut out), Ok(()));
+                for _ in 0..count {
+                    prop_assert_eq!(pushes.push(at(now), &mut out, CLIENT, "x".into()), Ok(()));
+                }
+                let mut carriers = alloc::vec::Vec::new();
+                while let Some(command) = out.poll_command() {
+                    match command {
+                        Command::Open { stream, .. } => {
+                            prop_assert!(open.insert(stream) && writable.insert(stream));
+                        }
+                        Command::Write { stream, .. } => {
+                            prop_assert!(writable.contains(&stream));
+                            pushes.handle(&Event::Written { stream, len: 1 });
+                            carriers.push(stream);
+                        }
+                        Command::Finish { stream } => {
+                            prop_assert!(writable.remove(&stream));
+                            if closes {
+                                pushes.handle(&Event::Ended { stream });
+                                open.remove(&stream);
+                            }
+                        }
+                        Command::Reset { stream } => prop_assert!(open.remove(&stream)),
+                        other => panic!("{other:?}"),
+                    }
+                    prop_assert!(open.len() <= OWN_STREAMS + 2);
+                }
+                prop_assert_eq!(carriers.len(), count);
+                carriers.dedup();
+                prop_assert!(!closes || carriers.len() >= count.min(20));
+            }
+            prop_assert!(open.is_empty() && pushes.poll_timeout().is_none());
+        }
+    }
+}

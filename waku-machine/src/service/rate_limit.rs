@@ -1,6 +1,7 @@
 //! Which requests come too often.
 
 use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
 use core::time::Duration;
 
 use waku_proto::{PeerId, Protocol};
@@ -72,8 +73,57 @@ impl RateLimiter {
 
     /// Forgets the half of the peers' buckets that have least to lose.
     fn forget_fullest(&mut self) {
-        let mut times: alloc::vec::Vec<_> = self.buckets.values().copied().collect();
+        let mut times: Vec<_> = self.buckets.values().copied().collect();
         let (_, median, _) = times.select_nth_unstable(MAX_BUCKETS / 2);
         self.buckets.retain(|(_, owner), full_at| owner.is_none() || full_at > median);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::Network;
+    use crate::properties::{at, peer, secs, seeded};
+
+    fn config(own: RateLimit, shared: RateLimit) -> NodeConfig {
+        let config = NodeConfig::new(Network::shard(1, 0));
+        config.peer_rate_limit(Protocol::Store, own).shared_rate_limit(Protocol::Store, shared)
+    }
+
+    #[test]
+    fn flood_of_peer_ids_neither_grows_the_table_nor_refills_the_shared_bucket() {
+        let config = config(RateLimit::new(1, secs(60)), RateLimit::new(10_000, secs(60)));
+        let mut limiter = RateLimiter::default();
+        let admit = |n: &u16| limiter.admit(at(0), &config, Protocol::Store, peer(*n));
+        assert_eq!((0..20_000).filter(admit).count(), 10_000);
+        assert!(limiter.buckets.len() <= MAX_BUCKETS);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        /// The model counts tokens: each bucket gains one a second.
+        #[test]
+        fn admits_as_token_buckets_do(
+            own in 1..4u64,
+            shared in 1..8u64,
+            requests in vec((prop_oneof![4 => Just(0), 1 => 1..6u64], 0..3usize), 0..80),
+        ) {
+            let limit = |tokens| RateLimit::new(tokens as u32, secs(tokens));
+            let (config, mut limiter) = (config(limit(own), limit(shared)), RateLimiter::default());
+            let (mut now, mut peers, mut all) = (0, [own; 3], shared);
+            for (wait, who) in requests {
+                now += wait;
+                peers = peers.map(|tokens| own.min(tokens + wait));
+                all = shared.min(all + wait);
+                let admitted = limiter.admit(at(now), &config, Protocol::Store, peer(who as u16));
+                prop_assert_eq!(admitted, peers[who] > 0 && all > 0);
+                peers[who] -= u64::from(admitted);
+                all -= u64::from(admitted);
+            }
+        }
     }
 }

@@ -35,3 +35,33 @@ impl Seen {
         earlier.is_none()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::{at, hash, seeded};
+
+    #[test]
+    fn table_stops_at_its_capacity() {
+        let mut seen = Seen::default();
+        assert!((0..CAPACITY as u32 + 10).all(|n| seen.insert(at(0), hash(n))));
+        assert_eq!((seen.by_hash.len(), seen.by_time.len()), (CAPACITY, CAPACITY));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn hash_is_new_two_minutes_after_its_last_repeat(steps in vec((0..60u64, 0..4u32), 0..60)) {
+            let (mut seen, mut now, mut last) = (Seen::default(), 0, [None; 4]);
+            for (wait, n) in steps {
+                now += wait;
+                let is_new = last[n as usize].replace(now).is_none_or(|then| now - then >= 120);
+                prop_assert_eq!(seen.insert(at(now), hash(n)), is_new);
+            }
+        }
+    }
+}

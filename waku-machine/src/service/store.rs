@@ -85,3 +85,88 @@ fn fill<'a>(
     }
     Response::page(request.id.clone(), entries, cursor)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::option;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::properties::{hash, secs, seeded};
+    use crate::service::archive::tests::{relayed, wall};
+
+    /// Each message is named by its position.
+    fn archive(messages: impl IntoIterator<Item = Relayed>) -> Archive {
+        let mut archive = Archive::new(usize::MAX, usize::MAX, secs(3600));
+        (0..)
+            .zip(messages)
+            .for_each(|(name, message)| archive.insert(wall(0), hash(name), message));
+        archive
+    }
+
+    #[test]
+    fn page_is_20_by_default_and_at_most_100_or_15_mib() {
+        let archive = archive((0..150).map(|_| relayed("t", 0, 1 << 20)));
+        let len = |limit, include_data| {
+            let mut request = Request::default();
+            (request.limit, request.include_data) = (limit, include_data);
+            let page = page(&archive, &request).unwrap();
+            assert!(page.cursor.is_some());
+            page.entries.len()
+        };
+        assert_eq!([None, Some(0), Some(101)].map(|limit| len(limit, false)), [20, 20, 100]);
+        assert_eq!(len(Some(100), true), 15);
+    }
+
+    #[test]
+    fn too_many_topics_are_refused_only_with_a_cursor() {
+        let archive = archive([relayed("t", 0, 1)]);
+        let mut request = Request::default();
+        request.content_topics = alloc::vec!["t".parse().unwrap(); 11];
+        assert!(page(&archive, &request).is_ok());
+        request.cursor = Some(hash(0));
+        assert!(page(&archive, &request).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        /// The model filters and sorts everything, and knows nothing of pages.
+        #[test]
+        fn pages_join_up_to_exactly_the_matches(
+            messages in vec((0..8i64, "[ab]"), 0..25),
+            (start, end) in (option::of(0..5i64), option::of(3..8i64)),
+            topic in option::of("[ab]"),
+            names in option::weighted(0.3, vec(0..30u32, 1..12)),
+            (forward, limit) in (any::<bool>(), 1..5usize),
+        ) {
+            let archive = archive(messages.iter().map(|(stamp, topic)| relayed(topic, *stamp, 1)));
+            let matches = (0..).zip(&messages).filter(|(name, (stamp, its_topic))| {
+                (start.unwrap_or(0)..=end.unwrap_or(8)).contains(stamp)
+                    && topic.as_ref().is_none_or(|topic| topic == its_topic)
+                    && names.as_ref().is_none_or(|names| names.contains(name))
+            });
+            let mut expected: Vec<_> = matches.map(|(name, (stamp, _))| (stamp, hash(name))).collect();
+            expected.sort_unstable();
+
+            let mut request = Request::default();
+            (request.time_start, request.time_end) = (start.map(wall), end.map(wall));
+            request.content_topics.extend(topic.map(|topic| topic.parse().unwrap()));
+            request.hashes.extend(names.into_iter().flatten().map(hash));
+            (request.forward, request.limit) = (forward, Some(limit as u64));
+            loop {
+                let Response { entries, cursor, .. } = page(&archive, &request).unwrap();
+                let len = limit.min(expected.len());
+                let from = if forward { 0 } else { expected.len() - len };
+                let due = expected.drain(from..from + len).map(|(_, hash)| hash);
+                prop_assert!(entries.iter().map(|entry| entry.hash).eq(due));
+                prop_assert_eq!(cursor.is_none(), expected.is_empty());
+                request.cursor = cursor;
+                if cursor.is_none() {
+                    break;
+                }
+            }
+        }
+    }
+}
