@@ -1,0 +1,63 @@
+//! The bodies of the fuzz targets. Each takes any bytes, and panics only if it has found a bug.
+//!
+//! Under `cargo fuzz` a target is a fuzzer. Otherwise it runs the files named on its command line.
+
+mod network;
+mod service;
+mod values;
+mod wire;
+
+pub use service::service;
+pub use wire::wire;
+
+/// Makes a program of one target.
+#[macro_export]
+macro_rules! target {
+    ($name:ident) => {
+        #[cfg(fuzzing)]
+        libfuzzer_sys::fuzz_target!(|data: &[u8]| $crate::$name(data));
+
+        #[cfg(not(fuzzing))]
+        fn main() -> std::io::Result<()> {
+            let run = |path| std::fs::read(path).map(|data| $crate::$name(&data));
+            std::env::args_os().skip(1).try_for_each(run)
+        }
+    };
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn seeds_run_clean() {
+        for (name, target) in [("wire", wire as fn(&[u8])), ("service", service)] {
+            let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
+            let paths: Vec<_> = directory.read_dir().unwrap().map(|e| e.unwrap().path()).collect();
+            assert!(!paths.is_empty(), "{name} has no seeds");
+            for path in paths {
+                println!("{}", path.display());
+                target(&std::fs::read(path).unwrap());
+            }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn node_bears_any_order_of_calls(script in vec(any::<u8>(), 0..3000)) {
+            service(&script);
+        }
+    }
+}
