@@ -40,7 +40,11 @@ impl ConfigError {
         value: u64,
         allowed: RangeInclusive<u64>,
     ) -> Result<(), Self> {
-        if allowed.contains(&value) { Ok(()) } else { Err(Self::OutOfRange { setting, value, allowed }) }
+        if allowed.contains(&value) {
+            Ok(())
+        } else {
+            Err(Self::OutOfRange { setting, value, allowed })
+        }
     }
 }
 

@@ -1,4 +1,24 @@
 //! Every decision of a Waku client or service node, as pure state machines.
+//!
+//! A machine takes [`Event`]s and the time, and gives [`Command`]s and a deadline. It has no clock,
+//! socket or thread, so any run can be simulated and replayed. Start from [`Client`] and its
+//! [`Config`]; [`service::Node`] is the other side. Most applications use them through an adapter.
+//!
+//! ```
+//! use waku_machine::proto::Timestamp;
+//! use waku_machine::{Client, Command, Config, Instant, Network, Now, Outgoing};
+//!
+//! let node = "/dns4/node.example/tcp/60000/p2p/16Uiu2HAmNaeL4p3WEYzC9mgXBmBWSgWjPHRvatZTXnp8Jgv3iKsb";
+//! let config = Config::new(Network::cluster(66, 8)).peer(node.parse()?);
+//! let now = Now::new(Instant::ZERO, Timestamp::from_nanos(1_800_000_000_000_000_000));
+//! let mut client = Client::new(config, 1, now)?;
+//!
+//! // The message waits in the outbox, while the client asks for a connection.
+//! client.send(now, Outgoing::new("/toychat/2/lobby/proto".parse()?, "hello"))?;
+//! assert!(matches!(client.poll_command(), Some(Command::Dial { .. })));
+//! assert!(client.poll_timeout() > Some(now.monotonic()));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![no_std]
 
@@ -6,17 +26,42 @@ extern crate alloc;
 
 mod backoff;
 mod boundary;
+mod client;
 mod config;
+mod context;
+mod dedup;
+mod engine;
 mod exchange;
+mod history;
+mod item;
 mod network;
+mod notification;
+mod pager;
+mod peers;
 #[cfg(test)]
 mod properties;
+mod receiving;
+mod restamp;
+mod saved;
+mod sending;
+mod stats;
 mod time;
 
 pub mod service;
 
 pub use boundary::{CloseCause, Command, ConnectionId, Event, Identity, StreamError, StreamId};
+pub use client::Client;
 pub use config::{Config, ConfigError};
+pub use history::{Bookmark, Query, QueryError, QueryId};
+pub use item::{Gap, GapCause, Item, Received};
 pub use network::{Network, RouteError};
+pub use notification::{Notification, Warning};
+pub use peers::{Health, HealthLevel, PeerFailure, PeerInfo, PeerState, Service};
+pub use receiving::{Interest, SubscribeError, SubscriptionId};
+pub use saved::{Changes, RestoreError};
+pub use sending::{
+    Failure, FailureCause, Outcome, Outgoing, Progress, SendError, SendId, Unconfirmed,
+};
+pub use stats::Stats;
 pub use time::{Instant, Now};
 pub use waku_proto as proto;

@@ -83,7 +83,10 @@ impl Network {
             Routing::Topic(topic) => (0..0, Some(topic.clone())),
         };
         let cluster = self.cluster;
-        indexes.filter_map(move |index| Shard::new(cluster, index).ok()).map(Into::into).chain(named)
+        indexes
+            .filter_map(move |index| Shard::new(cluster, index).ok())
+            .map(Into::into)
+            .chain(named)
     }
 
     /// Where a call goes that may have named its own pubsub topic.

@@ -1,0 +1,264 @@
+//! The client's boundary: every input and every output passes through here.
+
+use alloc::vec::Vec;
+use core::task::Poll;
+use core::time::Duration;
+
+use waku_proto::{Bytes, ContentTopic, Protocol, PubsubTopic};
+
+use crate::boundary::{Command, Event};
+use crate::config::{Config, ConfigError};
+use crate::engine::Engine;
+use crate::history::{Query, QueryError, QueryId};
+use crate::item::Item;
+use crate::notification::Notification;
+use crate::peers::{Health, PeerInfo};
+use crate::receiving::{Interest, SubscribeError, SubscriptionId};
+use crate::saved::{Changes, RestoreError, Saved};
+use crate::sending::{FailureCause, Outgoing, Progress, SendError, SendId};
+use crate::stats::Stats;
+use crate::time::{Instant, Now};
+
+/// A Waku light client, as a state machine that does no I/O.
+///
+/// Any call that takes `now` may give it something to say. After one, or after several, drain
+/// [`Self::poll_command`] and [`Self::poll_notification`], and call [`Self::handle_timeout`] by the
+/// time that [`Self::poll_timeout`] names. Any order of calls is safe, and the same configuration,
+/// seed and inputs give the same outputs.
+#[derive(Debug)]
+pub struct Client {
+    engine: Engine,
+}
+
+/// Making one, and driving it.
+impl Client {
+    /// The protocols on which peers open streams to a client. The adapter answers identify besides.
+    pub const INBOUND_PROTOCOLS: &[Protocol] =
+        &[Protocol::Ping, Protocol::Metadata, Protocol::FilterPush];
+
+    /// A client that keeps nothing across a restart. `seed` drives jitter and request ids, never keys.
+    pub fn new(config: Config, seed: u64, now: Now) -> Result<Self, ConfigError> {
+        config.check()?;
+        Ok(Self { engine: Engine::new(config, seed, now, None) })
+    }
+
+    /// A client with storage. `records` is all that [`Self::poll_save`] has put there, so nothing the
+    /// first time. Pending sends go on at once; a topic goes on when it is subscribed to again.
+    pub fn restore(
+        config: Config,
+        seed: u64,
+        now: Now,
+        records: impl IntoIterator<Item = (Bytes, Bytes)>,
+    ) -> Result<Self, RestoreError> {
+        config.check()?;
+        let saved = Saved::read(records.into_iter().collect(), config.network.cluster_id())?;
+        Ok(Self { engine: Engine::new(config, seed, now, Some(saved)) })
+    }
+
+    /// Takes what the network did.
+    pub fn handle(&mut self, now: Now, event: Event) {
+        self.engine.call(now, |engine| engine.handle(event));
+    }
+
+    /// Does whatever is due. Calling it early does no harm.
+    pub fn handle_timeout(&mut self, now: Now) {
+        self.engine.call(now, |_| ());
+    }
+
+    /// When something is next due. It is later than the last `now`.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.engine.poll_timeout()
+    }
+
+    /// The next thing for the network to do.
+    pub fn poll_command(&mut self) -> Option<Command> {
+        self.engine.cx.streams.poll_command()
+    }
+
+    /// The next thing for the application to know.
+    pub fn poll_notification(&mut self) -> Option<Notification> {
+        let notification = self.engine.cx.notifications.pop()?;
+        if let Notification::Delivery(_, Progress::Done(_)) = notification {
+            self.engine.sending.handle_outcome_polled();
+        }
+        Some(notification)
+    }
+
+    /// The next batch for storage. There is none until the last one is [saved](Self::handle_saved);
+    /// changes gather meanwhile, and the network goes on.
+    pub fn poll_save(&mut self) -> Option<Changes> {
+        self.engine.poll_save()
+    }
+
+    /// The last batch is durable.
+    pub fn handle_saved(&mut self, now: Now) {
+        self.engine.call(now, Engine::handle_saved);
+    }
+
+    /// The device has moved to another network. Every connection is dropped and dialled again at
+    /// once, instead of when its silence is noticed.
+    pub fn network_changed(&mut self, now: Now) {
+        self.engine.call(now, |engine| engine.peers.handle_network_change(&mut engine.cx));
+    }
+
+    /// Refuses new work, waits up to `grace` for the outbox to empty, takes up to 2 s more to free
+    /// the nodes' Filter slots, and ends with [`Notification::Closed`].
+    pub fn shutdown(&mut self, now: Now, grace: Duration) {
+        self.engine.call(now, |engine| engine.shutdown(grace));
+    }
+}
+
+/// Sending.
+impl Client {
+    /// Queues a message, or refuses it at once. A queued message ends in exactly one
+    /// [`Progress::Done`].
+    pub fn send(&mut self, now: Now, message: Outgoing) -> Result<SendId, SendError> {
+        self.engine.call(now, |engine| {
+            if !engine.is_running() {
+                return Err(SendError::ShutDown);
+            }
+            let Engine { cx, peers, sending, receiving, .. } = engine;
+            let topic = message.message.content_topic();
+            let shard = cx.config.network.resolve(message.pubsub_topic.as_ref(), topic)?;
+            let expects_echo = receiving.wants(&shard, topic);
+            let id = sending.send(cx, peers, (shard.clone(), message), expects_echo)?;
+            peers.use_shard(cx, &shard);
+            Ok(id)
+        })
+    }
+
+    /// Ends a send now, if it has no outcome yet. What has left cannot be called back.
+    pub fn cancel(&mut self, now: Now, id: SendId) {
+        self.engine.call(now, |engine| {
+            engine.sending.give_up(&mut engine.cx, id, FailureCause::Cancelled)
+        });
+    }
+
+    /// The sends that have no outcome yet, oldest first. After [`Self::restore`], those it took up.
+    pub fn pending_sends(&self) -> impl Iterator<Item = SendId> {
+        self.engine.sending.pending().map(|(id, _)| id)
+    }
+}
+
+/// Receiving.
+impl Client {
+    /// Starts a subscription. It waits for peers if need be, and [`Notification::Live`] says when
+    /// it has them.
+    pub fn subscribe(
+        &mut self,
+        now: Now,
+        interest: impl Into<Interest>,
+    ) -> Result<SubscriptionId, SubscribeError> {
+        let interest = interest.into();
+        self.extend(now, |engine| engine.receiving.subscribe(&mut engine.cx, interest))
+    }
+
+    /// Adds topics to a subscription, from now on. Those that it has are left as they are.
+    pub fn add_topics(
+        &mut self,
+        now: Now,
+        id: SubscriptionId,
+        topics: impl IntoIterator<Item = ContentTopic>,
+    ) -> Result<(), SubscribeError> {
+        let topics = topics.into_iter().collect();
+        self.extend(now, |engine| engine.receiving.add_topics(&mut engine.cx, id, topics))
+    }
+
+    fn extend<T>(
+        &mut self,
+        now: Now,
+        call: impl FnOnce(&mut Engine) -> Result<T, SubscribeError>,
+    ) -> Result<T, SubscribeError> {
+        self.engine.call(now, |engine| match engine.is_running() {
+            true => call(engine).inspect(|_| engine.use_shards()),
+            false => Err(SubscribeError::Closed),
+        })
+    }
+
+    /// Removes topics from a subscription, with what is queued for them and their saved positions.
+    pub fn remove_topics(
+        &mut self,
+        now: Now,
+        id: SubscriptionId,
+        topics: impl IntoIterator<Item = ContentTopic>,
+    ) {
+        let topics: Vec<_> = topics.into_iter().collect();
+        self.engine.call(now, |engine| engine.receiving.remove_topics(&mut engine.cx, id, &topics));
+    }
+
+    /// Ends a subscription. With storage its positions are kept, and the next subscription to each
+    /// of its topics goes on from there.
+    pub fn unsubscribe(&mut self, now: Now, id: SubscriptionId) {
+        self.engine.call(now, |engine| engine.receiving.unsubscribe(&mut engine.cx, id));
+    }
+
+    /// Compares a subscription with Stores now, instead of at the next routine time.
+    pub fn sync(&mut self, now: Now, id: SubscriptionId) {
+        self.engine.call(now, |engine| engine.receiving.sync(&engine.cx, id));
+    }
+
+    /// Whether some Filter peer holds each topic of the subscription.
+    pub fn is_live(&self, id: SubscriptionId) -> bool {
+        self.engine.receiving.is_live(id)
+    }
+
+    /// The next item of a subscription. After `None`, wait for [`Notification::Readable`].
+    pub fn poll_received(&mut self, now: Now, id: SubscriptionId) -> Option<Item> {
+        self.engine.call(now, |engine| engine.receiving.pop(&engine.cx, id))
+    }
+
+    /// The application is done with every item that it has polled. Needed only with storage: what
+    /// is not acknowledged keeps its place in the queue, and comes again after a restart.
+    pub fn acknowledge(&mut self, now: Now, id: SubscriptionId) {
+        self.engine.call(now, |engine| engine.receiving.acknowledge(&engine.cx, id));
+    }
+}
+
+/// History.
+impl Client {
+    /// Starts a query. Nothing is fetched until it is polled.
+    pub fn query(&mut self, now: Now, query: Query) -> Result<QueryId, QueryError> {
+        self.engine.call(now, |engine| match engine.is_running() {
+            true => engine
+                .history
+                .start(&mut engine.cx, &engine.peers, query)
+                .inspect(|_| engine.use_shards()),
+            false => Err(QueryError::ShutDown),
+        })
+    }
+
+    /// The next item of a query, or `None` at its end. After `Pending`, wait for
+    /// [`Notification::HistoryReadable`].
+    pub fn poll_history(&mut self, now: Now, id: QueryId) -> Poll<Option<Item>> {
+        self.engine
+            .call(now, |engine| engine.history.poll(&mut engine.cx, engine.sending.own(), id))
+    }
+
+    /// Drops a query that has not been read to its end.
+    pub fn cancel_query(&mut self, now: Now, id: QueryId) {
+        self.engine.call(now, |engine| engine.history.cancel(&mut engine.cx, id));
+    }
+}
+
+/// Inspection.
+impl Client {
+    /// The health of a shard. For one that is not in use, that of the peers that could serve it.
+    pub fn health(&self, topic: &PubsubTopic) -> Health {
+        self.engine.peers.health(&self.engine.cx, topic)
+    }
+
+    /// Every known peer.
+    pub fn peers(&self) -> Vec<PeerInfo> {
+        self.engine.peers.info()
+    }
+
+    /// The counters.
+    pub fn stats(&self) -> Stats {
+        self.engine.stats()
+    }
+
+    /// The settings.
+    pub fn config(&self) -> &Config {
+        &self.engine.cx.config
+    }
+}

@@ -1,0 +1,116 @@
+//! Remembers which messages have been seen, and how far back that memory is complete.
+
+use alloc::collections::BinaryHeap;
+use core::cmp::Reverse;
+
+use hashbrown::HashTable;
+use waku_proto::{MessageHash, Timestamp};
+
+/// A set of hashes that is emptied from its old end.
+#[derive(Debug)]
+pub(crate) struct Dedup {
+    /// Each hash with its message's stamp. Never iterated, so its order decides nothing.
+    table: HashTable<(MessageHash, Timestamp)>,
+    by_age: BinaryHeap<Reverse<(Timestamp, MessageHash)>>,
+    floor: Timestamp,
+    /// Keeps a sender from crafting hashes that crowd one bucket.
+    secret: u64,
+}
+
+impl Dedup {
+    pub(crate) fn new(secret: u64) -> Self {
+        Self { table: HashTable::new(), by_age: BinaryHeap::new(), floor: Timestamp::MIN, secret }
+    }
+
+    /// The stamp of a message that has been seen.
+    pub(crate) fn get(&self, hash: &MessageHash) -> Option<Timestamp> {
+        self.table.find(bucket(self.secret, hash), |(it, _)| it == hash).map(|(_, stamp)| *stamp)
+    }
+
+    /// Returns false if it was known. `age` is its place in the order of eviction; unlike `stamp`,
+    /// it is not the sender's to choose.
+    pub(crate) fn insert(&mut self, hash: MessageHash, stamp: Timestamp, age: Timestamp) -> bool {
+        let rehash = |(hash, _): &(MessageHash, Timestamp)| bucket(self.secret, hash);
+        let entry = self.table.entry(bucket(self.secret, &hash), |(it, _)| *it == hash, rehash);
+        let hashbrown::hash_table::Entry::Vacant(vacancy) = entry else { return false };
+        vacancy.insert((hash, stamp));
+        self.by_age.push(Reverse((age, hash)));
+        true
+    }
+
+    /// Forgets a message as if it had never been seen, and returns its stamp.
+    pub(crate) fn remove(&mut self, hash: &MessageHash) -> Option<Timestamp> {
+        let entry = self.table.find_entry(bucket(self.secret, hash), |(it, _)| it == hash).ok()?;
+        Some(entry.remove().0.1)
+    }
+
+    /// Forgets the oldest, and raises the floor above it.
+    pub(crate) fn evict(&mut self) -> Option<MessageHash> {
+        let Reverse((age, hash)) = self.by_age.pop()?;
+        if let Some(stamp) = self.remove(&hash) {
+            self.raise_floor(stamp.min(age));
+        }
+        if self.by_age.len() < self.by_age.capacity() / 8 {
+            self.by_age.shrink_to(self.by_age.len() * 2);
+            self.table.shrink_to(self.by_age.len() * 2, |(hash, _)| bucket(self.secret, hash));
+        }
+        Some(hash)
+    }
+
+    pub(crate) fn oldest(&self) -> Option<Timestamp> {
+        self.by_age.peek().map(|Reverse((age, _))| *age)
+    }
+
+    /// A message stamped at or before this may have been seen and forgotten.
+    pub(crate) fn floor(&self) -> Timestamp {
+        self.floor
+    }
+
+    pub(crate) fn raise_floor(&mut self, floor: Timestamp) {
+        self.floor = self.floor.max(floor);
+    }
+
+    /// How many places are taken. One stays taken after [`Self::remove`], until it is evicted.
+    pub(crate) fn len(&self) -> usize {
+        self.by_age.len()
+    }
+}
+
+fn bucket(secret: u64, hash: &MessageHash) -> u64 {
+    /// 2^64 divided by the golden ratio, which spreads its input's bits well.
+    const SPREAD: u128 = 0x9e37_79b9_7f4a_7c15;
+    let word = u64::from_le_bytes(core::array::from_fn(|index| hash.as_bytes()[index]));
+    let product = u128::from(word ^ secret) * SPREAD;
+    product as u64 ^ (product >> 64) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hash(number: u8) -> MessageHash {
+        MessageHash::from_bytes([number; 32])
+    }
+
+    #[test]
+    fn eviction_goes_by_age_and_raises_the_floor() {
+        let at = Timestamp::from_nanos;
+        let mut dedup = Dedup::new(1);
+        assert!(dedup.insert(hash(1), at(5), at(30)));
+        assert!(dedup.insert(hash(2), at(20), at(20)));
+        assert!(!dedup.insert(hash(1), at(5), at(40)));
+        assert_eq!(dedup.evict(), Some(hash(2)));
+        assert_eq!(
+            (dedup.floor(), dedup.get(&hash(1)), dedup.get(&hash(2))),
+            (at(20), Some(at(5)), None)
+        );
+    }
+
+    #[test]
+    fn stamp_in_the_far_future_does_not_lift_the_floor_there() {
+        let mut dedup = Dedup::new(1);
+        dedup.insert(hash(1), Timestamp::MAX, Timestamp::from_nanos(7));
+        dedup.evict();
+        assert_eq!(dedup.floor(), Timestamp::from_nanos(7));
+    }
+}

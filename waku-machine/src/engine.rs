@@ -1,0 +1,310 @@
+//! Joins the parts of the client: hands each event to the one that it concerns, and lets them work
+//! until all are at rest.
+
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use waku_proto::{PeerId, Protocol};
+
+use crate::boundary::{Event, StreamError, StreamId};
+use crate::config::Config;
+use crate::context::{Context, Purpose, Reply};
+use crate::exchange::Step;
+use crate::history::History;
+use crate::notification::Notification;
+use crate::peers::Peers;
+use crate::receiving::Receiving;
+use crate::saved::{Changes, Saved};
+use crate::sending::{FailureCause, Sending};
+use crate::stats::Stats;
+use crate::time::{Instant, Now, earliest};
+
+/// Clocks that drift this far apart between two calls mean sleep, or that the wall clock was set.
+const MAX_DRIFT: Duration = Duration::from_secs(2);
+/// A call this long after the deadline that we asked for means that the process was suspended.
+const MAX_LATENESS: Duration = Duration::from_secs(5);
+/// How long a peer has to write its Metadata request.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a shutdown waits for the nodes to free our Filter slots.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Running,
+    Draining { until: Instant },
+    Leaving { until: Instant },
+    Closed,
+}
+
+#[derive(Debug)]
+pub(crate) struct Engine {
+    pub(crate) cx: Context,
+    pub(crate) peers: Peers,
+    pub(crate) sending: Sending,
+    pub(crate) receiving: Receiving,
+    pub(crate) history: History,
+    phase: Phase,
+    needs_header: bool,
+    is_saving: bool,
+}
+
+impl Engine {
+    /// `saved` is `None` without storage.
+    pub(crate) fn new(config: Config, seed: u64, now: Now, saved: Option<Saved>) -> Self {
+        let mut cx = Context::new(config, seed, now, saved.is_some());
+        let Saved { has_header, sends, feeds, seen } = saved.unwrap_or_default();
+        let mut peers = Peers::new(&cx);
+        let sending = Sending::new(&mut cx, sends);
+        sending.pending().for_each(|(_, shard)| peers.use_shard(&cx, shard));
+        let mut engine = Self {
+            peers,
+            sending,
+            receiving: Receiving::new(&mut cx, feeds, seen),
+            history: History::default(),
+            phase: Phase::Running,
+            needs_header: !has_header,
+            is_saving: false,
+            cx,
+        };
+        engine.settle();
+        engine
+    }
+
+    /// Runs one call of the application or the adapter, at `now`.
+    pub(crate) fn call<T>(&mut self, now: Now, call: impl FnOnce(&mut Self) -> T) -> T {
+        self.advance(now);
+        let result = call(self);
+        self.settle();
+        result
+    }
+
+    fn advance(&mut self, now: Now) {
+        let before = self.cx.now;
+        let now = Now::new(now.mono.max(before.mono), now.wall);
+        let elapsed = now.mono.since(before.mono);
+        let expected = before.wall + elapsed;
+        let set_back = expected.since(now.wall);
+        let has_jumped = set_back.max(now.wall.since(expected)) > MAX_DRIFT;
+        let is_late = || self.poll_timeout().is_some_and(|due| due + MAX_LATENESS < now.mono);
+        let has_slept = has_jumped || elapsed > MAX_LATENESS && is_late();
+        self.cx.now = now;
+        if has_slept && self.phase != Phase::Closed {
+            self.cx.stats.clock_jumps += 1;
+            self.cx.streams.interrupt_requests();
+            self.peers.handle_wake(&self.cx);
+            let set_back = if has_jumped { set_back } else { Duration::ZERO };
+            self.receiving.handle_wake(&mut self.cx, before.wall, set_back);
+        }
+    }
+
+    pub(crate) fn handle(&mut self, event: Event) {
+        let cx = &mut self.cx;
+        match event {
+            Event::Connected { connection, peer } => {
+                self.peers.handle_connected(cx, connection, peer)
+            }
+            Event::Closed { connection, cause } => self.peers.handle_closed(cx, connection, cause),
+            Event::Incoming { stream, protocol } => self.accept(stream, protocol),
+            event => {
+                // A stream that ends or breaks is no sign of life: a dying connection does that too.
+                if let Event::Received { stream, .. }
+                | Event::Failed { stream, error: StreamError::Unsupported } = &event
+                {
+                    self.peers.handle_traffic(cx, stream.connection());
+                }
+                cx.streams.handle(cx.now.mono, event);
+            }
+        }
+    }
+
+    fn accept(&mut self, stream: StreamId, protocol: Protocol) {
+        let (cx, connection) = (&mut self.cx, stream.connection());
+        if self.peers.peer(connection).is_none() {
+            return cx.streams.refuse(stream);
+        }
+        self.peers.handle_traffic(cx, connection);
+        let deadline = match protocol {
+            Protocol::Metadata => Some(cx.now.mono + REQUEST_TIMEOUT),
+            Protocol::Ping | Protocol::FilterPush => None,
+            _ => return cx.streams.refuse(stream),
+        };
+        if !cx.streams.accept(stream, protocol, deadline) && protocol == Protocol::FilterPush {
+            self.receiving.handle_lost_push(cx, connection);
+        }
+    }
+
+    fn settle(&mut self) {
+        self.cx.streams.handle_timeout(self.cx.now.mono);
+        let mut affects_health = false;
+        loop {
+            while let Some(step) = self.cx.streams.poll_step() {
+                self.dispatch(step);
+            }
+            if self.phase == Phase::Closed {
+                return self.cx.reports.clear();
+            }
+            for report in core::mem::take(&mut self.cx.reports) {
+                self.peers.handle_report(&mut self.cx, report);
+            }
+            if self.peers.drive(&mut self.cx) {
+                affects_health = true;
+                self.sending.alarm.ring();
+                self.receiving.alarm.ring();
+                self.history.alarm.ring();
+                // The requests on a connection that has just been dropped are answered first.
+                while let Some(step) = self.cx.streams.poll_step() {
+                    self.dispatch(step);
+                }
+            }
+            self.sending.drive(&mut self.cx, &self.peers);
+            let is_leaving = matches!(self.phase, Phase::Leaving { .. });
+            affects_health |= self.receiving.drive(&mut self.cx, &self.peers, is_leaving);
+            self.history.drive(&mut self.cx, &self.peers);
+            if !self.advance_shutdown()
+                && self.cx.reports.is_empty()
+                && !self.peers.has_work(&self.cx)
+            {
+                break;
+            }
+        }
+        if affects_health {
+            let Self { cx, peers, sending, receiving, history, .. } = self;
+            let is_busy = |shard: &_| {
+                sending.pending().map(|(_, it)| it).chain(history.shards()).any(|it| it == shard)
+            };
+            peers.update_health(cx, |peers, shard| receiving.holders(peers, shard), is_busy);
+        }
+    }
+
+    fn dispatch(&mut self, step: Step<(PeerId, Purpose)>) {
+        let Self { cx, peers, sending, receiving, history, .. } = self;
+        match step {
+            Step::Reply { connection, protocol, tag: (peer, purpose), result, round_trip } => {
+                cx.release(connection, &purpose);
+                let reply = Reply { connection, peer, protocol, result };
+                peers.handle_reply(cx, &purpose, &reply, round_trip);
+                match purpose {
+                    Purpose::Identify | Purpose::Metadata | Purpose::Ping | Purpose::Retire => {}
+                    Purpose::Push(id, hash) => {
+                        sending.handle_push_reply(cx, peers, (id, hash), &reply)
+                    }
+                    Purpose::Lookup(asked) => sending.handle_lookup_reply(cx, peers, asked, &reply),
+                    Purpose::Filter => receiving.handle_filter_reply(cx, peers, &reply),
+                    Purpose::Recover(task) => {
+                        receiving.handle_store_reply(cx, (peers, sending.own()), task, &reply)
+                    }
+                    Purpose::History(id, part) => {
+                        history.handle_reply(cx, peers, (id, part), &reply)
+                    }
+                }
+            }
+            Step::Frame { stream, protocol: Protocol::FilterPush, frame } => {
+                let Some(peer) = peers.peer(stream.connection()) else { return };
+                let from = (stream.connection(), peer);
+                if let Some(hash) = receiving.handle_push(cx, (peers, sending.own()), from, frame) {
+                    sending.handle_echo(cx, peers, peer, hash);
+                }
+            }
+            Step::Frame { stream, frame, .. } => peers.handle_metadata_request(cx, stream, frame),
+            Step::Garbled { connection, protocol } => match peers.peer(connection) {
+                Some(peer) if protocol == Protocol::FilterPush => {
+                    receiving.handle_garbled_push(cx, connection, peer);
+                }
+                _ => cx.stats.malformed_frames += 1,
+            },
+        }
+    }
+
+    /// Keeps pools for the shards that the subscriptions and queries need.
+    pub(crate) fn use_shards(&mut self) {
+        for shard in self.receiving.shards().chain(self.history.shards()) {
+            self.peers.use_shard(&self.cx, shard);
+        }
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.phase == Phase::Running
+    }
+
+    pub(crate) fn shutdown(&mut self, grace: Duration) {
+        let until = self.cx.now.mono + grace;
+        self.phase = match self.phase {
+            Phase::Running => Phase::Draining { until },
+            Phase::Draining { until: earlier } => Phase::Draining { until: until.min(earlier) },
+            later => later,
+        };
+    }
+
+    /// Returns true if the shutdown has moved on.
+    fn advance_shutdown(&mut self) -> bool {
+        let (now, cx) = (self.cx.now.mono, &mut self.cx);
+        self.phase = match self.phase {
+            Phase::Draining { until } if until <= now || self.sending.size().0 == 0 => {
+                for id in self.sending.pending().map(|(id, _)| id).collect::<Vec<_>>() {
+                    self.sending.give_up(cx, id, FailureCause::ShutDown);
+                }
+                self.receiving.leave(cx);
+                Phase::Leaving { until: now + LEAVE_TIMEOUT }
+            }
+            Phase::Leaving { until } if until <= now || self.receiving.has_left() => {
+                self.peers.close(cx);
+                self.history.close(cx);
+                cx.notify(Notification::Closed);
+                Phase::Closed
+            }
+            _ => return false,
+        };
+        true
+    }
+
+    pub(crate) fn poll_timeout(&self) -> Option<Instant> {
+        let shutdown = match self.phase {
+            Phase::Running => None,
+            Phase::Draining { until } | Phase::Leaving { until } => Some(until),
+            Phase::Closed => return None,
+        };
+        earliest([
+            shutdown,
+            self.cx.streams.poll_timeout(),
+            self.peers.poll_timeout(),
+            self.sending.poll_timeout(),
+            self.receiving.poll_timeout(),
+            self.history.alarm.deadline(),
+        ])
+    }
+
+    pub(crate) fn poll_save(&mut self) -> Option<Changes> {
+        if self.is_saving || !self.cx.has_storage {
+            return None;
+        }
+        let mut changes = Changes::default();
+        if core::mem::take(&mut self.needs_header) {
+            changes.put_header(self.cx.config.network.cluster_id());
+        }
+        self.sending.save(&self.cx, &mut changes);
+        self.receiving.save(&mut changes);
+        self.is_saving = !changes.is_empty();
+        self.is_saving.then_some(changes)
+    }
+
+    pub(crate) fn handle_saved(&mut self) {
+        if core::mem::take(&mut self.is_saving) {
+            self.sending.handle_saved(&mut self.cx);
+        }
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        let (messages, bytes) = self.sending.size();
+        let mut stats = Stats {
+            notifications_dropped: self.cx.notifications.dropped,
+            connections: self.peers.connection_count() as u64,
+            streams: self.cx.streams.len() as u64,
+            outbox_messages: messages as u64,
+            outbox_bytes: bytes as u64,
+            notifications: self.cx.notifications.len() as u64,
+            ..self.cx.stats.clone()
+        };
+        self.receiving.measure(&mut stats);
+        stats
+    }
+}

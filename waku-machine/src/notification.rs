@@ -1,0 +1,126 @@
+//! What the client tells the application, apart from the messages themselves.
+
+use alloc::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use waku_proto::{PeerId, PubsubTopic};
+
+use crate::history::QueryId;
+use crate::peers::{Health, PeerFailure, Service};
+use crate::receiving::SubscriptionId;
+use crate::sending::{Progress, SendId};
+
+/// How many notifications about health and peers wait for an application that does not poll.
+const MAX_NEWS: usize = 1024;
+
+/// Something that has happened.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Notification {
+    /// A message has come further. It keeps its place in the outbox until its outcome is polled.
+    Delivery(SendId, Progress),
+    /// [`Client::poll_received`](crate::Client::poll_received) has something, after having had
+    /// nothing.
+    Readable(SubscriptionId),
+    /// [`Client::poll_history`](crate::Client::poll_history) is no longer pending.
+    HistoryReadable(QueryId),
+    /// Every topic of the subscription is now held by some Filter peer.
+    Live(SubscriptionId),
+    /// Some topic of a subscription that was live is held by no Filter peer.
+    Interrupted(SubscriptionId),
+    /// The health of a shard that is in use has changed.
+    Health(PubsubTopic, Health),
+    /// A peer is connected, is on our cluster, and has said what it offers.
+    PeerReady(PeerId),
+    /// A dial failed or a connection ended. The peer will be dialled again.
+    PeerLost(PeerId, PeerFailure),
+    /// Something that the client cannot mend by itself.
+    Warning(Warning),
+    /// The shutdown is complete. Once the remaining commands are carried out, nothing follows.
+    Closed,
+}
+
+/// Something that the application, or its user, may want to act on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
+pub enum Warning {
+    /// A failing peer stays in use, because there is no better one.
+    #[error(
+        "{peer} is kept for {service} on {topic:?} for want of a better peer, though {failure}"
+    )]
+    #[non_exhaustive]
+    OnlyBadPeer {
+        /// The shard.
+        topic: PubsubTopic,
+        /// The job.
+        service: Service,
+        /// Who.
+        peer: PeerId,
+        /// What it did.
+        failure: PeerFailure,
+    },
+    /// A Filter node cannot hold all our topics. Those that none holds are polled from Store.
+    #[error("{peer} cannot hold {left_out} of the topics, which may arrive late")]
+    #[non_exhaustive]
+    TooManyTopics {
+        /// Who.
+        peer: PeerId,
+        /// How many it does not hold.
+        left_out: usize,
+    },
+}
+
+/// The notifications that have not been polled, in order.
+#[derive(Debug, Default)]
+pub(crate) struct Notifications {
+    queue: VecDeque<Notification>,
+    /// How many in `queue` are news, which unlike the others has no natural bound.
+    news: usize,
+    pub(crate) dropped: u64,
+}
+
+impl Notifications {
+    pub(crate) fn push(&mut self, notification: Notification) {
+        if notification.is_news() {
+            self.news += 1;
+        }
+        self.queue.push_back(notification);
+        if self.news > MAX_NEWS
+            && let Some(oldest) = self.queue.iter().position(Notification::is_news)
+        {
+            self.queue.remove(oldest);
+            self.news -= 1;
+            self.dropped += 1;
+        }
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<Notification> {
+        self.queue.pop_front().inspect(|popped| self.news -= usize::from(popped.is_news()))
+    }
+
+    /// Takes back what is of no more use, such as word of a subscription that has ended.
+    pub(crate) fn withdraw(&mut self, notification: &Notification) {
+        debug_assert!(!notification.is_news());
+        self.queue.retain(|queued| queued != notification);
+    }
+
+    /// Queues a wake-up, unless the same one is still waiting.
+    pub(crate) fn push_once(&mut self, notification: Notification) {
+        if !self.queue.contains(&notification) {
+            self.push(notification);
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.queue.len()
+    }
+}
+
+impl Notification {
+    fn is_news(&self) -> bool {
+        !matches!(
+            self,
+            Self::Delivery(..) | Self::Readable(_) | Self::HistoryReadable(_) | Self::Closed
+        )
+    }
+}

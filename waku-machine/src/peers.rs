@@ -1,0 +1,411 @@
+//! Who we are connected to, and who does which job on which shard.
+
+mod book;
+mod connections;
+mod health;
+mod info;
+mod link;
+mod liveness;
+mod metadata;
+mod pool;
+mod retirement;
+mod setup;
+mod shard;
+mod standing;
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use waku_proto::metadata::Metadata;
+use waku_proto::{Bytes, PeerId, Protocol, PubsubTopic, Wire};
+
+use self::book::Absence;
+use self::connections::{Connections, End};
+pub use self::health::{Health, HealthLevel};
+pub use self::info::{PeerFailure, PeerInfo, PeerState, Service};
+pub(crate) use self::link::Link;
+use self::metadata::Shards;
+pub(crate) use self::shard::STORE_POOL_SIZE;
+use self::shard::ShardPeers;
+use crate::boundary::{CloseCause, Command, ConnectionId, StreamId};
+use crate::context::{Alarm, Context, Purpose, Reply};
+use crate::exchange::NoAnswer;
+use crate::notification::Notification;
+use crate::time::{Instant, earliest};
+
+/// A shard keeps its pools this long after its last use.
+const SHARD_MEMORY: Duration = Duration::from_secs(600);
+
+/// What the other parts have found out about a peer.
+#[derive(Debug)]
+pub(crate) enum Report {
+    Blame(PeerId, Service, PeerFailure),
+    /// A failure that a broken path would explain too. It counts once the connection proves sound.
+    Suspect(ConnectionId, Service, PeerFailure),
+    Served(PeerId, Service),
+    Subscribing(ConnectionId),
+}
+
+#[derive(Debug)]
+pub(crate) struct Peers {
+    connections: Connections,
+    shards: BTreeMap<PubsubTopic, ShardPeers>,
+    alarm: Alarm,
+    health_due: Option<Instant>,
+}
+
+/// The view that the other parts get.
+impl Peers {
+    /// Grows whenever the links, their ranks or the pools change.
+    pub(crate) fn generation(&self) -> u64 {
+        self.connections.generation
+    }
+
+    pub(crate) fn link(&self, id: ConnectionId) -> Option<&Link> {
+        self.connections.links.get(&id)
+    }
+
+    /// The peer at the other end of a connection, ready or not.
+    pub(crate) fn peer(&self, id: ConnectionId) -> Option<PeerId> {
+        let setup = || self.connections.setups.get(&id).filter(|setup| !setup.is_dialling());
+        self.link(id).map(|link| link.peer).or_else(|| setup().map(|setup| setup.peer))
+    }
+
+    pub(crate) fn links(&self) -> impl Iterator<Item = &Link> + Clone {
+        self.connections.links.values()
+    }
+
+    /// Every link that offers `service` on `topic`, in the pool or not.
+    pub(crate) fn serving(
+        &self,
+        topic: &PubsubTopic,
+        service: Service,
+    ) -> impl Iterator<Item = &Link> + Clone {
+        self.links().filter(move |link| link.serves(topic, service))
+    }
+
+    pub(crate) fn pool(&self, topic: &PubsubTopic, service: Service) -> &[ConnectionId] {
+        self.shards.get(topic).map_or(&[], |shard| shard.members(service))
+    }
+
+    /// Every known peer that offers `service` on `topic`, did when last connected, or might.
+    pub(crate) fn prospects(
+        &self,
+        topic: &PubsubTopic,
+        service: Service,
+    ) -> impl Iterator<Item = &PeerId> {
+        self.connections.book.iter().filter_map(move |(peer, entry)| {
+            entry.profile.as_ref().is_none_or(|it| it.serves(topic, service)).then_some(peer)
+        })
+    }
+
+    pub(crate) fn knows(&self, peer: &PeerId) -> bool {
+        self.connections.book.get(peer).is_some()
+    }
+
+    /// With no sound connection at all, waiting for a particular peer proves nothing about it.
+    pub(crate) fn is_offline(&self) -> bool {
+        self.links().all(Link::is_in_doubt)
+    }
+
+    pub(crate) fn health(&self, cx: &Context, topic: &PubsubTopic) -> Health {
+        let working =
+            |service| self.serving(topic, service).filter(|it| !it.is_benched(service)).count();
+        let unused = || Health::new(cx.config.pool_size, working);
+        self.shards.get(topic).map_or_else(unused, |shard| shard.gauge.reported())
+    }
+
+    pub(crate) fn connection_count(&self) -> usize {
+        self.connections.len()
+    }
+
+    pub(crate) fn info(&self) -> Vec<PeerInfo> {
+        let info = |(&id, entry): (&PeerId, &book::Entry)| {
+            let link = self.links().find(|link| link.peer == id);
+            let is_connecting = self.connections.setups.values().any(|setup| setup.peer == id);
+            let profile = link.map(|link| link.profile.clone()).unwrap_or_default();
+            let roles =
+                self.shards.keys().flat_map(|topic| Service::ALL.map(|it| (topic.clone(), it)));
+            let has_role = |(topic, service): &(PubsubTopic, Service)| {
+                link.is_some_and(|link| self.pool(topic, *service).contains(&link.id))
+            };
+            PeerInfo {
+                id,
+                addresses: entry.addresses.clone(),
+                state: match link {
+                    Some(_) => PeerState::Ready,
+                    None if is_connecting => PeerState::Connecting,
+                    None => PeerState::Disconnected,
+                },
+                protocols: profile.protocols,
+                shards: profile.shards.0,
+                round_trip: link.map(Link::round_trip),
+                roles: roles.filter(has_role).collect(),
+                last_failure: entry.last_failure.clone(),
+            }
+        };
+        self.connections.book.iter().map(info).collect()
+    }
+}
+
+impl Peers {
+    pub(crate) fn new(cx: &Context) -> Self {
+        let mut alarm = Alarm::default();
+        alarm.ring();
+        Self { connections: Connections::new(cx), shards: BTreeMap::new(), alarm, health_due: None }
+    }
+
+    /// Keeps pools for `topic` from now on.
+    pub(crate) fn use_shard(&mut self, cx: &Context, topic: &PubsubTopic) {
+        if let Some(shard) = self.shards.get_mut(topic) {
+            shard.last_used = cx.now.mono;
+        } else {
+            self.shards.insert(topic.clone(), ShardPeers::new(cx));
+            self.alarm.ring();
+        }
+    }
+
+    pub(crate) fn handle_connected(&mut self, cx: &mut Context, id: ConnectionId, peer: PeerId) {
+        self.alarm.ring();
+        match self.connections.setups.get_mut(&id) {
+            Some(setup) if setup.peer == peer => setup.handle_connected(cx),
+            Some(_) => {
+                let failure = PeerFailure::Connection(alloc::format!("{peer} answered instead"));
+                self.connections.end(cx, id, End::Dropped(failure));
+            }
+            None if self.connections.links.contains_key(&id) => {}
+            None => cx.streams.command(Command::Disconnect { connection: id }),
+        }
+    }
+
+    pub(crate) fn handle_closed(&mut self, cx: &mut Context, id: ConnectionId, cause: CloseCause) {
+        self.alarm.ring();
+        self.connections.end(cx, id, End::Closed(cause));
+    }
+
+    /// The peer has sent something.
+    pub(crate) fn handle_traffic(&mut self, cx: &mut Context, id: ConnectionId) {
+        let Some(link) = self.connections.links.get_mut(&id) else { return };
+        if let Some(time) = link.liveness.handle_traffic(cx.now.mono) {
+            self.alarm.ring();
+            let (peer, faults) = (link.peer, link.conclude(time));
+            cx.reports.extend(faults.into_iter().map(|(it, fault)| Report::Blame(peer, it, fault)));
+        }
+    }
+
+    /// Learns what any reply says about its connection, and acts on those that are ours.
+    pub(crate) fn handle_reply(
+        &mut self,
+        cx: &mut Context,
+        purpose: &Purpose,
+        reply: &Reply,
+        round_trip: Option<Duration>,
+    ) {
+        let (now, id) = (cx.now.mono, reply.connection);
+        if let Some(link) = self.connections.links.get_mut(&id) {
+            match (&reply.result, round_trip) {
+                (Ok(_), Some(sample)) => link.round_trip.update(sample),
+                (Err(NoAnswer::Unsupported), _) if Service::of(reply.protocol).is_some() => {
+                    self.update_profile(id, |it| it.protocols.retain(|p| *p != reply.protocol));
+                }
+                (Err(NoAnswer::TimedOut), _) if reply.protocol != Protocol::Ping => {
+                    cx.stats.timeouts += 1;
+                    // If the path is down, the other connections should get no new work either.
+                    self.connections.links.values_mut().for_each(|link| link.liveness.alarm(now));
+                    self.alarm.ring();
+                }
+                _ => {}
+            }
+        }
+        match (purpose, &reply.result) {
+            (Purpose::Identify, _) => {
+                let Some(setup) = self.connections.setups.get_mut(&id) else { return };
+                setup.handle_identify(now, reply);
+            }
+            (Purpose::Metadata, Ok(frame)) => self.read_metadata(cx, id, frame.clone()),
+            (Purpose::Retire, result) => self.connections.finish_errand(cx, id, result.is_ok()),
+            _ => return,
+        }
+        self.alarm.ring();
+    }
+
+    /// A request is always answered, whatever it says: nwaku drops a peer that does not.
+    pub(crate) fn handle_metadata_request(
+        &mut self,
+        cx: &mut Context,
+        stream: StreamId,
+        frame: Bytes,
+    ) {
+        cx.stats.metadata_answered += 1;
+        cx.streams.answer(cx.now.mono, stream, setup::our_metadata(cx));
+        self.read_metadata(cx, stream.connection(), frame);
+        self.alarm.ring();
+    }
+
+    fn read_metadata(&mut self, cx: &mut Context, id: ConnectionId, frame: Bytes) {
+        let Ok(metadata) = Metadata::decode(frame) else {
+            cx.stats.malformed_frames += 1;
+            return;
+        };
+        let shards = Shards::read(&metadata, cx.config.network.cluster_id());
+        match (self.connections.setups.get_mut(&id), shards) {
+            (Some(setup), shards) => setup.handle_shards(cx.now.mono, shards),
+            (None, Ok(shards)) => self.update_profile(id, |profile| profile.shards = shards),
+            (None, Err(failure)) => self.connections.end(cx, id, End::Dropped(failure)),
+        }
+    }
+
+    fn update_profile(&mut self, id: ConnectionId, change: impl FnOnce(&mut link::Profile)) {
+        let Connections { links, book, generation, .. } = &mut self.connections;
+        let Some(link) = links.get_mut(&id) else { return };
+        change(&mut link.profile);
+        if let Some(entry) = book.get_mut(&link.peer)
+            && entry.profile.as_ref() != Some(&link.profile)
+        {
+            entry.profile = Some(link.profile.clone());
+            *generation += 1;
+            self.alarm.ring();
+        }
+    }
+
+    pub(crate) fn handle_report(&mut self, cx: &mut Context, report: Report) {
+        let Connections { links, book, .. } = &mut self.connections;
+        let now = cx.now.mono;
+        match report {
+            Report::Blame(peer, service, failure) => {
+                let Some(entry) = book.get_mut(&peer) else { return };
+                entry.last_failure = Some(failure.clone());
+                let is_new = entry.standings[service as usize].blame(now, failure);
+                cx.stats.peers_blamed += u64::from(is_new);
+            }
+            Report::Served(peer, service) => {
+                let Some(entry) = book.get_mut(&peer) else { return };
+                entry.standings[service as usize].handle_success(now);
+            }
+            Report::Suspect(id, service, failure) => {
+                let Some(link) = links.get_mut(&id) else { return };
+                link.suspect(now, service, failure);
+            }
+            Report::Subscribing(id) => {
+                let Some(link) = links.get_mut(&id) else { return };
+                link.has_subscribed = true;
+            }
+        }
+        self.alarm.ring();
+    }
+
+    /// After sleep nothing is known of any connection, and nobody is to blame.
+    pub(crate) fn handle_wake(&mut self, cx: &Context) {
+        self.connections.links.values_mut().for_each(|link| link.handle_wake(cx.now.mono));
+        self.connections.book.hurry(cx.now.mono, Absence::Failed);
+        self.alarm.ring();
+    }
+
+    pub(crate) fn handle_network_change(&mut self, cx: &mut Context) {
+        for id in self.connections.ids() {
+            self.connections.end(cx, id, End::Dropped(PeerFailure::Disconnected));
+        }
+        self.connections.book.hurry(cx.now.mono, Absence::Failed);
+        self.alarm.ring();
+    }
+
+    pub(crate) fn close(&mut self, cx: &mut Context) {
+        for id in self.connections.ids() {
+            self.connections.end(cx, id, End::Surplus);
+        }
+    }
+
+    /// Does what is due, and returns false if nothing was.
+    pub(crate) fn drive(&mut self, cx: &mut Context) -> bool {
+        let now = cx.now.mono;
+        self.alarm.set(self.connections.poll_timeout().filter(|due| *due <= now));
+        self.alarm.set(self.health_due.filter(|due| *due <= now));
+        if !self.alarm.take(now) {
+            return false;
+        }
+        self.connections.test_links(cx);
+        self.connections.drive_setups(cx, self.is_short(cx));
+        self.update_ranks(now);
+        self.update_pools(cx);
+        self.trim(cx);
+        let is_short = self.is_short(cx) || self.connections.links.is_empty();
+        let next_dial = self.connections.dial(cx, is_short);
+        self.alarm.set(next_dial);
+        true
+    }
+
+    /// Whether something has rung the alarm since the last drive.
+    pub(crate) fn has_work(&self, cx: &Context) -> bool {
+        self.alarm.deadline().is_some_and(|due| due <= cx.now.mono)
+    }
+
+    fn is_short(&self, cx: &Context) -> bool {
+        self.shards.values().any(|shard| shard.is_short(cx, &self.connections.links))
+    }
+
+    fn update_ranks(&mut self, now: Instant) {
+        let Connections { links, book, generation, .. } = &mut self.connections;
+        for link in links.values_mut() {
+            let Some(entry) = book.get(&link.peer) else { continue };
+            let ranks = entry.standings.each_ref().map(|standing| standing.rank(now));
+            *generation += u64::from(core::mem::replace(&mut link.ranks, ranks) != ranks);
+            self.alarm.set(earliest(entry.standings.iter().map(|it| it.poll_timeout(now))));
+        }
+    }
+
+    fn update_pools(&mut self, cx: &mut Context) {
+        let Connections { links, book, generation, .. } = &mut self.connections;
+        for (topic, shard) in &mut self.shards {
+            *generation += u64::from(shard.update(cx, topic, links, book));
+        }
+    }
+
+    /// Drops the least useful spares while there are more connections than configured.
+    fn trim(&mut self, cx: &mut Context) {
+        while self.connections.links.len() > cx.config.max_connections {
+            let is_spare = |link: &&Link| !self.shards.values().any(|it| it.has_member(link.id));
+            let uses = |link: &Link| {
+                let jobs = self.shards.keys().flat_map(|topic| Service::ALL.map(|it| (topic, it)));
+                jobs.filter(|(topic, it)| link.serves(topic, *it) && !link.is_benched(*it)).count()
+            };
+            let spares = self.links().filter(is_spare);
+            let worst =
+                spares.min_by_key(|link| (uses(link), core::cmp::Reverse(link.round_trip())));
+            let Some(id) = worst.map(|link| link.id) else { return };
+            self.connections.end(cx, id, End::Surplus);
+        }
+    }
+
+    /// `holders` counts the working peers that hold our topics, if the shard has any, and
+    /// `is_busy` says whether the shard has other work.
+    pub(crate) fn update_health(
+        &mut self,
+        cx: &mut Context,
+        holders: impl Fn(&Self, &PubsubTopic) -> Option<usize>,
+        is_busy: impl Fn(&PubsubTopic) -> bool,
+    ) {
+        let now = cx.now.mono;
+        let holders: Vec<_> = self.shards.keys().map(|topic| holders(self, topic)).collect();
+        let mut holders = holders.into_iter();
+        self.shards.retain(|topic, shard| {
+            let holders = holders.next().flatten();
+            let health = Health::new(cx.config.pool_size, |service| match (service, holders) {
+                (Service::Filter, Some(holders)) => holders,
+                _ => shard.working(&self.connections.links, service),
+            });
+            if shard.gauge.update(now, health) {
+                cx.notify(Notification::Health(topic.clone(), health));
+            }
+            if shard.last_used + SHARD_MEMORY <= now && (holders.is_some() || is_busy(topic)) {
+                shard.last_used = now;
+            }
+            now < shard.last_used + SHARD_MEMORY
+        });
+        self.health_due = earliest(self.shards.values().map(|shard| shard.gauge.poll_timeout()));
+    }
+
+    pub(crate) fn poll_timeout(&self) -> Option<Instant> {
+        earliest([self.alarm.deadline(), self.connections.poll_timeout(), self.health_due])
+    }
+}

@@ -1,0 +1,175 @@
+//! Decides who is known, at which addresses, and when and as whom each may be dialled again.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use fastrand::Rng;
+use waku_proto::{PeerAddress, PeerId};
+
+use super::PeerFailure;
+use super::link::Profile;
+use super::standing::Standing;
+use crate::backoff::Backoff;
+use crate::boundary::Identity;
+use crate::time::Instant;
+
+const FIRST_WAIT: Duration = Duration::from_millis(250);
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// With no connection at all, the outage is probably ours and may end at any moment. Waits then
+/// stay below a tenth of its length, or this.
+const OFFLINE_WAIT: Duration = Duration::from_secs(3);
+const SURPLUS_WAITS: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(600));
+const OTHER_CLUSTER_WAITS: (Duration, Duration) =
+    (Duration::from_secs(600), Duration::from_secs(6 * 3600));
+/// However many peers are known, dials come at this pace once [`DIAL_BURST`] is used up.
+const DIAL_INTERVAL: Duration = Duration::from_millis(250);
+const DIAL_BURST: u32 = 16;
+
+/// Why a peer is not connected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Absence {
+    Failed,
+    /// It worked, but we had enough connections.
+    Surplus,
+    OtherCluster,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Entry {
+    /// The first is the one to dial.
+    pub(super) addresses: Vec<PeerAddress>,
+    /// What it offered when last connected.
+    pub(super) profile: Option<Profile>,
+    pub(super) standings: [Standing; 3],
+    pub(super) last_failure: Option<PeerFailure>,
+    /// Set only when the peer is known to have let go of our last connection.
+    pub(super) reusable_identity: Option<Identity>,
+    pub(super) backoff: Backoff,
+    /// `None` while it is dialled or connected.
+    waiting: Option<(Instant, Absence)>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct AddressBook {
+    entries: BTreeMap<PeerId, Entry>,
+    due: BTreeSet<(Instant, PeerId)>,
+    /// Runs ahead of the present by one interval for each recent dial.
+    dial_clock: Instant,
+}
+
+impl AddressBook {
+    pub(super) fn insert(&mut self, now: Instant, address: PeerAddress) {
+        let peer = address.peer();
+        let addresses = &mut self.entries.entry(peer).or_default().addresses;
+        if !addresses.contains(&address) {
+            addresses.push(address);
+            if addresses.len() == 1 {
+                self.schedule(peer, now, Absence::Failed);
+            }
+        }
+    }
+
+    pub(super) fn get(&self, peer: &PeerId) -> Option<&Entry> {
+        self.entries.get(peer)
+    }
+
+    pub(super) fn get_mut(&mut self, peer: &PeerId) -> Option<&mut Entry> {
+        self.entries.get_mut(peer)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&PeerId, &Entry)> {
+        self.entries.iter()
+    }
+
+    /// The next peer to dial, if one is due. It is not offered again until [`Self::release`].
+    pub(super) fn take_due(&mut self, now: Instant) -> Option<(PeerAddress, Option<Identity>)> {
+        self.poll_timeout().filter(|due| *due <= now)?;
+        let (_, peer) = self.due.pop_first()?;
+        self.dial_clock = self.dial_clock.max(now) + DIAL_INTERVAL;
+        let entry = self.entries.get_mut(&peer)?;
+        entry.waiting = None;
+        Some((entry.addresses.first()?.clone(), entry.reusable_identity.take()))
+    }
+
+    /// Schedules the next dial of a peer whose connection has ended.
+    pub(super) fn release(
+        &mut self,
+        now: Instant,
+        rng: &mut Rng,
+        peer: PeerId,
+        absence: Absence,
+        offline_for: Option<Duration>,
+    ) {
+        let Some(entry) = self.entries.get_mut(&peer) else { return };
+        let (first, cap) = match (absence, offline_for) {
+            (Absence::Failed, Some(time)) => {
+                (FIRST_WAIT, (time / 10).clamp(OFFLINE_WAIT, LONGEST_WAIT))
+            }
+            (Absence::Failed, None) => (FIRST_WAIT, LONGEST_WAIT),
+            (Absence::Surplus, _) => SURPLUS_WAITS,
+            (Absence::OtherCluster, _) => OTHER_CLUSTER_WAITS,
+        };
+        let wait = entry.backoff.next(rng, first, cap);
+        self.schedule(peer, now + wait, absence);
+    }
+
+    /// Makes every peer that is absent for this reason due now.
+    pub(super) fn hurry(&mut self, now: Instant, reason: Absence) {
+        let is_late =
+            |entry: &Entry| entry.waiting.is_some_and(|(at, why)| at > now && why == reason);
+        let late = self.entries.iter().filter(|(_, entry)| is_late(entry));
+        for peer in late.map(|(peer, _)| *peer).collect::<Vec<_>>() {
+            self.schedule(peer, now, reason);
+        }
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        let ahead = self.dial_clock.since(Instant::ZERO);
+        let allowed = Instant::ZERO + ahead.saturating_sub(DIAL_INTERVAL * (DIAL_BURST - 1));
+        self.due.first().map(|(due, _)| allowed.max(*due))
+    }
+
+    fn schedule(&mut self, peer: PeerId, at: Instant, absence: Absence) {
+        let Some(entry) = self.entries.get_mut(&peer) else { return };
+        if let Some((old, _)) = entry.waiting.replace((at, absence)) {
+            self.due.remove(&(old, peer));
+        }
+        self.due.insert((at, peer));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn book(peers: u8) -> AddressBook {
+        let mut book = AddressBook::default();
+        for number in 0..peers {
+            let peer = PeerId::from_bytes(&[0, 1, number]).unwrap();
+            book.insert(Instant::ZERO, PeerAddress::new("/dns/a/tcp/1".parse().unwrap(), peer));
+        }
+        book
+    }
+
+    #[test]
+    fn redials_never_stop_and_never_wait_long() {
+        let (mut book, mut rng, mut now) = (book(1), Rng::with_seed(1), Instant::ZERO);
+        for _ in 0..100 {
+            let (address, _) = book.take_due(now).unwrap();
+            assert_eq!(book.poll_timeout(), None);
+            book.release(now, &mut rng, address.peer(), Absence::Failed, None);
+            let due = book.poll_timeout().unwrap();
+            assert!((FIRST_WAIT / 2..=LONGEST_WAIT).contains(&due.since(now)));
+            now = due;
+        }
+    }
+
+    #[test]
+    fn many_peers_are_dialled_at_a_bounded_pace() {
+        let mut book = book(100);
+        let burst = core::iter::from_fn(|| book.take_due(Instant::ZERO)).count();
+        assert_eq!(burst, DIAL_BURST as usize);
+        assert_eq!(book.poll_timeout(), Some(Instant::ZERO + DIAL_INTERVAL));
+    }
+}

@@ -1,0 +1,244 @@
+//! Decides which connections exist: dials, tests and drops them.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+use waku_proto::{Bytes, PeerAddress, PeerId, Protocol};
+
+use super::PeerFailure;
+use super::book::{Absence, AddressBook};
+use super::link::{Link, Profile};
+use super::liveness::{MAX_MISSES, Verdict};
+use super::retirement::Retirement;
+use super::setup::Setup;
+use super::shard::{Links, SETTLING_TIME};
+use crate::boundary::{CloseCause, Command, ConnectionId, Identity};
+use crate::context::{Context, Purpose};
+use crate::exchange::transfer_time;
+use crate::notification::Notification;
+use crate::time::{Instant, earliest};
+
+/// Connections and dials together, whatever the pools lack.
+const HARD_LIMIT: usize = 32;
+const MAX_SETUPS: usize = 16;
+
+/// How a connection ends.
+#[derive(Debug)]
+pub(super) enum End {
+    /// The adapter says so.
+    Closed(CloseCause),
+    /// We drop it.
+    Dropped(PeerFailure),
+    Surplus,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Connections {
+    pub(super) book: AddressBook,
+    pub(super) setups: BTreeMap<ConnectionId, Setup>,
+    pub(super) links: Links,
+    /// Grows whenever the links, or what is known of them, change.
+    pub(super) generation: u64,
+    retirement: Retirement,
+    /// When the last link was lost. Meaningless while there is one.
+    offline_since: Instant,
+    dials: u64,
+}
+
+impl Connections {
+    pub(super) fn new(cx: &Context) -> Self {
+        let mut book = AddressBook::default();
+        for address in &cx.config.peers {
+            book.insert(cx.now.mono, address.clone());
+        }
+        Self { book, offline_since: cx.now.mono, ..Self::default() }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.links.len() + self.setups.len()
+    }
+
+    pub(super) fn ids(&self) -> Vec<ConnectionId> {
+        self.links.keys().chain(self.setups.keys()).copied().collect()
+    }
+
+    pub(super) fn drive_setups(&mut self, cx: &mut Context, in_a_hurry: bool) {
+        let ended =
+            self.setups.iter_mut().filter_map(|(id, it)| Some((*id, it.drive(cx, in_a_hurry)?)));
+        for (id, result) in ended.collect::<Vec<_>>() {
+            match result {
+                Ok(link) => self.promote(cx, link),
+                Err(failure) => self.end(cx, id, End::Dropped(failure)),
+            }
+        }
+    }
+
+    fn promote(&mut self, cx: &mut Context, link: Link) {
+        self.setups.remove(&link.id);
+        if self.links.is_empty() {
+            // The outage was ours, and the other peers are back as well.
+            self.book.hurry(cx.now.mono, Absence::Failed);
+        }
+        if let Some(entry) = self.book.get_mut(&link.peer) {
+            entry.profile = Some(link.profile.clone());
+        }
+        cx.notify(Notification::PeerReady(link.peer));
+        self.links.insert(link.id, link);
+        self.generation += 1;
+    }
+
+    pub(super) fn test_links(&mut self, cx: &mut Context) {
+        let now = cx.now.mono;
+        let any_due = self.links.values().any(|link| link.liveness.poll_timeout() <= now);
+        let mut dead = Vec::new();
+        for link in self.links.values_mut() {
+            let backlog = transfer_time(cx.streams.unanswered_bytes(link.id));
+            let patience = link.patience(Protocol::Ping) + backlog;
+            match link.liveness.handle_timeout(now, patience, any_due) {
+                Some(Verdict::Ping) => {
+                    cx.stats.pings += 1;
+                    let ping = (0..Protocol::PING_LEN).map(|_| cx.rng.u8(..)).collect::<Bytes>();
+                    // The stream outlives its own miss, since a late echo is proof of life too.
+                    let patience = patience * (MAX_MISSES + 1);
+                    cx.ask_within(
+                        (link.id, link.peer),
+                        Protocol::Ping,
+                        ping,
+                        patience,
+                        Purpose::Ping,
+                    );
+                }
+                Some(Verdict::Dead) => dead.push(link.id),
+                None => {}
+            }
+        }
+        for id in dead {
+            cx.stats.connections_dead += 1;
+            self.end(cx, id, End::Dropped(PeerFailure::Silent));
+        }
+    }
+
+    /// Dials whoever is due. `is_short` allows more than the configured number of connections.
+    /// Returns when to come back.
+    pub(super) fn dial(&mut self, cx: &mut Context, is_short: bool) -> Option<Instant> {
+        let now = cx.now.mono;
+        let is_reachable = |links: &Links, peer: &PeerId| links.values().any(|it| it.peer == *peer);
+        while self.has_room(HARD_LIMIT)
+            && let Some((peer, identity)) =
+                self.retirement.take_due(now, |peer| is_reachable(&self.links, peer))
+            && let Some(address) = self.book.get(&peer).and_then(|entry| entry.addresses.first())
+        {
+            self.start(cx, address.clone(), Some(identity), true);
+        }
+
+        let limit = if is_short { HARD_LIMIT } else { cx.config.max_connections };
+        while self.has_room(limit) {
+            let Some((address, identity)) = self.book.take_due(now) else {
+                return self.book.poll_timeout();
+            };
+            self.start(cx, address, identity, false);
+        }
+        None
+    }
+
+    fn has_room(&self, limit: usize) -> bool {
+        self.len() < limit && self.setups.len() < MAX_SETUPS
+    }
+
+    fn start(
+        &mut self,
+        cx: &mut Context,
+        address: PeerAddress,
+        identity: Option<Identity>,
+        is_errand: bool,
+    ) {
+        self.dials += 1;
+        cx.stats.dials += 1;
+        let connection = ConnectionId::outbound(self.dials);
+        let identity = identity.unwrap_or(Identity(self.dials));
+        let setup = Setup::new(cx.now.mono, (connection, address.peer(), identity), is_errand);
+        self.setups.insert(connection, setup);
+        cx.streams.command(Command::Dial { connection, address, identity });
+    }
+
+    /// Ends the connection that was made to unsubscribe an old identity.
+    pub(super) fn finish_errand(&mut self, cx: &mut Context, id: ConnectionId, answered: bool) {
+        let Some(setup) = self.setups.get(&id) else { return };
+        if answered {
+            cx.stats.identities_retired += 1;
+            self.retirement.remove(setup.identity);
+        }
+        self.end(cx, id, End::Surplus);
+    }
+
+    pub(super) fn end(&mut self, cx: &mut Context, id: ConnectionId, end: End) {
+        let (link, setup) = (self.links.remove(&id), self.setups.remove(&id));
+        if link.is_none() && setup.is_none() {
+            return;
+        }
+        if !matches!(end, End::Closed(_)) {
+            cx.streams.command(Command::Disconnect { connection: id });
+        }
+        cx.streams.handle_closed(id);
+
+        let is_orderly = matches!(end, End::Closed(CloseCause::ByPeer));
+        let failure = match end {
+            End::Closed(CloseCause::ByPeer) => Some(PeerFailure::Disconnected),
+            End::Closed(CloseCause::Error(text)) => Some(PeerFailure::Connection(text)),
+            End::Dropped(failure) => Some(failure),
+            End::Surplus => None,
+        };
+        if let Some(link) = link {
+            self.forget_link(cx, &link, failure.is_some(), is_orderly);
+            self.release(cx, link.peer, failure);
+        } else if let Some(setup) = setup.filter(|setup| !setup.is_errand) {
+            cx.stats.dials_failed += u64::from(failure.is_some());
+            if let Some(entry) = self.book.get_mut(&setup.peer) {
+                entry.addresses.rotate_left(1);
+            }
+            self.release(cx, setup.peer, failure.map(|failure| setup.explain(failure)));
+        }
+    }
+
+    fn forget_link(&mut self, cx: &mut Context, link: &Link, has_failed: bool, is_orderly: bool) {
+        let now = cx.now.mono;
+        self.offline_since = now;
+        if has_failed {
+            cx.stats.connections_lost += 1;
+            self.book.hurry(now, Absence::Surplus);
+            // A node that still holds the connection would push into it, or refuse its identity.
+            if link.has_subscribed && !is_orderly {
+                self.retirement.insert(now, link.peer, link.identity);
+            }
+        }
+        let Some(entry) = self.book.get_mut(&link.peer) else { return };
+        entry.reusable_identity = is_orderly.then_some(link.identity);
+        if link.since + SETTLING_TIME <= now {
+            entry.backoff.reset();
+        }
+    }
+
+    fn release(&mut self, cx: &mut Context, peer: PeerId, failure: Option<PeerFailure>) {
+        self.generation += 1;
+        let absence = match failure {
+            Some(PeerFailure::OtherCluster(_)) => Absence::OtherCluster,
+            Some(_) => Absence::Failed,
+            None => Absence::Surplus,
+        };
+        let offline_for = self.links.is_empty().then(|| cx.now.mono.since(self.offline_since));
+        self.book.release(cx.now.mono, &mut cx.rng, peer, absence, offline_for);
+        let (Some(entry), Some(failure)) = (self.book.get_mut(&peer), failure) else { return };
+        if absence == Absence::OtherCluster {
+            cx.stats.other_clusters += 1;
+            entry.profile = Some(Profile::default());
+        }
+        entry.last_failure = Some(failure.clone());
+        cx.notify(Notification::PeerLost(peer, failure));
+    }
+
+    /// The deadlines of the connections that exist.
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        let links = self.links.values().map(|link| Some(link.liveness.poll_timeout()));
+        earliest(links.chain(self.setups.values().map(Setup::poll_timeout)))
+    }
+}

@@ -1,0 +1,206 @@
+//! Decides what reaches the application: each message once, and word of those that cannot.
+
+use core::ops::Bound;
+use core::time::Duration;
+
+use waku_proto::{MessageHash, PeerId, PubsubTopic, Timestamp, WakuMessage};
+
+use super::{FeedId, Feeds};
+use crate::config::Config;
+use crate::context::Context;
+use crate::dedup::Dedup;
+use crate::item::{Gap, GapCause, Item, Received};
+use crate::notification::Notification;
+use crate::receiving::SubscriptionId;
+use crate::receiving::inbox::Receipt;
+use crate::restamp;
+
+/// A hash is kept this long behind a feed's position. That is twice the default time to live, within
+/// which a copy under a new stamp may follow.
+const HORIZON: Duration = Duration::from_secs(600);
+
+/// A message that a peer has handed us, with its hashes recomputed.
+#[derive(Clone, Debug)]
+pub(in crate::receiving) struct Arrival {
+    pub(in crate::receiving) received: Received,
+    pub(in crate::receiving) wire_hash: MessageHash,
+    pub(in crate::receiving) stamp: Timestamp,
+    first_stamp: Timestamp,
+}
+
+impl Arrival {
+    pub(in crate::receiving) fn new(
+        (pubsub_topic, message): (PubsubTopic, WakuMessage),
+        peer: PeerId,
+        recovered: bool,
+        own: &Dedup,
+    ) -> Self {
+        let wire_hash = message.hash(&pubsub_topic);
+        let stamp = message.timestamp().unwrap_or_default();
+        let (hash, first_stamp) = restamp::original(&message).map_or((wire_hash, stamp), |it| {
+            (it.hash(&pubsub_topic), it.timestamp().unwrap_or_default())
+        });
+        let ours = own.get(&hash).is_some();
+        let received = Received { message, pubsub_topic, hash, peer, recovered, ours };
+        Self { received, wire_hash, stamp, first_stamp }
+    }
+}
+
+impl Feeds {
+    /// Queues a message for one feed, and returns true if it was new there.
+    pub(in crate::receiving) fn deliver(
+        &mut self,
+        cx: &mut Context,
+        id: FeedId,
+        arrival: Arrival,
+    ) -> bool {
+        let Arrival { received, wire_hash, stamp, first_stamp } = arrival;
+        let Some(feed) = self.feeds.get_mut(&id) else { return false };
+        let Some(subscription_id) = feed.subscription else { return false };
+        let Some(subscription) = self.subscriptions.get_mut(&subscription_id) else { return false };
+        let (now, margin) = (cx.now.wall, cx.config.margin());
+
+        let is_hidden = received.ours && !cx.config.own_messages;
+        let is_full = !received.recovered && !subscription.inbox.has_room(&cx.config, false);
+        if is_full && !is_hidden && feed.seen.get(&received.hash).is_none() {
+            cx.stats.overflows += 1;
+            let reach = (now - margin).max(feed.coverage.start())..=now + margin;
+            if received.message.is_ephemeral() || !reach.contains(&stamp) {
+                self.report(cx, id, (stamp, stamp), GapCause::Overflow);
+            } else {
+                self.doubt(cx, id, now);
+            }
+            return false;
+        }
+
+        // A live message is remembered for as long as any other, whatever its stamp says.
+        let age = if received.recovered { stamp } else { stamp.max(now) }.min(now + margin);
+        let before = feed.seen.len();
+        let is_new = feed.seen.insert(received.hash, first_stamp, age);
+        if wire_hash != received.hash {
+            feed.seen.insert(wire_hash, stamp, age);
+        }
+        self.remembered.0 += feed.seen.len() - before;
+        self.remembered.1 += usize::from(before == 0);
+
+        let receipt = Receipt { feed: id, hashes: [wire_hash, received.hash], age };
+        if !is_new {
+            cx.stats.duplicates += 1;
+        } else if is_hidden {
+            self.journal.remember(cx, feed, receipt);
+        } else {
+            match received.recovered {
+                true => cx.stats.received_recovered += 1,
+                false => cx.stats.received_live += 1,
+            }
+            if subscription.inbox.is_empty() {
+                cx.notifications.push_once(Notification::Readable(subscription_id));
+            }
+            subscription.inbox.push(receipt, received);
+        }
+        self.limit_memory(cx);
+        is_new
+    }
+
+    /// Whether this is the first push of a message. In a feed that overflows, that cannot be told.
+    pub(in crate::receiving) fn is_news(
+        &self,
+        config: &Config,
+        id: FeedId,
+        hash: &MessageHash,
+    ) -> bool {
+        let Some(feed) = self.feeds.get(&id).filter(|it| it.seen.get(hash).is_none()) else {
+            return false;
+        };
+        let subscription = feed.subscription.and_then(|id| self.subscriptions.get(&id));
+        !feed.coverage.is_in_doubt()
+            && subscription.is_some_and(|it| it.inbox.has_room(config, false))
+    }
+
+    /// Tells the application that messages stamped in `range` may be missing, unless it knows.
+    pub(in crate::receiving) fn report(
+        &mut self,
+        cx: &mut Context,
+        id: FeedId,
+        (mut start, end): (Timestamp, Timestamp),
+        cause: GapCause,
+    ) {
+        let Some(feed) = self.feeds.get_mut(&id) else { return };
+        let Some(subscription_id) = feed.subscription else { return };
+        let Some(subscription) = self.subscriptions.get_mut(&subscription_id) else { return };
+        let mut reported = (start, end);
+        if let Some((first, last)) =
+            feed.reported.filter(|(first, last)| (*first..=*last).contains(&start))
+        {
+            (start, reported) = (last + Duration::from_nanos(1), (first, end));
+        }
+        if start > end {
+            return;
+        }
+        feed.reported = Some(reported);
+        cx.stats.gaps_reported += 1;
+        if subscription.inbox.is_empty() {
+            cx.notifications.push_once(Notification::Readable(subscription_id));
+        }
+        let (pubsub_topic, content_topic) = feed.topic.clone();
+        subscription.inbox.push_gap(id, Gap { pubsub_topic, content_topic, start, end, cause });
+    }
+
+    /// Whether the subscription of a feed has room for recovered messages.
+    pub(in crate::receiving) fn has_room(&self, cx: &Context, id: FeedId) -> bool {
+        let subscription = self.feeds.get(&id).and_then(|feed| feed.subscription);
+        subscription.is_some_and(|id| self.subscription_has_room(cx, id))
+    }
+
+    pub(in crate::receiving) fn subscription_has_room(
+        &self,
+        cx: &Context,
+        id: SubscriptionId,
+    ) -> bool {
+        self.subscriptions.get(&id).is_some_and(|it| it.inbox.has_room(&cx.config, true))
+    }
+
+    pub(in crate::receiving) fn pop(&mut self, cx: &Context, id: SubscriptionId) -> Option<Item> {
+        self.subscriptions.get_mut(&id)?.inbox.pop(cx.has_storage)
+    }
+
+    /// A feed's coverage has moved.
+    pub(in crate::receiving) fn handle_progress(&mut self, cx: &Context, id: FeedId) {
+        let Some(feed) = self.feeds.get(&id) else { return };
+        let horizon = feed.coverage.position() - HORIZON - cx.config.margin();
+        while self
+            .feeds
+            .get(&id)
+            .and_then(|feed| feed.seen.oldest())
+            .is_some_and(|age| age < horizon)
+        {
+            self.evict(cx, id);
+        }
+        self.checkpoint(cx, id);
+    }
+
+    /// Over the cap, feeds that remember more than the average give up their oldest hashes.
+    pub(super) fn limit_memory(&mut self, cx: &Context) {
+        while self.remembered.0 > cx.config.dedup_capacity {
+            let average = self.remembered.0 / self.remembered.1;
+            let later = self.feeds.range(self.victim..);
+            let mut circle =
+                later.chain(self.feeds.range((Bound::Unbounded, Bound::Excluded(self.victim))));
+            let Some((&victim, _)) = circle.find(|(_, feed)| feed.seen.len() >= average) else {
+                return;
+            };
+            self.victim = victim;
+            self.evict(cx, victim);
+        }
+    }
+
+    /// Returns false if the feed remembers nothing.
+    pub(super) fn evict(&mut self, cx: &Context, id: FeedId) -> bool {
+        let Some(feed) = self.feeds.get_mut(&id) else { return false };
+        let Some(hash) = feed.seen.evict() else { return false };
+        self.remembered.0 -= 1;
+        self.remembered.1 -= usize::from(feed.seen.len() == 0);
+        self.journal.forget(cx, id, hash);
+        true
+    }
+}

@@ -1,0 +1,277 @@
+//! Keeps our topics held by the Filter pools, and notices when that may have lapsed.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+use waku_proto::filter::{self, Action};
+use waku_proto::{MessageHash, Protocol, PubsubTopic, Status, Timestamp, Wire};
+
+use super::Topic;
+use super::feeds::{Arrival, Feeds};
+use super::monitor::Monitor;
+use super::session::{Answer, CAPACITY, Session};
+use crate::boundary::ConnectionId;
+use crate::context::{Context, Purpose, Reply};
+use crate::notification::{Notification, Warning};
+use crate::peers::{Link, PeerFailure, Peers, Report, Service};
+use crate::time::{Instant, Now, earliest};
+
+#[derive(Debug, Default)]
+pub(super) struct Filter {
+    sessions: BTreeMap<ConnectionId, Session>,
+    monitors: BTreeMap<PubsubTopic, Monitor>,
+    /// The topics or the sessions have changed, so who should hold what must be worked out again.
+    pub(super) is_stale: bool,
+    generation: u64,
+    has_warned: bool,
+    is_leaving: bool,
+}
+
+impl Filter {
+    pub(super) fn handle_reply(
+        &mut self,
+        cx: &mut Context,
+        peers: &Peers,
+        feeds: &mut Feeds,
+        reply: &Reply,
+    ) {
+        let result = cx.read::<filter::Response>(reply);
+        let Some(session) = self.sessions.get_mut(&reply.connection) else { return };
+        let answer = match &result {
+            Ok(_) => Answer::Done,
+            Err(PeerFailure::Disconnected) => Answer::Interrupted,
+            Err(failure) => failure.status().map_or(Answer::Silence, Answer::Refused),
+        };
+        let (proof, was_catching_up) = (session.proof(), session.is_catching_up());
+        let change = session.handle_answer(cx.now, &mut cx.rng, answer);
+        self.is_stale |= was_catching_up && !session.is_catching_up();
+        match (&result, peers.link(reply.connection)) {
+            (Ok(_), Some(link)) => link.report_success(cx, Service::Filter),
+            (Err(failure), _) if change.is_at_fault => cx.blame(reply, failure),
+            _ => {}
+        }
+        let was_forgotten = answer == Answer::Refused(Status::NotFound) && !change.lost.is_empty();
+        cx.stats.filter_renewals += u64::from(was_forgotten);
+        change.gained.iter().for_each(|topic| feeds.set_live(cx, topic, true));
+        self.handle_loss(cx, feeds, reply.connection, &change.lost, proof);
+    }
+
+    /// A peer has stopped holding `topics`, at some time after `proof`.
+    fn handle_loss(
+        &mut self,
+        cx: &mut Context,
+        feeds: &mut Feeds,
+        id: ConnectionId,
+        topics: &[Topic],
+        proof: Now,
+    ) {
+        for topic in topics {
+            let since = self
+                .sessions
+                .values()
+                .filter_map(|it| it.held_since(topic))
+                .map(|it| it.mono)
+                .min();
+            // A peer that has held it all along has delivered, or will be found out in its turn.
+            if since.is_none_or(|since| since > proof.mono) {
+                feeds.doubt_topic(cx, topic, proof.wall);
+            }
+            feeds.set_live(cx, topic, since.is_some());
+            if let Some(monitor) = self.monitors.get_mut(&topic.0) {
+                monitor.excuse(id);
+            }
+        }
+    }
+
+    /// `from` has pushed a message that we want.
+    pub(super) fn handle_push(
+        &mut self,
+        now: Now,
+        from: ConnectionId,
+        shard: &PubsubTopic,
+        hash: &MessageHash,
+    ) {
+        if let Some(session) = self.sessions.get_mut(&from) {
+            session.handle_proof(now);
+        }
+        if let Some(monitor) = self.monitors.get_mut(shard) {
+            monitor.handle_push(from, hash);
+        }
+    }
+
+    /// A message has been seen for the first time, live from a peer or in a Store.
+    pub(super) fn handle_news(
+        &mut self,
+        now: Instant,
+        from: Option<ConnectionId>,
+        arrival: &Arrival,
+    ) {
+        let received = &arrival.received;
+        let Some(monitor) = self.monitors.get_mut(&received.pubsub_topic) else { return };
+        let should_push = |(id, session): &(&ConnectionId, &Session)| {
+            let topic = (received.pubsub_topic.clone(), received.content_topic().clone());
+            Some(**id) != from
+                && session.held_since(&topic).is_some_and(|it| it.wall <= arrival.stamp)
+        };
+        let expected = self.sessions.iter().filter(should_push).map(|(id, _)| *id);
+        monitor.handle_news(now, arrival.wire_hash, expected);
+    }
+
+    /// Returns true if the peer is now to be unsubscribed from.
+    pub(super) fn handle_stray(&mut self, cx: &mut Context, link: &Link) -> bool {
+        cx.stats.stray_pushes += 1;
+        let session = self.sessions.entry(link.id).or_insert_with(|| Session::new(cx.now));
+        let is_too_many = session.handle_stray(cx.now.mono);
+        if is_too_many {
+            cx.reports.push(Report::Blame(link.peer, Service::Filter, PeerFailure::StrayPushes));
+        }
+        is_too_many
+    }
+
+    /// A push from this peer may have been lost on the way.
+    pub(super) fn handle_lost_push(
+        &mut self,
+        cx: &mut Context,
+        feeds: &mut Feeds,
+        from: ConnectionId,
+    ) {
+        let Some(session) = self.sessions.get(&from) else { return };
+        let is_alone = |topic: &&Topic| {
+            self.sessions.values().filter_map(|it| it.held_since(topic)).count() == 1
+        };
+        for topic in session.held().filter(is_alone) {
+            feeds.doubt_topic(cx, topic, cx.now.wall);
+        }
+    }
+
+    /// After sleep every subscription may have expired, and nobody has missed anything. Returns the
+    /// time of the oldest proof.
+    pub(super) fn handle_wake(&mut self, now: Instant) -> Option<Timestamp> {
+        self.monitors.values_mut().for_each(|monitor| *monitor = Monitor::default());
+        self.sessions.values_mut().for_each(|session| session.verify(now));
+        let holders = self.sessions.values().filter(|session| session.held().next().is_some());
+        holders.map(|session| session.proof().wall).min()
+    }
+
+    pub(super) fn leave(&mut self, now: Instant) {
+        self.is_leaving = true;
+        self.monitors.clear();
+        self.sessions.values_mut().for_each(|session| session.leave(now));
+    }
+
+    pub(super) fn has_left(&self) -> bool {
+        self.sessions.values().all(Session::is_blank)
+    }
+
+    /// How many peers that are not benched hold topics of `shard`.
+    pub(super) fn holders(&self, peers: &Peers, shard: &PubsubTopic) -> usize {
+        let holds = |link: &&Link| {
+            let session = self.sessions.get(&link.id).filter(|_| !link.is_benched(Service::Filter));
+            session.is_some_and(|session| session.held().any(|(it, _)| it == shard))
+        };
+        peers.links().filter(holds).count()
+    }
+
+    pub(super) fn drive(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds) {
+        self.is_stale |=
+            core::mem::replace(&mut self.generation, peers.generation()) != peers.generation();
+        if core::mem::take(&mut self.is_stale) {
+            self.drop_sessions(cx, peers, feeds);
+            if !self.is_leaving {
+                self.assign(cx, peers, feeds);
+            }
+        }
+        for (id, is_conclusive) in
+            self.monitors.values_mut().flat_map(|it| it.handle_timeout(cx.now.mono))
+        {
+            cx.stats.missed_pushes += 1;
+            self.sessions.entry(id).and_modify(|session| session.verify(cx.now.mono));
+            if is_conclusive {
+                cx.reports.push(Report::Suspect(id, Service::Filter, PeerFailure::MissedPushes));
+            }
+        }
+        for (id, session) in &mut self.sessions {
+            let Some(link) = peers.link(*id) else { continue };
+            let Some(super::session::Request { action, topics }) = session.poll_request(cx.now)
+            else {
+                continue;
+            };
+            match action {
+                Action::Ping => cx.stats.filter_pings += 1,
+                Action::Subscribe => {
+                    cx.stats.filter_subscribes += 1;
+                    cx.reports.push(Report::Subscribing(*id));
+                }
+                _ => cx.stats.filter_unsubscribes += 1,
+            }
+            let mut request = filter::Request::new(cx.request_id(), action);
+            if let Some((shard, _)) = topics.first().cloned() {
+                request =
+                    request.with_topics(shard, topics.into_iter().map(|(_, it)| it).collect());
+            }
+            cx.ask(link, Protocol::FilterSubscribe, request.to_frame(), Purpose::Filter);
+        }
+    }
+
+    fn drop_sessions(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds) {
+        let is_gone = |id: &ConnectionId| {
+            peers.link(*id).and_then(|it| it.protocol(Service::Filter)).is_none()
+        };
+        let gone: Vec<_> = self.sessions.extract_if(.., |id, _| is_gone(id)).collect();
+        for (id, mut session) in gone {
+            self.handle_loss(cx, feeds, id, &session.lose_all(), session.proof());
+        }
+    }
+
+    /// Has each member of a pool hold its shard's topics. One that has left the pool keeps them
+    /// until its successor has them.
+    fn assign(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds) {
+        self.monitors.retain(|shard, _| feeds.topic_count(shard) > 0);
+        for shard in feeds.shards() {
+            self.monitors.entry(shard.clone()).or_default();
+        }
+        let mut left_out = None;
+        for link in peers.links() {
+            let shards =
+                feeds.shards().filter(|it| peers.pool(it, Service::Filter).contains(&link.id));
+            let count: usize = shards.clone().map(|shard| feeds.topic_count(shard)).sum();
+            if count == 0 {
+                continue;
+            }
+            let session = self.sessions.entry(link.id).or_insert_with(|| Session::new(cx.now));
+            let topics =
+                shards.flat_map(|it| feeds.topics(it).map(|topic| (it.clone(), topic.clone())));
+            // Whatever this lets go is no longer wanted by anyone, so it leaves no doubt.
+            session.retarget(cx.now.mono, |topic| !feeds.of_topic(topic).is_empty(), topics);
+            left_out = left_out.or((count > CAPACITY).then(|| (link.peer, count - CAPACITY)));
+        }
+        if let Some((peer, left_out)) = left_out.filter(|_| !self.has_warned) {
+            cx.notify(Notification::Warning(Warning::TooManyTopics { peer, left_out }));
+        }
+        self.has_warned = left_out.is_some();
+
+        let is_changing = |shard: &&PubsubTopic| {
+            let mut members = peers.pool(shard, Service::Filter).iter();
+            members.any(|id| self.sessions.get(id).is_some_and(Session::is_catching_up))
+        };
+        let changing: Vec<_> = feeds.shards().filter(is_changing).cloned().collect();
+        for id in self.sessions.keys().copied().collect::<Vec<_>>() {
+            let Some(session) = self.sessions.get_mut(&id) else { continue };
+            let keep = |topic: &Topic| {
+                let has_duty = peers.pool(&topic.0, Service::Filter).contains(&id);
+                (has_duty || changing.contains(&topic.0)) && !feeds.of_topic(topic).is_empty()
+            };
+            let was_full = session.wanted_count() == CAPACITY;
+            let released = session.retarget(cx.now.mono, keep, core::iter::empty());
+            // The room that this has made may be for topics that were left out above.
+            self.is_stale |= was_full && session.wanted_count() < CAPACITY;
+            let proof = session.proof();
+            self.handle_loss(cx, feeds, id, &released, proof);
+        }
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        let sessions = self.sessions.values().map(Session::poll_timeout);
+        earliest(sessions.chain(self.monitors.values().map(Monitor::poll_timeout)))
+    }
+}

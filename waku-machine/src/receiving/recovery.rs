@@ -1,0 +1,231 @@
+//! Decides when feeds are compared with Stores: soon after any doubt, and now and then without one.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use waku_proto::PubsubTopic;
+use waku_proto::store::MAX_TOPICS_PER_QUERY;
+
+use super::feeds::{FeedId, Feeds};
+use super::task::{Member, Task, TaskId};
+use crate::context::Context;
+use crate::item::GapCause;
+use crate::peers::{Peers, Service};
+use crate::time::{Instant, earliest};
+
+/// Just over a minute, so that two Stores cost at most two requests in any minute.
+const SYNC_INTERVAL: Duration = Duration::from_secs(64);
+/// Lets a message that raced the subscription reach the Stores, and gathers doubts that come
+/// together.
+const SETTLING_TIME: Duration = Duration::from_millis(200);
+/// However often doubts arise, they start fetches on a shard no more often than this.
+const MIN_INTERVAL: Duration = Duration::from_secs(2);
+/// How often Stores stand in for Filter while no peer holds a topic.
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// Feeds share a task if their ranges start this close together.
+const SHARING: Duration = Duration::from_secs(300);
+
+#[derive(Debug)]
+struct Schedule {
+    sync_at: Instant,
+    /// When the doubts of live feeds will be acted on, if there are any.
+    recover_at: Option<Instant>,
+    not_before: Instant,
+    poll_at: Option<Instant>,
+    /// Feeds in doubt that could not be fetched yet.
+    waiting: BTreeSet<FeedId>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Recovery {
+    schedules: BTreeMap<PubsubTopic, Schedule>,
+    pub(super) tasks: BTreeMap<TaskId, Task>,
+    last_task: u64,
+}
+
+impl Recovery {
+    /// Has these feeds compared with Stores as soon as the pace allows.
+    pub(super) fn sync(&mut self, now: Instant, feeds: &Feeds, ids: &[FeedId]) {
+        for feed in ids.iter().filter_map(|id| feeds.get(*id)) {
+            if let Some(schedule) = self.schedules.get_mut(&feed.topic.0) {
+                schedule.sync_at = schedule.sync_at.min(schedule.not_before.max(now));
+            }
+        }
+    }
+
+    pub(super) fn drive(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds) {
+        self.take_doubts(cx.now.mono, feeds);
+        for shard in self.schedules.keys().cloned().collect::<Vec<_>>() {
+            let Some(schedule) = self.schedules.get_mut(&shard) else { continue };
+            let due = schedule.due(cx.now.mono, peers, feeds, &shard);
+            self.start(cx, feeds, &shard, due);
+        }
+        let mut next = self.tasks.keys().next().copied();
+        while let Some(id) = next
+            && let Some(task) = self.tasks.get_mut(&id)
+        {
+            let fork_id = TaskId(self.last_task + 1);
+            let fork = task.split(cx, feeds, fork_id);
+            if !task.drive(cx, peers, feeds) {
+                self.tasks.remove(&id);
+            }
+            if let Some(fork) = fork {
+                self.last_task += 1;
+                self.tasks.insert(fork_id, fork);
+            }
+            next = self.tasks.range(TaskId(id.0 + 1)..).next().map(|(id, _)| *id);
+        }
+    }
+
+    fn take_doubts(&mut self, now: Instant, feeds: &mut Feeds) {
+        self.schedules.retain(|shard, _| feeds.topic_count(shard) > 0);
+        for shard in feeds.shards() {
+            self.schedules.entry(shard.clone()).or_insert_with(|| Schedule {
+                sync_at: now + SYNC_INTERVAL,
+                recover_at: None,
+                not_before: now,
+                poll_at: None,
+                waiting: BTreeSet::new(),
+            });
+        }
+        for id in core::mem::take(&mut feeds.doubted) {
+            let Some(feed) = feeds.get(id).filter(|feed| feed.coverage.is_in_doubt()) else {
+                continue;
+            };
+            let Some(schedule) = self.schedules.get_mut(&feed.topic.0) else { continue };
+            schedule.waiting.insert(id);
+            match feed.is_live {
+                true => {
+                    schedule.recover_at.get_or_insert(schedule.not_before.max(now + SETTLING_TIME))
+                }
+                false => schedule.poll_at.get_or_insert(now + POLL_INTERVAL),
+            };
+        }
+    }
+
+    /// Sorts `ids` into tasks. Those that cannot be fetched are settled here.
+    fn start(
+        &mut self,
+        cx: &mut Context,
+        feeds: &mut Feeds,
+        shard: &PubsubTopic,
+        (ids, has_prospect): (Vec<FeedId>, bool),
+    ) {
+        let (now, margin) = (cx.now.wall, cx.config.margin());
+        let mut members = Vec::new();
+        for id in ids {
+            let Some(feed) = feeds.get_mut(id) else { continue };
+            let plan = feed.coverage.plan(now, margin);
+            let recovers = feed.coverage.recovers();
+            if recovers && has_prospect {
+                members.push(Member { feed: id, topic: feed.topic.1.clone(), plan });
+            } else {
+                feed.coverage.begin(now, None, feed.is_live);
+            }
+            if let Some((start, end)) = plan.too_old {
+                feeds.report(
+                    cx,
+                    id,
+                    (start, if recovers { end } else { now + margin }),
+                    GapCause::TooOld,
+                );
+            }
+            if !(recovers && has_prospect) {
+                if let Some(start) = plan.doubt {
+                    let cause = if recovers { GapCause::NoStore } else { GapCause::TooOld };
+                    feeds.report(cx, id, (start, now + margin), cause);
+                }
+                feeds.handle_progress(cx, id);
+            }
+        }
+
+        members.sort_by_key(|member| member.plan.from);
+        let mut members = members.into_iter().peekable();
+        while let Some(first) = members.next() {
+            let (last_start, mut topics) =
+                (first.plan.from + SHARING, BTreeSet::from([first.topic.clone()]));
+            let mut group = Vec::from([first]);
+            while let Some(member) = members.next_if(|it| {
+                it.plan.from <= last_start
+                    && (topics.len() < MAX_TOPICS_PER_QUERY || topics.contains(&it.topic))
+            }) {
+                topics.insert(member.topic.clone());
+                group.push(member);
+            }
+            self.last_task += 1;
+            let id = TaskId(self.last_task);
+            for member in &group {
+                let Some(feed) = feeds.get_mut(member.feed) else { continue };
+                feed.coverage.begin(now, Some(id), feed.is_live);
+            }
+            self.tasks.insert(id, Task::new(cx, id, shard.clone(), group));
+        }
+    }
+
+    /// After sleep, the time that tasks have waited says nothing of the Stores.
+    pub(super) fn handle_wake(&mut self) {
+        self.tasks.values_mut().for_each(Task::excuse);
+    }
+
+    pub(super) fn poll_timeout(&self, now: Instant) -> Option<Instant> {
+        let times =
+            |it: &Schedule| [Some(it.sync_at), it.recover_at, it.poll_at.filter(|at| *at > now)];
+        earliest(
+            self.schedules
+                .values()
+                .flat_map(times)
+                .chain(self.tasks.values().map(|it| it.deadline)),
+        )
+    }
+}
+
+impl Schedule {
+    /// The feeds of `shard` to compare now, and whether any known peer may be a Store for it.
+    fn due(
+        &mut self,
+        now: Instant,
+        peers: &Peers,
+        feeds: &Feeds,
+        shard: &PubsubTopic,
+    ) -> (Vec<FeedId>, bool) {
+        let has_store = !peers.pool(shard, Service::Store).is_empty();
+        let recover = self.recover_at.take_if(|at| *at <= now).is_some();
+        // Without a Store at hand the poll stays due, and is made when one connects.
+        let poll = has_store && self.poll_at.take_if(|at| *at <= now).is_some();
+        let sync = self.sync_at <= now;
+        if !(recover || poll || sync) {
+            return (Vec::new(), has_store);
+        }
+        self.not_before = now + MIN_INTERVAL;
+        let has_prospect = peers.prospects(shard, Service::Store).next().is_some();
+
+        let mut due = Vec::new();
+        self.waiting.retain(|id| {
+            let Some(feed) = feeds.get(*id).filter(|it| it.coverage.is_in_doubt()) else {
+                return false;
+            };
+            let is_due = feed.is_live || poll && feed.coverage.recovers();
+            let starts = is_due && feed.coverage.can_fetch();
+            due.extend(starts.then_some(*id));
+            match (feed.is_live, starts) {
+                (true, true) => return false,
+                (true, false) => self.recover_at.get_or_insert(now + POLL_INTERVAL),
+                (false, _) => self.poll_at.get_or_insert(now + POLL_INTERVAL),
+            };
+            true
+        });
+        if sync {
+            self.sync_at = now + SYNC_INTERVAL;
+            let is_due = |id: &FeedId| {
+                let Some(coverage) = feeds.get(*id).map(|feed| &feed.coverage) else {
+                    return false;
+                };
+                let can_start = has_store || !has_prospect || !coverage.recovers();
+                can_start && !coverage.is_in_doubt() && coverage.can_fetch()
+            };
+            due.extend(feeds.of_shard(shard).into_iter().filter(is_due));
+        }
+        (due, has_prospect)
+    }
+}

@@ -1,0 +1,440 @@
+//! Takes each message from `send` to its one outcome.
+
+mod choice;
+mod entry;
+mod journal;
+mod lanes;
+mod outbox;
+mod outcome;
+mod outgoing;
+mod pacing;
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+use waku_proto::{MessageHash, PeerId, Protocol, PubsubTopic, Status, Timestamp, lightpush, store};
+
+use self::entry::{Copy, Entry, Finding, Next};
+use self::journal::Journal;
+use self::lanes::Lane;
+use self::outbox::{Outbox, Wait};
+pub use self::outcome::{Failure, FailureCause, Outcome, Progress, Unconfirmed};
+pub use self::outgoing::{Outgoing, SendError, SendId};
+use crate::boundary::ConnectionId;
+use crate::config::check_time_to_live;
+use crate::context::{Alarm, Context, Reply};
+use crate::dedup::Dedup;
+use crate::notification::Notification;
+use crate::peers::{Link, PeerFailure, Peers, Report, Service};
+use crate::restamp;
+use crate::saved::{Changes, SavedSend};
+use crate::time::Instant;
+
+/// How many of our latest messages are recognised as ours when they come back.
+const OWN_MEMORY: usize = 16_384;
+
+#[derive(Debug)]
+pub(crate) struct Sending {
+    outbox: Outbox,
+    lanes: BTreeMap<ConnectionId, Lane>,
+    journal: Journal,
+    own: Dedup,
+    last_id: u64,
+    last_stamp: Timestamp,
+    /// The state of `Peers` for which the lanes were filled.
+    generation: u64,
+    pub(crate) alarm: Alarm,
+}
+
+impl Sending {
+    pub(crate) fn new(cx: &mut Context, saved: Vec<(SendId, SavedSend)>) -> Self {
+        let mut sending = Self {
+            outbox: Outbox::default(),
+            lanes: BTreeMap::new(),
+            journal: Journal::default(),
+            own: Dedup::new(cx.rng.u64(..)),
+            last_id: saved.iter().map(|(id, _)| id.0).max().unwrap_or(0),
+            last_stamp: Timestamp::MIN,
+            generation: 0,
+            alarm: Alarm::default(),
+        };
+        for (id, send) in saved {
+            sending.journal.restore(cx.now, &cx.config, &mut sending.outbox, (id, send));
+            if let Some(stamp) = sending.outbox.get(id).and_then(|slot| slot.entry.stamp) {
+                sending.remember(cx, stamp.first_hash);
+            }
+        }
+        sending.alarm.ring();
+        sending
+    }
+
+    pub(crate) fn send(
+        &mut self,
+        cx: &mut Context,
+        peers: &Peers,
+        (topic, outgoing): (PubsubTopic, Outgoing),
+        expects_echo: bool,
+    ) -> Result<SendId, SendError> {
+        let Outgoing { message, time_to_live, .. } = outgoing;
+        let time_to_live = time_to_live.unwrap_or(cx.config.time_to_live);
+        check_time_to_live(time_to_live)?;
+        let mut entry = Entry::new(&cx.config, topic, message);
+        entry.expects_echo = expects_echo;
+
+        let limit = cx.config.network.safe_message_size(&entry.topic);
+        let size = entry.message.clone().with_timestamp(cx.now.wall).encoded_len();
+        if size > limit {
+            return Err(SendError::TooLarge { size, limit });
+        }
+        if size + restamp::OVERHEAD > limit {
+            entry.restamps_left = 0;
+        }
+        if !self.outbox.has_room(&cx.config, entry.message.payload().len()) {
+            return Err(SendError::Full);
+        }
+        if !cx.config.retries && peers.serving(&entry.topic, Service::LightPush).next().is_none() {
+            return Err(SendError::NoPeer(entry.topic));
+        }
+
+        cx.stats.sends += 1;
+        self.last_id = self.last_id.wrapping_add(1);
+        let id = SendId(self.last_id);
+        self.outbox.insert(id, entry, cx.now.mono + time_to_live);
+        if cx.has_storage {
+            self.journal.touch(id);
+        }
+        self.start_round(cx, peers, id);
+        self.alarm.ring();
+        Ok(id)
+    }
+
+    pub(crate) fn give_up(&mut self, cx: &mut Context, id: SendId, cause: FailureCause) {
+        if let Some(outcome) = self.outbox.get(id).map(|slot| slot.entry.give_up(cause)) {
+            self.finish(cx, id, outcome);
+        }
+    }
+
+    pub(crate) fn handle_push_reply(
+        &mut self,
+        cx: &mut Context,
+        peers: &Peers,
+        (id, hash): (SendId, MessageHash),
+        reply: &Reply,
+    ) {
+        self.alarm.ring();
+        let result = match reply.protocol {
+            Protocol::LightPushV2 => cx.read::<lightpush::V2<_>>(reply).map(drop),
+            _ => cx.read::<lightpush::Response>(reply).map(drop),
+        };
+        self.judge(cx, peers, id, reply, &result);
+        let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { return };
+        let next = match result {
+            Ok(()) if entry.stamp.is_some_and(|stamp| stamp.hash == hash) => {
+                entry.handle_accepted(&cx.config, reply.peer)
+            }
+            // An acceptance of an earlier stamp does nothing for the present one.
+            result => {
+                let failure = (reply.peer, result.err().unwrap_or(PeerFailure::TimedOut));
+                let next = entry.handle_failure(cx.now, &cx.config, &mut cx.rng, failure);
+                if entry.stamp.is_none() {
+                    self.outbox.rehash(id, Some(hash), None);
+                }
+                cx.stats.retries += u64::from(matches!(next, Next::Rest(_) | Next::Look { .. }));
+                next
+            }
+        };
+        self.proceed(cx, peers, id, next);
+    }
+
+    /// Decides what a LightPush reply says about the peer.
+    fn judge(
+        &mut self,
+        cx: &mut Context,
+        peers: &Peers,
+        id: SendId,
+        reply: &Reply,
+        result: &Result<(), PeerFailure>,
+    ) {
+        let (Some(link), Some(lane)) =
+            (peers.link(reply.connection), self.lanes.get_mut(&reply.connection))
+        else {
+            return;
+        };
+        let Err(failure) = result else {
+            lane.pacer.handle_success();
+            return link.report_success(cx, Service::LightPush);
+        };
+        let is_at_fault = match failure.status() {
+            Some(Status::TooManyRequests) => lane.pacer.handle_refusal(cx.now.mono, cx.rng.u8(..)),
+            Some(Status::NoPeers) => {
+                self.outbox.get(id).is_some_and(|slot| !slot.entry.may_be_duplicate(&reply.peer))
+            }
+            Some(status) => !status.is_message_fault(),
+            None => true,
+        };
+        if is_at_fault {
+            cx.blame(reply, failure);
+        }
+    }
+
+    pub(crate) fn handle_lookup_reply(
+        &mut self,
+        cx: &mut Context,
+        peers: &Peers,
+        asked: Vec<(SendId, MessageHash)>,
+        reply: &Reply,
+    ) {
+        self.alarm.ring();
+        let link = peers.link(reply.connection);
+        let page = cx.read::<store::Response>(reply);
+        match (&page, link) {
+            (Ok(_), Some(link)) => link.report_success(cx, Service::Store),
+            (Err(failure), _) => cx.blame(reply, failure),
+            (Ok(_), None) => {}
+        }
+        for (id, hash) in asked {
+            let is_current =
+                |slot: &outbox::Slot| slot.entry.stamp.is_some_and(|it| it.hash == hash);
+            let Some(slot) = self.outbox.get(id).filter(|slot| slot.wait == Wait::Finding) else {
+                continue;
+            };
+            let finding = match (&page, link) {
+                _ if !is_current(slot) => Finding::Unknown,
+                (Ok(page), _) if page.entries.iter().any(|entry| entry.hash == hash) => {
+                    Finding::Present(reply.peer)
+                }
+                // A node that cuts the page short has not said that the rest is absent.
+                (Ok(page), Some(link)) if page.cursor.is_none() => {
+                    Finding::Absent { peer: link.peer, connected_since: link.since }
+                }
+                _ => Finding::Unknown,
+            };
+            self.handle_finding(cx, peers, id, finding);
+        }
+    }
+
+    fn handle_finding(&mut self, cx: &mut Context, peers: &Peers, id: SendId, finding: Finding) {
+        let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { return };
+        if let Finding::Present(_) = finding {
+            entry.is_stored = true;
+            blame_discarders(cx, entry);
+        }
+        let next = entry.handle_finding(cx.now, &cx.config, finding, choice::outlook(peers, entry));
+        match next {
+            Next::Push if entry.is_accepted => cx.stats.resends += 1,
+            Next::Finish(Outcome::Confirmed { .. }) => cx.stats.confirmed_by_store += 1,
+            _ => {}
+        }
+        self.proceed(cx, peers, id, next);
+    }
+
+    /// `peer` has pushed us a message with this hash.
+    pub(crate) fn handle_echo(
+        &mut self,
+        cx: &mut Context,
+        peers: &Peers,
+        peer: PeerId,
+        hash: MessageHash,
+    ) {
+        for id in self.outbox.with_hash(hash) {
+            let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { continue };
+            if cx.config.confirmation && entry.is_witness(&peer) {
+                cx.stats.confirmed_by_echo += 1;
+                blame_discarders(cx, entry);
+                let next = entry.confirmed(peer);
+                self.proceed(cx, peers, id, next);
+                self.alarm.ring();
+            }
+        }
+    }
+
+    fn proceed(&mut self, cx: &mut Context, peers: &Peers, id: SendId, next: Next) {
+        if let Some(slot) = self.outbox.get_mut(id)
+            && let Some(stamp) = slot.entry.stamp.filter(|_| slot.entry.is_accepted)
+            && !core::mem::replace(&mut slot.is_announced, true)
+        {
+            cx.notify(Notification::Delivery(id, Progress::Sent { hash: stamp.first_hash }));
+        }
+        let now = cx.now.mono;
+        match next {
+            Next::Nothing => {}
+            Next::Push => self.start_round(cx, peers, id),
+            Next::Rest(time) => self.outbox.set_wait(id, Wait::Rest { until: now + time }),
+            Next::Look { after, urgent } => {
+                self.outbox.set_wait(id, Wait::look(now + after, urgent))
+            }
+            Next::Finish(outcome) => self.finish(cx, id, outcome),
+        }
+    }
+
+    fn start_round(&mut self, cx: &mut Context, peers: &Peers, id: SendId) {
+        let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { return };
+        for link in choice::targets(&cx.config, peers, entry) {
+            entry.set_copy(link.peer, Copy::Queued);
+            lane(&mut self.lanes, link).pushes.insert(id);
+        }
+        entry.start_round();
+        if !entry.round_lacks(Copy::Queued) {
+            self.outbox.set_wait(id, Wait::Round);
+        } else if cx.config.retries {
+            self.outbox.set_wait(id, Wait::Peer);
+        } else {
+            self.give_up(cx, id, FailureCause::NotRetried);
+        }
+    }
+
+    fn finish(&mut self, cx: &mut Context, id: SendId, outcome: Outcome) {
+        self.outbox.remove(id);
+        self.outbox.unreported += 1;
+        for lane in self.lanes.values_mut() {
+            lane.pushes.remove(&id);
+        }
+        match &outcome {
+            Outcome::Confirmed { .. } => {}
+            Outcome::Accepted { .. } => cx.stats.accepted += 1,
+            Outcome::Failed(_) => cx.stats.failed += 1,
+        }
+        if !matches!(outcome, Outcome::Failed(Failure { cause: FailureCause::ShutDown, .. })) {
+            self.journal.remove(id);
+        }
+        cx.notify(Notification::Delivery(id, Progress::Done(outcome)));
+    }
+
+    pub(crate) fn drive(&mut self, cx: &mut Context, peers: &Peers) {
+        let now = cx.now.mono;
+        if !self.alarm.take(now) {
+            return;
+        }
+        while let Some(id) = self.outbox.expired(now) {
+            self.give_up(cx, id, FailureCause::Expired);
+        }
+        if core::mem::replace(&mut self.generation, peers.generation()) != peers.generation() {
+            self.reassign(cx, peers);
+        }
+        while let Some(id) = self.outbox.rested(now)
+            && let Some(next) = self.outbox.get(id).map(|slot| slot.entry.handle_rested())
+        {
+            self.outbox.set_wait(id, Wait::Round);
+            self.proceed(cx, peers, id, next);
+        }
+        for id in self.outbox.due_looks(now) {
+            self.outbox.set_wait(id, Wait::Finding);
+            let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { continue };
+            if let Some(link) = choice::store(peers, entry) {
+                entry.last_asked = Some(link.peer);
+                lane(&mut self.lanes, link).looks.push_back(id);
+            } else {
+                self.handle_finding(cx, peers, id, Finding::Unknown);
+            }
+        }
+        let mut lanes = core::mem::take(&mut self.lanes);
+        for (link, lane) in lanes.iter_mut().filter_map(|(id, lane)| Some((peers.link(*id)?, lane)))
+        {
+            self.drain(cx, link, lane);
+        }
+        self.lanes = lanes;
+        self.alarm.set(self.outbox.poll_timeout());
+    }
+
+    /// Chooses peers afresh for all that has not left yet, since the choice has changed.
+    fn reassign(&mut self, cx: &mut Context, peers: &Peers) {
+        let mut unasked = Vec::new();
+        self.lanes.retain(|connection, lane| {
+            let link = peers.link(*connection);
+            let mut keep = |id: SendId| {
+                let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else {
+                    return false;
+                };
+                let is_good = |link: &Link| {
+                    link.serves(&entry.topic, Service::LightPush)
+                        && !link.is_benched(Service::LightPush)
+                };
+                // A further copy of a round that is under way, or taken, keeps its place.
+                let keep = link.is_some_and(is_good) && !entry.round_lacks(Copy::InFlight);
+                if !keep {
+                    entry.set_copy(lane.peer, Copy::None);
+                }
+                keep
+            };
+            lane.pushes.retain(|id| keep(*id));
+            lane.held.retain(|(id, _)| keep(*id));
+            if link.is_none_or(|link| link.protocol(Service::Store).is_none()) {
+                unasked.extend(lane.looks.drain(..));
+            }
+            link.is_some()
+        });
+        for id in unasked {
+            self.outbox.set_wait(id, Wait::look(cx.now.mono, true));
+        }
+
+        let is_stranded =
+            |slot: &outbox::Slot| slot.wait == Wait::Peer || slot.entry.round_lacks(Copy::Queued);
+        let stranded = self.outbox.iter().filter(|(_, slot)| is_stranded(slot));
+        for id in stranded.map(|(id, _)| id).collect::<Vec<_>>() {
+            let Some(slot) = self.outbox.get_mut(id) else { continue };
+            // It may have gone out before the outage, and may be too old by now.
+            if slot.wait == Wait::Peer
+                && slot.entry.is_worth_a_look(cx.now, &cx.config)
+                && choice::store(peers, &slot.entry).is_some()
+            {
+                slot.entry.end_round();
+                self.outbox.set_wait(id, Wait::look(cx.now.mono, true));
+            } else {
+                self.start_round(cx, peers, id);
+            }
+        }
+    }
+
+    fn remember(&mut self, cx: &Context, hash: MessageHash) {
+        self.own.insert(hash, cx.now.wall, cx.now.wall);
+        if self.own.len() > OWN_MEMORY {
+            self.own.evict();
+        }
+    }
+
+    /// The first hashes of the messages that we have sent.
+    pub(crate) fn own(&self) -> &Dedup {
+        &self.own
+    }
+
+    /// The application has polled an outcome, which frees its place.
+    pub(crate) fn handle_outcome_polled(&mut self) {
+        self.outbox.unreported -= 1;
+    }
+
+    pub(crate) fn save(&mut self, cx: &Context, changes: &mut Changes) {
+        self.journal.save(cx.now, &self.outbox, changes);
+    }
+
+    pub(crate) fn handle_saved(&mut self, cx: &mut Context) {
+        self.alarm.ring();
+        for id in self.journal.handle_saved() {
+            if self.outbox.get(id).is_some() {
+                cx.notify(Notification::Delivery(id, Progress::Durable));
+            }
+        }
+    }
+
+    /// Each message without an outcome, and its shard.
+    pub(crate) fn pending(&self) -> impl Iterator<Item = (SendId, &PubsubTopic)> {
+        self.outbox.iter().map(|(id, slot)| (id, &slot.entry.topic))
+    }
+
+    /// How many messages, and how many bytes.
+    pub(crate) fn size(&self) -> (usize, usize) {
+        (self.outbox.len(), self.outbox.bytes())
+    }
+
+    pub(crate) fn poll_timeout(&self) -> Option<Instant> {
+        self.alarm.deadline()
+    }
+}
+
+fn lane<'a>(lanes: &'a mut BTreeMap<ConnectionId, Lane>, link: &Link) -> &'a mut Lane {
+    lanes.entry(link.id).or_insert_with(|| Lane::new(link.peer))
+}
+
+fn blame_discarders(cx: &mut Context, entry: &mut Entry) {
+    let blame = |peer| Report::Blame(peer, Service::LightPush, PeerFailure::Discarded);
+    cx.reports.extend(entry.take_discarders().into_iter().map(blame));
+}

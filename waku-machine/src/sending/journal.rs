@@ -1,0 +1,90 @@
+//! Decides what storage must hear about the outbox, and when a message is durable.
+
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
+
+use super::SendId;
+use super::entry::Entry;
+use super::outbox::Outbox;
+use crate::config::{Config, MAX_TIME_TO_LIVE};
+use crate::saved::{Changes, Key, SavedSend};
+use crate::time::Now;
+
+#[derive(Debug, Default)]
+pub(super) struct Journal {
+    /// To be written, or deleted if they have left the outbox.
+    dirty: BTreeSet<SendId>,
+    /// In the batch that storage is writing.
+    saving: BTreeSet<SendId>,
+    /// Of those, the ones that are written for the first time.
+    fresh: Vec<SendId>,
+    /// Every message that storage has or is getting.
+    written: BTreeSet<SendId>,
+}
+
+impl Journal {
+    pub(super) fn touch(&mut self, id: SendId) {
+        self.dirty.insert(id);
+    }
+
+    pub(super) fn remove(&mut self, id: SendId) {
+        if self.written.contains(&id) {
+            self.dirty.insert(id);
+        } else {
+            self.dirty.remove(&id);
+        }
+    }
+
+    /// Whether a crash now would bring the message back without its present stamp. It would then
+    /// get another, and be a second message to everyone.
+    pub(super) fn is_behind(&self, id: SendId) -> bool {
+        self.written.contains(&id) && (self.dirty.contains(&id) || self.saving.contains(&id))
+    }
+
+    pub(super) fn save(&mut self, now: Now, outbox: &Outbox, changes: &mut Changes) {
+        self.saving = core::mem::take(&mut self.dirty);
+        for &id in &self.saving {
+            let Some(slot) = outbox.get(id) else {
+                self.written.remove(&id);
+                changes.delete(Key::Send(id));
+                continue;
+            };
+            if self.written.insert(id) {
+                self.fresh.push(id);
+            }
+            let Entry { topic, message, stamp, is_stamp_fixed, restamps_left, .. } = &slot.entry;
+            let saved = SavedSend {
+                topic: topic.clone(),
+                message: message.clone(),
+                expires: now.wall + slot.expires.since(now.mono),
+                is_stamped: stamp.is_some(),
+                is_stamp_fixed: *is_stamp_fixed,
+                restamps_left: *restamps_left,
+            };
+            changes.put(Key::Send(id), saved.encode());
+        }
+    }
+
+    /// Returns the messages that have become durable.
+    pub(super) fn handle_saved(&mut self) -> Vec<SendId> {
+        self.saving.clear();
+        core::mem::take(&mut self.fresh)
+    }
+
+    pub(super) fn restore(
+        &mut self,
+        now: Now,
+        config: &Config,
+        outbox: &mut Outbox,
+        (id, saved): (SendId, SavedSend),
+    ) {
+        let mut entry = Entry::new(config, saved.topic, saved.message);
+        entry.is_stamp_fixed = saved.is_stamp_fixed;
+        entry.restamps_left = if config.restamping { saved.restamps_left } else { 0 };
+        if saved.is_stamped {
+            entry.inherit(now.mono);
+        }
+        outbox.insert(id, entry, now.mono + saved.expires.since(now.wall).min(MAX_TIME_TO_LIVE));
+        self.written.insert(id);
+    }
+}

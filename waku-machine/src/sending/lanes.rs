@@ -1,0 +1,133 @@
+//! The work that waits for each peer. Each drains at its own pace, so a slow peer holds up no other.
+
+use alloc::collections::{BTreeSet, VecDeque};
+
+use waku_proto::{PeerId, Protocol, Wire, lightpush, store};
+
+use super::entry::{Copy, Entry};
+use super::outbox::Wait;
+use super::pacing::Pacer;
+use super::{Progress, SendId, Sending};
+use crate::context::{Context, Purpose, Quota};
+use crate::notification::Notification;
+use crate::peers::{Link, Service};
+use crate::time::Instant;
+
+/// nwaku ends a connection on which a stream's unread bytes pass 256,000, and a long queue on a
+/// slow link would make every deadline long.
+const MAX_UNANSWERED_BYTES: usize = 256_000;
+/// How long a transmission waits for storage to take its stamp. A stuck disk stops nothing.
+const STORAGE_PATIENCE: core::time::Duration = core::time::Duration::from_secs(1);
+/// A wall clock that is this far behind our last stamp has been set back.
+const SET_BACK: core::time::Duration = core::time::Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(super) struct Lane {
+    pub(super) peer: PeerId,
+    /// Oldest first, so that retries overtake a backlog.
+    pub(super) pushes: BTreeSet<SendId>,
+    /// Stamped, and waiting until storage has the stamp or the time is up.
+    pub(super) held: VecDeque<(SendId, Instant)>,
+    pub(super) looks: VecDeque<SendId>,
+    pub(super) pacer: Pacer,
+}
+
+impl Lane {
+    pub(super) fn new(peer: PeerId) -> Self {
+        let (held, looks) = (VecDeque::new(), VecDeque::new());
+        Self { peer, pushes: BTreeSet::new(), held, looks, pacer: Pacer::default() }
+    }
+}
+
+impl Sending {
+    /// Sends what `link` has room for.
+    pub(super) fn drain(&mut self, cx: &mut Context, link: &Link, lane: &mut Lane) {
+        if link.is_in_doubt() {
+            return;
+        }
+        let now = cx.now.mono;
+        if let Some(protocol) = link.protocol(Service::LightPush) {
+            while let Some((id, _)) =
+                lane.held.pop_front_if(|(id, until)| *until <= now || !self.journal.is_behind(*id))
+            {
+                self.transmit(cx, link, protocol, id);
+            }
+            while !lane.pushes.is_empty()
+                && cx.free_streams(link.id, Quota::Push) > lane.held.len()
+                && cx.streams.unanswered_bytes(link.id) < MAX_UNANSWERED_BYTES
+            {
+                if now < lane.pacer.next() {
+                    self.alarm.set(Some(lane.pacer.next()));
+                    break;
+                }
+                let Some(id) = lane.pushes.pop_first() else { break };
+                lane.pacer.handle_request(now);
+                self.stamp(cx, id);
+                if self.journal.is_behind(id) {
+                    lane.held.push_back((id, now + STORAGE_PATIENCE));
+                } else {
+                    self.transmit(cx, link, protocol, id);
+                }
+            }
+            self.alarm.set(lane.held.front().map(|(_, until)| *until));
+        }
+        while !lane.looks.is_empty() && cx.free_streams(link.id, Quota::Lookup) > 0 {
+            self.look_up(cx, link, lane);
+        }
+    }
+
+    fn stamp(&mut self, cx: &mut Context, id: SendId) {
+        let Some(slot) = self.outbox.get_mut(id).filter(|slot| slot.entry.needs_stamp(cx.now))
+        else {
+            return;
+        };
+        // Stamps strictly increase, so that two sends of equal text are two messages.
+        let next = self.last_stamp + core::time::Duration::from_nanos(1);
+        let is_set_back = cx.now.wall + SET_BACK < self.last_stamp;
+        self.last_stamp = if is_set_back { cx.now.wall } else { cx.now.wall.max(next) };
+
+        let old = slot.entry.stamp.map(|stamp| stamp.hash);
+        let stamp = slot.entry.apply_stamp(cx.now.mono, self.last_stamp);
+        self.outbox.rehash(id, old, Some(stamp.hash));
+        self.remember(cx, stamp.first_hash);
+        if cx.has_storage {
+            self.journal.touch(id);
+        }
+        if old.is_some() {
+            cx.stats.restamps += 1;
+            cx.notify(Notification::Delivery(id, Progress::Restamped { hash: stamp.hash }));
+        }
+    }
+
+    fn transmit(&mut self, cx: &mut Context, link: &Link, protocol: Protocol, id: SendId) {
+        let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { return };
+        let is_queued = entry.attempt(&link.peer).is_some_and(|it| it.copy == Copy::Queued);
+        let Entry { stamp: Some(stamp), topic, message, .. } = &*entry else { return };
+        if !is_queued {
+            return;
+        }
+        let request = lightpush::Request::new(cx.request_id(), topic.clone(), message.clone());
+        let is_v2 = protocol == Protocol::LightPushV2;
+        let frame = if is_v2 { lightpush::V2(request).to_frame() } else { request.to_frame() };
+        cx.stats.pushes += 1;
+        cx.stats.pushes_v2 += u64::from(is_v2);
+        cx.ask(link, protocol, frame, Purpose::Push(id, stamp.hash));
+        entry.handle_transmission(link.peer);
+    }
+
+    fn look_up(&mut self, cx: &mut Context, link: &Link, lane: &mut Lane) {
+        let count = lane.looks.len().min(store::MAX_HASHES_PER_QUERY);
+        let waiting = |id| self.outbox.get(id).filter(|slot| slot.wait == Wait::Finding);
+        let asked: alloc::vec::Vec<_> = (lane.looks.drain(..count))
+            .filter_map(|id| Some((id, waiting(id)?.entry.stamp?.hash)))
+            .collect();
+        if asked.is_empty() {
+            return;
+        }
+        let mut request = store::Request::default();
+        request.hashes = asked.iter().map(|(_, hash)| *hash).collect();
+        request.limit = Some(store::MAX_PAGE_LEN as u64);
+        request.forward = true;
+        cx.ask_store(link, request, Purpose::Lookup(asked));
+    }
+}

@@ -1,0 +1,90 @@
+//! A message as the application hands it over.
+
+use core::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use waku_proto::{Bytes, ContentTopic, Meta, PubsubTopic, Timestamp, WakuMessage};
+
+use crate::config::ConfigError;
+use crate::network::RouteError;
+
+/// Names one call of [`Client::send`](crate::Client::send). With storage, it survives a restart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SendId(pub(crate) u64);
+
+/// A message to send, and how.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[must_use]
+pub struct Outgoing {
+    pub(crate) message: WakuMessage,
+    pub(crate) pubsub_topic: Option<PubsubTopic>,
+    pub(crate) time_to_live: Option<Duration>,
+}
+
+impl Outgoing {
+    /// A message that is routed by the network's rule and stamped when first transmitted.
+    pub fn new(topic: ContentTopic, payload: impl Into<Bytes>) -> Self {
+        Self { message: WakuMessage::new(topic, payload), pubsub_topic: None, time_to_live: None }
+    }
+
+    /// Names the [`Shard`](waku_proto::Shard) or raw pubsub topic.
+    pub fn pubsub_topic(self, topic: impl Into<PubsubTopic>) -> Self {
+        Self { pubsub_topic: Some(topic.into()), ..self }
+    }
+
+    /// Sets the payload's encryption scheme.
+    pub fn version(self, version: u32) -> Self {
+        Self { message: self.message.with_version(version), ..self }
+    }
+
+    /// Sets `meta`. The message is then never stamped anew.
+    pub fn meta(self, meta: Meta) -> Self {
+        Self { message: self.message.with_meta(meta), ..self }
+    }
+
+    /// An ephemeral message is not stored, so only a Filter echo can confirm it, and a receiver
+    /// that is away misses it.
+    pub fn ephemeral(self, ephemeral: bool) -> Self {
+        Self { message: self.message.with_ephemeral(ephemeral), ..self }
+    }
+
+    /// Sets the stamp for good. Stores do not keep a message that is more than 20 s off.
+    pub fn timestamp(self, timestamp: Timestamp) -> Self {
+        Self { message: self.message.with_timestamp(timestamp), ..self }
+    }
+
+    /// Overrides [`Config::time_to_live`](crate::Config::time_to_live).
+    pub fn time_to_live(self, time: Duration) -> Self {
+        Self { time_to_live: Some(time), ..self }
+    }
+}
+
+/// Why a message was not queued.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SendError {
+    /// It would not be relayed.
+    #[error("the message is {size} bytes once encoded, but this network relays at most {limit}")]
+    #[non_exhaustive]
+    TooLarge {
+        /// The encoded message, with its stamp.
+        size: usize,
+        /// The network's limit, less what relaying adds.
+        limit: usize,
+    },
+    /// There is room again after the next outcome.
+    #[error("the outbox is full: wait for an outcome, or raise outbox_capacity")]
+    Full,
+    /// Retries are off, and no connected peer offers LightPush on the shard.
+    #[error("no peer offers LightPush on {0:?}, and retries are off")]
+    NoPeer(PubsubTopic),
+    /// It has no pubsub topic.
+    #[error(transparent)]
+    Route(#[from] RouteError),
+    /// Its time to live is out of range.
+    #[error(transparent)]
+    Setting(#[from] ConfigError),
+    /// The client is shutting down.
+    #[error("the client has been shut down")]
+    ShutDown,
+}

@@ -1,0 +1,118 @@
+//! What the client has done, and how much it holds.
+
+use serde::Serialize;
+
+macro_rules! stats {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// Counters since the client was made, and the present size of its tables.
+        #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+        #[non_exhaustive]
+        pub struct Stats {
+            $($(#[$doc])* pub $name: u64,)*
+        }
+
+        impl Stats {
+            /// Every field with its name, for export to a metrics system.
+            pub fn fields(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+                [$((stringify!($name), self.$name),)*].into_iter()
+            }
+        }
+    };
+}
+
+stats! {
+    /// Dials started.
+    dials,
+    /// Dials that did not lead to a usable connection.
+    dials_failed,
+    /// Usable connections that ended without our asking.
+    connections_lost,
+    /// Those of them that missed three pings.
+    connections_dead,
+    /// Subscriptions that were ended under an old identity.
+    identities_retired,
+    /// Connections dropped for being on another cluster.
+    other_clusters,
+    /// Metadata requests of ours.
+    metadata_asked,
+    /// Metadata requests that we answered.
+    metadata_answered,
+    /// libp2p pings of ours.
+    pings,
+    /// Requests that were not answered in time.
+    timeouts,
+    /// Oversized, truncated or undecodable frames.
+    malformed_frames,
+    /// Times that a peer was found at fault.
+    peers_blamed,
+    /// Pool members that gave way to a better peer.
+    peers_replaced,
+    /// Times that the device slept or its clock was set.
+    clock_jumps,
+    /// Messages queued.
+    sends,
+    /// LightPush requests, of either version.
+    pushes,
+    /// Those in version 2.
+    pushes_v2,
+    /// Further rounds for a message that no peer had taken.
+    retries,
+    /// Further rounds for a message that was accepted but absent from Store.
+    resends,
+    /// Messages stamped anew.
+    restamps,
+    /// Responses that said 429, in any protocol.
+    rate_limited,
+    /// Sends confirmed by a Filter echo.
+    confirmed_by_echo,
+    /// Sends confirmed by a Store.
+    confirmed_by_store,
+    /// Sends that ended accepted but unconfirmed.
+    accepted,
+    /// Sends that failed.
+    failed,
+    /// Filter requests that add or repeat topics.
+    filter_subscribes,
+    /// Filter requests that remove topics.
+    filter_unsubscribes,
+    /// Filter pings.
+    filter_pings,
+    /// Times that a Filter peer had forgotten us.
+    filter_renewals,
+    /// Messages that a Filter peer did not push though others had them.
+    missed_pushes,
+    /// Pushes that matched no subscription.
+    stray_pushes,
+    /// Messages queued for a subscription as they were pushed.
+    received_live,
+    /// Messages queued for a subscription from a Store.
+    received_recovered,
+    /// Further copies, which were dropped.
+    duplicates,
+    /// Live messages that found their subscription full.
+    overflows,
+    /// Store requests, for any purpose.
+    store_requests,
+    /// Times that a topic fell into doubt.
+    gaps_opened,
+    /// Gaps that were reported to the application.
+    gaps_reported,
+    /// Notifications about health and peers that were dropped, because nobody polled them.
+    notifications_dropped,
+    /// Now: connections and dials.
+    connections,
+    /// Now: open streams.
+    streams,
+    /// Now: messages without an outcome.
+    outbox_messages,
+    /// Now: their payload bytes.
+    outbox_bytes,
+    /// Now: messages that wait in subscriptions.
+    queued_messages,
+    /// Now: remembered hashes.
+    dedup_entries,
+    /// Now: ranges being fetched from Stores.
+    recoveries,
+    /// Now: notifications that wait.
+    notifications,
+}
