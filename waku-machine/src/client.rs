@@ -14,6 +14,7 @@ use crate::item::Item;
 use crate::notification::Notification;
 use crate::peers::{Health, PeerInfo};
 use crate::receiving::{Interest, SubscribeError, SubscriptionId};
+use crate::record::{Call, Recorder, Returned};
 use crate::saved::{Changes, RestoreError, Saved};
 use crate::sending::{FailureCause, Outgoing, Progress, SendError, SendId};
 use crate::stats::Stats;
@@ -28,6 +29,7 @@ use crate::time::{Instant, Now};
 #[derive(Debug)]
 pub struct Client {
     engine: Engine,
+    recorder: Option<Recorder>,
 }
 
 /// Making one, and driving it.
@@ -39,7 +41,7 @@ impl Client {
     /// A client that keeps nothing across a restart. `seed` drives jitter and request ids, never keys.
     pub fn new(config: Config, seed: u64, now: Now) -> Result<Self, ConfigError> {
         config.check()?;
-        Ok(Self { engine: Engine::new(config, seed, now, None) })
+        Ok(Self { engine: Engine::new(config, seed, now, None), recorder: None })
     }
 
     /// A client with storage. `records` is all that [`Self::poll_save`] has put there, so nothing the
@@ -52,17 +54,42 @@ impl Client {
     ) -> Result<Self, RestoreError> {
         config.check()?;
         let saved = Saved::read(records.into_iter().collect(), config.network.cluster_id())?;
-        Ok(Self { engine: Engine::new(config, seed, now, Some(saved)) })
+        Ok(Self { engine: Engine::new(config, seed, now, Some(saved)), recorder: None })
+    }
+
+    /// A client that [records](crate::record) every call. It is made as by [`Self::restore`] if there
+    /// are `saved` records, even none, and otherwise as by [`Self::new`].
+    pub fn recorded(
+        config: Config,
+        seed: u64,
+        now: Now,
+        saved: Option<Vec<(Bytes, Bytes)>>,
+    ) -> Result<Self, RestoreError> {
+        let recorder = Some(Recorder::new(config.clone(), seed, now, saved.clone()));
+        Ok(Self { recorder, ..Self::start(config, seed, now, saved)? })
+    }
+
+    pub(crate) fn start(
+        config: Config,
+        seed: u64,
+        now: Now,
+        saved: Option<Vec<(Bytes, Bytes)>>,
+    ) -> Result<Self, RestoreError> {
+        match saved {
+            Some(records) => Self::restore(config, seed, now, records),
+            None => Ok(Self::new(config, seed, now)?),
+        }
     }
 
     /// Takes what the network did.
     pub fn handle(&mut self, now: Now, event: Event) {
-        self.engine.call(now, |engine| engine.handle(event));
+        let call = self.copy(|| Call::Handle(event.clone()));
+        self.run(now, call, |engine| engine.handle(event));
     }
 
     /// Does whatever is due. Calling it early does no harm.
     pub fn handle_timeout(&mut self, now: Now) {
-        self.engine.call(now, |_| ());
+        self.run(now, Call::HandleTimeout, |_| ());
     }
 
     /// When something is next due. It is later than the last `now`.
@@ -72,39 +99,48 @@ impl Client {
 
     /// The next thing for the network to do.
     pub fn poll_command(&mut self) -> Option<Command> {
-        self.engine.cx.streams.poll_command()
+        let command = self.engine.cx.streams.poll_command();
+        self.record(None, Call::PollCommand, command)
     }
 
     /// The next thing for the application to know.
     pub fn poll_notification(&mut self) -> Option<Notification> {
-        let notification = self.engine.cx.notifications.pop()?;
-        if let Notification::Delivery(_, Progress::Done(_)) = notification {
+        let notification = self.engine.cx.notifications.pop();
+        if let Some(Notification::Delivery(_, Progress::Done(_))) = notification {
             self.engine.sending.handle_outcome_polled();
         }
-        Some(notification)
+        self.record(None, Call::PollNotification, notification)
     }
 
     /// The next batch for storage. There is none until the last one is [saved](Self::handle_saved);
     /// changes gather meanwhile, and the network goes on.
     pub fn poll_save(&mut self) -> Option<Changes> {
-        self.engine.poll_save()
+        let changes = self.engine.poll_save();
+        self.record(None, Call::PollSave, changes)
+    }
+
+    /// The next bytes of a [recorded](Self::recorded) client's file. They gather until polled.
+    pub fn poll_recording(&mut self) -> Option<Bytes> {
+        self.recorder.as_mut()?.take()
     }
 
     /// The last batch is durable.
     pub fn handle_saved(&mut self, now: Now) {
-        self.engine.call(now, Engine::handle_saved);
+        self.run(now, Call::HandleSaved, Engine::handle_saved);
     }
 
     /// The device has moved to another network. Every connection is dropped and dialled again at
     /// once, instead of when its silence is noticed.
     pub fn network_changed(&mut self, now: Now) {
-        self.engine.call(now, |engine| engine.peers.handle_network_change(&mut engine.cx));
+        self.run(now, Call::NetworkChanged, |engine| {
+            engine.peers.handle_network_change(&mut engine.cx)
+        });
     }
 
     /// Refuses new work, waits up to `grace` for the outbox to empty, takes up to 2 s more to free
     /// the nodes' Filter slots, and ends with [`Notification::Closed`].
     pub fn shutdown(&mut self, now: Now, grace: Duration) {
-        self.engine.call(now, |engine| engine.shutdown(grace));
+        self.run(now, Call::Shutdown(grace), |engine| engine.shutdown(grace));
     }
 }
 
@@ -113,7 +149,8 @@ impl Client {
     /// Queues a message, or refuses it at once. A queued message ends in exactly one
     /// [`Progress::Done`].
     pub fn send(&mut self, now: Now, message: Outgoing) -> Result<SendId, SendError> {
-        self.engine.call(now, |engine| {
+        let call = self.copy(|| Call::Send(message.clone()));
+        self.run(now, call, |engine| {
             if !engine.is_running() {
                 return Err(SendError::ShutDown);
             }
@@ -129,7 +166,7 @@ impl Client {
 
     /// Ends a send now, if it has no outcome yet. What has left cannot be called back.
     pub fn cancel(&mut self, now: Now, id: SendId) {
-        self.engine.call(now, |engine| {
+        self.run(now, Call::Cancel(id), |engine| {
             engine.sending.give_up(&mut engine.cx, id, FailureCause::Cancelled)
         });
     }
@@ -150,7 +187,8 @@ impl Client {
         interest: impl Into<Interest>,
     ) -> Result<SubscriptionId, SubscribeError> {
         let interest = interest.into();
-        self.extend(now, |engine| engine.receiving.subscribe(&mut engine.cx, interest))
+        let call = self.copy(|| Call::Subscribe(interest.clone()));
+        self.extend(now, call, |engine| engine.receiving.subscribe(&mut engine.cx, interest))
     }
 
     /// Adds topics to a subscription, from now on. Those that it has are left as they are.
@@ -160,17 +198,19 @@ impl Client {
         id: SubscriptionId,
         topics: impl IntoIterator<Item = ContentTopic>,
     ) -> Result<(), SubscribeError> {
-        let topics = topics.into_iter().collect();
-        self.extend(now, |engine| engine.receiving.add_topics(&mut engine.cx, id, topics))
+        let topics: Vec<_> = topics.into_iter().collect();
+        let call = self.copy(|| Call::AddTopics(id, topics.clone()));
+        self.extend(now, call, |engine| engine.receiving.add_topics(&mut engine.cx, id, topics))
     }
 
-    fn extend<T>(
+    fn extend<T: Returned>(
         &mut self,
         now: Now,
-        call: impl FnOnce(&mut Engine) -> Result<T, SubscribeError>,
+        call: Option<Call>,
+        work: impl FnOnce(&mut Engine) -> Result<T, SubscribeError>,
     ) -> Result<T, SubscribeError> {
-        self.engine.call(now, |engine| match engine.is_running() {
-            true => call(engine).inspect(|_| engine.use_shards()),
+        self.run(now, call, |engine| match engine.is_running() {
+            true => work(engine).inspect(|_| engine.use_shards()),
             false => Err(SubscribeError::Closed),
         })
     }
@@ -183,18 +223,21 @@ impl Client {
         topics: impl IntoIterator<Item = ContentTopic>,
     ) {
         let topics: Vec<_> = topics.into_iter().collect();
-        self.engine.call(now, |engine| engine.receiving.remove_topics(&mut engine.cx, id, &topics));
+        let call = self.copy(|| Call::RemoveTopics(id, topics.clone()));
+        self.run(now, call, |engine| engine.receiving.remove_topics(&mut engine.cx, id, &topics));
     }
 
     /// Ends a subscription. With storage its positions are kept, and the next subscription to each
     /// of its topics goes on from there.
     pub fn unsubscribe(&mut self, now: Now, id: SubscriptionId) {
-        self.engine.call(now, |engine| engine.receiving.unsubscribe(&mut engine.cx, id));
+        self.run(now, Call::Unsubscribe(id), |engine| {
+            engine.receiving.unsubscribe(&mut engine.cx, id)
+        });
     }
 
     /// Compares a subscription with Stores now, instead of at the next routine time.
     pub fn sync(&mut self, now: Now, id: SubscriptionId) {
-        self.engine.call(now, |engine| engine.receiving.sync(&engine.cx, id));
+        self.run(now, Call::Sync(id), |engine| engine.receiving.sync(&engine.cx, id));
     }
 
     /// Whether some Filter peer holds each topic of the subscription.
@@ -204,13 +247,13 @@ impl Client {
 
     /// The next item of a subscription. After `None`, wait for [`Notification::Readable`].
     pub fn poll_received(&mut self, now: Now, id: SubscriptionId) -> Option<Item> {
-        self.engine.call(now, |engine| engine.receiving.pop(&engine.cx, id))
+        self.run(now, Call::PollReceived(id), |engine| engine.receiving.pop(&engine.cx, id))
     }
 
     /// The application is done with every item that it has polled. Needed only with storage: what
     /// is not acknowledged keeps its place in the queue, and comes again after a restart.
     pub fn acknowledge(&mut self, now: Now, id: SubscriptionId) {
-        self.engine.call(now, |engine| engine.receiving.acknowledge(&engine.cx, id));
+        self.run(now, Call::Acknowledge(id), |engine| engine.receiving.acknowledge(&engine.cx, id));
     }
 }
 
@@ -218,7 +261,8 @@ impl Client {
 impl Client {
     /// Starts a query. Nothing is fetched until it is polled.
     pub fn query(&mut self, now: Now, query: Query) -> Result<QueryId, QueryError> {
-        self.engine.call(now, |engine| match engine.is_running() {
+        let call = self.copy(|| Call::Query(query.clone()));
+        self.run(now, call, |engine| match engine.is_running() {
             true => engine
                 .history
                 .start(&mut engine.cx, &engine.peers, query)
@@ -230,13 +274,14 @@ impl Client {
     /// The next item of a query, or `None` at its end. After `Pending`, wait for
     /// [`Notification::HistoryReadable`].
     pub fn poll_history(&mut self, now: Now, id: QueryId) -> Poll<Option<Item>> {
-        self.engine
-            .call(now, |engine| engine.history.poll(&mut engine.cx, engine.sending.own(), id))
+        self.run(now, Call::PollHistory(id), |engine| {
+            engine.history.poll(&mut engine.cx, engine.sending.own(), id)
+        })
     }
 
     /// Drops a query that has not been read to its end.
     pub fn cancel_query(&mut self, now: Now, id: QueryId) {
-        self.engine.call(now, |engine| engine.history.cancel(&mut engine.cx, id));
+        self.run(now, Call::CancelQuery(id), |engine| engine.history.cancel(&mut engine.cx, id));
     }
 }
 
@@ -260,5 +305,37 @@ impl Client {
     /// The settings.
     pub fn config(&self) -> &Config {
         &self.engine.cx.config
+    }
+}
+
+/// Recording. While it is off, each of these is one test of `recorder`.
+impl Client {
+    /// Copies the arguments of a call that will consume them.
+    fn copy(&self, call: impl FnOnce() -> Call) -> Option<Call> {
+        self.recorder.is_some().then(call)
+    }
+
+    fn run<T: Returned>(
+        &mut self,
+        now: Now,
+        call: impl Into<Option<Call>>,
+        work: impl FnOnce(&mut Engine) -> T,
+    ) -> T {
+        let returned = self.engine.call(now, work);
+        self.record(Some(now), call, returned)
+    }
+
+    fn record<T: Returned>(
+        &mut self,
+        now: Option<Now>,
+        call: impl Into<Option<Call>>,
+        returned: T,
+    ) -> T {
+        if let Some(recorder) = &mut self.recorder
+            && let Some(call) = call.into()
+        {
+            recorder.record(now, call, returned.output(), self.engine.poll_timeout());
+        }
+        returned
     }
 }

@@ -47,6 +47,7 @@ mod sending;
 mod stats;
 mod time;
 
+pub mod record;
 pub mod service;
 
 pub use boundary::{CloseCause, Command, ConnectionId, Event, Identity, StreamError, StreamId};

@@ -1,0 +1,201 @@
+//! The bytes of a recording: a magic and a version, then CBOR values behind their lengths.
+
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use waku_proto::{Bytes, FrameDecoder};
+
+use super::{Call, Entry, Output};
+use crate::{Config, Instant, Now, RestoreError};
+
+/// The line feed and the high bit show a file that was handled as text.
+const MAGIC: &[u8] = b"\x89waku-recording\n";
+/// Raised only if an older reader would misread a file. New fields and variants need not raise it.
+const FORMAT: u8 = 1;
+
+/// Why a recording cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RecordError {
+    /// It does not start with the magic.
+    #[error("this is not a recording of a Waku client")]
+    Foreign,
+    /// It has this format.
+    #[error(
+        "the recording has format {0}, but this version reads format {FORMAT}: use a newer one"
+    )]
+    Format(u8),
+    /// It ends before the client is described.
+    #[error("the recording is cut off before its first entry")]
+    Empty,
+    /// A part of it cannot be decoded.
+    #[error("the recording is damaged, or from a newer version, after {entries} entries: {why:?}")]
+    #[non_exhaustive]
+    Damaged {
+        /// How many could be read.
+        entries: u64,
+        /// The decoder's words.
+        why: String,
+    },
+    /// No client can be made from its settings and saved state.
+    #[error("the recorded client cannot be made again: {0}")]
+    Client(#[from] RestoreError),
+}
+
+/// How the client was made.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Header {
+    version: String,
+    pub(super) config: Config,
+    pub(super) seed: u64,
+    pub(super) now: Now,
+    pub(super) saved: Option<Vec<(Bytes, Bytes)>>,
+}
+
+/// An entry, less the time and the deadline where they are those of the one before.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    now: Option<Now>,
+    call: Call,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output: Option<Output>,
+    /// The inner list is empty if there is no longer any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deadline: Option<Vec<Instant>>,
+}
+
+/// Turns calls into bytes.
+#[derive(Debug)]
+pub(crate) struct Recorder {
+    bytes: Vec<u8>,
+    now: Now,
+    deadline: Option<Instant>,
+}
+
+impl Recorder {
+    pub(crate) fn new(
+        config: Config,
+        seed: u64,
+        now: Now,
+        saved: Option<Vec<(Bytes, Bytes)>>,
+    ) -> Self {
+        let mut recorder = Self { bytes: [MAGIC, &[FORMAT]].concat(), now, deadline: None };
+        recorder.append(&Header {
+            version: env!("CARGO_PKG_VERSION").into(),
+            config,
+            seed,
+            now,
+            saved,
+        });
+        recorder
+    }
+
+    pub(crate) fn record(
+        &mut self,
+        now: Option<Now>,
+        call: Call,
+        output: Option<Output>,
+        deadline: Option<Instant>,
+    ) {
+        let now = now.filter(|now| *now != self.now);
+        let moved = (deadline != self.deadline).then(|| deadline.into_iter().collect());
+        (self.now, self.deadline) = (now.unwrap_or(self.now), deadline);
+        self.append(&Stored { now, call, output, deadline: moved });
+    }
+
+    pub(crate) fn take(&mut self) -> Option<Bytes> {
+        (!self.bytes.is_empty()).then(|| core::mem::take(&mut self.bytes).into())
+    }
+
+    fn append(&mut self, value: &impl Serialize) {
+        let value = minicbor_serde::to_vec(value).expect("plain data is written to memory");
+        prost::encoding::encode_varint(value.len() as u64, &mut self.bytes);
+        self.bytes.extend_from_slice(&value);
+    }
+}
+
+/// A recording whose header has been read.
+#[derive(Clone, Debug)]
+pub struct Recording {
+    pub(super) header: Header,
+    /// Everything after the format's number.
+    body: Bytes,
+}
+
+impl Recording {
+    /// Checks the magic and the format, and reads how the client was made.
+    pub fn open(file: impl Into<Bytes>) -> Result<Self, RecordError> {
+        let file = file.into();
+        let body = match file.strip_prefix(MAGIC).ok_or(RecordError::Foreign)? {
+            [FORMAT, body @ ..] => file.slice_ref(body),
+            [format, ..] => return Err(RecordError::Format(*format)),
+            [] => return Err(RecordError::Empty),
+        };
+        let header = read(&mut frames(&body), 0)?.ok_or(RecordError::Empty)?;
+        Ok(Self { header, body })
+    }
+
+    /// The version of this crate that made it, as the file says. Replay is exact only in that one.
+    pub fn version(&self) -> &str {
+        &self.header.version
+    }
+
+    /// The client's settings.
+    pub fn config(&self) -> &Config {
+        &self.header.config
+    }
+
+    /// The client's seed.
+    pub fn seed(&self) -> u64 {
+        self.header.seed
+    }
+
+    /// When the client was made.
+    pub fn start(&self) -> Now {
+        self.header.now
+    }
+
+    /// The calls in order, up to the last whole one. Nothing follows an error.
+    pub fn entries(&self) -> impl Iterator<Item = Result<Entry, RecordError>> + use<> {
+        let mut frames = frames(&self.body);
+        // That is the header, which has been read.
+        let mut is_intact = frames.next_frame().is_ok();
+        let (mut now, mut deadline) = (self.header.now, None);
+        (0..).map_while(move |count| {
+            let stored = is_intact.then(|| read::<Stored>(&mut frames, count))?.transpose()?;
+            is_intact = stored.is_ok();
+            Some(stored.map(|stored| {
+                now = stored.now.unwrap_or(now);
+                deadline = stored.deadline.map_or(deadline, |moved| moved.first().copied());
+                Entry { now, call: stored.call, output: stored.output, deadline }
+            }))
+        })
+    }
+
+    /// Whether it ends part of the way through an entry, as when its writer was killed.
+    pub fn is_truncated(&self) -> bool {
+        let mut frames = frames(&self.body);
+        while let Ok(Some(_)) = frames.next_frame() {}
+        frames.buffered() > 0
+    }
+}
+
+/// The file is in memory already, so no length needs a limit.
+fn frames(body: &Bytes) -> FrameDecoder {
+    let mut frames = FrameDecoder::new(usize::MAX);
+    frames.push(body.clone());
+    frames
+}
+
+fn read<T: DeserializeOwned>(
+    frames: &mut FrameDecoder,
+    entries: u64,
+) -> Result<Option<T>, RecordError> {
+    let damaged = |why| RecordError::Damaged { entries, why };
+    let frame = frames.next_frame().map_err(|error| damaged(error.to_string()))?;
+    let value = frame.map(|frame| minicbor_serde::from_slice(&frame));
+    value.transpose().map_err(|error| damaged(error.to_string()))
+}

@@ -1,0 +1,74 @@
+//! Whether a fresh client does what the recorded one did.
+
+use super::entry::Returned;
+use super::{Call, Entry, Output, RecordError, Recording};
+use crate::{Client, Instant, Now};
+
+/// What a replay found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Replay {
+    /// How many calls gave the recorded result.
+    pub events: u64,
+    /// The next call, if it gave another. Nothing after it is run.
+    pub divergence: Option<Divergence>,
+}
+
+/// A call that went differently.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Divergence {
+    /// The call, and what it gave then.
+    pub recorded: Entry,
+    /// What it returns now.
+    pub output: Option<Output>,
+    /// The deadline that it leaves now.
+    pub deadline: Option<Instant>,
+}
+
+impl Recording {
+    /// Makes the client again and repeats each call, until a result or a deadline differs.
+    pub fn replay(&self) -> Result<Replay, RecordError> {
+        let header = self.header.clone();
+        let mut client = Client::start(header.config, header.seed, header.now, header.saved)?;
+        let mut events = 0;
+        for entry in self.entries() {
+            let recorded = entry?;
+            let output = repeat(&mut client, recorded.now, recorded.call.clone());
+            let deadline = client.poll_timeout();
+            if output != recorded.output || deadline != recorded.deadline {
+                return Ok(Replay {
+                    events,
+                    divergence: Some(Divergence { recorded, output, deadline }),
+                });
+            }
+            events += 1;
+        }
+        Ok(Replay { events, divergence: None })
+    }
+}
+
+fn repeat(client: &mut Client, now: Now, call: Call) -> Option<Output> {
+    match call {
+        Call::Handle(event) => client.handle(now, event).output(),
+        Call::HandleTimeout => client.handle_timeout(now).output(),
+        Call::PollCommand => client.poll_command().output(),
+        Call::PollNotification => client.poll_notification().output(),
+        Call::Send(message) => client.send(now, message).output(),
+        Call::Cancel(id) => client.cancel(now, id).output(),
+        Call::Subscribe(interest) => client.subscribe(now, interest).output(),
+        Call::AddTopics(id, topics) => client.add_topics(now, id, topics).output(),
+        Call::RemoveTopics(id, topics) => client.remove_topics(now, id, topics).output(),
+        Call::Unsubscribe(id) => client.unsubscribe(now, id).output(),
+        Call::Sync(id) => client.sync(now, id).output(),
+        Call::PollReceived(id) => client.poll_received(now, id).output(),
+        Call::Acknowledge(id) => client.acknowledge(now, id).output(),
+        Call::Query(query) => client.query(now, query).output(),
+        Call::PollHistory(id) => client.poll_history(now, id).output(),
+        Call::CancelQuery(id) => client.cancel_query(now, id).output(),
+        Call::NetworkChanged => client.network_changed(now).output(),
+        Call::Shutdown(grace) => client.shutdown(now, grace).output(),
+        Call::PollSave => client.poll_save().output(),
+        Call::HandleSaved => client.handle_saved(now).output(),
+    }
+}

@@ -1,0 +1,102 @@
+use alloc::vec::Vec;
+
+use waku_proto::{PeerAddress, Timestamp};
+
+use super::*;
+use crate::properties::{at, peer, secs};
+use crate::{Client, Command, Config, Event, Network, Now, Outgoing};
+
+const START: Now = Now::new(crate::Instant::ZERO, Timestamp::from_nanos(1));
+
+fn config() -> Config {
+    let address = PeerAddress::new("/dns/a/tcp/1".parse().unwrap(), peer(1));
+    Config::new(Network::shard(1, 0)).peer(address)
+}
+
+/// A client connects, queues a message, saves it, and hears nothing for a minute.
+fn file() -> Vec<u8> {
+    let mut client = Client::recorded(config(), 7, START, Some(Vec::new())).unwrap();
+    let Some(Command::Dial { connection, .. }) = client.poll_command() else { panic!("no dial") };
+    client.handle(START + secs(1), Event::Connected { connection, peer: peer(1) });
+    client.send(START + secs(2), Outgoing::new("t".parse().unwrap(), "hello")).unwrap();
+    assert!(client.poll_save().is_some());
+    let mut file = Vec::new();
+    while let Some(due) = client.poll_timeout().filter(|due| *due < at(60)) {
+        client.handle_timeout(START + due.since(at(0)));
+        while client.poll_command().is_some() || client.poll_notification().is_some() {}
+        file.extend(client.poll_recording().unwrap());
+    }
+    file
+}
+
+fn entries(file: &[u8]) -> Vec<Entry> {
+    Recording::open(file.to_vec()).unwrap().entries().collect::<Result<_, _>>().unwrap()
+}
+
+fn patched(mut file: Vec<u8>, old: &[u8], new: &[u8]) -> Recording {
+    let at = file.windows(old.len()).position(|window| window == old).unwrap();
+    file[at..at + old.len()].copy_from_slice(new);
+    Recording::open(file).unwrap()
+}
+
+#[test]
+fn plain_client_records_nothing() {
+    let mut client = Client::new(config(), 7, START).unwrap();
+    client.handle_timeout(START);
+    assert_eq!(client.poll_recording(), None);
+}
+
+#[test]
+fn run_replays_identically() {
+    let (recording, entries) = (Recording::open(file()).unwrap(), entries(&file()));
+    assert_eq!(recording.replay(), Ok(Replay { events: entries.len() as u64, divergence: None }));
+    assert_eq!((recording.config(), recording.seed()), (&config(), 7));
+    assert!(!recording.is_truncated());
+    let Entry { now, call: Call::PollSave, output: Some(Output::Save(_)), .. } = entries[3] else {
+        panic!("{:?} is not the fourth call", entries[3]);
+    };
+    assert_eq!(now, START + secs(2));
+}
+
+#[test]
+fn changed_input_shows_at_the_first_output_that_it_changes() {
+    let replay = patched(file(), b"hello", b"jello").replay().unwrap();
+    assert_eq!((replay.events, replay.divergence.unwrap().recorded.call), (3, Call::PollSave));
+}
+
+#[test]
+fn other_seed_shows_in_a_deadline() {
+    let replay = patched(file(), b"seed\x07", b"seed\x08").replay().unwrap();
+    let Divergence { recorded, output, deadline } = replay.divergence.unwrap();
+    assert!(output == recorded.output && deadline != recorded.deadline);
+}
+
+#[test]
+fn file_cut_anywhere_replays_as_far_as_it_goes() {
+    let (file, mut whole_ones) = (file(), 0);
+    for len in 17..1500 {
+        match Recording::open(file[..len].to_vec()) {
+            Err(error) => assert_eq!((error, whole_ones), (RecordError::Empty, 0)),
+            Ok(recording) => {
+                whole_ones += u64::from(!recording.is_truncated());
+                assert_eq!(
+                    recording.replay(),
+                    Ok(Replay { events: whole_ones - 1, divergence: None })
+                );
+            }
+        }
+    }
+    assert!(whole_ones > 4);
+}
+
+#[test]
+fn foreign_newer_and_damaged_files_are_told_apart() {
+    assert_eq!(Recording::open("{}").unwrap_err(), RecordError::Foreign);
+    let mut newer = file();
+    newer[16] = 2;
+    assert_eq!(Recording::open(newer).unwrap_err(), RecordError::Format(2));
+
+    let damaged = patched(file(), b"PollSave", b"PollCave");
+    assert!(matches!(damaged.replay(), Err(RecordError::Damaged { entries: 3, .. })));
+    assert!(damaged.entries().map(|entry| entry.is_ok()).eq([true, true, true, false]));
+}
