@@ -167,6 +167,51 @@ impl Config {
         Self { clock_skew: skew, ..self }
     }
 
+    /// What [`Self::retries`] has set.
+    pub fn get_retries(&self) -> bool {
+        self.retries
+    }
+
+    /// What [`Self::confirmation`] has set.
+    pub fn get_confirmation(&self) -> bool {
+        self.confirmation
+    }
+
+    /// What [`Self::restamping`] has set.
+    pub fn get_restamping(&self) -> bool {
+        self.restamping
+    }
+
+    /// What [`Self::time_to_live`] has set.
+    pub fn get_time_to_live(&self) -> Duration {
+        self.time_to_live
+    }
+
+    /// What [`Self::own_messages`] has set.
+    pub fn get_own_messages(&self) -> bool {
+        self.own_messages
+    }
+
+    /// What [`Self::dedup_capacity`] has set.
+    pub fn get_dedup_capacity(&self) -> usize {
+        self.dedup_capacity
+    }
+
+    /// What [`Self::clock_skew`] has set.
+    pub fn get_clock_skew(&self) -> Duration {
+        self.clock_skew
+    }
+
+    /// What [`Self::outbox_capacity`] has set.
+    pub fn get_outbox_capacity(&self) -> (usize, usize) {
+        (self.outbox_messages, self.outbox_bytes)
+    }
+
+    /// What [`Self::subscription_capacity`] has set.
+    pub fn get_subscription_capacity(&self) -> (usize, usize) {
+        (self.subscription_messages, self.subscription_bytes)
+    }
+
     /// How far a stored message's stamp can be from our clock at its arrival.
     pub(crate) fn margin(&self) -> Duration {
         WakuMessage::STAMP_TOLERANCE + self.clock_skew

@@ -49,6 +49,26 @@ impl Interest {
     pub fn since(self, time: Timestamp) -> Self {
         Self { since: Some(time), ..self }
     }
+
+    /// The content topics that it was made with.
+    pub fn get_topics(&self) -> &[ContentTopic] {
+        &self.topics
+    }
+
+    /// What [`Self::pubsub_topic`] has set.
+    pub fn get_pubsub_topic(&self) -> Option<&PubsubTopic> {
+        self.pubsub_topic.as_ref()
+    }
+
+    /// What [`Self::recovery`] has set.
+    pub fn get_recovery(&self) -> Duration {
+        self.recovery
+    }
+
+    /// What [`Self::since`] has set.
+    pub fn get_since(&self) -> Option<Timestamp> {
+        self.since
+    }
 }
 
 impl<T: IntoIterator<Item = ContentTopic>> From<T> for Interest {

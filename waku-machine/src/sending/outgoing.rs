@@ -57,6 +57,21 @@ impl Outgoing {
     pub fn time_to_live(self, time: Duration) -> Self {
         Self { time_to_live: Some(time), ..self }
     }
+
+    /// The message so far. It has a stamp only if [`Self::timestamp`] has set one.
+    pub fn get_message(&self) -> &WakuMessage {
+        &self.message
+    }
+
+    /// What [`Self::pubsub_topic`] has set.
+    pub fn get_pubsub_topic(&self) -> Option<&PubsubTopic> {
+        self.pubsub_topic.as_ref()
+    }
+
+    /// What [`Self::time_to_live`] has set.
+    pub fn get_time_to_live(&self) -> Option<Duration> {
+        self.time_to_live
+    }
 }
 
 /// Why a message was not queued.
