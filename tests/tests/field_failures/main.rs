@@ -1,0 +1,34 @@
+//! What has gone wrong for users of other Waku clients, each as a story in the simulator.
+//!
+//! The oracle watches every one, and `finish` adds its checks for the end of a run.
+
+mod peers;
+mod sending;
+
+use std::time::Duration;
+
+use waku_machine::Outcome;
+use waku_machine::proto::Protocol;
+use waku_sim::{ClientId, NodeId, World};
+
+/// Every node of a world of `count`.
+fn all(count: usize) -> impl Iterator<Item = NodeId> {
+    (0..count).map(NodeId)
+}
+
+/// How many of a client's sends have been confirmed.
+fn confirmed(world: &World, client: ClientId) -> usize {
+    let outcomes = world.outcomes(client).into_iter();
+    outcomes.filter(|(_, outcome)| matches!(outcome, Outcome::Confirmed { .. })).count()
+}
+
+/// The node of each request of one protocol that a client has made from `since` on.
+fn asked(world: &World, client: ClientId, protocol: Protocol, since: Duration) -> Vec<NodeId> {
+    let requests = world.requests(client).iter();
+    requests.filter(|it| it.protocol == protocol && it.at >= since).map(|it| it.node).collect()
+}
+
+/// How often a client has dialled one node.
+fn dials(world: &World, client: ClientId, node: NodeId) -> usize {
+    world.dials(client).iter().filter(|(_, dialled)| *dialled == node).count()
+}

@@ -1,0 +1,393 @@
+//! A simulated client: the real machine, driven as an adapter would, with the oracle looking on.
+
+mod clock;
+mod life;
+mod log;
+mod session;
+mod spec;
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::task::Poll;
+use std::time::Duration;
+
+use fastrand::Rng;
+use waku_machine::proto::store::MAX_TOPICS_PER_QUERY;
+use waku_machine::proto::{self, Address, ContentTopic, PeerAddress, PeerId, Transport};
+use waku_machine::{
+    Client, Command, Config, Event, Identity, Interest, Item, Network, Notification, QueryId,
+    SubscriptionId,
+};
+
+use self::clock::Clock;
+use self::life::{Disk, Stage};
+use self::log::Log;
+pub use self::log::Request;
+pub use self::session::Session;
+pub use self::spec::{Application, ClientSpec};
+use crate::agenda::Alarm;
+use crate::env::{self, Outside};
+use crate::fault::Fault;
+use crate::names::{ClientId, Host, NodeId, secs};
+use crate::net::Adapter;
+use crate::oracle::{self, IDLE, Oracle, Promise, Verdict, View, ensure};
+use crate::tap::{Seen, Tap};
+
+/// How often the sizes of the client's tables are checked, while it is busy.
+const AUDIT_PERIOD: Duration = secs(1);
+
+#[derive(Debug)]
+pub(crate) enum Task {
+    Wake,
+    /// Each names the run of the client that it is for.
+    Saved(u64),
+    WakeApplication(u64),
+    /// Something that the network did while the device slept.
+    Handle(Box<Event>),
+}
+
+#[derive(Debug)]
+struct Subscription {
+    id: SubscriptionId,
+    interest: Interest,
+    topics: Vec<ContentTopic>,
+    /// Whether it is made again after a restart.
+    is_kept: bool,
+    is_readable: bool,
+}
+
+pub(crate) struct Device {
+    id: ClientId,
+    config: Config,
+    known: Vec<NodeId>,
+    rng: Rng,
+    /// `None` while there is no process.
+    pub(crate) machine: Option<Client>,
+    /// How many processes have ended.
+    run: u64,
+    stage: Stage,
+    clock: Clock,
+    disk: Option<Disk>,
+    alarm: Alarm,
+    asleep_since: Option<Duration>,
+    awake_since: Duration,
+    /// What fell due during sleep.
+    overdue: Vec<Task>,
+    subscriptions: Vec<Subscription>,
+    readable_queries: Vec<QueryId>,
+    application: Option<Box<dyn Application>>,
+    tap: Tap,
+    pub(crate) oracle: Oracle,
+    audited_at: Duration,
+    pub(crate) log: Log,
+}
+
+impl Device {
+    pub(crate) fn new(
+        out: &mut Outside,
+        id: ClientId,
+        spec: ClientSpec,
+        network: &Network,
+    ) -> Self {
+        let known = spec.nodes.unwrap_or_else(|| (0..out.nodes.len()).map(NodeId).collect());
+        let config =
+            known.iter().copied().map(address).fold(Config::new(network.clone()), Config::peer);
+        let protocols = Client::INBOUND_PROTOCOLS.to_vec();
+        let adapter = Adapter { lazy: spec.lazy, protocols, ..Adapter::default() };
+        out.net.attach(Host::Client(id), adapter, Duration::ZERO);
+        let mut device = Self {
+            id,
+            config: (spec.configure)(config),
+            known,
+            rng: out.env.seed.rng("client", id.0),
+            machine: None,
+            run: 0,
+            stage: Stage::Running,
+            clock: Clock::new(id, out.env.now),
+            disk: spec.storage.then(Disk::default),
+            alarm: Alarm::default(),
+            asleep_since: None,
+            awake_since: out.env.now,
+            overdue: Vec::new(),
+            subscriptions: Vec::new(),
+            readable_queries: Vec::new(),
+            application: spec.application,
+            tap: Tap::default(),
+            oracle: Oracle::default(),
+            audited_at: out.env.now,
+            log: Log::default(),
+        };
+        device.oracle.receipts.has_storage = spec.storage;
+        device.start(out);
+        device
+    }
+
+    /// Takes what the network did. [`Self::drain`] must follow.
+    pub(crate) fn handle(&mut self, out: &mut Outside, event: Event) {
+        if self.asleep_since.is_some() {
+            return self.overdue.push(Task::Handle(Box::new(event)));
+        }
+        self.tap.event(&event);
+        self.report(out);
+        if let Some(machine) = &mut self.machine {
+            machine.handle(self.clock.read(&out.env), event);
+        }
+    }
+
+    pub(crate) fn run(&mut self, out: &mut Outside, task: Task) {
+        match task {
+            Task::Wake if !self.alarm.ring(out.env.now) => return,
+            task if self.asleep_since.is_some() => return self.overdue.push(task),
+            Task::Wake => self.handle_timeout(out),
+            Task::Handle(event) => self.handle(out, *event),
+            Task::Saved(run) if run == self.run => self.handle_saved(out),
+            Task::WakeApplication(run) if run == self.run => {
+                self.tell(out, |application, session| application.wake(session));
+            }
+            Task::Saved(_) | Task::WakeApplication(_) => return,
+        }
+        self.drain(out);
+    }
+
+    /// Takes all that the machine has to give, and sets the alarm for its next deadline.
+    pub(crate) fn drain(&mut self, out: &mut Outside) {
+        if self.asleep_since.is_some() {
+            return;
+        }
+        loop {
+            while let Some(command) = self.machine.as_mut().and_then(Client::poll_command) {
+                self.carry_out(out, command);
+            }
+            if let Some(notification) = self.machine.as_mut().and_then(Client::poll_notification) {
+                self.notify(out, notification);
+            } else if !self.read_subscription(out) && !self.read_query(out) {
+                break;
+            }
+        }
+        self.save(out);
+        let Some(machine) = &self.machine else { return };
+        if let Some(deadline) = machine.poll_timeout()
+            && let delay = deadline.since(self.clock.read(&out.env).monotonic())
+            && self.alarm.set(out.env.now + delay)
+        {
+            self.schedule(out, delay, Task::Wake);
+        }
+        if out.env.now >= self.audited_at + AUDIT_PERIOD {
+            self.audited_at = out.env.now;
+            let (stats, subscriptions) = (machine.stats(), self.subscriptions.len());
+            self.check(out, |oracle, view| {
+                oracle.conduct.audit(view, &stats, oracle.sends.pending(), subscriptions)
+            });
+        }
+    }
+
+    /// Every topic that it is subscribed to.
+    pub(crate) fn topics(&self) -> Vec<(proto::PubsubTopic, ContentTopic)> {
+        let mut topics = Vec::new();
+        for Subscription { interest, topics: contents, .. } in &self.subscriptions {
+            for content in contents {
+                let routed = || self.config.network().route(content).ok();
+                let pubsub = interest.get_pubsub_topic().cloned().or_else(routed);
+                topics.extend(pubsub.map(|pubsub| (pubsub, content.clone())));
+            }
+        }
+        topics.sort();
+        topics.dedup();
+        topics
+    }
+
+    /// The checks for the end of a run, after [`IDLE`].
+    pub(crate) fn finish(&mut self, out: &mut Outside) {
+        let Some(stats) = self.machine.as_ref().map(Client::stats) else { return };
+        let mut shards = BTreeMap::new();
+        self.topics()
+            .into_iter()
+            .for_each(|(shard, _)| *shards.entry(shard).or_insert(0_usize) += 1);
+        let groups = shards.values().map(|topics| topics.div_ceil(MAX_TOPICS_PER_QUERY)).sum();
+        let idle = self.log.requests.iter().filter(|request| request.at + IDLE > out.env.now);
+        let idle: Vec<_> = idle.map(|request| request.protocol).collect();
+        let may_be_busy = self.application.is_some();
+        self.check(out, |oracle, view| {
+            oracle.sends.finish(view)?;
+            oracle.receipts.finish(view)?;
+            oracle.conduct.finish(
+                view,
+                &stats,
+                idle.iter().copied().filter(|_| !may_be_busy),
+                groups,
+            )
+        });
+    }
+
+    fn handle_timeout(&mut self, out: &mut Outside) {
+        let now = self.clock.read(&out.env);
+        let is_due =
+            |machine: &Client| machine.poll_timeout().is_some_and(|at| at <= now.monotonic());
+        let Some(machine) = self.machine.as_mut().filter(|machine| is_due(machine)) else { return };
+        machine.handle_timeout(now);
+        self.log.wake_ups += 1;
+        let is_still_due = is_due(machine);
+        self.check(out, |_, _| {
+            ensure!(!is_still_due, Sound, "has a deadline that is not after its last timeout");
+            Ok(())
+        });
+    }
+
+    fn carry_out(&mut self, out: &mut Outside, command: Command) {
+        self.tap.command(out.env.now, &command);
+        self.report(out);
+        match command {
+            Command::Dial { connection, address, identity } => {
+                let from = (self.id, self.peer_id(identity));
+                out.net.dial(&mut out.env, from, connection, address.peer());
+            }
+            command => out.net.command(&mut out.env, Host::Client(self.id), command),
+        }
+    }
+
+    fn notify(&mut self, out: &mut Outside, notification: Notification) {
+        out.env.trace((self.id, std::mem::discriminant(&notification)));
+        match &notification {
+            Notification::Readable(id) => {
+                let readable = self.subscriptions.iter_mut().filter(|s| s.id == *id);
+                return readable.for_each(|subscription| subscription.is_readable = true);
+            }
+            Notification::HistoryReadable(id) => return self.readable_queries.push(*id),
+            Notification::Delivery(id, progress) => {
+                self.check(out, |oracle, view| oracle.sends.progress(view, *id, progress));
+            }
+            Notification::Closed => self.stage = Stage::Closed,
+            _ => {}
+        }
+        if let Some(timeline) = &mut out.timeline {
+            timeline.add_notification(out.env.now, self.id, &notification);
+        }
+        self.tell(out, |application, session| application.notification(session, &notification));
+        self.log.notifications.push((out.env.now, notification));
+    }
+
+    /// Returns false if there was nothing to ask for.
+    fn read_subscription(&mut self, out: &mut Outside) -> bool {
+        let Some(subscription) = self.subscriptions.iter_mut().find(|s| s.is_readable) else {
+            return false;
+        };
+        let is_reading =
+            self.stage == Stage::Running && !out.env.faults.has(Fault::SlowConsumer(self.id));
+        let Some(machine) = self.machine.as_mut().filter(|_| is_reading) else { return false };
+        let (id, now) = (subscription.id, self.clock.read(&out.env));
+        let Some(item) = machine.poll_received(now, id) else {
+            subscription.is_readable = false;
+            return true;
+        };
+        self.check(out, |oracle, view| oracle.receipts.delivered(view, id, &item));
+        self.note(out, &item);
+        self.tell(out, |application, session| application.item(session, id, &item));
+        if let Some(machine) = &mut self.machine {
+            machine.acknowledge(now, id);
+        }
+        self.log.items.push((out.env.now, item));
+        true
+    }
+
+    /// Returns false if there was nothing to ask for.
+    fn read_query(&mut self, out: &mut Outside) -> bool {
+        let (Some(id), Some(machine)) = (self.readable_queries.pop(), &mut self.machine) else {
+            return false;
+        };
+        let Poll::Ready(item) = machine.poll_history(self.clock.read(&out.env), id) else {
+            return true;
+        };
+        match &item {
+            Some(item) => {
+                self.readable_queries.push(id);
+                self.check(out, |oracle, view| oracle.receipts.found(view, id, item));
+                self.note(out, item);
+            }
+            None => self.oracle.receipts.query_ended(id),
+        }
+        self.tell(out, |application, session| application.history(session, id, item.as_ref()));
+        self.log.history.push((id, item));
+        true
+    }
+
+    fn note(&self, out: &mut Outside, item: &Item) {
+        out.env.trace((
+            self.id,
+            if let Item::Message(message) = item { Some(message.hash()) } else { None },
+        ));
+        if let Some(timeline) = &mut out.timeline {
+            timeline.add_item(out.env.now, self.id, item);
+        }
+    }
+
+    /// Hands on what the tap has seen.
+    fn report(&mut self, out: &mut Outside) {
+        if self.tap.seen.is_empty() {
+            return;
+        }
+        let (mut all, now) = (std::mem::take(&mut self.tap.seen), out.env.now);
+        for seen in all.drain(..) {
+            match seen {
+                Seen::Dialled(peer) => {
+                    self.log.dials.extend(NodeId::of(peer).map(|node| (now, node)))
+                }
+                Seen::Opened { peer, protocol, .. } => {
+                    self.log.requests.extend(NodeId::of(peer).map(|node| Request {
+                        at: now,
+                        node,
+                        protocol,
+                    }));
+                }
+                _ => {}
+            }
+            if let Some(node) = oracle::rate_limiter(&seen) {
+                out.weather.note(Some(self.id), Some(node), now, now + secs(1));
+            }
+            if let Some(timeline) = &mut out.timeline {
+                timeline.add_seen(now, self.id, &seen);
+            }
+            self.check(out, |oracle, view| oracle.observe(view, &seen));
+        }
+        self.tap.seen = all;
+    }
+
+    fn check(&mut self, out: &mut Outside, check: impl FnOnce(&mut Oracle, View) -> Verdict) {
+        let wall = self.clock.read(&out.env).wall();
+        let view = View { out, client: self.id, config: &self.config, known: &self.known, wall };
+        if let Err((promise, detail)) = check(&mut self.oracle, view) {
+            self.violate(out, promise, &detail);
+        }
+    }
+
+    pub(crate) fn violate(&self, out: &mut Outside, promise: Promise, detail: &str) {
+        out.violate(promise, format!("{} {detail}", self.id));
+    }
+
+    fn tell(&mut self, out: &mut Outside, call: impl FnOnce(&mut dyn Application, &mut Session)) {
+        if self.is_running()
+            && let Some(mut application) = self.application.take()
+        {
+            call(application.as_mut(), &mut Session { device: self, out, is_application: true });
+            self.application = Some(application);
+        }
+    }
+
+    /// An adapter derives its keys from a secret that does not outlive the process.
+    fn peer_id(&self, identity: Identity) -> PeerId {
+        let parts = [(self.id.0 as u64).to_be_bytes(), self.run.to_be_bytes(), identity.to_bytes()];
+        PeerId::from_bytes(&[&[0, 24], parts.as_flattened()].concat()).expect("24 bytes follow")
+    }
+
+    fn schedule(&self, out: &mut Outside, delay: Duration, task: Task) {
+        out.env.after(delay, env::Task::Device(self.id, task));
+    }
+}
+
+/// An address in the range that is set aside for benchmarks.
+fn address(node: NodeId) -> PeerAddress {
+    let ip = Ipv4Addr::from_bits(0xc612_0001 + node.0 as u32);
+    PeerAddress::new(
+        Address::new(proto::Host::Ip(ip.into()), 60_000, Transport::Tcp),
+        node.peer_id(),
+    )
+}

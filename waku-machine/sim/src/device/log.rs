@@ -1,0 +1,41 @@
+//! What a client has done and told its application, through all its restarts.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use waku_machine::proto::Protocol;
+use waku_machine::{Item, Notification, QueryId, Stats};
+
+use crate::names::NodeId;
+
+/// A stream that a client has opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Request {
+    /// When, since the world began.
+    pub at: Duration,
+    /// To whom.
+    pub node: NodeId,
+    /// For what.
+    pub protocol: Protocol,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Log {
+    pub(crate) items: Vec<(Duration, Item)>,
+    pub(crate) history: Vec<(QueryId, Option<Item>)>,
+    pub(crate) notifications: Vec<(Duration, Notification)>,
+    pub(crate) requests: Vec<Request>,
+    pub(crate) dials: Vec<(Duration, NodeId)>,
+    pub(crate) wake_ups: u64,
+    /// The counters of the runs that have ended.
+    pub(crate) earlier_stats: BTreeMap<&'static str, u64>,
+}
+
+impl Log {
+    pub(super) fn add_stats(&mut self, stats: &Stats) {
+        stats
+            .fields()
+            .for_each(|(name, value)| *self.earlier_stats.entry(name).or_default() += value);
+    }
+}

@@ -1,0 +1,161 @@
+//! The calls that an application can make on a simulated client.
+
+use std::fmt;
+use std::time::Duration;
+
+use waku_machine::proto::ContentTopic;
+use waku_machine::{
+    Client, Interest, Now, Outgoing, Query, QueryError, QueryId, SendError, SendId, SubscribeError,
+    SubscriptionId,
+};
+
+use super::{Device, Subscription, Task};
+use crate::env::Outside;
+
+/// A running client. Its methods are those of [`Client`], with the time filled in and the oracle
+/// looking on.
+pub struct Session<'a> {
+    pub(crate) device: &'a mut Device,
+    pub(crate) out: &'a mut Outside,
+    /// Whether the caller is the device's application, which subscribes again by itself.
+    pub(crate) is_application: bool,
+}
+
+impl Session<'_> {
+    /// What the device's clocks read.
+    pub fn now(&self) -> Now {
+        self.device.clock.read(&self.out.env)
+    }
+
+    /// The machine, for its health, peers and counters.
+    pub fn machine(&self) -> &Client {
+        self.device.machine.as_ref().expect("a session has a running client")
+    }
+
+    /// Calls [`Application::wake`](crate::Application::wake) after `delay`, unless the client has
+    /// been restarted by then.
+    pub fn wake_after(&mut self, delay: Duration) {
+        self.device.schedule(self.out, delay, Task::WakeApplication(self.device.run));
+    }
+
+    /// See [`Client::send`].
+    pub fn send(&mut self, message: Outgoing) -> Result<SendId, SendError> {
+        let id = self.call(|client, now| client.send(now, message.clone()))?;
+        self.device.check(self.out, |oracle, view| oracle.sends.queued(view, id, &message));
+        Ok(id)
+    }
+
+    /// See [`Client::cancel`].
+    pub fn cancel(&mut self, id: SendId) {
+        self.device.oracle.sends.cut_short(Some(id));
+        self.call(|client, now| client.cancel(now, id));
+    }
+
+    /// See [`Client::subscribe`]. One that is made from outside an application is made again when
+    /// the client restarts.
+    pub fn subscribe(
+        &mut self,
+        interest: impl Into<Interest>,
+    ) -> Result<SubscriptionId, SubscribeError> {
+        let interest = interest.into();
+        let id = self.call(|client, now| client.subscribe(now, interest.clone()))?;
+        let topics = interest.get_topics().to_vec();
+        let subscription = Subscription {
+            id,
+            interest,
+            topics: Vec::new(),
+            is_kept: !self.is_application,
+            is_readable: false,
+        };
+        self.device.subscriptions.push(subscription);
+        self.note_topics(id, topics);
+        Ok(id)
+    }
+
+    /// See [`Client::add_topics`].
+    pub fn add_topics(
+        &mut self,
+        id: SubscriptionId,
+        topics: impl IntoIterator<Item = ContentTopic>,
+    ) -> Result<(), SubscribeError> {
+        let topics: Vec<_> = topics.into_iter().collect();
+        self.call(|client, now| client.add_topics(now, id, topics.clone()))?;
+        self.note_topics(id, topics);
+        Ok(())
+    }
+
+    /// See [`Client::remove_topics`].
+    pub fn remove_topics(
+        &mut self,
+        id: SubscriptionId,
+        topics: impl IntoIterator<Item = ContentTopic>,
+    ) {
+        let topics: Vec<_> = topics.into_iter().collect();
+        self.device.oracle.receipts.unsubscribed(id, Some(&topics));
+        for subscription in self.device.subscriptions.iter_mut().filter(|s| s.id == id) {
+            subscription.topics.retain(|topic| !topics.contains(topic));
+        }
+        self.call(|client, now| client.remove_topics(now, id, topics));
+    }
+
+    /// See [`Client::unsubscribe`].
+    pub fn unsubscribe(&mut self, id: SubscriptionId) {
+        self.device.oracle.receipts.unsubscribed(id, None);
+        self.device.subscriptions.retain(|subscription| subscription.id != id);
+        self.call(|client, now| client.unsubscribe(now, id));
+    }
+
+    /// The subscriptions that have not ended, oldest first.
+    pub fn subscriptions(&self) -> Vec<SubscriptionId> {
+        self.device.subscriptions.iter().map(|subscription| subscription.id).collect()
+    }
+
+    /// See [`Client::sync`].
+    pub fn sync(&mut self, id: SubscriptionId) {
+        self.call(|client, now| client.sync(now, id));
+    }
+
+    /// See [`Client::query`]. It is read to its end.
+    pub fn query(&mut self, query: Query) -> Result<QueryId, QueryError> {
+        let id = self.call(|client, now| client.query(now, query))?;
+        self.device.oracle.receipts.queried(id);
+        self.device.readable_queries.push(id);
+        Ok(id)
+    }
+
+    /// See [`Client::cancel_query`].
+    pub fn cancel_query(&mut self, id: QueryId) {
+        self.device.oracle.receipts.query_ended(id);
+        self.call(|client, now| client.cancel_query(now, id));
+    }
+
+    /// See [`Client::network_changed`].
+    pub fn network_changed(&mut self) {
+        self.call(Client::network_changed);
+    }
+
+    fn call<T>(&mut self, call: impl FnOnce(&mut Client, Now) -> T) -> T {
+        let now = self.now();
+        self.device.oracle.conduct.add_job();
+        call(self.device.machine.as_mut().expect("a session has a running client"), now)
+    }
+
+    fn note_topics(&mut self, id: SubscriptionId, topics: Vec<ContentTopic>) {
+        let Some(subscription) = self.device.subscriptions.iter_mut().find(|s| s.id == id) else {
+            return;
+        };
+        let interest = subscription.interest.clone();
+        subscription.topics.retain(|topic| !topics.contains(topic));
+        subscription.topics.extend(topics.iter().cloned());
+        self.device.check(self.out, |oracle, view| {
+            oracle.receipts.subscribed(view, id, &interest, &topics);
+            Ok(())
+        });
+    }
+}
+
+impl fmt::Debug for Session<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Session").field(&self.device.id).finish()
+    }
+}

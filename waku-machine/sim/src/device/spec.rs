@@ -1,0 +1,91 @@
+//! What a simulated client is like, and the application on it.
+
+use std::fmt;
+
+use waku_machine::{Config, Item, Notification, QueryId, SubscriptionId};
+
+use super::Session;
+use crate::names::NodeId;
+
+/// Your own logic, on a simulated client. Each method does nothing unless you say otherwise.
+///
+/// The value outlives [`Fault::Kill`](crate::Fault::Kill), so that a test can keep its results
+/// there. Clear in [`Self::start`] whatever a real process would lose.
+#[allow(unused_variables)]
+pub trait Application: 'static {
+    /// The client has started, or has restarted without its subscriptions.
+    fn start(&mut self, client: &mut Session) {}
+
+    /// A subscription has yielded something. It is acknowledged when this returns.
+    fn item(&mut self, client: &mut Session, subscription: SubscriptionId, item: &Item) {}
+
+    /// A query has yielded something, or has ended.
+    fn history(&mut self, client: &mut Session, query: QueryId, item: Option<&Item>) {}
+
+    /// The client has something to tell.
+    fn notification(&mut self, client: &mut Session, notification: &Notification) {}
+
+    /// The time given to [`Session::wake_after`] has passed.
+    fn wake(&mut self, client: &mut Session) {}
+}
+
+/// A client to add to a [`World`](crate::World).
+#[must_use]
+pub struct ClientSpec {
+    pub(super) configure: Box<dyn FnOnce(Config) -> Config>,
+    pub(super) nodes: Option<Vec<NodeId>>,
+    pub(super) storage: bool,
+    pub(super) lazy: bool,
+    pub(super) application: Option<Box<dyn Application>>,
+}
+
+impl Default for ClientSpec {
+    fn default() -> Self {
+        let configure = Box::new(|config| config);
+        Self { configure, nodes: None, storage: false, lazy: true, application: None }
+    }
+}
+
+impl ClientSpec {
+    /// A client with the default settings, which knows every node added before it.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Changes its settings. They already name the network and the nodes.
+    pub fn configure(self, change: impl FnOnce(Config) -> Config + 'static) -> Self {
+        let earlier = self.configure;
+        Self { configure: Box::new(|config| change(earlier(config))), ..self }
+    }
+
+    /// Gives it the addresses of only these nodes.
+    pub fn nodes(self, nodes: impl IntoIterator<Item = NodeId>) -> Self {
+        Self { nodes: Some(nodes.into_iter().collect()), ..self }
+    }
+
+    /// Whether it saves its state, and restarts from it. Default: off.
+    pub fn storage(self, on: bool) -> Self {
+        Self { storage: on, ..self }
+    }
+
+    /// Whether its writes leave together with the proposal of their protocol. If not, a stream is
+    /// opened, and its writes leave, one round trip later, and a dial takes two more. Default: on.
+    pub fn lazy_negotiation(self, on: bool) -> Self {
+        Self { lazy: on, ..self }
+    }
+
+    /// Runs `application` on it.
+    pub fn application(self, application: impl Application) -> Self {
+        Self { application: Some(Box::new(application)), ..self }
+    }
+}
+
+impl fmt::Debug for ClientSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientSpec")
+            .field("nodes", &self.nodes)
+            .field("storage", &self.storage)
+            .field("lazy", &self.lazy)
+            .finish_non_exhaustive()
+    }
+}

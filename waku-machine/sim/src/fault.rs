@@ -1,0 +1,249 @@
+//! What can go wrong, and what is wrong now.
+
+use std::fmt;
+use std::time::Duration;
+
+use waku_machine::Service;
+
+use crate::names::{ClientId, NodeId};
+
+/// Something that goes wrong.
+///
+/// Most faults last from [`World::inject`](crate::World::inject) to
+/// [`World::lift`](crate::World::lift). Those marked *once* happen and are over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Fault {
+    /// Every round trip of the client takes this much longer.
+    Latency(ClientId, Duration),
+    /// Each packet to or from the client is delayed by up to this much. Order is kept.
+    Jitter(ClientId, Duration),
+    /// Each of the client's connections carries only this many bytes a second.
+    Bandwidth(ClientId, u32),
+    /// Bytes to and from the client arrive cut at random points.
+    SplitBytes(ClientId),
+    /// Once: the client's connections are reset, and both ends learn of it.
+    Reset(ClientId),
+    /// Once: the client's connections are reset, and the nodes go on holding them.
+    HalfReset(ClientId),
+    /// Once: the client's connections go dead without a word, as when its address changes.
+    SilentBreak(ClientId),
+    /// No packet passes to or from the client. TCP retransmits them when this is lifted.
+    BlackHole(ClientId),
+    /// A black hole between one client and one node.
+    Unreachable(ClientId, NodeId),
+
+    /// Every round trip to the node takes this much longer.
+    Distant(NodeId, Duration),
+    /// The node is down. It restarts without its subscriptions, and with a hole in its Store.
+    Crash(NodeId),
+    /// The node's process is frozen: its connections stay open and nothing is answered.
+    Hang(NodeId),
+    /// The node has no room for a connection, so dials hang.
+    Full(NodeId),
+    /// Once: the node closes its connections in good order.
+    ClosesConnections(NodeId),
+    /// The node has no relay peers.
+    Partition(NodeId),
+    /// One in five relayed messages does not reach the node.
+    LossyRelay(NodeId),
+    /// The node restarts on a shard that nobody uses.
+    WrongShard(NodeId),
+    /// The node restarts on another cluster.
+    WrongCluster(NodeId),
+    /// The node lists its shards only in the deprecated, unpacked field of Metadata.
+    OldMetadata(NodeId),
+
+    /// The node answers LightPush with success, and drops the message.
+    Discards(NodeId),
+    /// The node answers LightPush with success, and keeps the message to its own subscribers and
+    /// Store.
+    Hoards(NodeId),
+    /// The node answers that it has no relay peers, and relays the message.
+    RefusesButDelivers(NodeId),
+    /// The node serves this many requests a second, and answers the rest with 429.
+    RateLimit(NodeId, Service, u32),
+    /// The node answers every request with 503.
+    Refuses(NodeId, Service),
+    /// The node reads requests and never answers. It still answers libp2p pings.
+    Stalls(NodeId, Service),
+    /// The node carries out requests, and closes their streams without an answer.
+    HangsUp(NodeId, Service),
+    /// The node's responses and pushes are oversized, truncated or undecodable.
+    Junk(NodeId, Service),
+
+    /// Once: the node forgets its subscriptions and keeps its connections, as go-waku's sweep does.
+    ForgetsSubscriptions(NodeId),
+    /// The node answers Filter requests and pings, and pushes nothing.
+    StopsPushing(NodeId),
+    /// The node's pushes leave this much later.
+    PushesLate(NodeId, Duration),
+    /// The node sends each push twice.
+    PushesTwice(NodeId),
+    /// With each push, the node sends one for a topic that nobody asked for.
+    PushesStrays(NodeId),
+
+    /// The node's Store keeps nothing new, and answers 200 all the same.
+    StoreHole(NodeId),
+    /// The node's Store pages wrongly.
+    Paging(NodeId, PagingBug),
+
+    /// The device sleeps, and its monotonic clock stands still. Its sockets look open afterwards.
+    Sleep(ClientId),
+    /// The client's process is suspended while both clocks go on.
+    Suspend(ClientId),
+    /// The wall clock jumps ahead, and back when this is lifted.
+    ClockAhead(ClientId, Duration),
+    /// The wall clock jumps back, and ahead when this is lifted.
+    ClockBehind(ClientId, Duration),
+    /// The application reads none of its subscriptions.
+    SlowConsumer(ClientId),
+    /// The client's process is killed. It restarts with what had reached its storage, if it has any.
+    Kill(ClientId),
+    /// The application shuts the client down in good order, and starts it again when this is lifted.
+    Quit(ClientId),
+    /// Each write to the client's storage takes two seconds.
+    SlowDisk(ClientId),
+}
+
+/// A way in which Stores have been seen to page wrongly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum PagingBug {
+    /// The page after a cursor is empty.
+    EmptySecondPage,
+    /// The page after a cursor lacks its first message.
+    SkipsBoundary,
+    /// The page after a cursor starts with the message that the cursor names.
+    RepeatsBoundary,
+    /// Pages are three times as long as was asked for.
+    Oversized,
+    /// The cursor is ignored, so the first page comes for ever.
+    Endless,
+    /// Lookups by hash come back reversed, with a message that was not asked for, as on Postgres.
+    Unrelated,
+    /// Messages are altered, and no longer fit their hashes.
+    Forged,
+}
+
+impl PagingBug {
+    pub(crate) const ALL: [Self; 7] = [
+        Self::EmptySecondPage,
+        Self::SkipsBoundary,
+        Self::RepeatsBoundary,
+        Self::Oversized,
+        Self::Endless,
+        Self::Unrelated,
+        Self::Forged,
+    ];
+}
+
+impl Fault {
+    /// The client and the node that it concerns. `None` stands for all of them.
+    pub(crate) fn scope(self) -> (Option<ClientId>, Option<NodeId>) {
+        use Fault::*;
+        match self {
+            Unreachable(client, node) => (Some(client), Some(node)),
+            Latency(client, _) | Jitter(client, _) | Bandwidth(client, _) => (Some(client), None),
+            SplitBytes(client) | Reset(client) | HalfReset(client) => (Some(client), None),
+            SilentBreak(client) | BlackHole(client) | Sleep(client) => (Some(client), None),
+            ClockAhead(client, _) | ClockBehind(client, _) | Kill(client) => (Some(client), None),
+            Suspend(client) | SlowConsumer(client) | SlowDisk(client) => (Some(client), None),
+            Quit(client) => (Some(client), None),
+            Crash(node) | Hang(node) | Full(node) | ClosesConnections(node) => (None, Some(node)),
+            Partition(node) | LossyRelay(node) | OldMetadata(node) => (None, Some(node)),
+            WrongShard(node) | WrongCluster(node) | Distant(node, _) => (None, Some(node)),
+            Discards(node) | Hoards(node) | RefusesButDelivers(node) => (None, Some(node)),
+            RateLimit(node, ..) | Refuses(node, _) | Stalls(node, _) => (None, Some(node)),
+            HangsUp(node, _) | Junk(node, _) | ForgetsSubscriptions(node) => (None, Some(node)),
+            StopsPushing(node) | PushesLate(node, _) | PushesTwice(node) => (None, Some(node)),
+            PushesStrays(node) | StoreHole(node) | Paging(node, _) => (None, Some(node)),
+        }
+    }
+
+    pub(crate) fn happens_once(self) -> bool {
+        use Fault::*;
+        matches!(
+            self,
+            Reset(_)
+                | HalfReset(_)
+                | SilentBreak(_)
+                | ClosesConnections(_)
+                | ForgetsSubscriptions(_)
+        )
+    }
+
+    /// The name of its variant, and of its [`PagingBug`].
+    pub(crate) fn kind(self) -> String {
+        match self {
+            Self::Paging(_, bug) => format!("Paging{bug:?}"),
+            other => format!("{other:?}").chars().take_while(|c| *c != '(').collect(),
+        }
+    }
+
+    /// Its kind and its amounts, without whom it concerns.
+    pub(crate) fn label(self) -> String {
+        use Fault::*;
+        let kind = self.kind();
+        match self {
+            Latency(_, time) | Jitter(_, time) | Distant(_, time) | PushesLate(_, time) => {
+                format!("{kind} {time:?}")
+            }
+            ClockAhead(_, time) | ClockBehind(_, time) => format!("{kind} {time:?}"),
+            Bandwidth(_, bytes) => format!("{kind} {bytes} B/s"),
+            RateLimit(_, service, rate) => format!("{kind} {service} {rate}/s"),
+            Refuses(_, service) | Stalls(_, service) | HangsUp(_, service) | Junk(_, service) => {
+                format!("{kind} {service}")
+            }
+            _ => kind,
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.scope() {
+            (Some(client), Some(node)) => write!(f, "{client} to {node}: ")?,
+            (Some(client), None) => write!(f, "{client}: ")?,
+            (None, Some(node)) => write!(f, "{node}: ")?,
+            (None, None) => {}
+        }
+        f.write_str(&self.label())
+    }
+}
+
+/// The faults that are on. One that was injected twice is on until it has been lifted twice.
+#[derive(Debug, Default)]
+pub(crate) struct Faults(Vec<Fault>);
+
+impl Faults {
+    pub(crate) fn insert(&mut self, fault: Fault) {
+        self.0.push(fault);
+    }
+
+    /// Returns false if it was not on.
+    pub(crate) fn remove(&mut self, fault: Fault) -> bool {
+        let index = self.0.iter().position(|other| *other == fault);
+        index.map(|index| self.0.remove(index)).is_some()
+    }
+
+    pub(crate) fn has(&self, fault: Fault) -> bool {
+        self.0.contains(&fault)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Fault> {
+        self.0.iter().copied()
+    }
+
+    pub(crate) fn is_asleep(&self, client: ClientId) -> bool {
+        self.has(Fault::Sleep(client)) || self.has(Fault::Suspend(client))
+    }
+
+    /// Whether packets between the two are lost.
+    pub(crate) fn cuts(&self, client: ClientId, node: NodeId) -> bool {
+        self.is_asleep(client)
+            || self.has(Fault::BlackHole(client))
+            || self.has(Fault::Unreachable(client, node))
+            || self.has(Fault::Hang(node))
+    }
+}

@@ -1,0 +1,46 @@
+//! A deterministic simulator for Waku clients, service nodes and the applications on them.
+//!
+//! A [`World`] runs the real machines in virtual time, from one seed. [`Fault`] lists what can go
+//! wrong in it, and an oracle checks each [`Promise`] as it runs. Put your own logic on a client
+//! with [`Application`], or let a seed make up a whole [`Scenario`].
+//!
+//! ```
+//! use waku_sim::{ALICE, BOB, CHAT, Fault, World, secs, seed};
+//!
+//! let mut world = World::new(seed(1)).nodes(3).clients(2);
+//! world.subscribe(BOB, CHAT);
+//! world.settle();
+//!
+//! world.inject_for(Fault::BlackHole(BOB), secs(60));
+//! let sent = world.send_many(ALICE, CHAT, 20);
+//! world.run_for(secs(120));
+//!
+//! assert_eq!(world.received(BOB), sent);
+//! world.finish()?;
+//! # Ok::<(), waku_sim::Violation>(())
+//! ```
+
+mod agenda;
+mod device;
+mod env;
+mod fault;
+mod ledger;
+mod names;
+mod net;
+mod node;
+mod oracle;
+mod random;
+mod tap;
+mod timeline;
+mod weather;
+mod world;
+
+pub use device::{Application, ClientSpec, Request, Session};
+pub use fault::{Fault, PagingBug};
+pub use names::{ALICE, BOB, CAROL, CHAT, ClientId, NodeId, Seed, millis, secs, seed, topic};
+pub use node::{NodeSpec, Software};
+pub use oracle::{Promise, Violation};
+pub use random::{Run, Scenario, Summary};
+pub use timeline::Timeline;
+pub use waku_machine as machine;
+pub use world::World;

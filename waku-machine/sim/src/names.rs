@@ -1,0 +1,118 @@
+//! Names for the parts of a world, and shorthands that let a test read as a story.
+
+use std::fmt;
+use std::time::Duration;
+
+use waku_machine::proto::{ContentTopic, PeerId};
+
+/// The first client of a world.
+pub const ALICE: ClientId = ClientId(0);
+/// The second client.
+pub const BOB: ClientId = ClientId(1);
+/// The third client.
+pub const CAROL: ClientId = ClientId(2);
+
+/// A content topic for tests that need only one.
+pub const CHAT: &str = "/toychat/2/lobby/proto";
+
+/// Decides everything that is random in a world.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Seed(pub(crate) u64);
+
+/// The seed with this number.
+pub const fn seed(number: u64) -> Seed {
+    Seed(number)
+}
+
+/// So many seconds.
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// So many milliseconds.
+pub const fn millis(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+/// The content topic with this text.
+///
+/// # Panics
+/// If the text is empty or too long.
+#[track_caller]
+pub fn topic(text: impl AsRef<str>) -> ContentTopic {
+    match text.as_ref().parse() {
+        Ok(topic) => topic,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+impl Seed {
+    /// Its number.
+    pub const fn number(self) -> u64 {
+        self.0
+    }
+
+    /// A generator for one part of the world. Parts do not share one, so that leaving a step out
+    /// of a run changes as little else as possible.
+    pub(crate) fn rng(self, part: &str, index: usize) -> fastrand::Rng {
+        let words = part.bytes().map(u64::from).chain([index as u64]);
+        let mix = |state: u64, word: u64| fastrand::Rng::with_seed(state ^ word).u64(..);
+        fastrand::Rng::with_seed(words.fold(mix(self.0, 0), mix))
+    }
+}
+
+impl fmt::Display for Seed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A simulated client, counted from 0 in the order in which they were added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClientId(pub usize);
+
+/// A simulated service node, counted from 0 in the order in which they were added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub usize);
+
+/// How the multihash of a secp256k1 key starts.
+const NODE_PREFIX: [u8; 7] = [0x00, 0x25, 0x08, 0x02, 0x12, 0x21, 0x02];
+
+impl NodeId {
+    /// The id by which clients know it.
+    pub fn peer_id(self) -> PeerId {
+        let mut bytes = [0x5a; 39];
+        bytes[..7].copy_from_slice(&NODE_PREFIX);
+        bytes[31..].copy_from_slice(&(self.0 as u64).to_be_bytes());
+        PeerId::from_bytes(&bytes).expect("the prefix states this length")
+    }
+
+    /// The reverse of [`Self::peer_id`].
+    pub fn of(peer: PeerId) -> Option<Self> {
+        let key = peer.as_bytes().strip_prefix(&NODE_PREFIX)?;
+        let node = Self(u64::from_be_bytes(*key.last_chunk()?).try_into().ok()?);
+        (node.peer_id() == peer).then_some(node)
+    }
+}
+
+impl fmt::Display for ClientId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match ["Alice", "Bob", "Carol"].get(self.0) {
+            Some(name) => f.write_str(name),
+            None => write!(f, "client {}", self.0),
+        }
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "node {}", self.0)
+    }
+}
+
+/// Either end of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Host {
+    Client(ClientId),
+    Node(NodeId),
+}

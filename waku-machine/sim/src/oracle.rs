@@ -1,0 +1,158 @@
+//! Checks what a client promises its user, against what really happened.
+//!
+//! It sees one client's calls, results and bytes, and the world's own records. It shares nothing
+//! with the client but the wire formats.
+
+mod conduct;
+mod receipts;
+mod sends;
+
+use std::fmt;
+use std::time::Duration;
+
+use waku_machine::proto::{PubsubTopic, Status, Timestamp};
+use waku_machine::{Config, Service};
+
+pub(crate) use self::conduct::{Conduct, IDLE};
+pub(crate) use self::receipts::{Receipts, excerpt};
+pub(crate) use self::sends::Sends;
+use crate::env::Outside;
+use crate::names::{ClientId, NodeId, Seed, secs};
+use crate::tap::Seen;
+
+/// How long a client has to find and use a node that works, whatever went before.
+pub(crate) const RECOVERY: Duration = secs(150);
+
+/// What a client promises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+pub enum Promise {
+    /// Promise 2.
+    #[error("every send ends in exactly one outcome, within its time to live")]
+    OneOutcome,
+    /// Promise 2.
+    #[error("an outcome is true")]
+    TrueOutcome,
+    /// Promise 3.
+    #[error("a retry is the same message")]
+    SameBytes,
+    /// Promise 4.
+    #[error("no message is delivered twice")]
+    NoDuplicate,
+    /// Promises 4 and 6.
+    #[error("only what was sent and asked for is delivered, and is described truly")]
+    Genuine,
+    /// Promises 4 and 5.
+    #[error("a message that was pushed or stored is delivered, or its gap is reported")]
+    NoLoss,
+    /// Promises 2 and 4.
+    #[error("nothing is given up that a reachable, honest node could have done")]
+    NoGivingUp,
+    /// Promise 5.
+    #[error("state stays within its caps")]
+    Bounded,
+    /// Promise 5.
+    #[error("no stream or connection is leaked")]
+    NoLeak,
+    /// The boundary's rule.
+    #[error("no deadline lies in the past, and no input panics")]
+    Sound,
+    /// The nodes' limits.
+    #[error("requests stay within their budget")]
+    Budget,
+    /// Promise 7.
+    #[error("service resumes once faults stop")]
+    Recovery,
+}
+
+/// A promise that was broken.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Violation {
+    /// Of the world in which it happened.
+    pub seed: Seed,
+    /// How long that world had run.
+    pub at: Duration,
+    /// Which.
+    pub promise: Promise,
+    /// Who did what.
+    pub detail: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seed, at, promise, detail } = self;
+        write!(f, "seed {seed} breaks \"{promise}\" at {:.3} s: {detail}", at.as_secs_f64())
+    }
+}
+
+impl std::error::Error for Violation {}
+
+/// A broken promise, and how.
+pub(crate) type Verdict = Result<(), (Promise, String)>;
+
+/// Returns a [`Verdict`] that breaks `$promise` unless `$holds`.
+macro_rules! ensure {
+    ($holds:expr, $promise:ident, $($detail:tt)*) => {
+        if !$holds {
+            return Err(($crate::oracle::Promise::$promise, format!($($detail)*)));
+        }
+    };
+}
+pub(crate) use ensure;
+
+/// What the checks may look at.
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a> {
+    pub(crate) out: &'a Outside,
+    pub(crate) client: ClientId,
+    pub(crate) config: &'a Config,
+    /// The nodes whose addresses the client has.
+    pub(crate) known: &'a [NodeId],
+    /// What the client's wall clock reads.
+    pub(crate) wall: Timestamp,
+}
+
+impl View<'_> {
+    fn now(&self) -> Duration {
+        self.out.env.now
+    }
+
+    /// The known nodes that offer `service` on `topic` when nothing is wrong with them.
+    fn offering(&self, service: Service, topic: &PubsubTopic) -> impl Iterator<Item = NodeId> {
+        let known = self.known.iter().copied();
+        known.filter(move |node| self.out.nodes[node.0].serves(service, topic))
+    }
+
+    /// Whether all has been well between the client and `node` from `from` to `to`, and for long
+    /// enough before that.
+    fn could_rely_on(&self, node: NodeId, from: Duration, to: Duration) -> bool {
+        self.out.weather.was_calm((self.client, node), from.saturating_sub(RECOVERY), to)
+    }
+
+    fn could_rely_on_all(&self, from: Duration, to: Duration) -> bool {
+        self.known.iter().all(|node| self.could_rely_on(*node, from, to))
+    }
+}
+
+/// The checks on one client, through all its restarts.
+#[derive(Debug, Default)]
+pub(crate) struct Oracle {
+    pub(crate) sends: Sends,
+    pub(crate) receipts: Receipts,
+    pub(crate) conduct: Conduct,
+}
+
+impl Oracle {
+    pub(crate) fn observe(&mut self, view: View, seen: &Seen) -> Verdict {
+        self.conduct.observe(view, seen)?;
+        self.receipts.observe(view, seen);
+        self.sends.observe(view, seen)
+    }
+}
+
+/// The node that has just told a client to slow down.
+pub(crate) fn rate_limiter(seen: &Seen) -> Option<NodeId> {
+    let Seen::Answered(request, Status::TooManyRequests, _) = seen else { return None };
+    NodeId::of(request.peer)
+}

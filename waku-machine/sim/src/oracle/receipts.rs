@@ -1,0 +1,418 @@
+//! Whether subscriptions and queries get what they are owed, once, and nothing else.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use waku_machine::proto::{ContentTopic, MessageHash, PubsubTopic, Timestamp, WakuMessage, store};
+use waku_machine::{
+    ConnectionId, Gap, GapCause, Interest, Item, QueryId, Received, Service, SubscriptionId,
+};
+
+use super::{Promise, Verdict, View, ensure};
+use crate::fault::{Fault, PagingBug};
+use crate::ledger::{Copy, Message};
+use crate::names::{NodeId, secs};
+use crate::tap::{Body, Request, Seen};
+
+/// How long an acknowledgement or a new subscription may take to reach storage.
+const TIME_TO_SAVE: Duration = secs(10);
+/// How long a subscription may take to go live, and a push to arrive, when nothing is wrong.
+const TIME_TO_SUBSCRIBE: Duration = secs(30);
+const TIME_TO_PUSH: Duration = secs(5);
+/// With a shorter recovery window, what was missed may be too old before anyone could know of it.
+const USEFUL_WINDOW: Duration = secs(3600);
+
+/// One topic of one subscription. Messages go by their places in the ledger.
+#[derive(Debug)]
+struct Watch {
+    /// `None` from a restart until the application subscribes again.
+    subscription: Option<SubscriptionId>,
+    topic: (PubsubTopic, ContentTopic),
+    called_at: Duration,
+    /// The earliest stamp that it is owed from Store.
+    start: Timestamp,
+    recovery: Duration,
+    /// When each was delivered, which is also when it was acknowledged.
+    delivered: FxHashMap<usize, Duration>,
+    /// Delivered so shortly before a crash that they may come again.
+    unsaved: FxHashSet<usize>,
+    /// What has reached this run of the client, as a push or as a hash from a Store.
+    reached: FxHashSet<usize>,
+    gaps: Vec<Gap>,
+}
+
+/// A query by topic and time that a Store has answered.
+#[derive(Debug)]
+struct Listing {
+    request: Rc<Request>,
+    /// Whether the Store left out messages in a way that nobody could notice.
+    is_deceptive: bool,
+    /// How many sound Stores the client was connected to.
+    stores_at_hand: usize,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Receipts {
+    watches: Vec<Watch>,
+    /// The topics of which storage may hold a position.
+    saved: FxHashSet<ContentTopic>,
+    pushed_at: FxHashMap<usize, Duration>,
+    listings: Vec<Listing>,
+    connections: BTreeMap<ConnectionId, (NodeId, Duration)>,
+    queries: BTreeMap<QueryId, FxHashSet<MessageHash>>,
+    started_at: Duration,
+    pub(crate) has_storage: bool,
+}
+
+impl Receipts {
+    pub(crate) fn subscribed(
+        &mut self,
+        view: View,
+        id: SubscriptionId,
+        interest: &Interest,
+        topics: &[ContentTopic],
+    ) {
+        for content in topics {
+            let routed = || view.config.network().route(content).ok();
+            let Some(pubsub) = interest.get_pubsub_topic().cloned().or_else(routed) else {
+                continue;
+            };
+            let topic = (pubsub, content.clone());
+            let is_watched = |w: &Watch, by| w.subscription == by && w.topic == topic;
+            if self.watches.iter().any(|watch| is_watched(watch, Some(id))) {
+                continue;
+            }
+            if let Some(parked) = self.watches.iter_mut().find(|watch| is_watched(watch, None)) {
+                (parked.subscription, parked.called_at) = (Some(id), view.now());
+                continue;
+            }
+            let has_position = self.has_storage && !self.saved.insert(content.clone());
+            let since =
+                interest.get_since().filter(|_| !has_position && topics == interest.get_topics());
+            self.watches.push(Watch {
+                subscription: Some(id),
+                topic,
+                called_at: view.now(),
+                start: since.unwrap_or(view.wall),
+                recovery: interest.get_recovery(),
+                delivered: FxHashMap::default(),
+                unsaved: FxHashSet::default(),
+                reached: FxHashSet::default(),
+                gaps: Vec::new(),
+            });
+        }
+    }
+
+    /// Ends some topics of a subscription, or all.
+    pub(crate) fn unsubscribed(&mut self, id: SubscriptionId, only: Option<&[ContentTopic]>) {
+        self.watches.retain(|watch| {
+            watch.subscription != Some(id)
+                || only.is_some_and(|only| !only.contains(&watch.topic.1))
+        });
+    }
+
+    /// The client's process has ended. If `is_clean`, all that it wanted saved has been.
+    pub(crate) fn exited(&mut self, now: Duration, ran_since: Duration, is_clean: bool) {
+        // Nothing is saved while the device sleeps.
+        let is_saved = |at: Duration| is_clean || at.max(ran_since) + TIME_TO_SAVE <= now;
+        self.watches.retain(|watch| self.has_storage && is_saved(watch.called_at));
+        for watch in &mut self.watches {
+            watch.subscription = None;
+            watch
+                .unsaved
+                .extend(watch.delivered.iter().filter(|(_, at)| !is_saved(**at)).map(|(m, _)| m));
+            watch.reached.clear();
+        }
+        self.queries.clear();
+    }
+
+    pub(crate) fn restarted(&mut self, now: Duration) {
+        self.started_at = now;
+    }
+
+    pub(crate) fn queried(&mut self, id: QueryId) {
+        self.queries.insert(id, FxHashSet::default());
+    }
+
+    pub(crate) fn query_ended(&mut self, id: QueryId) {
+        self.queries.remove(&id);
+    }
+
+    pub(super) fn observe(&mut self, view: View, seen: &Seen) {
+        let (ledger, now) = (&view.out.ledger, view.now());
+        match seen {
+            Seen::Connected(peer, id) => {
+                self.connections.extend(NodeId::of(*peer).map(|n| (*id, (n, now))))
+            }
+            Seen::Closed(id) => drop(self.connections.remove(id)),
+            Seen::Pushed(push) => {
+                let routed = || view.config.network().route(push.message.content_topic()).ok();
+                let topic = push.pubsub_topic.clone().or_else(routed);
+                let Some(copy) = topic.and_then(|t| ledger.find_copy(push.message.hash(&t))) else {
+                    return;
+                };
+                self.pushed_at.entry(copy.of).or_insert(now);
+                let message = &ledger.messages[copy.of];
+                // An earlier subscription may have had an older message, which is then a duplicate.
+                for watch in self.watching(message).filter(|w| w.called_at < message.published_at) {
+                    watch.reached.insert(copy.of);
+                }
+            }
+            Seen::Answered(request, status, page) if status.is_success() => {
+                let (Body::Store(query), Some(node)) = (&request.body, NodeId::of(request.peer))
+                else {
+                    return;
+                };
+                if query.hashes.is_empty() {
+                    self.note_listing(view, node, request, page);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn delivered(&mut self, view: View, id: SubscriptionId, item: &Item) -> Verdict {
+        let topic = match item {
+            Item::Message(received) => (received.pubsub_topic(), received.content_topic()),
+            Item::Gap(gap) => (&gap.pubsub_topic, &gap.content_topic),
+            _ => return Ok(()),
+        };
+        let mut watches = self.watches.iter_mut().filter(|watch| watch.subscription == Some(id));
+        let Some(watch) = watches.find(|watch| (&watch.topic.0, &watch.topic.1) == topic) else {
+            return Err((
+                Promise::Genuine,
+                format!("delivered {item:?}, which was not subscribed to"),
+            ));
+        };
+        let received = match item {
+            Item::Gap(gap) => return watch.note_gap(view, gap),
+            Item::Message(received) => received,
+            _ => return Ok(()),
+        };
+        let index = genuine(view, received)?;
+        let (message, name) = (&view.out.ledger.messages[index], || excerpt(received.payload()));
+        let is_new = watch.delivered.insert(index, view.now()).is_none();
+        ensure!(watch.unsaved.remove(&index) || is_new, NoDuplicate, "delivered {} twice", name());
+        let was_pushed = self.pushed_at.contains_key(&index);
+        ensure!(was_pushed || received.is_recovered(), Genuine, "called {} live", name());
+
+        let is_own = message.author == Some(view.client);
+        let must_know =
+            is_own && message.published_at > self.started_at + secs(120).min(self.started_at);
+        let is_marked_truly = if received.is_ours() { is_own } else { !must_know };
+        ensure!(is_marked_truly, Genuine, "mistook the author of {}", name());
+        ensure!(
+            view.config.get_own_messages() || !received.is_ours(),
+            Genuine,
+            "showed its own {}",
+            name()
+        );
+        Ok(())
+    }
+
+    pub(crate) fn found(&mut self, view: View, id: QueryId, item: &Item) -> Verdict {
+        let (Item::Message(received), Some(found)) = (item, self.queries.get_mut(&id)) else {
+            return Ok(());
+        };
+        genuine(view, received)?;
+        let is_new = found.insert(received.message().hash(received.pubsub_topic()));
+        ensure!(is_new, NoDuplicate, "found {} twice in one query", excerpt(received.payload()));
+        Ok(())
+    }
+
+    /// To be called when the client has had the time to fetch all that it can.
+    pub(crate) fn finish(&self, view: View) -> Verdict {
+        ensure!(self.queries.is_empty(), Recovery, "never ended a query");
+        let ledger = &view.out.ledger;
+        for watch in self.watches.iter().filter(|watch| watch.subscription.is_some()) {
+            let messages = ledger.messages.iter().enumerate().filter(|(_, m)| watch.matches(m));
+            for (index, message) in messages {
+                if message.author == Some(view.client) && !view.config.get_own_messages() {
+                    continue;
+                }
+                self.check_live(view, watch, index)?;
+                if !watch.delivered.contains_key(&index) {
+                    self.check_missing(view, watch, index)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check_live(&self, view: View, watch: &Watch, index: usize) -> Verdict {
+        let message = &view.out.ledger.messages[index];
+        let (from, to) = (message.published_at, message.published_at + TIME_TO_PUSH);
+        if self.pushed_at.get(&index).is_some_and(|at| *at <= to) {
+            return Ok(());
+        }
+        let is_owed = watch.called_at + TIME_TO_SUBSCRIBE <= from
+            && view.offering(Service::Filter, &message.topic).next().is_some()
+            && view.out.ledger.copies_of(index).any(|copy| copy.is_relayed)
+            && (0..view.out.nodes.len()).all(|node| view.could_rely_on(NodeId(node), from, to));
+        ensure!(!is_owed, Recovery, "was not pushed {}, long after any fault", describe(message));
+        Ok(())
+    }
+
+    fn check_missing(&self, view: View, watch: &Watch, index: usize) -> Verdict {
+        let (ledger, message) = (&view.out.ledger, &view.out.ledger.messages[index]);
+        let is_reported = |causes: &dyn Fn(GapCause) -> bool| {
+            watch.gaps.iter().filter(|gap| causes(gap.cause)).any(|gap| {
+                ledger.copies_of(index).any(|copy| (gap.start..=gap.end).contains(&copy.stamp()))
+            })
+        };
+        let is_clock_sound = !view.out.weather.spells().iter().any(|spell| match spell.fault {
+            Some(Fault::ClockAhead(client, by) | Fault::ClockBehind(client, by)) => {
+                client == view.client
+                    && by > view.config.get_clock_skew()
+                    && spell.to >= message.published_at
+            }
+            _ => false,
+        });
+        if watch.reached.contains(&index) && is_clock_sound {
+            ensure!(
+                is_reported(&|_| true),
+                NoLoss,
+                "dropped {}, which had reached it",
+                describe(message)
+            );
+        }
+        // Only a full dedup table explains an overflow that Store cannot mend.
+        let may_have_forgotten = ledger.messages.len() >= view.config.get_dedup_capacity() / 2;
+        if !is_clock_sound
+            || is_reported(&|cause| cause != GapCause::Overflow || may_have_forgotten)
+        {
+            return Ok(());
+        }
+        for copy in ledger.copies_of(index).filter(|copy| watch.is_owed(message, copy)) {
+            let holder = copy.stores().find(|node| {
+                view.known.contains(node) && view.could_rely_on(*node, view.now(), view.now())
+            });
+            ensure!(
+                holder.is_none() || self.has_looked_for(message, copy),
+                NoLoss,
+                "never fetched {} from {holder:?}",
+                describe(message)
+            );
+        }
+        Ok(())
+    }
+
+    /// Whether the client has asked enough Stores, and one of them was never going to list it.
+    fn has_looked_for(&self, message: &Message, copy: &Copy) -> bool {
+        let (mut asked, mut at_hand, mut was_denied) = (Vec::new(), 2, false);
+        for Listing { request, is_deceptive, stores_at_hand } in &self.listings {
+            let (Body::Store(query), Some(node)) = (&request.body, NodeId::of(request.peer)) else {
+                continue;
+            };
+            let range = query.time_start.unwrap_or(Timestamp::MIN)
+                ..=query.time_end.unwrap_or(Timestamp::MAX);
+            if range.contains(&copy.stamp())
+                && query.content_topics.contains(message.original.content_topic())
+            {
+                was_denied |= *is_deceptive || copy.fate(node).stored_at.is_none();
+                at_hand = at_hand.min(*stores_at_hand);
+                asked.extend((!asked.contains(&node)).then_some(node));
+            }
+        }
+        was_denied && asked.len() >= at_hand
+    }
+
+    fn note_listing(
+        &mut self,
+        view: View,
+        node: NodeId,
+        request: &Rc<Request>,
+        page: &[store::Entry],
+    ) {
+        let (ledger, weather, now) = (&view.out.ledger, &view.out.weather, view.now());
+        let Body::Store(store::Request { pubsub_topic: Some(topic), .. }) = &request.body else {
+            return;
+        };
+        let skipping = Some(Fault::Paging(node, PagingBug::SkipsBoundary));
+        let at_hand = view.offering(Service::Store, topic).filter(|store| {
+            self.connections
+                .values()
+                .any(|(n, since)| n == store && *since + TIME_TO_PUSH < request.at)
+                && view.could_rely_on(*store, now, now)
+        });
+        self.listings.push(Listing {
+            request: request.clone(),
+            is_deceptive: weather
+                .spells()
+                .iter()
+                .any(|s| s.fault == skipping && s.to >= request.at),
+            stores_at_hand: at_hand.count(),
+        });
+        // The application's own queries look the same, and owe a subscription nothing.
+        for entry in page.iter().filter(|_| self.queries.is_empty()).collect::<Vec<_>>() {
+            let Some(copy) = ledger.find_copy(entry.hash) else { continue };
+            let message = &ledger.messages[copy.of];
+            for watch in self
+                .watching(message)
+                .filter(|w| w.is_owed(message, copy) && w.called_at <= request.at)
+            {
+                watch.reached.insert(copy.of);
+            }
+        }
+    }
+
+    fn watching(&mut self, message: &Message) -> impl Iterator<Item = &mut Watch> {
+        self.watches
+            .iter_mut()
+            .filter(|watch| watch.subscription.is_some() && watch.matches(message))
+    }
+}
+
+impl Watch {
+    fn matches(&self, message: &Message) -> bool {
+        self.topic.1 == *message.original.content_topic() && self.topic.0 == message.topic
+    }
+
+    /// Whether it is to fetch this copy from a Store that has it.
+    fn is_owed(&self, message: &Message, copy: &Copy) -> bool {
+        let first_stamp = message.original.timestamp().unwrap_or_default();
+        self.recovery >= USEFUL_WINDOW && first_stamp.min(copy.stamp()) >= self.start
+    }
+
+    fn note_gap(&mut self, view: View, gap: &Gap) -> Verdict {
+        let now = view.now();
+        match gap.cause {
+            GapCause::NoStore => {
+                let mut stores = view.offering(Service::Store, &gap.pubsub_topic);
+                let store = stores.find(|node| view.could_rely_on(*node, now, now));
+                ensure!(store.is_none(), NoGivingUp, "reported {gap:?} despite {store:?}");
+            }
+            GapCause::TooOld => {
+                let margin =
+                    WakuMessage::STAMP_TOLERANCE + view.config.get_clock_skew() + TIME_TO_PUSH;
+                let is_old = gap.end <= view.wall - self.recovery + margin;
+                ensure!(is_old || self.recovery < USEFUL_WINDOW, NoGivingUp, "reported {gap:?}");
+            }
+            _ => {}
+        }
+        self.gaps.push(gap.clone());
+        Ok(())
+    }
+}
+
+/// The place in the ledger of what was received.
+fn genuine(view: View, received: &Received) -> Result<usize, (Promise, String)> {
+    let ledger = &view.out.ledger;
+    let copy = ledger.find_copy(received.message().hash(received.pubsub_topic()));
+    let copy = copy.filter(|copy| ledger.messages[copy.of].hash == received.hash());
+    let detail = || format!("delivered {}, which nobody sent", excerpt(received.payload()));
+    copy.map(|copy| copy.of).ok_or_else(|| (Promise::Genuine, detail()))
+}
+
+fn describe(message: &Message) -> String {
+    let at = message.published_at.as_secs_f64();
+    format!("{} (published at {at:.3} s)", excerpt(message.original.payload()))
+}
+
+/// The start of a payload, quoted and escaped.
+pub(crate) fn excerpt(payload: &[u8]) -> String {
+    let start = &payload[..payload.len().min(24)];
+    format!("\"{}\"", start.trim_ascii_end().escape_ascii())
+}

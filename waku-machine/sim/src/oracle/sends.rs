@@ -1,0 +1,348 @@
+//! Whether each send ends once, in time and truly, and whether it could have ended better.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use waku_machine::proto::{Bytes, ContentTopic, MessageHash, PubsubTopic, WakuMessage};
+use waku_machine::{FailureCause, Outcome, Outgoing, Progress, SendId, Service};
+
+use super::{RECOVERY, Verdict, View, ensure};
+use crate::fault::Fault;
+use crate::ledger::{self, Ledger};
+use crate::names::{NodeId, secs};
+use crate::tap::{Body, Seen};
+
+/// How late an outcome or how old a fresh stamp may be.
+const SLACK: Duration = secs(1);
+/// How many stamps one run of the client may give a message.
+const MAX_STAMPS: usize = 8;
+/// A shorter time to live may pass before anything can be confirmed.
+const TIME_TO_CONFIRM: Duration = secs(30);
+
+/// All that tells one send from another on the wire.
+type Key = (PubsubTopic, ContentTopic, Bytes);
+
+/// The sends of one text, which are interchangeable to an observer.
+#[derive(Debug, Default)]
+struct Content {
+    /// How many have not been declared never to have gone out.
+    may_go_out: usize,
+    may_restamp: bool,
+    /// Whether its stamp may be old when first seen: the application or an earlier run chose it.
+    has_old_stamp: bool,
+    was_accepted: bool,
+    was_rejected: bool,
+    /// Each hash under a first stamp, with the hashes on the wire that this run has given it.
+    offered: Vec<(MessageHash, Vec<MessageHash>)>,
+}
+
+#[derive(Debug)]
+struct Send {
+    key: Key,
+    /// Its place in [`Sends::contents`].
+    content: usize,
+    queued_at: Duration,
+    time_to_live: Duration,
+    deadline: Duration,
+    /// Whether a Store would keep it, given a fresh stamp.
+    is_storable: bool,
+    is_durable: bool,
+    is_cut_short: bool,
+    /// Whether it has had its outcome, which a crash may bring back.
+    is_done: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Sends {
+    sends: BTreeMap<SendId, Send>,
+    contents: Vec<(Key, Content)>,
+    index: FxHashMap<Key, usize>,
+    pending: usize,
+}
+
+impl Sends {
+    pub(crate) fn pending(&self) -> usize {
+        self.pending
+    }
+
+    /// When the last outcome is due.
+    pub(crate) fn last_deadline(&self) -> Option<Duration> {
+        self.sends.values().filter(|send| !send.is_done).map(|send| send.deadline).max()
+    }
+
+    pub(crate) fn queued(&mut self, view: View, id: SendId, outgoing: &Outgoing) -> Verdict {
+        let message = outgoing.get_message();
+        let routed = || view.config.network().route(message.content_topic()).ok();
+        let Some(topic) = outgoing.get_pubsub_topic().cloned().or_else(routed) else {
+            return Ok(());
+        };
+        let key = (topic, message.content_topic().clone(), message.payload().clone());
+        let content = *self.index.entry(key.clone()).or_insert(self.contents.len());
+        if content == self.contents.len() {
+            self.contents.push((key.clone(), Content::default()));
+        }
+        let is_storable = !message.is_ephemeral() && message.timestamp().is_none();
+        let entry = &mut self.contents[content].1;
+        entry.may_go_out += 1;
+        entry.may_restamp |=
+            view.config.get_restamping() && is_storable && message.meta().is_empty();
+        entry.has_old_stamp |= message.timestamp().is_some();
+
+        let time_to_live = outgoing.get_time_to_live().unwrap_or(view.config.get_time_to_live());
+        let send = Send {
+            key,
+            content,
+            queued_at: view.now(),
+            time_to_live,
+            deadline: view.now() + time_to_live,
+            is_storable,
+            is_durable: false,
+            is_cut_short: false,
+            is_done: false,
+        };
+        self.pending += 1;
+        let replaced = self.sends.insert(id, send);
+        ensure!(replaced.is_none_or(|old| old.is_done), OneOutcome, "gave {id:?} to two sends");
+        Ok(())
+    }
+
+    /// The application has cancelled one send, or shut the client down.
+    pub(crate) fn cut_short(&mut self, only: Option<SendId>) {
+        let sends = self.sends.iter_mut().filter(|(id, _)| only.is_none_or(|only| only == **id));
+        sends.for_each(|(_, send)| send.is_cut_short = true);
+    }
+
+    pub(crate) fn slept(&mut self, time: Duration) {
+        self.sends.values_mut().for_each(|send| send.deadline += time);
+    }
+
+    /// A new run of the client has taken up `resumed`.
+    pub(crate) fn restarted(&mut self, view: View, resumed: &[SendId]) -> Verdict {
+        for (id, send) in &mut self.sends {
+            let is_resumed = resumed.contains(id);
+            let is_lost = send.is_durable && !send.is_done && !is_resumed;
+            ensure!(!is_lost, OneOutcome, "lost the durable send {} in a restart", name(&send.key));
+            (send.is_done, send.deadline) = (!is_resumed, view.now() + send.time_to_live);
+            if is_resumed {
+                let content = &mut self.contents[send.content].1;
+                (content.has_old_stamp, content.may_go_out) = (true, content.may_go_out.max(1));
+                content.offered.iter_mut().for_each(|(_, stamps)| stamps.clear());
+            }
+        }
+        self.pending = resumed.len();
+        let unknown = resumed.iter().find(|id| !self.sends.contains_key(id));
+        ensure!(unknown.is_none(), OneOutcome, "resumed {unknown:?}, which was never sent");
+        Ok(())
+    }
+
+    pub(super) fn observe(&mut self, view: View, seen: &Seen) -> Verdict {
+        let (Seen::Asked(request) | Seen::Answered(request, ..)) = seen else { return Ok(()) };
+        let Body::LightPush(request) = &request.body else { return Ok(()) };
+        let (topic, message) = (request.pubsub_topic.clone(), &request.message);
+        let key =
+            topic.map(|topic| (topic, message.content_topic().clone(), message.payload().clone()));
+        let Some(index) = key.and_then(|key| self.index.get(&key)) else {
+            return Err((
+                super::Promise::SameBytes,
+                format!("pushed {request:?}, which was not sent"),
+            ));
+        };
+        let (key, content) = &mut self.contents[*index];
+        match seen {
+            Seen::Answered(_, status, _) => {
+                content.was_accepted |= status.is_success();
+                content.was_rejected |= status.is_message_fault();
+                Ok(())
+            }
+            _ => content.offer(view, key, message),
+        }
+    }
+
+    pub(crate) fn progress(&mut self, view: View, id: SendId, progress: &Progress) -> Verdict {
+        let Some(send) = self.sends.get_mut(&id).filter(|send| !send.is_done) else {
+            let detail = format!("reported {progress:?} for {id:?}, which is not pending");
+            return Err((super::Promise::OneOutcome, detail));
+        };
+        let content = &mut self.contents[send.content].1;
+        match progress {
+            Progress::Durable => send.is_durable = true,
+            Progress::Sent { hash, .. } => {
+                let is_true = content.was_taken(&view.out.ledger, *hash);
+                ensure!(
+                    is_true,
+                    TrueOutcome,
+                    "called {} sent, but no node took it",
+                    name(&send.key)
+                );
+            }
+            Progress::Done(outcome) => {
+                send.is_done = true;
+                self.pending -= 1;
+                let late = view.now().saturating_sub(send.deadline);
+                ensure!(late <= SLACK, OneOutcome, "ended {} {late:?} late", name(&send.key));
+                send.check_truth(view, content, outcome)?;
+                if !send.is_cut_short {
+                    send.check_effort(view, content, outcome)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// To be called when every deadline has passed.
+    pub(crate) fn finish(&self, view: View) -> Verdict {
+        for send in self.sends.values() {
+            ensure!(send.is_done, OneOutcome, "never ended {}", name(&send.key));
+        }
+        for (key, content) in &self.contents {
+            let out =
+                content.offered.iter().filter(|(hash, _)| view.out.ledger.find(*hash).is_some());
+            let (out, name) = (out.count(), || name(key));
+            ensure!(
+                out == 0 || content.may_go_out > 0,
+                TrueOutcome,
+                "denied that {} went out",
+                name()
+            );
+            ensure!(out <= content.may_go_out, SameBytes, "made {out} messages of {}", name());
+        }
+        Ok(())
+    }
+}
+
+impl Content {
+    fn offer(&mut self, view: View, key: &Key, message: &WakuMessage) -> Verdict {
+        let (wire, original) = (message.hash(&key.0), ledger::original(message));
+        let first = original.as_ref().map_or(wire, |original| original.hash(&key.0));
+        let index = self.offered.iter().position(|(hash, _)| *hash == first).unwrap_or_else(|| {
+            self.offered.push((first, Vec::new()));
+            self.offered.len() - 1
+        });
+        let stamps = &mut self.offered[index].1;
+        if stamps.contains(&wire) {
+            return Ok(());
+        }
+        stamps.push(wire);
+        let age = view.wall.since(message.timestamp().unwrap_or_default());
+        ensure!(
+            age <= SLACK || self.has_old_stamp,
+            SameBytes,
+            "first sent {} {age:?} old",
+            name(key)
+        );
+        ensure!(original.is_none() || self.may_restamp, SameBytes, "stamped {} anew", name(key));
+        ensure!(stamps.len() <= MAX_STAMPS, SameBytes, "stamped {} without end", name(key));
+        Ok(())
+    }
+
+    /// Whether a node has this message, or has said so.
+    fn was_taken(&self, ledger: &Ledger, hash: MessageHash) -> bool {
+        self.offered.iter().any(|(offered, _)| *offered == hash)
+            && (self.was_accepted || ledger.find(hash).is_some())
+    }
+}
+
+impl Send {
+    fn check_truth(&self, view: View, content: &mut Content, outcome: &Outcome) -> Verdict {
+        let (ledger, name) = (&view.out.ledger, || name(&self.key));
+        match outcome {
+            Outcome::Confirmed { hash, witness, .. } => {
+                let node = NodeId::of(*witness);
+                let is_seen = ledger.find(*hash).zip(node).is_some_and(|(message, node)| {
+                    ledger.copies_of(message).any(|copy| copy.fate(node).by_relay == Some(true))
+                });
+                let is_true = is_seen && content.was_taken(ledger, *hash);
+                ensure!(
+                    is_true,
+                    TrueOutcome,
+                    "confirmed {} by {node:?}, which is no witness",
+                    name()
+                );
+            }
+            Outcome::Accepted { hash, .. } => {
+                let is_true = content.was_taken(ledger, *hash);
+                ensure!(is_true, TrueOutcome, "called {} accepted, but no node took it", name());
+            }
+            Outcome::Failed(failure) => {
+                let is_true = match failure.cause() {
+                    FailureCause::Rejected => content.was_rejected,
+                    FailureCause::NotRetried => !view.config.get_retries(),
+                    FailureCause::Expired => {
+                        self.queued_at + self.time_to_live <= view.now() + SLACK
+                            || self.saw_clock_move(view)
+                    }
+                    _ => self.is_cut_short,
+                };
+                ensure!(is_true, TrueOutcome, "failed {} for a false reason: {failure}", name());
+                let may_resume = failure.cause() == FailureCause::ShutDown && self.is_durable;
+                content.may_go_out -= usize::from(!failure.may_have_gone_out() && !may_resume);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn check_effort(&self, view: View, content: &Content, outcome: &Outcome) -> Verdict {
+        let (topic, from, to) = (&self.key.0, self.queued_at, view.now());
+        let reliable =
+            |service| view.offering(service, topic).filter(|n| view.could_rely_on(*n, from, to));
+        let has_witness = || {
+            reliable(Service::LightPush)
+                .any(|node| reliable(Service::Store).any(|other| other != node))
+        };
+        let is_persistent = view.config.get_retries() && self.time_to_live >= TIME_TO_CONFIRM;
+        match outcome {
+            Outcome::Failed(failure)
+                if failure.cause() == FailureCause::Expired && is_persistent =>
+            {
+                let willing = view.offering(Service::LightPush, topic).find(|node| {
+                    view.out.weather.longest_calm((view.client, *node), from, to) >= RECOVERY
+                        || view.could_rely_on_all(from, to)
+                });
+                let name = name(&self.key);
+                ensure!(
+                    willing.is_none(),
+                    NoGivingUp,
+                    "failed {name} despite {willing:?}: {failure}"
+                );
+            }
+            Outcome::Accepted { hash, unconfirmed, .. }
+                if is_persistent && view.config.get_confirmation() && self.is_storable =>
+            {
+                let ledger = &view.out.ledger;
+                let is_relayed =
+                    ledger.find(*hash).is_some_and(|m| ledger.copies_of(m).any(|c| c.is_relayed));
+                let could_relay =
+                    !is_relayed && self.time_to_live >= RECOVERY && content.may_restamp;
+                // With a Store on every node, one is left over whichever the client pushes to.
+                let could_confirm = view.could_rely_on_all(from, to)
+                    && view
+                        .offering(Service::LightPush, topic)
+                        .all(|node| view.out.nodes[node.0].serves(Service::Store, topic));
+                ensure!(
+                    !((could_relay || could_confirm) && has_witness()),
+                    NoGivingUp,
+                    "left {} unconfirmed (relayed: {is_relayed}) despite two sound nodes: {unconfirmed}",
+                    name(&self.key)
+                );
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn saw_clock_move(&self, view: View) -> bool {
+        view.out.weather.spells().iter().any(|spell| match spell.fault {
+            Some(Fault::ClockAhead(client, _) | Fault::ClockBehind(client, _)) => {
+                client == view.client && spell.to >= self.queued_at
+            }
+            _ => false,
+        })
+    }
+}
+
+fn name(key: &Key) -> String {
+    super::receipts::excerpt(&key.2)
+}

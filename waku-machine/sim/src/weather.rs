@@ -1,0 +1,133 @@
+//! When, and for whom, something was wrong. The oracle demands less of a client for such times.
+
+use std::time::Duration;
+
+use crate::fault::Fault;
+use crate::names::{ClientId, NodeId};
+
+/// A peer on another cluster is not to be redialled in a loop, so it may be left alone for long.
+const ESTRANGEMENT: Duration = Duration::from_secs(6 * 3600);
+
+/// A time in which a client, a node or the link between them was not sound.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Spell {
+    /// `None` if it concerns every client.
+    client: Option<ClientId>,
+    /// `None` if it concerns every node.
+    node: Option<NodeId>,
+    pub(crate) from: Duration,
+    /// [`Duration::MAX`] while it lasts.
+    pub(crate) to: Duration,
+    /// `None` for a node's own limits, and for the harm of a dead subscription.
+    pub(crate) fault: Option<Fault>,
+}
+
+impl Spell {
+    /// Until when it excuses a client.
+    fn excuses_until(&self) -> Duration {
+        let is_stranger = matches!(self.fault, Some(Fault::WrongCluster(_)));
+        if is_stranger { self.to.saturating_add(ESTRANGEMENT) } else { self.to }
+    }
+
+    /// Faults that a client must shrug off excuse nothing.
+    fn excuses(&self) -> bool {
+        use Fault::*;
+        !matches!(
+            self.fault,
+            Some(SplitBytes(_) | OldMetadata(_) | PushesTwice(_) | SlowConsumer(_) | SlowDisk(_))
+        )
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Weather {
+    /// In order of their start.
+    spells: Vec<Spell>,
+}
+
+impl Weather {
+    pub(crate) fn begin(&mut self, now: Duration, fault: Fault) {
+        let ((client, node), fault_end) = (fault.scope(), fault.happens_once().then_some(now));
+        let to = fault_end.unwrap_or(Duration::MAX);
+        self.spells.push(Spell { client, node, from: now, to, fault: Some(fault) });
+    }
+
+    pub(crate) fn end(&mut self, now: Duration, fault: Fault) {
+        let mut spells = self.spells.iter_mut();
+        if let Some(spell) = spells.find(|s| s.fault == Some(fault) && s.to == Duration::MAX) {
+            spell.to = now;
+        }
+    }
+
+    /// Notes a bad time that no fault stands for.
+    pub(crate) fn note(
+        &mut self,
+        client: Option<ClientId>,
+        node: Option<NodeId>,
+        from: Duration,
+        to: Duration,
+    ) {
+        let mut spells = self.spells.iter_mut().rev();
+        match spells.find(|s| (s.client, s.node, s.fault) == (client, node, None)) {
+            Some(last) if from <= last.to => last.to = to.max(last.to),
+            _ => self.spells.push(Spell { client, node, from, to, fault: None }),
+        }
+    }
+
+    pub(crate) fn spells(&self) -> &[Spell] {
+        &self.spells
+    }
+
+    /// The longest stretch from `from` to `to` in which all was well between the two.
+    pub(crate) fn longest_calm(
+        &self,
+        (client, node): (ClientId, NodeId),
+        from: Duration,
+        to: Duration,
+    ) -> Duration {
+        let (mut calm_since, mut longest) = (from, Duration::ZERO);
+        for spell in self.between(client, node).filter(|spell| spell.from <= to) {
+            longest = longest.max(spell.from.saturating_sub(calm_since));
+            calm_since = calm_since.max(spell.excuses_until());
+        }
+        longest.max(to.saturating_sub(calm_since))
+    }
+
+    /// Whether all was well between the two from `from` to `to`.
+    pub(crate) fn was_calm(&self, pair: (ClientId, NodeId), from: Duration, to: Duration) -> bool {
+        !self.between(pair.0, pair.1).any(|spell| spell.from <= to && from <= spell.excuses_until())
+    }
+
+    /// When anything was last wrong.
+    pub(crate) fn calm_since(&self) -> Duration {
+        self.spells.iter().map(|spell| spell.to).max().unwrap_or_default()
+    }
+
+    fn between(&self, client: ClientId, node: NodeId) -> impl Iterator<Item = &Spell> {
+        self.spells.iter().filter(move |spell| {
+            spell.client.is_none_or(|other| other == client)
+                && spell.node.is_none_or(|other| other == node)
+                && spell.excuses()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ALICE, BOB, secs};
+
+    #[test]
+    fn calm_is_what_no_spell_of_the_pair_covers() {
+        let mut weather = Weather::default();
+        weather.begin(secs(10), Fault::BlackHole(ALICE));
+        weather.begin(secs(15), Fault::ClosesConnections(NodeId(1)));
+        weather.end(secs(20), Fault::BlackHole(ALICE));
+        weather.begin(secs(50), Fault::Crash(NodeId(0)));
+
+        assert_eq!(weather.longest_calm((ALICE, NodeId(0)), secs(0), secs(100)), secs(30));
+        assert_eq!(weather.longest_calm((BOB, NodeId(1)), secs(0), secs(100)), secs(85));
+        assert!(weather.was_calm((BOB, NodeId(0)), secs(0), secs(49)));
+        assert!(!weather.was_calm((BOB, NodeId(0)), secs(60), secs(70)));
+    }
+}

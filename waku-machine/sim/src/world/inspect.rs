@@ -1,0 +1,169 @@
+//! What can be asked about a world. Times are counted from its beginning.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use waku_machine::proto::{Bytes, MessageHash, Timestamp, WakuMessage};
+use waku_machine::{Client, Gap, Item, Notification, Outcome, Progress, QueryId, SendId, Service};
+
+use super::World;
+use crate::device::Request;
+use crate::env;
+use crate::names::{ClientId, Host, NodeId};
+use crate::timeline::Timeline;
+
+impl World {
+    /// How long the world has run.
+    pub fn now(&self) -> Duration {
+        self.out.env.now
+    }
+
+    /// What a correct wall clock reads.
+    pub fn wall(&self) -> Timestamp {
+        env::wall(self.now())
+    }
+
+    /// A hash of every byte that has arrived and everything that a client has reported, with the
+    /// times. It is the same for the same seed and calls, within one version.
+    pub fn trace_hash(&self) -> u64 {
+        self.out.env.trace_hash()
+    }
+
+    /// Whether the client is awake, and has been neither killed nor made to quit.
+    pub fn is_running(&self, client: ClientId) -> bool {
+        self.devices[client.0].is_running()
+    }
+
+    /// The machine of a client whose process exists, for its health, peers and counters.
+    #[track_caller]
+    pub fn machine(&self, client: ClientId) -> &Client {
+        self.devices[client.0].machine.as_ref().expect("the client has been killed or has quit")
+    }
+
+    /// The payloads that a client's subscriptions have delivered. They are sorted, since Waku
+    /// promises no order.
+    pub fn received(&self, client: ClientId) -> Vec<Bytes> {
+        let mut payloads: Vec<_> =
+            (self.items(client).iter())
+                .filter_map(|(_, item)| {
+                    if let Item::Message(m) = item { Some(m.payload().clone()) } else { None }
+                })
+                .collect();
+        payloads.sort();
+        payloads
+    }
+
+    /// The gaps that a client's subscriptions have reported.
+    pub fn gaps(&self, client: ClientId) -> Vec<&Gap> {
+        let items = self.items(client).iter();
+        items
+            .filter_map(|(_, item)| if let Item::Gap(gap) = item { Some(gap) } else { None })
+            .collect()
+    }
+
+    /// All that a client's subscriptions have yielded, and when.
+    pub fn items(&self, client: ClientId) -> &[(Duration, Item)] {
+        &self.devices[client.0].log.items
+    }
+
+    /// All that a query has yielded, once it has ended.
+    pub fn history(&self, client: ClientId, query: QueryId) -> Option<Vec<&Item>> {
+        let log = self.devices[client.0].log.history.iter().filter(|(id, _)| *id == query);
+        let has_ended = log.clone().next_back()?.1.is_none();
+        has_ended.then(|| log.filter_map(|(_, item)| item.as_ref()).collect())
+    }
+
+    /// All that a client has told its application, and when, but for `Readable` and its like.
+    pub fn notifications(&self, client: ClientId) -> &[(Duration, Notification)] {
+        &self.devices[client.0].log.notifications
+    }
+
+    /// The outcomes of a client's sends, in the order in which they came.
+    pub fn outcomes(&self, client: ClientId) -> Vec<(SendId, &Outcome)> {
+        (self.notifications(client).iter())
+            .filter_map(|(_, notification)| match notification {
+                Notification::Delivery(id, Progress::Done(outcome)) => Some((*id, outcome)),
+                _ => None,
+            })
+            .collect()
+    }
+
+    /// The outcome of one send, if it has come.
+    pub fn outcome(&self, client: ClientId, send: SendId) -> Option<&Outcome> {
+        self.outcomes(client).into_iter().rfind(|(id, _)| *id == send).map(|(_, outcome)| outcome)
+    }
+
+    /// The nodes that a client has in a pool for `service`.
+    pub fn peers(&self, client: ClientId, service: Service) -> Vec<NodeId> {
+        let peers = self.machine(client).peers().into_iter();
+        let serving = peers.filter(|peer| peer.roles.iter().any(|(_, role)| *role == service));
+        serving.filter_map(|peer| NodeId::of(peer.id)).collect()
+    }
+
+    /// The nodes that a client has in a pool for Filter.
+    pub fn filter_peers(&self, client: ClientId) -> Vec<NodeId> {
+        self.peers(client, Service::Filter)
+    }
+
+    /// Every stream that a client has opened.
+    pub fn requests(&self, client: ClientId) -> &[Request] {
+        &self.devices[client.0].log.requests
+    }
+
+    /// Every dial of a client.
+    pub fn dials(&self, client: ClientId) -> &[(Duration, NodeId)] {
+        &self.devices[client.0].log.dials
+    }
+
+    /// How often a client has been woken for a deadline.
+    pub fn wake_ups(&self, client: ClientId) -> u64 {
+        self.devices[client.0].log.wake_ups
+    }
+
+    /// How many streams are open at a client's end, whoever opened them.
+    pub fn open_streams(&self, client: ClientId) -> usize {
+        self.out.net.streams(Host::Client(client)).count()
+    }
+
+    /// Each form in which nodes have taken the messages with this payload: one for each stamp.
+    pub fn copies(&self, payload: &[u8]) -> Vec<(MessageHash, &WakuMessage)> {
+        let copies = self.out.ledger.copies.iter().filter(|copy| copy.message.payload() == payload);
+        copies.map(|copy| (copy.hash, &copy.message)).collect()
+    }
+
+    /// The nodes whose Stores hold the message with this hash on the wire.
+    pub fn stores_of(&self, hash: MessageHash) -> Vec<NodeId> {
+        self.out.ledger.find_copy(hash).into_iter().flat_map(|copy| copy.stores()).collect()
+    }
+
+    /// How often a node has had to wait for a subscriber whose connection was dead.
+    pub fn waits_for_the_dead(&self, node: NodeId) -> u64 {
+        self.nodes[node.0].harmed
+    }
+
+    /// A picture of the run so far, if the world was made [with one](Self::with_timeline).
+    pub fn timeline(&self) -> Option<Timeline> {
+        let mut timeline = self.out.timeline.clone()?;
+        timeline.complete(self.now(), self.out.weather.spells(), self.out.violation.as_ref());
+        Some(timeline)
+    }
+
+    /// How many different messages have entered the network.
+    pub(crate) fn messages(&self) -> usize {
+        self.out.ledger.messages.len()
+    }
+
+    /// How often each kind of fault was injected.
+    pub(crate) fn injected(&self) -> &BTreeMap<String, u64> {
+        &self.injected
+    }
+
+    /// The counters of every run of every client.
+    pub(crate) fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let harm = self.nodes.iter().map(|node| ("waits_for_the_dead", node.harmed));
+        harm.chain(self.devices.iter().flat_map(|device| {
+            let running = device.machine.iter().flat_map(|machine| machine.stats().fields());
+            running.chain(device.log.earlier_stats.iter().map(|(name, value)| (*name, *value)))
+        }))
+    }
+}
