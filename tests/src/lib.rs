@@ -1,5 +1,7 @@
 //! What the tests share.
 
+pub mod nwaku;
+pub mod real;
 mod rig;
 
 use std::io::Write;
@@ -11,3 +13,8 @@ pub fn skip(why: &str) {
     let test = std::thread::current().name().unwrap_or("test").to_owned();
     writeln!(std::io::stderr(), "SKIPPED {test}: {why}").expect("stderr is open");
 }
+
+/// The manual's examples must compile.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/embedding.md")]
+struct Embedding;

@@ -1,0 +1,156 @@
+//! The application's handle on a client.
+
+mod builder;
+mod delivery;
+mod driver;
+mod history;
+mod notifications;
+pub(crate) mod shared;
+mod subscription;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use waku_machine::proto::{ContentTopic, PubsubTopic};
+use waku_machine::{
+    Health, Interest, Network, Now, Outgoing, PeerInfo, Query, QueryError, SendError, Stats,
+    SubscribeError,
+};
+
+pub use self::builder::Builder;
+pub use self::delivery::Delivery;
+pub use self::driver::Driver;
+pub use self::history::History;
+pub use self::notifications::Notifications;
+use self::shared::{Hold, State};
+pub use self::subscription::Subscription;
+use crate::error::Error;
+use crate::runtime::Runtime;
+
+/// A light client on the runtime `R`. Clones are handles on the same client.
+///
+/// It runs until [`Self::shutdown`]. If instead every handle, subscription, query and delivery is
+/// dropped, it takes its queued messages to their outcomes and then shuts down.
+pub struct Client<R> {
+    hold: Arc<Hold>,
+    runtime: PhantomData<fn() -> R>,
+}
+
+impl<R: Runtime + Default> Client<R> {
+    /// Starts to describe a client. [`Builder::new`] takes a runtime that has no default.
+    pub fn builder(network: Network) -> Builder<R> {
+        Builder::new(R::default(), network)
+    }
+}
+
+impl<R> Client<R> {
+    /// Queues a message, or refuses it at once. It never waits.
+    pub fn send(
+        &self,
+        topic: ContentTopic,
+        payload: impl Into<Bytes>,
+    ) -> Result<Delivery, SendError> {
+        self.send_message(Outgoing::new(topic, payload))
+    }
+
+    /// As [`Self::send`], for a message with a shard, `meta` or other settings of its own.
+    pub fn send_message(&self, message: Outgoing) -> Result<Delivery, SendError> {
+        self.hold.update(|state, now| self.queue(state, now, message))
+    }
+
+    /// As [`Self::send_message`], but waits while the outbox is full.
+    pub async fn send_when_room(&self, message: Outgoing) -> Result<Delivery, SendError> {
+        let attempt = |cx: &mut Context<'_>| {
+            self.hold.update(|state, now| match self.queue(state, now, message.clone()) {
+                Err(SendError::Full) => state.wait(cx),
+                result => Poll::Ready(result),
+            })
+        };
+        std::future::poll_fn(attempt).await
+    }
+
+    /// The sends of an earlier run that were taken up from storage. They go out whether or not this
+    /// is called, and only the first call returns them.
+    pub fn resumed(&self) -> Vec<Delivery> {
+        let resumed = std::mem::take(&mut self.hold.lock().resumed);
+        resumed.into_iter().map(|id| Delivery::new(self.hold.clone(), id)).collect()
+    }
+
+    /// Subscribes to content topics, or to an [`Interest`]. It needs no peer yet.
+    pub fn subscribe(&self, interest: impl Into<Interest>) -> Result<Subscription, SubscribeError> {
+        let interest = interest.into();
+        let id = self.hold.update(|state, now| state.machine.subscribe(now, interest))?;
+        Ok(Subscription::new(self.hold.clone(), id))
+    }
+
+    /// Reads stored messages.
+    pub fn history(&self, query: Query) -> Result<History, QueryError> {
+        let id = self.hold.update(|state, now| state.machine.query(now, query))?;
+        Ok(History::new(self.hold.clone(), id))
+    }
+
+    /// News of health, peers and subscriptions. Each call gives a stream of its own.
+    pub fn notifications(&self) -> Notifications {
+        Notifications::new(self.hold.0.clone())
+    }
+
+    /// The network that the client is on. [`Network::route`] gives a content topic's shard.
+    pub fn network(&self) -> Network {
+        self.hold.lock().machine.config().network().clone()
+    }
+
+    /// How well a shard can be used, and what is missing.
+    pub fn health(&self, topic: &PubsubTopic) -> Health {
+        self.hold.lock().machine.health(topic)
+    }
+
+    /// Every known peer, as it is now.
+    pub fn peers(&self) -> Vec<PeerInfo> {
+        self.hold.lock().machine.peers()
+    }
+
+    /// Counters, and the sizes of tables.
+    pub fn stats(&self) -> Stats {
+        self.hold.lock().machine.stats()
+    }
+
+    /// Says that the device has moved to another network. The client redials at once, instead of
+    /// when its connections have missed their pings.
+    pub fn network_changed(&self) {
+        self.hold.update(|state, now| state.machine.network_changed(now));
+    }
+
+    /// Gives queued messages up to `grace` to reach their outcomes, frees the nodes' Filter slots,
+    /// and waits until storage is written and released.
+    pub async fn shutdown(&self, grace: Duration) -> Result<(), Error> {
+        self.hold.update(|state, now| state.machine.shutdown(now, grace));
+        self.closed().await
+    }
+
+    /// Waits until the client has ended. Fails if its storage did, or its driver was dropped.
+    pub async fn closed(&self) -> Result<(), Error> {
+        self.hold.wait(State::end).await
+    }
+
+    fn queue(&self, state: &mut State, now: Now, message: Outgoing) -> Result<Delivery, SendError> {
+        let id = state.machine.send(now, message)?;
+        state.deliveries.insert(id, Default::default());
+        Ok(Delivery::new(self.hold.clone(), id))
+    }
+}
+
+impl<R> Clone for Client<R> {
+    fn clone(&self) -> Self {
+        Self { hold: self.hold.clone(), runtime: PhantomData }
+    }
+}
+
+impl<R> fmt::Debug for Client<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("network", &self.network()).finish_non_exhaustive()
+    }
+}

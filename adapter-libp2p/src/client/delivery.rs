@@ -1,0 +1,107 @@
+//! Following one message to its outcome.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use waku_machine::proto::MessageHash;
+use waku_machine::{Failure, Outcome, Progress, SendId};
+
+use super::shared::Hold;
+
+/// A queued message. Await it for the [`Outcome`], or drop it: the message goes out all the same.
+pub struct Delivery {
+    hold: Arc<Hold>,
+    id: SendId,
+    /// How many steps [`Self::progress`] has returned.
+    seen: usize,
+}
+
+impl Delivery {
+    pub(super) fn new(hold: Arc<Hold>, id: SendId) -> Self {
+        Self { hold, id, seen: 0 }
+    }
+
+    /// Its name, which with storage survives a restart.
+    pub fn id(&self) -> SendId {
+        self.id
+    }
+
+    /// Stops trying. The outcome follows at once, and says whether the message may have gone out.
+    pub fn cancel(&self) {
+        self.hold.update(|state, now| state.machine.cancel(now, self.id));
+    }
+
+    /// Waits until a node has taken the message, without waiting for its confirmation.
+    pub async fn sent(&mut self) -> Result<MessageHash, Failure> {
+        let pick = |step: &Progress| match step {
+            Progress::Sent { hash, .. }
+            | Progress::Done(Outcome::Confirmed { hash, .. } | Outcome::Accepted { hash, .. }) => {
+                Some(Ok(*hash))
+            }
+            Progress::Done(Outcome::Failed(failure)) => Some(Err(failure.clone())),
+            _ => None,
+        };
+        poll_fn(|cx| self.poll_steps(cx, |steps| steps.iter().find_map(pick))).await
+    }
+
+    /// Waits until a crash can no longer lose the message: it is in storage, or has reached an
+    /// outcome other than failure.
+    pub async fn durable(&mut self) -> Result<(), Failure> {
+        let pick = |step: &Progress| match step {
+            Progress::Done(Outcome::Failed(failure)) => Some(Err(failure.clone())),
+            Progress::Durable | Progress::Done(_) => Some(Ok(())),
+            _ => None,
+        };
+        poll_fn(|cx| self.poll_steps(cx, |steps| steps.iter().find_map(pick))).await
+    }
+
+    /// The next step, in order and from the first. `None` follows [`Progress::Done`].
+    pub async fn progress(&mut self) -> Option<Progress> {
+        let next = |steps: &[Progress]| match (steps.get(self.seen), steps.last()) {
+            (Some(step), _) => Some(Some(step.clone())),
+            (None, Some(Progress::Done(_))) => Some(None),
+            (None, _) => None,
+        };
+        let step = poll_fn(|cx| self.poll_steps(cx, next)).await?;
+        self.seen += 1;
+        Some(step)
+    }
+
+    fn poll_steps<T>(
+        &self,
+        cx: &mut Context<'_>,
+        find: impl Fn(&[Progress]) -> Option<T>,
+    ) -> Poll<T> {
+        let mut state = self.hold.lock();
+        let steps = state.deliveries.entry(self.id).or_default();
+        let found = find(&steps.taken);
+        steps.waker = found.is_none().then(|| cx.waker().clone());
+        found.map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl Future for Delivery {
+    type Output = Outcome;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        self.poll_steps(cx, |steps| match steps.last() {
+            Some(Progress::Done(outcome)) => Some(outcome.clone()),
+            _ => None,
+        })
+    }
+}
+
+impl Drop for Delivery {
+    fn drop(&mut self) {
+        let _steps = self.hold.lock().deliveries.remove(&self.id);
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Delivery").field(&self.id).finish()
+    }
+}

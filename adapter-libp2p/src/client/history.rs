@@ -1,0 +1,55 @@
+//! Stored messages, as a stream.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures::Stream;
+use waku_machine::{Item, QueryId};
+
+use super::shared::Hold;
+
+/// The results of a [`Query`](waku_machine::Query). A page is fetched only when it is asked for,
+/// and a range that no Store answered for is a gap. Dropping it ends the query.
+#[must_use = "nothing is fetched unless the stream is polled"]
+pub struct History {
+    hold: Arc<Hold>,
+    id: QueryId,
+}
+
+impl History {
+    pub(super) fn new(hold: Arc<Hold>, id: QueryId) -> Self {
+        Self { hold, id }
+    }
+}
+
+impl Stream for History {
+    type Item = Item;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
+        self.hold.update(|state, now| match state.machine.poll_history(now, self.id) {
+            Poll::Pending if state.closed => Poll::Ready(None),
+            Poll::Pending => {
+                state.queries.insert(self.id, cx.waker().clone());
+                Poll::Pending
+            }
+            ready => ready,
+        })
+    }
+}
+
+impl Drop for History {
+    fn drop(&mut self) {
+        self.hold.update(|state, now| {
+            state.machine.cancel_query(now, self.id);
+            state.queries.remove(&self.id)
+        });
+    }
+}
+
+impl fmt::Debug for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("History").field(&self.id).finish()
+    }
+}

@@ -1,0 +1,310 @@
+//! The client machine behind a lock, and who waits for what it has to say.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use waku_machine::{
+    Changes, Client as Machine, Command, Event, Instant, Notification, Now, Progress, QueryId,
+    SendId, SubscriptionId,
+};
+
+use super::notifications::Inbox;
+use crate::clock::Clock;
+use crate::error::Error;
+
+/// What the handles, the driver and the storage thread share. No I/O is done under its lock.
+pub(crate) struct Shared {
+    pub(crate) clock: Clock,
+    state: Mutex<State>,
+}
+
+pub(super) struct State {
+    pub(super) machine: Machine,
+    pub(super) deliveries: HashMap<SendId, Steps>,
+    /// Sends from storage for which no handle has been given out.
+    pub(super) resumed: Vec<SendId>,
+    pub(super) subscriptions: HashMap<SubscriptionId, Waker>,
+    pub(super) queries: HashMap<QueryId, Waker>,
+    pub(super) inboxes: HashMap<u64, Inbox>,
+    saving: Option<Saving>,
+    /// The machine has said its last word, or has nobody left to carry out its commands.
+    pub(super) closed: bool,
+    error: Option<Error>,
+    storage_is_open: bool,
+    commands: VecDeque<Command>,
+    deadline: Option<Instant>,
+    /// A driver that sleeps. It wakes by itself no later than `deadline`.
+    driver: Option<Waker>,
+    /// Tasks that wait for room, a live subscription, a save or the end.
+    waiters: Vec<Waker>,
+}
+
+/// How far one send has come.
+#[derive(Default)]
+pub(super) struct Steps {
+    pub(super) taken: Vec<Progress>,
+    pub(super) waker: Option<Waker>,
+}
+
+/// The way to the storage thread, and how far it has come.
+struct Saving {
+    batches: mpsc::Sender<Changes>,
+    /// Counts the calls that wait for a save.
+    asked: u64,
+    /// How many of them the batch that is being written will satisfy.
+    writing: Option<u64>,
+    satisfied: u64,
+}
+
+/// What a driver has to do next.
+pub(crate) struct Orders {
+    pub(crate) deadline: Option<Instant>,
+    /// No command follows those just taken.
+    pub(crate) closed: bool,
+}
+
+impl Shared {
+    pub(super) fn new(
+        clock: Clock,
+        machine: Machine,
+        batches: Option<mpsc::Sender<Changes>>,
+    ) -> Self {
+        let mut state = State {
+            deliveries: machine.pending_sends().map(|id| (id, Steps::default())).collect(),
+            resumed: machine.pending_sends().collect(),
+            machine,
+            subscriptions: HashMap::new(),
+            queries: HashMap::new(),
+            inboxes: HashMap::new(),
+            storage_is_open: batches.is_some(),
+            saving: batches.map(|batches| Saving {
+                batches,
+                asked: 0,
+                writing: None,
+                satisfied: 0,
+            }),
+            closed: false,
+            error: None,
+            commands: VecDeque::new(),
+            deadline: None,
+            driver: None,
+            waiters: Vec::new(),
+        };
+        state.settle();
+        Self { clock, state: Mutex::new(state) }
+    }
+
+    /// For looking. Handles are dropped while a panic unwinds, so poison must not panic again.
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For telling the machine something. Wakes whoever that concerns.
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut State, Now) -> T) -> T {
+        let mut state = self.lock();
+        let result = change(&mut state, self.clock.now());
+        state.settle();
+        result
+    }
+
+    /// Waits until `check` has an answer.
+    pub(super) async fn wait<T>(&self, check: impl Fn(&State) -> Option<T>) -> T {
+        let poll = |cx: &mut Context<'_>| {
+            let mut state = self.lock();
+            check(&state).map_or_else(|| state.wait(cx), Poll::Ready)
+        };
+        std::future::poll_fn(poll).await
+    }
+
+    /// Waits until all that the machine has been told so far is durable, if there is storage.
+    pub(super) async fn saved(&self) -> Result<(), Error> {
+        let turn = self.update(|state, _| {
+            let saving = state.saving.as_mut()?;
+            saving.asked += 1;
+            Some(saving.asked)
+        });
+        let check = |state: &State| match &state.saving {
+            Some(saving) => (Some(saving.satisfied) >= turn).then_some(Ok(())),
+            None => Some(state.error.clone().map_or(Ok(()), Err)),
+        };
+        self.wait(check).await
+    }
+
+    /// A driver's turn: hands in what the network did, and takes the commands that follow. `waker`
+    /// is woken for further commands, or for a deadline before the one returned.
+    pub(crate) fn exchange(
+        &self,
+        waker: &Waker,
+        events: &mut Vec<Event>,
+        commands: &mut VecDeque<Command>,
+    ) -> Orders {
+        let mut state = self.lock();
+        let now = self.clock.now();
+        let is_due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= now.monotonic());
+        state.driver = None;
+        if !events.is_empty() {
+            events.drain(..).for_each(|event| state.machine.handle(now, event));
+            state.settle();
+        }
+        if is_due(state.deadline) {
+            state.machine.handle_timeout(now);
+            state.settle();
+        }
+        commands.append(&mut state.commands);
+        state.driver = Some(waker.clone());
+        Orders { deadline: state.deadline, closed: state.closed }
+    }
+
+    /// The batch in hand is durable.
+    pub(super) fn handle_saved(&self) {
+        self.update(|state, now| {
+            if let Some(saving) = &mut state.saving {
+                saving.satisfied = saving.writing.take().unwrap_or(saving.satisfied);
+            }
+            state.machine.handle_saved(now);
+            state.wake_waiters();
+        });
+    }
+
+    /// Storage has failed. To go on would break the promise that it was there to keep.
+    pub(super) fn handle_storage_failure(&self, error: Error) {
+        tracing::error!(%error, "shutting down");
+        self.update(|state, now| {
+            state.error.get_or_insert(error);
+            state.saving = None;
+            state.machine.shutdown(now, Duration::ZERO);
+            state.wake_waiters();
+        });
+    }
+
+    /// The storage thread has let go of its storage.
+    pub(super) fn handle_storage_closed(&self) {
+        self.update(|state, _| {
+            state.storage_is_open = false;
+            state.wake_waiters();
+        });
+    }
+
+    /// Ends the client for want of a driver, so that nothing waits for ever.
+    pub(crate) fn abandon(&self) {
+        self.update(|state, now| {
+            if !state.closed {
+                state.error.get_or_insert(Error::DriverDropped);
+                state.machine.shutdown(now, Duration::ZERO);
+                state.dispatch();
+                state.close();
+            }
+        });
+    }
+
+    pub(crate) fn poll_end(&self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        std::pin::pin!(self.wait(State::end)).poll(cx)
+    }
+}
+
+impl State {
+    /// How the client ended, once it has and its storage is released.
+    pub(super) fn end(&self) -> Option<Result<(), Error>> {
+        (self.closed && !self.storage_is_open).then(|| self.error.clone().map_or(Ok(()), Err))
+    }
+
+    /// Has the task woken after the next outcome, save or piece of news, and at the end.
+    pub(super) fn wait<T>(&mut self, cx: &Context<'_>) -> Poll<T> {
+        if !self.waiters.iter().any(|waiter| waiter.will_wake(cx.waker())) {
+            self.waiters.push(cx.waker().clone());
+        }
+        Poll::Pending
+    }
+
+    pub(super) fn has_storage(&self) -> bool {
+        self.saving.is_some()
+    }
+
+    /// Passes on all that the machine has to say.
+    fn settle(&mut self) {
+        self.dispatch();
+        self.save();
+        self.commands.extend(std::iter::from_fn(|| self.machine.poll_command()));
+        let before = std::mem::replace(&mut self.deadline, self.machine.poll_timeout());
+        let is_sooner = self.deadline.is_some_and(|at| before.is_none_or(|before| at < before));
+        if is_sooner || self.closed || !self.commands.is_empty() {
+            self.driver.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    fn dispatch(&mut self) {
+        while let Some(notification) = self.machine.poll_notification() {
+            match notification {
+                Notification::Delivery(id, progress) => {
+                    if matches!(progress, Progress::Done(_)) {
+                        self.wake_waiters();
+                    }
+                    if let Some(steps) = self.deliveries.get_mut(&id) {
+                        steps.taken.push(progress);
+                        steps.waker.take().into_iter().for_each(Waker::wake);
+                    }
+                }
+                Notification::Readable(id) => {
+                    self.subscriptions.remove(&id).into_iter().for_each(Waker::wake);
+                }
+                Notification::HistoryReadable(id) => {
+                    self.queries.remove(&id).into_iter().for_each(Waker::wake);
+                }
+                Notification::Closed => self.close(),
+                news => {
+                    tracing::debug!(?news);
+                    self.inboxes.values_mut().for_each(|inbox| inbox.push(news.clone()));
+                    self.wake_waiters();
+                }
+            }
+        }
+    }
+
+    fn save(&mut self) {
+        let Some(saving) = self.saving.as_mut().filter(|saving| saving.writing.is_none()) else {
+            return;
+        };
+        if let Some(changes) = self.machine.poll_save() {
+            saving.writing = Some(saving.asked);
+            // If the thread is gone, it has reported why.
+            let _ = saving.batches.send(changes);
+        } else if self.closed {
+            self.saving = None;
+        } else if saving.satisfied < saving.asked {
+            saving.satisfied = saving.asked;
+            self.wake_waiters();
+        }
+    }
+
+    fn close(&mut self) {
+        self.closed = true;
+        self.subscriptions.drain().for_each(|(_, waker)| waker.wake());
+        self.queries.drain().for_each(|(_, waker)| waker.wake());
+        self.inboxes.values_mut().for_each(Inbox::wake);
+        self.wake_waiters();
+    }
+
+    fn wake_waiters(&mut self) {
+        self.waiters.drain(..).for_each(Waker::wake);
+    }
+}
+
+/// The application's hold on a client. When the last goes, the client finishes its sends, each
+/// within its time to live, and shuts down.
+pub(super) struct Hold(pub(super) Arc<Shared>);
+
+impl std::ops::Deref for Hold {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.update(|state, now| state.machine.shutdown(now, Duration::MAX));
+    }
+}

@@ -1,0 +1,117 @@
+//! Live messages, as a stream.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures::Stream;
+use waku_machine::proto::ContentTopic;
+use waku_machine::{Item, SubscribeError, SubscriptionId};
+
+use super::shared::Hold;
+
+/// The messages and gaps of some topics. It ends when the client has shut down.
+///
+/// Asking for the next item acknowledges those before it. With storage, whatever was not
+/// acknowledged comes again after a restart. Dropping it unsubscribes.
+#[must_use = "dropping a subscription unsubscribes"]
+pub struct Subscription {
+    hold: Arc<Hold>,
+    id: SubscriptionId,
+    unacknowledged: bool,
+}
+
+impl Subscription {
+    pub(super) fn new(hold: Arc<Hold>, id: SubscriptionId) -> Self {
+        Self { hold, id, unacknowledged: false }
+    }
+
+    /// Its name in notifications.
+    pub fn id(&self) -> SubscriptionId {
+        self.id
+    }
+
+    /// Whether every topic is held by some Filter peer.
+    pub fn is_live(&self) -> bool {
+        self.hold.lock().machine.is_live(self.id)
+    }
+
+    /// Waits until it is live and, with storage, until a crash can no longer lose its position.
+    /// Items can be read meanwhile. Fails if the client shuts down first.
+    pub fn live(&self) -> impl Future<Output = Result<(), SubscribeError>> + Send + use<> {
+        let (hold, id) = (self.hold.clone(), self.id);
+        async move {
+            let is_live = hold
+                .wait(|state| (state.closed || state.machine.is_live(id)).then_some(!state.closed))
+                .await;
+            if is_live && hold.saved().await.is_ok() { Ok(()) } else { Err(SubscribeError::Closed) }
+        }
+    }
+
+    /// Adds topics, from now on or from their saved positions.
+    pub fn add_topics(
+        &self,
+        topics: impl IntoIterator<Item = ContentTopic>,
+    ) -> Result<(), SubscribeError> {
+        let topics: Vec<_> = topics.into_iter().collect();
+        self.hold.update(|state, now| state.machine.add_topics(now, self.id, topics))
+    }
+
+    /// Removes topics, and forgets their saved positions.
+    pub fn remove_topics(&self, topics: impl IntoIterator<Item = ContentTopic>) {
+        let topics: Vec<_> = topics.into_iter().collect();
+        self.hold.update(|state, now| state.machine.remove_topics(now, self.id, topics));
+    }
+
+    /// Compares with the Stores now, instead of at the next periodic sync.
+    pub fn sync(&self) {
+        self.hold.update(|state, now| state.machine.sync(now, self.id));
+    }
+
+    /// Acknowledges every item so far, without asking for another.
+    pub fn acknowledge(&mut self) {
+        self.unacknowledged = false;
+        self.hold.update(|state, now| state.machine.acknowledge(now, self.id));
+    }
+}
+
+impl Stream for Subscription {
+    type Item = Item;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
+        let Self { hold, id, unacknowledged } = self.get_mut();
+        // While a waker is left, the machine has not said that there is something to read.
+        if let Some(waker) = hold.lock().subscriptions.get_mut(id) {
+            waker.clone_from(cx.waker());
+            return Poll::Pending;
+        }
+        hold.update(|state, now| {
+            if *unacknowledged {
+                state.machine.acknowledge(now, *id);
+            }
+            let item = state.machine.poll_received(now, *id);
+            *unacknowledged = item.is_some() && state.has_storage();
+            if item.is_some() || state.closed {
+                return Poll::Ready(item);
+            }
+            state.subscriptions.insert(*id, cx.waker().clone());
+            Poll::Pending
+        })
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.hold.update(|state, now| {
+            state.machine.unsubscribe(now, self.id);
+            state.subscriptions.remove(&self.id)
+        });
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Subscription").field(&self.id).finish()
+    }
+}

@@ -1,0 +1,54 @@
+//! Why a client or node could not start, or stopped.
+
+use std::io;
+use std::sync::Arc;
+
+use waku_machine::proto::Address;
+use waku_machine::{ConfigError, RestoreError};
+
+use crate::storage::StorageError;
+
+/// Why a client or node could not start, or stopped without being told to.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting cannot be used.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// What storage holds is damaged, or from a newer version. It has been left as it was.
+    #[error(transparent)]
+    Restore(RestoreError),
+    /// Storage could not be read or written.
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    /// A node's port could not be bound.
+    #[error("cannot listen on {address}: {reason}")]
+    #[non_exhaustive]
+    Listen {
+        /// Where.
+        address: Address,
+        /// Why not.
+        reason: String,
+    },
+    /// The operating system gave no random bytes, or no thread.
+    #[error("the operating system refused: {0}")]
+    System(Arc<io::Error>),
+    /// The driver, or the swarm with the behaviour, was dropped before the client had shut down.
+    #[error("the client's driver was dropped")]
+    DriverDropped,
+}
+
+impl Error {
+    pub(crate) fn system(error: io::Error) -> Self {
+        Self::System(error.into())
+    }
+}
+
+impl From<RestoreError> for Error {
+    fn from(error: RestoreError) -> Self {
+        match error {
+            RestoreError::Config(error) => Self::Config(error),
+            error => Self::Restore(error),
+        }
+    }
+}

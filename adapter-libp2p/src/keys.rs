@@ -1,0 +1,46 @@
+//! Keys and seeds, which come from the operating system.
+
+use std::io;
+
+use libp2p_identity::{Keypair, PublicKey};
+use sha2::{Digest, Sha256};
+use waku_machine::Identity;
+use waku_machine::proto::identify::Identify;
+use waku_machine::proto::{PeerId, Protocol};
+
+const AGENT: &str = concat!("waku-rs/", env!("CARGO_PKG_VERSION"));
+
+pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// One key for each [`Identity`]. Without the secret, no two can be linked.
+pub(crate) struct Keys {
+    secret: [u8; 32],
+}
+
+impl Keys {
+    pub(crate) fn new() -> io::Result<Self> {
+        Ok(Self { secret: random()? })
+    }
+
+    pub(crate) fn get(&self, identity: Identity) -> Keypair {
+        let seed = Sha256::new().chain_update(self.secret).chain_update(identity.to_bytes());
+        Keypair::ed25519_from_bytes(<[u8; 32]>::from(seed.finalize()))
+            .expect("any 32 bytes are an Ed25519 key")
+    }
+}
+
+/// What the holder of `key` tells a peer that asks who it is.
+pub(crate) fn identify(key: &PublicKey, protocols: &[Protocol]) -> Identify {
+    let protocols = protocols.iter().chain([&Protocol::Identify]);
+    let mut identify = Identify::new(key.encode_protobuf().into(), protocols);
+    identify.agent = AGENT.into();
+    identify
+}
+
+pub(crate) fn peer_id(peer: libp2p_identity::PeerId) -> PeerId {
+    PeerId::from_bytes(&peer.to_bytes()).expect("both types allow the same multihashes")
+}

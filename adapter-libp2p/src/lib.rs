@@ -1,0 +1,71 @@
+//! A Waku light client and service node on rust-libp2p, for any async runtime.
+//!
+//! Every decision is made in [`machine`]; this crate carries them out. Start from [`Client`]. With
+//! the feature `tokio`, `tokio::Client` is ready to use, and waku-adapter-smol has the one for
+//! smol. Any other executor needs the four methods of [`Runtime`]. An application with a swarm of
+//! its own adds a [`Behaviour`] to it.
+//!
+//! ```
+//! use futures::StreamExt;
+//! use waku_adapter_libp2p::{Client, Item, Outcome, Runtime};
+//!
+//! async fn echo(client: Client<impl Runtime>) -> Result<(), Box<dyn std::error::Error>> {
+//!     let mut questions = client.subscribe(["/echo/1/question/text".parse()?])?;
+//!     while let Some(item) = questions.next().await {
+//!         let Item::Message(question) = item else { continue };
+//!         let delivery = client.send("/echo/1/answer/text".parse()?, question.payload().clone())?;
+//!         if let Outcome::Failed(failure) = delivery.await {
+//!             eprintln!("{failure}");
+//!         }
+//!     }
+//!     Ok(())
+//! }
+//! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `redb` (default) | `StateDirectory`, the default [`Storage`] |
+//! | `tokio` | the module `tokio` |
+//! | `service` | `Node`, and with it gossipsub and mplex |
+
+mod client;
+mod clock;
+mod error;
+mod keys;
+mod link;
+#[cfg(feature = "service")]
+mod node;
+mod runtime;
+mod storage;
+mod streams;
+mod swarm;
+#[cfg(all(test, feature = "service", feature = "tokio"))]
+mod tests;
+#[cfg(feature = "tokio")]
+pub mod tokio;
+mod transport;
+
+pub use client::{Builder, Client, Delivery, Driver, History, Notifications, Subscription};
+pub use clock::timestamp;
+pub use error::Error;
+/// For `next` on a [`Subscription`], a [`History`] or [`Notifications`].
+pub use futures::StreamExt;
+#[cfg(feature = "service")]
+pub use node::{Node, NodeBuilder, NodeDriver, NodeKey};
+pub use runtime::{Accepted, Listener, Runtime, Socket, connect_to_host};
+#[cfg(feature = "redb")]
+pub use storage::StateDirectory;
+pub use storage::{Storage, StorageError};
+pub use swarm::Behaviour;
+pub use waku_machine as machine;
+pub use waku_machine::proto::{
+    self, Address, Bytes, ContentTopic, MessageHash, Meta, PeerAddress, PeerId, PubsubTopic, Shard,
+    Timestamp,
+};
+#[cfg(feature = "service")]
+pub use waku_machine::service::NodeConfig;
+pub use waku_machine::{
+    Bookmark, Changes, Config, Failure, FailureCause, Gap, GapCause, Health, HealthLevel, Interest,
+    Item, Network, Notification, Outcome, Outgoing, PeerFailure, PeerInfo, PeerState, Progress,
+    Query, QueryError, Received, SendError, Service, Stats, SubscribeError, Unconfirmed, Warning,
+};

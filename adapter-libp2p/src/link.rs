@@ -1,0 +1,164 @@
+//! One connection of a client that has no swarm: the dial, then the muxer and its streams.
+//!
+//! A swarm has one key, cannot abort a single dial or a stalled close, and starts two timers on
+//! another thread for each stream. A client needs none of what it offers in return.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker, ready};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use futures::task::AtomicWaker;
+use libp2p_core::muxing::StreamMuxerExt;
+use libp2p_identity::Keypair;
+use multistream_select::{
+    ListenerSelectFuture, Negotiated, Version, dialer_select_proto, listener_select_proto,
+};
+use waku_machine::proto::{PeerAddress, PeerId, Protocol, Wire};
+use waku_machine::{Client, CloseCause, Command, ConnectionId, Event, StreamError};
+
+use crate::keys;
+use crate::runtime::Runtime;
+use crate::streams::Streams;
+use crate::transport::{self, Yamux};
+
+/// Inbound streams that have not yet named a protocol we serve. The oldest gives way.
+const MAX_NEGOTIATING: usize = 256;
+
+pub(crate) struct Link {
+    connection: ConnectionId,
+    peer: PeerId,
+    state: State,
+    negotiating: VecDeque<ListenerSelectFuture<libp2p_yamux::Stream, Protocol>>,
+    streams: Streams<Negotiated<libp2p_yamux::Stream>>,
+    alarm: Arc<Alarm>,
+    /// Rings `alarm`.
+    waker: Waker,
+}
+
+enum State {
+    Dialling(BoxFuture<'static, io::Result<(libp2p_identity::PeerId, Yamux)>>),
+    Up(Box<Yamux>),
+}
+
+/// Marks one link as having work, and wakes the driver, which then polls no other.
+struct Alarm {
+    rung: AtomicBool,
+    driver: Arc<AtomicWaker>,
+}
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.rung.store(true, Ordering::SeqCst);
+        self.driver.wake();
+    }
+}
+
+impl Link {
+    pub(crate) fn dial(
+        runtime: Arc<dyn Runtime>,
+        connection: ConnectionId,
+        address: &PeerAddress,
+        key: Keypair,
+        driver: Arc<AtomicWaker>,
+    ) -> Self {
+        let identify = keys::identify(&key.public(), Client::INBOUND_PROTOCOLS).to_frame();
+        let alarm = Arc::new(Alarm { rung: AtomicBool::new(true), driver });
+        Self {
+            connection,
+            peer: address.peer(),
+            state: State::Dialling(
+                transport::dial(runtime, address.address().clone(), key).boxed(),
+            ),
+            negotiating: VecDeque::new(),
+            streams: Streams::new(connection, identify),
+            waker: alarm.clone().into(),
+            alarm,
+        }
+    }
+
+    pub(crate) fn command(&mut self, command: Command) {
+        self.streams.command(command);
+        self.alarm.rung.store(true, Ordering::SeqCst);
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        self.alarm.rung.load(Ordering::SeqCst)
+    }
+
+    /// Does one round of work, if there is any. Returns false once the connection is gone.
+    pub(crate) fn drive(&mut self, events: &mut Vec<Event>) -> bool {
+        if !self.alarm.rung.swap(false, Ordering::SeqCst) {
+            return true;
+        }
+        let waker = self.waker.clone();
+        let cx = &mut Context::from_waker(&waker);
+        let Poll::Ready(cause) = self.poll(cx, events) else {
+            events.extend(self.streams.events());
+            return true;
+        };
+        tracing::debug!(peer = %self.peer, ?cause, "connection ended");
+        events.extend(self.streams.last_events(cx));
+        events.push(Event::Closed { connection: self.connection, cause });
+        false
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>, events: &mut Vec<Event>) -> Poll<CloseCause> {
+        let muxer = match &mut self.state {
+            State::Up(muxer) => muxer,
+            State::Dialling(dial) => {
+                let (peer, muxer) = match ready!(dial.poll_unpin(cx)) {
+                    Ok((peer, muxer)) => (keys::peer_id(peer), muxer),
+                    Err(error) => return CloseCause::Error(transport::describe(&error)).into(),
+                };
+                if peer != self.peer {
+                    return CloseCause::Error(format!("another peer is there: {peer}")).into();
+                }
+                tracing::debug!(%peer, "connected");
+                events.push(Event::Connected { connection: self.connection, peer });
+                self.state = State::Up(Box::new(muxer));
+                // The muxer waits one round, so that the first requests leave with its proposal.
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+        };
+        let closed = |error| Poll::Ready(transport::close_cause(&io::Error::from(error)));
+
+        while let Some(protocol) = self.streams.next_unopened() {
+            let stream = match muxer.poll_outbound_unpin(cx) {
+                Poll::Ready(Ok(stream)) => stream,
+                Poll::Ready(Err(error)) => return closed(error),
+                Poll::Pending => break,
+            };
+            // Proposing a single protocol lazily only fills a buffer, so it never waits.
+            let proposed = dialer_select_proto(stream, [protocol], Version::V1Lazy).now_or_never();
+            let stream = proposed.and_then(Result::ok).map(|(_, stream)| stream);
+            self.streams.handle_opened(protocol, stream.ok_or(StreamError::Reset));
+        }
+        self.negotiating.retain_mut(|negotiation| {
+            let Poll::Ready(result) = negotiation.poll_unpin(cx) else { return true };
+            if let Ok((protocol, stream)) = result {
+                self.streams.handle_accepted(protocol, stream);
+            }
+            false
+        });
+        self.streams.drive(cx);
+
+        // This is also what writes the streams' frames to the socket, and reads theirs from it.
+        match ready!(muxer.poll_inbound_unpin(cx)) {
+            Ok(stream) => {
+                if self.negotiating.len() == MAX_NEGOTIATING {
+                    self.negotiating.pop_front();
+                }
+                let served = Client::INBOUND_PROTOCOLS.iter().copied().chain([Protocol::Identify]);
+                self.negotiating.push_back(listener_select_proto(stream, served));
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+            Err(error) => closed(error),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! A service node on real sockets.
+
+mod driver;
+mod relay;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+use libp2p_identity::{Keypair, secp256k1};
+use sha2::{Digest, Sha256};
+use waku_machine::Network;
+use waku_machine::proto::{Address, PeerAddress, PeerId, PubsubTopic};
+use waku_machine::service::{Node as Machine, NodeConfig};
+
+pub use self::driver::NodeDriver;
+use crate::clock::Clock;
+use crate::error::Error;
+use crate::keys;
+use crate::runtime::Runtime;
+
+/// A node that relays, and serves LightPush, Filter and Store. Dropping it stops it.
+///
+/// It is meant for development and tests: its archive is in memory, and it has no RLN.
+#[must_use = "dropping a node stops it"]
+pub struct Node<R> {
+    key: NodeKey,
+    addresses: Vec<PeerAddress>,
+    machine: Arc<Mutex<Machine>>,
+    stop: oneshot::Sender<()>,
+    /// Cancelled once the driver is gone, and its sockets with it.
+    stopped: oneshot::Receiver<()>,
+    runtime: PhantomData<fn() -> R>,
+}
+
+impl<R: Runtime + Default> Node<R> {
+    /// Starts to describe a node. [`NodeBuilder::new`] takes a runtime that has no default.
+    pub fn builder(network: Network) -> NodeBuilder<R> {
+        NodeBuilder::new(R::default(), network)
+    }
+}
+
+impl<R> Node<R> {
+    /// Where clients find it: one address for each listener, in their order.
+    pub fn addresses(&self) -> &[PeerAddress] {
+        &self.addresses
+    }
+
+    /// Its key, with which it can be started again under the same id.
+    pub fn key(&self) -> &NodeKey {
+        &self.key
+    }
+
+    /// How many relay peers are in its mesh for `topic`.
+    pub fn mesh_size(&self, topic: &PubsubTopic) -> usize {
+        self.machine.lock().unwrap_or_else(PoisonError::into_inner).mesh_size(topic).unwrap_or(0)
+    }
+
+    /// Stops it as a crash would, and waits until its ports are free.
+    pub async fn stop(self) {
+        drop(self.stop);
+        let _cancelled = self.stopped.await;
+    }
+}
+
+impl<R> fmt::Debug for Node<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Node").field("addresses", &self.addresses).finish_non_exhaustive()
+    }
+}
+
+/// A node's secp256k1 key, from which its peer id follows.
+#[derive(Clone)]
+pub struct NodeKey(Keypair);
+
+impl NodeKey {
+    /// A new key, from the operating system's randomness.
+    pub fn generate() -> Result<Self, Error> {
+        let mut secret = keys::random().map_err(Error::system)?;
+        loop {
+            match Self::from_bytes(secret) {
+                Some(key) => return Ok(key),
+                None => secret = Sha256::digest(secret).into(),
+            }
+        }
+    }
+
+    /// The key with this secret, as nwaku's `--nodekey` has it. Zero is none, nor is a number at or
+    /// above the curve's order.
+    pub fn from_bytes(secret: [u8; 32]) -> Option<Self> {
+        let secret = secp256k1::SecretKey::try_from_bytes(secret).ok()?;
+        Some(Self(secp256k1::Keypair::from(secret).into()))
+    }
+
+    /// The id of a node with this key.
+    pub fn peer_id(&self) -> PeerId {
+        keys::peer_id(self.0.public().to_peer_id())
+    }
+}
+
+impl fmt::Debug for NodeKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("NodeKey").field(&self.peer_id()).finish()
+    }
+}
+
+/// Describes a [`Node`]. The settings are checked when it is made.
+#[must_use]
+pub struct NodeBuilder<R> {
+    runtime: R,
+    config: NodeConfig,
+    key: Option<NodeKey>,
+    listeners: Vec<Address>,
+}
+
+impl<R: Runtime> NodeBuilder<R> {
+    /// The default settings, with a new key, no listener and no peers.
+    pub fn new(runtime: R, network: Network) -> Self {
+        Self { runtime, config: NodeConfig::new(network), key: None, listeners: Vec::new() }
+    }
+
+    /// Adds a TCP or WebSocket listener. Port 0 takes any free port.
+    pub fn listen(mut self, address: Address) -> Self {
+        self.listeners.push(address);
+        self
+    }
+
+    /// Adds relay peers, which are dialled and redialled for ever.
+    pub fn peers(self, addresses: impl IntoIterator<Item = PeerAddress>) -> Self {
+        self.configure(|config| addresses.into_iter().fold(config, NodeConfig::peer))
+    }
+
+    /// Sets the key, and so the peer id.
+    pub fn key(self, key: NodeKey) -> Self {
+        Self { key: Some(key), ..self }
+    }
+
+    /// Changes any other setting, as in `.configure(|config| config.standalone(true))`.
+    pub fn configure(self, change: impl FnOnce(NodeConfig) -> NodeConfig) -> Self {
+        Self { config: change(self.config), ..self }
+    }
+
+    /// Binds the ports, and runs the node as a task of the runtime.
+    pub fn spawn(self) -> Result<Node<R>, Error> {
+        let (node, driver) = self.build()?;
+        driver.runtime().spawn(driver.boxed());
+        Ok(node)
+    }
+
+    /// Binds the ports, and leaves it to the caller to poll the driver.
+    pub fn build(self) -> Result<(Node<R>, NodeDriver), Error> {
+        let key = self.key.map_or_else(NodeKey::generate, Ok)?;
+        let seed = u64::from_ne_bytes(keys::random().map_err(Error::system)?);
+        let clock = Clock::start();
+        let max_size = self.config.network().max_message_size();
+        let machine = Machine::new(self.config, seed, clock.now())?;
+        let protocols: Vec<_> = machine.protocols().collect();
+        let machine = Arc::new(Mutex::new(machine));
+
+        let runtime: Arc<dyn Runtime> = Arc::new(self.runtime);
+        let ((stop, told_to_stop), (running, stopped)) = (oneshot::channel(), oneshot::channel());
+        let signals = (told_to_stop, running);
+        let mut driver =
+            NodeDriver::new(runtime, key.0.clone(), (machine.clone(), clock), max_size, signals);
+        let bound: Vec<_> =
+            self.listeners.iter().map(|at| driver.listen(at)).collect::<Result<_, _>>()?;
+        driver.introduce(&key.0, &protocols, &bound);
+
+        let addresses = bound.into_iter().map(|at| PeerAddress::new(at, key.peer_id())).collect();
+        Ok((Node { key, addresses, machine, stop, stopped, runtime: PhantomData }, driver))
+    }
+}

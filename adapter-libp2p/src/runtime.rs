@@ -1,0 +1,78 @@
+//! What the adapter needs from an async runtime.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{AsyncRead, AsyncWrite};
+use waku_machine::proto::Host;
+
+/// Timers, tasks and TCP. Implement it for another executor, or to dial through a proxy.
+///
+/// Sockets should have `TCP_NODELAY` set: the adapter joins its writes itself.
+pub trait Runtime: Send + Sync + 'static {
+    /// Runs a future to its end, in the background.
+    fn spawn(&self, future: BoxFuture<'static, ()>);
+
+    /// Completes at `deadline`, or soon after.
+    fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()>;
+
+    /// Connects. A name arrives unresolved, so that a proxy can keep it from the local resolver.
+    /// Dropping the future must give up the attempt.
+    fn dial(&self, host: Host, port: u16) -> BoxFuture<'static, io::Result<Box<dyn Socket>>>;
+
+    /// Binds a port. Only a service node calls this.
+    fn listen(&self, address: SocketAddr) -> io::Result<Listener>;
+}
+
+/// An ordered, reliable stream of bytes, closed by dropping it.
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Socket for T {}
+
+/// An accepted socket, and where it comes from.
+pub type Accepted = (Box<dyn Socket>, SocketAddr);
+
+/// A bound port.
+pub struct Listener {
+    pub(crate) address: SocketAddr,
+    pub(crate) incoming: BoxStream<'static, io::Result<Accepted>>,
+}
+
+impl Listener {
+    /// `address` has the port that was really bound.
+    pub fn new(address: SocketAddr, incoming: BoxStream<'static, io::Result<Accepted>>) -> Self {
+        Self { address, incoming }
+    }
+}
+
+/// For [`Runtime::dial`]: resolves `host` if it is a name, and races `connect` to its addresses of
+/// the right family, so that a dead one delays no other.
+pub async fn connect_to_host<S, A: IntoIterator<Item = SocketAddr>>(
+    host: Host,
+    port: u16,
+    resolve: impl AsyncFnOnce(String) -> io::Result<A>,
+    connect: impl Fn(SocketAddr) -> BoxFuture<'static, io::Result<S>>,
+) -> io::Result<S> {
+    /// A name can have any number of addresses, and each attempt takes a socket.
+    const MAX_ADDRESSES: usize = 4;
+    let (name, fits): (_, fn(&SocketAddr) -> bool) = match host {
+        Host::Ip(ip) => return connect((ip, port).into()).await,
+        Host::Dns(name) => (name, |_| true),
+        Host::Dns4(name) => (name, SocketAddr::is_ipv4),
+        Host::Dns6(name) => (name, SocketAddr::is_ipv6),
+        _ => return Err(io::ErrorKind::Unsupported.into()),
+    };
+    let mut addresses: Vec<_> = resolve(name.clone()).await?.into_iter().filter(fits).collect();
+    // Resolvers sort by family, and a whole family may be unreachable: keep both ends of the list.
+    if addresses.len() > MAX_ADDRESSES {
+        addresses.drain(MAX_ADDRESSES / 2..addresses.len() - MAX_ADDRESSES / 2);
+    }
+    if addresses.is_empty() {
+        let text = format!("{name} has no address of the family that was asked for");
+        return Err(io::Error::new(io::ErrorKind::NotFound, text));
+    }
+    Ok(futures::future::select_ok(addresses.into_iter().map(connect)).await?.0)
+}

@@ -1,0 +1,66 @@
+//! Where a client keeps what must survive a crash.
+
+#[cfg(feature = "redb")]
+mod directory;
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use waku_machine::Changes;
+
+#[cfg(feature = "redb")]
+pub use self::directory::StateDirectory;
+
+/// A table of keys and values, for one client at a time. Implement it to keep the client's state in
+/// the application's own database. The records carry their format's version.
+pub trait Storage: Send + 'static {
+    /// Every record, in any order. Called once, before any save.
+    fn load(&mut self) -> Result<Vec<(Bytes, Bytes)>, StorageError>;
+
+    /// Makes all of `changes` durable, or none. It may block. An error shuts the client down.
+    fn save(&mut self, changes: &Changes) -> Result<(), StorageError>;
+}
+
+/// Why storage cannot be used. What it held is still there.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StorageError {
+    /// Another client has it open.
+    #[error("{0:?} is in use by another client: stop that one, or give each its own directory")]
+    Locked(PathBuf),
+    /// It is not what this program wrote.
+    #[error("{path:?} is damaged ({reason}): restore it, or move it away to start afresh")]
+    #[non_exhaustive]
+    Damaged {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The disk, or a quota, is full.
+    #[error(
+        "there is no space left for {0:?}: free some and start again; what was saved is intact"
+    )]
+    Full(PathBuf),
+    /// The file system refused for another reason.
+    #[error("cannot use {path:?}: {reason}")]
+    #[non_exhaustive]
+    Unusable {
+        /// The file or directory.
+        path: PathBuf,
+        /// What the operating system said.
+        reason: String,
+    },
+    /// An application's own storage failed.
+    #[error("storage failed: {0}")]
+    Other(Arc<dyn Error + Send + Sync>),
+}
+
+impl StorageError {
+    /// Wraps an error of an application's own storage.
+    pub fn other(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::Other(error.into().into())
+    }
+}

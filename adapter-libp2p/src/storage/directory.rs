@@ -1,0 +1,152 @@
+//! The default storage: a redb database in a directory.
+
+use std::fmt;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition};
+use waku_machine::Changes;
+
+use super::{Storage, StorageError};
+
+const DATABASE: &str = "state.redb";
+const UNFINISHED: &str = "state.redb.new";
+const LOCK: &str = "lock";
+const RECORDS: TableDefinition<'_, &[u8], &[u8]> = TableDefinition::new("records");
+
+/// The client reads once and keeps its state in memory. redb's default is 1 GiB.
+const CACHE_BYTES: usize = 1 << 20;
+
+/// A client's state in a directory, which is locked for as long as this lives.
+///
+/// It holds payloads that are still to be sent, unencrypted, and no key.
+pub struct StateDirectory {
+    path: PathBuf,
+    /// None while nothing has been saved, so that a directory which is refused stays as it was.
+    database: Option<Database>,
+    _lock: File,
+}
+
+impl StateDirectory {
+    /// Locks `directory`, and makes it and its database if they are missing.
+    pub fn open(directory: impl AsRef<Path>) -> Result<Self, StorageError> {
+        let directory = directory.as_ref();
+        let lock = lock(directory)?;
+        let path = directory.join(DATABASE);
+        if !path.try_exists().map_err(|error| explain(&path, error.into()))? {
+            create(directory).map_err(|error| explain(&path, error))?;
+        }
+        Ok(Self { path, database: None, _lock: lock })
+    }
+
+    fn writable(&mut self) -> Result<&Database, redb::Error> {
+        let database = self.database.take().map_or_else(|| settings().open(&self.path), Ok)?;
+        Ok(self.database.insert(database))
+    }
+
+    fn read(&mut self) -> Result<Vec<(Bytes, Bytes)>, redb::Error> {
+        match settings().open_read_only(&self.path) {
+            Ok(database) => read(&database),
+            // After a crash, only a writer may work out which commit was the last.
+            Err(DatabaseError::RepairAborted) => read(self.writable()?),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn write(&mut self, changes: &Changes) -> Result<(), redb::Error> {
+        let mut transaction = self.writable()?.begin_write()?;
+        // Otherwise damage to the last commit looks like a crash during it, and is rolled back.
+        transaction.set_two_phase_commit(true);
+        let mut table = transaction.open_table(RECORDS)?;
+        for (key, value) in changes.iter() {
+            match value {
+                Some(value) => table.insert(&key[..], &value[..])?,
+                None => table.remove(&key[..])?,
+            };
+        }
+        drop(table);
+        Ok(transaction.commit()?)
+    }
+}
+
+impl Storage for StateDirectory {
+    fn load(&mut self) -> Result<Vec<(Bytes, Bytes)>, StorageError> {
+        self.read().map_err(|error| explain(&self.path, error))
+    }
+
+    fn save(&mut self, changes: &Changes) -> Result<(), StorageError> {
+        self.write(changes).map_err(|error| explain(&self.path, error))
+    }
+}
+
+impl fmt::Debug for StateDirectory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("StateDirectory").field(&self.path).finish()
+    }
+}
+
+fn settings() -> redb::Builder {
+    let mut builder = Database::builder();
+    builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
+    builder
+}
+
+fn lock(directory: &Path) -> Result<File, StorageError> {
+    let failed = |error: io::Error| explain(directory, error.into());
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(directory).map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => failed(io::ErrorKind::NotADirectory.into()),
+        _ => failed(error),
+    })?;
+    let file =
+        File::options().create(true).append(true).open(directory.join(LOCK)).map_err(failed)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(StorageError::Locked(directory.into())),
+        Err(TryLockError::Error(error)) => Err(failed(error)),
+    }
+}
+
+/// The database gets its name only when it is whole, so an empty or short one is always damage.
+fn create(directory: &Path) -> Result<(), redb::Error> {
+    let unfinished = directory.join(UNFINISHED);
+    File::create(&unfinished)?;
+    let database = settings().create(&unfinished)?;
+    let transaction = database.begin_write()?;
+    transaction.open_table(RECORDS)?;
+    transaction.commit()?;
+    database.close()?;
+    fs::rename(unfinished, directory.join(DATABASE))?;
+    #[cfg(unix)]
+    File::open(directory)?.sync_all()?;
+    Ok(())
+}
+
+fn read(database: &impl ReadableDatabase) -> Result<Vec<(Bytes, Bytes)>, redb::Error> {
+    let table = database.begin_read()?.open_table(RECORDS)?;
+    let copy = Bytes::copy_from_slice;
+    let records =
+        table.iter()?.map(|record| record.map(|(k, v)| (copy(k.value()), copy(v.value()))));
+    Ok(records.collect::<Result<_, _>>()?)
+}
+
+fn explain(path: &Path, error: redb::Error) -> StorageError {
+    use io::ErrorKind::{FileTooLarge, InvalidData, QuotaExceeded, StorageFull, UnexpectedEof};
+    let path = path.to_owned();
+    match error {
+        redb::Error::DatabaseAlreadyOpen => StorageError::Locked(path),
+        redb::Error::Io(error) => match error.kind() {
+            StorageFull | QuotaExceeded | FileTooLarge => StorageError::Full(path),
+            InvalidData | UnexpectedEof => {
+                StorageError::Damaged { path, reason: error.to_string() }
+            }
+            _ => StorageError::Unusable { path, reason: error.to_string() },
+        },
+        redb::Error::Corrupted(reason) => StorageError::Damaged { path, reason },
+        error => StorageError::Unusable { path, reason: error.to_string() },
+    }
+}

@@ -1,0 +1,222 @@
+//! Carries out a machine's commands about connections in a swarm, and passes on those about streams.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::convert::Infallible;
+use std::task::{Context, Poll};
+
+use libp2p_core::transport::PortUse;
+use libp2p_core::{Endpoint, Multiaddr};
+use libp2p_identity::PeerId;
+use libp2p_swarm::dial_opts::{DialOpts, PeerCondition};
+use libp2p_swarm::{
+    CloseConnection, ConnectionDenied, ConnectionError, ConnectionId as SwarmId, DialError,
+    FromSwarm, NetworkBehaviour, NotifyHandler, ToSwarm,
+};
+use waku_machine::{CloseCause, Command, ConnectionId, Event};
+
+use super::handler::{Handler, Offer};
+use crate::streams::connection_of;
+use crate::{keys, transport};
+
+/// What becomes of a connection that the machine did not dial.
+#[derive(PartialEq)]
+pub(crate) enum Strangers {
+    /// It belongs to the application.
+    Ignore,
+    /// The machine is told of it.
+    #[cfg(feature = "service")]
+    Serve,
+}
+
+/// The stream boundary on a swarm. Its owner polls it after each command.
+pub(crate) struct Connections {
+    offer: Offer,
+    strangers: Strangers,
+    names: HashMap<SwarmId, ConnectionId>,
+    places: HashMap<ConnectionId, (SwarmId, PeerId)>,
+    /// Dials that were given up. A swarm cannot abort just one, so each is refused if it succeeds.
+    abandoned: HashSet<SwarmId>,
+    dialling: HashSet<SwarmId>,
+    accepted: u64,
+    actions: VecDeque<ToSwarm<Infallible, Vec<Command>>>,
+    events: Vec<Event>,
+}
+
+impl Connections {
+    pub(crate) fn new(offer: Offer, strangers: Strangers) -> Self {
+        Self {
+            offer,
+            strangers,
+            names: HashMap::new(),
+            places: HashMap::new(),
+            abandoned: HashSet::new(),
+            dialling: HashSet::new(),
+            accepted: 0,
+            actions: VecDeque::new(),
+            events: Vec::new(),
+        }
+    }
+
+    /// Replaces what later connections are offered.
+    #[cfg(feature = "service")]
+    pub(crate) fn set_offer(&mut self, offer: Offer) {
+        self.offer = offer;
+    }
+
+    pub(crate) fn command(&mut self, command: Command) {
+        match command {
+            Command::Dial { connection, address, .. } => {
+                let peer = PeerId::from_bytes(address.peer().as_bytes())
+                    .expect("both types allow the same multihashes");
+                let opts = DialOpts::peer_id(peer)
+                    .condition(PeerCondition::Always)
+                    .addresses(vec![transport::multiaddr(address.address())])
+                    .allocate_new_port()
+                    .build();
+                self.dialling.insert(opts.connection_id());
+                self.remember(connection, opts.connection_id(), peer);
+                self.actions.push_back(ToSwarm::Dial { opts });
+            }
+            Command::Disconnect { connection } => self.disconnect(connection),
+            command => self.pass_on(command),
+        }
+    }
+
+    pub(crate) fn disconnect_all(&mut self) {
+        while let Some(&connection) = self.places.keys().next() {
+            self.disconnect(connection);
+        }
+    }
+
+    /// What has happened since the last call.
+    pub(crate) fn events(&mut self) -> impl Iterator<Item = Event> {
+        self.events.drain(..)
+    }
+
+    fn disconnect(&mut self, connection: ConnectionId) {
+        let Some((id, peer_id)) = self.places.remove(&connection) else { return };
+        self.names.remove(&id);
+        if self.dialling.remove(&id) {
+            self.abandoned.insert(id);
+        } else {
+            let connection = CloseConnection::One(id);
+            self.actions.push_back(ToSwarm::CloseConnection { peer_id, connection });
+        }
+    }
+
+    /// Commands that follow each other travel together, so that their bytes do too.
+    fn pass_on(&mut self, command: Command) {
+        let place = connection_of(&command).and_then(|connection| self.places.get(&connection));
+        let Some(&(id, peer_id)) = place else { return };
+        match self.actions.back_mut() {
+            Some(ToSwarm::NotifyHandler { handler: NotifyHandler::One(last), event, .. })
+                if *last == id =>
+            {
+                event.push(command);
+            }
+            _ => {
+                let (handler, event) = (NotifyHandler::One(id), vec![command]);
+                self.actions.push_back(ToSwarm::NotifyHandler { peer_id, handler, event });
+            }
+        }
+    }
+
+    fn remember(&mut self, connection: ConnectionId, id: SwarmId, peer: PeerId) {
+        self.names.insert(id, connection);
+        self.places.insert(connection, (id, peer));
+    }
+
+    fn handler(&mut self, id: SwarmId, peer: PeerId) -> Result<Handler, ConnectionDenied> {
+        if self.abandoned.contains(&id) {
+            return Err(ConnectionDenied::new("the dial had been given up"));
+        }
+        if !self.names.contains_key(&id) && self.strangers != Strangers::Ignore {
+            self.accepted += 1;
+            self.remember(ConnectionId::inbound(self.accepted), id, peer);
+        }
+        Ok(match self.names.get(&id) {
+            Some(&connection) => Handler::new(connection, &self.offer),
+            None => Handler::inert(),
+        })
+    }
+
+    fn handle_closed(&mut self, id: SwarmId, cause: CloseCause) {
+        self.abandoned.remove(&id);
+        self.dialling.remove(&id);
+        if let Some(connection) = self.names.remove(&id) {
+            tracing::debug!(?connection, ?cause, "connection ended");
+            self.places.remove(&connection);
+            self.events.push(Event::Closed { connection, cause });
+        }
+    }
+}
+
+impl NetworkBehaviour for Connections {
+    type ConnectionHandler = Handler;
+    type ToSwarm = Infallible;
+
+    fn handle_established_inbound_connection(
+        &mut self,
+        id: SwarmId,
+        peer: PeerId,
+        _: &Multiaddr,
+        _: &Multiaddr,
+    ) -> Result<Handler, ConnectionDenied> {
+        self.handler(id, peer)
+    }
+
+    fn handle_established_outbound_connection(
+        &mut self,
+        id: SwarmId,
+        peer: PeerId,
+        _: &Multiaddr,
+        _: Endpoint,
+        _: PortUse,
+    ) -> Result<Handler, ConnectionDenied> {
+        self.handler(id, peer)
+    }
+
+    fn on_swarm_event(&mut self, event: FromSwarm<'_>) {
+        match event {
+            FromSwarm::ConnectionEstablished(new) => {
+                self.dialling.remove(&new.connection_id);
+                if let Some(&connection) = self.names.get(&new.connection_id) {
+                    let peer = keys::peer_id(new.peer_id);
+                    tracing::debug!(?connection, %peer, "connected");
+                    self.events.push(Event::Connected { connection, peer });
+                }
+            }
+            FromSwarm::ConnectionClosed(closed) => {
+                let cause = match closed.cause {
+                    Some(ConnectionError::IO(error)) => transport::close_cause(error),
+                    _ => CloseCause::Error("the swarm closed it".into()),
+                };
+                self.handle_closed(closed.connection_id, cause);
+            }
+            FromSwarm::DialFailure(failure) => {
+                let text = match failure.error {
+                    DialError::Transport(errors) if errors.len() == 1 => {
+                        transport::describe(&errors[0].1)
+                    }
+                    error => transport::describe(error),
+                };
+                self.handle_closed(failure.connection_id, CloseCause::Error(text));
+            }
+            FromSwarm::ListenFailure(failure) => {
+                let cause = CloseCause::Error(transport::describe(failure.error));
+                self.handle_closed(failure.connection_id, cause);
+            }
+            _ => {}
+        }
+    }
+
+    fn on_connection_handler_event(&mut self, _: PeerId, id: SwarmId, events: Vec<Event>) {
+        if self.names.contains_key(&id) {
+            self.events.extend(events);
+        }
+    }
+
+    fn poll(&mut self, _: &mut Context<'_>) -> Poll<ToSwarm<Infallible, Vec<Command>>> {
+        self.actions.pop_front().map_or(Poll::Pending, Poll::Ready)
+    }
+}

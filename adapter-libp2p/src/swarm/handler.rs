@@ -1,0 +1,149 @@
+//! One connection of a swarm: asks for the machine's streams, and accepts the peer's.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::{Ready, ok};
+use libp2p_core::upgrade::{InboundUpgrade, ReadyUpgrade, UpgradeInfo};
+use libp2p_swarm::handler::ConnectionEvent;
+use libp2p_swarm::{
+    ConnectionHandler, ConnectionHandlerEvent, Stream, StreamUpgradeError, SubstreamProtocol,
+};
+use waku_machine::proto::Protocol;
+use waku_machine::{Command, ConnectionId, Event, StreamError};
+
+use crate::streams::Streams;
+
+/// A swarm insists on a timeout for opening a stream, but the deadline is the machine's to set.
+const NO_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+
+/// The protocols that peers may open streams for.
+#[derive(Clone, Default)]
+pub struct Offer {
+    protocols: Arc<[Protocol]>,
+    identify: Bytes,
+}
+
+impl Offer {
+    /// Identify is among them if there is a frame to answer it with.
+    pub(crate) fn new(protocols: &[Protocol], identify: Option<Bytes>) -> Self {
+        let answered = identify.is_some().then_some(Protocol::Identify);
+        let protocols = protocols.iter().copied().chain(answered).collect();
+        Self { protocols, identify: identify.unwrap_or_default() }
+    }
+}
+
+impl UpgradeInfo for Offer {
+    type Info = Protocol;
+    type InfoIter = Vec<Protocol>;
+
+    fn protocol_info(&self) -> Vec<Protocol> {
+        self.protocols.to_vec()
+    }
+}
+
+impl InboundUpgrade<Stream> for Offer {
+    type Output = (Protocol, Stream);
+    type Error = Infallible;
+    type Future = Ready<Result<Self::Output, Infallible>>;
+
+    fn upgrade_inbound(self, stream: Stream, protocol: Protocol) -> Self::Future {
+        ok((protocol, stream))
+    }
+}
+
+pub struct Handler {
+    offer: Offer,
+    /// None on a connection that is not the machine's.
+    streams: Option<Streams<Stream>>,
+    /// Streams that the swarm has yet to be asked for.
+    wanted: Vec<Protocol>,
+}
+
+impl Handler {
+    pub(super) fn new(connection: ConnectionId, offer: &Offer) -> Self {
+        let streams = Some(Streams::new(connection, offer.identify.clone()));
+        Self { offer: offer.clone(), streams, wanted: Vec::new() }
+    }
+
+    /// Offers nothing, and does not keep its connection alive.
+    pub(super) fn inert() -> Self {
+        Self { offer: Offer::default(), streams: None, wanted: Vec::new() }
+    }
+}
+
+impl ConnectionHandler for Handler {
+    type FromBehaviour = Vec<Command>;
+    type ToBehaviour = Vec<Event>;
+    type InboundProtocol = Offer;
+    type OutboundProtocol = ReadyUpgrade<Protocol>;
+    type InboundOpenInfo = ();
+    type OutboundOpenInfo = Protocol;
+
+    fn listen_protocol(&self) -> SubstreamProtocol<Offer> {
+        SubstreamProtocol::new(self.offer.clone(), ())
+    }
+
+    fn connection_keep_alive(&self) -> bool {
+        self.streams.is_some()
+    }
+
+    fn on_behaviour_event(&mut self, commands: Vec<Command>) {
+        let Some(streams) = &mut self.streams else { return };
+        for command in commands {
+            if let Command::Open { protocol, .. } = command {
+                self.wanted.push(protocol);
+            }
+            streams.command(command);
+        }
+    }
+
+    fn on_connection_event(
+        &mut self,
+        event: ConnectionEvent<'_, Offer, Self::OutboundProtocol, (), Protocol>,
+    ) {
+        let Some(streams) = &mut self.streams else { return };
+        match event {
+            ConnectionEvent::FullyNegotiatedInbound(new) => {
+                streams.handle_accepted(new.protocol.0, new.protocol.1);
+            }
+            ConnectionEvent::FullyNegotiatedOutbound(new) => {
+                streams.handle_opened(new.info, Ok(new.protocol));
+            }
+            ConnectionEvent::DialUpgradeError(failure) => {
+                let error = match failure.error {
+                    StreamUpgradeError::NegotiationFailed => StreamError::Unsupported,
+                    _ => StreamError::Reset,
+                };
+                streams.handle_opened(failure.info, Err(error));
+            }
+            _ => {}
+        }
+    }
+
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<ConnectionHandlerEvent<Self::OutboundProtocol, Protocol, Vec<Event>>> {
+        let Some(streams) = &mut self.streams else { return Poll::Pending };
+        // A swarm opens the stream that it was last asked for first.
+        if let Some(protocol) = self.wanted.pop() {
+            let protocol = SubstreamProtocol::new(ReadyUpgrade::new(protocol), protocol);
+            let protocol = protocol.with_timeout(NO_TIMEOUT);
+            return Poll::Ready(ConnectionHandlerEvent::OutboundSubstreamRequest { protocol });
+        }
+        streams.drive(cx);
+        let events: Vec<_> = streams.events().collect();
+        if events.is_empty() {
+            return Poll::Pending;
+        }
+        Poll::Ready(ConnectionHandlerEvent::NotifyBehaviour(events))
+    }
+
+    fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<Option<Vec<Event>>> {
+        Poll::Ready(self.streams.take().map(|mut streams| streams.last_events(cx).collect()))
+    }
+}

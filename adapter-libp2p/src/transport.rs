@@ -1,0 +1,103 @@
+//! From an address to a multiplexed connection: TCP, perhaps WebSocket, Noise, and a muxer.
+
+mod cork;
+#[cfg(feature = "service")]
+pub(crate) mod listening;
+mod tcp;
+
+use std::error::Error;
+use std::io;
+use std::sync::Arc;
+
+use libp2p_core::transport::{DialOpts, PortUse};
+use libp2p_core::upgrade::OutboundConnectionUpgrade;
+use libp2p_core::{Endpoint, Multiaddr, Transport as _};
+use libp2p_identity::{Keypair, PeerId};
+use multistream_select::{Version, dialer_select_proto};
+use waku_machine::CloseCause;
+use waku_machine::proto::{Address, Transport};
+
+use self::cork::Cork;
+use self::tcp::Tcp;
+use crate::runtime::{Runtime, Socket};
+
+const NOISE: &str = "/noise";
+const YAMUX: &str = "/yamux/1.0.0";
+
+/// yamux keeps 256 KiB of its 1 GiB of receive window for each possible stream, and lets windows
+/// grow into the rest. This count leaves room for a window of 1 MiB, the largest frame that yamux
+/// reads. nwaku fills a larger window with one frame, so that a Store page ends the connection.
+const YAMUX_STREAMS: usize = 4093;
+
+/// Peers write a few Noise frames of 64 KiB at a time. The default lets one claim 256 MiB.
+const MAX_WEBSOCKET_MESSAGE: usize = 4 << 20;
+
+pub(crate) type Yamux = libp2p_yamux::Muxer<Cork<Box<dyn Socket>>>;
+
+/// Connects as the holder of `key`, in two round trips over plain TCP.
+pub(crate) async fn dial(
+    runtime: Arc<dyn Runtime>,
+    address: Address,
+    key: Keypair,
+) -> io::Result<(PeerId, Yamux)> {
+    let socket: Box<dyn Socket> = if address.transport() == Transport::Tcp {
+        runtime.dial(address.host().clone(), address.port()).await?
+    } else {
+        let options = DialOpts { role: Endpoint::Dialer, port_use: PortUse::New };
+        let dial = websocket(Tcp::new(runtime)).dial(multiaddr(&address), options);
+        Box::new(dial.map_err(io::Error::other)?.await.map_err(io::Error::other)?)
+    };
+    secure_outbound(socket, &key).await
+}
+
+/// Only the last protocol offered is negotiated lazily, so offering mplex would cost a round trip.
+async fn secure_outbound(socket: Box<dyn Socket>, key: &Keypair) -> io::Result<(PeerId, Yamux)> {
+    let (id, socket) = dialer_select_proto(socket, [NOISE], Version::V1Lazy).await?;
+    let (peer, socket) =
+        noise(key)?.upgrade_outbound(socket, id).await.map_err(io::Error::other)?;
+    let (id, socket) = dialer_select_proto(socket, [YAMUX], Version::V1Lazy).await?;
+    Ok((peer, yamux().upgrade_outbound(Cork::new(Box::new(socket) as _), id).await?))
+}
+
+fn noise(key: &Keypair) -> io::Result<libp2p_noise::Config> {
+    libp2p_noise::Config::new(key).map_err(io::Error::other)
+}
+
+fn yamux() -> libp2p_yamux::Config {
+    let mut config = libp2p_yamux::Config::default();
+    config.set_max_num_streams(YAMUX_STREAMS);
+    config
+}
+
+fn websocket(tcp: Tcp) -> libp2p_websocket::Config<Tcp> {
+    let mut config = libp2p_websocket::Config::new(tcp);
+    config.set_max_data_size(MAX_WEBSOCKET_MESSAGE);
+    config
+}
+
+pub(crate) fn multiaddr(address: &Address) -> Multiaddr {
+    address.to_string().parse().expect("every address is a multiaddr")
+}
+
+/// Why a connection that was up has ended.
+pub(crate) fn close_cause(error: &io::Error) -> CloseCause {
+    // libp2p-yamux hides the variant of its error, and shows only the text.
+    if error.to_string() == yamux::ConnectionError::Closed.to_string() {
+        CloseCause::ByPeer
+    } else {
+        CloseCause::Error(describe(error))
+    }
+}
+
+/// An error with its causes, each said once: libp2p's layers repeat some and leave out others.
+pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
+    let mut text = String::new();
+    for cause in std::iter::successors(Some(error), |error| (*error).source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text += if text.is_empty() { "" } else { ": " };
+            text += &cause;
+        }
+    }
+    text
+}

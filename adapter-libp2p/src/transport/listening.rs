@@ -1,0 +1,105 @@
+//! The transport of a service node, which has one key and also accepts connections.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use futures::future::{self, Either};
+use libp2p_core::muxing::{
+    StreamMuxer, StreamMuxerBox, StreamMuxerEvent, StreamMuxerExt, SubstreamBox,
+};
+use libp2p_core::transport::Boxed;
+use libp2p_core::upgrade::InboundConnectionUpgrade;
+use libp2p_core::{ConnectedPoint, Transport};
+use libp2p_identity::{Keypair, PeerId};
+use multistream_select::listener_select_proto;
+
+use super::cork::Cork;
+use super::tcp::Tcp;
+use super::{NOISE, YAMUX, noise, secure_outbound, websocket, yamux};
+use crate::runtime::{Runtime, Socket};
+
+/// js-waku has no other muxer.
+const MPLEX: &str = "/mplex/6.7.0";
+
+/// The machine hears of an inbound connection only after its handshake, so it cannot end one that
+/// never gets there. nwaku allows as long.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(crate) fn transport(
+    runtime: Arc<dyn Runtime>,
+    key: Keypair,
+) -> Boxed<(PeerId, StreamMuxerBox)> {
+    let tcp = || Tcp::new(runtime.clone());
+    let sockets = websocket(tcp()).or_transport(tcp()).map(|socket, _| match socket {
+        Either::Left(websocket) => Box::new(websocket),
+        Either::Right(socket) => socket,
+    });
+    let upgrade = move |socket, endpoint: ConnectedPoint| async move {
+        let handshake = async {
+            if endpoint.is_listener() {
+                return secure_inbound(socket, &key).await;
+            }
+            let (peer, muxer) = secure_outbound(socket, &key).await?;
+            Ok((peer, StreamMuxerBox::new(muxer)))
+        };
+        let timeout = runtime.sleep_until(Instant::now() + HANDSHAKE_TIMEOUT);
+        match future::select(Box::pin(handshake), timeout).await {
+            Either::Left((done, _)) => {
+                done.map(|(peer, muxer)| (peer, StreamMuxerBox::new(Abrupt(muxer))))
+            }
+            Either::Right(_) => Err(io::ErrorKind::TimedOut.into()),
+        }
+    };
+    sockets.and_then(upgrade).boxed()
+}
+
+async fn secure_inbound(
+    socket: Box<dyn Socket>,
+    key: &Keypair,
+) -> io::Result<(PeerId, StreamMuxerBox)> {
+    let (id, socket) = listener_select_proto(socket, [NOISE]).await?;
+    let (peer, socket) = noise(key)?.upgrade_inbound(socket, id).await.map_err(io::Error::other)?;
+    let (id, socket) = listener_select_proto(socket, [YAMUX, MPLEX]).await?;
+    let socket: Box<dyn Socket> = Box::new(socket);
+    let muxer = if id == YAMUX {
+        StreamMuxerBox::new(yamux().upgrade_inbound(Cork::new(socket), id).await?)
+    } else {
+        StreamMuxerBox::new(libp2p_mplex::Config::new().upgrade_inbound(socket, id).await?)
+    };
+    Ok((peer, muxer))
+}
+
+/// Closes without waiting. A swarm keeps a connection until its muxer has said goodbye, which on a
+/// dead link with a full socket is never.
+struct Abrupt(StreamMuxerBox);
+
+impl StreamMuxer for Abrupt {
+    type Substream = SubstreamBox;
+    type Error = io::Error;
+
+    fn poll_inbound(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<SubstreamBox>> {
+        self.0.poll_inbound_unpin(cx)
+    }
+
+    fn poll_outbound(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<SubstreamBox>> {
+        self.0.poll_outbound_unpin(cx)
+    }
+
+    fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let _sent_or_stuck = self.0.poll_close_unpin(cx);
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<StreamMuxerEvent>> {
+        self.0.poll_unpin(cx)
+    }
+}

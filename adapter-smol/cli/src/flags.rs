@@ -1,0 +1,141 @@
+//! Flags that several verbs share, and what is wrong with them.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use clap::{ArgGroup, Args};
+use waku_adapter_smol::{
+    Builder, Client, ContentTopic, Error, Network, PeerAddress, PubsubTopic, Smol, StateDirectory,
+    Timestamp, timestamp,
+};
+
+/// An error that is the command line's fault, and so ends the program with status 2.
+#[derive(Debug)]
+pub(crate) struct BadUsage(String);
+
+impl fmt::Display for BadUsage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for BadUsage {}
+
+pub(crate) fn bad_usage(error: impl fmt::Display) -> anyhow::Error {
+    BadUsage(error.to_string()).into()
+}
+
+/// Why a client or node did not start.
+pub(crate) fn not_started(error: Error) -> anyhow::Error {
+    if let Error::Config(_) = error { bad_usage(error) } else { error.into() }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Network", group = ArgGroup::new("routing"))]
+pub(crate) struct NetworkFlags {
+    /// The cluster's id
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    cluster: u16,
+    /// How many shards the cluster has; content topics are spread over them
+    #[arg(long, value_name = "N", default_value_t = 8, group = "routing")]
+    shards: u16,
+    /// Use this one shard; content topics can then be any text
+    #[arg(long, value_name = "N", group = "routing")]
+    shard: Option<u16>,
+    /// Use this one pubsub topic; content topics can then be any text
+    #[arg(long, value_name = "TOPIC", group = "routing")]
+    pubsub_topic: Option<PubsubTopic>,
+    /// The nodes' limit on an encoded message [default: 153600]
+    #[arg(long, value_name = "BYTES")]
+    max_message_size: Option<usize>,
+}
+
+impl NetworkFlags {
+    pub(crate) fn network(&self) -> Network {
+        let network = match (self.shard, &self.pubsub_topic) {
+            (Some(shard), _) => Network::shard(self.cluster, shard),
+            (None, Some(topic)) => Network::pubsub_topic(self.cluster, topic.clone()),
+            (None, None) => Network::cluster(self.cluster, self.shards),
+        };
+        self.max_message_size.into_iter().fold(network, Network::with_max_message_size)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Network")]
+pub(crate) struct ClientFlags {
+    /// A service node, such as /ip4/127.0.0.1/tcp/60000/p2p/ID; repeat it for more
+    #[arg(long = "peer", value_name = "MULTIADDR", required = true)]
+    peers: Vec<PeerAddress>,
+    #[command(flatten)]
+    network: NetworkFlags,
+}
+
+impl ClientFlags {
+    /// A client for `topics`. One that has no shard is refused before anything is dialled.
+    pub(crate) fn builder(&self, topics: &[ContentTopic]) -> anyhow::Result<Builder<Smol>> {
+        let network = self.network.network();
+        for topic in topics {
+            network.route(topic).map_err(bad_usage)?;
+        }
+        Ok(Client::builder(network).peers(self.peers.iter().cloned()))
+    }
+}
+
+/// The files of a client that runs for long.
+#[derive(Args)]
+pub(crate) struct FileFlags {
+    /// Keep the client's state in this directory, so that a crash loses nothing
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+}
+
+impl FileFlags {
+    pub(crate) fn has_state(&self) -> bool {
+        self.state.is_some()
+    }
+
+    pub(crate) fn apply(&self, mut builder: Builder<Smol>) -> anyhow::Result<Builder<Smol>> {
+        if let Some(directory) = &self.state {
+            builder = builder.storage(StateDirectory::open(directory)?);
+        }
+        Ok(builder)
+    }
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text)
+        .map_err(|_| "write a time with its unit, as 500ms, 90s or 2h".into())
+}
+
+/// How long ago, or a date and time with its offset. Without one it could be any of 26 hours.
+pub(crate) fn moment(text: &str) -> Result<Timestamp, String> {
+    match (humantime::parse_duration(text), text.trim().parse::<jiff::Timestamp>()) {
+        (Ok(ago), _) => Ok(timestamp(SystemTime::now()) - ago),
+        (_, Ok(time)) => {
+            let nanos = time.as_nanosecond().clamp(i64::MIN.into(), i64::MAX.into());
+            Ok(Timestamp::from_nanos(nanos as i64))
+        }
+        _ => Err("write how long ago, as 90s or 2h, or a time with its offset, as \
+                  2026-01-31T09:30:00Z or 2026-01-31T10:30:00+01:00"
+            .into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_moment_is_an_age_or_a_time_with_its_offset() {
+        let noon = Timestamp::from_nanos(1_769_860_800_000_000_000);
+        assert_eq!(moment("2026-01-31T12:00:00Z"), Ok(noon));
+        assert_eq!(moment("2026-01-31 13:00:00+01:00"), Ok(noon));
+        let age = timestamp(SystemTime::now()).since(moment("2h").unwrap());
+        assert_eq!(age.as_secs().div_ceil(600), 12);
+        for ambiguous in ["90", "2026-01-31", "2026-01-31T12:00:00", "01/02/2026", "-5m", ""] {
+            assert!(moment(ambiguous).is_err(), "{ambiguous}");
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The `waku` program. It uses the libraries' public API alone, one file a verb.
+
+mod demo;
+mod flags;
+mod history;
+mod input;
+mod items;
+mod output;
+mod peers;
+mod probe;
+mod publish;
+mod serve;
+mod session;
+mod subscribe;
+mod trial;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{ArgAction, Parser, Subcommand};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::flags::BadUsage;
+use crate::output::Output;
+
+/// Publish, subscribe, serve and measure on Waku networks.
+///
+/// To a terminal it prints for people; to a pipe, one JSON object a line. Exit status: 0 done,
+/// 1 the job failed, 2 bad usage.
+#[derive(Parser)]
+#[command(name = "waku", version)]
+struct Program {
+    #[command(subcommand)]
+    verb: Verb,
+    /// Print JSON lines, also to a terminal
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+    /// Log more to stderr; twice includes libp2p
+    #[arg(short, long, global = true, action = ArgAction::Count, display_order = 100)]
+    verbose: u8,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    Demo(demo::Demo),
+    Serve(serve::Serve),
+    Publish(publish::Publish),
+    Subscribe(subscribe::Subscribe),
+    History(history::History),
+    Peers(peers::Peers),
+    Probe(probe::Probe),
+}
+
+impl Verb {
+    async fn run(self, output: &mut Output) -> anyhow::Result<()> {
+        match self {
+            Self::Demo(verb) => verb.run(output).await,
+            Self::Serve(verb) => verb.run(output).await,
+            Self::Publish(verb) => verb.run(output).await,
+            Self::Subscribe(verb) => verb.run(output).await,
+            Self::History(verb) => verb.run(output).await,
+            Self::Peers(verb) => verb.run(output).await,
+            Self::Probe(verb) => verb.run(output).await,
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let Program { verb, json, verbose } = Program::parse();
+    log_to_stderr(verbose);
+    // `smol::block_on` costs a third more, because it keeps the reactor's thread waking up.
+    let Err(error) = smol::future::block_on(verb.run(&mut Output::new(json))) else {
+        return ExitCode::SUCCESS;
+    };
+    let _nowhere_to_complain = writeln!(io::stderr(), "error: {error:#}");
+    ExitCode::from(if error.is::<BadUsage>() { 2 } else { 1 })
+}
+
+fn log_to_stderr(verbose: u8) {
+    let ours = if verbose > 0 { Level::DEBUG } else { Level::WARN };
+    let others = (verbose > 1).then_some(Level::DEBUG);
+    let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(verbose > 0);
+    let targets = Targets::new().with_target("waku", ours).with_default(others);
+    tracing_subscriber::registry().with(format).with(targets).init();
+}

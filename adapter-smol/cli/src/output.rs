@@ -1,0 +1,119 @@
+//! Standard output: for people on a terminal, and otherwise JSON lines.
+
+use std::fmt::{self, Display, Write as _};
+use std::io::{self, IsTerminal, Write};
+
+use serde::Serialize;
+
+/// Lines that wait for a flush. Their JSON has an `event` key; their `Display` is for people.
+pub(crate) struct Output {
+    json: bool,
+    buffer: Vec<u8>,
+}
+
+impl Output {
+    /// POSIX writes this much to a pipe at once or not at all; Linux, 4,096 bytes.
+    const ATOMIC: usize = if cfg!(target_os = "linux") { 4096 } else { 512 };
+
+    pub(crate) fn new(json: bool) -> Self {
+        Self { json: json || !io::stdout().is_terminal(), buffer: Vec::new() }
+    }
+
+    pub(crate) fn is_json(&self) -> bool {
+        self.json
+    }
+
+    pub(crate) fn push(&mut self, line: &(impl Serialize + Display)) {
+        if self.json {
+            serde_json::to_writer(&mut self.buffer, line).expect("every line has a JSON form");
+        } else {
+            write!(self.buffer, "{line}").expect("a vector takes any bytes");
+        }
+        self.buffer.push(b'\n');
+    }
+
+    /// Whether enough has gathered that waiting for more saves nothing.
+    pub(crate) fn is_full(&self) -> bool {
+        self.buffer.len() >= Self::ATOMIC * 3 / 4
+    }
+
+    pub(crate) async fn print(&mut self, line: &(impl Serialize + Display)) -> io::Result<()> {
+        self.push(line);
+        self.flush().await
+    }
+
+    /// A reader that is slow must not stop this thread, which also answers the nodes: they would
+    /// hold up the topic for everyone. So a write that might block is left to another.
+    pub(crate) async fn flush(&mut self) -> io::Result<()> {
+        let write = |bytes: &[u8]| io::stdout().write_all(bytes);
+        if self.buffer.is_empty() {
+            return Ok(());
+        }
+        if self.buffer.len() <= Self::ATOMIC && has_room() {
+            write(&self.buffer)?;
+            self.buffer.clear();
+            return Ok(());
+        }
+        let bytes = std::mem::take(&mut self.buffer);
+        smol::unblock(move || write(&bytes)).await
+    }
+}
+
+#[cfg(unix)]
+fn has_room() -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    poll(&mut [PollFd::new(&io::stdout(), PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)
+}
+
+#[cfg(not(unix))]
+fn has_room() -> bool {
+    false
+}
+
+/// A reader such as `head` that has had enough is no failure of a verb that only prints.
+pub(crate) fn unless_reader_left(result: anyhow::Result<()>) -> anyhow::Result<()> {
+    let reader_left = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    result.or_else(
+        |error| if error.downcast_ref().is_some_and(reader_left) { Ok(()) } else { Err(error) },
+    )
+}
+
+/// Text from others, shown so that it cannot move the cursor, forge a line or reverse the rest.
+pub(crate) struct Escaped<'a>(pub(crate) &'a str);
+
+impl Display for Escaped<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|character| {
+            let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if character.is_control() || reorders {
+                write!(f, "{}", character.escape_default())
+            } else {
+                f.write_char(character)
+            }
+        })
+    }
+}
+
+/// For `serialize_with`: a value as the text that it displays.
+pub(crate) fn as_text<S: serde::Serializer>(
+    value: &impl Display,
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    to.collect_str(value)
+}
+
+/// Milliseconds to a hundredth, as figures are reported.
+pub(crate) fn millis(time: std::time::Duration) -> f64 {
+    (time.as_secs_f64() * 1e5).round() / 100.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_are_escaped_and_other_scripts_are_not() {
+        let shown = Escaped("\x1b[2Jnamaste नमस्ते \"é\"\r\n\u{9b}\u{202e}").to_string();
+        assert_eq!(shown, r#"\u{1b}[2Jnamaste नमस्ते "é"\r\n\u{9b}\u{202e}"#);
+    }
+}

@@ -1,0 +1,81 @@
+//! Runs a verb's job beside its client, on one thread.
+
+use std::collections::HashMap;
+use std::future::pending;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use async_signal::{Signal, Signals};
+use futures::stream::{self, Stream};
+use smol::future::{FutureExt, zip};
+use waku_adapter_smol::{Builder, Client, Notification, Notifications, Smol, StreamExt};
+
+use crate::flags::not_started;
+
+/// How long sends that are under way get once the user has asked to stop.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Does `job`, then shuts the client down. If the client failed, that is the error.
+pub(crate) async fn run<T>(
+    builder: Builder<Smol>,
+    job: impl AsyncFnOnce(&Client) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let (client, driver) = builder.build().map_err(not_started)?;
+    let work = async {
+        let result = job(&client).await;
+        client.shutdown(Duration::ZERO).await?;
+        result
+    };
+    zip(work, driver).await.0
+}
+
+/// As [`run`], with the client's troubles in the log. An interrupt shuts the client down, which
+/// ends its streams and so the job. A second one does not wait for that.
+pub(crate) async fn run_until_interrupted(
+    builder: Builder<Smol>,
+    job: impl AsyncFnOnce(&Client) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let mut interrupts = interrupts()?;
+    run(builder, async |client| {
+        let stop = async {
+            interrupts.next().await;
+            let shut_down = async {
+                let _reported_by_run = client.shutdown(GRACE).await;
+                pending().await
+            };
+            interrupts.next().or(shut_down).await;
+            Err(anyhow!("interrupted twice"))
+        };
+        job(client).or(stop).or(log_troubles(client.notifications())).await
+    })
+    .await
+}
+
+/// SIGINT and SIGTERM.
+pub(crate) fn interrupts() -> anyhow::Result<impl Stream + Unpin> {
+    let wanted: &[_] = if cfg!(unix) { &[Signal::Int, Signal::Term] } else { &[Signal::Int] };
+    let signals = Signals::new(wanted).context("cannot watch for signals")?;
+    // Each poll of `Signals` is a system call. In a set, it is polled only when it has woken.
+    Ok(stream::select_all([signals]))
+}
+
+/// Logs why peers are lost, each reason once in a row. It never ends.
+pub(crate) async fn log_troubles<T>(mut notifications: Notifications) -> T {
+    let mut last_failures = HashMap::new();
+    while let Some(notification) = notifications.next().await {
+        match notification {
+            Notification::PeerLost(peer, failure) => {
+                let last = last_failures.insert(peer, failure.clone());
+                if last.as_ref() != Some(&failure) {
+                    tracing::warn!("{peer}: {failure}");
+                }
+            }
+            Notification::PeerReady(peer) if last_failures.remove(&peer).is_some() => {
+                tracing::warn!("{peer}: it is back");
+            }
+            Notification::Warning(warning) => tracing::warn!("{warning}"),
+            _ => {}
+        }
+    }
+    pending().await
+}

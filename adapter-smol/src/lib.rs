@@ -1,0 +1,70 @@
+//! A Waku light client for smol.
+//!
+//! This is waku-adapter-libp2p with a [`Runtime`] filled in, and re-exports all of it. Start from
+//! [`Client`].
+//!
+//! ```no_run
+//! use waku_adapter_smol::{Client, Item, Network, StreamExt};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> { smol::block_on(async {
+//! let address = std::env::args().nth(1).ok_or("name a node")?.parse()?;
+//! let client = Client::builder(Network::cluster(66, 8)).peer(address).spawn()?;
+//! let mut lobby = client.subscribe(["/toychat/2/lobby/proto".parse()?])?;
+//! let delivery = client.send("/toychat/2/lobby/proto".parse()?, "hello")?;
+//! println!("{:?}", delivery.await);
+//! while let Some(Item::Message(message)) = lobby.next().await {
+//!     println!("{:?}", message.payload());
+//! }
+//! # Ok(()) }) }
+//! ```
+
+mod socket;
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::time::Instant;
+
+use smol::future::{Boxed, FutureExt};
+use smol::{Async, Timer, stream};
+pub use waku_adapter_libp2p::*;
+
+use self::socket::Tcp;
+
+/// A client on smol.
+pub type Client = waku_adapter_libp2p::Client<Smol>;
+
+/// A service node on smol.
+#[cfg(feature = "service")]
+pub type Node = waku_adapter_libp2p::Node<Smol>;
+
+/// smol. Its sockets and timers work on any executor; only `spawn` uses smol's global one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Smol;
+
+impl Runtime for Smol {
+    fn spawn(&self, future: Boxed<()>) {
+        smol::spawn(future).detach();
+    }
+
+    fn sleep_until(&self, deadline: Instant) -> Boxed<()> {
+        Box::pin(async move {
+            Timer::at(deadline).await;
+        })
+    }
+
+    fn dial(&self, host: proto::Host, port: u16) -> Boxed<io::Result<Box<dyn Socket>>> {
+        let resolve = async move |name| smol::net::resolve((name, port)).await;
+        let connect = |address| Async::<TcpStream>::connect(address).boxed();
+        Box::pin(async move { Tcp::boxed(connect_to_host(host, port, resolve, connect).await?) })
+    }
+
+    fn listen(&self, address: SocketAddr) -> io::Result<Listener> {
+        let listener = Async::<TcpListener>::bind(address)?;
+        let address = listener.get_ref().local_addr()?;
+        let incoming = stream::unfold(listener, |listener| async {
+            let accepted = listener.accept().await;
+            Some((accepted.and_then(|(stream, from)| Ok((Tcp::boxed(stream)?, from))), listener))
+        });
+        Ok(Listener::new(address, Box::pin(incoming)))
+    }
+}

@@ -1,0 +1,51 @@
+//! What is wrong with a command line is said at once, with the offending value.
+
+use tempfile::{NamedTempFile, TempDir};
+
+use crate::process::{TOPIC, Waku, client, command, serve};
+
+#[test]
+fn bad_usage_ends_with_status_2_and_names_the_value() {
+    let (_nodes, peers) = serve(1);
+    let peer = &peers[0];
+    let (no_id, _) = peer.split_once("/p2p").unwrap();
+    let cut_short = &peer[..peer.len() - 3];
+    for (line, named) in [
+        (format!("publish --topic {TOPIC}"), "--peer"),
+        (format!("publish --topic lobby --peer {peer}"), "\"lobby\" cannot be autosharded"),
+        (format!("subscribe --topic /1/a/1/b/c --peer {peer}"), "generation"),
+        (format!("publish --topic {TOPIC} --peer 127.0.0.1:60000"), "not a TCP or WebSocket"),
+        (format!("publish --topic {TOPIC} --peer {no_id}"), "has no peer id"),
+        (format!("publish --topic {TOPIC} --peer {cut_short}"), "cut short"),
+        (format!("publish --topic {TOPIC} --peer {peer} --shards 0"), "0 shards"),
+        (format!("publish --topic {TOPIC} --peer {peer} --shard 1024"), "no shard 1024"),
+        (format!("publish --topic {TOPIC} --peer {peer} --shard 1 --shards 8"), "--shards"),
+        (format!("publish --topic {TOPIC} --peer {peer} --cluster 65536"), "65536"),
+        (format!("publish --topic {TOPIC} --peer {peer} --ttl 0s"), "time_to_live"),
+        (format!("history --topic {TOPIC} --peer {peer} --since yesterday"), "90s or 2h"),
+        (format!("history --topic {TOPIC} --peer {peer} --since 1h --until 2h"), "after it ends"),
+        (format!("probe --peer {peer} --rate 0"), "0.001"),
+        (format!("probe --peer {peer} --cluster 66 --size 200000"), "at most"),
+        ("serve --shards 2000".into(), "2000"),
+        ("serve --key 12".into(), "64 hexadecimal"),
+    ] {
+        let ended = Waku::start(command(line.split(' '))).finish();
+        assert_eq!(ended.status, Some(2), "{line}: {ended:?}");
+        assert!(ended.stderr.contains(named) && ended.lines.is_empty(), "{line}: {ended:?}");
+    }
+}
+
+#[test]
+fn a_state_directory_that_cannot_be_used_ends_with_status_1() {
+    let (_nodes, peers) = serve(1);
+    let (directory, file) = (TempDir::new().unwrap(), NamedTempFile::new().unwrap());
+    let subscribe = |state: &std::path::Path| {
+        client("subscribe", &peers, &["--topic", TOPIC, "--state", state.to_str().unwrap()])
+    };
+    let holder = subscribe(directory.path());
+    holder.next("subscribed");
+    for (state, named) in [(directory.path(), "in use"), (file.path(), "not a directory")] {
+        let ended = subscribe(state).finish();
+        assert!(ended.status == Some(1) && ended.stderr.contains(named), "{ended:?}");
+    }
+}

@@ -1,0 +1,6 @@
+//! The libraries on real sockets, all on loopback.
+
+mod exchange;
+mod handles;
+mod nwaku;
+mod storage;

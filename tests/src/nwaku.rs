@@ -1,0 +1,124 @@
+//! Real nwaku nodes on loopback, when `WAKUNODE2` names the program.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+use waku_adapter_smol::{NodeKey, PeerAddress};
+
+use crate::real::{CLUSTER, PATIENCE};
+
+const SHARDS: usize = 8;
+
+/// A node that serves everything on the 8 shards of [`CLUSTER`]. Dropping it kills it.
+pub struct Nwaku {
+    process: Child,
+    directory: TempDir,
+    rest_port: u16,
+    /// Its TCP address.
+    pub tcp: PeerAddress,
+    /// Its WebSocket address.
+    pub websocket: PeerAddress,
+}
+
+impl Nwaku {
+    /// Nodes that all relay with each other. Without `WAKUNODE2`, reports a skip.
+    pub fn fleet<const N: usize>() -> Option<[Self; N]> {
+        let Some(program) = std::env::var_os("WAKUNODE2").map(PathBuf::from) else {
+            crate::skip("set WAKUNODE2 to the path of an nwaku binary");
+            return None;
+        };
+        let nodes: [Self; N] = std::array::from_fn(|index| Self::start(&program, index as u8 + 1));
+        for (index, node) in nodes.iter().enumerate() {
+            for other in &nodes[..index] {
+                node.request("POST", "/admin/v1/peers", &format!(r#"["{}"]"#, other.tcp));
+                node.wait_for_relay_peer(&other.tcp);
+                other.wait_for_relay_peer(&node.tcp);
+            }
+        }
+        Some(nodes)
+    }
+
+    /// Waits until it knows that `peer` relays every shard.
+    pub fn wait_for_relay_peer(&self, peer: &PeerAddress) {
+        let id = peer.peer().to_string();
+        let relays = || self.request("GET", "/admin/v1/peers/relay", "");
+        self.wait("its relay peer", || {
+            relays().is_some_and(|list| list.matches(&id).count() >= SHARDS)
+        });
+    }
+
+    fn start(program: &Path, number: u8) -> Self {
+        let directory = TempDir::new().unwrap();
+        let log = File::create(directory.path().join("log")).unwrap();
+        let free = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [tcp, websocket, rest_port] = free.map(|port| port.local_addr().unwrap().port());
+        let secret = [number; 32];
+        let process = Command::new(program)
+            .arg(format!("--nodekey={}", hex::encode(secret)))
+            .arg(format!("--cluster-id={CLUSTER}"))
+            .arg(format!("--num-shards-in-network={SHARDS}"))
+            .args((0..SHARDS).map(|shard| format!("--shard={shard}")))
+            .args(["--listen-address=127.0.0.1", &format!("--tcp-port={tcp}")])
+            .args(["--websocket-support=true", &format!("--websocket-port={websocket}")])
+            .args(["--relay=true", "--filter=true", "--lightpush=true", "--store=true"])
+            .arg("--store-message-db-url=sqlite://store.sqlite3")
+            .args(["--rest=true", "--rest-admin=true", "--rest-address=127.0.0.1"])
+            .args([&format!("--rest-port={rest_port}"), "--ip-colocation-limit=0"])
+            // Nothing may look beyond loopback.
+            .args(["--nat=extip:127.0.0.1", "--dns-addrs-name-server=127.0.0.1"])
+            .args(["--dns-discovery=false", "--discv5-discovery=false", "--rendezvous=false"])
+            .args(["--rln-relay=false", "--log-level=INFO"])
+            .current_dir(&directory)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot run WAKUNODE2={program:?}: {error}"));
+        let id = NodeKey::from_bytes(secret).unwrap().peer_id();
+        let node = Self {
+            process,
+            directory,
+            rest_port,
+            tcp: format!("/ip4/127.0.0.1/tcp/{tcp}/p2p/{id}").parse().unwrap(),
+            websocket: format!("/ip4/127.0.0.1/tcp/{websocket}/ws/p2p/{id}").parse().unwrap(),
+        };
+        let info = || node.request("GET", "/debug/v1/info", "");
+        node.wait("its start", || info().is_some_and(|info| info.contains(&id.to_string())));
+        node
+    }
+
+    fn wait(&self, what: &str, condition: impl Fn() -> bool) {
+        let start = Instant::now();
+        while !condition() {
+            let log = || fs::read_to_string(self.directory.path().join("log")).unwrap_or_default();
+            assert!(start.elapsed() < PATIENCE, "nwaku did not get to {what}:\n{}", log());
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    fn request(&self, method: &str, path: &str, body: &str) -> Option<String> {
+        let mut socket = TcpStream::connect(("127.0.0.1", self.rest_port)).ok()?;
+        socket.set_read_timeout(Some(PATIENCE)).ok()?;
+        let request = format!(
+            "{method} {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n\
+             Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
+        socket.write_all(request.as_bytes()).ok()?;
+        let mut response = String::new();
+        socket.read_to_string(&mut response).ok()?;
+        Some(response)
+    }
+}
+
+impl Drop for Nwaku {
+    fn drop(&mut self) {
+        let _already_gone = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
