@@ -1,5 +1,6 @@
 //! The client's boundary: every input and every output passes through here.
 
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::task::Poll;
 use core::time::Duration;
@@ -171,9 +172,11 @@ impl Client {
         });
     }
 
-    /// The sends that have no outcome yet, oldest first. After [`Self::restore`], those it took up.
+    /// The sends whose outcome has not been polled, oldest first. After [`Self::restore`], all that
+    /// it took up, even those that had expired.
     pub fn pending_sends(&self) -> impl Iterator<Item = SendId> {
-        self.engine.sending.pending().map(|(id, _)| id)
+        let open = self.engine.sending.pending().map(|(id, _)| id);
+        open.chain(self.engine.cx.notifications.outcomes()).collect::<BTreeSet<_>>().into_iter()
     }
 }
 
@@ -337,5 +340,26 @@ impl Client {
             recorder.record(now, call, returned.output(), self.engine.poll_timeout());
         }
         returned
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Network;
+    use crate::properties::both;
+
+    #[test]
+    fn send_that_expired_in_storage_is_listed_until_its_outcome_is_polled() {
+        let config = Config::new(Network::shard(1, 0));
+        let mut client = Client::restore(config.clone(), 1, both(0), []).unwrap();
+        let id = client.send(both(0), Outgoing::new("t".parse().unwrap(), "hi")).unwrap();
+        let changes = client.poll_save().unwrap();
+        let records = changes.iter().map(|(key, value)| (key.clone(), value.unwrap().clone()));
+
+        let mut client = Client::restore(config, 1, both(3600), records).unwrap();
+        assert!(client.pending_sends().eq([id]));
+        while client.poll_notification().is_some() {}
+        assert_eq!(client.pending_sends().count(), 0);
     }
 }

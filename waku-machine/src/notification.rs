@@ -111,6 +111,14 @@ impl Notifications {
         }
     }
 
+    /// The sends whose outcomes wait here.
+    pub(crate) fn outcomes(&self) -> impl Iterator<Item = SendId> {
+        self.queue.iter().filter_map(|notification| match notification {
+            Notification::Delivery(id, Progress::Done(_)) => Some(*id),
+            _ => None,
+        })
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.queue.len()
     }
