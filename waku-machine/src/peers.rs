@@ -8,6 +8,8 @@ mod link;
 mod liveness;
 mod metadata;
 mod pool;
+#[cfg(test)]
+mod properties;
 mod retirement;
 mod setup;
 mod shard;

@@ -1,11 +1,13 @@
 //! What the property tests share. Each checks a machine against a model too plain to be wrong.
 
+mod shared;
+
 use core::time::Duration;
 
 use proptest::test_runner::{Config, RngSeed};
-use waku_proto::{MessageHash, PeerId};
+use waku_proto::{MessageHash, PeerId, Timestamp};
 
-use crate::time::Instant;
+use crate::time::{Instant, Now};
 
 /// The same cases on every run. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` give others.
 pub(crate) fn seeded() -> Config {
@@ -18,6 +20,14 @@ pub(crate) fn secs(seconds: u64) -> Duration {
 
 pub(crate) fn at(seconds: u64) -> Instant {
     Instant::ZERO + secs(seconds)
+}
+
+pub(crate) fn wall(seconds: u64) -> Timestamp {
+    Timestamp::from_nanos(1_800_000_000_000_000_000) + secs(seconds)
+}
+
+pub(crate) fn both(seconds: u64) -> Now {
+    Now::new(at(seconds), wall(seconds))
 }
 
 pub(crate) fn peer(number: u16) -> PeerId {

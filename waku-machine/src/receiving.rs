@@ -7,6 +7,8 @@ mod filter;
 mod inbox;
 mod interest;
 mod monitor;
+#[cfg(test)]
+mod properties;
 mod reader;
 mod recovery;
 mod session;

@@ -8,6 +8,8 @@ mod outbox;
 mod outcome;
 mod outgoing;
 mod pacing;
+#[cfg(test)]
+mod properties;
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
