@@ -7,6 +7,7 @@ mod history;
 mod notifications;
 pub(crate) mod shared;
 mod subscription;
+mod writers;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -131,7 +132,8 @@ impl<R> Client<R> {
         self.closed().await
     }
 
-    /// Waits until the client has ended. Fails if its storage did, or its driver was dropped.
+    /// Waits until the client has ended. Fails if its storage or recording did, or its driver was
+    /// dropped.
     pub async fn closed(&self) -> Result<(), Error> {
         self.hold.wait(State::end).await
     }

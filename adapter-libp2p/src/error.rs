@@ -21,6 +21,9 @@ pub enum Error {
     /// Storage could not be read or written.
     #[error(transparent)]
     Storage(#[from] StorageError),
+    /// The recording ends early. The client went on without it.
+    #[error("the recording was cut short: {0}")]
+    Recording(Arc<io::Error>),
     /// A node's port could not be bound.
     #[error("cannot listen on {address}: {reason}")]
     #[non_exhaustive]

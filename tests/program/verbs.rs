@@ -4,6 +4,7 @@ use std::net::TcpListener;
 
 use serde_json::Value;
 use waku_adapter_smol::NodeKey;
+use waku_adapter_smol::machine::record::Recording;
 
 use crate::process::{Ended, TOPIC, Waku, client, command, serve};
 
@@ -51,6 +52,25 @@ fn what_is_published_is_printed_by_subscribe_and_by_history() {
     assert_eq!(client("history", &peers, &flags).finish().all("message", "payload"), ["last"]);
     let latecomer = client("subscribe", &peers, &["--topic", TOPIC, "--since", "10m"]);
     assert_eq!(latecomer.next("message")["recovered"], true);
+}
+
+#[test]
+fn a_recording_with_a_node_killed_replays_identically() {
+    let (mut nodes, peers) = serve(3);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let subscriber =
+        client("subscribe", &peers, &["--topic", TOPIC, "--record", file.path().to_str().unwrap()]);
+    subscriber.next("subscribed");
+    for payload in ["before", "after"] {
+        assert_eq!(publish(&peers, &[], payload).status, Some(0));
+        assert_eq!(subscriber.next("message")["payload"], payload);
+        nodes.pop();
+    }
+    subscriber.kill();
+
+    let recording = Recording::open(std::fs::read(file.path()).unwrap()).unwrap();
+    let replay = recording.replay().unwrap();
+    assert!(replay.divergence.is_none() && replay.events > 50, "{replay:?}");
 }
 
 #[test]

@@ -3,4 +3,5 @@
 mod exchange;
 mod handles;
 mod nwaku;
+mod recording;
 mod storage;

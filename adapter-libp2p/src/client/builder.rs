@@ -1,22 +1,22 @@
 //! Puts a client together.
 
+use std::io::Write;
 use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
-use std::thread;
 
 use futures::FutureExt;
 use libp2p_identity::PublicKey;
 use waku_machine::proto::PeerAddress;
-use waku_machine::{Changes, Client as Machine, Config, Network};
+use waku_machine::{Client as Machine, Config, Network};
 
 use super::shared::{Hold, Shared};
+use super::writers::{self, Tape};
 use super::{Client, Driver};
 use crate::clock::Clock;
 use crate::error::Error;
 use crate::keys::{self, Keys};
 use crate::runtime::Runtime;
-use crate::storage::{Storage, StorageError};
+use crate::storage::Storage;
 use crate::swarm::Behaviour;
 
 /// Describes a [`Client`]. The settings are checked when it is made.
@@ -25,12 +25,13 @@ pub struct Builder<R> {
     runtime: R,
     config: Config,
     storage: Option<Box<dyn Storage>>,
+    recording: Option<Box<dyn Write + Send>>,
 }
 
 impl<R: Runtime> Builder<R> {
     /// The default settings, with no peers yet.
     pub fn new(runtime: R, network: Network) -> Self {
-        Self { runtime, config: Config::new(network), storage: None }
+        Self { runtime, config: Config::new(network), storage: None, recording: None }
     }
 
     /// Adds a service node, or a further address of one.
@@ -52,6 +53,13 @@ impl<R: Runtime> Builder<R> {
     /// client is made, and from then on written by a thread of its own.
     pub fn storage(self, storage: impl Storage) -> Self {
         Self { storage: Some(Box::new(storage)), ..self }
+    }
+
+    /// Writes a [recording](waku_machine::record) of the run, from a thread of its own. It holds
+    /// payloads, topics and peers' addresses, but no key. If writing fails or falls 64 MiB behind,
+    /// the recording ends there and the client goes on.
+    pub fn record(self, to: impl Write + Send + 'static) -> Self {
+        Self { recording: Some(Box::new(to)), ..self }
     }
 
     /// Makes the client, and runs it as a task of the runtime.
@@ -81,38 +89,26 @@ impl<R: Runtime> Builder<R> {
         Ok((client, behaviour))
     }
 
-    fn start(self) -> Result<(Client<R>, Arc<dyn Runtime>), Error> {
+    fn start(mut self) -> Result<(Client<R>, Arc<dyn Runtime>), Error> {
         let seed = u64::from_ne_bytes(keys::random().map_err(Error::system)?);
+        let records = self.storage.as_mut().map(|storage| storage.load()).transpose()?;
         let clock = Clock::start();
-        let shared = match self.storage {
-            None => {
-                Arc::new(Shared::new(clock, Machine::new(self.config, seed, clock.now())?, None))
-            }
-            Some(mut storage) => {
-                let records = storage.load()?;
-                let machine = Machine::restore(self.config, seed, clock.now(), records)?;
-                let (sender, batches) = mpsc::channel();
-                let shared = Arc::new(Shared::new(clock, machine, Some(sender)));
-                let writer = shared.clone();
-                let thread = thread::Builder::new().name("waku-storage".into());
-                thread.spawn(move || write(storage, batches, &writer)).map_err(Error::system)?;
-                shared
-            }
+        let (config, now) = (self.config, clock.now());
+        let machine = match records {
+            records if self.recording.is_some() => Machine::recorded(config, seed, now, records)?,
+            Some(records) => Machine::restore(config, seed, now, records)?,
+            None => Machine::new(config, seed, now)?,
         };
+
+        let (sender, batches) = self.storage.is_some().then(mpsc::channel).unzip();
+        let (tape, reel) = self.recording.map(Tape::new).unzip();
+        let shared = Arc::new(Shared::new(clock, machine, sender, tape));
+        if let Some(reel) = reel {
+            writers::record(&shared, reel)?;
+        }
+        if let Some((storage, batches)) = self.storage.zip(batches) {
+            writers::save(&shared, storage, batches)?;
+        }
         Ok((Client { hold: Arc::new(Hold(shared)), runtime: PhantomData }, Arc::new(self.runtime)))
     }
-}
-
-/// The storage thread. The machine hands out one batch at a time, so the channel holds no more.
-fn write(mut storage: Box<dyn Storage>, batches: mpsc::Receiver<Changes>, shared: &Shared) {
-    let save_all = move || {
-        batches
-            .iter()
-            .try_for_each(|changes| storage.save(&changes).map(|()| shared.handle_saved()))
-    };
-    let panicked = |_| Err(StorageError::other("the storage panicked"));
-    if let Err(error) = catch_unwind(AssertUnwindSafe(save_all)).unwrap_or_else(panicked) {
-        shared.handle_storage_failure(error.into());
-    }
-    shared.handle_storage_closed();
 }

@@ -1,6 +1,7 @@
 //! The client machine behind a lock, and who waits for what it has to say.
 
 use std::collections::{HashMap, VecDeque};
+use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -11,6 +12,7 @@ use waku_machine::{
 };
 
 use super::notifications::Inbox;
+use super::writers::Tape;
 use crate::clock::Clock;
 use crate::error::Error;
 
@@ -32,7 +34,9 @@ pub(super) struct State {
     /// The machine has said its last word, or has nobody left to carry out its commands.
     pub(super) closed: bool,
     error: Option<Error>,
-    storage_is_open: bool,
+    tape: Option<Tape>,
+    /// Threads that still hold the storage or the recording's file.
+    pub(super) writers: usize,
     commands: VecDeque<Command>,
     deadline: Option<Instant>,
     /// A driver that sleeps. It wakes by itself no later than `deadline`.
@@ -70,6 +74,7 @@ impl Shared {
         clock: Clock,
         machine: Machine,
         batches: Option<mpsc::Sender<Changes>>,
+        tape: Option<Tape>,
     ) -> Self {
         let mut state = State {
             deliveries: machine.pending_sends().map(|id| (id, Steps::default())).collect(),
@@ -78,7 +83,8 @@ impl Shared {
             subscriptions: HashMap::new(),
             queries: HashMap::new(),
             inboxes: HashMap::new(),
-            storage_is_open: batches.is_some(),
+            tape,
+            writers: 0,
             saving: batches.map(|batches| Saving {
                 batches,
                 asked: 0,
@@ -119,15 +125,16 @@ impl Shared {
     }
 
     /// Waits until all that the machine has been told so far is durable, if there is storage.
-    pub(super) async fn saved(&self) -> Result<(), Error> {
+    /// Returns false if the client ends first.
+    pub(super) async fn saved(&self) -> bool {
         let turn = self.update(|state, _| {
             let saving = state.saving.as_mut()?;
             saving.asked += 1;
             Some(saving.asked)
         });
         let check = |state: &State| match &state.saving {
-            Some(saving) => (Some(saving.satisfied) >= turn).then_some(Ok(())),
-            None => Some(state.error.clone().map_or(Ok(()), Err)),
+            Some(saving) => (Some(saving.satisfied) >= turn).then_some(true),
+            None => Some(!state.closed && !matches!(state.error, Some(Error::Storage(_)))),
         };
         self.wait(check).await
     }
@@ -170,19 +177,18 @@ impl Shared {
 
     /// Storage has failed. To go on would break the promise that it was there to keep.
     pub(super) fn handle_storage_failure(&self, error: Error) {
-        tracing::error!(%error, "shutting down");
+        tracing::debug!(%error, "shutting down");
         self.update(|state, now| {
-            state.error.get_or_insert(error);
+            state.error = Some(error);
             state.saving = None;
             state.machine.shutdown(now, Duration::ZERO);
             state.wake_waiters();
         });
     }
 
-    /// The storage thread has let go of its storage.
-    pub(super) fn handle_storage_closed(&self) {
+    pub(super) fn handle_writer_ended(&self) {
         self.update(|state, _| {
-            state.storage_is_open = false;
+            state.writers -= 1;
             state.wake_waiters();
         });
     }
@@ -205,9 +211,9 @@ impl Shared {
 }
 
 impl State {
-    /// How the client ended, once it has and its storage is released.
+    /// How the client ended, once it has and its files are released.
     pub(super) fn end(&self) -> Option<Result<(), Error>> {
-        (self.closed && !self.storage_is_open).then(|| self.error.clone().map_or(Ok(()), Err))
+        (self.closed && self.writers == 0).then(|| self.error.clone().map_or(Ok(()), Err))
     }
 
     /// Has the task woken after the next outcome, save or piece of news, and at the end.
@@ -227,6 +233,7 @@ impl State {
         self.dispatch();
         self.save();
         self.commands.extend(std::iter::from_fn(|| self.machine.poll_command()));
+        self.record();
         let before = std::mem::replace(&mut self.deadline, self.machine.poll_timeout());
         let is_sooner = self.deadline.is_some_and(|at| before.is_none_or(|before| at < before));
         if is_sooner || self.closed || !self.commands.is_empty() {
@@ -276,6 +283,25 @@ impl State {
             saving.satisfied = saving.asked;
             self.wake_waiters();
         }
+    }
+
+    fn record(&mut self) {
+        while let Some(chunk) = self.machine.poll_recording() {
+            if let Some(Err(error)) = self.tape.as_ref().map(|tape| tape.append(chunk)) {
+                self.stop_recording(error);
+            }
+        }
+        if self.closed && self.saving.is_none() {
+            self.tape = None;
+        }
+    }
+
+    /// The client goes on without it, and reports that at its end.
+    pub(super) fn stop_recording(&mut self, error: io::Error) {
+        let error = Error::Recording(error.into());
+        tracing::error!("{error}");
+        self.tape = None;
+        self.error.get_or_insert(error);
     }
 
     fn close(&mut self) {

@@ -45,7 +45,7 @@ impl Subscription {
             let is_live = hold
                 .wait(|state| (state.closed || state.machine.is_live(id)).then_some(!state.closed))
                 .await;
-            if is_live && hold.saved().await.is_ok() { Ok(()) } else { Err(SubscribeError::Closed) }
+            if is_live && hold.saved().await { Ok(()) } else { Err(SubscribeError::Closed) }
         }
     }
 

@@ -1,9 +1,11 @@
 //! Flags that several verbs share, and what is wrong with them.
 
 use std::fmt;
+use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use anyhow::Context;
 use clap::{ArgGroup, Args};
 use waku_adapter_smol::{
     Builder, Client, ContentTopic, Error, Network, PeerAddress, PubsubTopic, Smol, StateDirectory,
@@ -89,6 +91,9 @@ pub(crate) struct FileFlags {
     /// Keep the client's state in this directory, so that a crash loses nothing
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
+    /// Record the run, payloads included, for `waku replay`
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
 }
 
 impl FileFlags {
@@ -99,6 +104,13 @@ impl FileFlags {
     pub(crate) fn apply(&self, mut builder: Builder<Smol>) -> anyhow::Result<Builder<Smol>> {
         if let Some(directory) = &self.state {
             builder = builder.storage(StateDirectory::open(directory)?);
+        }
+        if let Some(path) = &self.record {
+            let mut options = File::options();
+            #[cfg(unix)]
+            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+            let file = options.write(true).create(true).truncate(true).open(path);
+            builder = builder.record(file.with_context(|| format!("cannot record to {path:?}"))?);
         }
         Ok(builder)
     }
