@@ -10,14 +10,14 @@ use waku_proto::{
     Bytes, MessageHash, PeerId, Protocol, RequestId, Status, Wire, filter, lightpush, store,
 };
 
-use crate::boundary::ConnectionId;
+use crate::boundary::{ConnectionId, StreamId};
 use crate::config::Config;
 use crate::exchange::{Exchanges, NoAnswer};
 use crate::history::QueryId;
 use crate::notification::{Notification, Notifications};
 use crate::peers::{Link, PeerFailure, Report, Service};
 use crate::receiving::TaskId;
-use crate::sending::SendId;
+use crate::sending::{SendId, Transmission};
 use crate::stats::Stats;
 use crate::time::{Instant, Now};
 
@@ -28,7 +28,7 @@ pub(crate) enum Purpose {
     Metadata,
     Ping,
     Retire,
-    Push(SendId, MessageHash),
+    Push(Transmission),
     Lookup(Vec<(SendId, MessageHash)>),
     Filter,
     Recover(TaskId),
@@ -133,10 +133,22 @@ impl Context {
         patience: Duration,
         purpose: Purpose,
     ) {
+        let stream = self.streams.open(connection, protocol);
+        self.ask_on((stream, peer), protocol, frame, patience, purpose);
+    }
+
+    pub(crate) fn ask_on(
+        &mut self,
+        (stream, peer): (StreamId, PeerId),
+        protocol: Protocol,
+        frame: Bytes,
+        patience: Duration,
+        purpose: Purpose,
+    ) {
         if let Some(quota) = Quota::of(&purpose) {
-            *self.in_flight.entry((connection, quota)).or_default() += 1;
+            *self.in_flight.entry((stream.connection(), quota)).or_default() += 1;
         }
-        self.streams.ask(self.now.mono, (connection, protocol), frame, patience, (peer, purpose));
+        self.streams.ask_on(self.now.mono, (stream, protocol), frame, patience, (peer, purpose));
     }
 
     /// Frees the stream of a request that has its reply.

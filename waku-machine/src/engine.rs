@@ -112,6 +112,7 @@ impl Engine {
                 {
                     self.peers.handle_traffic(cx, stream.connection());
                 }
+                self.sending.observe(cx, &event);
                 cx.streams.handle(cx.now.mono, event);
             }
         }
@@ -182,12 +183,12 @@ impl Engine {
             Step::Reply { connection, protocol, tag: (peer, purpose), result, round_trip } => {
                 cx.release(connection, &purpose);
                 let reply = Reply { connection, peer, protocol, result };
-                peers.handle_reply(cx, &purpose, &reply, round_trip);
+                // Its round trip would make this peer look nearer than those that negotiate first.
+                let is_ahead = matches!(purpose, Purpose::Push(copy) if copy.is_ahead);
+                peers.handle_reply(cx, &purpose, &reply, round_trip.filter(|_| !is_ahead));
                 match purpose {
                     Purpose::Identify | Purpose::Metadata | Purpose::Ping | Purpose::Retire => {}
-                    Purpose::Push(id, hash) => {
-                        sending.handle_push_reply(cx, peers, (id, hash), &reply)
-                    }
+                    Purpose::Push(copy) => sending.handle_push_reply(cx, peers, copy, &reply),
                     Purpose::Lookup(asked) => sending.handle_lookup_reply(cx, peers, asked, &reply),
                     Purpose::Filter => receiving.handle_filter_reply(cx, peers, &reply),
                     Purpose::Recover(task) => {

@@ -133,13 +133,26 @@ impl<T> Exchanges<T> {
         patience: Duration,
         tag: T,
     ) {
+        let stream = self.open(connection, protocol);
+        self.ask_on(now, (stream, protocol), request, patience, tag);
+    }
+
+    /// As [`Self::ask`], on an unused stream from [`Self::open`].
+    pub(crate) fn ask_on(
+        &mut self,
+        now: Instant,
+        (stream, protocol): (StreamId, Protocol),
+        request: Bytes,
+        patience: Duration,
+        tag: T,
+    ) {
+        let connection = stream.connection();
         let traffic = self.connections.entry(connection).or_default();
         let alone_since = (traffic.requests == 0).then_some(now);
         traffic.requests += 1;
         traffic.sent += request.len();
         let deadline = now + patience + transfer_time(traffic.sent);
         let role = Role::Asking { tag, sent: request.len(), alone_since };
-        let stream = self.open(connection, protocol);
         // Closing before the response comes frees nwaku's slot without a further round trip.
         self.write_last(stream, request);
         self.insert(stream, protocol, role, protocol.max_response_len(), Some(deadline));

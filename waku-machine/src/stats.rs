@@ -55,6 +55,10 @@ stats! {
     pushes,
     /// Those in version 2.
     pushes_v2,
+    /// Those that used a stream which was opened ahead.
+    pushes_ahead,
+    /// Streams opened ahead that the peer ended, or answered unasked.
+    stale_streams,
     /// Further rounds for a message that no peer had taken.
     retries,
     /// Further rounds for a message that was accepted but absent from Store.

@@ -254,6 +254,13 @@ impl Entry {
             || self.attempts.iter().any(elsewhere)
     }
 
+    /// The copy for `peer` is queued again, after a stream that may or may not have carried it.
+    pub(super) fn handle_stale_stream(&mut self, peer: PeerId) {
+        let attempt = self.attempt_mut(peer);
+        (attempt.copy, attempt.reached) = (Copy::Queued, true);
+        (self.lost_a_reply, self.may_have_gone_out) = (true, true);
+    }
+
     pub(super) fn handle_accepted(&mut self, config: &Config, peer: PeerId) -> Next {
         let attempt = self.attempt_mut(peer);
         (attempt.copy, attempt.reached, attempt.took) = (Copy::None, true, true);

@@ -1,13 +1,17 @@
 //! The work that waits for each peer. Each drains at its own pace, so a slow peer holds up no other.
 
 use alloc::collections::{BTreeSet, VecDeque};
+use alloc::vec::Vec;
+use core::time::Duration;
 
-use waku_proto::{PeerId, Protocol, Wire, lightpush, store};
+use waku_proto::{MessageHash, PeerId, Protocol, Wire, lightpush, store};
 
 use super::entry::{Copy, Entry};
 use super::outbox::Wait;
 use super::pacing::Pacer;
+use super::spares::Spares;
 use super::{Progress, SendId, Sending};
+use crate::boundary::{Command, Event, StreamId};
 use crate::context::{Context, Purpose, Quota};
 use crate::notification::Notification;
 use crate::peers::{Link, Service};
@@ -17,9 +21,18 @@ use crate::time::Instant;
 /// slow link would make every deadline long.
 const MAX_UNANSWERED_BYTES: usize = 256_000;
 /// How long a transmission waits for storage to take its stamp. A stuck disk stops nothing.
-const STORAGE_PATIENCE: core::time::Duration = core::time::Duration::from_secs(1);
+const STORAGE_PATIENCE: Duration = Duration::from_secs(1);
 /// A wall clock that is this far behind our last stamp has been set back.
-const SET_BACK: core::time::Duration = core::time::Duration::from_secs(1);
+const SET_BACK: Duration = Duration::from_secs(1);
+
+/// One copy of a message on its way to one peer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transmission {
+    pub(super) id: SendId,
+    pub(super) hash: MessageHash,
+    /// Its stream was opened ahead.
+    pub(crate) is_ahead: bool,
+}
 
 #[derive(Debug)]
 pub(super) struct Lane {
@@ -30,27 +43,82 @@ pub(super) struct Lane {
     pub(super) held: VecDeque<(SendId, Instant)>,
     pub(super) looks: VecDeque<SendId>,
     pub(super) pacer: Pacer,
+    pub(super) spares: Spares,
 }
 
 impl Lane {
     pub(super) fn new(peer: PeerId) -> Self {
         let (held, looks) = (VecDeque::new(), VecDeque::new());
-        Self { peer, pushes: BTreeSet::new(), held, looks, pacer: Pacer::default() }
+        Self {
+            peer,
+            pushes: BTreeSet::new(),
+            held,
+            looks,
+            pacer: Pacer::default(),
+            spares: Spares::default(),
+        }
+    }
+
+    fn open(
+        &mut self,
+        cx: &mut Context,
+        link: &Link,
+        protocol: Protocol,
+        is_ahead: bool,
+    ) -> StreamId {
+        let stream = cx.streams.open(link.id, protocol);
+        self.spares.handle_open(cx.now.mono, stream, is_ahead);
+        stream
+    }
+
+    /// Spares count against the same quota as requests, and a peer that limits us gets none.
+    fn refill(&mut self, cx: &mut Context, link: &Link, protocol: Protocol) {
+        while self.spares.wants_more()
+            && !self.pacer.is_limiting()
+            && cx.free_streams(link.id, Quota::Push) > self.spares.len()
+        {
+            self.open(cx, link, protocol, true);
+        }
     }
 }
 
 impl Sending {
+    /// Looks at an event for the sake of the streams that are opened ahead.
+    pub(crate) fn observe(&mut self, cx: &mut Context, event: &Event) {
+        let (Event::Opened { stream }
+        | Event::Received { stream, .. }
+        | Event::Ended { stream }
+        | Event::Failed { stream, .. }) = *event
+        else {
+            return;
+        };
+        let Some(lane) = self.lanes.get_mut(&stream.connection()) else { return };
+        if let Event::Opened { .. } = event {
+            if lane.spares.handle_opened(cx.now.mono, stream) {
+                self.alarm.ring();
+            }
+        } else if lane.spares.handle_activity(stream) {
+            cx.stats.stale_streams += 1;
+            cx.streams.command(Command::Reset { stream });
+            self.alarm.ring();
+        }
+    }
+
     /// Sends what `link` has room for.
     pub(super) fn drain(&mut self, cx: &mut Context, link: &Link, lane: &mut Lane) {
+        let now = cx.now.mono;
+        while let Some(stream) = lane.spares.poll_stale(now) {
+            cx.streams.command(Command::Reset { stream });
+        }
+        self.alarm.set(lane.spares.poll_timeout());
         if link.is_in_doubt() {
             return;
         }
-        let now = cx.now.mono;
         if let Some(protocol) = link.protocol(Service::LightPush) {
             while let Some((id, _)) =
                 lane.held.pop_front_if(|(id, until)| *until <= now || !self.journal.is_behind(*id))
             {
-                self.transmit(cx, link, protocol, id);
+                self.transmit(cx, link, lane, protocol, id);
             }
             while !lane.pushes.is_empty()
                 && cx.free_streams(link.id, Quota::Push) > lane.held.len()
@@ -66,9 +134,11 @@ impl Sending {
                 if self.journal.is_behind(id) {
                     lane.held.push_back((id, now + STORAGE_PATIENCE));
                 } else {
-                    self.transmit(cx, link, protocol, id);
+                    self.transmit(cx, link, lane, protocol, id);
                 }
             }
+            lane.refill(cx, link, protocol);
+            self.alarm.set(lane.spares.poll_timeout());
             self.alarm.set(lane.held.front().map(|(_, until)| *until));
         }
         while !lane.looks.is_empty() && cx.free_streams(link.id, Quota::Lookup) > 0 {
@@ -82,7 +152,7 @@ impl Sending {
             return;
         };
         // Stamps strictly increase, so that two sends of equal text are two messages.
-        let next = self.last_stamp + core::time::Duration::from_nanos(1);
+        let next = self.last_stamp + Duration::from_nanos(1);
         let is_set_back = cx.now.wall + SET_BACK < self.last_stamp;
         self.last_stamp = if is_set_back { cx.now.wall } else { cx.now.wall.max(next) };
 
@@ -99,7 +169,14 @@ impl Sending {
         }
     }
 
-    fn transmit(&mut self, cx: &mut Context, link: &Link, protocol: Protocol, id: SendId) {
+    fn transmit(
+        &mut self,
+        cx: &mut Context,
+        link: &Link,
+        lane: &mut Lane,
+        protocol: Protocol,
+        id: SendId,
+    ) {
         let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { return };
         let is_queued = entry.attempt(&link.peer).is_some_and(|it| it.copy == Copy::Queued);
         let Entry { stamp: Some(stamp), topic, message, .. } = &*entry else { return };
@@ -111,14 +188,19 @@ impl Sending {
         let frame = if is_v2 { lightpush::V2(request).to_frame() } else { request.to_frame() };
         cx.stats.pushes += 1;
         cx.stats.pushes_v2 += u64::from(is_v2);
-        cx.ask(link, protocol, frame, Purpose::Push(id, stamp.hash));
+        let spare = lane.spares.take();
+        let stream = spare.unwrap_or_else(|| lane.open(cx, link, protocol, false));
+        cx.stats.pushes_ahead += u64::from(spare.is_some());
+        let purpose =
+            Purpose::Push(Transmission { id, hash: stamp.hash, is_ahead: spare.is_some() });
+        cx.ask_on((stream, link.peer), protocol, frame, link.patience(protocol), purpose);
         entry.handle_transmission(link.peer);
     }
 
     fn look_up(&mut self, cx: &mut Context, link: &Link, lane: &mut Lane) {
         let count = lane.looks.len().min(store::MAX_HASHES_PER_QUERY);
         let waiting = |id| self.outbox.get(id).filter(|slot| slot.wait == Wait::Finding);
-        let asked: alloc::vec::Vec<_> = (lane.looks.drain(..count))
+        let asked: Vec<_> = (lane.looks.drain(..count))
             .filter_map(|id| Some((id, waiting(id)?.entry.stamp?.hash)))
             .collect();
         if asked.is_empty() {

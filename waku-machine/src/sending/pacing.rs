@@ -25,6 +25,10 @@ impl Pacer {
         self.next
     }
 
+    pub(super) fn is_limiting(&self) -> bool {
+        !self.interval.is_zero()
+    }
+
     pub(super) fn handle_request(&mut self, now: Instant) {
         self.is_tested = true;
         self.next = now + self.interval;
