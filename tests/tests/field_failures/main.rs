@@ -2,14 +2,16 @@
 //!
 //! The oracle watches every one, and `finish` adds its checks for the end of a run.
 
+mod history;
 mod peers;
+mod receiving;
 mod sending;
 
 use std::time::Duration;
 
-use waku_machine::Outcome;
 use waku_machine::proto::Protocol;
-use waku_sim::{ClientId, NodeId, World};
+use waku_machine::{Item, Outcome};
+use waku_sim::{BOB, CHAT, ClientId, NodeId, World, seed};
 
 /// Every node of a world of `count`.
 fn all(count: usize) -> impl Iterator<Item = NodeId> {
@@ -31,4 +33,18 @@ fn asked(world: &World, client: ClientId, protocol: Protocol, since: Duration) -
 /// How often a client has dialled one node.
 fn dials(world: &World, client: ClientId, node: NodeId) -> usize {
     world.dials(client).iter().filter(|(_, dialled)| *dialled == node).count()
+}
+
+/// A world of `nodes` in which Bob's subscription to the chat is live.
+fn listener(nodes: usize) -> World {
+    let mut world = World::new(seed(1)).nodes(nodes).clients(2);
+    world.subscribe(BOB, CHAT);
+    world.settle();
+    world
+}
+
+/// How many of Bob's messages have come from a Store.
+fn recovered(world: &World) -> usize {
+    let items = world.items(BOB).iter();
+    items.filter(|(_, item)| matches!(item, Item::Message(it) if it.is_recovered())).count()
 }
