@@ -54,6 +54,10 @@ impl Pager {
 
     /// Moves past the answer to [`Self::request`].
     pub(crate) fn turn(&mut self, page: &Response) -> Result<(), PeerFailure> {
+        // A cursor is a promise of more.
+        if page.entries.is_empty() && (self.cursor.is_some() || page.cursor.is_some()) {
+            return Err(PeerFailure::BadPage);
+        }
         let Some(cursor) = page.cursor else {
             (self.near, self.cursor) = (self.query_end(), None);
             self.is_exhausted = self.near == self.far;
@@ -67,10 +71,7 @@ impl Pager {
             0..3 => cursor,
             _ => page.entries[if self.forward { len - 2 } else { 1 }].hash,
         };
-        if len == 0
-            || self.cursor.replace(next) == Some(next)
-            || self.stalled_pages > MAX_STALLED_PAGES
-        {
+        if self.cursor.replace(next) == Some(next) || self.stalled_pages > MAX_STALLED_PAGES {
             return Err(PeerFailure::BadPage);
         }
         Ok(())
@@ -169,6 +170,7 @@ mod tests {
         let mut pager = new();
         assert_eq!(pager.turn(&page(&[1, 2, 3], true)), Ok(()));
         assert_eq!(pager.turn(&page(&[1, 2, 3], true)), Err(PeerFailure::BadPage));
+        assert_eq!(pager.turn(&page(&[], false)), Err(PeerFailure::BadPage));
 
         let mut pager = new();
         let turns = (0..=u8::MAX).take_while(|n| pager.turn(&page(&[*n], true)).is_ok()).count();
