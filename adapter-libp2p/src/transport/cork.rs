@@ -1,10 +1,13 @@
-//! Decides when yamux's frames go out.
+//! Decides when yamux's frames go out, and when it has read enough for one turn.
 
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures::{AsyncRead, AsyncWrite};
+
+/// yamux reads for as long as there are bytes, so a peer that never pauses would starve the others.
+const BYTES_PER_TURN: usize = 256 << 10;
 
 /// Puts a flush off until the next read.
 ///
@@ -14,12 +17,13 @@ use futures::{AsyncRead, AsyncWrite};
 pub(crate) struct Cork<T> {
     inner: T,
     unflushed: bool,
+    read_in_turn: usize,
 }
 
 impl<T> Cork<T> {
     pub(super) fn new(inner: T) -> Self {
         // The proposal of yamux itself has not gone out yet.
-        Self { inner, unflushed: true }
+        Self { inner, unflushed: true, read_in_turn: 0 }
     }
 }
 
@@ -32,7 +36,14 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for Cork<T> {
         if self.unflushed {
             self.unflushed = Pin::new(&mut self.inner).poll_flush(cx)?.is_pending();
         }
-        Pin::new(&mut self.inner).poll_read(cx, buffer)
+        let so_far = std::mem::take(&mut self.read_in_turn);
+        if so_far >= BYTES_PER_TURN {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let len = ready!(Pin::new(&mut self.inner).poll_read(cx, buffer))?;
+        self.read_in_turn = so_far + len;
+        Poll::Ready(Ok(len))
     }
 }
 
@@ -53,5 +64,21 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Cork<T> {
 
     fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.inner).poll_close(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::io::Cursor;
+    use futures::{AsyncReadExt, FutureExt};
+
+    use super::*;
+
+    #[test]
+    fn a_peer_that_never_pauses_is_read_in_turns() {
+        let mut cork = Cork::new(Cursor::new(vec![0; 3 * BYTES_PER_TURN]));
+        let mut turn =
+            || std::iter::from_fn(|| cork.read(&mut [0; 4096]).now_or_never()).take(1000).count();
+        assert_eq!([turn(), turn()], [BYTES_PER_TURN / 4096; 2]);
     }
 }
