@@ -43,4 +43,5 @@ await node.store.queryWithOrderedCallback([decoder], (message) => {
   emitMessage("stored", message);
 });
 await node.stop();
-emit("stopped");
+// A stopped node leaves timers running.
+process.stdout.end(() => process.exit(0));

@@ -1,6 +1,8 @@
 //! The `waku` program, as a script sees it.
 
+mod conformance;
 mod crash;
+mod js_waku;
 mod process;
 mod usage;
 mod verbs;
