@@ -29,7 +29,7 @@ use crate::runtime::Runtime;
 ///
 /// It dials its peers through the swarm's transport, under the swarm's one key, and leaves all
 /// other connections alone. It has no events: the client's handles report everything. Give the
-/// swarm `with_substream_upgrade_protocol_override(Version::V1Lazy)`, or each request takes two
+/// swarm `with_substream_upgrade_protocol_override(Version::V1Lazy)`, or most requests take two
 /// round trips.
 pub struct Behaviour {
     shared: Arc<Shared>,

@@ -13,6 +13,7 @@ use libp2p_core::transport::{DialOpts, PortUse};
 use libp2p_core::upgrade::OutboundConnectionUpgrade;
 use libp2p_core::{Endpoint, Multiaddr, Transport as _};
 use libp2p_identity::{Keypair, PeerId};
+use libp2p_websocket::error::Error as WebSocketError;
 use multistream_select::{Version, dialer_select_proto};
 use waku_machine::CloseCause;
 use waku_machine::proto::{Address, Transport};
@@ -45,9 +46,20 @@ pub(crate) async fn dial(
     } else {
         let options = DialOpts { role: Endpoint::Dialer, port_use: PortUse::New };
         let dial = websocket(Tcp::new(runtime)).dial(multiaddr(&address), options);
-        Box::new(dial.map_err(io::Error::other)?.await.map_err(io::Error::other)?)
+        Box::new(dial.map_err(io::Error::other)?.await.map_err(|error| match error {
+            WebSocketError::Handshake(error) => handshake_failed("WebSocket", &*error),
+            error => io::Error::other(error),
+        })?)
     };
-    secure_outbound(socket, &key).await
+    secure_outbound(socket, &key).await.map_err(|error| handshake_failed("libp2p", &error))
+}
+
+/// A node hangs up on the wrong transport without a word, and its ports are easily mixed up.
+fn handshake_failed(kind: &str, error: &(dyn Error + 'static)) -> io::Error {
+    let error = describe(error);
+    io::Error::other(format!(
+        "the {kind} handshake failed ({error}): is the port for this transport?"
+    ))
 }
 
 /// Only the last protocol offered is negotiated lazily, so offering mplex would cost a round trip.

@@ -3,8 +3,11 @@
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use serde_json::Value;
 use waku_tests::real::PATIENCE;
@@ -15,6 +18,8 @@ pub(crate) const TOPIC: &str = "/toychat/2/lobby/proto";
 pub(crate) struct Waku {
     pub(crate) child: Child,
     lines: Receiver<String>,
+    /// While this is set, its output is left in the pipe.
+    paused: Arc<AtomicBool>,
     stderr: Option<JoinHandle<String>>,
 }
 
@@ -58,11 +63,16 @@ impl Waku {
         let mut stdout = BufReader::new(child.stdout.take().unwrap());
         let mut stderr = child.stderr.take().unwrap();
         let (sender, lines) = mpsc::channel();
+        let paused = Arc::<AtomicBool>::default();
+        let is_paused = paused.clone();
         thread::spawn(move || {
             let mut line = String::new();
             // A kill can cut the last line short, and then it was not printed.
             while stdout.read_line(&mut line).is_ok() && line.ends_with('\n') {
                 let _test_is_over = sender.send(std::mem::take(&mut line));
+                while is_paused.load(Ordering::SeqCst) {
+                    thread::sleep(Duration::from_millis(10));
+                }
             }
         });
         let stderr = thread::spawn(move || {
@@ -70,7 +80,11 @@ impl Waku {
             stderr.read_to_string(&mut text).unwrap();
             text
         });
-        Self { child, lines, stderr: Some(stderr) }
+        Self { child, lines, paused, stderr: Some(stderr) }
+    }
+
+    pub(crate) fn pause(&self, on: bool) {
+        self.paused.store(on, Ordering::SeqCst);
     }
 
     pub(crate) fn write(&mut self, bytes: impl AsRef<[u8]>) {

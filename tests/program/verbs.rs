@@ -1,5 +1,6 @@
 //! Each verb's lines and exit status.
 
+use std::collections::BTreeSet;
 use std::net::TcpListener;
 
 use serde_json::Value;
@@ -89,6 +90,25 @@ fn more_lines_than_the_outbox_holds_all_go_out() {
     let (_nodes, peers) = serve(1);
     let published = publish(&peers, &[], "same text\n".repeat(5000));
     assert_eq!((published.status, published.all("accepted", "line").len()), (Some(0), 5000));
+}
+
+#[test]
+fn a_reader_that_pauses_holds_up_no_node_and_misses_nothing() {
+    // More than a pipe and a subscription's 16 MiB hold together.
+    const COUNT: usize = 140;
+    let (_nodes, peers) = serve(1);
+    let subscriber = client("subscribe", &peers, &["--topic", TOPIC]);
+    subscriber.next("subscribed");
+    subscriber.pause(true);
+    let input: String =
+        (0..COUNT).map(|number| format!("{number}{}\n", ".".repeat(150_000))).collect();
+    assert_eq!(publish(&peers, &[], input).status, Some(0));
+    subscriber.pause(false);
+
+    let messages: Vec<_> = (0..COUNT).map(|_| subscriber.next("message")).collect();
+    let hashes: BTreeSet<_> = messages.iter().map(|line| line["hash"].as_str()).collect();
+    assert_eq!(hashes.len(), COUNT);
+    assert!(messages.iter().any(|line| line["recovered"] == true), "nothing overflowed");
 }
 
 #[test]

@@ -151,6 +151,18 @@ fn a_node_with_another_id_is_named_and_not_used() {
 }
 
 #[test]
+fn a_port_for_the_other_transport_is_pointed_out() {
+    smol::block_on(async {
+        let nodes = nodes::<Smol>(1).await;
+        let wrong = tcp(&nodes)[0].to_string().replace("/p2p", "/ws/p2p").parse().unwrap();
+        let client = Client::builder(network()).peer(wrong).spawn().unwrap();
+        until("the failure", || client.peers()[0].last_failure.is_some()).await;
+        let reason = client.peers().remove(0).last_failure.unwrap().to_string();
+        assert!(reason.contains("is the port for this transport?"), "{reason}");
+    });
+}
+
+#[test]
 fn a_port_in_use_is_named() {
     let nodes = smol::block_on(nodes::<Smol>(1));
     for taken in nodes[0].addresses() {
