@@ -239,6 +239,10 @@ impl Alarm {
         self.0 = crate::time::earliest([self.0, deadline]);
     }
 
+    pub(crate) fn is_due(&self, now: Instant) -> bool {
+        self.0.is_some_and(|deadline| deadline <= now)
+    }
+
     /// Clears the alarm if it is due. The part then does its work and sets it again.
     pub(crate) fn take(&mut self, now: Instant) -> bool {
         self.0.take_if(|deadline| *deadline <= now).is_some()

@@ -1,6 +1,6 @@
 //! Remembers which messages have been seen, and how far back that memory is complete.
 
-use alloc::collections::BinaryHeap;
+use alloc::collections::{BinaryHeap, VecDeque};
 use core::cmp::Reverse;
 
 use hashbrown::HashTable;
@@ -11,7 +11,7 @@ use waku_proto::{MessageHash, Timestamp};
 pub(crate) struct Dedup {
     /// Each hash with its message's stamp. Never iterated, so its order decides nothing.
     table: HashTable<(MessageHash, Timestamp)>,
-    by_age: BinaryHeap<Reverse<(Timestamp, MessageHash)>>,
+    by_age: AgeQueue,
     floor: Timestamp,
     /// Keeps a sender from crafting hashes that crowd one bucket.
     secret: u64,
@@ -19,7 +19,7 @@ pub(crate) struct Dedup {
 
 impl Dedup {
     pub(crate) fn new(secret: u64) -> Self {
-        Self { table: HashTable::new(), by_age: BinaryHeap::new(), floor: Timestamp::MIN, secret }
+        Self { table: HashTable::new(), by_age: AgeQueue::default(), floor: Timestamp::MIN, secret }
     }
 
     /// The stamp of a message that has been seen.
@@ -34,7 +34,7 @@ impl Dedup {
         let entry = self.table.entry(bucket(self.secret, &hash), |(it, _)| *it == hash, rehash);
         let hashbrown::hash_table::Entry::Vacant(vacancy) = entry else { return false };
         vacancy.insert((hash, stamp));
-        self.by_age.push(Reverse((age, hash)));
+        self.by_age.push(age, hash);
         true
     }
 
@@ -46,19 +46,20 @@ impl Dedup {
 
     /// Forgets the oldest, and raises the floor above it.
     pub(crate) fn evict(&mut self) -> Option<MessageHash> {
-        let Reverse((age, hash)) = self.by_age.pop()?;
+        let (age, hash) = self.by_age.pop()?;
         if let Some(stamp) = self.remove(&hash) {
             self.raise_floor(stamp.min(age));
         }
-        if self.by_age.len() < self.by_age.capacity() / 8 {
-            self.by_age.shrink_to(self.by_age.len() * 2);
-            self.table.shrink_to(self.by_age.len() * 2, |(hash, _)| bucket(self.secret, hash));
+        if self.len() < self.table.capacity() / 8 {
+            self.by_age.in_order.shrink_to_fit();
+            self.by_age.late.shrink_to_fit();
+            self.table.shrink_to(self.len() * 2, |(hash, _)| bucket(self.secret, hash));
         }
         Some(hash)
     }
 
     pub(crate) fn oldest(&self) -> Option<Timestamp> {
-        self.by_age.peek().map(|Reverse((age, _))| *age)
+        self.by_age.peek().map(|(age, _)| *age)
     }
 
     /// A message stamped at or before this may have been seen and forgotten.
@@ -72,7 +73,42 @@ impl Dedup {
 
     /// How many places are taken. One stays taken after [`Self::remove`], until it is evicted.
     pub(crate) fn len(&self) -> usize {
-        self.by_age.len()
+        self.by_age.in_order.len() + self.by_age.late.len()
+    }
+}
+
+/// Oldest first. Live messages come in order of age, and then need no sorting.
+#[derive(Debug, Default)]
+struct AgeQueue {
+    in_order: VecDeque<(Timestamp, MessageHash)>,
+    late: BinaryHeap<Reverse<(Timestamp, MessageHash)>>,
+}
+
+impl AgeQueue {
+    fn push(&mut self, age: Timestamp, hash: MessageHash) {
+        if self.in_order.back().is_none_or(|(last, _)| *last <= age) {
+            self.in_order.push_back((age, hash));
+        } else {
+            self.late.push(Reverse((age, hash)));
+        }
+    }
+
+    fn peek(&self) -> Option<&(Timestamp, MessageHash)> {
+        if self.is_late_first() { self.late.peek().map(|it| &it.0) } else { self.in_order.front() }
+    }
+
+    fn pop(&mut self) -> Option<(Timestamp, MessageHash)> {
+        if self.is_late_first() {
+            self.late.pop().map(|it| it.0)
+        } else {
+            self.in_order.pop_front()
+        }
+    }
+
+    fn is_late_first(&self) -> bool {
+        self.late
+            .peek()
+            .is_some_and(|Reverse(late)| self.in_order.front().is_none_or(|it| late < it))
     }
 }
 

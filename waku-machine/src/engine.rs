@@ -44,6 +44,9 @@ pub(crate) struct Engine {
     pub(crate) receiving: Receiving,
     pub(crate) history: History,
     phase: Phase,
+    /// No part has a deadline before this, unless its alarm has rung since. Traffic only puts off
+    /// deadlines, so most calls need not look at any.
+    at_rest_until: Instant,
     needs_header: bool,
     is_saving: bool,
 }
@@ -62,6 +65,7 @@ impl Engine {
             receiving: Receiving::new(&mut cx, feeds, seen),
             history: History::default(),
             phase: Phase::Running,
+            at_rest_until: Instant::ZERO,
             needs_header: !has_header,
             is_saving: false,
             cx,
@@ -136,11 +140,26 @@ impl Engine {
 
     fn settle(&mut self) {
         self.cx.streams.handle_timeout(self.cx.now.mono);
+        self.dispatch_steps();
+        if !self.is_at_rest() {
+            self.drive_parts();
+            self.at_rest_until = self.poll_timeout().unwrap_or_default();
+        }
+    }
+
+    fn is_at_rest(&self) -> bool {
+        let alarms = [&self.sending.alarm, &self.receiving.alarm, &self.history.alarm];
+        self.cx.now.mono < self.at_rest_until
+            && self.is_running()
+            && self.cx.reports.is_empty()
+            && !self.peers.has_work(&self.cx)
+            && !alarms.iter().any(|alarm| alarm.is_due(self.cx.now.mono))
+    }
+
+    fn drive_parts(&mut self) {
         let mut affects_health = false;
         loop {
-            while let Some(step) = self.cx.streams.poll_step() {
-                self.dispatch(step);
-            }
+            self.dispatch_steps();
             if self.phase == Phase::Closed {
                 return self.cx.reports.clear();
             }
@@ -153,9 +172,7 @@ impl Engine {
                 self.receiving.alarm.ring();
                 self.history.alarm.ring();
                 // The requests on a connection that has just been dropped are answered first.
-                while let Some(step) = self.cx.streams.poll_step() {
-                    self.dispatch(step);
-                }
+                self.dispatch_steps();
             }
             self.sending.drive(&mut self.cx, &self.peers);
             let is_leaving = matches!(self.phase, Phase::Leaving { .. });
@@ -174,6 +191,12 @@ impl Engine {
                 sending.pending().map(|(_, it)| it).chain(history.shards()).any(|it| it == shard)
             };
             peers.update_health(cx, |peers, shard| receiving.holders(peers, shard), is_busy);
+        }
+    }
+
+    fn dispatch_steps(&mut self) {
+        while let Some(step) = self.cx.streams.poll_step() {
+            self.dispatch(step);
         }
     }
 

@@ -339,7 +339,7 @@ impl Peers {
 
     /// Whether something has rung the alarm since the last drive.
     pub(crate) fn has_work(&self, cx: &Context) -> bool {
-        self.alarm.deadline().is_some_and(|due| due <= cx.now.mono)
+        self.alarm.is_due(cx.now.mono)
     }
 
     fn is_short(&self, cx: &Context) -> bool {

@@ -182,9 +182,11 @@ impl Receiving {
 
         let arrival = Arrival::new((shard, message), peer, false, own);
         let hash = arrival.wire_hash;
-        self.filter.handle_push(cx.now, connection, &arrival.received.pubsub_topic, &hash);
-        if self.feeds.is_news(&cx.config, last, &hash) {
+        if self.filter.handle_push(cx.now, connection, &arrival.received.pubsub_topic, &hash)
+            && self.feeds.is_news(&cx.config, last, &hash)
+        {
             self.filter.handle_news(cx.now.mono, Some(connection), &arrival);
+            self.alarm.ring();
         }
         for id in others {
             self.feeds.deliver(cx, id, arrival.clone());

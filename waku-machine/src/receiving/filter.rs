@@ -83,20 +83,20 @@ impl Filter {
         }
     }
 
-    /// `from` has pushed a message that we want.
+    /// `from` has pushed a message that we want. Returns true if it matters whether that is news.
     pub(super) fn handle_push(
         &mut self,
         now: Now,
         from: ConnectionId,
         shard: &PubsubTopic,
         hash: &MessageHash,
-    ) {
+    ) -> bool {
         if let Some(session) = self.sessions.get_mut(&from) {
             session.handle_proof(now);
         }
-        if let Some(monitor) = self.monitors.get_mut(shard) {
-            monitor.handle_push(from, hash);
-        }
+        let Some(monitor) = self.monitors.get_mut(shard) else { return false };
+        monitor.handle_push(from, hash);
+        monitor.wants_news(now.mono)
     }
 
     /// A message has been seen for the first time, live from a peer or in a Store.

@@ -46,11 +46,17 @@ impl Monitor {
             sample.news = sample.news.saturating_add(1);
         } else if self.next_sample <= now {
             let awaited: Vec<_> = expected.map(|id| (id, false)).collect();
+            self.next_sample =
+                now + if awaited.is_empty() { SAMPLE_INTERVAL / 100 } else { SAMPLE_INTERVAL };
             if !awaited.is_empty() {
-                self.next_sample = now + SAMPLE_INTERVAL;
                 self.sample = Some(Sample { hash, deadline: now + PATIENCE, awaited, news: 1 });
             }
         }
+    }
+
+    /// Whether [`Self::handle_news`] would make a difference. On a busy topic it seldom does.
+    pub(super) fn wants_news(&self, now: Instant) -> bool {
+        self.sample.as_ref().map_or(self.next_sample <= now, |sample| sample.news < CONCLUSIVE)
     }
 
     pub(super) fn handle_push(&mut self, from: ConnectionId, hash: &MessageHash) {
