@@ -58,12 +58,15 @@ impl Harness {
         let mut client = Client::new(config, 1, now).unwrap();
         let subscription = client.subscribe(now, topics.clone()).unwrap();
         let (connections, protocols) = Default::default();
-        let mut harness = Self { client, now, topics, subscription, connections, protocols, messages: 0 };
+        let mut harness =
+            Self { client, now, topics, subscription, connections, protocols, messages: 0 };
 
         harness.serve();
         harness.pass(Duration::from_secs(1));
         let stream = harness.push_stream();
-        harness.client.handle(harness.now, Event::Incoming { stream, protocol: Protocol::FilterPush });
+        harness
+            .client
+            .handle(harness.now, Event::Incoming { stream, protocol: Protocol::FilterPush });
         for frame in harness.pushes(size.hashes, &Bytes::from("filling")) {
             harness.receive(frame).expect("a new message");
         }

@@ -13,7 +13,10 @@ const TURNS: usize = 41;
 const KIB: usize = 1024;
 
 pub(crate) fn print() {
-    println!("{:<52} {:>10} {:>10} {:>6}", "per message, median of turns", "ns", "against", "ratio");
+    println!(
+        "{:<52} {:>10} {:>10} {:>6}",
+        "per message, median of turns", "ns", "against", "ratio"
+    );
     for (len, count) in [(KIB, 200), (100 * KIB, 4)] {
         let payload = Bytes::from(vec![7; len]);
         let (mut ours, mut other) = (Harness::new(Size::CHAT), Harness::new(Size::CHAT));
@@ -38,7 +41,11 @@ pub(crate) fn print() {
         harness.send(COUNT as usize, &payload);
         start.elapsed() / COUNT
     };
-    compare("send 1 KiB with large tables, against a tenth", || send(&mut large), || send(&mut tenth));
+    compare(
+        "send 1 KiB with large tables, against a tenth",
+        || send(&mut large),
+        || send(&mut tenth),
+    );
 
     println!("\n{:<52} {:>10} {:>10}", "per message", "allocations", "bytes");
     for len in [KIB, 100 * KIB] {
@@ -48,12 +55,16 @@ pub(crate) fn print() {
         let receiving = allocation_counter::measure(|| {
             for frame in frames {
                 let Some(Item::Message(message)) = harness.receive(frame.clone()) else { panic!() };
-                assert!(frame.as_ptr_range().contains(&message.payload().as_ptr()), "it was copied");
+                assert!(
+                    frame.as_ptr_range().contains(&message.payload().as_ptr()),
+                    "it was copied"
+                );
             }
         });
         let sending = allocation_counter::measure(|| harness.send(COUNT, &payload));
         for (name, total) in [("receive", receiving), ("send to two peers and confirm", sending)] {
-            let [count, bytes] = [total.count_total, total.bytes_total].map(|n| n as f64 / COUNT as f64);
+            let [count, bytes] =
+                [total.count_total, total.bytes_total].map(|n| n as f64 / COUNT as f64);
             println!("{:<52} {count:>11.1} {bytes:>10.0}", format!("{name}, {} KiB", len / KIB));
         }
     }
