@@ -1,5 +1,7 @@
 //! Tests that need no socket.
 
+mod client;
+mod cost;
 mod recorded_frames;
 mod service;
 mod vectors;

@@ -108,6 +108,14 @@ impl Harness {
         assert_eq!(self.client.stats().confirmed_by_store - confirmed, count as u64);
     }
 
+    /// Lets `time` pass with nothing to do but upkeep.
+    pub(crate) fn idle(&mut self, time: Duration) {
+        let end = self.now.monotonic() + time;
+        while let Some(deadline) = self.client.poll_timeout().filter(|deadline| *deadline < end) {
+            self.pass(deadline.since(self.now.monotonic()));
+        }
+    }
+
     fn next_topic(&mut self) -> ContentTopic {
         const PRIME: usize = 7919;
         self.messages += 1;

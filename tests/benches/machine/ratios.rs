@@ -68,7 +68,11 @@ pub(crate) fn print() {
             println!("{:<52} {count:>11.1} {bytes:>10.0}", format!("{name}, {} KiB", len / KIB));
         }
     }
-    println!();
+
+    let (mut harness, day) = (Harness::new(Size::CHAT), Duration::from_secs(24 * 3600));
+    harness.idle(day);
+    let growth = allocation_counter::measure(|| harness.idle(7 * day)).bytes_current;
+    println!("\nheap growth of an idle subscriber over a week: {growth} bytes\n");
 }
 
 fn receive(harness: &mut Harness, count: usize, payload: &Bytes) -> Duration {

@@ -1,0 +1,170 @@
+//! The client's rules, each as a story in the simulator.
+
+use waku_machine::proto::{Protocol, Shard};
+use waku_machine::{
+    Config, FailureCause, Interest, Item, Network, Notification, Outcome, Outgoing, SendError,
+    Service, SubscribeError, Warning,
+};
+use waku_sim::{
+    ALICE, BOB, CHAT, ClientSpec, Fault, NodeId, NodeSpec, Software, World, millis, secs, seed,
+    topic,
+};
+
+/// Three nodes, Alice with these settings, and Bob, who listens to the chat.
+fn chat(configure: fn(Config) -> Config) -> World {
+    let alice = ClientSpec::new().configure(configure);
+    let mut world = World::new(seed(1)).nodes(3).with_client(alice).clients(1);
+    world.subscribe(BOB, CHAT);
+    world.settle();
+    world
+}
+
+#[test]
+fn send_is_refused_at_once_with_the_reason() {
+    let alice = ClientSpec::new().configure(|config| config.retries(false).outbox_capacity(1, 100));
+    let mut world = World::new(seed(1)).nodes(1).with_client(alice);
+    let send = |world: &mut World, content_topic, len| {
+        world.client(ALICE).send(Outgoing::new(topic(content_topic), vec![0; len]))
+    };
+    assert!(matches!(send(&mut world, CHAT, 1), Err(SendError::NoPeer(_))));
+    world.settle();
+    assert!(matches!(send(&mut world, "chat", 1), Err(SendError::Route(_))));
+    assert!(matches!(send(&mut world, CHAT, 153_560), Err(SendError::TooLarge { .. })));
+    assert!(send(&mut world, CHAT, 150_000).is_ok());
+    assert_eq!(send(&mut world, CHAT, 1), Err(SendError::Full));
+}
+
+#[test]
+fn backlog_drains_within_the_nodes_limit_on_streams() {
+    let mut world = chat(|config| config);
+    world.inject(Fault::Reset(ALICE));
+    world.inject_for(Fault::BlackHole(ALICE), secs(5));
+    let sent = world.send_many(ALICE, CHAT, 1000);
+    world.run_for(secs(30));
+
+    assert_eq!(world.received(BOB), sent);
+    // A node closes an eleventh stream unanswered, and half of all answers are 505s for duplicates.
+    let stats = world.machine(ALICE).stats();
+    assert_eq!((stats.confirmed_by_store, stats.retries, stats.peers_blamed), (1000, 0, 0));
+}
+
+#[test]
+fn version_2_is_used_where_version_3_is_not_offered() {
+    let world = World::new(seed(1)).with_node(NodeSpec::new(Software::GoWaku));
+    let mut world = world.with_node(NodeSpec::default().without(Service::LightPush)).clients(1);
+    world.settle();
+    let id = world.send(ALICE, CHAT, "hello");
+    world.settle();
+
+    assert!(matches!(world.outcome(ALICE, id), Some(Outcome::Confirmed { .. })));
+    assert!(world.requests(ALICE).iter().all(|it| it.protocol != Protocol::LightPushV3));
+}
+
+#[test]
+fn fault_of_the_message_is_not_retried_and_costs_no_peer() {
+    let strict = NodeSpec::default().network(Network::cluster(66, 8).with_max_message_size(1024));
+    let mut world = World::new(seed(1)).with_node(strict.clone()).with_node(strict).clients(1);
+    let id = world.send(ALICE, CHAT, vec![0; 2000]);
+    world.run_for(secs(60));
+
+    let Some(Outcome::Failed(failure)) = world.outcome(ALICE, id) else {
+        panic!("it did not fail")
+    };
+    assert_eq!((failure.cause(), failure.may_have_gone_out()), (FailureCause::Rejected, false));
+    let stats = world.machine(ALICE).stats();
+    assert_eq!((stats.pushes, stats.peers_blamed), (1, 0));
+}
+
+#[test]
+fn only_peer_is_kept_with_a_warning() {
+    let mut world = World::new(seed(1)).nodes(1).clients(1);
+    world.inject_for(Fault::Refuses(NodeId(0), Service::LightPush), secs(20));
+    let id = world.send(ALICE, CHAT, "hello");
+    world.run_for(secs(40));
+
+    let is_warning =
+        |(_, it): &&(_, _)| matches!(it, Notification::Warning(Warning::OnlyBadPeer { .. }));
+    assert_eq!(world.notifications(ALICE).iter().filter(is_warning).count(), 1);
+    assert!(matches!(world.outcome(ALICE, id), Some(Outcome::Accepted { .. })));
+}
+
+#[test]
+fn after_a_silent_break_pushes_resume_and_the_old_subscriptions_end() {
+    let mut world = chat(|config| config);
+    world.inject(Fault::SilentBreak(BOB));
+    world.run_for(secs(15));
+    let sent = world.send_many(ALICE, CHAT, 1);
+    world.run_for(millis(300));
+
+    assert_eq!(world.received(BOB), sent);
+    let stats = world.machine(BOB).stats();
+    assert_eq!((stats.connections_dead, stats.identities_retired, stats.peers_blamed), (3, 2, 0));
+    assert_eq!((0..3).map(|node| world.waits_for_the_dead(NodeId(node))).sum::<u64>(), 0);
+}
+
+#[test]
+fn own_message_comes_back_once_marked_unless_hidden() {
+    let settings: [fn(Config) -> Config; 2] = [|it| it, |it| it.own_messages(false)];
+    for (configure, expected) in settings.into_iter().zip([&[true][..], &[]]) {
+        let mut world = chat(configure);
+        world.subscribe(ALICE, CHAT);
+        world.settle();
+        world.send(ALICE, CHAT, "hello");
+        world.run_for(secs(120));
+
+        let is_ours = |(_, item): &(_, Item)| matches!(item, Item::Message(it) if it.is_ours());
+        assert_eq!(world.items(ALICE).iter().map(is_ours).collect::<Vec<_>>(), expected);
+        assert_eq!(world.items(BOB).iter().map(is_ours).collect::<Vec<_>>(), [false]);
+    }
+}
+
+#[test]
+fn nodes_let_go_of_a_topic_with_its_last_subscription() {
+    let mut world = chat(|config| config);
+    let first = world.client(BOB).subscriptions()[0];
+    let second = world.subscribe(BOB, CHAT);
+    world.client(BOB).unsubscribe(first);
+    world.settle();
+    let sent = world.send_many(ALICE, CHAT, 1);
+    world.settle();
+    assert_eq!(world.machine(BOB).stats().filter_unsubscribes, 0);
+
+    world.client(BOB).unsubscribe(second);
+    world.settle();
+    world.send_many(ALICE, CHAT, 1);
+    world.settle();
+    let stats = world.machine(BOB).stats();
+    assert_eq!((world.received(BOB), stats.filter_unsubscribes, stats.stray_pushes), (sent, 2, 0));
+}
+
+#[test]
+fn content_topic_is_opaque_on_a_named_shard() {
+    let mut world = chat(|config| config);
+    let interest = Interest::new([topic("any text")]);
+    assert!(matches!(world.client(BOB).subscribe(interest.clone()), Err(SubscribeError::Route(_))));
+    let shard = Shard::new(66, 5).unwrap();
+    world.client(BOB).subscribe(interest.pubsub_topic(shard)).unwrap();
+    world.settle();
+    world
+        .client(ALICE)
+        .send(Outgoing::new(topic("any text"), "hello").pubsub_topic(shard))
+        .unwrap();
+    world.settle();
+    assert_eq!(world.received(BOB), ["hello"]);
+}
+
+#[test]
+fn topics_beyond_a_nodes_limit_are_named_in_a_warning_and_still_delivered() {
+    let mut world = World::new(seed(1)).nodes(2).clients(2);
+    let topics: Vec<_> = (0..950).map(|number| format!("/chat/1/{number:03}/proto")).collect();
+    world.client(BOB).subscribe(topics.iter().map(|it| topic(it))).unwrap();
+    world.settle();
+    let sent = [&topics[0], &topics[949]].map(|it| world.publish_many(it, 1)).concat();
+    world.run_for(secs(10));
+
+    assert_eq!(world.received(BOB), sent);
+    let is_warning = |(_, it): &(_, _)| {
+        matches!(it, Notification::Warning(Warning::TooManyTopics { left_out: 50, .. }))
+    };
+    assert!(world.notifications(BOB).iter().any(is_warning));
+}
