@@ -90,5 +90,9 @@ fn idle_subscriber_wakes_at_most_thirty_times_a_minute() {
     let before = wake_ups(&world);
     world.run_for(secs(3600));
     let per_minute = (wake_ups(&world) - before) as f64 / 60.0;
-    assert!(per_minute <= 30.0, "{per_minute}, {}", world.wake_ups(BOB));
+    assert!(per_minute <= 30.0, "{per_minute}");
+    println!(
+        "{per_minute:.1} a minute, of which {:.1} for deadlines",
+        world.wake_ups(BOB) as f64 / 60.0
+    );
 }

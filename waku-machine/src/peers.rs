@@ -36,6 +36,9 @@ use crate::exchange::NoAnswer;
 use crate::notification::Notification;
 use crate::time::{Instant, earliest};
 
+/// The pools are looked at again at least this often, since round-trip times change. On quiet
+/// connections the pings come first, so this wakes nobody.
+const MAINTENANCE: Duration = Duration::from_secs(15);
 /// A shard keeps its pools this long after its last use.
 const SHARD_MEMORY: Duration = Duration::from_secs(600);
 
@@ -334,6 +337,7 @@ impl Peers {
         let is_short = self.is_short(cx) || self.connections.links.is_empty();
         let next_dial = self.connections.dial(cx, is_short);
         self.alarm.set(next_dial);
+        self.alarm.set((!self.connections.links.is_empty()).then(|| now + MAINTENANCE));
         true
     }
 

@@ -15,7 +15,9 @@ use crate::peers::{Peers, Service};
 use crate::time::{Instant, earliest};
 
 /// Just over a minute, so that two Stores cost at most two requests in any minute.
-const SYNC_INTERVAL: Duration = Duration::from_secs(64);
+const SYNC_INTERVAL: Duration = Duration::from_secs(61);
+/// How much longer a routine comparison waits for a wake-up to share.
+const SYNC_SLACK: Duration = Duration::from_secs(11);
 /// Lets a message that raced the subscription reach the Stores, and gathers doubts that come
 /// together.
 const SETTLING_TIME: Duration = Duration::from_millis(200);
@@ -29,6 +31,8 @@ const SHARING: Duration = Duration::from_secs(300);
 #[derive(Debug)]
 struct Schedule {
     sync_at: Instant,
+    /// When to wake up for that, if nothing else has.
+    sync_by: Instant,
     /// When the doubts of live feeds will be acted on, if there are any.
     recover_at: Option<Instant>,
     not_before: Instant,
@@ -50,6 +54,7 @@ impl Recovery {
         for feed in ids.iter().filter_map(|id| feeds.get(*id)) {
             if let Some(schedule) = self.schedules.get_mut(&feed.topic.0) {
                 schedule.sync_at = schedule.sync_at.min(schedule.not_before.max(now));
+                schedule.sync_by = schedule.sync_at;
             }
         }
     }
@@ -83,6 +88,7 @@ impl Recovery {
         for shard in feeds.shards() {
             self.schedules.entry(shard.clone()).or_insert_with(|| Schedule {
                 sync_at: now + SYNC_INTERVAL,
+                sync_by: now + SYNC_INTERVAL + SYNC_SLACK,
                 recover_at: None,
                 not_before: now,
                 poll_at: None,
@@ -170,7 +176,7 @@ impl Recovery {
 
     pub(super) fn poll_timeout(&self, now: Instant) -> Option<Instant> {
         let times =
-            |it: &Schedule| [Some(it.sync_at), it.recover_at, it.poll_at.filter(|at| *at > now)];
+            |it: &Schedule| [Some(it.sync_by), it.recover_at, it.poll_at.filter(|at| *at > now)];
         earliest(
             self.schedules
                 .values()
@@ -217,6 +223,7 @@ impl Schedule {
         });
         if sync {
             self.sync_at = now + SYNC_INTERVAL;
+            self.sync_by = self.sync_at + SYNC_SLACK;
             let is_due = |id: &FeedId| {
                 let Some(coverage) = feeds.get(*id).map(|feed| &feed.coverage) else {
                     return false;

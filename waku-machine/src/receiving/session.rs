@@ -16,7 +16,10 @@ use crate::time::{Instant, Now};
 /// A node counts repeated topics twice against its limit, so room is left for one request of them.
 pub(super) const CAPACITY: usize = MAX_TOPICS_PER_PEER - MAX_TOPICS_PER_REQUEST;
 /// Far inside a subscription's five minutes, and 2 of the 30 requests a minute that nwaku allows.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
+const PING_INTERVAL: Duration = Duration::from_secs(32);
+/// A ping that is due this soon shares the present wake-up. On a quiet connection that is the one
+/// for its third test, at 30 s.
+const EARLY: Duration = Duration::from_secs(3);
 /// A good ping shows only that some topic is held, so all are repeated this often.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -134,7 +137,7 @@ impl Session {
                 (Action::UnsubscribeAll, Vec::new())
             } else if !self.to_remove.is_empty() {
                 (Action::Unsubscribe, batch(&self.to_remove))
-            } else if !self.held.is_empty() && self.ping_at <= now.mono {
+            } else if !self.held.is_empty() && self.ping_at <= now.mono + EARLY {
                 (Action::Ping, Vec::new())
             } else if !self.to_add.is_empty() {
                 (Action::Subscribe, batch(&self.to_add))
