@@ -2,8 +2,8 @@
 
 use waku_machine::proto::{Protocol, Shard};
 use waku_machine::{
-    Config, FailureCause, Interest, Item, Network, Notification, Outcome, Outgoing, SendError,
-    Service, SubscribeError, Warning,
+    Config, FailureCause, HealthLevel, Interest, Item, Network, Notification, Outcome, Outgoing,
+    SendError, Service, SubscribeError, Warning,
 };
 use waku_sim::{
     ALICE, BOB, CHAT, ClientSpec, Fault, NodeId, NodeSpec, Software, World, millis, secs, seed,
@@ -167,4 +167,29 @@ fn topics_beyond_a_nodes_limit_are_named_in_a_warning_and_still_delivered() {
         matches!(it, Notification::Warning(Warning::TooManyTopics { left_out: 50, .. }))
     };
     assert!(world.notifications(BOB).iter().any(is_warning));
+}
+
+#[test]
+fn with_a_fixed_identity_store_is_polled_until_pushes_resume() {
+    let bob = ClientSpec::new().configure(|config| config.fixed_identity(true));
+    let mut world = World::new(seed(1)).nodes(2).clients(1).with_client(bob);
+    let subscription = world.subscribe(BOB, CHAT);
+    world.settle();
+    world.publish_many(CHAT, 1);
+    world.settle();
+    world.inject(Fault::SilentBreak(BOB));
+    world.run_for(secs(20));
+    world.publish_many(CHAT, 1);
+    world.run_for(secs(6));
+
+    let shard = world.machine(BOB).config().network().route(&topic(CHAT)).unwrap();
+    assert_eq!(world.received(BOB).len(), 2);
+    assert_eq!(world.machine(BOB).health(&shard).level(), HealthLevel::Unhealthy);
+    assert!(!world.machine(BOB).is_live(subscription));
+
+    world.run_for(secs(17 * 60));
+    world.publish_many(CHAT, 1);
+    world.run_for(millis(300));
+    assert_eq!(world.received(BOB).len(), 3);
+    assert!(world.machine(BOB).is_live(subscription));
 }

@@ -56,6 +56,7 @@ pub struct Config {
     pub(crate) peers: Vec<PeerAddress>,
     pub(crate) pool_size: usize,
     pub(crate) max_connections: usize,
+    pub(crate) fixed_identity: bool,
     pub(crate) retries: bool,
     pub(crate) confirmation: bool,
     pub(crate) restamping: bool,
@@ -77,6 +78,7 @@ impl Config {
             peers: Vec::new(),
             pool_size: 2,
             max_connections: 6,
+            fixed_identity: false,
             retries: true,
             confirmation: true,
             restamping: true,
@@ -111,6 +113,13 @@ impl Config {
     /// get more, and so does the search for a missing peer, up to 32 in all.
     pub fn max_connections(self, connections: usize) -> Self {
         Self { max_connections: connections, ..self }
+    }
+
+    /// Says that the adapter has only one key, as in an application's own swarm. After a broken
+    /// connection a node may then go on pushing into that one, so Stores are polled, and the node does
+    /// not count as a Filter peer, until one of its pushes arrives. Default: off.
+    pub fn fixed_identity(self, on: bool) -> Self {
+        Self { fixed_identity: on, ..self }
     }
 
     /// Whether a message waits for a peer and is tried again. If not, it has one chance at each

@@ -180,6 +180,9 @@ impl Receiving {
         };
         let others = others.to_vec();
 
+        if self.filter.lift_shadow(cx, &mut self.feeds, connection) {
+            self.alarm.ring();
+        }
         let arrival = Arrival::new((shard, message), peer, false, own);
         let hash = arrival.wire_hash;
         if self.filter.handle_push(cx.now, connection, &arrival.received.pubsub_topic, &hash)

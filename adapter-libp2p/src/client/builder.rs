@@ -84,7 +84,7 @@ impl<R: Runtime> Builder<R> {
     /// Nodes drop a peer that does not answer identify. Pass the swarm's public key to have the
     /// behaviour answer, or `None` if the swarm has an identify behaviour already.
     pub fn behaviour(self, identify: Option<PublicKey>) -> Result<(Client<R>, Behaviour), Error> {
-        let (client, runtime) = self.start()?;
+        let (client, runtime) = self.configure(|config| config.fixed_identity(true)).start()?;
         let behaviour = Behaviour::new(client.hold.0.clone(), runtime, identify.as_ref());
         Ok((client, behaviour))
     }

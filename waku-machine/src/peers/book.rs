@@ -45,6 +45,8 @@ pub(super) struct Entry {
     pub(super) last_failure: Option<PeerFailure>,
     /// Set only when the peer is known to have let go of our last connection.
     pub(super) reusable_identity: Option<Identity>,
+    /// Until then the peer may push into a dead connection of our only identity.
+    pub(super) shadowed_until: Instant,
     pub(super) backoff: Backoff,
     /// `None` while it is dialled or connected.
     waiting: Option<(Instant, Absence)>,

@@ -21,6 +21,8 @@ use crate::time::{Instant, earliest};
 /// Connections and dials together, whatever the pools lack.
 const HARD_LIMIT: usize = 32;
 const MAX_SETUPS: usize = 16;
+/// nwaku lets go of a dead connection after 10 minutes if it is quiet, and 16 if it is busy.
+const SHADOW: core::time::Duration = core::time::Duration::from_secs(20 * 60);
 
 /// How a connection ends.
 #[derive(Debug)]
@@ -73,7 +75,7 @@ impl Connections {
         }
     }
 
-    fn promote(&mut self, cx: &mut Context, link: Link) {
+    fn promote(&mut self, cx: &mut Context, mut link: Link) {
         self.setups.remove(&link.id);
         if self.links.is_empty() {
             // The outage was ours, and the other peers are back as well.
@@ -81,6 +83,7 @@ impl Connections {
         }
         if let Some(entry) = self.book.get_mut(&link.peer) {
             entry.profile = Some(link.profile.clone());
+            link.shadowed_until = entry.shadowed_until;
         }
         cx.notify(Notification::PeerReady(link.peer));
         self.links.insert(link.id, link);
@@ -155,7 +158,8 @@ impl Connections {
         self.dials += 1;
         cx.stats.dials += 1;
         let connection = ConnectionId::outbound(self.dials);
-        let identity = identity.unwrap_or(Identity(self.dials));
+        let identity =
+            identity.unwrap_or(Identity(if cx.config.fixed_identity { 0 } else { self.dials }));
         let setup = Setup::new(cx.now.mono, (connection, address.peer(), identity), is_errand);
         self.setups.insert(connection, setup);
         cx.streams.command(Command::Dial { connection, address, identity });
@@ -206,12 +210,15 @@ impl Connections {
         if has_failed {
             cx.stats.connections_lost += 1;
             self.book.hurry(now, Absence::Surplus);
-            // A node that still holds the connection would push into it, or refuse its identity.
-            if link.has_subscribed && !is_orderly {
-                self.retirement.insert(now, link.peer, link.identity);
-            }
         }
         let Some(entry) = self.book.get_mut(&link.peer) else { return };
+        // A node that still holds the connection would push into it, or refuse its identity.
+        if has_failed && link.has_subscribed && !is_orderly {
+            match cx.config.fixed_identity {
+                true => entry.shadowed_until = now + SHADOW,
+                false => self.retirement.insert(now, link.peer, link.identity),
+            }
+        }
         entry.reusable_identity = is_orderly.then_some(link.identity);
         if link.since + SETTLING_TIME <= now {
             entry.backoff.reset();

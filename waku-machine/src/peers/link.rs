@@ -49,6 +49,8 @@ pub(crate) struct Link {
     pub(crate) id: ConnectionId,
     pub(crate) peer: PeerId,
     pub(crate) since: Instant,
+    /// Until then its pushes may be going into an earlier connection.
+    pub(crate) shadowed_until: Instant,
     pub(super) identity: Identity,
     pub(super) profile: Profile,
     pub(super) liveness: Liveness,
@@ -73,6 +75,7 @@ impl Link {
             id,
             peer,
             since: now,
+            shadowed_until: Instant::ZERO,
             identity,
             profile,
             liveness: Liveness::Heard { at: now },

@@ -19,6 +19,9 @@ use crate::time::{Instant, Now, earliest};
 #[derive(Debug, Default)]
 pub(super) struct Filter {
     sessions: BTreeMap<ConnectionId, Session>,
+    /// Sessions whose pushes may be going into a dead connection, and until when. What they hold
+    /// does not count.
+    shadows: BTreeMap<ConnectionId, Instant>,
     monitors: BTreeMap<PubsubTopic, Monitor>,
     /// The topics or the sessions have changed, so who should hold what must be worked out again.
     pub(super) is_stale: bool,
@@ -52,8 +55,31 @@ impl Filter {
         }
         let was_forgotten = answer == Answer::Refused(Status::NotFound) && !change.lost.is_empty();
         cx.stats.filter_renewals += u64::from(was_forgotten);
-        change.gained.iter().for_each(|topic| feeds.set_live(cx, topic, true));
+        if !self.shadows.contains_key(&reply.connection) {
+            change.gained.iter().for_each(|topic| feeds.set_live(cx, topic, true));
+        }
         self.handle_loss(cx, feeds, reply.connection, &change.lost, proof);
+    }
+
+    /// The sessions that count.
+    fn sound(&self) -> impl Iterator<Item = (&ConnectionId, &Session)> {
+        self.sessions.iter().filter(|(id, _)| !self.shadows.contains_key(id))
+    }
+
+    /// Pushes on this connection reach us, from now on. Returns true if that was in doubt.
+    pub(super) fn lift_shadow(
+        &mut self,
+        cx: &mut Context,
+        feeds: &mut Feeds,
+        id: ConnectionId,
+    ) -> bool {
+        let (Some(_), Some(session)) = (self.shadows.remove(&id), self.sessions.get_mut(&id))
+        else {
+            return false;
+        };
+        session.hold_from(cx.now);
+        session.held().for_each(|topic| feeds.set_live(cx, topic, true));
+        true
     }
 
     /// A peer has stopped holding `topics`, at some time after `proof`.
@@ -111,6 +137,7 @@ impl Filter {
         let should_push = |(id, session): &(&ConnectionId, &Session)| {
             let topic = (received.pubsub_topic.clone(), received.content_topic().clone());
             Some(**id) != from
+                && !self.shadows.contains_key(id)
                 && session.held_since(&topic).is_some_and(|it| it.wall <= arrival.stamp)
         };
         let expected = self.sessions.iter().filter(should_push).map(|(id, _)| *id);
@@ -165,11 +192,11 @@ impl Filter {
 
     /// How many peers that are not benched hold topics of `shard`.
     pub(super) fn holders(&self, peers: &Peers, shard: &PubsubTopic) -> usize {
-        let holds = |link: &&Link| {
-            let session = self.sessions.get(&link.id).filter(|_| !link.is_benched(Service::Filter));
-            session.is_some_and(|session| session.held().any(|(it, _)| it == shard))
+        let holds = |(id, session): &(&ConnectionId, &Session)| {
+            peers.link(**id).is_some_and(|link| !link.is_benched(Service::Filter))
+                && session.held().any(|(it, _)| it == shard)
         };
-        peers.links().filter(holds).count()
+        self.sound().filter(holds).count()
     }
 
     pub(super) fn drive(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds) {
@@ -180,6 +207,9 @@ impl Filter {
             if !self.is_leaving {
                 self.assign(cx, peers, feeds);
             }
+        }
+        while let Some((&id, _)) = self.shadows.iter().find(|(_, until)| **until <= cx.now.mono) {
+            self.lift_shadow(cx, feeds, id);
         }
         for (id, is_conclusive) in
             self.monitors.values_mut().flat_map(|it| it.handle_timeout(cx.now.mono))
@@ -219,6 +249,7 @@ impl Filter {
         };
         let gone: Vec<_> = self.sessions.extract_if(.., |id, _| is_gone(id)).collect();
         for (id, mut session) in gone {
+            self.shadows.remove(&id);
             self.handle_loss(cx, feeds, id, &session.lose_all(), session.proof());
         }
     }
@@ -238,7 +269,12 @@ impl Filter {
             if count == 0 {
                 continue;
             }
-            let session = self.sessions.entry(link.id).or_insert_with(|| Session::new(cx.now));
+            let session = self.sessions.entry(link.id).or_insert_with(|| {
+                self.shadows.extend(
+                    (cx.now.mono < link.shadowed_until).then_some((link.id, link.shadowed_until)),
+                );
+                Session::new(cx.now)
+            });
             let topics =
                 shards.flat_map(|it| feeds.topics(it).map(|topic| (it.clone(), topic.clone())));
             // Whatever this lets go is no longer wanted by anyone, so it leaves no doubt.
@@ -272,6 +308,7 @@ impl Filter {
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
         let sessions = self.sessions.values().map(Session::poll_timeout);
-        earliest(sessions.chain(self.monitors.values().map(Monitor::poll_timeout)))
+        let shadows = self.shadows.values().copied().map(Some);
+        earliest(sessions.chain(shadows).chain(self.monitors.values().map(Monitor::poll_timeout)))
     }
 }

@@ -245,6 +245,11 @@ impl Session {
         true
     }
 
+    /// What the node has held so far has done us no good.
+    pub(super) fn hold_from(&mut self, now: Now) {
+        self.held.values_mut().for_each(|since| *since = now);
+    }
+
     /// Pings at once, and then repeats every topic.
     pub(super) fn verify(&mut self, now: Instant) {
         (self.ping_at, self.refresh_at) = (now, now);
