@@ -109,9 +109,9 @@ impl Peers {
         self.connections.book.get(peer).is_some()
     }
 
-    /// With no sound connection at all, waiting for a particular peer proves nothing about it.
+    /// With no connection at all, waiting for a particular peer proves nothing about it.
     pub(crate) fn is_offline(&self) -> bool {
-        self.links().all(Link::is_in_doubt)
+        self.connections.links.is_empty()
     }
 
     pub(crate) fn health(&self, cx: &Context, topic: &PubsubTopic) -> Health {

@@ -92,12 +92,8 @@ impl Filter {
         proof: Now,
     ) {
         for topic in topics {
-            let since = self
-                .sessions
-                .values()
-                .filter_map(|it| it.held_since(topic))
-                .map(|it| it.mono)
-                .min();
+            let since =
+                self.sound().filter_map(|(_, it)| it.held_since(topic)).map(|it| it.mono).min();
             // A peer that has held it all along has delivered, or will be found out in its turn.
             if since.is_none_or(|since| since > proof.mono) {
                 feeds.doubt_topic(cx, topic, proof.wall);
