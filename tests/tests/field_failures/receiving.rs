@@ -107,7 +107,7 @@ fn ping_ok_but_topics_missing() {
 #[test]
 fn quiet_topic_for_an_hour() {
     let mut world = listener(3);
-    let others = (0..50).map(|number| topic(&format!("/other/1/{number}/proto")));
+    let others = (0..50).map(|number| topic(format!("/other/1/{number}/proto")));
     world.client(BOB).subscribe(others).unwrap();
     world.run_for(2 * PING_PERIOD);
     let pings = world.machine(BOB).stats().filter_pings;
