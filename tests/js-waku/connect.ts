@@ -11,8 +11,13 @@ export function connect(address: string, cluster: string, shards: string): Promi
     discovery: { dns: false, peerExchange: false, peerCache: false },
     bootstrapPeers: [address],
     networkConfig: { clusterId: Number(cluster), numShardsInCluster: Number(shards) },
-    // Allows WebSocket without TLS.
-    libp2p: { filterMultiaddrs: false, hideWebSocketInfo: true },
+    libp2p: {
+      // Allows WebSocket without TLS.
+      filterMultiaddrs: false,
+      hideWebSocketInfo: true,
+      // On a starved machine a ping can take over 5 s, and under Node js-waku never dials again.
+      connectionMonitor: { abortConnectionOnPingFailure: false },
+    },
     filter: { keepAliveIntervalMs: FILTER_PING_MS },
   });
 }
