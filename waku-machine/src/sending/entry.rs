@@ -26,6 +26,8 @@ const SECOND_LOOK: Duration = Duration::from_secs(2);
 const ECHO_PATIENCE: Duration = Duration::from_secs(3);
 /// How long an accepted message waits for a witness that is away, while we are online.
 const WITNESS_PATIENCE: Duration = Duration::from_secs(15);
+/// Well above the wait for storage, and well below what Stores allow.
+const STALE: Duration = Duration::from_secs(5);
 /// Each new stamp can show as a further message in other clients.
 const MAX_RESTAMPS: u8 = 3;
 /// A peer that has failed this often is tried after all others, even the witness.
@@ -108,6 +110,8 @@ pub(super) struct Stamp {
     /// Of the message under its first stamp.
     pub(super) first_hash: MessageHash,
     at: Instant,
+    /// It has not been transmitted, so another can take its place unnoticed.
+    is_unused: bool,
 }
 
 #[derive(Debug)]
@@ -167,7 +171,7 @@ impl Entry {
 
     /// Takes up a message that may have gone out before a restart.
     pub(super) fn inherit(&mut self, now: Instant) {
-        self.seal(now);
+        self.seal(now, false);
         (self.is_inherited, self.lost_a_reply, self.may_have_gone_out) = (true, true, true);
     }
 
@@ -214,11 +218,19 @@ impl Entry {
 
     /// Whether the message needs a stamp, or a new one, before it is transmitted.
     pub(super) fn needs_stamp(&self, now: Now) -> bool {
-        self.stamp.is_none() || self.in_round && self.absences > 0 && self.can_restamp(now)
+        self.stamp.is_none()
+            || self.has_stale_stamp(now)
+            || self.in_round && self.absences > 0 && self.can_restamp(now)
+    }
+
+    /// Whether its stamp has waited for storage, and then for a peer, and has never gone out.
+    pub(super) fn has_stale_stamp(&self, now: Now) -> bool {
+        let is_unused = self.stamp.is_some_and(|stamp| stamp.is_unused) && !self.is_stamp_fixed;
+        is_unused && self.age(now) >= STALE
     }
 
     pub(super) fn apply_stamp(&mut self, now: Instant, time: Timestamp) -> Stamp {
-        if self.stamp.is_some() {
+        if self.stamp.is_some_and(|stamp| !stamp.is_unused) {
             self.message = restamp::copy(&self.message, time);
             self.restamps_left -= 1;
             (self.is_inherited, self.lost_a_reply, self.is_stored) = (false, false, false);
@@ -228,17 +240,18 @@ impl Entry {
         } else if !self.is_stamp_fixed {
             self.message = self.message.clone().with_timestamp(time);
         }
-        self.seal(now)
+        self.seal(now, true)
     }
 
-    fn seal(&mut self, at: Instant) -> Stamp {
+    fn seal(&mut self, at: Instant, is_unused: bool) -> Stamp {
         let hash = self.message.hash(&self.topic);
         let first_hash = restamp::original(&self.message).map_or(hash, |it| it.hash(&self.topic));
-        *self.stamp.insert(Stamp { hash, first_hash, at })
+        *self.stamp.insert(Stamp { hash, first_hash, at, is_unused })
     }
 
     pub(super) fn handle_transmission(&mut self, peer: PeerId) {
         self.set_copy(peer, Copy::InFlight);
+        self.stamp = self.stamp.map(|stamp| Stamp { is_unused: false, ..stamp });
         if self.in_round {
             self.absences = 0;
         }
@@ -412,10 +425,13 @@ impl Entry {
     }
 
     fn can_restamp(&self, now: Now) -> bool {
+        self.restamps_left > 0 && self.age(now) >= WakuMessage::STAMP_TOLERANCE
+    }
+
+    fn age(&self, now: Now) -> Duration {
         let stamp = self.message.timestamp().unwrap_or_default();
         // A clock that was set back leaves a stamp in the future, which Stores refuse as well.
-        let age = now.wall.since(stamp).max(stamp.since(now.wall));
-        self.restamps_left > 0 && age >= WakuMessage::STAMP_TOLERANCE
+        now.wall.since(stamp).max(stamp.since(now.wall))
     }
 
     pub(super) fn confirmed(&mut self, witness: PeerId) -> Next {

@@ -118,7 +118,11 @@ impl Sending {
             while let Some((id, _)) =
                 lane.held.pop_front_if(|(id, until)| *until <= now || !self.journal.is_behind(*id))
             {
-                self.transmit(cx, link, lane, protocol, id);
+                if self.outbox.get(id).is_some_and(|slot| slot.entry.has_stale_stamp(cx.now)) {
+                    lane.pushes.insert(id);
+                } else {
+                    self.transmit(cx, link, lane, protocol, id);
+                }
             }
             while !lane.pushes.is_empty()
                 && cx.free_streams(link.id, Quota::Push) > lane.held.len()
@@ -163,7 +167,7 @@ impl Sending {
         if cx.has_storage {
             self.journal.touch(id);
         }
-        if old.is_some() {
+        if stamp.hash != stamp.first_hash && old.is_some() {
             cx.stats.restamps += 1;
             cx.notify(Notification::Delivery(id, Progress::Restamped { hash: stamp.hash }));
         }
