@@ -58,6 +58,17 @@ impl Dedup {
         Some(hash)
     }
 
+    /// Moves back in the order those at its front that came while our clock was behind, and whose
+    /// stamps are no longer beyond `latest`. Their ages would set the floor too low.
+    pub(crate) fn correct_ages(&mut self, latest: Timestamp) {
+        while let Some(&(age, hash)) = self.by_age.peek()
+            && let Some(stamp) = self.get(&hash).filter(|stamp| age < *stamp && *stamp <= latest)
+        {
+            self.by_age.pop();
+            self.by_age.push(stamp, hash);
+        }
+    }
+
     pub(crate) fn oldest(&self) -> Option<Timestamp> {
         self.by_age.peek().map(|(age, _)| *age)
     }

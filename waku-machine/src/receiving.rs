@@ -241,6 +241,7 @@ impl Receiving {
     pub(crate) fn handle_wake(&mut self, cx: &mut Context, before: Timestamp, set_back: Duration) {
         let since = self.filter.handle_wake(cx.now.mono).map_or(before, |proof| proof.min(before));
         self.recovery.handle_wake();
+        self.feeds.clock_steady_since = cx.now.mono;
         let shards: Vec<_> = self.feeds.shards().cloned().collect();
         for id in shards.iter().flat_map(|shard| self.feeds.of_shard(shard)).collect::<Vec<_>>() {
             self.feeds.doubt(cx, id, since);

@@ -2,6 +2,7 @@
 //! memory of what was delivered, so overlapping subscriptions are independent.
 
 mod delivery;
+mod dropped;
 mod journal;
 
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -11,6 +12,7 @@ use core::time::Duration;
 use waku_proto::{ContentTopic, PubsubTopic, Timestamp};
 
 pub(super) use self::delivery::Arrival;
+use self::dropped::Dropped;
 use self::journal::Journal;
 use super::coverage::Coverage;
 use super::inbox::Inbox;
@@ -18,6 +20,7 @@ use super::interest::{Interest, MAX_TOPICS, SubscribeError, SubscriptionId};
 use crate::context::Context;
 use crate::dedup::Dedup;
 use crate::notification::Notification;
+use crate::time::Instant;
 
 /// A longer window would cost a Store request for each of its days.
 const MAX_RECOVERY: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -68,6 +71,9 @@ pub(super) struct Feeds {
     remembered: (usize, usize),
     /// The feed that gave up a hash last.
     victim: FeedId,
+    /// Since when the wall clock has kept pace with the monotonic one.
+    pub(super) clock_steady_since: Instant,
+    dropped: Dropped,
     last_feed: u64,
     last_subscription: u64,
     journal: Journal,
@@ -210,6 +216,7 @@ impl Feeds {
 
     fn unwant(&mut self, id: FeedId) {
         self.doubted.remove(&id);
+        self.dropped.take_lost(id, Timestamp::MAX);
         let Some((shard, topic)) = self.feeds.get(&id).map(|feed| &feed.topic) else { return };
         let Some(topics) = self.wanted.get_mut(shard) else { return };
         let Some(feeds) = topics.get_mut(topic) else { return };

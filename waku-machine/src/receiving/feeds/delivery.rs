@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use waku_proto::{MessageHash, PeerId, PubsubTopic, Timestamp, WakuMessage};
 
-use super::{FeedId, Feeds};
+use super::{Feed, FeedId, Feeds};
 use crate::config::Config;
 use crate::context::Context;
 use crate::dedup::Dedup;
@@ -15,9 +15,9 @@ use crate::receiving::SubscriptionId;
 use crate::receiving::inbox::Receipt;
 use crate::restamp;
 
-/// A hash is kept this long behind a feed's position. That is twice the default time to live, within
-/// which a copy under a new stamp may follow.
-const HORIZON: Duration = Duration::from_secs(600);
+/// A hash is kept this long behind a feed's position, unless the cap evicts it. A sender that is not
+/// sure of a message sends it again when it wakes, which may be the next morning.
+const HORIZON: Duration = Duration::from_secs(24 * 3600);
 
 /// A message that a peer has handed us, with its hashes recomputed.
 #[derive(Clone, Debug)]
@@ -60,18 +60,27 @@ impl Feeds {
         let Some(subscription) = self.subscriptions.get_mut(&subscription_id) else { return false };
         let (now, margin) = (cx.now.wall, cx.config.margin());
 
+        let key = (id, first_stamp, received.hash);
         let is_hidden = received.ours && !cx.config.own_messages;
         let is_full = !received.recovered && !subscription.inbox.has_room(&cx.config, false);
         if is_full && !is_hidden && feed.seen.get(&received.hash).is_none() {
             cx.stats.overflows += 1;
             let reach = (now - margin).max(feed.coverage.start())..=now + margin;
-            if received.message.is_ephemeral() || !reach.contains(&stamp) {
+            // A node may store a message as late as a margin after pushing it.
+            let due = stamp.max(now) + margin;
+            let is_fetchable = feed.coverage.recovers()
+                && !received.message.is_ephemeral()
+                && reach.contains(&stamp)
+                && self.dropped.insert(key, due, cx.config.dedup_capacity);
+            if !is_fetchable {
                 self.report(cx, id, (stamp, stamp), GapCause::Overflow);
-            } else {
+            }
+            if !received.message.is_ephemeral() && reach.contains(&stamp) {
                 self.doubt(cx, id, now);
             }
             return false;
         }
+        self.dropped.remove(&key);
 
         // A live message is remembered for as long as any other, whatever its stamp says.
         let age = if received.recovered { stamp } else { stamp.max(now) }.min(now + margin);
@@ -165,15 +174,20 @@ impl Feeds {
     }
 
     /// A feed's coverage has moved.
-    pub(in crate::receiving) fn handle_progress(&mut self, cx: &Context, id: FeedId) {
-        let Some(feed) = self.feeds.get(&id) else { return };
-        let horizon = feed.coverage.position() - HORIZON - cx.config.margin();
-        while self
-            .feeds
-            .get(&id)
-            .and_then(|feed| feed.seen.oldest())
-            .is_some_and(|age| age < horizon)
-        {
+    pub(in crate::receiving) fn handle_progress(&mut self, cx: &mut Context, id: FeedId) {
+        let Some(position) = self.feeds.get(&id).map(|it| it.coverage.position()) else { return };
+        if let Some(range) = self.dropped.take_lost(id, position) {
+            self.report(cx, id, range, GapCause::Overflow);
+        }
+        // Across a jump of the clock, an age says nothing of how long ago a message came.
+        let is_steady = self.clock_steady_since + HORIZON <= cx.now.mono;
+        let horizon = position - HORIZON - cx.config.margin();
+        let latest = cx.now.wall + cx.config.margin();
+        let is_old = |feed: &mut Feed| {
+            feed.seen.correct_ages(latest);
+            feed.seen.oldest().is_some_and(|age| age < horizon)
+        };
+        while is_steady && self.feeds.get_mut(&id).is_some_and(is_old) {
             self.evict(cx, id);
         }
         self.checkpoint(cx, id);
@@ -197,6 +211,7 @@ impl Feeds {
     /// Returns false if the feed remembers nothing.
     pub(super) fn evict(&mut self, cx: &Context, id: FeedId) -> bool {
         let Some(feed) = self.feeds.get_mut(&id) else { return false };
+        feed.seen.correct_ages(cx.now.wall + cx.config.margin());
         let Some(hash) = feed.seen.evict() else { return false };
         self.remembered.0 -= 1;
         self.remembered.1 -= usize::from(feed.seen.len() == 0);

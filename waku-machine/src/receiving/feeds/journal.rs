@@ -50,7 +50,7 @@ impl Feeds {
         saved: Vec<(FeedId, SavedFeed)>,
         seen: Vec<(FeedId, MessageHash, SavedSeen)>,
     ) -> Self {
-        let mut feeds = Self::default();
+        let mut feeds = Self { clock_steady_since: cx.now.mono, ..Self::default() };
         for (id, SavedFeed { topic, start, position, floor }) in saved {
             // The clock may have been set back since.
             let [start, position] = [start, position].map(|mark| mark.min(cx.now.wall));
