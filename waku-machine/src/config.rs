@@ -176,6 +176,11 @@ impl Config {
         Self { clock_skew: skew, ..self }
     }
 
+    /// What [`Self::max_connections`] has set.
+    pub fn get_max_connections(&self) -> usize {
+        self.max_connections
+    }
+
     /// What [`Self::retries`] has set.
     pub fn get_retries(&self) -> bool {
         self.retries

@@ -6,13 +6,11 @@ mod log;
 mod session;
 mod spec;
 
-use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::task::Poll;
 use std::time::Duration;
 
 use fastrand::Rng;
-use waku_machine::proto::store::MAX_TOPICS_PER_QUERY;
 use waku_machine::proto::{self, Address, ContentTopic, PeerAddress, PeerId, Transport};
 use waku_machine::{
     Client, Command, Config, Event, Identity, Interest, Item, Network, Notification, QueryId,
@@ -30,7 +28,7 @@ use crate::env::{self, Outside};
 use crate::fault::Fault;
 use crate::names::{ClientId, Host, NodeId, secs};
 use crate::net::Adapter;
-use crate::oracle::{self, IDLE, Oracle, Promise, Verdict, View, ensure};
+use crate::oracle::{self, Oracle, Promise, Verdict, View, ensure};
 use crate::tap::{Seen, Tap};
 
 /// How often the sizes of the client's tables are checked, while it is busy.
@@ -196,26 +194,18 @@ impl Device {
         topics
     }
 
-    /// The checks for the end of a run, after [`IDLE`].
+    /// The checks for the end of a run, after [`oracle::IDLE`].
     pub(crate) fn finish(&mut self, out: &mut Outside) {
         let Some(stats) = self.machine.as_ref().map(Client::stats) else { return };
-        let mut shards = BTreeMap::new();
-        self.topics()
-            .into_iter()
-            .for_each(|(shard, _)| *shards.entry(shard).or_insert(0_usize) += 1);
-        let groups = shards.values().map(|topics| topics.div_ceil(MAX_TOPICS_PER_QUERY)).sum();
-        let idle = self.log.requests.iter().filter(|request| request.at + IDLE > out.env.now);
-        let idle: Vec<_> = idle.map(|request| request.protocol).collect();
-        let may_be_busy = self.application.is_some();
+        let topics = self.topics();
+        // An application may have work of its own.
+        let requests =
+            if self.application.is_some() { Vec::new() } else { self.log.requests.clone() };
         self.check(out, |oracle, view| {
             oracle.sends.finish(view)?;
             oracle.receipts.finish(view)?;
-            oracle.conduct.finish(
-                view,
-                &stats,
-                idle.iter().copied().filter(|_| !may_be_busy),
-                groups,
-            )
+            oracle::check_leaks(view, &stats)?;
+            oracle::check_idling(view, &requests, &topics)
         });
     }
 

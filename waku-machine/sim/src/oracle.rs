@@ -13,10 +13,11 @@ use std::time::Duration;
 use waku_machine::proto::{PubsubTopic, Status, Timestamp};
 use waku_machine::{Config, Service};
 
-pub(crate) use self::conduct::{Conduct, IDLE};
+pub(crate) use self::conduct::{Conduct, IDLE, check_idling, check_leaks};
 pub(crate) use self::receipts::{Receipts, excerpt};
 pub(crate) use self::sends::Sends;
 use crate::env::Outside;
+use crate::fault::Fault;
 use crate::names::{ClientId, NodeId, Seed, secs};
 use crate::tap::Seen;
 
@@ -128,6 +129,23 @@ impl View<'_> {
     /// enough before that.
     fn could_rely_on(&self, node: NodeId, from: Duration, to: Duration) -> bool {
         self.out.weather.was_calm((self.client, node), from.saturating_sub(RECOVERY), to)
+    }
+
+    /// Whether the client's wall clock has been wrong at any time from `from` on.
+    fn saw_clock_move(&self, from: Duration) -> bool {
+        self.clock_error(from) > Duration::ZERO
+    }
+
+    /// How far off the client's wall clock may have been at any time from `from` on.
+    fn clock_error(&self, from: Duration) -> Duration {
+        let spells = self.out.weather.spells().iter().filter(|spell| spell.to >= from);
+        let errors = spells.filter_map(|spell| match spell.fault? {
+            Fault::ClockAhead(client, by) | Fault::ClockBehind(client, by) => {
+                (client == self.client).then_some(by)
+            }
+            _ => None,
+        });
+        errors.sum()
     }
 
     fn could_rely_on_all(&self, from: Duration, to: Duration) -> bool {

@@ -1,5 +1,6 @@
 //! What happened when, on a lane for each client and peer.
 
+mod recorded;
 mod scale;
 mod svg;
 

@@ -18,7 +18,7 @@ pub(crate) struct Spell {
     pub(crate) from: Duration,
     /// [`Duration::MAX`] while it lasts.
     pub(crate) to: Duration,
-    /// `None` for a node's own limits, and for the harm of a dead subscription.
+    /// `None` for a node's own limits, the harm of a dead subscription, and an application's hint.
     pub(crate) fault: Option<Fault>,
 }
 

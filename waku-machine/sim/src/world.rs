@@ -232,8 +232,9 @@ impl World {
         loop {
             let sends =
                 self.devices.iter().filter_map(|device| device.oracle.sends.last_deadline());
-            let until =
-                sends.fold((self.out.weather.calm_since() + RECOVERY).min(give_up), Ord::max);
+            let last_message = self.out.ledger.messages.last().map(|message| message.published_at);
+            let quiet_since = last_message.unwrap_or_default().max(self.out.weather.calm_since());
+            let until = sends.fold((quiet_since + RECOVERY).min(give_up), Ord::max);
             if self.now() > until {
                 break;
             }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use waku_machine::proto::ContentTopic;
+use waku_machine::proto::{ContentTopic, Timestamp};
 use waku_machine::{
     Client, Interest, Now, Outgoing, Query, QueryError, QueryId, SendError, SendId, SubscribeError,
     SubscriptionId,
@@ -59,7 +59,7 @@ impl Session<'_> {
     ) -> Result<SubscriptionId, SubscribeError> {
         let interest = interest.into();
         let id = self.call(|client, now| client.subscribe(now, interest.clone()))?;
-        let topics = interest.get_topics().to_vec();
+        let (topics, since) = (interest.get_topics().to_vec(), interest.get_since());
         let subscription = Subscription {
             id,
             interest,
@@ -68,7 +68,7 @@ impl Session<'_> {
             is_readable: false,
         };
         self.device.subscriptions.push(subscription);
-        self.note_topics(id, topics);
+        self.note_topics(id, topics, since);
         Ok(id)
     }
 
@@ -80,7 +80,7 @@ impl Session<'_> {
     ) -> Result<(), SubscribeError> {
         let topics: Vec<_> = topics.into_iter().collect();
         self.call(|client, now| client.add_topics(now, id, topics.clone()))?;
-        self.note_topics(id, topics);
+        self.note_topics(id, topics, None);
         Ok(())
     }
 
@@ -131,6 +131,8 @@ impl Session<'_> {
 
     /// See [`Client::network_changed`].
     pub fn network_changed(&mut self) {
+        let now = self.out.env.now;
+        self.out.weather.note(Some(self.device.id), None, now, now);
         self.call(Client::network_changed);
     }
 
@@ -140,7 +142,12 @@ impl Session<'_> {
         call(self.device.machine.as_mut().expect("a session has a running client"), now)
     }
 
-    fn note_topics(&mut self, id: SubscriptionId, topics: Vec<ContentTopic>) {
+    fn note_topics(
+        &mut self,
+        id: SubscriptionId,
+        topics: Vec<ContentTopic>,
+        since: Option<Timestamp>,
+    ) {
         let Some(subscription) = self.device.subscriptions.iter_mut().find(|s| s.id == id) else {
             return;
         };
@@ -148,7 +155,7 @@ impl Session<'_> {
         subscription.topics.retain(|topic| !topics.contains(topic));
         subscription.topics.extend(topics.iter().cloned());
         self.device.check(self.out, |oracle, view| {
-            oracle.receipts.subscribed(view, id, &interest, &topics);
+            oracle.receipts.subscribed(view, id, &interest, (&topics, since));
             Ok(())
         });
     }

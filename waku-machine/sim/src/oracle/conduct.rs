@@ -1,12 +1,15 @@
 //! Whether a client keeps within its caps, and is a good guest of the nodes.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use waku_machine::Stats;
-use waku_machine::proto::{PeerId, Protocol};
+use waku_machine::proto::store::MAX_TOPICS_PER_QUERY;
+use waku_machine::proto::{ContentTopic, PeerId, Protocol, PubsubTopic};
+use waku_machine::{Service, Stats};
 
 use super::{Verdict, View, ensure};
+use crate::device::Request;
 use crate::names::{Host, secs};
 use crate::tap::Seen;
 
@@ -100,42 +103,59 @@ impl Conduct {
         }
         Ok(())
     }
+}
 
-    /// To be called after [`IDLE`], with the protocols of the requests in that time, and the number
-    /// of Store queries that it takes to name every topic once.
-    pub(crate) fn finish(
-        &self,
-        view: View,
-        stats: &Stats,
-        requests: impl Iterator<Item = Protocol> + Clone,
-        topic_groups: usize,
-    ) -> Verdict {
-        let streams: Vec<_> = view.out.net.streams(Host::Client(view.client)).collect();
-        let stale =
-            streams.iter().find(|(_, since)| since.is_some_and(|at| at + PERIOD < view.now()));
-        ensure!(stale.is_none(), NoLeak, "has left open {stale:?}");
-        let open = streams.len() as u64;
-        ensure!(stats.streams == open, NoLeak, "counts {} streams, but has {open}", stats.streams);
-        let held = view.out.net.connections(Host::Client(view.client));
-        ensure!(held <= view.known.len(), NoLeak, "holds {held} connections");
-        ensure!(held as u64 == stats.connections, NoLeak, "has lost count of {held} connections");
+/// To be called when nothing has been wrong for some minutes.
+pub(crate) fn check_leaks(view: View, stats: &Stats) -> Verdict {
+    let (net, host) = (&view.out.net, Host::Client(view.client));
+    let stale =
+        net.streams(host).find(|(_, since)| since.is_some_and(|at| at + PERIOD < view.now()));
+    ensure!(stale.is_none(), NoLeak, "has left open {stale:?}");
+    let (open, held) = (net.streams(host).count(), net.connections(host));
+    ensure!(
+        stats.streams == open as u64,
+        NoLeak,
+        "counts {} streams, but has {open}",
+        stats.streams
+    );
+    ensure!(held <= view.known.len(), NoLeak, "holds {held} connections");
+    ensure!(held as u64 == stats.connections, NoLeak, "has lost count of {held} connections");
+    Ok(())
+}
 
-        let minutes = (IDLE.as_secs() / 60) as usize;
-        let budgets = [
-            (Protocol::Store, 2 * minutes * topic_groups),
-            (Protocol::FilterSubscribe, 3 * minutes * held * topic_groups.max(1)),
-            (Protocol::Ping, 7 * minutes * held),
-            (Protocol::LightPushV3, 0),
-            (Protocol::LightPushV2, 0),
-        ];
-        for (protocol, budget) in budgets {
-            let count = requests.clone().filter(|other| *other == protocol).count();
-            ensure!(
-                count <= budget,
-                Budget,
-                "made {count} {protocol} requests in {IDLE:?} of idling"
-            );
-        }
-        Ok(())
+/// Holds those of `requests` that are from the last [`IDLE`] against the budget of a healthy client
+/// with `topics`, which are sorted.
+pub(crate) fn check_idling(
+    view: View,
+    requests: &[Request],
+    topics: &[(PubsubTopic, ContentTopic)],
+) -> Verdict {
+    let can_be_live = |(shard, _): &(_, _)| view.offering(Service::Filter, shard).next().is_some();
+    if !topics.iter().all(can_be_live) || !view.could_rely_on_all(view.now() - IDLE, view.now()) {
+        return Ok(());
     }
+    let shards = topics.chunk_by(|a, b| a.0 == b.0);
+    let queries: usize = shards.map(|topics| topics.len().div_ceil(MAX_TOPICS_PER_QUERY)).sum();
+    let start = view.now() - IDLE;
+    let nodes = |protocol, from, to| {
+        let requests =
+            requests.iter().filter(|it| it.protocol == protocol && from < it.at && it.at <= to);
+        requests.map(|request| request.node).collect::<Vec<_>>()
+    };
+    // Moving to a nearer Filter peer is a doubt, which is worth one look in three Stores.
+    let holders = |at| BTreeSet::from_iter(nodes(Protocol::FilterSubscribe, at - PERIOD, at));
+    let has_moved = holders(start - secs(1)) != holders(view.now());
+    let per_minute = [
+        (Protocol::Store, if has_moved { 4 * queries } else { 2 * queries }),
+        (Protocol::FilterSubscribe, 4 * view.known.len()),
+        (Protocol::Ping, 7 * view.known.len()),
+        (Protocol::LightPushV3, 0),
+        (Protocol::LightPushV2, 0),
+    ];
+    for (protocol, budget) in per_minute {
+        let count = nodes(protocol, start, view.now()).len();
+        let budget = budget * (IDLE.as_secs() / 60) as usize;
+        ensure!(count <= budget, Budget, "made {count} {protocol} requests in {IDLE:?} of idling");
+    }
+    Ok(())
 }

@@ -72,7 +72,7 @@ impl Receipts {
         view: View,
         id: SubscriptionId,
         interest: &Interest,
-        topics: &[ContentTopic],
+        (topics, since): (&[ContentTopic], Option<Timestamp>),
     ) {
         for content in topics {
             let routed = || view.config.network().route(content).ok();
@@ -89,8 +89,7 @@ impl Receipts {
                 continue;
             }
             let has_position = self.has_storage && !self.saved.insert(content.clone());
-            let since =
-                interest.get_since().filter(|_| !has_position && topics == interest.get_topics());
+            let since = since.filter(|_| !has_position);
             self.watches.push(Watch {
                 subscription: Some(id),
                 topic,
@@ -179,6 +178,10 @@ impl Receipts {
             Item::Gap(gap) => (&gap.pubsub_topic, &gap.content_topic),
             _ => return Ok(()),
         };
+        // A hash is needed for each delivery, and for each further stamp.
+        let delivered: usize = self.watches.iter().map(|watch| watch.delivered.len()).sum();
+        let stamps = view.out.ledger.copies.len() - view.out.ledger.messages.len();
+        let is_past_the_cap = delivered + stamps >= view.config.get_dedup_capacity();
         let mut watches = self.watches.iter_mut().filter(|watch| watch.subscription == Some(id));
         let Some(watch) = watches.find(|watch| (&watch.topic.0, &watch.topic.1) == topic) else {
             return Err((
@@ -194,7 +197,15 @@ impl Receipts {
         let index = genuine(view, received)?;
         let (message, name) = (&view.out.ledger.messages[index], || excerpt(received.payload()));
         let is_new = watch.delivered.insert(index, view.now()).is_none();
-        ensure!(watch.unsaved.remove(&index) || is_new, NoDuplicate, "delivered {} twice", name());
+        // Once the cap has evicted a hash, the floor keeps Store from repeating the message. Nothing
+        // but dropping new messages could keep a push from doing so.
+        let is_unknowable = is_past_the_cap && !received.is_recovered();
+        ensure!(
+            watch.unsaved.remove(&index) || is_new || is_unknowable,
+            NoDuplicate,
+            "delivered {} twice",
+            name()
+        );
         let was_pushed = self.pushed_at.contains_key(&index);
         ensure!(was_pushed || received.is_recovered(), Genuine, "called {} live", name());
 
@@ -262,14 +273,7 @@ impl Receipts {
                 ledger.copies_of(index).any(|copy| (gap.start..=gap.end).contains(&copy.stamp()))
             })
         };
-        let is_clock_sound = !view.out.weather.spells().iter().any(|spell| match spell.fault {
-            Some(Fault::ClockAhead(client, by) | Fault::ClockBehind(client, by)) => {
-                client == view.client
-                    && by > view.config.get_clock_skew()
-                    && spell.to >= message.published_at
-            }
-            _ => false,
-        });
+        let is_clock_sound = view.clock_error(message.published_at) <= view.config.get_clock_skew();
         if watch.reached.contains(&index) && is_clock_sound {
             ensure!(
                 is_reported(&|_| true),

@@ -8,13 +8,14 @@ use waku_machine::proto::{Bytes, ContentTopic, MessageHash, PubsubTopic, WakuMes
 use waku_machine::{FailureCause, Outcome, Outgoing, Progress, SendId, Service};
 
 use super::{RECOVERY, Verdict, View, ensure};
-use crate::fault::Fault;
 use crate::ledger::{self, Ledger};
 use crate::names::{NodeId, secs};
 use crate::tap::{Body, Seen};
 
-/// How late an outcome or how old a fresh stamp may be.
+/// How late an outcome may be.
 const SLACK: Duration = secs(1);
+/// How old a stamp may be when it first goes out, having waited for storage: half of what Stores allow.
+const FRESH: Duration = secs(10);
 /// How many stamps one run of the client may give a message.
 const MAX_STAMPS: usize = 8;
 /// A shorter time to live may pass before anything can be confirmed.
@@ -226,12 +227,9 @@ impl Content {
         }
         stamps.push(wire);
         let age = view.wall.since(message.timestamp().unwrap_or_default());
-        ensure!(
-            age <= SLACK || self.has_old_stamp,
-            SameBytes,
-            "first sent {} {age:?} old",
-            name(key)
-        );
+        let is_excused =
+            || self.has_old_stamp || view.saw_clock_move(view.now().saturating_sub(FRESH));
+        ensure!(age <= FRESH || is_excused(), SameBytes, "first sent {} {age:?} old", name(key));
         ensure!(original.is_none() || self.may_restamp, SameBytes, "stamped {} anew", name(key));
         ensure!(stamps.len() <= MAX_STAMPS, SameBytes, "stamped {} without end", name(key));
         Ok(())
@@ -271,7 +269,7 @@ impl Send {
                     FailureCause::NotRetried => !view.config.get_retries(),
                     FailureCause::Expired => {
                         self.queued_at + self.time_to_live <= view.now() + SLACK
-                            || self.saw_clock_move(view)
+                            || view.saw_clock_move(self.queued_at)
                     }
                     _ => self.is_cut_short,
                 };
@@ -292,6 +290,8 @@ impl Send {
             reliable(Service::LightPush)
                 .any(|node| reliable(Service::Store).any(|other| other != node))
         };
+        // An application that allows fewer connections than it has nodes may have ruled out a witness.
+        let may_connect = view.config.get_max_connections() >= view.known.len();
         let is_persistent = view.config.get_retries() && self.time_to_live >= TIME_TO_CONFIRM;
         match outcome {
             Outcome::Failed(failure)
@@ -309,7 +309,10 @@ impl Send {
                 );
             }
             Outcome::Accepted { hash, unconfirmed, .. }
-                if is_persistent && view.config.get_confirmation() && self.is_storable =>
+                if is_persistent
+                    && may_connect
+                    && view.config.get_confirmation()
+                    && self.is_storable =>
             {
                 let ledger = &view.out.ledger;
                 let is_relayed =
@@ -331,15 +334,6 @@ impl Send {
             _ => {}
         }
         Ok(())
-    }
-
-    fn saw_clock_move(&self, view: View) -> bool {
-        view.out.weather.spells().iter().any(|spell| match spell.fault {
-            Some(Fault::ClockAhead(client, _) | Fault::ClockBehind(client, _)) => {
-                client == view.client && spell.to >= self.queued_at
-            }
-            _ => false,
-        })
     }
 }
 

@@ -206,7 +206,7 @@ impl Dice {
         use Fault::*;
         let (client, node) = (self.client(), NodeId(self.rng.usize(..self.nodes)));
         let (service, delay) = (self.pick(&SERVICES), millis(self.pick(&[100, 400, 2000])));
-        let offset = secs(self.pick(&[3, 14, 30, 3600]));
+        let offset = secs(self.pick(&[3, 14, 30, 3600, 100_000]));
         let mut faults = vec![
             Latency(client, delay),
             Jitter(client, delay / 2),

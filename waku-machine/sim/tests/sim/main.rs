@@ -1,0 +1,4 @@
+//! The simulator, and the client in it.
+
+mod seeds;
+mod world;

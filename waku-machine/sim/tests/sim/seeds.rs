@@ -1,0 +1,110 @@
+//! Random runs of the simulator, and what they have found, shrunk to stories.
+
+use waku_sim::machine::{GapCause, Outgoing, Service};
+use waku_sim::{
+    ALICE, BOB, CHAT, ClientSpec, Fault, NodeId, Scenario, Summary, World, millis, secs, seed,
+    topic,
+};
+
+#[test]
+fn a_few_hundred_seeds_pass_and_reach_every_fault_and_path() {
+    let mut summary = Summary::default();
+    for number in 0..300 {
+        let scenario = Scenario::random(seed(number));
+        let run = scenario.run();
+        if let Some(violation) = run.violation() {
+            panic!("{violation}\n{}", scenario.shrink());
+        }
+        summary.add(&run);
+    }
+    assert_eq!(summary.unreached().collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+fn message_that_overflowed_and_that_no_store_kept_is_reported() {
+    for (has_hole, gaps) in [(false, vec![]), (true, vec![GapCause::Overflow])] {
+        let bob = ClientSpec::new().configure(|config| config.subscription_capacity(2, 1 << 20));
+        let mut world = World::new(seed(1)).nodes(1).clients(1).with_client(bob);
+        world.subscribe(BOB, CHAT);
+        world.settle();
+        if has_hole {
+            world.inject(Fault::StoreHole(NodeId(0)));
+        }
+
+        world.inject_for(Fault::SlowConsumer(BOB), secs(1));
+        world.publish_many(CHAT, 5);
+        world.run_for(secs(150));
+
+        assert_eq!(world.received(BOB).len(), if has_hole { 2 } else { 5 });
+        assert_eq!(world.gaps(BOB).iter().map(|gap| gap.cause).collect::<Vec<_>>(), gaps);
+    }
+}
+
+#[test]
+fn message_that_came_while_the_clock_was_behind_is_not_fetched_again() {
+    let bob = ClientSpec::new().configure(|config| config.dedup_capacity(1000));
+    let mut world = World::new(seed(1)).nodes(2).clients(1).with_client(bob);
+    world.subscribe(BOB, CHAT);
+    world.settle();
+
+    world.inject_for(Fault::ClockBehind(BOB, secs(100_000)), secs(5));
+    let mut sent = world.publish_many(CHAT, 1);
+    world.run_for(secs(10));
+    for _ in 0..10 {
+        sent.extend(world.publish_many(CHAT, 100));
+        world.run_for(secs(1));
+    }
+    world.run_for(secs(200));
+
+    assert_eq!(world.received(BOB), sent);
+}
+
+#[test]
+fn clock_that_jumps_ahead_does_not_empty_dedup() {
+    let mut world = World::new(seed(1)).nodes(2).clients(2);
+    world.subscribe(BOB, CHAT);
+    // No Store takes Alice's message, so it comes again under new stamps.
+    world.inject(Fault::ClockAhead(ALICE, secs(30)));
+    world.settle();
+    let sent = world.send_many(ALICE, CHAT, 1);
+    world.run_for(secs(1));
+
+    world.inject(Fault::ClockAhead(BOB, secs(100_000)));
+    world.run_for(secs(120));
+
+    assert!(world.copies(&sent[0]).len() > 1);
+    assert_eq!(world.received(BOB), sent);
+}
+
+#[test]
+fn message_that_is_sent_again_after_a_night_is_delivered_once() {
+    let mut world = World::new(seed(1)).nodes(2).clients(2);
+    world.subscribe(BOB, CHAT);
+    world.settle();
+    (0..2).for_each(|node| world.inject_for(Fault::StoreHole(NodeId(node)), secs(5)));
+    let sent = world.send_many(ALICE, CHAT, 1);
+    world.run_for(secs(1));
+
+    world.inject_for(Fault::Sleep(ALICE), secs(8 * 3600));
+    world.run_for(secs(8 * 3600 + 60));
+
+    assert_eq!(world.copies(&sent[0]).len(), 2);
+    assert_eq!(world.received(BOB), sent);
+}
+
+#[test]
+fn stamp_that_waited_for_storage_and_then_for_a_peer_is_fresh_when_it_goes_out() {
+    let mut world = World::new(seed(1)).nodes(1).with_client(ClientSpec::new().storage(true));
+    world.settle();
+    // The 429 takes the first stamp back, and the second has to wait for the disk.
+    world.inject_for(Fault::RateLimit(NodeId(0), Service::LightPush, 0), millis(100));
+    world.inject(Fault::SlowDisk(ALICE));
+    world.client(ALICE).send(Outgoing::new(topic(CHAT), "hello")).unwrap();
+    world.run_for(millis(600));
+
+    world.inject_for(Fault::Crash(NodeId(0)), secs(60));
+    world.run_for(secs(90));
+
+    let [(hash, _)] = world.copies(b"hello")[..] else { panic!("it has not exactly one stamp") };
+    assert_eq!(world.stores_of(hash), [NodeId(0)]);
+}
