@@ -113,7 +113,7 @@ impl Device {
             tap: Tap::default(),
             oracle: Oracle::default(),
             audited_at: out.env.now,
-            log: Log::default(),
+            log: Log { recording: spec.recorded.then(Vec::new), ..Log::default() },
         };
         device.oracle.receipts.has_storage = spec.storage;
         device.start(out);
@@ -163,6 +163,10 @@ impl Device {
             }
         }
         self.save(out);
+        if let (Some(machine), Some(recording)) = (&mut self.machine, &mut self.log.recording) {
+            std::iter::from_fn(|| machine.poll_recording())
+                .for_each(|it| recording.extend_from_slice(&it));
+        }
         let Some(machine) = &self.machine else { return };
         if let Some(deadline) = machine.poll_timeout()
             && let delay = deadline.since(self.clock.read(&out.env).monotonic())

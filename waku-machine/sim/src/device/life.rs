@@ -92,16 +92,16 @@ impl Device {
         self.clock = Clock::new(self.id, out.env.now);
         let (config, seed, now) =
             (self.config.clone(), self.rng.u64(..), self.clock.read(&out.env));
-        let started = match &self.disk {
-            Some(disk) => {
-                Client::restore(config, seed, now, disk.records.clone()).map_err(|e| e.to_string())
-            }
-            None => Client::new(config, seed, now).map_err(|error| error.to_string()),
+        let saved = self.disk.as_ref().map(|disk| disk.records.clone().into_iter().collect());
+        let started = match (self.log.recording.as_mut().map(Vec::clear), saved) {
+            (Some(()), saved) => Client::recorded(config, seed, now, saved),
+            (None, Some(saved)) => Client::restore(config, seed, now, saved),
+            (None, None) => Client::new(config, seed, now).map_err(Into::into),
         };
         let machine = match started {
             Ok(machine) => self.machine.insert(machine),
             Err(error) if self.run == 0 => panic!("{error}"),
-            Err(error) => return self.check(out, |_, _| Err((Promise::Sound, error))),
+            Err(error) => return self.check(out, |_, _| Err((Promise::Sound, error.to_string()))),
         };
         let resumed: Vec<_> = machine.pending_sends().collect();
         self.awake_since = out.env.now;

@@ -28,6 +28,8 @@ pub(crate) struct Log {
     pub(crate) requests: Vec<Request>,
     pub(crate) dials: Vec<(Duration, NodeId)>,
     pub(crate) wake_ups: u64,
+    /// Of the latest run, if one is kept.
+    pub(crate) recording: Option<Vec<u8>>,
     /// The counters of the runs that have ended.
     pub(crate) earlier_stats: BTreeMap<&'static str, u64>,
 }

@@ -36,13 +36,21 @@ pub struct ClientSpec {
     pub(super) nodes: Option<Vec<NodeId>>,
     pub(super) storage: bool,
     pub(super) lazy: bool,
+    pub(super) recorded: bool,
     pub(super) application: Option<Box<dyn Application>>,
 }
 
 impl Default for ClientSpec {
     fn default() -> Self {
         let configure = Box::new(|config| config);
-        Self { configure, nodes: None, storage: false, lazy: true, application: None }
+        Self {
+            configure,
+            nodes: None,
+            storage: false,
+            lazy: true,
+            recorded: false,
+            application: None,
+        }
     }
 }
 
@@ -72,6 +80,11 @@ impl ClientSpec {
     /// opened, and its writes leave, one round trip later, and a dial takes two more. Default: on.
     pub fn lazy_negotiation(self, on: bool) -> Self {
         Self { lazy: on, ..self }
+    }
+
+    /// Whether it keeps a [recording](crate::World::recording) of its latest run. Default: off.
+    pub fn recorded(self, on: bool) -> Self {
+        Self { recorded: on, ..self }
     }
 
     /// Runs `application` on it.

@@ -120,6 +120,11 @@ impl World {
         self.devices[client.0].log.wake_ups
     }
 
+    /// What a [recorded](crate::ClientSpec::recorded) client has recorded, as `waku replay` reads it.
+    pub fn recording(&self, client: ClientId) -> Option<&[u8]> {
+        self.devices[client.0].log.recording.as_deref()
+    }
+
     /// How many streams are open at a client's end, whoever opened them.
     pub fn open_streams(&self, client: ClientId) -> usize {
         self.out.net.streams(Host::Client(client)).count()

@@ -1,4 +1,5 @@
 //! The simulator, and the client in it.
 
+mod budgets;
 mod seeds;
 mod world;

@@ -4,11 +4,12 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use waku_sim::machine::proto::{Bytes, Protocol};
+use waku_sim::machine::proto::{Bytes, Protocol, Wire, store};
+use waku_sim::machine::record::Recording;
 use waku_sim::machine::{Item, Notification, Outgoing, Progress, SubscriptionId};
 use waku_sim::{
-    ALICE, Application, BOB, CHAT, ClientSpec, Fault, NodeId, NodeSpec, Scenario, Session, World,
-    millis, secs, seed, topic,
+    ALICE, Application, BOB, CHAT, ClientSpec, Fault, NodeId, NodeSpec, Scenario, Session,
+    Timeline, World, millis, secs, seed, topic,
 };
 
 #[test]
@@ -69,9 +70,7 @@ fn a_store_outlives_its_node_and_lacks_what_came_meanwhile() {
     };
     let hashes = [None, Some(Fault::Crash(NodeId(0))), None].map(&mut publish);
 
-    let query = waku_sim::machine::proto::store::Request::default();
-    let frame = waku_sim::machine::proto::Wire::to_frame(&query);
-    let page = world.ask(NodeId(0), Protocol::Store, frame);
+    let page = world.ask(NodeId(0), Protocol::Store, store::Request::default().to_frame());
 
     let is_listed = hashes.map(|hash| page.windows(32).any(|bytes| bytes == hash.as_bytes()));
     assert_eq!(is_listed, [true, false, true]);
@@ -132,4 +131,19 @@ fn a_payload_stays_text_in_a_timeline() {
     let svg = world.timeline().unwrap().to_svg();
     assert!(svg.contains(r"&lt;script&gt;&amp;\x1b") && !svg.contains("<script>"));
     assert!(svg.contains(">Crash<"));
+}
+
+#[test]
+fn a_recording_replays_and_shows_the_peer_that_was_lost() {
+    let mut world = World::new(seed(1)).nodes(2).with_client(ClientSpec::new().recorded(true));
+    world.subscribe(ALICE, CHAT);
+    world.settle();
+    world.inject(Fault::Crash(NodeId(1)));
+    world.publish_many(CHAT, 3);
+    world.settle();
+
+    let recording = Recording::open(world.recording(ALICE).unwrap().to_vec()).unwrap();
+    assert_eq!(recording.replay().unwrap().divergence, None);
+    let svg = Timeline::of(&recording).unwrap().to_svg();
+    assert_eq!((svg.matches(">lost: ").count(), svg.matches("<g class=\"live\"").count()), (1, 3));
 }

@@ -1,0 +1,25 @@
+//! What a client costs the nodes.
+
+use waku_sim::machine::proto::Protocol;
+use waku_sim::{ALICE, World, secs, seed, topic};
+
+#[test]
+fn an_idle_client_makes_at_most_two_store_requests_a_minute_for_each_shard() {
+    for (applications, nodes) in
+        [(&["toychat"][..], 1), (&["toychat"], 5), (&["toychat", "news"], 3)]
+    {
+        let mut world = World::new(seed(1)).nodes(nodes).clients(1);
+        for application in applications {
+            let topics = (0..10).map(|number| topic(format!("/{application}/2/t{number}/proto")));
+            world.client(ALICE).subscribe(topics).unwrap();
+        }
+        world.run_for(secs(3600));
+
+        let requests = world.requests(ALICE).iter().filter(|it| it.protocol == Protocol::Store);
+        let times: Vec<_> = requests.map(|it| it.at).filter(|at| *at > secs(5)).collect();
+        let busiest = times
+            .iter()
+            .map(|from| times.iter().filter(|at| (*from..=*from + secs(60)).contains(at)).count());
+        assert_eq!(busiest.max(), Some(nodes.min(2) * applications.len()));
+    }
+}
