@@ -9,8 +9,10 @@ mod output;
 mod peers;
 mod probe;
 mod publish;
+mod replay;
 mod serve;
 mod session;
+mod sim;
 mod subscribe;
 mod trial;
 
@@ -51,6 +53,8 @@ enum Verb {
     History(history::History),
     Peers(peers::Peers),
     Probe(probe::Probe),
+    Sim(sim::Sim),
+    Replay(replay::Replay),
 }
 
 impl Verb {
@@ -63,6 +67,8 @@ impl Verb {
             Self::History(verb) => verb.run(output).await,
             Self::Peers(verb) => verb.run(output).await,
             Self::Probe(verb) => verb.run(output).await,
+            Self::Sim(verb) => verb.run(output).await,
+            Self::Replay(verb) => verb.run(output).await,
         }
     }
 }

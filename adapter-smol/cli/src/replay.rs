@@ -1,0 +1,91 @@
+//! `waku replay`.
+
+use std::fmt::{self, Display};
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use serde::Serialize;
+use waku_sim::Timeline;
+use waku_sim::machine::record::{Divergence, Recording};
+use waku_sim::machine::{Instant, Now};
+
+use crate::output::{Escaped, Output};
+
+/// A call can hold a whole page of messages.
+const MAX_TEXT_CHARS: usize = 500;
+
+/// Run a recording through a fresh client, and check that it does the same
+#[derive(clap::Args)]
+pub(crate) struct Replay {
+    /// What --record has written
+    file: PathBuf,
+    /// Draw what the recorded client saw
+    #[arg(long, value_name = "FILE.svg")]
+    timeline: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+enum Line {
+    Divergence { at_s: f64, call: String, recorded: String, replayed: String },
+    Summary { events: u64, identical: bool, truncated: bool, recorded_by: String },
+}
+
+impl Replay {
+    pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
+        let unusable = || format!("cannot replay {:?}", self.file);
+        let bytes = fs::read(&self.file).with_context(unusable)?;
+        let recording = Recording::open(bytes).with_context(unusable)?;
+        if let Some(path) = &self.timeline {
+            let svg = Timeline::of(&recording).with_context(unusable)?.to_svg();
+            fs::write(path, svg).with_context(|| format!("cannot write {path:?}"))?;
+        }
+        let replay = recording.replay().with_context(unusable)?;
+        if let Some(divergence) = &replay.divergence {
+            output.push(&Line::divergence(divergence, recording.start()));
+        }
+        let (events, identical) = (replay.events, replay.divergence.is_none());
+        let (truncated, recorded_by) = (recording.is_truncated(), recording.version().into());
+        output.print(&Line::Summary { events, identical, truncated, recorded_by }).await?;
+        ensure!(identical, "the replay differs from the recording after {events} events");
+        Ok(())
+    }
+}
+
+impl Line {
+    fn divergence(divergence: &Divergence, start: Now) -> Self {
+        let Divergence { recorded, output, deadline, .. } = divergence;
+        let seconds = |at: Instant| at.since(start.monotonic()).as_secs_f64();
+        let short = |text: String| text.chars().take(MAX_TEXT_CHARS).collect();
+        let result = |output, deadline: Option<Instant>| {
+            short(format!("deadline {:?} s, output {output:?}", deadline.map(seconds)))
+        };
+        Self::Divergence {
+            at_s: seconds(recorded.now.monotonic()),
+            call: short(format!("{:?}", recorded.call)),
+            recorded: result(&recorded.output, recorded.deadline),
+            replayed: result(output, *deadline),
+        }
+    }
+}
+
+impl Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Divergence { at_s, call, recorded, replayed } => {
+                writeln!(f, "at {at_s:.3} s: {}", Escaped(call))?;
+                write!(f, "  recorded: {}\n  replayed: {}", Escaped(recorded), Escaped(replayed))
+            }
+            Self::Summary { events, truncated, recorded_by, identical } => {
+                write!(f, "{events} events replayed identically")?;
+                if !identical {
+                    write!(f, " before that; version {} made the recording", Escaped(recorded_by))?;
+                } else if *truncated {
+                    write!(f, "; the file is cut off after them")?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
