@@ -18,6 +18,7 @@
 //! # Ok(()) }) }
 //! ```
 
+mod local;
 mod socket;
 
 use std::io;
@@ -27,6 +28,8 @@ use std::time::Instant;
 use smol::future::{Boxed, FutureExt};
 use smol::{Async, Timer, stream};
 pub use waku_adapter_libp2p::*;
+
+pub use crate::local::block_on;
 
 use self::socket::Tcp;
 
@@ -54,8 +57,13 @@ impl Runtime for Smol {
 
     fn dial(&self, host: proto::Host, port: u16) -> Boxed<io::Result<Box<dyn Socket>>> {
         let resolve = async move |name| smol::net::resolve((name, port)).await;
-        let connect = |address| Async::<TcpStream>::connect(address).boxed();
-        Box::pin(async move { Tcp::boxed(connect_to_host(host, port, resolve, connect).await?) })
+        let connect = async |address| match local::Sockets::current() {
+            Some(sockets) => Ok(Box::new(sockets.connect(address).await?) as Box<dyn Socket>),
+            None => Tcp::boxed(Async::<TcpStream>::connect(address).await?),
+        };
+        Box::pin(connect_to_host(host, port, resolve, move |address| {
+            async move { connect(address).await }.boxed()
+        }))
     }
 
     fn listen(&self, address: SocketAddr) -> io::Result<Listener> {

@@ -76,8 +76,8 @@ impl Verb {
 fn main() -> ExitCode {
     let Program { verb, json, verbose } = Program::parse();
     log_to_stderr(verbose);
-    // `smol::block_on` costs a third more, because it keeps the reactor's thread waking up.
-    let Err(error) = smol::future::block_on(verb.run(&mut Output::new(json))) else {
+    let result = waku_adapter_smol::block_on(verb.run(&mut Output::new(json)));
+    let Err(error) = result.unwrap_or_else(|error| Err(error.into())) else {
         return ExitCode::SUCCESS;
     };
     let _nowhere_to_complain = writeln!(io::stderr(), "error: {error:#}");
