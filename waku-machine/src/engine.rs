@@ -169,7 +169,7 @@ impl Engine {
             if self.peers.drive(&mut self.cx) {
                 affects_health = true;
                 self.sending.alarm.ring();
-                self.receiving.alarm.ring();
+                self.receiving.stir();
                 self.history.alarm.ring();
                 // The requests on a connection that has just been dropped are answered first.
                 self.dispatch_steps();

@@ -77,8 +77,14 @@ impl Receiving {
 
     fn change_topics(&mut self) -> &mut Feeds {
         self.filter.is_stale = true;
-        self.alarm.ring();
+        self.stir();
         &mut self.feeds
+    }
+
+    /// Has every fetch looked at again.
+    pub(crate) fn stir(&mut self) {
+        self.recovery.is_stirred = true;
+        self.alarm.ring();
     }
 
     pub(crate) fn sync(&mut self, cx: &Context, id: SubscriptionId) {
@@ -105,7 +111,7 @@ impl Receiving {
             !self.recovery.tasks.is_empty() && !self.feeds.subscription_has_room(cx, id);
         let result = action(&mut self.feeds);
         if is_awaited && self.feeds.subscription_has_room(cx, id) {
-            self.alarm.ring();
+            self.stir();
         }
         result
     }

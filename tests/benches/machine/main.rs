@@ -58,7 +58,10 @@ fn in_batches(iterations: u64, mut batch: impl FnMut(usize) -> Duration) -> Dura
 }
 
 fn main() {
-    ratios::print();
+    // A filter on the command line is for criterion, and "ratios" matches nothing there.
+    if std::env::args().skip(1).all(|argument| argument.starts_with('-') || argument == "ratios") {
+        ratios::print();
+    }
     let mut criterion = Criterion::default()
         .warm_up_time(Duration::from_millis(300))
         .measurement_time(Duration::from_secs(1))

@@ -45,6 +45,8 @@ struct Schedule {
 pub(super) struct Recovery {
     schedules: BTreeMap<PubsubTopic, Schedule>,
     pub(super) tasks: BTreeMap<TaskId, Task>,
+    /// Something has changed that any task may be waiting for: a peer, a topic, or room.
+    pub(super) is_stirred: bool,
     last_task: u64,
 }
 
@@ -66,21 +68,20 @@ impl Recovery {
             let due = schedule.due(cx.now.mono, peers, feeds, &shard);
             self.start(cx, feeds, &shard, due);
         }
-        let mut next = self.tasks.keys().next().copied();
-        while let Some(id) = next
-            && let Some(task) = self.tasks.get_mut(&id)
-        {
-            let fork_id = TaskId(self.last_task + 1);
-            let fork = task.split(cx, feeds, fork_id);
-            if !task.drive(cx, peers, feeds) {
-                self.tasks.remove(&id);
+        let mut forks = Vec::new();
+        let is_stirred = core::mem::take(&mut self.is_stirred);
+        self.tasks.retain(|_, task| {
+            if !is_stirred && !task.has_work(cx) {
+                return true;
             }
-            if let Some(fork) = fork {
+            if let Some(mut fork) = task.split(cx, feeds, TaskId(self.last_task + 1)) {
                 self.last_task += 1;
-                self.tasks.insert(fork_id, fork);
+                forks
+                    .extend(fork.drive(cx, peers, feeds).then_some((TaskId(self.last_task), fork)));
             }
-            next = self.tasks.range(TaskId(id.0 + 1)..).next().map(|(id, _)| *id);
-        }
+            task.drive(cx, peers, feeds)
+        });
+        self.tasks.extend(forks);
     }
 
     fn take_doubts(&mut self, now: Instant, feeds: &mut Feeds) {
@@ -172,6 +173,7 @@ impl Recovery {
     /// After sleep, the time that tasks have waited says nothing of the Stores.
     pub(super) fn handle_wake(&mut self) {
         self.tasks.values_mut().for_each(Task::excuse);
+        self.is_stirred = true;
     }
 
     pub(super) fn poll_timeout(&self, now: Instant) -> Option<Instant> {

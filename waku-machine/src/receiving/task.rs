@@ -10,6 +10,7 @@ use waku_proto::{ContentTopic, MessageHash, PubsubTopic, Status, Timestamp};
 use super::coverage::Plan;
 use super::feeds::{Arrival, FeedId, Feeds};
 use super::reader::{Asked, Reader};
+use crate::boundary::ConnectionId;
 use crate::context::{Context, Purpose, Quota, Reply};
 use crate::dedup::Dedup;
 use crate::item::GapCause;
@@ -52,6 +53,8 @@ pub(super) struct Task {
     /// The last progress, or the last moment at which none could be expected.
     waiting_since: Instant,
     is_excused: bool,
+    /// The connections on which it waits for a free stream.
+    awaited: Vec<ConnectionId>,
     pub(super) deadline: Option<Instant>,
 }
 
@@ -70,13 +73,20 @@ impl Task {
             readers: Vec::new(),
             waiting_since: cx.now.mono,
             is_excused: false,
-            deadline: None,
+            awaited: Vec::new(),
+            deadline: Some(cx.now.mono),
         }
     }
 
     /// Starts the wait for the Stores afresh.
     pub(super) fn excuse(&mut self) {
         self.is_excused = true;
+    }
+
+    /// There can be a thousand tasks, so each is looked at only when it can do something.
+    pub(super) fn has_work(&self, cx: &Context) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= cx.now.mono)
+            || self.awaited.iter().any(|id| cx.free_streams(*id, Quota::Recover) > 0)
     }
 
     fn is_routine(&self) -> bool {
@@ -91,6 +101,7 @@ impl Task {
         reply: &Reply,
     ) -> Vec<Arrival> {
         let mut news = Vec::new();
+        self.deadline = Some(cx.now.mono);
         let Some(index) = self.readers.iter().position(|it| it.peer == reply.peer) else {
             return news;
         };
@@ -196,6 +207,7 @@ impl Task {
         let is_paused = !self.members.iter().all(|member| feeds.has_room(cx, member.feed));
         self.is_excused = is_paused || peers.is_offline();
         self.deadline = None;
+        self.awaited.clear();
         if !is_paused {
             self.ask(cx, peers);
         }
@@ -283,6 +295,7 @@ impl Task {
                 self.deadline = earliest([self.deadline, Some(reader.ready_at(slowest))]);
             } else if cx.free_streams(link.id, Quota::Recover) == 0 {
                 self.is_excused |= !reader.is_failing();
+                self.awaited.push(link.id);
             } else if let Some((request, asked)) = self.next_request(cx, reader) {
                 cx.ask_store(link, request, Purpose::Recover(self.id));
                 self.readers[index].asked = asked;
