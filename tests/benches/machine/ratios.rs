@@ -70,7 +70,8 @@ pub(crate) fn print() {
     }
 
     let (mut harness, day) = (Harness::new(Size::CHAT), Duration::from_secs(24 * 3600));
-    harness.idle(day);
+    // By then it has forgotten the messages that it was filled with.
+    harness.idle(2 * day);
     let growth = allocation_counter::measure(|| harness.idle(7 * day)).bytes_current;
     println!("\nheap growth of an idle subscriber over a week: {growth} bytes\n");
 }

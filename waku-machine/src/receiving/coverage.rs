@@ -74,6 +74,11 @@ impl Coverage {
         self.fetches.iter().any(|(it, _)| *it == task)
     }
 
+    /// Nothing is in doubt or being fetched.
+    pub(super) fn is_settled(&self) -> bool {
+        self.doubt.is_none() && self.fetches.is_empty()
+    }
+
     pub(super) fn can_fetch(&self) -> bool {
         self.fetches.len() < MAX_FETCHES
     }

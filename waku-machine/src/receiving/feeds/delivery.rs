@@ -107,6 +107,14 @@ impl Feeds {
             }
             subscription.inbox.push(receipt, received);
         }
+        // A feed that is at hand and has plenty makes its own room, unless a fetch needs its memory.
+        let (total, feeds) = self.remembered;
+        if total > cx.config.dedup_capacity
+            && feed.seen.len() * feeds > total
+            && feed.coverage.is_settled()
+        {
+            self.evict(cx, id);
+        }
         self.limit_memory(cx);
         is_new
     }
