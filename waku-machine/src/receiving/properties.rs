@@ -43,9 +43,12 @@ impl Pair {
         if mishap == Mishap::NodeForgets {
             self.node.clear();
         }
-        let is_due = self.session.poll_timeout().is_some_and(|due| due <= at(self.now));
+        let deadline = self.session.poll_timeout();
         let request = self.session.poll_request(both(self.now));
-        assert_eq!(request.is_some(), is_due);
+        // Only a ping may go early, to share a wake-up.
+        let early =
+            if request.as_ref().is_some_and(|it| it.action == Action::Ping) { 3 } else { 0 };
+        assert_eq!(request.is_some(), deadline.is_some_and(|due| due <= at(self.now + early)));
         let Some(request) = request else { return };
         let answer = match mishap {
             Mishap::RequestLost => Answer::Silence,
