@@ -48,6 +48,7 @@ impl Recording {
     }
 }
 
+#[expect(clippy::unit_arg, reason = "every result goes through one trait, as in the recorder")]
 fn repeat(client: &mut Client, now: Now, call: Call) -> Option<Output> {
     match call {
         Call::Handle(event) => client.handle(now, event).output(),
