@@ -277,6 +277,8 @@ impl Entry {
     pub(super) fn handle_accepted(&mut self, config: &Config, peer: PeerId) -> Next {
         let attempt = self.attempt_mut(peer);
         (attempt.copy, attempt.reached, attempt.took) = (Copy::None, true, true);
+        // go-waku takes a duplicate too, and must not keep its turn for that.
+        attempt.tries += 1;
         (self.is_accepted, self.may_have_gone_out) = (true, true);
         if !core::mem::take(&mut self.in_round) {
             Next::Nothing
