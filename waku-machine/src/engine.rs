@@ -322,7 +322,7 @@ impl Engine {
         let mut stats = Stats {
             notifications_dropped: self.cx.notifications.dropped,
             connections: self.peers.connection_count() as u64,
-            streams: self.cx.streams.len() as u64,
+            streams: (self.cx.streams.len() + self.sending.spare_streams()) as u64,
             outbox_messages: messages as u64,
             outbox_bytes: bytes as u64,
             notifications: self.cx.notifications.len() as u64,

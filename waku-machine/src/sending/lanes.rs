@@ -104,6 +104,11 @@ impl Sending {
         }
     }
 
+    /// How many streams are open ahead of their requests.
+    pub(crate) fn spare_streams(&self) -> usize {
+        self.lanes.values().map(|lane| lane.spares.len()).sum()
+    }
+
     /// Sends what `link` has room for.
     pub(super) fn drain(&mut self, cx: &mut Context, link: &Link, lane: &mut Lane) {
         let now = cx.now.mono;
