@@ -9,9 +9,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use rustc_hash::FxHashMap;
 use waku_machine::proto::PeerId;
-use waku_machine::{CloseCause, Command, ConnectionId, Event, StreamId};
+use waku_machine::{CloseCause, Command, ConnectionId, Event};
 
-pub(crate) use self::end::Adapter;
+pub(crate) use self::end::{Adapter, StreamUse};
 use self::end::{End, Output};
 use self::pipe::{Link, Pipe, Segment};
 use crate::env::{self, Env};
@@ -146,7 +146,7 @@ impl Net {
             Command::Open { stream, protocol } => {
                 end.open(env.now, (stream, protocol), &self.ports[&host].adapter, out);
             }
-            Command::Write { stream, bytes } => end.write(stream, bytes, out),
+            Command::Write { stream, bytes } => end.write(env.now, stream, bytes, out),
             Command::Finish { stream } => end.finish(stream, out),
             Command::Reset { stream } => end.reset(stream, out),
             _ => {}
@@ -185,8 +185,7 @@ impl Net {
         }
     }
 
-    /// The open streams of a host, and since when for those that it opened.
-    pub(crate) fn streams(&self, host: Host) -> impl Iterator<Item = (StreamId, Option<Duration>)> {
+    pub(crate) fn streams(&self, host: Host) -> impl Iterator<Item = StreamUse> {
         let ends = self.held_by(host).into_iter();
         ends.flat_map(|(index, side)| self.connections[index].ends[side].streams())
     }
@@ -285,7 +284,7 @@ impl Net {
                 self.flush(env, index, side);
                 self.close(index, side, Some(cause));
             }
-            segment if end.is_open => end.handle(env.now, segment, adapter, &mut self.output),
+            segment if end.is_open => end.handle(segment, adapter, &mut self.output),
             _ => {}
         }
     }

@@ -121,8 +121,8 @@ impl Node {
                     let stream = self.name_stream(peer.connection);
                     let incoming = Event::Incoming { stream, protocol: Protocol::FilterSubscribe };
                     let received = Event::Received { stream, bytes: request.to_frame() };
-                    let failed = Event::Failed { stream, error: StreamError::Reset };
-                    self.feed(out, [incoming, received, failed]);
+                    self.feed(out, [incoming, received]);
+                    self.withdraw(out, stream);
                 }
             }
             _ => {}
@@ -166,6 +166,7 @@ impl Node {
             Task::Abandon(stream) => {
                 self.requests.retain(|request| request.stream != stream);
                 self.command(out, Command::Reset { stream });
+                self.withdraw(out, stream);
             }
             Task::Relayed(copy) => self.handle_relayed(out, copy),
             Task::Push(connection, frame) => {
@@ -246,6 +247,11 @@ impl Node {
         }
     }
 
+    /// Has the machine forget a stream.
+    fn withdraw(&mut self, out: &Outside, stream: StreamId) {
+        self.feed(out, [Event::Failed { stream, error: StreamError::Reset }]);
+    }
+
     /// Carries out what the machine wants. `author` has made the request that it has just read.
     fn drain(&mut self, out: &mut Outside, author: Option<ClientId>) {
         while let Some(command) = self.front.as_mut().and_then(service::Node::poll_command) {
@@ -283,7 +289,7 @@ impl Node {
             }
             Command::Write { stream, bytes } if self.rerouted.contains(&stream) => {
                 self.rerouted.retain(|other| *other != stream);
-                self.feed(out, [Event::Failed { stream, error: StreamError::Reset }]);
+                self.withdraw(out, stream);
                 self.reroute(out, stream.connection(), bytes);
             }
             Command::Write { stream, bytes } if self.find_request(stream).is_some() => {

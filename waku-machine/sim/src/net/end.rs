@@ -18,11 +18,20 @@ pub(crate) struct Adapter {
     pub(crate) identify: Bytes,
 }
 
+/// What one end has done with an open stream.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum StreamUse {
+    Accepted,
+    Opened(Duration),
+    /// It opened the stream, and last wrote to it then.
+    Written(Duration),
+}
+
 #[derive(Debug)]
 struct Stream {
     id: StreamId,
     number: u32,
-    opened_at: Duration,
+    usage: StreamUse,
     /// What waits for the negotiation.
     held: Option<Vec<Segment>>,
     finished: bool,
@@ -55,12 +64,8 @@ impl End {
         self.streams = Vec::new();
     }
 
-    /// Each open stream, and since when if this end opened it.
-    pub(super) fn streams(&self) -> impl Iterator<Item = (StreamId, Option<Duration>)> {
-        let is_ours = |stream: &Stream| stream.number % 2 == self.next_number % 2;
-        self.streams
-            .iter()
-            .map(move |stream| (stream.id, is_ours(stream).then_some(stream.opened_at)))
+    pub(super) fn streams(&self) -> impl Iterator<Item = StreamUse> {
+        self.streams.iter().map(|stream| stream.usage)
     }
 
     pub(super) fn open(
@@ -75,13 +80,16 @@ impl End {
         out.segments.push(Segment::Open(number, protocol));
         out.events.extend(adapter.lazy.then_some(Event::Opened { stream: id }));
         let held = (!adapter.lazy).then(Vec::new);
-        self.insert(now, id, number, held);
+        self.insert(StreamUse::Opened(now), id, number, held);
     }
 
-    pub(super) fn write(&mut self, id: StreamId, bytes: Bytes, out: &mut Output) {
+    pub(super) fn write(&mut self, now: Duration, id: StreamId, bytes: Bytes, out: &mut Output) {
         let Some(index) = self.find(id).filter(|index| !self.streams[*index].finished) else {
             return;
         };
+        if !matches!(self.streams[index].usage, StreamUse::Accepted) {
+            self.streams[index].usage = StreamUse::Written(now);
+        }
         self.emit(index, Segment::Data(self.streams[index].number, bytes), out);
     }
 
@@ -101,16 +109,10 @@ impl End {
     }
 
     /// Takes a segment about a stream.
-    pub(super) fn handle(
-        &mut self,
-        now: Duration,
-        segment: Segment,
-        adapter: &Adapter,
-        out: &mut Output,
-    ) {
+    pub(super) fn handle(&mut self, segment: Segment, adapter: &Adapter, out: &mut Output) {
         let number = match segment {
             Segment::Open(number, protocol) => {
-                return self.handle_open(now, (number, protocol), adapter, out);
+                return self.handle_open((number, protocol), adapter, out);
             }
             Segment::Accept(number) | Segment::Unsupported(number) | Segment::Reset(number) => {
                 number
@@ -147,7 +149,6 @@ impl End {
 
     fn handle_open(
         &mut self,
-        now: Duration,
         (number, protocol): (u32, Protocol),
         adapter: &Adapter,
         out: &mut Output,
@@ -157,7 +158,7 @@ impl End {
             out.segments.extend([Segment::Accept(number), answer, Segment::Finish(number)]);
         } else if adapter.protocols.contains(&protocol) {
             let stream = StreamId::inbound(self.id, number.into());
-            self.insert(now, stream, number, None);
+            self.insert(StreamUse::Accepted, stream, number, None);
             out.segments.push(Segment::Accept(number));
             out.events.push(Event::Incoming { stream, protocol });
         } else {
@@ -165,15 +166,8 @@ impl End {
         }
     }
 
-    fn insert(&mut self, now: Duration, id: StreamId, number: u32, held: Option<Vec<Segment>>) {
-        self.streams.push(Stream {
-            id,
-            number,
-            opened_at: now,
-            held,
-            finished: false,
-            ended: false,
-        });
+    fn insert(&mut self, usage: StreamUse, id: StreamId, number: u32, held: Option<Vec<Segment>>) {
+        self.streams.push(Stream { id, number, usage, held, finished: false, ended: false });
     }
 
     fn emit(&mut self, index: usize, segment: Segment, out: &mut Output) {

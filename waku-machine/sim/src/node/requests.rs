@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use waku_machine::proto::{Bytes, FrameDecoder, PeerId, Protocol, Status};
-use waku_machine::{Command, Event, Service, StreamError, StreamId};
+use waku_machine::{Command, Event, Service, StreamId};
 
 use super::{Node, Outside, Task, frames};
 use crate::env::up_to;
@@ -67,6 +67,10 @@ impl Node {
         } else {
             Stage::Reading(FrameDecoder::new(protocol.max_request_len()))
         };
+        // The machine applies its own limits now, and drops the stream if it stays idle.
+        if matches!(stage, Stage::Reading(_)) && service != Service::Store {
+            self.feed(out, [Event::Incoming { stream, protocol }]);
+        }
         let pieces = Vec::new();
         self.requests.push(Request {
             stream,
@@ -111,6 +115,7 @@ impl Node {
             _ => {
                 self.requests.remove(index);
                 self.command(out, Command::Finish { stream });
+                self.withdraw(out, stream);
             }
         }
         None
@@ -139,8 +144,7 @@ impl Node {
             };
             self.respond(out, stream, response);
         } else {
-            let received = pieces.into_iter().map(|bytes| Event::Received { stream, bytes });
-            self.feed(out, [Event::Incoming { stream, protocol }].into_iter().chain(received));
+            self.feed(out, pieces.into_iter().map(|bytes| Event::Received { stream, bytes }));
             self.drain(out, out.net.client_of(self.id, stream.connection()));
         }
     }
@@ -150,7 +154,9 @@ impl Node {
         let Some(index) = self.find_request(stream) else { return };
         let Request { protocol, service, .. } = self.requests[index];
         let faults = &out.env.faults;
-        if faults.has(Fault::HangsUp(self.id, service)) {
+        if matches!(self.requests[index].stage, Stage::Reading(_)) {
+            // The machine's own 429, which comes before the request.
+        } else if faults.has(Fault::HangsUp(self.id, service)) {
             response.clear();
         } else if faults.has(Fault::Junk(self.id, service)) {
             response = frames::junk(&mut self.rng, &response);
@@ -162,7 +168,7 @@ impl Node {
         if self.requests[index].ended {
             self.requests.remove(index);
         }
-        self.feed(out, [Event::Failed { stream, error: StreamError::Reset }]);
+        self.withdraw(out, stream);
     }
 
     pub(super) fn find_request(&self, stream: StreamId) -> Option<usize> {

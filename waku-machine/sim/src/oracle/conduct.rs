@@ -11,12 +11,15 @@ use waku_machine::{Service, Stats};
 use super::{Verdict, View, ensure};
 use crate::device::Request;
 use crate::names::{Host, secs};
+use crate::net::StreamUse;
 use crate::tap::Seen;
 
 /// nwaku closes the eleventh stream of one protocol unread.
 const MAX_IN_FLIGHT: usize = 10;
 /// The most that the settings allow.
 const MAX_CONNECTIONS: u64 = 32;
+/// A stream that was opened ahead of use is of none once nwaku has dropped it.
+const SPARE_LIFETIME: Duration = secs(300);
 /// Budgets are counted by the minute.
 const PERIOD: Duration = secs(60);
 /// Dials to one node in a period. A loop without a backoff makes hundreds.
@@ -108,9 +111,12 @@ impl Conduct {
 /// To be called when nothing has been wrong for some minutes.
 pub(crate) fn check_leaks(view: View, stats: &Stats) -> Verdict {
     let (net, host) = (&view.out.net, Host::Client(view.client));
-    let stale =
-        net.streams(host).find(|(_, since)| since.is_some_and(|at| at + PERIOD < view.now()));
-    ensure!(stale.is_none(), NoLeak, "has left open {stale:?}");
+    let stale = net.streams(host).find(|usage| match *usage {
+        StreamUse::Accepted => false,
+        StreamUse::Opened(at) => at + SPARE_LIFETIME < view.now(),
+        StreamUse::Written(at) => at + PERIOD < view.now(),
+    });
+    ensure!(stale.is_none(), NoLeak, "has left a stream open: {stale:?}");
     let (open, held) = (net.streams(host).count(), net.connections(host));
     ensure!(
         stats.streams == open as u64,

@@ -2,8 +2,8 @@
 
 use waku_sim::machine::{GapCause, Outgoing, Service};
 use waku_sim::{
-    ALICE, BOB, CHAT, ClientSpec, Fault, NodeId, Scenario, Summary, World, millis, secs, seed,
-    topic,
+    ALICE, BOB, CHAT, ClientSpec, Fault, NodeId, NodeSpec, Scenario, Software, Summary, World,
+    millis, secs, seed, topic,
 };
 
 #[test]
@@ -107,4 +107,28 @@ fn stamp_that_waited_for_storage_and_then_for_a_peer_is_fresh_when_it_goes_out()
 
     let [(hash, _)] = world.copies(b"hello")[..] else { panic!("it has not exactly one stamp") };
     assert_eq!(world.stores_of(hash), [NodeId(0)]);
+}
+
+#[test]
+fn node_that_takes_duplicates_does_not_get_every_resend() {
+    let (go_waku, nwaku) = (NodeSpec::new(Software::GoWaku), NodeSpec::default());
+    let mut world = World::new(seed(1)).with_node(go_waku).with_node(nwaku).clients(1);
+    world.settle();
+    world.inject(Fault::StoreHole(NodeId(1)));
+
+    let id = world.send(ALICE, CHAT, "hello");
+    world.run_for(secs(120));
+
+    let pushes = world.machine(ALICE).stats().pushes;
+    assert!(world.outcome(ALICE, id).is_some() && pushes <= 12, "{pushes} pushes");
+}
+
+#[test]
+fn streams_that_are_opened_ahead_are_counted() {
+    let mut world =
+        World::new(seed(1)).nodes(1).with_client(ClientSpec::new().lazy_negotiation(false));
+    world.send(ALICE, CHAT, "hello");
+    world.settle();
+
+    assert_eq!((world.machine(ALICE).stats().streams, world.open_streams(ALICE)), (2, 2));
 }
