@@ -13,6 +13,8 @@ import type { IDecodedMessage } from "@waku/sdk";
 import { connect } from "./connect.ts";
 
 const PEER_WAIT_MS = 60_000;
+/** Short, so that a test sees several. js-waku gives a node up when its pings fail. */
+const FILTER_PING_MS = 1_000;
 
 function emit(event: string, fields: Record<string, unknown> = {}): void {
   console.log(JSON.stringify({ event, ...fields }));
@@ -24,7 +26,9 @@ function emitMessage(event: string, message: IDecodedMessage): void {
 
 const [address, cluster, shards, sendTopic, receiveTopic] = process.argv.slice(2);
 
-const node = await connect(address, cluster, shards);
+const node = await connect(address, cluster, shards, {
+  filter: { keepAliveIntervalMs: FILTER_PING_MS },
+});
 await node.waitForPeers([Protocols.LightPush, Protocols.Filter, Protocols.Store], PEER_WAIT_MS);
 
 const decoder = node.createDecoder({ contentTopic: receiveTopic });

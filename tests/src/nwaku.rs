@@ -1,4 +1,6 @@
 //! Real nwaku nodes on loopback, when `WAKUNODE2` names the program.
+//!
+//! A benchmark includes this file too, so it uses no adapter.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -9,11 +11,17 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
-use waku_adapter_smol::{NodeKey, PeerAddress};
+use waku_machine::proto::PeerAddress;
 
 use crate::real::{CLUSTER, PATIENCE};
 
 const SHARDS: usize = 8;
+/// The ids of the keys whose bytes are all 1, all 2 and all 3.
+const IDS: [&str; 3] = [
+    "16Uiu2HAmEWQnHq2jLKJypwVnVoQeFCULuyop6atvq2eWjYSUjzNi",
+    "16Uiu2HAkzdQ5Y9SYT91K1ue5SxXwgmajXntfScGnLYeip5hHyWmT",
+    "16Uiu2HAm12A2heuphsgWqFjE3jcHVXNBfte9HU1fuQYRSKh6JSpN",
+];
 
 /// A node that serves everything on the 8 shards of [`CLUSTER`]. Dropping it kills it.
 pub struct Nwaku {
@@ -27,7 +35,7 @@ pub struct Nwaku {
 }
 
 impl Nwaku {
-    /// Nodes that all relay with each other. Without `WAKUNODE2`, reports a skip.
+    /// Up to three nodes that all relay with each other. Without `WAKUNODE2`, reports a skip.
     pub fn fleet<const N: usize>() -> Option<[Self; N]> {
         let Some(program) = std::env::var_os("WAKUNODE2").map(PathBuf::from) else {
             crate::skip("set WAKUNODE2 to the path of an nwaku binary");
@@ -80,7 +88,7 @@ impl Nwaku {
             .stderr(log)
             .spawn()
             .unwrap_or_else(|error| panic!("cannot run WAKUNODE2={program:?}: {error}"));
-        let id = NodeKey::from_bytes(secret).unwrap().peer_id();
+        let id = IDS[usize::from(number) - 1];
         let node = Self {
             process,
             directory,
@@ -89,7 +97,7 @@ impl Nwaku {
             websocket: format!("/ip4/127.0.0.1/tcp/{websocket}/ws/p2p/{id}").parse().unwrap(),
         };
         let info = || node.request("GET", "/debug/v1/info", "");
-        node.wait("its start", || info().is_some_and(|info| info.contains(&id.to_string())));
+        node.wait("its start", || info().is_some_and(|info| info.contains(id)));
         node
     }
 
