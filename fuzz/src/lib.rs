@@ -2,12 +2,17 @@
 //!
 //! Under `cargo fuzz` a target is a fuzzer. Otherwise it runs the files named on its command line.
 
+mod client;
 mod network;
+mod peers;
 mod service;
+mod stored;
 mod values;
 mod wire;
 
+pub use client::client;
 pub use service::service;
+pub use stored::stored;
 pub use wire::wire;
 
 /// Makes a program of one target.
@@ -37,7 +42,8 @@ mod tests {
 
     #[test]
     fn seeds_run_clean() {
-        for (name, target) in [("wire", wire as fn(&[u8])), ("service", service)] {
+        let targets: [fn(&[u8]); _] = [wire, stored, client, service];
+        for (name, target) in ["wire", "stored", "client", "service"].into_iter().zip(targets) {
             let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
             let paths: Vec<_> = directory.read_dir().unwrap().map(|e| e.unwrap().path()).collect();
             assert!(!paths.is_empty(), "{name} has no seeds");
@@ -54,6 +60,11 @@ mod tests {
             failure_persistence: None,
             ..ProptestConfig::default()
         })]
+
+        #[test]
+        fn client_bears_any_order_of_calls(script in vec(any::<u8>(), 0..1500)) {
+            client(&script);
+        }
 
         #[test]
         fn node_bears_any_order_of_calls(script in vec(any::<u8>(), 0..3000)) {

@@ -27,8 +27,9 @@ pub(crate) struct Network {
     /// Every name so far, gone or not.
     connections: Vec<ConnectionId>,
     streams: Vec<StreamId>,
+    opened: BTreeSet<StreamId>,
     /// Streams on which the machine may still write.
-    writable: BTreeSet<StreamId>,
+    writable: BTreeMap<StreamId, Protocol>,
 }
 
 impl Network {
@@ -40,7 +41,8 @@ impl Network {
             open: BTreeSet::new(),
             connections: Vec::new(),
             streams: Vec::new(),
-            writable: BTreeSet::new(),
+            opened: BTreeSet::new(),
+            writable: BTreeMap::new(),
         }
     }
 
@@ -53,15 +55,18 @@ impl Network {
             }
             Command::Disconnect { connection } => self.close(connection),
             Command::Open { stream, protocol } => {
-                assert!(self.writable.insert(stream), "{stream:?} is reused");
+                assert!(self.writable.insert(stream, protocol).is_none(), "{stream:?} is reused");
                 self.streams.push(stream);
+                self.opened.insert(stream);
                 self.requests.insert(stream, Request { stream, protocol, frame: Bytes::new() });
             }
             Command::Write { stream, bytes } => {
-                assert!(self.writable.contains(&stream), "{stream:?} is closed to writes");
-                self.requests.entry(stream).and_modify(|request| request.frame = bytes);
+                let protocol = *self.writable.get(&stream).expect("the stream takes writes");
+                if self.opened.contains(&stream) {
+                    self.requests.insert(stream, Request { stream, protocol, frame: bytes });
+                }
             }
-            Command::Finish { stream } => assert!(self.writable.remove(&stream), "{stream:?}"),
+            Command::Finish { stream } => assert!(self.writable.remove(&stream).is_some()),
             Command::Reset { stream } => {
                 self.writable.remove(&stream);
                 self.requests.remove(&stream);
@@ -96,7 +101,7 @@ impl Network {
         let Some(connection) = recent(script, &open)? else { return Ok(Vec::new()) };
         let stream = StreamId::inbound(connection, self.streams.len() as u64);
         self.streams.push(stream);
-        self.writable.insert(stream);
+        self.writable.insert(stream, protocol);
         let mut events = vec![Event::Incoming { stream, protocol }];
         events.extend(pieces(script, stream, bytes)?);
         events.extend((!rarely(script, 4)?).then_some(Event::Ended { stream }));
