@@ -3,5 +3,6 @@
 mod client;
 mod cost;
 mod recorded_frames;
+mod records;
 mod service;
 mod vectors;

@@ -8,7 +8,7 @@ use waku_machine::proto::lightpush::V2;
 use waku_machine::proto::metadata::Metadata;
 use waku_machine::proto::{
     Bytes, ContentTopic, DecodeError, Protocol, PubsubTopic, RequestId, Timestamp, WakuMessage,
-    Wire, filter, lightpush, store,
+    Wire, filter, lightpush, peer_exchange, store,
 };
 use waku_machine::service::{NodeConfig, RateLimit};
 use waku_tests::{Rig, frame, unframe};
@@ -101,6 +101,9 @@ fn request(protocol: Protocol, frame: Bytes) -> Result<Value, DecodeError> {
                 "pagination_limit": r.limit,
             })
         }),
+        Protocol::PeerExchange => {
+            list(frame, |r: peer_exchange::Request| json!({ "query": { "num_peers": r.count } }))
+        }
         other => panic!("{other} has no request"),
     }
 }
@@ -134,6 +137,10 @@ fn response(protocol: Protocol, frame: Bytes) -> Value {
                 "status_desc": r.description, "pagination_cursor": r.cursor,
                 "messages": r.entries.iter().map(entry).collect::<Value>(),
             })
+        }),
+        Protocol::PeerExchange => list(frame, |r: peer_exchange::Response| {
+            let response = json!({ "status_code": r.status.code(), "peer_infos": r.records });
+            json!({ "query": {}, "response": response })
         }),
         other => panic!("{other} has no response"),
     };

@@ -27,7 +27,7 @@ pub(crate) fn bytes(value: &Value) -> Bytes {
     hex::decode(value.as_str().unwrap_or_default()).unwrap().into()
 }
 
-fn published(sections: &[&str]) -> Vec<Value> {
+pub(crate) fn published(sections: &[&str]) -> Vec<Value> {
     let Some(file) = load("published.json") else { return Vec::new() };
     let section = |name: &&str| match file[name]["vectors"].as_array() {
         Some(vectors) if !vectors.is_empty() => vectors.clone(),

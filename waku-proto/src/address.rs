@@ -119,7 +119,7 @@ impl FromStr for Address {
     }
 }
 
-fn name(text: &str) -> Option<String> {
+pub(crate) fn name(text: &str) -> Option<String> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
     ((1..=MAX_NAME_LEN).contains(&text.len()) && text.bytes().all(allowed)).then(|| text.into())
 }

@@ -24,8 +24,10 @@
 extern crate alloc;
 
 mod address;
+mod bootstrap;
 mod frame;
 mod hash;
+mod key;
 mod message;
 mod peer_id;
 mod protocol;
@@ -36,16 +38,22 @@ mod timestamp;
 mod topic;
 mod wire;
 
+pub mod enr;
+pub mod enrtree;
 pub mod filter;
 pub mod identify;
 pub mod lightpush;
 pub mod metadata;
+pub mod peer_exchange;
 pub mod store;
 
 pub use address::{Address, AddressError, Host, PeerAddress, Transport};
+pub use bootstrap::{Bootstrap, BootstrapError};
 pub use bytes::Bytes;
+pub use enr::NodeRecord;
 pub use frame::{FrameDecoder, FrameError};
 pub use hash::MessageHash;
+pub use key::SigningKey;
 pub use message::{Meta, MetaTooLong, WakuMessage};
 pub use peer_id::PeerId;
 pub use protocol::Protocol;

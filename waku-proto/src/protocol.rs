@@ -32,6 +32,8 @@ pub enum Protocol {
     FilterPush,
     /// Stored messages.
     Store,
+    /// Records of other nodes.
+    PeerExchange,
 }
 
 impl Protocol {
@@ -45,6 +47,7 @@ impl Protocol {
         Self::FilterSubscribe,
         Self::FilterPush,
         Self::Store,
+        Self::PeerExchange,
     ];
 
     /// The size of a ping and of its echo.
@@ -61,6 +64,7 @@ impl Protocol {
             Self::FilterSubscribe => "/vac/waku/filter-subscribe/2.0.0-beta1",
             Self::FilterPush => "/vac/waku/filter-push/2.0.0-beta1",
             Self::Store => "/vac/waku/store-query/3.0.0",
+            Self::PeerExchange => "/vac/waku/peer-exchange/2.0.0-alpha1",
         }
     }
 
@@ -75,7 +79,7 @@ impl Protocol {
             Self::Identify => 0,
             Self::Ping => Self::PING_LEN,
             Self::Metadata => METADATA_FRAME,
-            Self::Store => SMALL_FRAME,
+            Self::Store | Self::PeerExchange => SMALL_FRAME,
             Self::LightPushV3 | Self::LightPushV2 | Self::FilterSubscribe | Self::FilterPush => {
                 MESSAGE_FRAME
             }
@@ -89,6 +93,7 @@ impl Protocol {
             Self::Ping => Self::PING_LEN,
             Self::Metadata => METADATA_FRAME,
             Self::Store => PAGE_FRAME,
+            Self::PeerExchange => SMALL_FRAME,
             Self::Identify | Self::LightPushV3 | Self::LightPushV2 | Self::FilterSubscribe => {
                 SMALL_FRAME
             }

@@ -25,6 +25,7 @@ macro_rules! as_text {
     )*};
 }
 
+as_text!(crate::Bootstrap);
 as_text!(ContentTopic, MessageHash, PeerAddress, PeerId, PubsubTopic);
 
 impl Serialize for WakuMessage {
