@@ -1,13 +1,16 @@
-//! What passes between a machine and the network: connections and streams.
+//! What passes between a machine and the network: connections and streams, and the two errands
+//! that need neither.
 //!
 //! A stream is gone once it has been reset, has failed, has lost its connection, or has been
 //! finished by both sides. A connection is gone after [`Command::Disconnect`] or
 //! [`Event::Closed`]. Either side ignores whatever names a stream or connection that is gone.
 
+use alloc::boxed::Box;
 use alloc::string::String;
+use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
-use waku_proto::{Bytes, PeerAddress, PeerId, Protocol};
+use waku_proto::{Bytes, PeerAddress, PeerId, Protocol, PubsubTopic, WakuMessage};
 
 /// Names one connection or one attempt at it. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -54,6 +57,20 @@ impl StreamId {
     /// The connection that carries it.
     pub const fn connection(self) -> ConnectionId {
         self.0
+    }
+}
+
+/// Names one DNS lookup, or one request for a proof. Never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ErrandId(u64);
+
+impl ErrandId {
+    pub(crate) const fn lookup(number: u64) -> Self {
+        Self(number << 1)
+    }
+
+    pub(crate) const fn proof(number: u64) -> Self {
+        Self(number << 1 | 1)
     }
 }
 
@@ -112,6 +129,28 @@ pub enum Command {
         /// Which.
         stream: StreamId,
     },
+    /// Look up TXT records, and answer with [`Event::Resolved`]. Only a client with a DNS tree asks.
+    Resolve {
+        /// The name for the lookup.
+        errand: ErrandId,
+        /// A full domain name.
+        name: String,
+    },
+    /// Have the application make an RLN proof, and answer with [`Event::Proved`]. Only a client with
+    /// [`Config::proofs`](crate::Config::proofs) asks.
+    Prove {
+        /// The name for the request.
+        errand: ErrandId,
+        /// Where the message goes.
+        topic: PubsubTopic,
+        /// With its stamp.
+        message: Box<WakuMessage>,
+    },
+    /// Give up a lookup or a proof. It needs no answer.
+    Abandon {
+        /// Which.
+        errand: ErrandId,
+    },
 }
 
 /// What the network did.
@@ -169,6 +208,21 @@ pub enum Event {
         stream: StreamId,
         /// Why.
         error: StreamError,
+    },
+    /// The answer to [`Command::Resolve`].
+    Resolved {
+        /// Which.
+        errand: ErrandId,
+        /// Each TXT record with its strings joined, so none if the name does not exist. Or else why
+        /// there is no answer.
+        texts: Result<Vec<String>, String>,
+    },
+    /// The answer to [`Command::Prove`].
+    Proved {
+        /// Which.
+        errand: ErrandId,
+        /// 1 to 500 bytes. Anything else fails the send.
+        proof: Option<Bytes>,
     },
 }
 

@@ -297,7 +297,7 @@ impl Client {
 
     /// Every known peer.
     pub fn peers(&self) -> Vec<PeerInfo> {
-        self.engine.peers.info()
+        self.engine.peers.info(&self.engine.cx)
     }
 
     /// The counters.

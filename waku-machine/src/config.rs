@@ -1,5 +1,7 @@
 //! The client's settings, with all their defaults.
 
+mod discovery;
+
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 use core::time::Duration;
@@ -54,12 +56,16 @@ impl ConfigError {
 pub struct Config {
     pub(crate) network: Network,
     pub(crate) peers: Vec<PeerAddress>,
+    #[serde(default)]
+    pub(crate) discovery: discovery::Settings,
     pub(crate) pool_size: usize,
     pub(crate) max_connections: usize,
     pub(crate) fixed_identity: bool,
     pub(crate) retries: bool,
     pub(crate) confirmation: bool,
     pub(crate) restamping: bool,
+    #[serde(default)]
+    pub(crate) proofs: bool,
     pub(crate) time_to_live: Duration,
     pub(crate) outbox_messages: usize,
     pub(crate) outbox_bytes: usize,
@@ -76,12 +82,14 @@ impl Config {
         Self {
             network,
             peers: Vec::new(),
+            discovery: discovery::Settings::default(),
             pool_size: 2,
             max_connections: 6,
             fixed_identity: false,
             retries: true,
             confirmation: true,
             restamping: true,
+            proofs: false,
             time_to_live: Duration::from_secs(300),
             outbox_messages: 4096,
             outbox_bytes: 16 << 20,
@@ -138,6 +146,12 @@ impl Config {
     /// receivers deliver the copies once; other clients may show each. Default: on.
     pub fn restamping(self, on: bool) -> Self {
         Self { restamping: on, ..self }
+    }
+
+    /// Whether each stamp of a message gets an RLN proof, by [`Command::Prove`](crate::Command::Prove),
+    /// before it is transmitted. A message can then be 504 bytes less. Default: off.
+    pub fn proofs(self, on: bool) -> Self {
+        Self { proofs: on, ..self }
     }
 
     /// How long a message may take to reach its outcome, unless it says otherwise: 1 ms to 30 days,
@@ -235,6 +249,7 @@ impl Config {
         const LARGE: u64 = 1 << 30;
         let count = |name, value: usize, allowed| ConfigError::check(name, value as u64, allowed);
         self.network.check()?;
+        self.discovery.check()?;
         count("the number of peers", self.peers.len(), 0..=MAX_KNOWN_PEERS as u64)?;
         count("pool_size", self.pool_size, 1..=8)?;
         count("max_connections", self.max_connections, 1..=32)?;

@@ -28,6 +28,7 @@ pub(crate) enum Purpose {
     Metadata,
     Ping,
     Retire,
+    Exchange,
     Push(Transmission),
     Lookup(Vec<(SendId, MessageHash)>),
     Filter,

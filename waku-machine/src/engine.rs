@@ -55,8 +55,8 @@ impl Engine {
     /// `saved` is `None` without storage.
     pub(crate) fn new(config: Config, seed: u64, now: Now, saved: Option<Saved>) -> Self {
         let mut cx = Context::new(config, seed, now, saved.is_some());
-        let Saved { has_header, sends, feeds, seen } = saved.unwrap_or_default();
-        let mut peers = Peers::new(&cx);
+        let Saved { has_header, peers, sends, feeds, seen } = saved.unwrap_or_default();
+        let mut peers = Peers::new(&mut cx, peers);
         let sending = Sending::new(&mut cx, sends);
         sending.pending().for_each(|(_, shard)| peers.use_shard(&cx, shard));
         let mut engine = Self {
@@ -109,6 +109,10 @@ impl Engine {
             }
             Event::Closed { connection, cause } => self.peers.handle_closed(cx, connection, cause),
             Event::Incoming { stream, protocol } => self.accept(stream, protocol),
+            Event::Resolved { errand, texts } => self.peers.handle_resolved(cx, errand, texts),
+            Event::Proved { errand, proof } => {
+                self.sending.handle_proof(cx, &self.peers, errand, proof)
+            }
             event => {
                 // A stream that ends or breaks is no sign of life: a dying connection does that too.
                 if let Event::Received { stream, .. }
@@ -211,6 +215,7 @@ impl Engine {
                 peers.handle_reply(cx, &purpose, &reply, round_trip.filter(|_| !is_ahead));
                 match purpose {
                     Purpose::Identify | Purpose::Metadata | Purpose::Ping | Purpose::Retire => {}
+                    Purpose::Exchange => peers.handle_records(cx, &reply),
                     Purpose::Push(copy) => sending.handle_push_reply(cx, peers, copy, &reply),
                     Purpose::Lookup(asked) => sending.handle_lookup_reply(cx, peers, asked, &reply),
                     Purpose::Filter => receiving.handle_filter_reply(cx, peers, &reply),
@@ -305,6 +310,7 @@ impl Engine {
         if core::mem::take(&mut self.needs_header) {
             changes.put_header(self.cx.config.network.cluster_id());
         }
+        self.peers.save(&mut changes);
         self.sending.save(&self.cx, &mut changes);
         self.receiving.save(&mut changes);
         self.is_saving = !changes.is_empty();
@@ -328,6 +334,7 @@ impl Engine {
             notifications: self.cx.notifications.len() as u64,
             ..self.cx.stats.clone()
         };
+        self.peers.measure(&mut stats);
         self.receiving.measure(&mut stats);
         stats
     }

@@ -263,7 +263,9 @@ impl<T> Exchanges<T> {
             Event::Connected { .. }
             | Event::Closed { .. }
             | Event::Incoming { .. }
-            | Event::Opened { .. } => {}
+            | Event::Opened { .. }
+            | Event::Resolved { .. }
+            | Event::Proved { .. } => {}
         }
     }
 

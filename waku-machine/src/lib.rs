@@ -38,6 +38,7 @@ mod network;
 mod notification;
 mod pager;
 mod peers;
+mod preset;
 #[cfg(test)]
 mod properties;
 mod receiving;
@@ -50,14 +51,17 @@ mod time;
 pub mod record;
 pub mod service;
 
-pub use boundary::{CloseCause, Command, ConnectionId, Event, Identity, StreamError, StreamId};
+pub use boundary::{
+    CloseCause, Command, ConnectionId, ErrandId, Event, Identity, StreamError, StreamId,
+};
 pub use client::Client;
 pub use config::{Config, ConfigError};
 pub use history::{Bookmark, Query, QueryError, QueryId};
 pub use item::{Gap, GapCause, Item, Received};
 pub use network::{Network, RouteError};
 pub use notification::{Notification, Warning};
-pub use peers::{Health, HealthLevel, PeerFailure, PeerInfo, PeerState, Service};
+pub use peers::{Health, HealthLevel, Origin, PeerFailure, PeerInfo, PeerState, Service};
+pub use preset::{Preset, UnknownPreset};
 pub use receiving::{Interest, SubscribeError, SubscriptionId};
 pub use saved::{Changes, RestoreError};
 pub use sending::{

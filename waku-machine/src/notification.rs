@@ -1,6 +1,7 @@
 //! What the client tells the application, apart from the messages themselves.
 
 use alloc::collections::VecDeque;
+use alloc::string::String;
 
 use serde::{Deserialize, Serialize};
 use waku_proto::{PeerId, PubsubTopic};
@@ -32,7 +33,7 @@ pub enum Notification {
     Health(PubsubTopic, Health),
     /// A peer is connected, is on our cluster, and has said what it offers.
     PeerReady(PeerId),
-    /// A dial failed or a connection ended. The peer will be dialled again.
+    /// A dial failed or a connection ended. The peer will be dialled again while it is of use.
     PeerLost(PeerId, PeerFailure),
     /// Something that the client cannot mend by itself.
     Warning(Warning),
@@ -67,6 +68,15 @@ pub enum Warning {
         peer: PeerId,
         /// How many it does not hold.
         left_out: usize,
+    },
+    /// A DNS tree gave no peer. It is tried again.
+    #[error("the tree at {domain} gave no peer: {}", reason.escape_debug())]
+    #[non_exhaustive]
+    BadTree {
+        /// Where its root is.
+        domain: String,
+        /// Why not.
+        reason: String,
     },
 }
 

@@ -2,11 +2,14 @@
 
 mod book;
 mod connections;
+mod discovery;
 mod health;
 mod info;
 mod link;
 mod liveness;
+mod locality;
 mod metadata;
+mod need;
 mod pool;
 #[cfg(test)]
 mod properties;
@@ -14,8 +17,10 @@ mod retirement;
 mod setup;
 mod shard;
 mod standing;
+mod tier;
 
 use alloc::collections::BTreeMap;
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
@@ -24,16 +29,20 @@ use waku_proto::{Bytes, PeerId, Protocol, PubsubTopic, Wire};
 
 use self::book::Absence;
 use self::connections::{Connections, End};
+use self::discovery::Discovery;
 pub use self::health::{Health, HealthLevel};
-pub use self::info::{PeerFailure, PeerInfo, PeerState, Service};
+pub use self::info::{Origin, PeerFailure, PeerInfo, PeerState, Service};
 pub(crate) use self::link::Link;
 use self::metadata::Shards;
+use self::need::Need;
 pub(crate) use self::shard::STORE_POOL_SIZE;
 use self::shard::ShardPeers;
-use crate::boundary::{CloseCause, Command, ConnectionId, StreamId};
+use crate::boundary::{CloseCause, Command, ConnectionId, ErrandId, StreamId};
 use crate::context::{Alarm, Context, Purpose, Reply};
 use crate::exchange::NoAnswer;
 use crate::notification::Notification;
+use crate::saved::{Changes, Key, SavedPeer};
+use crate::stats::Stats;
 use crate::time::{Instant, earliest};
 
 /// The pools are looked at again at least this often, since round-trip times change. On quiet
@@ -55,6 +64,9 @@ pub(crate) enum Report {
 #[derive(Debug)]
 pub(crate) struct Peers {
     connections: Connections,
+    discovery: Discovery,
+    /// Stands for a peer that is yet to be found. No key has this id.
+    unknown: PeerId,
     shards: BTreeMap<PubsubTopic, ShardPeers>,
     alarm: Alarm,
     health_due: Option<Instant>,
@@ -94,15 +106,18 @@ impl Peers {
         self.shards.get(topic).map_or(&[], |shard| shard.members(service))
     }
 
-    /// Every known peer that offers `service` on `topic`, did when last connected, or might.
+    /// Every dependable peer that offers `service` on `topic`, did when last connected, or might.
+    /// While there is none and discovery may yet bring a Store, an unknown one stands for it.
     pub(crate) fn prospects(
         &self,
         topic: &PubsubTopic,
         service: Service,
     ) -> impl Iterator<Item = &PeerId> {
-        self.connections.book.iter().filter_map(move |(peer, entry)| {
+        let known = self.connections.book.dependable().filter_map(move |(peer, entry)| {
             entry.profile.as_ref().is_none_or(|it| it.serves(topic, service)).then_some(peer)
-        })
+        });
+        let is_sought = self.discovery.may_find_store && self.pool(topic, service).is_empty();
+        known.chain((is_sought && service == Service::Store).then_some(&self.unknown))
     }
 
     pub(crate) fn knows(&self, peer: &PeerId) -> bool {
@@ -125,7 +140,13 @@ impl Peers {
         self.connections.len()
     }
 
-    pub(crate) fn info(&self) -> Vec<PeerInfo> {
+    pub(crate) fn measure(&self, stats: &mut Stats) {
+        stats.found_peers = self.connections.book.found_count() as u64;
+        stats.searches = self.discovery.searches() as u64;
+    }
+
+    pub(crate) fn info(&self, cx: &Context) -> Vec<PeerInfo> {
+        let need = Need::new(cx, &self.shards, &self.connections.links);
         let info = |(&id, entry): (&PeerId, &book::Entry)| {
             let link = self.links().find(|link| link.peer == id);
             let is_connecting = self.connections.setups.values().any(|setup| setup.peer == id);
@@ -138,6 +159,8 @@ impl Peers {
             PeerInfo {
                 id,
                 addresses: entry.addresses.clone(),
+                origin: entry.origin.clone(),
+                is_suitable: need.has_use_for(entry),
                 state: match link {
                     Some(_) => PeerState::Ready,
                     None if is_connecting => PeerState::Connecting,
@@ -155,10 +178,13 @@ impl Peers {
 }
 
 impl Peers {
-    pub(crate) fn new(cx: &Context) -> Self {
+    pub(crate) fn new(cx: &mut Context, saved: Vec<SavedPeer>) -> Self {
         let mut alarm = Alarm::default();
         alarm.ring();
-        Self { connections: Connections::new(cx), shards: BTreeMap::new(), alarm, health_due: None }
+        let mut connections = Connections::new(cx);
+        let discovery = Discovery::new(cx, &mut connections.book, saved);
+        let unknown = PeerId::from_bytes(&[0, 0]).expect("the empty multihash");
+        Self { connections, discovery, unknown, shards: BTreeMap::new(), alarm, health_due: None }
     }
 
     /// Keeps pools for `topic` from now on.
@@ -235,6 +261,27 @@ impl Peers {
         self.alarm.ring();
     }
 
+    pub(crate) fn handle_records(&mut self, cx: &mut Context, reply: &Reply) {
+        self.discovery.handle_records(cx, &mut self.connections.book, reply);
+        self.alarm.ring();
+    }
+
+    pub(crate) fn handle_resolved(
+        &mut self,
+        cx: &mut Context,
+        errand: ErrandId,
+        texts: Result<Vec<String>, String>,
+    ) {
+        self.discovery.handle_resolved(cx, &mut self.connections.book, errand, texts);
+        self.alarm.ring();
+    }
+
+    pub(crate) fn save(&mut self, changes: &mut Changes) {
+        if let Some(peers) = self.connections.book.take_unsaved() {
+            changes.put(Key::Peers, SavedPeer::encode_all(&peers));
+        }
+    }
+
     /// A request is always answered, whatever it says: nwaku drops a peer that does not.
     pub(crate) fn handle_metadata_request(
         &mut self,
@@ -303,11 +350,13 @@ impl Peers {
     /// After sleep nothing is known of any connection, and nobody is to blame.
     pub(crate) fn handle_wake(&mut self, cx: &Context) {
         self.connections.links.values_mut().for_each(|link| link.handle_wake(cx.now.mono));
+        self.discovery.hurry(cx);
         self.connections.book.hurry(cx.now.mono, Absence::Failed);
         self.alarm.ring();
     }
 
     pub(crate) fn handle_network_change(&mut self, cx: &mut Context) {
+        self.discovery.hurry(cx);
         for id in self.connections.ids() {
             self.connections.end(cx, id, End::Dropped(PeerFailure::Disconnected));
         }
@@ -316,6 +365,7 @@ impl Peers {
     }
 
     pub(crate) fn close(&mut self, cx: &mut Context) {
+        self.discovery.close(cx);
         for id in self.connections.ids() {
             self.connections.end(cx, id, End::Surplus);
         }
@@ -338,6 +388,8 @@ impl Peers {
         let next_dial = self.connections.dial(cx, is_short);
         self.alarm.set(next_dial);
         self.alarm.set((!self.connections.links.is_empty()).then(|| now + MAINTENANCE));
+        let need = Need::new(cx, &self.shards, &self.connections.links);
+        self.alarm.set(self.discovery.drive(cx, &mut self.connections, &need));
         true
     }
 
@@ -376,8 +428,10 @@ impl Peers {
                 jobs.filter(|(topic, it)| link.serves(topic, *it) && !link.is_benched(*it)).count()
             };
             let spares = self.links().filter(is_spare);
-            let worst =
-                spares.min_by_key(|link| (uses(link), core::cmp::Reverse(link.round_trip())));
+            let book = &self.connections.book;
+            let kin = |link: &Link| book.count_kin(&link.peer, self.links().map(|it| &it.peer));
+            let flaws = |link: &Link| core::cmp::Reverse((kin(link), link.round_trip()));
+            let worst = spares.min_by_key(|link| (uses(link), flaws(link)));
             let Some(id) = worst.map(|link| link.id) else { return };
             self.connections.end(cx, id, End::Surplus);
         }

@@ -7,7 +7,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use prost::Message;
-use waku_proto::{Bytes, MessageHash, PubsubTopic, Timestamp, WakuMessage};
+use waku_proto::{Bytes, MessageHash, NodeRecord, PubsubTopic, Timestamp, WakuMessage};
 
 use crate::config::ConfigError;
 use crate::receiving::{FeedId, Topic};
@@ -65,6 +65,7 @@ pub enum RestoreError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Key {
     Header,
+    Peers,
     Send(SendId),
     Feed(FeedId),
     Seen(FeedId, MessageHash),
@@ -74,6 +75,7 @@ impl Key {
     fn encode(self) -> Bytes {
         match self {
             Self::Header => b"version".to_vec(),
+            Self::Peers => b"peers".to_vec(),
             Self::Send(id) => [b"o", &id.0.to_be_bytes()[..]].concat(),
             Self::Feed(id) => [b"f", &id.0.to_be_bytes()[..]].concat(),
             Self::Seen(id, hash) => [b"s", &id.0.to_be_bytes()[..], hash.as_bytes()].concat(),
@@ -82,8 +84,8 @@ impl Key {
     }
 
     fn decode(key: &[u8]) -> Option<Self> {
-        if key == b"version" {
-            return Some(Self::Header);
+        if let Some(named) = [Self::Header, Self::Peers].into_iter().find(|it| it.encode() == key) {
+            return Some(named);
         }
         let (kind, rest) = key.split_first()?;
         let (id, rest) = rest.split_first_chunk()?;
@@ -212,6 +214,39 @@ pub(crate) struct SavedSeen {
     pub(crate) age: i64,
 }
 
+/// A peer that was found, and has worked.
+#[derive(Debug)]
+pub(crate) struct SavedPeer {
+    pub(crate) record: NodeRecord,
+    /// It came from a source that may name private addresses.
+    pub(crate) is_local: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct RawPeers {
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    public: Vec<Bytes>,
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    local: Vec<Bytes>,
+}
+
+impl SavedPeer {
+    pub(crate) fn encode_all(peers: &[Self]) -> Bytes {
+        let [public, local] = [false, true].map(|is_local| {
+            let peers = peers.iter().filter(|peer| peer.is_local == is_local);
+            peers.map(|peer| peer.record.as_bytes().clone()).collect()
+        });
+        encode(&RawPeers { public, local })
+    }
+
+    fn decode_all(value: Bytes) -> Option<Vec<Self>> {
+        let RawPeers { public, local } = RawPeers::decode(value).ok()?;
+        let all = public.iter().map(|it| (it, false)).chain(local.iter().map(|it| (it, true)));
+        all.map(|(it, is_local)| Some(Self { record: NodeRecord::from_bytes(it).ok()?, is_local }))
+            .collect()
+    }
+}
+
 pub(crate) fn encode(value: &impl Message) -> Bytes {
     value.encode_to_vec().into()
 }
@@ -220,6 +255,7 @@ pub(crate) fn encode(value: &impl Message) -> Bytes {
 #[derive(Debug, Default)]
 pub(crate) struct Saved {
     pub(crate) has_header: bool,
+    pub(crate) peers: Vec<SavedPeer>,
     pub(crate) sends: Vec<(SendId, SavedSend)>,
     pub(crate) feeds: Vec<(FeedId, SavedFeed)>,
     pub(crate) seen: Vec<(FeedId, MessageHash, SavedSeen)>,
@@ -255,6 +291,7 @@ impl Saved {
     fn add(&mut self, key: &[u8], value: Bytes) -> Option<()> {
         match Key::decode(key)? {
             Key::Header => {}
+            Key::Peers => self.peers = SavedPeer::decode_all(value)?,
             Key::Send(id) => self.sends.push((id, SavedSend::decode(value)?)),
             Key::Feed(id) => self.feeds.push((id, SavedFeed::decode(value)?)),
             Key::Seen(id, hash) => self.seen.push((id, hash, SavedSeen::decode(value).ok()?)),

@@ -8,6 +8,7 @@ mod outbox;
 mod outcome;
 mod outgoing;
 mod pacing;
+mod proofs;
 #[cfg(test)]
 mod properties;
 mod replies;
@@ -25,6 +26,7 @@ pub(crate) use self::lanes::Transmission;
 use self::outbox::{Outbox, Wait};
 pub use self::outcome::{Failure, FailureCause, Outcome, Progress, Unconfirmed};
 pub use self::outgoing::{Outgoing, SendError, SendId};
+use self::proofs::Proofs;
 use crate::boundary::ConnectionId;
 use crate::config::check_time_to_live;
 use crate::context::{Alarm, Context};
@@ -43,6 +45,7 @@ pub(crate) struct Sending {
     outbox: Outbox,
     lanes: BTreeMap<ConnectionId, Lane>,
     journal: Journal,
+    proofs: Proofs,
     own: Dedup,
     last_id: u64,
     last_stamp: Timestamp,
@@ -57,6 +60,7 @@ impl Sending {
             outbox: Outbox::default(),
             lanes: BTreeMap::new(),
             journal: Journal::default(),
+            proofs: Proofs::default(),
             own: Dedup::new(cx.rng.u64(..)),
             last_id: saved.iter().map(|(id, _)| id.0).max().unwrap_or(0),
             last_stamp: Timestamp::MIN,
@@ -87,6 +91,7 @@ impl Sending {
         entry.expects_echo = expects_echo;
 
         let limit = cx.config.network.safe_message_size(&entry.topic);
+        let limit = limit.saturating_sub(if cx.config.proofs { proofs::OVERHEAD } else { 0 });
         let size = entry.message.clone().with_timestamp(cx.now.wall).encoded_len();
         if size > limit {
             return Err(SendError::TooLarge { size, limit });
@@ -157,6 +162,9 @@ impl Sending {
     fn finish(&mut self, cx: &mut Context, id: SendId, outcome: Outcome) {
         self.outbox.remove(id);
         self.outbox.unreported += 1;
+        if self.proofs.abandon(cx, id) {
+            self.alarm.ring();
+        }
         for lane in self.lanes.values_mut() {
             lane.pushes.remove(&id);
         }

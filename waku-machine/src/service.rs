@@ -22,6 +22,7 @@ mod filter;
 mod lightpush;
 mod metadata;
 mod node;
+mod peer_exchange;
 mod pushes;
 mod rate_limit;
 mod relay;

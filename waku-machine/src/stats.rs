@@ -37,6 +37,16 @@ stats! {
     metadata_asked,
     /// Metadata requests that we answered.
     metadata_answered,
+    /// Peer exchange requests.
+    peer_exchanges,
+    /// Those that were answered with success, if only with an empty list.
+    peer_exchanges_answered,
+    /// Requests for a TXT record of a DNS tree.
+    dns_lookups,
+    /// Offered records that were new, or newer.
+    records_taken,
+    /// Offered records that were forged, of no use, or not to be dialled.
+    records_refused,
     /// libp2p pings of ours.
     pings,
     /// Requests that were not answered in time.
@@ -105,6 +115,10 @@ stats! {
     notifications_dropped,
     /// Now: connections and dials.
     connections,
+    /// Now: known peers that the user did not name.
+    found_peers,
+    /// Now: DNS trees being read, and one more while peers are being asked for records.
+    searches,
     /// Now: open streams.
     streams,
     /// Now: messages without an outcome.

@@ -1,15 +1,18 @@
 //! Decides who is known, at which addresses, and when and as whom each may be dialled again.
 
+pub(super) mod found;
+
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use fastrand::Rng;
-use waku_proto::{PeerAddress, PeerId};
+use waku_proto::{NodeRecord, PeerAddress, PeerId};
 
-use super::PeerFailure;
+use self::found::Found;
 use super::link::Profile;
 use super::standing::Standing;
+use super::{Origin, PeerFailure};
 use crate::backoff::Backoff;
 use crate::boundary::Identity;
 use crate::time::Instant;
@@ -30,6 +33,8 @@ const DIAL_BURST: u32 = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Absence {
     Failed,
+    /// It was found, has not worked lately, and failed while other peers worked.
+    Dead,
     /// It worked, but we had enough connections.
     Surplus,
     OtherCluster,
@@ -39,6 +44,9 @@ pub(super) enum Absence {
 pub(super) struct Entry {
     /// The first is the one to dial.
     pub(super) addresses: Vec<PeerAddress>,
+    pub(super) origin: Origin,
+    /// The newest that we have seen.
+    pub(super) record: Option<NodeRecord>,
     /// What it offered when last connected.
     pub(super) profile: Option<Profile>,
     pub(super) standings: [Standing; 3],
@@ -55,6 +63,14 @@ pub(super) struct Entry {
 #[derive(Debug, Default)]
 pub(super) struct AddressBook {
     entries: BTreeMap<PeerId, Entry>,
+    /// Those entries that are not the user's own.
+    found: BTreeMap<PeerId, Found>,
+    /// The user's own, and those found peers that have worked.
+    dependable: BTreeSet<PeerId>,
+    has_unsaved: bool,
+    /// Orders found peers that are equally good.
+    pub(super) salt: u64,
+    /// Of the user's own.
     due: BTreeSet<(Instant, PeerId)>,
     /// Runs ahead of the present by one interval for each recent dial.
     dial_clock: Instant,
@@ -63,6 +79,7 @@ pub(super) struct AddressBook {
 impl AddressBook {
     pub(super) fn insert(&mut self, now: Instant, address: PeerAddress) {
         let peer = address.peer();
+        self.dependable.insert(peer);
         let addresses = &mut self.entries.entry(peer).or_default().addresses;
         if !addresses.contains(&address) {
             addresses.push(address);
@@ -84,10 +101,19 @@ impl AddressBook {
         self.entries.iter()
     }
 
-    /// The next peer to dial, if one is due. It is not offered again until [`Self::release`].
+    pub(super) fn dependable(&self) -> impl Iterator<Item = (&PeerId, &Entry)> {
+        self.dependable.iter().filter_map(|peer| self.entries.get_key_value(peer))
+    }
+
+    /// The next of the user's peers to dial, if one is due. It is not offered again until
+    /// [`Self::release`].
     pub(super) fn take_due(&mut self, now: Instant) -> Option<(PeerAddress, Option<Identity>)> {
         self.poll_timeout().filter(|due| *due <= now)?;
         let (_, peer) = self.due.pop_first()?;
+        self.take(now, peer)
+    }
+
+    fn take(&mut self, now: Instant, peer: PeerId) -> Option<(PeerAddress, Option<Identity>)> {
         self.dial_clock = self.dial_clock.max(now) + DIAL_INTERVAL;
         let entry = self.entries.get_mut(&peer)?;
         entry.waiting = None;
@@ -103,12 +129,17 @@ impl AddressBook {
         absence: Absence,
         offline_for: Option<Duration>,
     ) {
+        if absence == Absence::Failed
+            && let Some((wait, absence)) = self.found_wait(rng, peer, offline_for.is_some())
+        {
+            return self.schedule(peer, now + wait, absence);
+        }
         let Some(entry) = self.entries.get_mut(&peer) else { return };
         let (first, cap) = match (absence, offline_for) {
             (Absence::Failed, Some(time)) => {
                 (FIRST_WAIT, (time / 10).clamp(OFFLINE_WAIT, LONGEST_WAIT))
             }
-            (Absence::Failed, None) => (FIRST_WAIT, LONGEST_WAIT),
+            (Absence::Failed | Absence::Dead, _) => (FIRST_WAIT, LONGEST_WAIT),
             (Absence::Surplus, _) => SURPLUS_WAITS,
             (Absence::OtherCluster, _) => OTHER_CLUSTER_WAITS,
         };
@@ -127,9 +158,12 @@ impl AddressBook {
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.due.first().map(|(due, _)| self.next_dial().max(*due))
+    }
+
+    fn next_dial(&self) -> Instant {
         let ahead = self.dial_clock.since(Instant::ZERO);
-        let allowed = Instant::ZERO + ahead.saturating_sub(DIAL_INTERVAL * (DIAL_BURST - 1));
-        self.due.first().map(|(due, _)| allowed.max(*due))
+        Instant::ZERO + ahead.saturating_sub(DIAL_INTERVAL * (DIAL_BURST - 1))
     }
 
     fn schedule(&mut self, peer: PeerId, at: Instant, absence: Absence) {
@@ -137,7 +171,9 @@ impl AddressBook {
         if let Some((old, _)) = entry.waiting.replace((at, absence)) {
             self.due.remove(&(old, peer));
         }
-        self.due.insert((at, peer));
+        if entry.origin == Origin::User {
+            self.due.insert((at, peer));
+        }
     }
 }
 

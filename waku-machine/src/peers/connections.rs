@@ -5,13 +5,13 @@ use alloc::vec::Vec;
 
 use waku_proto::{Bytes, PeerAddress, PeerId, Protocol};
 
-use super::PeerFailure;
 use super::book::{Absence, AddressBook};
 use super::link::{Link, Profile};
 use super::liveness::{MAX_MISSES, Verdict};
 use super::retirement::Retirement;
 use super::setup::Setup;
 use super::shard::{Links, SETTLING_TIME};
+use super::{PeerFailure, Service};
 use crate::boundary::{CloseCause, Command, ConnectionId, Identity};
 use crate::context::{Context, Purpose};
 use crate::exchange::transfer_time;
@@ -60,6 +60,11 @@ impl Connections {
         self.links.len() + self.setups.len()
     }
 
+    /// Who is at the other end of each connection and dial.
+    pub(super) fn peers(&self) -> impl Iterator<Item = PeerId> {
+        self.links.values().map(|link| link.peer).chain(self.setups.values().map(|it| it.peer))
+    }
+
     pub(super) fn ids(&self) -> Vec<ConnectionId> {
         self.links.keys().chain(self.setups.keys()).copied().collect()
     }
@@ -77,6 +82,13 @@ impl Connections {
 
     fn promote(&mut self, cx: &mut Context, mut link: Link) {
         self.setups.remove(&link.id);
+        if self.book.kinship(&link.peer).is_some() {
+            self.book.prove(cx.now.mono, link.peer);
+            let is_reserved = |service| cx.config.discovery.own_only.contains(&service);
+            link.profile
+                .protocols
+                .retain(|protocol| !Service::of(*protocol).is_some_and(is_reserved));
+        }
         if self.links.is_empty() {
             // The outage was ours, and the other peers are back as well.
             self.book.hurry(cx.now.mono, Absence::Failed);
@@ -121,8 +133,8 @@ impl Connections {
         }
     }
 
-    /// Dials whoever is due. `is_short` allows more than the configured number of connections.
-    /// Returns when to come back.
+    /// Dials whoever of the user's peers is due. `is_short` allows more than the configured number
+    /// of connections, and found peers do not count towards it. Returns when to come back.
     pub(super) fn dial(&mut self, cx: &mut Context, is_short: bool) -> Option<Instant> {
         let now = cx.now.mono;
         let is_reachable = |links: &Links, peer: &PeerId| links.values().any(|it| it.peer == *peer);
@@ -134,7 +146,9 @@ impl Connections {
             self.start(cx, address.clone(), Some(identity), true);
         }
 
-        let limit = if is_short { HARD_LIMIT } else { cx.config.max_connections };
+        let found = self.peers().filter_map(|peer| self.book.kinship(&peer)).count();
+        let limit =
+            if is_short { HARD_LIMIT } else { HARD_LIMIT.min(cx.config.max_connections + found) };
         while self.has_room(limit) {
             let Some((address, identity)) = self.book.take_due(now) else {
                 return self.book.poll_timeout();
@@ -148,7 +162,12 @@ impl Connections {
         self.len() < limit && self.setups.len() < MAX_SETUPS
     }
 
-    fn start(
+    /// Whether there is room for a dial that may be one of at most `parallel`.
+    pub(super) fn can_dial(&self, parallel: usize) -> bool {
+        self.has_room(HARD_LIMIT) && self.setups.len() < parallel
+    }
+
+    pub(super) fn start(
         &mut self,
         cx: &mut Context,
         address: PeerAddress,

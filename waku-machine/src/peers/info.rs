@@ -110,6 +110,35 @@ impl PeerFailure {
     }
 }
 
+/// How we first heard of a peer.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// The user named it, by address or by record.
+    #[default]
+    User,
+    /// It is a fixed address of the preset.
+    Preset,
+    /// It is in the DNS tree at this domain.
+    Tree(String),
+    /// This peer gave us its record.
+    Exchange(PeerId),
+    /// It worked in an earlier run.
+    Saved,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::User => f.write_str("the user"),
+            Self::Preset => f.write_str("the preset"),
+            Self::Tree(domain) => write!(f, "the tree at {domain}"),
+            Self::Exchange(peer) => write!(f, "peer exchange with {peer}"),
+            Self::Saved => f.write_str("the saved state"),
+        }
+    }
+}
+
 /// How far our connection to a peer has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -130,6 +159,10 @@ pub struct PeerInfo {
     pub id: PeerId,
     /// Where it can be dialled.
     pub addresses: Vec<PeerAddress>,
+    /// How we first heard of it.
+    pub origin: Origin,
+    /// Whether it may serve a shard in use, going by its Metadata or else its record.
+    pub is_suitable: bool,
     /// How far the connection has come.
     pub state: PeerState,
     /// What it offers, while it is ready.

@@ -34,7 +34,7 @@ impl Profile {
         self.protocol(service).is_some() && self.shards.carry(topic)
     }
 
-    fn protocol(&self, service: Service) -> Option<Protocol> {
+    pub(super) fn protocol(&self, service: Service) -> Option<Protocol> {
         let preferred: &[_] = match service {
             Service::LightPush => &[Protocol::LightPushV3, Protocol::LightPushV2],
             Service::Filter => &[Protocol::FilterSubscribe],
@@ -89,6 +89,10 @@ impl Link {
 
     pub(crate) fn serves(&self, topic: &PubsubTopic, service: Service) -> bool {
         self.profile.serves(topic, service)
+    }
+
+    pub(super) fn offers(&self, protocol: Protocol) -> bool {
+        self.profile.protocols.contains(&protocol)
     }
 
     /// The best protocol that the peer offers for `service`.

@@ -76,7 +76,10 @@ mod tests {
     }
 
     fn benched(candidate: Candidate) -> Candidate {
-        Candidate { rank: Rank { benched_at: Some(Instant::ZERO), strikes: 1 }, ..candidate }
+        Candidate {
+            rank: Rank { benched_at: Some(Instant::ZERO), strikes: 1, ..Rank::default() },
+            ..candidate
+        }
     }
 
     #[test]

@@ -110,7 +110,7 @@ proptest! {
         for round in rounds {
             let candidate = |(number, traits): (u64, Option<(bool, u32, u64, bool)>)| {
                 let (is_benched, strikes, millis, is_settled) = traits?;
-                let rank = Rank { benched_at: is_benched.then_some(at(number)), strikes };
+                let rank = Rank { benched_at: is_benched.then_some(at(number)), strikes, ..Rank::default() };
                 let (id, round_trip) = (ConnectionId::outbound(number), Duration::from_millis(millis));
                 Some(Candidate { id, rank, round_trip, is_settled })
             };

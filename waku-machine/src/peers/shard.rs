@@ -9,6 +9,8 @@ use waku_proto::PubsubTopic;
 use super::book::AddressBook;
 use super::health::{Gauge, Health};
 use super::pool::{Candidate, Pool};
+use super::standing::Rank;
+use super::tier::{self, Tier};
 use super::{Link, Service};
 use crate::boundary::ConnectionId;
 use crate::context::Context;
@@ -53,8 +55,12 @@ impl ShardPeers {
 
     /// Whether it is worth looking for more peers.
     pub(super) fn is_short(&self, cx: &Context, links: &Links) -> bool {
-        let wanted = |service| if service == Service::Store { 1 } else { cx.config.pool_size };
-        Service::ALL.into_iter().any(|service| self.working(links, service) < wanted(service))
+        Service::ALL.into_iter().any(|service| self.lacks(cx, links, service))
+    }
+
+    pub(super) fn lacks(&self, cx: &Context, links: &Links, service: Service) -> bool {
+        let wanted = if service == Service::Store { 1 } else { cx.config.pool_size };
+        self.working(links, service) < wanted
     }
 
     /// Returns true if any pool has changed.
@@ -67,16 +73,17 @@ impl ShardPeers {
     ) -> bool {
         let mut changed = false;
         for service in Service::ALL {
-            let candidate = |link: &Link| Candidate {
+            let candidate = |(link, tier): (&Link, Tier)| Candidate {
                 id: link.id,
-                rank: link.rank(service),
+                rank: Rank { tier, ..link.rank(service) },
                 round_trip: link.round_trip(),
                 is_settled: link.since + SETTLING_TIME <= cx.now.mono,
             };
             let candidates = links.values().filter(|link| link.serves(topic, service));
-            let candidates = candidates.map(candidate).collect();
             let size =
                 if service == Service::Store { STORE_POOL_SIZE } else { cx.config.pool_size };
+            let tiered = tier::assign(book, (service, size), self.members(service), candidates);
+            let candidates = tiered.into_iter().map(candidate).collect();
             let before: Vec<_> = self.members(service).into();
             cx.stats.peers_replaced += self.pools[service as usize].update(size, candidates);
             changed |= before != self.members(service);

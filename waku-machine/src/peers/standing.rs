@@ -4,6 +4,7 @@
 use core::time::Duration;
 
 use super::PeerFailure;
+use super::tier::Tier;
 use crate::time::Instant;
 
 const FIRST_BENCH: Duration = Duration::from_secs(10);
@@ -17,6 +18,8 @@ const MEMORY: Duration = Duration::from_secs(900);
 pub(crate) struct Rank {
     pub(super) benched_at: Option<Instant>,
     pub(super) strikes: u32,
+    /// Set only within a pool.
+    pub(super) tier: Tier,
 }
 
 #[derive(Debug, Default)]
@@ -52,6 +55,7 @@ impl Standing {
         Rank {
             benched_at: (now < self.benched_until).then_some(self.blamed_at),
             strikes: if now < self.blamed_at + MEMORY { self.strikes } else { 0 },
+            tier: Tier::default(),
         }
     }
 
@@ -74,7 +78,7 @@ mod tests {
         assert!(standing.blame(Instant::ZERO, PeerFailure::TimedOut));
         assert!(!standing.blame(Instant::ZERO, PeerFailure::TimedOut));
         let later = Instant::ZERO + FIRST_BENCH;
-        assert_eq!(standing.rank(later), Rank { benched_at: None, strikes: 1 });
+        assert_eq!(standing.rank(later), Rank { benched_at: None, strikes: 1, ..Rank::default() });
         assert!(standing.blame(later, PeerFailure::TimedOut));
         assert_eq!(standing.poll_timeout(later), Some(later + 2 * FIRST_BENCH));
         assert_eq!(standing.rank(later + MEMORY), Rank::default());

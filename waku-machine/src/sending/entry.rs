@@ -28,6 +28,8 @@ const ECHO_PATIENCE: Duration = Duration::from_secs(3);
 const WITNESS_PATIENCE: Duration = Duration::from_secs(15);
 /// Well above the wait for storage, and well below what Stores allow.
 const STALE: Duration = Duration::from_secs(5);
+/// A proof takes time and quota, and the next would take as long.
+const STALE_WITH_PROOF: Duration = Duration::from_secs(15);
 /// Each new stamp can show as a further message in other clients.
 const MAX_RESTAMPS: u8 = 3;
 /// A peer that has failed this often is tried after all others, even the witness.
@@ -216,6 +218,25 @@ impl Entry {
         self.in_round && self.attempts.iter().all(|it| (it.copy as u8) < state as u8)
     }
 
+    pub(super) fn has_proof(&self) -> bool {
+        !self.message.rate_limit_proof().is_empty()
+    }
+
+    /// Whether nodes want a proof that the message lacks. One that could not make a proof for us
+    /// may be alone in that, so a few tries come first.
+    fn is_refused_a_proof(&self) -> bool {
+        let weight = |attempt: &Attempt| match &attempt.failure {
+            Some(PeerFailure::Refused { status: Status::NoProof, .. }) => attempt.tries,
+            Some(PeerFailure::Refused { status: Status::InvalidMessage, description })
+                if description.contains("RLN") =>
+            {
+                MAX_TRIES
+            }
+            _ => 0,
+        };
+        !self.has_proof() && self.attempts.iter().map(weight).sum::<u32>() >= MAX_TRIES
+    }
+
     /// Whether the message needs a stamp, or a new one, before it is transmitted.
     pub(super) fn needs_stamp(&self, now: Now) -> bool {
         self.stamp.is_none()
@@ -226,10 +247,13 @@ impl Entry {
     /// Whether its stamp has waited for storage, and then for a peer, and has never gone out.
     pub(super) fn has_stale_stamp(&self, now: Now) -> bool {
         let is_unused = self.stamp.is_some_and(|stamp| stamp.is_unused) && !self.is_stamp_fixed;
-        is_unused && self.age(now) >= STALE
+        is_unused && self.age(now) >= if self.has_proof() { STALE_WITH_PROOF } else { STALE }
     }
 
     pub(super) fn apply_stamp(&mut self, now: Instant, time: Timestamp) -> Stamp {
+        if self.has_proof() && !self.is_stamp_fixed {
+            self.message = self.message.clone().with_rate_limit_proof(&[][..]);
+        }
         if self.stamp.is_some_and(|stamp| !stamp.is_unused) {
             self.message = restamp::copy(&self.message, time);
             self.restamps_left -= 1;
@@ -318,6 +342,9 @@ impl Entry {
         }
         self.in_round = false;
 
+        if self.is_refused_a_proof() && !self.is_accepted {
+            return Next::Finish(self.give_up(FailureCause::ProofRequired));
+        }
         let is_rejection =
             |it: &Attempt| it.failure.as_ref()?.status().filter(|it| it.is_message_fault());
         if self.attempts.iter().any(|it| is_rejection(it).is_some()) && !self.is_accepted {

@@ -7,7 +7,7 @@ use core::time::Duration;
 use waku_proto::{MessageHash, PeerId, Protocol, Wire, lightpush, store};
 
 use super::entry::{Copy, Entry};
-use super::outbox::Wait;
+use super::outbox::{Slot, Wait};
 use super::pacing::Pacer;
 use super::spares::Spares;
 use super::{Progress, SendId, Sending};
@@ -125,11 +125,11 @@ impl Sending {
             {
                 if self.outbox.get(id).is_some_and(|slot| slot.entry.has_stale_stamp(cx.now)) {
                     lane.pushes.insert(id);
-                } else {
+                } else if !self.hold_for_proof(cx, lane.peer, id) {
                     self.transmit(cx, link, lane, protocol, id);
                 }
             }
-            while !lane.pushes.is_empty()
+            while lane.pushes.first().is_some_and(|id| !self.awaits_prover(cx, *id))
                 && cx.free_streams(link.id, Quota::Push) > lane.held.len()
                 && cx.streams.unanswered_bytes(link.id) < MAX_UNANSWERED_BYTES
             {
@@ -138,8 +138,11 @@ impl Sending {
                     break;
                 }
                 let Some(id) = lane.pushes.pop_first() else { break };
-                lane.pacer.handle_request(now);
                 self.stamp(cx, id);
+                if self.hold_for_proof(cx, lane.peer, id) {
+                    continue;
+                }
+                lane.pacer.handle_request(now);
                 if self.journal.is_behind(id) {
                     lane.held.push_back((id, now + STORAGE_PATIENCE));
                 } else {
@@ -156,10 +159,9 @@ impl Sending {
     }
 
     fn stamp(&mut self, cx: &mut Context, id: SendId) {
-        let Some(slot) = self.outbox.get_mut(id).filter(|slot| slot.entry.needs_stamp(cx.now))
-        else {
-            return;
-        };
+        // A proof that is being made is for the present stamp.
+        let is_due = |slot: &&mut Slot| slot.wait != Wait::Proof && slot.entry.needs_stamp(cx.now);
+        let Some(slot) = self.outbox.get_mut(id).filter(is_due) else { return };
         // Stamps strictly increase, so that two sends of equal text are two messages.
         let next = self.last_stamp + Duration::from_nanos(1);
         let is_set_back = cx.now.wall + SET_BACK < self.last_stamp;

@@ -30,6 +30,8 @@ pub(super) enum Wait {
     },
     /// For the Store that it is queued at.
     Finding,
+    /// For the application's RLN proof.
+    Proof,
 }
 
 impl Wait {
@@ -120,12 +122,12 @@ impl Outbox {
         match core::mem::replace(&mut slot.wait, wait) {
             Wait::Rest { until } => drop(self.rests.remove(&(until, id))),
             Wait::Look { latest, .. } => drop(self.looks.remove(&(latest, id))),
-            Wait::Round | Wait::Peer | Wait::Finding => {}
+            Wait::Round | Wait::Peer | Wait::Finding | Wait::Proof => {}
         }
         match wait {
             Wait::Rest { until } => drop(self.rests.insert((until, id))),
             Wait::Look { earliest, latest } => drop(self.looks.insert((latest, id), earliest)),
-            Wait::Round | Wait::Peer | Wait::Finding => {}
+            Wait::Round | Wait::Peer | Wait::Finding | Wait::Proof => {}
         }
     }
 

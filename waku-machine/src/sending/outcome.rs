@@ -88,6 +88,12 @@ pub enum FailureCause {
     /// A node found fault with the message itself, so it was not tried again.
     #[error("the message was rejected")]
     Rejected,
+    /// The nodes want an RLN proof, and the client has no prover.
+    #[error("the network wants an RLN proof with each message, and none was attached")]
+    ProofRequired,
+    /// The application's prover gave no proof.
+    #[error("the prover gave no RLN proof of 1 to 500 bytes")]
+    NotProved,
     /// Its time to live passed.
     #[error("its time to live passed")]
     Expired,

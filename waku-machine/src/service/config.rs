@@ -4,7 +4,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use waku_proto::{PeerAddress, Protocol};
+use waku_proto::{NodeRecord, PeerAddress, Protocol};
 
 use super::RateLimit;
 use crate::config::{ConfigError, STORE_RETENTION};
@@ -12,11 +12,12 @@ use crate::network::Network;
 
 /// The protocols that can be turned off, and the requests a second that each allows one peer.
 /// Filter's is nwaku's. The others stop only a peer that has run away.
-const SERVICES: [(Protocol, u32); 4] = [
+const SERVICES: [(Protocol, u32); 5] = [
     (Protocol::LightPushV3, 20_000),
     (Protocol::LightPushV2, 20_000),
     (Protocol::FilterSubscribe, 100),
     (Protocol::Store, 5_000),
+    (Protocol::PeerExchange, 10),
 ];
 
 /// Settings for a [`Node`](super::Node), which checks them when it is made.
@@ -25,6 +26,7 @@ const SERVICES: [(Protocol, u32); 4] = [
 pub struct NodeConfig {
     pub(super) network: Network,
     pub(super) peers: Vec<PeerAddress>,
+    pub(super) records: Vec<NodeRecord>,
     pub(super) standalone: bool,
     pub(super) services: BTreeSet<Protocol>,
     pub(super) peer_limits: BTreeMap<Protocol, RateLimit>,
@@ -45,6 +47,7 @@ impl NodeConfig {
         Self {
             network,
             peers: Vec::new(),
+            records: Vec::new(),
             standalone: false,
             services: SERVICES.map(|(protocol, _)| protocol).into(),
             peer_limits: SERVICES.map(per_second).into(),
@@ -69,14 +72,21 @@ impl NodeConfig {
         self
     }
 
+    /// Adds a record to give out by peer exchange, beside the node's own and those that its relay
+    /// peers give of themselves. nwaku gives none of itself. At most 256.
+    pub fn record(mut self, record: NodeRecord) -> Self {
+        self.records.push(record);
+        self
+    }
+
     /// Whether the node is the whole network while it has no relay peers, and so answers LightPush
     /// with success where nwaku says 505. Default: off.
     pub fn standalone(self, on: bool) -> Self {
         Self { standalone: on, ..self }
     }
 
-    /// Whether LightPush v3, LightPush v2, Filter or Store is served. Default: all are. Any other
-    /// protocol is not a choice, and is left as it is.
+    /// Whether LightPush v3, LightPush v2, Filter, Store or peer exchange is served. Default: all
+    /// are. Any other protocol is not a choice, and is left as it is.
     pub fn serve(mut self, protocol: Protocol, on: bool) -> Self {
         if !on {
             self.services.remove(&protocol);
@@ -87,7 +97,7 @@ impl NodeConfig {
     }
 
     /// How often one peer may use a service. Default, a second: Filter 100, Store 5,000, each
-    /// version of LightPush 20,000.
+    /// version of LightPush 20,000, peer exchange 10.
     pub fn peer_rate_limit(mut self, protocol: Protocol, limit: RateLimit) -> Self {
         self.peer_limits.insert(protocol, limit);
         self
@@ -128,6 +138,7 @@ impl NodeConfig {
         let positive = |name, value: u64| ConfigError::check(name, value, 1..=1 << 40);
         self.network.check()?;
         ConfigError::check("the number of peers", self.peers.len() as u64, 0..=256)?;
+        ConfigError::check("the number of node records", self.records.len() as u64, 0..=256)?;
         positive("max_connections", self.max_connections as u64)?;
         positive("max_subscribers", self.max_subscribers as u64)?;
         positive("subscription_lifetime in s", self.subscription_lifetime.as_secs())?;

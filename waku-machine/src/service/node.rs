@@ -4,7 +4,10 @@ use alloc::collections::{BTreeMap, VecDeque};
 use core::time::Duration;
 
 use waku_proto::filter::Push;
-use waku_proto::{Bytes, PeerId, Protocol, PubsubTopic, WakuMessage, Wire};
+use waku_proto::metadata::Metadata;
+use waku_proto::{
+    Bytes, NodeRecord, PeerId, Protocol, PubsubTopic, Status, WakuMessage, Wire, peer_exchange,
+};
 
 use super::archive::{Archive, Relayed};
 use super::connections::{Connections, IDLE_TIMEOUT, Quiet};
@@ -12,6 +15,7 @@ use super::dialer::Dialer;
 use super::filter::Filter;
 use super::lightpush::{LightPush, Publication};
 use super::metadata::Membership;
+use super::peer_exchange::Directory;
 use super::pushes::{Pushes, Stalled};
 use super::rate_limit::RateLimiter;
 use super::relay::{RelayCommand, RelayEvent, Verdict};
@@ -39,6 +43,7 @@ pub struct Node {
     dialer: Dialer,
     limiter: RateLimiter,
     membership: Membership,
+    directory: Directory,
     lightpush: LightPush,
     filter: Filter,
     seen: Seen,
@@ -63,6 +68,7 @@ impl Node {
             dialer: Dialer::new(now.mono, &config.peers, seed),
             limiter: RateLimiter::default(),
             membership: Membership::new(&config.network),
+            directory: Directory::new(config.records.clone(), !seed),
             lightpush: LightPush::default(),
             filter: Filter::new(config.max_subscribers, config.subscription_lifetime),
             seen: Seen::default(),
@@ -84,6 +90,11 @@ impl Node {
     /// The protocols for which peers may open streams. The adapter adds identify, and answers it.
     pub fn protocols(&self) -> impl Iterator<Item = Protocol> {
         [Protocol::Ping, Protocol::Metadata].into_iter().chain(self.config.services.iter().copied())
+    }
+
+    /// Sets the record that it gives of itself. The adapter has the key and the addresses for it.
+    pub fn set_record(&mut self, record: NodeRecord) {
+        self.directory.own = Some(record);
     }
 
     /// The size of the mesh of a topic that this node relays.
@@ -198,6 +209,7 @@ impl Node {
     fn forget(&mut self, now: Instant, connection: ConnectionId) {
         self.connections.remove(connection);
         self.dialer.handle_closed(now, connection);
+        self.directory.handle_closed(connection);
         self.exchanges.handle_closed(connection);
         self.lightpush.handle_closed(connection);
         self.pushes.handle_closed(connection);
@@ -227,6 +239,9 @@ impl Node {
         let refusal = match protocol {
             Protocol::FilterSubscribe => Filter::too_many_requests().to_frame(),
             Protocol::Store => store::too_many_requests().to_frame(),
+            Protocol::PeerExchange => {
+                peer_exchange::Response::refused(Status::TooManyRequests).to_frame()
+            }
             _ => LightPush::too_many_requests(protocol),
         };
         self.exchanges.answer(now, stream, refusal);
@@ -252,16 +267,23 @@ impl Node {
         protocol: Protocol,
         result: Result<Bytes, NoAnswer>,
     ) {
-        if self.connections.peer(connection).is_none() {
-            return;
-        }
-        if protocol == Protocol::Ping {
+        let Some(peer) = self.connections.peer(connection) else { return };
+        if protocol == Protocol::PeerExchange {
+            self.directory.handle_response(connection, peer, result.unwrap_or_default());
+        } else if protocol == Protocol::Ping {
             // Even a refusal is a sign of life.
             if result == Err(NoAnswer::TimedOut) {
                 self.disconnect(now, connection);
             }
-        } else if result.is_ok_and(|response| self.membership.admits(response)) {
+        } else if let Ok(response) = result
+            && self.membership.admits(response.clone())
+        {
             self.dialer.handle_verified(connection);
+            let relays = Metadata::decode(response).is_ok_and(|it| !it.shards.is_empty());
+            if relays && self.config.services.contains(&Protocol::PeerExchange) {
+                let to = (connection, Protocol::PeerExchange);
+                self.exchanges.ask(now, to, Directory::request(), METADATA_PATIENCE, ());
+            }
         } else {
             self.disconnect(now, connection);
         }
@@ -271,6 +293,7 @@ impl Node {
         let Some(peer) = self.connections.peer(stream.connection()) else { return };
         let response = match protocol {
             Protocol::Metadata => self.membership.answer(frame),
+            Protocol::PeerExchange => Some(self.directory.answer(peer, frame).to_frame()),
             Protocol::FilterSubscribe => {
                 self.filter.handle_frame(now.mono, peer, frame).map(|response| response.to_frame())
             }

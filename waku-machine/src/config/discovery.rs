@@ -1,0 +1,79 @@
+//! The settings for finding peers, with their defaults.
+
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+use waku_proto::Bootstrap;
+
+use super::{Config, ConfigError, MAX_KNOWN_PEERS};
+use crate::peers::Service;
+use crate::preset::Preset;
+
+const MAX_TREES: u64 = 8;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    /// Records and trees.
+    pub(crate) entries: Vec<Bootstrap>,
+    pub(crate) preset: Option<Preset>,
+    pub(crate) peer_exchange: bool,
+    pub(crate) own_only: BTreeSet<Service>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { entries: Vec::new(), preset: None, peer_exchange: true, own_only: BTreeSet::new() }
+    }
+}
+
+impl Settings {
+    /// The services for which a peer that the user did not name will do.
+    pub(crate) fn open_services(&self) -> impl Iterator<Item = Service> + Clone {
+        Service::ALL.into_iter().filter(|service| !self.own_only.contains(service))
+    }
+
+    pub(crate) fn is_on(&self) -> bool {
+        self.open_services().next().is_some()
+    }
+
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
+        let trees = self.entries.iter().filter(|it| matches!(it, Bootstrap::Tree(_))).count();
+        ConfigError::check("the number of trees", trees as u64, 0..=MAX_TREES)?;
+        let records = (self.entries.len() - trees) as u64;
+        ConfigError::check("the number of node records", records, 0..=MAX_KNOWN_PEERS as u64)
+    }
+}
+
+/// Finding peers.
+impl Config {
+    /// Adds a multiaddr, as [`Self::peer`] does, a node record, or one of up to 8 DNS trees. A node
+    /// that is named by address or record is the user's own, and is preferred to any that is found.
+    pub fn bootstrap(mut self, entry: Bootstrap) -> Self {
+        match entry {
+            Bootstrap::Address(address) => self.peers.push(address),
+            entry => self.discovery.entries.push(entry),
+        }
+        self
+    }
+
+    /// Looks for peers at a public network's bootstrap entries. The settings should have been made
+    /// for [`Preset::network`], or for a shard of its cluster.
+    pub fn preset(mut self, preset: Preset) -> Self {
+        self.discovery.preset = Some(preset);
+        self
+    }
+
+    /// Whether peers are asked for the records of others. Default: on.
+    pub fn peer_exchange(mut self, on: bool) -> Self {
+        self.discovery.peer_exchange = on;
+        self
+    }
+
+    /// Leaves these services to the user's own peers. With all three, no other peer is looked for
+    /// or dialled, not even in a tree or a preset. Default: none.
+    pub fn own_peers_only(mut self, services: impl IntoIterator<Item = Service>) -> Self {
+        self.discovery.own_only = services.into_iter().collect();
+        self
+    }
+}
