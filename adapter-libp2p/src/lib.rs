@@ -2,7 +2,7 @@
 //!
 //! Every decision is made in [`machine`]; this crate carries them out. Start from [`Client`]. With
 //! the feature `tokio`, `tokio::Client` is ready to use, and waku-adapter-smol has the one for
-//! smol. Any other executor needs the four methods of [`Runtime`]. An application with a swarm of
+//! smol. Any other executor needs the few methods of [`Runtime`]. An application with a swarm of
 //! its own adds a [`Behaviour`] to it.
 //!
 //! ```
@@ -30,6 +30,8 @@
 
 mod client;
 mod clock;
+mod dns;
+mod errands;
 mod error;
 mod keys;
 mod link;
@@ -52,20 +54,22 @@ pub use error::Error;
 pub use futures::StreamExt;
 #[cfg(feature = "service")]
 pub use node::{Node, NodeBuilder, NodeDriver, NodeKey};
-pub use runtime::{Accepted, Listener, Runtime, Socket, connect_to_host};
+pub use runtime::{Accepted, Listener, Runtime, Socket, bind_udp, connect_to_host};
 #[cfg(feature = "redb")]
 pub use storage::StateDirectory;
 pub use storage::{Storage, StorageError};
 pub use swarm::Behaviour;
+pub use transport::{Tls, TlsError};
 pub use waku_machine as machine;
 pub use waku_machine::proto::{
-    self, Address, Bytes, ContentTopic, MessageHash, Meta, PeerAddress, PeerId, PubsubTopic, Shard,
-    Timestamp,
+    self, Address, Bootstrap, Bytes, ContentTopic, MessageHash, Meta, NodeRecord, PeerAddress,
+    PeerId, PubsubTopic, Shard, Timestamp,
 };
 #[cfg(feature = "service")]
 pub use waku_machine::service::NodeConfig;
 pub use waku_machine::{
     Bookmark, Changes, Config, Failure, FailureCause, Gap, GapCause, Health, HealthLevel, Interest,
-    Item, Network, Notification, Outcome, Outgoing, PeerFailure, PeerInfo, PeerState, Progress,
-    Query, QueryError, Received, SendError, Service, Stats, SubscribeError, Unconfirmed, Warning,
+    Item, Network, Notification, Origin, Outcome, Outgoing, PeerFailure, PeerInfo, PeerState,
+    Preset, Progress, Query, QueryError, Received, SendError, Service, Stats, SubscribeError,
+    Unconfirmed, Warning,
 };

@@ -23,7 +23,7 @@ use waku_machine::{Client, CloseCause, Command, ConnectionId, Event, StreamError
 use crate::keys;
 use crate::runtime::Runtime;
 use crate::streams::Streams;
-use crate::transport::{self, Yamux};
+use crate::transport::{self, Tls, Yamux};
 
 /// Inbound streams that have not yet named a protocol we serve. The oldest gives way.
 const MAX_NEGOTIATING: usize = 256;
@@ -62,7 +62,7 @@ impl Link {
         runtime: Arc<dyn Runtime>,
         connection: ConnectionId,
         address: &PeerAddress,
-        key: Keypair,
+        (key, tls): (Keypair, Tls),
         driver: Arc<AtomicWaker>,
     ) -> Self {
         let identify = keys::identify(&key.public(), Client::INBOUND_PROTOCOLS).to_frame();
@@ -71,7 +71,7 @@ impl Link {
             connection,
             peer: address.peer(),
             state: State::Dialling(
-                transport::dial(runtime, address.address().clone(), key).boxed(),
+                transport::dial(runtime, address.address().clone(), (key, tls)).boxed(),
             ),
             negotiating: VecDeque::new(),
             streams: Streams::new(connection, identify),

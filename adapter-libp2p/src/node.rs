@@ -1,6 +1,7 @@
 //! A service node on real sockets.
 
 mod driver;
+mod record;
 mod relay;
 
 use std::fmt;
@@ -12,7 +13,7 @@ use futures::channel::oneshot;
 use libp2p_identity::{Keypair, secp256k1};
 use sha2::{Digest, Sha256};
 use waku_machine::Network;
-use waku_machine::proto::{Address, PeerAddress, PeerId, PubsubTopic};
+use waku_machine::proto::{Address, NodeRecord, PeerAddress, PeerId, PubsubTopic};
 use waku_machine::service::{Node as Machine, NodeConfig};
 
 pub use self::driver::NodeDriver;
@@ -20,6 +21,7 @@ use crate::clock::Clock;
 use crate::error::Error;
 use crate::keys;
 use crate::runtime::Runtime;
+use crate::transport::Tls;
 
 /// A node that relays, and serves LightPush, Filter and Store. Dropping it stops it.
 ///
@@ -28,6 +30,7 @@ use crate::runtime::Runtime;
 pub struct Node<R> {
     key: NodeKey,
     addresses: Vec<PeerAddress>,
+    record: NodeRecord,
     machine: Arc<Mutex<Machine>>,
     stop: oneshot::Sender<()>,
     /// Cancelled once the driver is gone, and its sockets with it.
@@ -46,6 +49,11 @@ impl<R> Node<R> {
     /// Where clients find it: one address for each listener, in their order.
     pub fn addresses(&self) -> &[PeerAddress] {
         &self.addresses
+    }
+
+    /// Its record, which it also gives out by peer exchange.
+    pub fn record(&self) -> &NodeRecord {
+        &self.record
     }
 
     /// Its key, with which it can be started again under the same id.
@@ -113,18 +121,33 @@ pub struct NodeBuilder<R> {
     config: NodeConfig,
     key: Option<NodeKey>,
     listeners: Vec<Address>,
+    announced: Vec<Address>,
+    tls: Tls,
 }
 
 impl<R: Runtime> NodeBuilder<R> {
     /// The default settings, with a new key, no listener and no peers.
     pub fn new(runtime: R, network: Network) -> Self {
-        Self { runtime, config: NodeConfig::new(network), key: None, listeners: Vec::new() }
+        let (listeners, announced, tls) = Default::default();
+        Self { runtime, config: NodeConfig::new(network), key: None, listeners, announced, tls }
     }
 
-    /// Adds a TCP or WebSocket listener. Port 0 takes any free port.
+    /// Adds a TCP or WebSocket listener. Port 0 takes any free port, and `/wss` needs [`Self::tls`].
     pub fn listen(mut self, address: Address) -> Self {
         self.listeners.push(address);
         self
+    }
+
+    /// Adds an address to its record, which then has none of those that it listens on. A node that
+    /// listens on 0.0.0.0, or behind a proxy, cannot be found without one.
+    pub fn announce(mut self, address: Address) -> Self {
+        self.announced.push(address);
+        self
+    }
+
+    /// Sets the certificate of its `/wss` listeners, and whom its own dials trust.
+    pub fn tls(self, tls: Tls) -> Self {
+        Self { tls, ..self }
     }
 
     /// Adds relay peers, which are dialled and redialled for ever.
@@ -155,6 +178,7 @@ impl<R: Runtime> NodeBuilder<R> {
         let seed = u64::from_ne_bytes(keys::random().map_err(Error::system)?);
         let clock = Clock::start();
         let max_size = self.config.network().max_message_size();
+        let network = self.config.network().clone();
         let machine = Machine::new(self.config, seed, clock.now())?;
         let protocols: Vec<_> = machine.protocols().collect();
         let machine = Arc::new(Mutex::new(machine));
@@ -162,13 +186,21 @@ impl<R: Runtime> NodeBuilder<R> {
         let runtime: Arc<dyn Runtime> = Arc::new(self.runtime);
         let ((stop, told_to_stop), (running, stopped)) = (oneshot::channel(), oneshot::channel());
         let signals = (told_to_stop, running);
-        let mut driver =
-            NodeDriver::new(runtime, key.0.clone(), (machine.clone(), clock), max_size, signals);
+        let mut driver = NodeDriver::new(
+            runtime,
+            (key.0.clone(), self.tls),
+            (machine.clone(), clock),
+            max_size,
+            signals,
+        );
         let bound: Vec<_> =
             self.listeners.iter().map(|at| driver.listen(at)).collect::<Result<_, _>>()?;
         driver.introduce(&key.0, &protocols, &bound);
+        let announced = if self.announced.is_empty() { bound.clone() } else { self.announced };
+        let record = record::sign(&key, (&network, &protocols), announced);
+        machine.lock().unwrap_or_else(PoisonError::into_inner).set_record(record.clone());
 
         let addresses = bound.into_iter().map(|at| PeerAddress::new(at, key.peer_id())).collect();
-        Ok((Node { key, addresses, machine, stop, stopped, runtime: PhantomData }, driver))
+        Ok((Node { key, addresses, record, machine, stop, stopped, runtime: PhantomData }, driver))
     }
 }

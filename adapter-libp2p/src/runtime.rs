@@ -1,7 +1,7 @@
 //! What the adapter needs from an async runtime.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::time::Instant;
 
 use futures::future::BoxFuture;
@@ -9,7 +9,7 @@ use futures::stream::BoxStream;
 use futures::{AsyncRead, AsyncWrite};
 use waku_machine::proto::Host;
 
-/// Timers, tasks and TCP. Implement it for another executor, or to dial through a proxy.
+/// Timers, tasks, TCP and UDP. Implement it for another executor, or to dial through a proxy.
 ///
 /// Sockets should have `TCP_NODELAY` set: the adapter joins its writes itself.
 pub trait Runtime: Send + Sync + 'static {
@@ -25,6 +25,16 @@ pub trait Runtime: Send + Sync + 'static {
 
     /// Binds a port. Only a service node calls this.
     fn listen(&self, address: SocketAddr) -> io::Result<Listener>;
+
+    /// Sends one datagram to a name server, and returns its first in reply, cut off at 1,232 bytes.
+    /// By default it is unsupported, and lookups go through [`Self::dial`], as suits a proxy.
+    fn exchange_datagram(
+        &self,
+        _server: SocketAddr,
+        _request: Vec<u8>,
+    ) -> BoxFuture<'static, io::Result<Vec<u8>>> {
+        Box::pin(async { Err(io::ErrorKind::Unsupported.into()) })
+    }
 }
 
 /// An ordered, reliable stream of bytes, closed by dropping it.
@@ -75,4 +85,15 @@ pub async fn connect_to_host<S, A: IntoIterator<Item = SocketAddr>>(
         return Err(io::Error::new(io::ErrorKind::NotFound, text));
     }
     Ok(futures::future::select_ok(addresses.into_iter().map(connect)).await?.0)
+}
+
+/// For [`Runtime::exchange_datagram`]: a socket that does not block and hears only `server`, and a
+/// buffer for the reply.
+pub fn bind_udp(server: SocketAddr) -> io::Result<(UdpSocket, Vec<u8>)> {
+    let any: IpAddr =
+        if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0))?;
+    socket.connect(server)?;
+    socket.set_nonblocking(true)?;
+    Ok((socket, vec![0; crate::dns::MAX_DATAGRAM.into()]))
 }

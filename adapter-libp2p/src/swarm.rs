@@ -22,6 +22,7 @@ use self::connections::{Connections, Strangers};
 use self::handler::{Handler, Offer};
 use crate::client::shared::Shared;
 use crate::clock::Timer;
+use crate::errands::Errands;
 use crate::keys;
 use crate::runtime::Runtime;
 
@@ -35,6 +36,7 @@ pub struct Behaviour {
     shared: Arc<Shared>,
     timer: Timer,
     connections: Connections,
+    errands: Errands,
     events: Vec<Event>,
     commands: VecDeque<Command>,
 }
@@ -44,6 +46,7 @@ impl Behaviour {
         shared: Arc<Shared>,
         runtime: Arc<dyn Runtime>,
         identify: Option<&PublicKey>,
+        errands: Errands,
     ) -> Self {
         let protocols = Machine::INBOUND_PROTOCOLS;
         let identify = identify.map(|key| keys::identify(key, protocols).to_frame());
@@ -51,6 +54,7 @@ impl Behaviour {
             timer: Timer::new(runtime, shared.clock),
             shared,
             connections: Connections::new(Offer::new(protocols, identify), Strangers::Ignore),
+            errands,
             events: Vec::new(),
             commands: VecDeque::new(),
         }
@@ -99,14 +103,18 @@ impl NetworkBehaviour for Behaviour {
         loop {
             self.events.extend(self.connections.events());
             let orders = self.shared.exchange(cx.waker(), &mut self.events, &mut self.commands);
-            self.commands.drain(..).for_each(|command| self.connections.command(command));
+            (self.commands.drain(..))
+                .filter_map(|command| self.errands.take(&self.timer.runtime, command))
+                .for_each(|command| self.connections.command(command));
+            self.errands.poll(cx, &mut self.events);
             if orders.closed {
                 self.connections.disconnect_all();
             }
             if let Poll::Ready(action) = self.connections.poll(cx) {
                 return Poll::Ready(action);
             }
-            if orders.closed || self.timer.poll(cx, orders.deadline).is_pending() {
+            let is_idle = self.events.is_empty();
+            if orders.closed || is_idle && self.timer.poll(cx, orders.deadline).is_pending() {
                 return Poll::Pending;
             }
         }

@@ -129,7 +129,13 @@ impl Bench {
     async fn connect(node: &Node) -> Self {
         let (tap, waker) = (Tap::default(), Arc::<AtomicWaker>::default());
         let (runtime, key) = (Arc::new(tap.clone()), Keypair::generate_ed25519());
-        let link = Link::dial(runtime, CONNECTION, &node.addresses()[0], key, waker.clone());
+        let link = Link::dial(
+            runtime,
+            CONNECTION,
+            &node.addresses()[0],
+            (key, Default::default()),
+            waker.clone(),
+        );
         let mut bench = Self { link, waker, events: Vec::new(), tap };
         let is_asked =
             |event: &Event| matches!(event, Event::Incoming { protocol: Protocol::Metadata, .. });
@@ -217,8 +223,10 @@ fn client_in_a_swarm(node: &Node, tap: &Tap, version: Version) -> Client {
     let (client, behaviour) = builder.behaviour(Some(key.public())).unwrap();
     let config =
         libp2p_swarm::Config::without_executor().with_substream_upgrade_protocol_override(version);
-    let (id, transport) =
-        (key.public().to_peer_id(), transport::listening::transport(Arc::new(tap.clone()), key));
+    let (id, transport) = (
+        key.public().to_peer_id(),
+        transport::listening::transport(Arc::new(tap.clone()), key, Default::default()),
+    );
     tokio::spawn(
         Swarm::new(transport, behaviour, id, config).for_each(async |_: SwarmEvent<_>| {}),
     );

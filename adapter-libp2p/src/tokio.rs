@@ -6,12 +6,12 @@ use std::time::Instant;
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::runtime::Handle;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 use waku_machine::proto::Host;
 
-use crate::runtime::{Listener, Runtime, Socket, connect_to_host};
+use crate::runtime::{Listener, Runtime, Socket, bind_udp, connect_to_host};
 
 /// A client on tokio.
 pub type Client = crate::Client<Tokio>;
@@ -62,6 +62,21 @@ impl Runtime for Tokio {
         let incoming = stream::poll_fn(move |cx| listener.poll_accept(cx).map(Some))
             .map(|accepted| accepted.and_then(|(stream, from)| Ok((socket(stream)?, from))));
         Ok(Listener::new(address, incoming.boxed()))
+    }
+
+    fn exchange_datagram(
+        &self,
+        server: SocketAddr,
+        request: Vec<u8>,
+    ) -> BoxFuture<'static, io::Result<Vec<u8>>> {
+        Box::pin(async move {
+            let (socket, mut reply) = bind_udp(server)?;
+            let socket = UdpSocket::from_std(socket)?;
+            socket.send(&request).await?;
+            let len = socket.recv(&mut reply).await?;
+            reply.truncate(len);
+            Ok(reply)
+        })
     }
 }
 

@@ -4,6 +4,7 @@ mod cork;
 #[cfg(feature = "service")]
 pub(crate) mod listening;
 mod tcp;
+mod tls;
 
 use std::error::Error;
 use std::io;
@@ -20,6 +21,7 @@ use waku_machine::proto::{Address, Transport};
 
 use self::cork::Cork;
 use self::tcp::Tcp;
+pub use self::tls::{Tls, TlsError};
 use crate::runtime::{Runtime, Socket};
 
 const NOISE: &str = "/noise";
@@ -39,13 +41,13 @@ pub(crate) type Yamux = libp2p_yamux::Muxer<Cork<Box<dyn Socket>>>;
 pub(crate) async fn dial(
     runtime: Arc<dyn Runtime>,
     address: Address,
-    key: Keypair,
+    (key, tls): (Keypair, Tls),
 ) -> io::Result<(PeerId, Yamux)> {
     let socket: Box<dyn Socket> = if address.transport() == Transport::Tcp {
         runtime.dial(address.host().clone(), address.port()).await?
     } else {
         let options = DialOpts { role: Endpoint::Dialer, port_use: PortUse::New };
-        let dial = websocket(Tcp::new(runtime)).dial(multiaddr(&address), options);
+        let dial = websocket(Tcp::new(runtime), tls).dial(multiaddr(&address), options);
         Box::new(dial.map_err(io::Error::other)?.await.map_err(|error| match error {
             WebSocketError::Handshake(error) => handshake_failed("WebSocket", &*error),
             error => io::Error::other(error),
@@ -81,9 +83,12 @@ fn yamux() -> libp2p_yamux::Config {
     config
 }
 
-fn websocket(tcp: Tcp) -> libp2p_websocket::Config<Tcp> {
+fn websocket(tcp: Tcp, tls: Tls) -> libp2p_websocket::Config<Tcp> {
     let mut config = libp2p_websocket::Config::new(tcp);
     config.set_max_data_size(MAX_WEBSOCKET_MESSAGE);
+    if let Some(tls) = tls.config {
+        config.set_tls_config(tls);
+    }
     config
 }
 

@@ -75,4 +75,19 @@ impl Runtime for Smol {
         });
         Ok(Listener::new(address, Box::pin(incoming)))
     }
+
+    fn exchange_datagram(
+        &self,
+        server: SocketAddr,
+        request: Vec<u8>,
+    ) -> Boxed<io::Result<Vec<u8>>> {
+        Box::pin(async move {
+            let (socket, mut reply) = bind_udp(server)?;
+            let socket = Async::new(socket)?;
+            socket.send(&request).await?;
+            let len = socket.recv(&mut reply).await?;
+            reply.truncate(len);
+            Ok(reply)
+        })
+    }
 }

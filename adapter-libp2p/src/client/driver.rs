@@ -10,11 +10,13 @@ use waku_machine::{Command, ConnectionId, Event};
 
 use super::shared::Shared;
 use crate::clock::Timer;
+use crate::errands::Errands;
 use crate::error::Error;
 use crate::keys::Keys;
 use crate::link::Link;
 use crate::runtime::Runtime;
 use crate::streams::connection_of;
+use crate::transport::Tls;
 
 /// Rounds of work before other tasks get their turn. A request or a push takes about three.
 const ROUNDS_PER_POLL: usize = 16;
@@ -27,6 +29,8 @@ pub struct Driver {
     shared: Arc<Shared>,
     runtime: Arc<dyn Runtime>,
     keys: Keys,
+    tls: Tls,
+    errands: Errands,
     timer: Timer,
     links: BTreeMap<ConnectionId, Link>,
     /// Empty while the driver runs, since links wake themselves all the time.
@@ -36,12 +40,19 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub(super) fn new(shared: Arc<Shared>, runtime: Arc<dyn Runtime>, keys: Keys) -> Self {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        runtime: Arc<dyn Runtime>,
+        (keys, tls): (Keys, Tls),
+        errands: Errands,
+    ) -> Self {
         Self {
             timer: Timer::new(runtime.clone(), shared.clock),
             shared,
             runtime,
             keys,
+            tls,
+            errands,
             links: BTreeMap::new(),
             waker: Arc::default(),
             events: Vec::new(),
@@ -54,11 +65,18 @@ impl Driver {
     }
 
     fn carry_out(&mut self, command: Command) {
+        let Some(command) = self.errands.take(&self.runtime, command) else { return };
         match command {
             Command::Dial { connection, address, identity } => {
                 tracing::debug!(%address, "dialling");
                 let (runtime, key) = (self.runtime.clone(), self.keys.get(identity));
-                let link = Link::dial(runtime, connection, &address, key, self.waker.clone());
+                let link = Link::dial(
+                    runtime,
+                    connection,
+                    &address,
+                    (key, self.tls.clone()),
+                    self.waker.clone(),
+                );
                 self.links.insert(connection, link);
             }
             // What was written before goes out if the socket takes it. Nothing is waited for.
@@ -97,6 +115,7 @@ impl Future for Driver {
             while let Some(command) = this.commands.pop_front() {
                 this.carry_out(command);
             }
+            this.errands.poll(cx, &mut this.events);
             if orders.closed {
                 this.links.clear();
                 return this.shared.poll_end(cx);

@@ -56,7 +56,7 @@ pub struct NodeDriver {
 impl NodeDriver {
     pub(super) fn new(
         runtime: Arc<dyn Runtime>,
-        key: Keypair,
+        (key, tls): (Keypair, transport::Tls),
         (machine, clock): (Arc<Mutex<Machine>>, Clock),
         max_message_size: usize,
         (stop, running): (oneshot::Receiver<()>, oneshot::Sender<()>),
@@ -71,7 +71,7 @@ impl NodeDriver {
         let config = libp2p_swarm::Config::without_executor()
             .with_substream_upgrade_protocol_override(Version::V1Lazy);
         let peer = key.public().to_peer_id();
-        let transport = transport::listening::transport(runtime.clone(), key);
+        let transport = transport::listening::transport(runtime.clone(), key, tls);
         Self {
             swarm: Swarm::new(transport, parts, peer, config),
             machine,
@@ -95,7 +95,7 @@ impl NodeDriver {
             self.swarm.listen_on(transport::multiaddr(address)).map_err(|error| match error {
                 TransportError::Other(error) => failed(transport::describe(&error)),
                 TransportError::MultiaddrNotSupported(_) => {
-                    failed("a node listens on /ip4 or /ip6, with /tcp and perhaps /ws".into())
+                    failed("a node listens on /ip4 or /ip6, with /tcp and perhaps /ws, or /wss if it has a certificate".into())
                 }
             })?;
         // Our transport has that address ready as soon as it has bound the port.

@@ -18,7 +18,7 @@ use multistream_select::listener_select_proto;
 
 use super::cork::Cork;
 use super::tcp::Tcp;
-use super::{NOISE, YAMUX, noise, secure_outbound, websocket, yamux};
+use super::{NOISE, Tls, YAMUX, noise, secure_outbound, websocket, yamux};
 use crate::runtime::{Runtime, Socket};
 
 /// js-waku has no other muxer.
@@ -31,9 +31,10 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) fn transport(
     runtime: Arc<dyn Runtime>,
     key: Keypair,
+    tls: Tls,
 ) -> Boxed<(PeerId, StreamMuxerBox)> {
     let tcp = || Tcp::new(runtime.clone());
-    let sockets = websocket(tcp()).or_transport(tcp()).map(|socket, _| match socket {
+    let sockets = websocket(tcp(), tls).or_transport(tcp()).map(|socket, _| match socket {
         Either::Left(websocket) => Box::new(websocket),
         Either::Right(socket) => socket,
     });

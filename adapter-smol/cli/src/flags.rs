@@ -8,9 +8,11 @@ use std::time::{Duration, SystemTime};
 use anyhow::Context;
 use clap::{ArgGroup, Args};
 use waku_adapter_smol::{
-    Builder, Client, ContentTopic, Error, Network, PeerAddress, PubsubTopic, Smol, StateDirectory,
-    Timestamp, timestamp,
+    Builder, Client, Config, ContentTopic, Error, Network, Preset, PubsubTopic, Smol,
+    StateDirectory, Timestamp, timestamp,
 };
+
+use crate::finding::FindingFlags;
 
 /// An error that is the command line's fault, and so ends the program with status 2.
 #[derive(Debug)]
@@ -55,21 +57,29 @@ pub(crate) struct NetworkFlags {
 
 impl NetworkFlags {
     pub(crate) fn network(&self) -> Network {
+        self.within(Network::cluster(self.cluster, self.shards))
+    }
+
+    /// `whole`, or the part of it that the flags name.
+    fn within(&self, whole: Network) -> Network {
+        let (cluster, size) = (whole.cluster_id(), whole.max_message_size());
         let network = match (self.shard, &self.pubsub_topic) {
-            (Some(shard), _) => Network::shard(self.cluster, shard),
-            (None, Some(topic)) => Network::pubsub_topic(self.cluster, topic.clone()),
-            (None, None) => Network::cluster(self.cluster, self.shards),
+            (Some(shard), _) => Network::shard(cluster, shard),
+            (None, Some(topic)) => Network::pubsub_topic(cluster, topic.clone()),
+            (None, None) => whole,
         };
-        self.max_message_size.into_iter().fold(network, Network::with_max_message_size)
+        network.with_max_message_size(self.max_message_size.unwrap_or(size))
     }
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Network")]
 pub(crate) struct ClientFlags {
-    /// A service node, such as /ip4/127.0.0.1/tcp/60000/p2p/ID; repeat it for more
-    #[arg(long = "peer", value_name = "MULTIADDR", required = true)]
-    peers: Vec<PeerAddress>,
+    /// A public network: twn, logos.test, logos.dev or status.prod
+    #[arg(long = "network", value_name = "NAME", conflicts_with_all = ["cluster", "shards"])]
+    preset: Option<Preset>,
+    #[command(flatten)]
+    finding: FindingFlags,
     #[command(flatten)]
     network: NetworkFlags,
 }
@@ -77,11 +87,15 @@ pub(crate) struct ClientFlags {
 impl ClientFlags {
     /// A client for `topics`. One that has no shard is refused before anything is dialled.
     pub(crate) fn builder(&self, topics: &[ContentTopic]) -> anyhow::Result<Builder<Smol>> {
-        let network = self.network.network();
+        let network = match self.preset {
+            Some(preset) => self.network.within(preset.network()),
+            None => self.network.network(),
+        };
         for topic in topics {
             network.route(topic).map_err(bad_usage)?;
         }
-        Ok(Client::builder(network).peers(self.peers.iter().cloned()))
+        let builder = self.finding.apply(Client::builder(network))?;
+        Ok(builder.configure(|config| self.preset.into_iter().fold(config, Config::preset)))
     }
 }
 

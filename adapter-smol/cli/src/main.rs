@@ -1,6 +1,7 @@
 //! The `waku` program. It uses the libraries' public API alone, one file a verb.
 
 mod demo;
+mod finding;
 mod flags;
 mod history;
 mod input;

@@ -6,7 +6,11 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use serde::Serialize;
 use smol::Timer;
-use waku_adapter_smol::{Client, PeerInfo, PeerState};
+use smol::future::FutureExt;
+use waku_adapter_smol::{
+    Client, ContentTopic, Interest, Notification, Notifications, Origin, PeerInfo, PeerState,
+    StreamExt,
+};
 
 use crate::flags::{self, ClientFlags};
 use crate::output::{Output, millis};
@@ -17,12 +21,15 @@ const CONNECTIONS: usize = 32;
 /// A peer's first round-trip time comes with no notification.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
-/// Show what each peer offers, or why it is unusable
+/// Show where each peer came from, what it offers, and why it is or is not in use
 #[derive(clap::Args)]
 pub(crate) struct Peers {
     /// How long to wait for a peer that does not answer
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = flags::duration)]
     wait: Duration,
+    /// Subscribe to this content topic meanwhile, to see who is chosen for it; repeat it for more
+    #[arg(long = "topic", value_name = "TOPIC")]
+    topics: Vec<ContentTopic>,
     #[command(flatten)]
     client: ClientFlags,
 }
@@ -33,6 +40,11 @@ struct Peer {
     id: String,
     addresses: Vec<String>,
     usable: bool,
+    origin: &'static str,
+    /// The tree's domain, or the peer that gave the record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<String>,
+    roles: Vec<String>,
     protocols: Vec<&'static str>,
     shards: Vec<u16>,
     round_trip_ms: Option<f64>,
@@ -40,13 +52,21 @@ struct Peer {
     reason: Option<String>,
     #[serde(skip)]
     names: Vec<String>,
+    #[serde(skip)]
+    from: String,
 }
 
 impl Peers {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
-        let builder =
-            self.client.builder(&[])?.configure(|config| config.max_connections(CONNECTIONS));
-        let peers = session::run(builder, async |client| Ok(self.survey(client).await)).await?;
+        let builder = self
+            .client
+            .builder(&self.topics)?
+            .configure(|config| config.max_connections(CONNECTIONS));
+        let job = async |client: &Client| {
+            let _held = client.subscribe(Interest::new(self.topics.clone()))?;
+            Ok(log_warnings(client.notifications()).or(self.survey(client)).await)
+        };
+        let peers = session::run(builder, job).await?;
         for peer in &peers {
             output.print(peer).await?;
         }
@@ -57,11 +77,14 @@ impl Peers {
     async fn survey(&self, client: &Client) -> Vec<Peer> {
         let is_settled = |peer: &PeerInfo| match peer.state {
             PeerState::Ready => peer.round_trip.is_some(),
-            PeerState::Disconnected => peer.last_failure.is_some(),
+            PeerState::Disconnected => {
+                peer.last_failure.is_some() || peer.origin != Origin::User && !peer.is_suitable
+            }
             _ => false,
         };
         let start = Instant::now();
-        while start.elapsed() < self.wait && !client.peers().iter().all(is_settled) {
+        let is_done = || client.stats().searches == 0 && client.peers().iter().all(is_settled);
+        while start.elapsed() < self.wait && !is_done() {
             Timer::after(LOOK_EVERY).await;
         }
         client.peers().into_iter().map(|peer| self.describe(peer)).collect()
@@ -74,11 +97,29 @@ impl Peers {
             (PeerState::Connecting, None) => {
                 Some(format!("it did not answer within {:?}", self.wait))
             }
+            (_, None) if peer.origin != Origin::User && !peer.is_suitable => {
+                Some("it was not tried: its record offers nothing that is needed".into())
+            }
             (_, None) => {
                 Some(format!("it was not tried: at most {CONNECTIONS} peers are, at once"))
             }
         };
+        let (origin, source) = match &peer.origin {
+            Origin::User => ("user", None),
+            Origin::Preset => ("preset", None),
+            Origin::Tree(domain) => ("tree", Some(domain.clone())),
+            Origin::Exchange(informant) => ("exchange", Some(informant.to_string())),
+            _ => ("saved", None),
+        };
         Peer {
+            origin,
+            source,
+            from: peer.origin.to_string(),
+            roles: peer
+                .roles
+                .iter()
+                .map(|(topic, it)| format!("{it} on {}", topic.as_str().escape_debug()))
+                .collect(),
             id: peer.id.to_string(),
             addresses: peer.addresses.iter().map(ToString::to_string).collect(),
             usable: reason.is_none(),
@@ -91,9 +132,20 @@ impl Peers {
     }
 }
 
+/// A tree that gives no peer has no line of its own. It never ends.
+async fn log_warnings<T>(mut notifications: Notifications) -> T {
+    while let Some(notification) = notifications.next().await {
+        if let Notification::Warning(warning) = notification {
+            tracing::warn!("{warning}");
+        }
+    }
+    std::future::pending().await
+}
+
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.addresses.join("\n"))?;
+        write!(f, "\n  known from  {}", self.from)?;
         if let Some(reason) = &self.reason {
             return write!(f, "\n  unusable    {reason}");
         }
@@ -104,6 +156,12 @@ impl fmt::Display for Peer {
         let shards = runs.reduce(|all, run| format!("{all}, {run}"));
         write!(f, "\n  offers      {}", self.names.join(", "))?;
         write!(f, "\n  shards      {}", shards.as_deref().unwrap_or("none"))?;
+        let roles = self.roles.join(", ");
+        write!(
+            f,
+            "\n  used for    {}",
+            if roles.is_empty() { "nothing now: it is a spare" } else { &roles }
+        )?;
         self.round_trip_ms.map_or(Ok(()), |time| write!(f, "\n  round trip  {time} ms"))
     }
 }

@@ -1,12 +1,16 @@
 //! `waku serve`.
 
 use std::fmt;
+use std::path::PathBuf;
 
 use serde::Serialize;
 use smol::future::FutureExt;
-use waku_adapter_smol::{Address, Node, NodeKey, PeerAddress, StreamExt};
+use waku_adapter_smol::{
+    Address, Bootstrap, Node, NodeBuilder, NodeKey, NodeRecord, PeerAddress, Smol, StreamExt, Tls,
+};
 
-use crate::flags::{NetworkFlags, not_started};
+use crate::finding::{self, List};
+use crate::flags::{NetworkFlags, bad_usage, not_started};
 use crate::output::{Output, as_text};
 use crate::session;
 
@@ -16,9 +20,15 @@ pub(crate) struct Serve {
     /// Where to listen, with /ws at the end for WebSocket; repeat it for more. Port 0 is any
     #[arg(long, value_name = "MULTIADDR", default_value = "/ip4/127.0.0.1/tcp/0")]
     listen: Vec<Address>,
-    /// A node to relay with; repeat it for more
-    #[arg(long = "peer", value_name = "MULTIADDR")]
-    peers: Vec<PeerAddress>,
+    /// An address for its record; repeat it for more [default: where it listens]
+    #[arg(long, value_name = "MULTIADDR")]
+    announce: Vec<Address>,
+    /// A node to relay with, as a multiaddr or enr:…, or a list of them; repeat it for more
+    #[arg(long = "peer", value_name = "PEER", value_parser = finding::list)]
+    peers: Vec<List>,
+    /// For /wss listeners: a file in PEM with the private key and the chain of certificates
+    #[arg(long, value_name = "FILE")]
+    certificate: Option<PathBuf>,
     /// A secp256k1 secret, which fixes the node's id [default: a new one]
     #[arg(long, value_name = "HEX", value_parser = key)]
     key: Option<NodeKey>,
@@ -31,6 +41,8 @@ pub(crate) struct Serve {
 struct Listening<'a> {
     #[serde(serialize_with = "as_text")]
     address: &'a PeerAddress,
+    #[serde(serialize_with = "as_text")]
+    record: &'a NodeRecord,
 }
 
 impl Serve {
@@ -38,17 +50,36 @@ impl Serve {
         let mut interrupts = session::interrupts()?;
         // A node that was given peers and has lost them is cut off, and must say so.
         let is_first = self.peers.is_empty();
-        let builder = Node::builder(self.network.network())
-            .peers(self.peers)
-            .configure(|config| config.standalone(is_first));
+        let builder =
+            Node::builder(self.network.network()).configure(|config| config.standalone(is_first));
+        let mut builder = self.peers.into_iter().flat_map(|list| list.0).try_fold(builder, join)?;
+        if let Some(path) = &self.certificate {
+            let pem = finding::read(path)?;
+            let tls = Tls::default().present(&pem, &pem);
+            builder = builder.tls(tls.map_err(|error| bad_usage(format!("{path:?}: {error}")))?);
+        }
+        let builder = self.announce.into_iter().fold(builder, NodeBuilder::announce);
         let builder = self.listen.into_iter().fold(builder, |builder, at| builder.listen(at));
         let builder = self.key.into_iter().fold(builder, |builder, key| builder.key(key));
         let (node, driver) = builder.build().map_err(not_started)?;
         for address in node.addresses() {
-            output.print(&Listening { address }).await?;
+            output.print(&Listening { address, record: node.record() }).await?;
         }
         driver.or(async { drop(interrupts.next().await) }).await;
         Ok(())
+    }
+}
+
+/// A peer's record is also given out by peer exchange.
+fn join(builder: NodeBuilder<Smol>, peer: Bootstrap) -> anyhow::Result<NodeBuilder<Smol>> {
+    match peer {
+        Bootstrap::Address(address) => Ok(builder.peers([address])),
+        Bootstrap::Record(record) => {
+            let first = record.claims().addresses.first().cloned();
+            let address = first.map(|address| PeerAddress::new(address, record.peer()));
+            Ok(builder.peers(address).configure(|config| config.record(record)))
+        }
+        other => Err(bad_usage(format!("a service node does not read {other}: name its peers"))),
     }
 }
 
@@ -61,6 +92,6 @@ fn key(text: &str) -> Result<NodeKey, &'static str> {
 
 impl fmt::Display for Listening<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Listening on {}", self.address)
+        write!(f, "Listening on {}\n  as {}", self.address, self.record)
     }
 }

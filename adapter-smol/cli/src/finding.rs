@@ -1,0 +1,79 @@
+//! The flags that say where a client looks for peers, and whom it trusts.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+use waku_adapter_smol::proto::BootstrapError;
+use waku_adapter_smol::{Bootstrap, Builder, Service, Smol, Tls};
+
+use crate::flags::bad_usage;
+
+#[derive(Args)]
+#[command(next_help_heading = "Network")]
+pub(crate) struct FindingFlags {
+    /// A node as /ip4/127.0.0.1/tcp/60000/p2p/ID or enr:…, a DNS tree as enrtree://…, or a list of
+    /// them; repeat it for more
+    #[arg(long = "peer", value_name = "PEER", value_parser = list, required_unless_present = "preset")]
+    peers: Vec<List>,
+    /// Use no node but those of --peer, for these services [default: all]
+    #[arg(long, value_name = "SERVICES", num_args = 0..=1, require_equals = true)]
+    #[arg(value_delimiter = ',', default_missing_value = "lightpush,filter,store")]
+    only_own: Vec<Job>,
+    /// Ask no node for the records of others
+    #[arg(long)]
+    no_peer_exchange: bool,
+    /// Read DNS trees from this server; repeat it for more [default: the system's]
+    #[arg(long = "name-server", value_name = "IP[:PORT]", value_parser = name_server)]
+    name_servers: Vec<SocketAddr>,
+    /// Certificates in PEM that secure WebSocket trusts, beside the usual roots
+    #[arg(long, value_name = "FILE")]
+    trust: Option<PathBuf>,
+}
+
+/// The value of one `--peer`.
+#[derive(Clone)]
+pub(crate) struct List(pub(crate) Vec<Bootstrap>);
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Job {
+    Lightpush,
+    Filter,
+    Store,
+}
+
+impl FindingFlags {
+    pub(crate) fn apply(&self, mut builder: Builder<Smol>) -> anyhow::Result<Builder<Smol>> {
+        if let Some(path) = &self.trust {
+            let tls = Tls::default().trust(&read(path)?);
+            builder = builder.tls(tls.map_err(|error| bad_usage(format!("{path:?}: {error}")))?);
+        }
+        let services = self.only_own.iter().map(|job| match job {
+            Job::Lightpush => Service::LightPush,
+            Job::Filter => Service::Filter,
+            Job::Store => Service::Store,
+        });
+        Ok(builder
+            .bootstrap(self.peers.iter().flat_map(|list| list.0.clone()))
+            .name_servers(self.name_servers.clone())
+            .configure(|config| {
+                config.own_peers_only(services).peer_exchange(!self.no_peer_exchange)
+            }))
+    }
+}
+
+pub(crate) fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    std::fs::read(path).map_err(|error| bad_usage(format!("cannot read {path:?}: {error}")))
+}
+
+pub(crate) fn list(text: &str) -> Result<List, BootstrapError> {
+    match Bootstrap::parse_list(text)? {
+        entries if entries.is_empty() => Err(BootstrapError::Kind(text.into())),
+        entries => Ok(List(entries)),
+    }
+}
+
+fn name_server(text: &str) -> Result<SocketAddr, &'static str> {
+    let bare = |_| text.parse::<IpAddr>().map(|ip| (ip, 53).into());
+    text.parse().or_else(bare).map_err(|_| "write an IP address, as 127.0.0.1 or [::1]:5353")
+}
