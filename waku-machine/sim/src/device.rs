@@ -6,12 +6,11 @@ mod log;
 mod session;
 mod spec;
 
-use std::net::Ipv4Addr;
 use std::task::Poll;
 use std::time::Duration;
 
 use fastrand::Rng;
-use waku_machine::proto::{self, Address, ContentTopic, PeerAddress, PeerId, Transport};
+use waku_machine::proto::{self, ContentTopic, PeerId};
 use waku_machine::{
     Client, Command, Config, Event, Identity, Interest, Item, Network, Notification, QueryId,
     SubscriptionId,
@@ -33,6 +32,8 @@ use crate::tap::{Seen, Tap};
 
 /// How often the sizes of the client's tables are checked, while it is busy.
 const AUDIT_PERIOD: Duration = secs(1);
+const DNS_ROUND_TRIP: Duration = Duration::from_millis(20);
+const PROVING_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub(crate) enum Task {
@@ -40,6 +41,7 @@ pub(crate) enum Task {
     /// Each names the run of the client that it is for.
     Saved(u64),
     WakeApplication(u64),
+    Answer(u64, Box<Event>),
     /// Something that the network did while the device slept.
     Handle(Box<Event>),
 }
@@ -88,8 +90,10 @@ impl Device {
         network: &Network,
     ) -> Self {
         let known = spec.nodes.unwrap_or_else(|| (0..out.nodes.len()).map(NodeId).collect());
-        let config =
-            known.iter().copied().map(address).fold(Config::new(network.clone()), Config::peer);
+        let config = known
+            .iter()
+            .map(|node| out.directory.address(*node))
+            .fold(Config::new(network.clone()), Config::peer);
         let protocols = Client::INBOUND_PROTOCOLS.to_vec();
         let adapter = Adapter { lazy: spec.lazy, protocols, ..Adapter::default() };
         out.net.attach(Host::Client(id), adapter, Duration::ZERO);
@@ -142,7 +146,8 @@ impl Device {
             Task::WakeApplication(run) if run == self.run => {
                 self.tell(out, |application, session| application.wake(session));
             }
-            Task::Saved(_) | Task::WakeApplication(_) => return,
+            Task::Answer(run, event) if run == self.run => self.handle(out, *event),
+            Task::Saved(_) | Task::WakeApplication(_) | Task::Answer(..) => return,
         }
         self.drain(out);
     }
@@ -233,7 +238,17 @@ impl Device {
         match command {
             Command::Dial { connection, address, identity } => {
                 let from = (self.id, self.peer_id(identity));
-                out.net.dial(&mut out.env, from, connection, address.peer());
+                out.net.dial(&mut out.env, from, connection, out.directory.find(&address));
+            }
+            Command::Resolve { errand, name } => {
+                let Some(zone) = &out.directory.zone else { return };
+                let texts = Ok(zone.get(&name).cloned().into_iter().collect());
+                let answer = Event::Resolved { errand, texts };
+                self.schedule(out, DNS_ROUND_TRIP, Task::Answer(self.run, Box::new(answer)));
+            }
+            Command::Prove { errand, .. } => {
+                let answer = Event::Proved { errand, proof: Some("proof".into()) };
+                self.schedule(out, PROVING_TIME, Task::Answer(self.run, Box::new(answer)));
             }
             command => out.net.command(&mut out.env, Host::Client(self.id), command),
         }
@@ -375,13 +390,4 @@ impl Device {
     fn schedule(&self, out: &mut Outside, delay: Duration, task: Task) {
         out.env.after(delay, env::Task::Device(self.id, task));
     }
-}
-
-/// An address in the range that is set aside for benchmarks.
-fn address(node: NodeId) -> PeerAddress {
-    let ip = Ipv4Addr::from_bits(0xc612_0001 + node.0 as u32);
-    PeerAddress::new(
-        Address::new(proto::Host::Ip(ip.into()), 60_000, Transport::Tcp),
-        node.peer_id(),
-    )
 }

@@ -8,6 +8,7 @@ use waku_machine::proto::Timestamp;
 use waku_machine::{Instant, Now};
 
 use crate::agenda::Agenda;
+use crate::discovery::Directory;
 use crate::fault::{Fault, Faults};
 use crate::ledger::Ledger;
 use crate::names::{ClientId, NodeId, Seed};
@@ -81,6 +82,7 @@ pub(crate) struct Outside {
     pub(crate) ledger: Ledger,
     pub(crate) weather: Weather,
     pub(crate) nodes: Vec<Profile>,
+    pub(crate) directory: Directory,
     pub(crate) timeline: Option<Timeline>,
     /// The first, which ends the run.
     pub(crate) violation: Option<Violation>,
@@ -88,8 +90,17 @@ pub(crate) struct Outside {
 
 impl Outside {
     pub(crate) fn new(seed: Seed) -> Self {
-        let (net, ledger, weather, nodes) = Default::default();
-        Self { env: Env::new(seed), net, ledger, weather, nodes, timeline: None, violation: None }
+        let (net, ledger, weather, nodes, directory) = Default::default();
+        Self {
+            env: Env::new(seed),
+            net,
+            ledger,
+            weather,
+            nodes,
+            directory,
+            timeline: None,
+            violation: None,
+        }
     }
 
     pub(crate) fn violate(&mut self, promise: Promise, detail: String) {

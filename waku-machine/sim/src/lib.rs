@@ -22,6 +22,7 @@
 
 mod agenda;
 mod device;
+mod discovery;
 mod env;
 mod fault;
 mod ledger;

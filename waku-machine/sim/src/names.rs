@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use waku_machine::proto::{ContentTopic, PeerId};
 
+use crate::discovery::KEYS;
+
 /// The first client of a world.
 pub const ALICE: ClientId = ClientId(0);
 /// The second client.
@@ -75,23 +77,16 @@ pub struct ClientId(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub usize);
 
-/// How the multihash of a secp256k1 key starts.
-const NODE_PREFIX: [u8; 7] = [0x00, 0x25, 0x08, 0x02, 0x12, 0x21, 0x02];
-
 impl NodeId {
     /// The id by which clients know it.
     pub fn peer_id(self) -> PeerId {
-        let mut bytes = [0x5a; 39];
-        bytes[..7].copy_from_slice(&NODE_PREFIX);
-        bytes[31..].copy_from_slice(&(self.0 as u64).to_be_bytes());
-        PeerId::from_bytes(&bytes).expect("the prefix states this length")
+        KEYS.with_borrow_mut(|keys| keys.get(self).0)
     }
 
-    /// The reverse of [`Self::peer_id`].
+    /// The reverse of [`Self::peer_id`], on the thread where that has been called or the node's world
+    /// runs.
     pub fn of(peer: PeerId) -> Option<Self> {
-        let key = peer.as_bytes().strip_prefix(&NODE_PREFIX)?;
-        let node = Self(u64::from_be_bytes(*key.last_chunk()?).try_into().ok()?);
-        (node.peer_id() == peer).then_some(node)
+        KEYS.with_borrow(|keys| keys.by_peer.get(&peer).copied())
     }
 }
 

@@ -94,12 +94,10 @@ impl Net {
         env: &mut Env,
         (client, identity): (ClientId, PeerId),
         id: ConnectionId,
-        peer: PeerId,
+        node: Option<NodeId>,
     ) {
         let host = Host::Client(client);
-        let Some(node) =
-            NodeId::of(peer).filter(|node| self.ports.contains_key(&Host::Node(*node)))
-        else {
+        let Some(node) = node.filter(|node| self.ports.contains_key(&Host::Node(*node))) else {
             let cause = CloseCause::Error("no route to host".into());
             return self.events.push_back((host, Event::Closed { connection: id, cause }));
         };

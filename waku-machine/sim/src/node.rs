@@ -69,6 +69,8 @@ pub(crate) struct Node {
     admitted: Vec<(Service, Duration)>,
     /// The machine's streams for Metadata, whose encoding may be changed.
     metadata: Vec<StreamId>,
+    /// Its streams for peer exchange, whose responses are replaced.
+    exchanges: Vec<StreamId>,
     /// The machine's push streams that are not passed on.
     rerouted: Vec<StreamId>,
     outlets: Vec<Outlet>,
@@ -96,6 +98,7 @@ impl Node {
             requests: Vec::new(),
             admitted: Vec::new(),
             metadata: Vec::new(),
+            exchanges: Vec::new(),
             rerouted: Vec::new(),
             outlets: Vec::new(),
             awaited: Vec::new(),
@@ -142,6 +145,8 @@ impl Node {
                     Some(service) => self.accept(out, (stream, peer.id), (protocol, service)),
                     None => {
                         self.metadata.extend((protocol == Protocol::Metadata).then_some(stream));
+                        self.exchanges
+                            .extend((protocol == Protocol::PeerExchange).then_some(stream));
                         self.feed(out, [Event::Incoming { stream, protocol }]);
                     }
                 }
@@ -231,6 +236,7 @@ impl Node {
         self.peers.retain(|peer| peer.connection != connection);
         self.requests.retain(|request| request.stream.connection() != connection);
         self.metadata.retain(|stream| stream.connection() != connection);
+        self.exchanges.retain(|stream| stream.connection() != connection);
         self.outlets.retain(|outlet| outlet.stream.connection() != connection);
         self.feed(out, [Event::Closed { connection, cause: CloseCause::ByPeer }]);
         self.release(out, |stream| stream.connection() == connection);
@@ -301,6 +307,11 @@ impl Node {
                 if is_old || self.spec.software == Software::GoWaku {
                     bytes = frames::metadata(bytes, !is_old);
                 }
+                self.command(out, Command::Write { stream, bytes });
+            }
+            Command::Write { stream, .. } if self.exchanges.contains(&stream) => {
+                self.exchanges.retain(|other| *other != stream);
+                let bytes = out.directory.response(&mut self.rng);
                 self.command(out, Command::Write { stream, bytes });
             }
             Command::Open { stream, protocol: Protocol::Metadata } => {

@@ -1,5 +1,6 @@
 //! A network of nodes and clients, in virtual time.
 
+mod discovery;
 mod inspect;
 mod visitor;
 

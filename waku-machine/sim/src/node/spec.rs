@@ -37,6 +37,7 @@ pub struct NodeSpec {
     pub(crate) round_trip: Duration,
     pub(crate) network: Option<Network>,
     without: Vec<Service>,
+    peer_exchange: bool,
 }
 
 impl Default for NodeSpec {
@@ -48,7 +49,13 @@ impl Default for NodeSpec {
 impl NodeSpec {
     /// A node that offers all that `software` can, 40 ms from every client.
     pub fn new(software: Software) -> Self {
-        Self { software, round_trip: millis(40), network: None, without: Vec::new() }
+        Self {
+            software,
+            round_trip: millis(40),
+            network: None,
+            without: Vec::new(),
+            peer_exchange: false,
+        }
     }
 
     /// Sets the round-trip time between it and the clients.
@@ -59,6 +66,12 @@ impl NodeSpec {
     /// Puts it on another cluster, or on other shards, than the world's.
     pub fn network(self, network: Network) -> Self {
         Self { network: Some(network), ..self }
+    }
+
+    /// Whether it answers peer exchange, from [`World::offer_records`](crate::World::offer_records).
+    /// Default: off.
+    pub fn peer_exchange(self, on: bool) -> Self {
+        Self { peer_exchange: on, ..self }
     }
 
     /// Turns a service off.
@@ -77,6 +90,7 @@ impl NodeSpec {
         let lightpush = self.offers(Service::LightPush);
         let config = NodeConfig::new(network)
             .serve(Protocol::Store, false)
+            .serve(Protocol::PeerExchange, self.peer_exchange)
             .serve(Protocol::FilterSubscribe, self.offers(Service::Filter))
             .serve(Protocol::LightPushV2, lightpush)
             .serve(Protocol::LightPushV3, lightpush && self.software != Software::GoWaku);

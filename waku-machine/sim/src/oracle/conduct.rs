@@ -124,7 +124,8 @@ pub(crate) fn check_leaks(view: View, stats: &Stats) -> Verdict {
         "counts {} streams, but has {open}",
         stats.streams
     );
-    ensure!(held <= view.known.len(), NoLeak, "holds {held} connections");
+    let known = view.known.len() + stats.found_peers as usize;
+    ensure!(held <= known, NoLeak, "holds {held} connections");
     ensure!(held as u64 == stats.connections, NoLeak, "has lost count of {held} connections");
     Ok(())
 }
@@ -151,10 +152,11 @@ pub(crate) fn check_idling(
     // Moving to a nearer Filter peer is a doubt, which is worth one look in three Stores.
     let holders = |at| BTreeSet::from_iter(nodes(Protocol::FilterSubscribe, at - PERIOD, at));
     let has_moved = holders(start - secs(1)) != holders(view.now());
+    let peers = view.known.len().max(view.out.net.connections(Host::Client(view.client)));
     let per_minute = [
         (Protocol::Store, if has_moved { 4 * queries } else { 2 * queries }),
-        (Protocol::FilterSubscribe, 4 * view.known.len()),
-        (Protocol::Ping, 7 * view.known.len()),
+        (Protocol::FilterSubscribe, 4 * peers),
+        (Protocol::Ping, 7 * peers),
         (Protocol::LightPushV3, 0),
         (Protocol::LightPushV2, 0),
     ];

@@ -70,7 +70,7 @@ impl World {
                 secs(0),
             );
             let identity = PeerId::from_bytes(b"\x00\x07visitor").expect("seven bytes follow");
-            self.out.net.dial(&mut self.out.env, (VISITOR, identity), connection, node.peer_id());
+            self.out.net.dial(&mut self.out.env, (VISITOR, identity), connection, Some(node));
             self.visitor.connections.push((node, connection));
             (self.visitor.cluster, self.visitor.dialling) =
                 (self.network.cluster_id(), Some(connection));

@@ -1,0 +1,51 @@
+//! Lets clients find nodes that they were not given.
+
+use std::collections::BTreeMap;
+
+use waku_machine::proto::enr::{Capabilities, Claims, Shards};
+use waku_machine::proto::{Bytes, NodeRecord, Shard};
+
+use super::World;
+use crate::discovery::KEYS;
+use crate::fault::Fault;
+use crate::names::NodeId;
+
+impl World {
+    /// What a node would claim if it offered everything on every shard.
+    fn claims(&self, node: NodeId) -> Claims {
+        let shards = self.network.pubsub_topics().filter_map(|it| it.shard()).map(Shard::index);
+        let mut claims = Claims::default();
+        claims.sequence = self.out.directory.moves.get(&node).copied().unwrap_or(0).into();
+        claims.addresses.push(self.out.directory.address(node).address().clone());
+        claims.capabilities = Capabilities::STORE | Capabilities::FILTER | Capabilities::LIGHTPUSH;
+        claims.shards = Some(Shards::new(self.network.cluster_id(), shards));
+        claims
+    }
+
+    /// A node's record. It claims every service on every shard, unless `change` says otherwise. The
+    /// node need not have been added, and then cannot be reached.
+    #[track_caller]
+    pub fn record(&self, node: NodeId, change: impl FnOnce(&mut Claims)) -> NodeRecord {
+        let mut claims = self.claims(node);
+        change(&mut claims);
+        let key = KEYS.with_borrow_mut(|keys| keys.get(node).1.clone());
+        NodeRecord::sign(&key, &claims).expect("claims that fit in a record")
+    }
+
+    /// Has each node that [exchanges peers](crate::NodeSpec::peer_exchange) answer with a random 30
+    /// of these from now on. They may be any bytes.
+    pub fn offer_records(&mut self, records: impl IntoIterator<Item = Bytes>) {
+        self.out.directory.records = records.into_iter().collect();
+    }
+
+    /// Has DNS answer with these TXT records from now on. At first, and with `None`, it is silent.
+    pub fn serve_dns(&mut self, zone: Option<BTreeMap<String, String>>) {
+        self.out.directory.zone = zone;
+    }
+
+    /// Gives a node a new address, which ends its connections. Its next record is a newer one.
+    pub fn move_node(&mut self, node: NodeId) {
+        *self.out.directory.moves.entry(node).or_default() += 1;
+        self.inject(Fault::ClosesConnections(node));
+    }
+}
