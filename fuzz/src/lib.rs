@@ -5,12 +5,14 @@
 mod client;
 mod network;
 mod peers;
+mod records;
 mod service;
 mod stored;
 mod values;
 mod wire;
 
 pub use client::client;
+pub use records::records;
 pub use service::service;
 pub use stored::stored;
 pub use wire::wire;
@@ -42,8 +44,14 @@ mod tests {
 
     #[test]
     fn seeds_run_clean() {
-        let targets: [fn(&[u8]); _] = [wire, stored, client, service];
-        for (name, target) in ["wire", "stored", "client", "service"].into_iter().zip(targets) {
+        let targets: [(_, fn(&[u8])); _] = [
+            ("wire", wire),
+            ("records", records),
+            ("stored", stored),
+            ("client", client),
+            ("service", service),
+        ];
+        for (name, target) in targets {
             let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
             let paths: Vec<_> = directory.read_dir().unwrap().map(|e| e.unwrap().path()).collect();
             assert!(!paths.is_empty(), "{name} has no seeds");

@@ -37,7 +37,7 @@ pub fn wire(data: &[u8]) {
     }
 }
 
-fn frame<T: Wire + PartialEq + Debug>(bytes: Bytes) {
+pub(crate) fn frame<T: Wire + PartialEq + Debug>(bytes: Bytes) {
     if let Ok(value) = T::decode(bytes) {
         assert_eq!(T::decode(unframe(value.to_frame())), Ok(value));
     }

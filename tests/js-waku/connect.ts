@@ -1,7 +1,7 @@
 import { createLightNode } from "@waku/sdk";
 import type { CreateNodeOptions, LightNode } from "@waku/sdk";
 
-/** A light node that knows these comma-separated peers, and looks for no others. */
+/** A light node that knows these comma-separated peers, and by default looks for no others. */
 export function connect(
   peers: string,
   cluster: string,

@@ -2,6 +2,7 @@
 
 mod conformance;
 mod crash;
+mod discovery;
 mod js_waku;
 mod process;
 mod usage;

@@ -14,7 +14,7 @@ fn bad_usage_ends_with_status_2_and_names_the_value() {
         (format!("publish --topic {TOPIC}"), "--peer"),
         (format!("publish --topic lobby --peer {peer}"), "\"lobby\" cannot be autosharded"),
         (format!("subscribe --topic /1/a/1/b/c --peer {peer}"), "generation"),
-        (format!("publish --topic {TOPIC} --peer 127.0.0.1:60000"), "not a TCP or WebSocket"),
+        (format!("publish --topic {TOPIC} --peer 127.0.0.1:60000"), "write a multiaddr"),
         (format!("publish --topic {TOPIC} --peer {no_id}"), "has no peer id"),
         (format!("publish --topic {TOPIC} --peer {cut_short}"), "cut short"),
         (format!("publish --topic {TOPIC} --peer {peer} --shards 0"), "0 shards"),

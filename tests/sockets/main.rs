@@ -1,5 +1,6 @@
 //! The libraries on real sockets, all on loopback.
 
+mod discovery;
 mod exchange;
 mod handles;
 mod nwaku;

@@ -1,5 +1,7 @@
 //! What the tests share.
 
+pub mod certificate;
+pub mod dns;
 pub mod nwaku;
 pub mod real;
 mod rig;
@@ -18,3 +20,7 @@ pub fn skip(why: &str) {
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/embedding.md")]
 struct Embedding;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/discovery.md")]
+struct Discovery;

@@ -37,11 +37,17 @@ pub struct Nwaku {
 impl Nwaku {
     /// Up to three nodes that all relay with each other. Without `WAKUNODE2`, reports a skip.
     pub fn fleet<const N: usize>() -> Option<[Self; N]> {
+        Self::fleet_with(&[])
+    }
+
+    /// As [`Self::fleet`], with further flags.
+    pub fn fleet_with<const N: usize>(flags: &[String]) -> Option<[Self; N]> {
         let Some(program) = std::env::var_os("WAKUNODE2").map(PathBuf::from) else {
             crate::skip("set WAKUNODE2 to the path of an nwaku binary");
             return None;
         };
-        let nodes: [Self; N] = std::array::from_fn(|index| Self::start(&program, index as u8 + 1));
+        let nodes: [Self; N] =
+            std::array::from_fn(|index| Self::start(&program, index as u8 + 1, flags));
         for (index, node) in nodes.iter().enumerate() {
             for other in &nodes[..index] {
                 node.request("POST", "/admin/v1/peers", &format!(r#"["{}"]"#, other.tcp));
@@ -50,6 +56,12 @@ impl Nwaku {
             }
         }
         Some(nodes)
+    }
+
+    /// Its own `enr:` text.
+    pub fn record(&self) -> String {
+        let info = self.request("GET", "/debug/v1/info", "").unwrap();
+        info.split('"').find(|word| word.starts_with("enr:")).expect(&info).into()
     }
 
     /// Waits until it knows that `peer` relays every shard.
@@ -61,7 +73,7 @@ impl Nwaku {
         });
     }
 
-    fn start(program: &Path, number: u8) -> Self {
+    fn start(program: &Path, number: u8, flags: &[String]) -> Self {
         let directory = TempDir::new().unwrap();
         let log = File::create(directory.path().join("log")).unwrap();
         let free = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
@@ -82,6 +94,7 @@ impl Nwaku {
             .args(["--nat=extip:127.0.0.1", "--dns-addrs-name-server=127.0.0.1"])
             .args(["--dns-discovery=false", "--discv5-discovery=false", "--rendezvous=false"])
             .args(["--rln-relay=false", "--log-level=INFO"])
+            .args(flags)
             .current_dir(&directory)
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())

@@ -16,7 +16,7 @@ fn shard(cluster: u16, index: u16) -> PubsubTopic {
     Shard::new(cluster, index).unwrap().into()
 }
 
-/// Records come with discovery. Until then, Metadata is all that a client has to go by.
+/// These peers have no records, so Metadata is all that a client has to go by.
 #[test]
 fn peer_on_wrong_shard() {
     let (other_cluster, other_shard) = (NodeId(0), NodeId(1));

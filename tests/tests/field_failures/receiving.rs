@@ -180,7 +180,7 @@ fn message_races_subscribe() {
         world.subscribe(BOB, CHAT);
         let sent = world.publish_many(CHAT, 1);
         world.run_for(millis(500));
-        assert_eq!(liveness(&world), []);
+        assert!(liveness(&world).is_empty());
 
         world.settle();
         assert_eq!(liveness(&world), [true]);

@@ -1,0 +1,27 @@
+//! A certificate for loopback, from an authority that nobody trusts.
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+/// All in PEM.
+pub struct Certificate {
+    /// What a client must trust.
+    pub authority: String,
+    /// For `localhost` and 127.0.0.1.
+    pub certificate: String,
+    /// Its private key.
+    pub key: String,
+}
+
+impl Certificate {
+    /// A new authority, and a certificate from it.
+    pub fn generate() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, "test authority");
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let key = KeyPair::generate().unwrap();
+        let params = CertificateParams::new(["localhost".into(), "127.0.0.1".into()]).unwrap();
+        let certificate = params.signed_by(&key, &issuer).unwrap().pem();
+        Self { authority: issuer.pem(), certificate, key: key.serialize_pem() }
+    }
+}
