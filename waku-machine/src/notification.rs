@@ -33,7 +33,8 @@ pub enum Notification {
     Health(PubsubTopic, Health),
     /// A peer is connected, is on our cluster, and has said what it offers.
     PeerReady(PeerId),
-    /// A dial failed or a connection ended. The peer will be dialled again while it is of use.
+    /// A dial failed or a connection ended. The peer will be dialled again while it is of use. A found
+    /// peer that has not worked lately is not reported.
     PeerLost(PeerId, PeerFailure),
     /// Something that the client cannot mend by itself.
     Warning(Warning),

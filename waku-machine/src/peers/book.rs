@@ -101,6 +101,10 @@ impl AddressBook {
         self.entries.iter()
     }
 
+    pub(super) fn is_dependable(&self, peer: &PeerId) -> bool {
+        self.dependable.contains(peer)
+    }
+
     pub(super) fn dependable(&self) -> impl Iterator<Item = (&PeerId, &Entry)> {
         self.dependable.iter().filter_map(|peer| self.entries.get_key_value(peer))
     }

@@ -259,7 +259,10 @@ impl Connections {
             entry.profile = Some(Profile::default());
         }
         entry.last_failure = Some(failure.clone());
-        cx.notify(Notification::PeerLost(peer, failure));
+        // Most of what others offer may be dead, and that is no news.
+        if self.book.is_dependable(&peer) {
+            cx.notify(Notification::PeerLost(peer, failure));
+        }
     }
 
     /// The deadlines of the connections that exist.

@@ -121,14 +121,14 @@ impl Discovery {
         let informants = informants.filter(|_| cx.config.discovery.peer_exchange);
         match self.exchange.poll(cx.now.mono, &mut cx.rng, urge, informants.map(|link| link.id)) {
             Ok(id) => {
-                self.allow_dials(cx, 1);
                 cx.stats.peer_exchanges += 1;
                 let frame = peer_exchange::Request::new(exchange::RECORDS).to_frame();
                 let (to, protocol) = ((id, links.get(&id)?.peer), Protocol::PeerExchange);
                 cx.ask_within(to, protocol, frame, exchange::PATIENCE, Purpose::Exchange);
                 None
             }
-            Err(next) => next,
+            // A routine request waits for the upkeep of the connections, and so wakes nobody.
+            Err(next) => next.filter(|_| urge == Urge::Short || self.exchange.is_busy()),
         }
     }
 
@@ -175,6 +175,7 @@ impl Discovery {
         reply: &Reply,
     ) {
         self.exchange.handle_reply();
+        self.allow_dials(cx, 1);
         let Ok(response) = cx.read::<peer_exchange::Response>(reply) else { return };
         cx.stats.peer_exchanges_answered += 1;
         let Some(addresses) = book.get(&reply.peer).map(|entry| &entry.addresses) else { return };
