@@ -26,6 +26,7 @@ extern crate alloc;
 
 mod backoff;
 mod boundary;
+pub mod channel;
 mod client;
 mod config;
 mod context;
