@@ -13,6 +13,14 @@ use crate::node::{NodeSpec, Software};
 
 const SERVICES: [Service; 3] = [Service::LightPush, Service::Filter, Service::Store];
 
+/// Kinds of fault that need each other to reach the deepest paths: those of saved state, of
+/// comparing Stores, and of retrying.
+const THEMES: [&[&str]; 3] = [
+    &["Kill", "Quit", "SlowConsumer", "SlowDisk"],
+    &["StoreHole", "Crash", "BlackHole", "Sleep"],
+    &["Stalls", "Refuses", "HangsUp", "Discards", "Partition"],
+];
+
 struct Dice {
     rng: Rng,
     nodes: usize,
@@ -181,12 +189,27 @@ impl Dice {
     }
 
     fn faults(&mut self, length: Duration) -> Vec<Step> {
-        let kinds = catalogue().len();
-        let enabled: Vec<_> = (0..self.rng.usize(1..=8)).map(|_| self.rng.usize(..kinds)).collect();
+        let kinds: Vec<_> = catalogue().into_iter().map(Fault::kind).collect();
+        let mut enabled: Vec<_> =
+            (0..self.rng.usize(1..=8)).map(|_| self.rng.usize(..kinds.len())).collect();
+        if self.one_in(4) {
+            let theme = self.pick(&THEMES);
+            enabled =
+                (0..kinds.len()).filter(|index| theme.contains(&kinds[*index].as_str())).collect();
+        }
         let mut steps = Vec::new();
         for _ in 0..self.pick(&[0, 2, 4, 6, 8, 12, 16]) {
             let fault = self.every_fault()[self.pick(&enabled)];
-            let at = if self.one_in(8) { Duration::ZERO } else { self.time(length) };
+            let at = match (steps.last(), self.rng.u8(..8)) {
+                (_, 0) => Duration::ZERO,
+                // The end of one fault, when recovery is under way, is the worst time for the next.
+                (Some(Step { at, action: Action::Fault(_, lasts) }), 1 | 2)
+                    if *at + *lasts < length =>
+                {
+                    (*at + *lasts + self.time(secs(2))).saturating_sub(secs(1))
+                }
+                _ => self.time(length),
+            };
             let longest = self.pick(&[2, 10, 30, 30, 90, 180]);
             let is_absence = matches!(
                 fault,
