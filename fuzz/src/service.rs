@@ -10,13 +10,12 @@ use waku_machine::proto::metadata::Metadata;
 use waku_machine::proto::{
     Bytes, MessageHash, Protocol, RequestId, Wire, filter, lightpush, store,
 };
-use waku_machine::service::{
-    Node, NodeConfig, PublishError, PublishId, RateLimit, ReceivedId, RelayCommand, RelayEvent,
-};
+use waku_machine::relay::{PublishError, PublishId, ReceivedId, RelayCommand, RelayEvent};
+use waku_machine::service::{Node, NodeConfig, RateLimit};
 
 use crate::network::{Network, Request, pieces};
 use crate::values::{
-    CLUSTER, SHARDS, Script, address, content_topic, few, junk, maybe, message, pubsub_topic,
+    CLUSTER, SHARDS, Script, address, content_topic, few, junk, maybe, message, peer, pubsub_topic,
     rarely, recent, stamp,
 };
 
@@ -136,7 +135,8 @@ impl Run {
                 self.hashes.push(message.hash(&topic));
                 let data = if rarely(script, 8)? { junk(script)? } else { message.to_bytes() };
                 self.verdicts_due += 1;
-                RelayEvent::Received { id: ReceivedId::new(self.hashes.len() as u64), topic, data }
+                let id = ReceivedId::new(self.hashes.len() as u64);
+                RelayEvent::Received { id, peer: peer(0), topic, data }
             }
         };
         self.node.handle_relay(self.network.now, event);

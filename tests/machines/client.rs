@@ -154,18 +154,16 @@ fn content_topic_is_opaque_on_a_named_shard() {
 }
 
 #[test]
-fn topics_beyond_a_nodes_limit_are_named_in_a_warning_and_still_delivered() {
+fn topics_beyond_all_nodes_limits_are_named_in_a_warning_and_still_delivered() {
     let mut world = World::new(seed(1)).nodes(2).clients(2);
-    let topics: Vec<_> = (0..950).map(|number| format!("/chat/1/{number:03}/proto")).collect();
+    let topics: Vec<_> = (0..1850).map(|number| format!("/chat/1/{number:04}/proto")).collect();
     world.client(BOB).subscribe(topics.iter().map(|it| topic(it))).unwrap();
     world.settle();
-    let sent = [&topics[0], &topics[949]].map(|it| world.publish_many(it, 1)).concat();
+    let sent = [&topics[0], &topics[1849]].map(|it| world.publish_many(it, 1)).concat();
     world.run_for(secs(10));
 
     assert_eq!(world.received(BOB), sent);
-    let is_warning = |(_, it): &(_, _)| {
-        matches!(it, Notification::Warning(Warning::TooManyTopics { left_out: 50, .. }))
-    };
+    let is_warning = |(_, it): &(_, _)| matches!(it, Notification::Warning(Warning::TooManyTopics { topics, .. }) if topics.len() == 50);
     assert!(world.notifications(BOB).iter().any(is_warning));
 }
 

@@ -7,7 +7,8 @@ use waku_machine::proto::{
     Bytes, PeerAddress, Protocol, PubsubTopic, RequestId, Status, Timestamp, WakuMessage, Wire,
     lightpush, store,
 };
-use waku_machine::service::{Node, NodeConfig, ReceivedId, RelayCommand, RelayEvent, Verdict};
+use waku_machine::relay::{ReceivedId, RelayCommand, RelayEvent, Verdict};
+use waku_machine::service::{Node, NodeConfig};
 use waku_machine::{CloseCause, Command, ConnectionId, Event, Instant, Network, Now, StreamId};
 use waku_tests::{Rig, frame};
 
@@ -48,7 +49,8 @@ fn publish(
 }
 
 fn relay(rig: &mut Rig, topic: PubsubTopic, data: Bytes) -> Verdict {
-    rig.handle_relay(RelayEvent::Received { id: ReceivedId::new(1), topic, data });
+    let peer = waku_sim::NodeId(0).peer_id();
+    rig.handle_relay(RelayEvent::Received { id: ReceivedId::new(1), peer, topic, data });
     match rig.relay_commands.pop() {
         Some(RelayCommand::Verdict { verdict, .. }) => verdict,
         other => panic!("{other:?} is no verdict"),

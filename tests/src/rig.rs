@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use waku_machine::proto::metadata::Metadata;
 use waku_machine::proto::{Bytes, FrameDecoder, PeerId, Protocol, Timestamp, Wire};
-use waku_machine::service::{Node, NodeConfig, PublishError, RelayCommand, RelayEvent};
+use waku_machine::relay::{PublishError, RelayCommand, RelayEvent};
+use waku_machine::service::{Node, NodeConfig};
 use waku_machine::{Command, ConnectionId, Event, Instant, Now, StreamId};
 
 /// Any bytes behind their length prefix.

@@ -12,6 +12,8 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, PeerAddress, PeerId, Protocol, PubsubTopic, WakuMessage};
 
+use crate::relay::{RelayCommand, RelayEvent};
+
 /// Names one connection or one attempt at it. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConnectionId(u64);
@@ -151,6 +153,8 @@ pub enum Command {
         /// Which.
         errand: ErrandId,
     },
+    /// For gossipsub. Only a client with [`Config::relay`](crate::Config::relay) asks.
+    Relay(RelayCommand),
 }
 
 /// What the network did.
@@ -224,6 +228,8 @@ pub enum Event {
         /// 1 to 500 bytes. Anything else fails the send.
         proof: Option<Bytes>,
     },
+    /// From gossipsub, to a client with [`Config::relay`](crate::Config::relay).
+    Relay(RelayEvent),
 }
 
 /// Why a connection is gone.

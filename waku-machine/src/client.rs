@@ -1,5 +1,7 @@
 //! The client's boundary: every input and every output passes through here.
 
+mod control;
+
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::task::Poll;
@@ -130,14 +132,6 @@ impl Client {
         self.run(now, Call::HandleSaved, Engine::handle_saved);
     }
 
-    /// The device has moved to another network. Every connection is dropped and dialled again at
-    /// once, instead of when its silence is noticed.
-    pub fn network_changed(&mut self, now: Now) {
-        self.run(now, Call::NetworkChanged, |engine| {
-            engine.peers.handle_network_change(&mut engine.cx)
-        });
-    }
-
     /// Refuses new work, waits up to `grace` for the outbox to empty, takes up to 2 s more to free
     /// the nodes' Filter slots, and ends with [`Notification::Closed`].
     pub fn shutdown(&mut self, now: Now, grace: Duration) {
@@ -160,7 +154,7 @@ impl Client {
             let shard = cx.config.network.resolve(message.pubsub_topic.as_ref(), topic)?;
             let expects_echo = receiving.wants(&shard, topic);
             let id = sending.send(cx, peers, (shard.clone(), message), expects_echo)?;
-            peers.use_shard(cx, &shard);
+            peers.join_shard(cx, &shard);
             Ok(id)
         })
     }
@@ -243,7 +237,7 @@ impl Client {
         self.run(now, Call::Sync(id), |engine| engine.receiving.sync(&engine.cx, id));
     }
 
-    /// Whether some Filter peer holds each topic of the subscription.
+    /// Whether some Filter peer holds each topic of the subscription, or in relay mode, its shard has a mesh.
     pub fn is_live(&self, id: SubscriptionId) -> bool {
         self.engine.receiving.is_live(id)
     }

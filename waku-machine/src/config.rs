@@ -9,12 +9,16 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 use waku_proto::{PeerAddress, WakuMessage};
 
+use crate::latency::millis;
 use crate::network::{Network, RouteError};
+use crate::peers::FULL_MESH;
+use crate::preset::Preset;
 
 /// How long nwaku keeps messages by default.
 pub(crate) const STORE_RETENTION: Duration = Duration::from_secs(48 * 3600);
 pub(crate) const MAX_TIME_TO_LIVE: Duration = Duration::from_secs(30 * 24 * 3600);
 pub(crate) const MAX_KNOWN_PEERS: usize = 4096;
+pub(crate) const MILLION: u32 = 1_000_000;
 
 /// Why a setting cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -34,6 +38,11 @@ pub enum ConfigError {
     /// The network's pubsub topic does not fit its cluster.
     #[error(transparent)]
     Route(#[from] RouteError),
+    /// Relay mode was asked for where messages carry RLN proofs.
+    #[error(
+        "relay mode cannot be used on a network that needs RLN proofs, because this client cannot verify those of the messages that it would forward: use it as a light client"
+    )]
+    RelayNeedsProofs,
 }
 
 impl ConfigError {
@@ -74,6 +83,22 @@ pub struct Config {
     pub(crate) subscription_bytes: usize,
     pub(crate) dedup_capacity: usize,
     pub(crate) clock_skew: Duration,
+    #[serde(default)]
+    pub(crate) relay: bool,
+    #[serde(default = "one")]
+    pub(crate) min_relay_peers: usize,
+    #[serde(default = "yes")]
+    pub(crate) resends: bool,
+    #[serde(default)]
+    pub(crate) drops_per_million: u32,
+}
+
+fn one() -> usize {
+    1
+}
+
+fn yes() -> bool {
+    true
 }
 
 impl Config {
@@ -98,6 +123,10 @@ impl Config {
             subscription_bytes: 16 << 20,
             dedup_capacity: 50_000,
             clock_skew: Duration::from_secs(15),
+            relay: false,
+            min_relay_peers: 1,
+            resends: true,
+            drops_per_million: 0,
         }
     }
 
@@ -140,6 +169,12 @@ impl Config {
     /// if absent. If not, the first acceptance is its outcome. Default: on.
     pub fn confirmation(self, on: bool) -> Self {
         Self { confirmation: on, ..self }
+    }
+
+    /// Whether an accepted message that Stores lack is sent again. If not, it ends as accepted and
+    /// [absent](crate::Unconfirmed::Absent), and the application decides. Default: on.
+    pub fn resends(self, on: bool) -> Self {
+        Self { resends: on, ..self }
     }
 
     /// Whether a message that has grown too old for Stores, and is in none, gets a new stamp. Our
@@ -188,6 +223,42 @@ impl Config {
     /// that a stamp may be off. At most an hour, default 15 s.
     pub fn clock_skew(self, skew: Duration) -> Self {
         Self { clock_skew: skew, ..self }
+    }
+
+    /// Whether the client joins the gossipsub mesh of each shard that it sends or subscribes on, in
+    /// place of using Filter. It then forwards all of that shard's traffic. Default: off.
+    pub fn relay(self, on: bool) -> Self {
+        Self { relay: on, ..self }
+    }
+
+    /// In relay mode, how many peers a shard's mesh needs before a message is published there. With
+    /// fewer it goes by LightPush, or waits. 1 to 4, default 1.
+    pub fn min_relay_peers(self, peers: usize) -> Self {
+        Self { min_relay_peers: peers, ..self }
+    }
+
+    /// Discards this share of the messages that subscriptions would deliver, to show whether an
+    /// application copes with loss. They are drawn from the client's seed, and recovery does not bring
+    /// them back. 0 to 1, default 0.
+    pub fn drop_rate(self, share: f64) -> Self {
+        let drops_per_million =
+            if share >= 0.0 { (share * f64::from(MILLION)) as u32 } else { u32::MAX };
+        Self { drops_per_million, ..self }
+    }
+
+    /// What [`Self::relay`] has set.
+    pub fn get_relay(&self) -> bool {
+        self.relay
+    }
+
+    /// What [`Self::resends`] has set.
+    pub fn get_resends(&self) -> bool {
+        self.resends
+    }
+
+    /// What [`Self::drop_rate`] has set.
+    pub fn get_drop_rate(&self) -> f64 {
+        f64::from(self.drops_per_million) / f64::from(MILLION)
     }
 
     /// What [`Self::max_connections`] has set.
@@ -259,11 +330,19 @@ impl Config {
         count("subscription_capacity in bytes", self.subscription_bytes, 1..=LARGE)?;
         count("dedup_capacity", self.dedup_capacity, 1000..=LARGE)?;
         ConfigError::check("clock_skew in s", self.clock_skew.as_secs(), 0..=3600)?;
+        count("min_relay_peers", self.min_relay_peers, 1..=FULL_MESH as u64)?;
+        ConfigError::check(
+            "drop_rate in millionths",
+            self.drops_per_million.into(),
+            0..=MILLION.into(),
+        )?;
+        if self.relay && (self.proofs || self.discovery.preset.is_some_and(Preset::needs_proofs)) {
+            return Err(ConfigError::RelayNeedsProofs);
+        }
         check_time_to_live(self.time_to_live)
     }
 }
 
 pub(crate) fn check_time_to_live(time: Duration) -> Result<(), ConfigError> {
-    let millis = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
     ConfigError::check("time_to_live in ms", millis(time), 1..=millis(MAX_TIME_TO_LIVE))
 }

@@ -1,22 +1,24 @@
 //! What every part of the client is handed: the time, the settings, and the ways out.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use fastrand::Rng;
 use waku_proto::{
-    Bytes, MessageHash, PeerId, Protocol, RequestId, Status, Wire, filter, lightpush, store,
+    Bytes, MessageHash, PeerId, Protocol, PubsubTopic, RequestId, Status, Wire, filter, lightpush,
+    store,
 };
 
-use crate::boundary::{ConnectionId, StreamId};
+use crate::boundary::{Command, ConnectionId, StreamId};
 use crate::config::Config;
 use crate::exchange::{Exchanges, NoAnswer};
 use crate::history::QueryId;
 use crate::notification::{Notification, Notifications};
 use crate::peers::{Link, PeerFailure, Report, Service};
 use crate::receiving::TaskId;
+use crate::relay::RelayCommand;
 use crate::sending::{SendId, Transmission};
 use crate::stats::Stats;
 use crate::time::{Instant, Now};
@@ -86,6 +88,12 @@ pub(crate) struct Context {
     pub(crate) reports: Vec<Report>,
     pub(crate) stats: Stats,
     pub(crate) has_storage: bool,
+    /// The pubsub topics that we relay.
+    pub(crate) joined: BTreeSet<PubsubTopic>,
+    /// The application wants no traffic at all.
+    pub(crate) is_paused: bool,
+    /// The application wants nothing fetched that it has not asked for.
+    pub(crate) is_metered: bool,
     in_flight: BTreeMap<(ConnectionId, Quota), usize>,
 }
 
@@ -100,12 +108,19 @@ impl Context {
             reports: Vec::new(),
             stats: Stats::default(),
             has_storage,
+            joined: BTreeSet::new(),
+            is_paused: false,
+            is_metered: false,
             in_flight: BTreeMap::new(),
         }
     }
 
     pub(crate) fn notify(&mut self, notification: Notification) {
         self.notifications.push(notification);
+    }
+
+    pub(crate) fn relay(&mut self, command: RelayCommand) {
+        self.streams.command(Command::Relay(command));
     }
 
     pub(crate) fn request_id(&mut self) -> RequestId {

@@ -4,7 +4,7 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use waku_proto::{PeerId, Protocol};
+use waku_proto::{PeerId, Protocol, WakuMessage};
 
 use crate::boundary::{Event, StreamError, StreamId};
 use crate::config::Config;
@@ -14,6 +14,7 @@ use crate::history::History;
 use crate::notification::Notification;
 use crate::peers::Peers;
 use crate::receiving::Receiving;
+use crate::relay::{RelayCommand, RelayEvent, Verdict};
 use crate::saved::{Changes, Saved};
 use crate::sending::{FailureCause, Sending};
 use crate::stats::Stats;
@@ -58,7 +59,7 @@ impl Engine {
         let Saved { has_header, peers, sends, feeds, seen } = saved.unwrap_or_default();
         let mut peers = Peers::new(&mut cx, peers);
         let sending = Sending::new(&mut cx, sends);
-        sending.pending().for_each(|(_, shard)| peers.use_shard(&cx, shard));
+        sending.pending().for_each(|(_, shard)| peers.join_shard(&mut cx, shard));
         let mut engine = Self {
             peers,
             sending,
@@ -113,6 +114,7 @@ impl Engine {
             Event::Proved { errand, proof } => {
                 self.sending.handle_proof(cx, &self.peers, errand, proof)
             }
+            Event::Relay(event) => self.handle_relay(event),
             event => {
                 // A stream that ends or breaks is no sign of life: a dying connection does that too.
                 if let Event::Received { stream, .. }
@@ -123,6 +125,36 @@ impl Engine {
                 self.sending.observe(cx, &event);
                 cx.streams.handle(cx.now.mono, event);
             }
+        }
+    }
+
+    fn handle_relay(&mut self, event: RelayEvent) {
+        let Self { cx, peers, sending, receiving, .. } = self;
+        match event {
+            RelayEvent::Received { id, peer, topic, data } => {
+                let (verdict, message) = match WakuMessage::from_bytes(data) {
+                    _ if cx.is_paused || !cx.joined.contains(&topic) => (Verdict::Ignore, None),
+                    Ok(message) => (Verdict::Accept, Some(message)),
+                    Err(_) => (Verdict::Reject, None),
+                };
+                cx.stats.relayed += u64::from(verdict == Verdict::Accept);
+                cx.stats.relay_rejected += u64::from(verdict == Verdict::Reject);
+                cx.relay(RelayCommand::Verdict { id, verdict });
+                if let Some(message) = message
+                    && let Some(hash) =
+                        receiving.handle_relayed(cx, sending.own(), peer, (topic, message))
+                {
+                    sending.handle_echo(cx, peers, peer, hash);
+                }
+            }
+            RelayEvent::Published { id, result } => {
+                if let Some(sent) = sending.handle_published(cx, peers, id, result)
+                    && let Some(link) = peers.relays().next()
+                {
+                    receiving.handle_relayed(cx, sending.own(), link.peer, sent);
+                }
+            }
+            RelayEvent::Mesh { topic, peers: size } => peers.handle_mesh(&topic, size),
         }
     }
 
@@ -246,9 +278,32 @@ impl Engine {
 
     /// Keeps pools for the shards that the subscriptions and queries need.
     pub(crate) fn use_shards(&mut self) {
-        for shard in self.receiving.shards().chain(self.history.shards()) {
-            self.peers.use_shard(&self.cx, shard);
+        self.receiving.shards().for_each(|shard| self.peers.join_shard(&mut self.cx, shard));
+        self.history.shards().for_each(|shard| self.peers.use_shard(&self.cx, shard));
+    }
+
+    /// A node goes on pushing into a connection that nobody reads, which holds up the topic for
+    /// everyone, and a muxer that reads it must answer. So a pause keeps no connection.
+    pub(crate) fn pause(&mut self) {
+        self.cx.is_paused = true;
+        self.peers.hang_up(&mut self.cx);
+    }
+
+    pub(crate) fn resume(&mut self) {
+        if self.phase != Phase::Closed && core::mem::take(&mut self.cx.is_paused) {
+            self.peers.start_afresh(&mut self.cx);
+            self.history.handle_resume(self.cx.now.mono);
         }
+    }
+
+    pub(crate) fn reconnect(&mut self) {
+        self.peers.handle_network_change(&mut self.cx);
+        self.peers.start_afresh(&mut self.cx);
+    }
+
+    pub(crate) fn set_metered(&mut self, on: bool) {
+        self.cx.is_metered = on;
+        self.receiving.stir();
     }
 
     pub(crate) fn is_running(&self) -> bool {
@@ -268,7 +323,7 @@ impl Engine {
     fn advance_shutdown(&mut self) -> bool {
         let (now, cx) = (self.cx.now.mono, &mut self.cx);
         self.phase = match self.phase {
-            Phase::Draining { until } if until <= now || self.sending.size().0 == 0 => {
+            Phase::Draining { until } if until <= now || self.sending.is_empty() => {
                 for id in self.sending.pending().map(|(id, _)| id).collect::<Vec<_>>() {
                     self.sending.give_up(cx, id, FailureCause::ShutDown);
                 }
@@ -276,7 +331,8 @@ impl Engine {
                 Phase::Leaving { until: now + LEAVE_TIMEOUT }
             }
             Phase::Leaving { until } if until <= now || self.receiving.has_left() => {
-                self.peers.close(cx);
+                cx.is_paused = true;
+                self.peers.hang_up(cx);
                 self.history.close(cx);
                 cx.notify(Notification::Closed);
                 Phase::Closed
@@ -324,17 +380,16 @@ impl Engine {
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        let (messages, bytes) = self.sending.size();
         let mut stats = Stats {
             notifications_dropped: self.cx.notifications.dropped,
             connections: self.peers.connection_count() as u64,
             streams: (self.cx.streams.len() + self.sending.spare_streams()) as u64,
-            outbox_messages: messages as u64,
-            outbox_bytes: bytes as u64,
+
             notifications: self.cx.notifications.len() as u64,
             ..self.cx.stats.clone()
         };
         self.peers.measure(&mut stats);
+        self.sending.measure(&mut stats);
         self.receiving.measure(&mut stats);
         stats
     }

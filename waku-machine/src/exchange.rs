@@ -265,7 +265,8 @@ impl<T> Exchanges<T> {
             | Event::Incoming { .. }
             | Event::Opened { .. }
             | Event::Resolved { .. }
-            | Event::Proved { .. } => {}
+            | Event::Proved { .. }
+            | Event::Relay(_) => {}
         }
     }
 

@@ -182,7 +182,7 @@ impl History {
     }
 
     pub(crate) fn drive(&mut self, cx: &mut Context, peers: &Peers) {
-        if !self.alarm.take(cx.now.mono) {
+        if !self.alarm.take(cx.now.mono) || cx.is_paused {
             return;
         }
         for (&id, run) in &mut self.runs {
@@ -194,6 +194,13 @@ impl History {
                 cx.notifications.push_once(Notification::HistoryReadable(id));
             }
         }
+    }
+
+    /// The time of a pause does not count against the Stores.
+    pub(crate) fn handle_resume(&mut self, now: Instant) {
+        let fetches = self.runs.values_mut().flat_map(|run| &mut run.fetches);
+        fetches.filter_map(|fetch| fetch.give_up_at.as_mut()).for_each(|at| *at = now + PATIENCE);
+        self.alarm.ring();
     }
 
     /// Reports the rest of every query as a gap.

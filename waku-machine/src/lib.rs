@@ -35,6 +35,7 @@ mod engine;
 mod exchange;
 mod history;
 mod item;
+mod latency;
 mod network;
 mod notification;
 mod pager;
@@ -50,6 +51,7 @@ mod stats;
 mod time;
 
 pub mod record;
+pub mod relay;
 pub mod service;
 
 pub use boundary::{
@@ -66,7 +68,7 @@ pub use preset::{Preset, UnknownPreset};
 pub use receiving::{Interest, SubscribeError, SubscriptionId};
 pub use saved::{Changes, RestoreError};
 pub use sending::{
-    Failure, FailureCause, Outcome, Outgoing, Progress, SendError, SendId, Unconfirmed,
+    Failure, FailureCause, Outcome, Outgoing, Priority, Progress, SendError, SendId, Unconfirmed,
 };
 pub use stats::Stats;
 pub use time::{Instant, Now};

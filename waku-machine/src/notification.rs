@@ -2,9 +2,10 @@
 
 use alloc::collections::VecDeque;
 use alloc::string::String;
+use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
-use waku_proto::{PeerId, PubsubTopic};
+use waku_proto::{ContentTopic, PeerId, PubsubTopic};
 
 use crate::history::QueryId;
 use crate::peers::{Health, PeerFailure, Service};
@@ -25,9 +26,9 @@ pub enum Notification {
     Readable(SubscriptionId),
     /// [`Client::poll_history`](crate::Client::poll_history) is no longer pending.
     HistoryReadable(QueryId),
-    /// Every topic of the subscription is now held by some Filter peer.
+    /// Every topic of the subscription is now held by some Filter peer, or its shard has a mesh.
     Live(SubscriptionId),
-    /// Some topic of a subscription that was live is held by no Filter peer.
+    /// A subscription that was live no longer is.
     Interrupted(SubscriptionId),
     /// The health of a shard that is in use has changed.
     Health(PubsubTopic, Health),
@@ -36,6 +37,9 @@ pub enum Notification {
     /// A dial failed or a connection ended. The peer will be dialled again while it is of use. A found
     /// peer that has not worked lately is not reported.
     PeerLost(PeerId, PeerFailure),
+    /// A connection has ended through nobody's fault: it was surplus, the peer was removed, the client
+    /// was paused, or the peer had dialled us.
+    PeerDropped(PeerId),
     /// Something that the client cannot mend by itself.
     Warning(Warning),
     /// The shutdown is complete. Once the remaining commands are carried out, nothing follows.
@@ -61,14 +65,29 @@ pub enum Warning {
         /// What it did.
         failure: PeerFailure,
     },
-    /// A Filter node cannot hold all our topics. Those that none holds are polled from Store.
-    #[error("{peer} cannot hold {left_out} of the topics, which may arrive late")]
+    /// The Filter peers have no room for these topics, which are polled from Store meanwhile.
+    #[error(
+        "no Filter peer has room for {} of the topics, such as {:?}, so they arrive late: add a peer",
+        topics.len(), topics.first().map_or("", ContentTopic::as_str)
+    )]
     #[non_exhaustive]
     TooManyTopics {
-        /// Who.
-        peer: PeerId,
-        /// How many it does not hold.
-        left_out: usize,
+        /// All of them.
+        topics: Vec<ContentTopic>,
+    },
+    /// Every peer has had a freshly stamped message, and it is not in Store. This is said once, until
+    /// a Store has one of ours again.
+    #[error(
+        "Stores do not keep our messages: this device's clock may be more than 20 s off, or the Stores are not writing"
+    )]
+    ClockMayBeOff,
+    /// [`Config::drop_rate`](crate::Config::drop_rate) is on. This comes with the first message that
+    /// it discards, and with every hundredth.
+    #[error("drop_rate is on, and has discarded {count} received messages on purpose")]
+    #[non_exhaustive]
+    DroppingOnPurpose {
+        /// So far.
+        count: u64,
     },
     /// A DNS tree gave no peer. It is tried again.
     #[error("the tree at {domain} gave no peer: {}", reason.escape_debug())]

@@ -2,6 +2,7 @@
 
 mod book;
 mod connections;
+mod control;
 mod discovery;
 mod health;
 mod info;
@@ -18,6 +19,7 @@ mod setup;
 mod shard;
 mod standing;
 mod tier;
+mod view;
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
@@ -30,6 +32,7 @@ use waku_proto::{Bytes, PeerId, Protocol, PubsubTopic, Wire};
 use self::book::Absence;
 use self::connections::{Connections, End};
 use self::discovery::Discovery;
+pub(crate) use self::health::FULL_MESH;
 pub use self::health::{Health, HealthLevel};
 pub use self::info::{Origin, PeerFailure, PeerInfo, PeerState, Service};
 pub(crate) use self::link::Link;
@@ -41,8 +44,8 @@ use crate::boundary::{CloseCause, Command, ConnectionId, ErrandId, StreamId};
 use crate::context::{Alarm, Context, Purpose, Reply};
 use crate::exchange::NoAnswer;
 use crate::notification::Notification;
+use crate::relay::RelayCommand;
 use crate::saved::{Changes, Key, SavedPeer};
-use crate::stats::Stats;
 use crate::time::{Instant, earliest};
 
 /// The pools are looked at again at least this often, since round-trip times change. On quiet
@@ -59,6 +62,8 @@ pub(crate) enum Report {
     Suspect(ConnectionId, Service, PeerFailure),
     Served(PeerId, Service),
     Subscribing(ConnectionId),
+    /// It takes this many Filter peers to hold each topic once.
+    Shares(usize),
 }
 
 #[derive(Debug)]
@@ -68,113 +73,10 @@ pub(crate) struct Peers {
     /// Stands for a peer that is yet to be found. No key has this id.
     unknown: PeerId,
     shards: BTreeMap<PubsubTopic, ShardPeers>,
+    /// The last [`Report::Shares`].
+    shares: usize,
     alarm: Alarm,
     health_due: Option<Instant>,
-}
-
-/// The view that the other parts get.
-impl Peers {
-    /// Grows whenever the links, their ranks or the pools change.
-    pub(crate) fn generation(&self) -> u64 {
-        self.connections.generation
-    }
-
-    pub(crate) fn link(&self, id: ConnectionId) -> Option<&Link> {
-        self.connections.links.get(&id)
-    }
-
-    /// The peer at the other end of a connection, ready or not.
-    pub(crate) fn peer(&self, id: ConnectionId) -> Option<PeerId> {
-        let setup = || self.connections.setups.get(&id).filter(|setup| !setup.is_dialling());
-        self.link(id).map(|link| link.peer).or_else(|| setup().map(|setup| setup.peer))
-    }
-
-    pub(crate) fn links(&self) -> impl Iterator<Item = &Link> + Clone {
-        self.connections.links.values()
-    }
-
-    /// Every link that offers `service` on `topic`, in the pool or not.
-    pub(crate) fn serving(
-        &self,
-        topic: &PubsubTopic,
-        service: Service,
-    ) -> impl Iterator<Item = &Link> + Clone {
-        self.links().filter(move |link| link.serves(topic, service))
-    }
-
-    pub(crate) fn pool(&self, topic: &PubsubTopic, service: Service) -> &[ConnectionId] {
-        self.shards.get(topic).map_or(&[], |shard| shard.members(service))
-    }
-
-    /// Every dependable peer that offers `service` on `topic`, did when last connected, or might.
-    /// While there is none and discovery may yet bring a Store, an unknown one stands for it.
-    pub(crate) fn prospects(
-        &self,
-        topic: &PubsubTopic,
-        service: Service,
-    ) -> impl Iterator<Item = &PeerId> {
-        let known = self.connections.book.dependable().filter_map(move |(peer, entry)| {
-            entry.profile.as_ref().is_none_or(|it| it.serves(topic, service)).then_some(peer)
-        });
-        let is_sought = self.discovery.may_find_store && self.pool(topic, service).is_empty();
-        known.chain((is_sought && service == Service::Store).then_some(&self.unknown))
-    }
-
-    pub(crate) fn knows(&self, peer: &PeerId) -> bool {
-        self.connections.book.get(peer).is_some()
-    }
-
-    /// With no connection at all, waiting for a particular peer proves nothing about it.
-    pub(crate) fn is_offline(&self) -> bool {
-        self.connections.links.is_empty()
-    }
-
-    pub(crate) fn health(&self, cx: &Context, topic: &PubsubTopic) -> Health {
-        let working =
-            |service| self.serving(topic, service).filter(|it| !it.is_benched(service)).count();
-        let unused = || Health::new(cx.config.pool_size, working);
-        self.shards.get(topic).map_or_else(unused, |shard| shard.gauge.reported())
-    }
-
-    pub(crate) fn connection_count(&self) -> usize {
-        self.connections.len()
-    }
-
-    pub(crate) fn measure(&self, stats: &mut Stats) {
-        stats.found_peers = self.connections.book.found_count() as u64;
-        stats.searches = self.discovery.searches() as u64;
-    }
-
-    pub(crate) fn info(&self, cx: &Context) -> Vec<PeerInfo> {
-        let need = Need::new(cx, &self.shards, &self.connections.links);
-        let info = |(&id, entry): (&PeerId, &book::Entry)| {
-            let link = self.links().find(|link| link.peer == id);
-            let is_connecting = self.connections.setups.values().any(|setup| setup.peer == id);
-            let profile = link.map(|link| link.profile.clone()).unwrap_or_default();
-            let roles =
-                self.shards.keys().flat_map(|topic| Service::ALL.map(|it| (topic.clone(), it)));
-            let has_role = |(topic, service): &(PubsubTopic, Service)| {
-                link.is_some_and(|link| self.pool(topic, *service).contains(&link.id))
-            };
-            PeerInfo {
-                id,
-                addresses: entry.addresses.clone(),
-                origin: entry.origin.clone(),
-                is_suitable: need.has_use_for(entry),
-                state: match link {
-                    Some(_) => PeerState::Ready,
-                    None if is_connecting => PeerState::Connecting,
-                    None => PeerState::Disconnected,
-                },
-                protocols: profile.protocols,
-                shards: profile.shards.0,
-                round_trip: link.map(Link::round_trip),
-                roles: roles.filter(has_role).collect(),
-                last_failure: entry.last_failure.clone(),
-            }
-        };
-        self.connections.book.iter().map(info).collect()
-    }
 }
 
 impl Peers {
@@ -184,7 +86,15 @@ impl Peers {
         let mut connections = Connections::new(cx);
         let discovery = Discovery::new(cx, &mut connections.book, saved);
         let unknown = PeerId::from_bytes(&[0, 0]).expect("the empty multihash");
-        Self { connections, discovery, unknown, shards: BTreeMap::new(), alarm, health_due: None }
+        Self {
+            connections,
+            discovery,
+            unknown,
+            shards: BTreeMap::new(),
+            shares: 1,
+            alarm,
+            health_due: None,
+        }
     }
 
     /// Keeps pools for `topic` from now on.
@@ -193,6 +103,26 @@ impl Peers {
             shard.last_used = cx.now.mono;
         } else {
             self.shards.insert(topic.clone(), ShardPeers::new(cx));
+            self.alarm.ring();
+        }
+    }
+
+    /// As [`Self::use_shard`], for a shard on which we send or listen. A relay client joins its mesh.
+    pub(crate) fn join_shard(&mut self, cx: &mut Context, topic: &PubsubTopic) {
+        self.use_shard(cx, topic);
+        if cx.config.relay
+            && let Some(shard) = self.shards.get_mut(topic).filter(|shard| shard.mesh.is_none())
+        {
+            shard.mesh = Some(0);
+            cx.joined.insert(topic.clone());
+            cx.relay(RelayCommand::Join { topic: topic.clone() });
+            self.alarm.ring();
+        }
+    }
+
+    pub(crate) fn handle_mesh(&mut self, topic: &PubsubTopic, peers: usize) {
+        if let Some(mesh) = self.shards.get_mut(topic).and_then(|shard| shard.mesh.as_mut()) {
+            self.connections.generation += u64::from(core::mem::replace(mesh, peers) != peers);
             self.alarm.ring();
         }
     }
@@ -206,7 +136,12 @@ impl Peers {
                 self.connections.end(cx, id, End::Dropped(failure));
             }
             None if self.connections.links.contains_key(&id) => {}
-            None => cx.streams.command(Command::Disconnect { connection: id }),
+            None => {
+                let is_welcome = id.is_inbound() && cx.config.relay && !cx.is_paused;
+                if !(is_welcome && self.connections.accept(cx, id, peer)) {
+                    cx.streams.command(Command::Disconnect { connection: id });
+                }
+            }
         }
     }
 
@@ -218,6 +153,7 @@ impl Peers {
     /// The peer has sent something.
     pub(crate) fn handle_traffic(&mut self, cx: &mut Context, id: ConnectionId) {
         let Some(link) = self.connections.links.get_mut(&id) else { return };
+        link.heard = cx.now.mono;
         if let Some(time) = link.liveness.handle_traffic(cx.now.mono) {
             self.alarm.ring();
             let (peer, faults) = (link.peer, link.conclude(time));
@@ -312,7 +248,7 @@ impl Peers {
         let Connections { links, book, generation, .. } = &mut self.connections;
         let Some(link) = links.get_mut(&id) else { return };
         change(&mut link.profile);
-        if let Some(entry) = book.get_mut(&link.peer)
+        if let Some(entry) = book.get_mut(&link.peer).filter(|_| !id.is_inbound())
             && entry.profile.as_ref() != Some(&link.profile)
         {
             entry.profile = Some(link.profile.clone());
@@ -343,6 +279,7 @@ impl Peers {
                 let Some(link) = links.get_mut(&id) else { return };
                 link.has_subscribed = true;
             }
+            Report::Shares(shares) => self.shares = shares,
         }
         self.alarm.ring();
     }
@@ -353,22 +290,6 @@ impl Peers {
         self.discovery.hurry(cx);
         self.connections.book.hurry(cx.now.mono, Absence::Failed);
         self.alarm.ring();
-    }
-
-    pub(crate) fn handle_network_change(&mut self, cx: &mut Context) {
-        self.discovery.hurry(cx);
-        for id in self.connections.ids() {
-            self.connections.end(cx, id, End::Dropped(PeerFailure::Disconnected));
-        }
-        self.connections.book.hurry(cx.now.mono, Absence::Failed);
-        self.alarm.ring();
-    }
-
-    pub(crate) fn close(&mut self, cx: &mut Context) {
-        self.discovery.close(cx);
-        for id in self.connections.ids() {
-            self.connections.end(cx, id, End::Surplus);
-        }
     }
 
     /// Does what is due, and returns false if nothing was.
@@ -384,6 +305,9 @@ impl Peers {
         self.update_ranks(now);
         self.update_pools(cx);
         self.trim(cx);
+        if cx.is_paused {
+            return true;
+        }
         let is_short = self.is_short(cx) || self.connections.links.is_empty();
         let next_dial = self.connections.dial(cx, is_short);
         self.alarm.set(next_dial);
@@ -399,7 +323,7 @@ impl Peers {
     }
 
     fn is_short(&self, cx: &Context) -> bool {
-        self.shards.values().any(|shard| shard.is_short(cx, &self.connections.links))
+        self.shards.iter().any(|(topic, shard)| shard.is_short(cx, topic, &self.connections.links))
     }
 
     fn update_ranks(&mut self, now: Instant) {
@@ -415,14 +339,21 @@ impl Peers {
     fn update_pools(&mut self, cx: &mut Context) {
         let Connections { links, book, generation, .. } = &mut self.connections;
         for (topic, shard) in &mut self.shards {
+            shard.shares = self.shares;
             *generation += u64::from(shard.update(cx, topic, links, book));
         }
     }
 
     /// Drops the least useful spares while there are more connections than configured.
     fn trim(&mut self, cx: &mut Context) {
-        while self.connections.links.len() > cx.config.max_connections {
-            let is_spare = |link: &&Link| !self.shards.values().any(|it| it.has_member(link.id));
+        while self.connections.len() - self.connections.dials() > cx.config.max_connections {
+            let is_spare = |link: &&Link| {
+                let is_needed = |(topic, shard): (_, &ShardPeers)| {
+                    shard.has_member(link.id)
+                        || shard.needs_relay(cx, topic, &self.connections.links, link)
+                };
+                !link.id.is_inbound() && !self.shards.iter().any(is_needed)
+            };
             let uses = |link: &Link| {
                 let jobs = self.shards.keys().flat_map(|topic| Service::ALL.map(|it| (topic, it)));
                 jobs.filter(|(topic, it)| link.serves(topic, *it) && !link.is_benched(*it)).count()
@@ -446,11 +377,13 @@ impl Peers {
         is_busy: impl Fn(&PubsubTopic) -> bool,
     ) {
         let now = cx.now.mono;
-        let holders: Vec<_> = self.shards.keys().map(|topic| holders(self, topic)).collect();
-        let mut holders = holders.into_iter();
+        let counts: Vec<_> =
+            self.shards.keys().map(|it| (holders(self, it), self.mesh(it))).collect();
+        let mut counts = counts.into_iter();
         self.shards.retain(|topic, shard| {
-            let holders = holders.next().flatten();
-            let health = Health::new(cx.config.pool_size, |service| match (service, holders) {
+            let (holders, mesh) = counts.next().unwrap_or_default();
+            let health = Health::new(&cx.config, |service| match (service, holders) {
+                (Service::Relay, _) => mesh,
                 (Service::Filter, Some(holders)) => holders,
                 _ => shard.working(&self.connections.links, service),
             });
@@ -460,7 +393,11 @@ impl Peers {
             if shard.last_used + SHARD_MEMORY <= now && (holders.is_some() || is_busy(topic)) {
                 shard.last_used = now;
             }
-            now < shard.last_used + SHARD_MEMORY
+            let is_kept = now < shard.last_used + SHARD_MEMORY;
+            if !is_kept && cx.joined.remove(topic) {
+                cx.relay(RelayCommand::Leave { topic: topic.clone() });
+            }
+            is_kept
         });
         self.health_due = earliest(self.shards.values().map(|shard| shard.gauge.poll_timeout()));
     }

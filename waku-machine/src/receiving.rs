@@ -1,29 +1,34 @@
-//! Delivers each message once, live through Filter or late through Store, or says what may be
-//! missing.
+//! Delivers each message once, live through Filter or relay or late through Store, or says what may
+//! be missing.
 
 mod coverage;
 mod feeds;
 mod filter;
 mod inbox;
 mod interest;
+mod mesh;
 mod monitor;
 #[cfg(test)]
 mod properties;
 mod reader;
 mod recovery;
 mod session;
+mod spread;
 mod task;
 
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use waku_proto::filter::Push;
-use waku_proto::{Bytes, ContentTopic, MessageHash, PeerId, PubsubTopic, Timestamp, Wire};
+use waku_proto::{
+    Bytes, ContentTopic, MessageHash, PeerId, PubsubTopic, Timestamp, WakuMessage, Wire,
+};
 
 use self::feeds::{Arrival, Feeds};
 pub(crate) use self::feeds::{FeedId, Topic};
 use self::filter::Filter;
 pub use self::interest::{Interest, SubscribeError, SubscriptionId};
+use self::mesh::Mesh;
 use self::recovery::Recovery;
 pub(crate) use self::task::TaskId;
 use crate::boundary::ConnectionId;
@@ -40,6 +45,7 @@ pub(crate) struct Receiving {
     feeds: Feeds,
     filter: Filter,
     recovery: Recovery,
+    mesh: Mesh,
     pub(crate) alarm: Alarm,
 }
 
@@ -76,7 +82,7 @@ impl Receiving {
     }
 
     fn change_topics(&mut self) -> &mut Feeds {
-        self.filter.is_stale = true;
+        (self.filter.is_stale, self.mesh.is_stale) = (true, true);
         self.stir();
         &mut self.feeds
     }
@@ -156,6 +162,7 @@ impl Receiving {
             feeds,
             filter: Filter::default(),
             recovery: Recovery::default(),
+            mesh: Mesh::default(),
             alarm: Alarm::default(),
         }
     }
@@ -207,6 +214,29 @@ impl Receiving {
         Some(hash)
     }
 
+    /// Returns the hash of a relayed message that we wanted.
+    pub(crate) fn handle_relayed(
+        &mut self,
+        cx: &mut Context,
+        own: &Dedup,
+        peer: PeerId,
+        (shard, message): (PubsubTopic, WakuMessage),
+    ) -> Option<MessageHash> {
+        let mut ids = self.feeds.of(&shard, message.content_topic()).to_vec();
+        ids.extend(self.feeds.of(&shard, &interest::everything()));
+        if ids.is_empty() {
+            return None;
+        }
+        let arrival = Arrival::new((shard, message), peer, false, own);
+        for id in ids {
+            self.feeds.deliver(cx, id, arrival.clone());
+        }
+        if !self.feeds.doubted.is_empty() {
+            self.alarm.ring();
+        }
+        Some(arrival.wire_hash)
+    }
+
     pub(crate) fn handle_garbled_push(
         &mut self,
         cx: &mut Context,
@@ -245,8 +275,9 @@ impl Receiving {
     /// The device slept or its clock was set. `before` is the last wall reading that we had, and
     /// `set_back` how far the clock has gone the wrong way.
     pub(crate) fn handle_wake(&mut self, cx: &mut Context, before: Timestamp, set_back: Duration) {
-        let since = self.filter.handle_wake(cx.now.mono).map_or(before, |proof| proof.min(before));
-        self.recovery.handle_wake();
+        let proof = self.filter.handle_wake(cx.now.mono).or(self.mesh.oldest_proof());
+        let since = proof.map_or(before, |proof| proof.min(before));
+        self.recovery.excuse();
         self.feeds.clock_steady_since = cx.now.mono;
         let shards: Vec<_> = self.feeds.shards().cloned().collect();
         for id in shards.iter().flat_map(|shard| self.feeds.of_shard(shard)).collect::<Vec<_>>() {
@@ -265,11 +296,14 @@ impl Receiving {
         if !self.alarm.take(now) {
             return false;
         }
-        self.filter.drive(cx, peers, &mut self.feeds);
-        while self.filter.is_stale {
+        if cx.config.relay {
+            self.mesh.drive(cx, peers, &mut self.feeds);
+        } else {
             self.filter.drive(cx, peers, &mut self.feeds);
         }
-        if !is_leaving {
+        if cx.is_paused || cx.is_metered {
+            self.recovery.excuse();
+        } else if !is_leaving {
             self.recovery.drive(cx, peers, &mut self.feeds);
             self.alarm.set(self.recovery.poll_timeout(now));
         }

@@ -11,7 +11,7 @@ use waku_proto::{Bytes, MessageHash, NodeRecord, PubsubTopic, Timestamp, WakuMes
 
 use crate::config::ConfigError;
 use crate::receiving::{FeedId, Topic};
-use crate::sending::SendId;
+use crate::sending::{Priority, SendId};
 
 const VERSION: u32 = 1;
 
@@ -118,6 +118,7 @@ pub(crate) struct SavedSend {
     pub(crate) is_stamped: bool,
     pub(crate) is_stamp_fixed: bool,
     pub(crate) restamps_left: u8,
+    pub(crate) priority: Priority,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -134,6 +135,8 @@ struct RawSend {
     is_stamp_fixed: bool,
     #[prost(uint32, tag = "6")]
     restamps_left: u32,
+    #[prost(sint32, tag = "7")]
+    priority: i32,
 }
 
 impl SavedSend {
@@ -145,6 +148,7 @@ impl SavedSend {
             is_stamped: self.is_stamped,
             is_stamp_fixed: self.is_stamp_fixed,
             restamps_left: self.restamps_left.into(),
+            priority: self.priority as i32 - Priority::Normal as i32,
         })
     }
 
@@ -157,6 +161,11 @@ impl SavedSend {
             is_stamped: raw.is_stamped,
             is_stamp_fixed: raw.is_stamp_fixed,
             restamps_left: raw.restamps_left.try_into().ok()?,
+            priority: match raw.priority {
+                ..0 => Priority::Low,
+                0 => Priority::Normal,
+                1.. => Priority::High,
+            },
         })
     }
 }

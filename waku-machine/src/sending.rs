@@ -2,6 +2,7 @@
 
 mod choice;
 mod entry;
+mod gossip;
 mod journal;
 mod lanes;
 mod outbox;
@@ -11,6 +12,7 @@ mod pacing;
 mod proofs;
 #[cfg(test)]
 mod properties;
+mod queue;
 mod replies;
 mod spares;
 
@@ -20,21 +22,24 @@ use alloc::vec::Vec;
 use waku_proto::{MessageHash, PubsubTopic, Timestamp};
 
 use self::entry::{Copy, Entry, Finding, Next};
+use self::gossip::Gossip;
 use self::journal::Journal;
 use self::lanes::Lane;
 pub(crate) use self::lanes::Transmission;
 use self::outbox::{Outbox, Wait};
 pub use self::outcome::{Failure, FailureCause, Outcome, Progress, Unconfirmed};
-pub use self::outgoing::{Outgoing, SendError, SendId};
+pub use self::outgoing::{Outgoing, Priority, SendError, SendId};
 use self::proofs::Proofs;
 use crate::boundary::ConnectionId;
 use crate::config::check_time_to_live;
 use crate::context::{Alarm, Context};
 use crate::dedup::Dedup;
+use crate::latency::Latencies;
 use crate::notification::Notification;
 use crate::peers::{Link, Peers, Service};
 use crate::restamp;
 use crate::saved::{Changes, SavedSend};
+use crate::stats::Stats;
 use crate::time::Instant;
 
 /// How many of our latest messages are recognised as ours when they come back.
@@ -45,12 +50,17 @@ pub(crate) struct Sending {
     outbox: Outbox,
     lanes: BTreeMap<ConnectionId, Lane>,
     journal: Journal,
+    gossip: Gossip,
     proofs: Proofs,
     own: Dedup,
     last_id: u64,
     last_stamp: Timestamp,
     /// The state of `Peers` for which the lanes were filled.
     generation: u64,
+    /// The application has been told that Stores do not keep our messages.
+    suspects_clock: bool,
+    until_sent: Latencies,
+    until_confirmed: Latencies,
     pub(crate) alarm: Alarm,
 }
 
@@ -60,11 +70,15 @@ impl Sending {
             outbox: Outbox::default(),
             lanes: BTreeMap::new(),
             journal: Journal::default(),
+            gossip: Gossip::default(),
             proofs: Proofs::default(),
             own: Dedup::new(cx.rng.u64(..)),
             last_id: saved.iter().map(|(id, _)| id.0).max().unwrap_or(0),
             last_stamp: Timestamp::MIN,
             generation: 0,
+            suspects_clock: false,
+            until_sent: Latencies::default(),
+            until_confirmed: Latencies::default(),
             alarm: Alarm::default(),
         };
         for (id, send) in saved {
@@ -84,11 +98,11 @@ impl Sending {
         (topic, outgoing): (PubsubTopic, Outgoing),
         expects_echo: bool,
     ) -> Result<SendId, SendError> {
-        let Outgoing { message, time_to_live, .. } = outgoing;
+        let Outgoing { message, time_to_live, priority, .. } = outgoing;
         let time_to_live = time_to_live.unwrap_or(cx.config.time_to_live);
         check_time_to_live(time_to_live)?;
         let mut entry = Entry::new(&cx.config, topic, message);
-        entry.expects_echo = expects_echo;
+        (entry.priority, entry.expects_echo) = (priority, expects_echo && !cx.config.relay);
 
         let limit = cx.config.network.safe_message_size(&entry.topic);
         let limit = limit.saturating_sub(if cx.config.proofs { proofs::OVERHEAD } else { 0 });
@@ -102,14 +116,17 @@ impl Sending {
         if !self.outbox.has_room(&cx.config, entry.message.payload().len()) {
             return Err(SendError::Full);
         }
-        if !cx.config.retries && peers.serving(&entry.topic, Service::LightPush).next().is_none() {
+        if !cx.config.retries
+            && peers.serving(&entry.topic, Service::LightPush).next().is_none()
+            && !choice::has_mesh(&cx.config, peers, &entry.topic)
+        {
             return Err(SendError::NoPeer(entry.topic));
         }
 
         cx.stats.sends += 1;
         self.last_id = self.last_id.wrapping_add(1);
         let id = SendId(self.last_id);
-        self.outbox.insert(id, entry, cx.now.mono + time_to_live);
+        self.outbox.insert(cx.now.mono, id, entry, time_to_live);
         if cx.has_storage {
             self.journal.touch(id);
         }
@@ -129,6 +146,7 @@ impl Sending {
             && let Some(stamp) = slot.entry.stamp.filter(|_| slot.entry.is_accepted)
             && !core::mem::replace(&mut slot.is_announced, true)
         {
+            self.until_sent.record(cx.now.mono.since(slot.queued));
             cx.notify(Notification::Delivery(id, Progress::Sent { hash: stamp.first_hash }));
         }
         let now = cx.now.mono;
@@ -145,9 +163,16 @@ impl Sending {
 
     fn start_round(&mut self, cx: &mut Context, peers: &Peers, id: SendId) {
         let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { return };
-        for link in choice::targets(&cx.config, peers, entry) {
-            entry.set_copy(link.peer, Copy::Queued);
-            lane(&mut self.lanes, link).pushes.insert(id);
+        if cx.config.relay && choice::takes_mesh(&cx.config, peers, entry) {
+            if entry.mesh_copy == Copy::None {
+                entry.mesh_copy = Copy::Queued;
+                self.gossip.queue.insert(id, entry.priority);
+            }
+        } else {
+            for link in choice::targets(&cx.config, peers, entry) {
+                entry.set_copy(link.peer, Copy::Queued);
+                lane(&mut self.lanes, link).pushes.insert(id, entry.priority);
+            }
         }
         entry.start_round();
         if !entry.round_lacks(Copy::Queued) {
@@ -160,16 +185,17 @@ impl Sending {
     }
 
     fn finish(&mut self, cx: &mut Context, id: SendId, outcome: Outcome) {
-        self.outbox.remove(id);
+        let queued = self.outbox.remove(id).map_or(cx.now.mono, |slot| slot.queued);
         self.outbox.unreported += 1;
         if self.proofs.abandon(cx, id) {
             self.alarm.ring();
         }
         for lane in self.lanes.values_mut() {
-            lane.pushes.remove(&id);
+            lane.pushes.remove(id);
         }
+        self.gossip.queue.remove(id);
         match &outcome {
-            Outcome::Confirmed { .. } => {}
+            Outcome::Confirmed { .. } => self.until_confirmed.record(cx.now.mono.since(queued)),
             Outcome::Accepted { .. } => cx.stats.accepted += 1,
             Outcome::Failed(_) => cx.stats.failed += 1,
         }
@@ -189,6 +215,9 @@ impl Sending {
         }
         if core::mem::replace(&mut self.generation, peers.generation()) != peers.generation() {
             self.reassign(cx, peers);
+        }
+        if cx.is_paused {
+            return self.alarm.set(self.outbox.next_expiry());
         }
         while let Some(id) = self.outbox.rested(now)
             && let Some(next) = self.outbox.get(id).map(|slot| slot.entry.handle_rested())
@@ -212,6 +241,9 @@ impl Sending {
             self.drain(cx, link, lane);
         }
         self.lanes = lanes;
+        if cx.config.relay {
+            self.drain_gossip(cx, peers);
+        }
         self.alarm.set(self.outbox.poll_timeout());
     }
 
@@ -235,13 +267,14 @@ impl Sending {
                 }
                 keep
             };
-            lane.pushes.retain(|id| keep(*id));
+            lane.pushes.retain(&mut keep);
             lane.held.retain(|(id, _)| keep(*id));
             if link.is_none_or(|link| link.protocol(Service::Store).is_none()) {
                 unasked.extend(lane.looks.drain(..));
             }
             link.is_some()
         });
+        self.recall_from_mesh(cx, peers);
         for id in unasked {
             self.outbox.set_wait(id, Wait::look(cx.now.mono, true));
         }
@@ -299,9 +332,16 @@ impl Sending {
         self.outbox.iter().map(|(id, slot)| (id, &slot.entry.topic))
     }
 
-    /// How many messages, and how many bytes.
-    pub(crate) fn size(&self) -> (usize, usize) {
-        (self.outbox.len(), self.outbox.bytes())
+    pub(crate) fn is_empty(&self) -> bool {
+        self.outbox.len() == 0
+    }
+
+    pub(crate) fn measure(&self, stats: &mut Stats) {
+        (stats.outbox_messages, stats.outbox_bytes) =
+            (self.outbox.len() as u64, self.outbox.bytes() as u64);
+        [stats.sent_p50_ms, stats.sent_p95_ms, stats.sent_max_ms] = self.until_sent.summary();
+        [stats.confirmed_p50_ms, stats.confirmed_p95_ms, stats.confirmed_max_ms] =
+            self.until_confirmed.summary();
     }
 
     pub(crate) fn poll_timeout(&self) -> Option<Instant> {

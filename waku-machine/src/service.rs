@@ -4,7 +4,8 @@
 //!
 //! ```
 //! use waku_machine::proto::Timestamp;
-//! use waku_machine::service::{Node, NodeConfig, RelayCommand};
+//! use waku_machine::relay::RelayCommand;
+//! use waku_machine::service::{Node, NodeConfig};
 //! use waku_machine::{Instant, Network, Now};
 //!
 //! let now = Now::new(Instant::ZERO, Timestamp::from_nanos(1));
@@ -25,11 +26,10 @@ mod node;
 mod peer_exchange;
 mod pushes;
 mod rate_limit;
-mod relay;
+
 mod seen;
 mod store;
 
 pub use config::NodeConfig;
 pub use node::Node;
 pub use rate_limit::RateLimit;
-pub use relay::{PublishError, PublishId, ReceivedId, RelayCommand, RelayEvent, Verdict};

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 macro_rules! stats {
     ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// Counters since the client was made, and the present size of its tables.
+        /// Counters and latencies since the client was made, and the present size of its tables.
         #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
         #[non_exhaustive]
         pub struct Stats {
@@ -67,6 +67,10 @@ stats! {
     pushes_v2,
     /// Those that used a stream which was opened ahead.
     pushes_ahead,
+/// Messages handed to gossipsub.
+publishes,
+/// Those in another encoding, to get past the caches of what has been seen.
+republishes,
     /// Streams opened ahead that the peer ended, or answered unasked.
     stale_streams,
     /// Further rounds for a message that no peer had taken.
@@ -97,12 +101,18 @@ stats! {
     missed_pushes,
     /// Pushes that matched no subscription.
     stray_pushes,
-    /// Messages queued for a subscription as they were pushed.
+/// Relayed messages that were let through.
+relayed,
+/// Relayed messages that did not decode, and were not forwarded.
+relay_rejected,
+    /// Messages queued for a subscription as they were pushed or relayed.
     received_live,
     /// Messages queued for a subscription from a Store.
     received_recovered,
     /// Further copies, which were dropped.
     duplicates,
+/// New messages that [`Config::drop_rate`](crate::Config::drop_rate) discarded.
+dropped_on_purpose,
     /// Live messages that found their subscription full.
     overflows,
     /// Store requests, for any purpose.
@@ -133,4 +143,18 @@ stats! {
     recoveries,
     /// Now: notifications that wait.
     notifications,
+/// Now: the round-trip time to the nearest peer, or zero without one.
+round_trip_ms,
+/// From `send` until a node first took the message: the median. Percentiles err upwards by at most an eighth.
+sent_p50_ms,
+/// The 95th percentile of that.
+sent_p95_ms,
+/// The longest.
+sent_max_ms,
+/// From `send` until the message was confirmed: the median.
+confirmed_p50_ms,
+/// The 95th percentile of that.
+confirmed_p95_ms,
+/// The longest.
+confirmed_max_ms,
 }

@@ -34,6 +34,8 @@ pub enum Protocol {
     Store,
     /// Records of other nodes.
     PeerExchange,
+    /// Gossipsub. Its streams are the adapter's; a machine only learns whether a peer offers it.
+    Relay,
 }
 
 impl Protocol {
@@ -48,6 +50,7 @@ impl Protocol {
         Self::FilterPush,
         Self::Store,
         Self::PeerExchange,
+        Self::Relay,
     ];
 
     /// The size of a ping and of its echo.
@@ -65,6 +68,7 @@ impl Protocol {
             Self::FilterPush => "/vac/waku/filter-push/2.0.0-beta1",
             Self::Store => "/vac/waku/store-query/3.0.0",
             Self::PeerExchange => "/vac/waku/peer-exchange/2.0.0-alpha1",
+            Self::Relay => "/vac/waku/relay/2.0.0",
         }
     }
 
@@ -76,7 +80,7 @@ impl Protocol {
     /// The longest frame to accept from the side that opened the stream.
     pub const fn max_request_len(self) -> usize {
         match self {
-            Self::Identify => 0,
+            Self::Identify | Self::Relay => 0,
             Self::Ping => Self::PING_LEN,
             Self::Metadata => METADATA_FRAME,
             Self::Store | Self::PeerExchange => SMALL_FRAME,
@@ -89,7 +93,7 @@ impl Protocol {
     /// The longest frame to accept from the side that accepted the stream.
     pub const fn max_response_len(self) -> usize {
         match self {
-            Self::FilterPush => 0,
+            Self::FilterPush | Self::Relay => 0,
             Self::Ping => Self::PING_LEN,
             Self::Metadata => METADATA_FRAME,
             Self::Store => PAGE_FRAME,

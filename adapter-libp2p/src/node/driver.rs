@@ -12,7 +12,8 @@ use libp2p_core::upgrade::Version;
 use libp2p_identity::Keypair;
 use libp2p_swarm::{Swarm, SwarmEvent};
 use waku_machine::proto::{Address, Protocol, Wire};
-use waku_machine::service::{Node as Machine, RelayEvent};
+use waku_machine::relay::RelayEvent;
+use waku_machine::service::Node as Machine;
 
 use self::parts::{Parts, PartsEvent};
 use super::relay::{self, Relay};

@@ -11,7 +11,7 @@ use libp2p_gossipsub::{
 use libp2p_identity::PeerId;
 use sha2::{Digest, Sha256};
 use waku_machine::proto::{PubsubTopic, Shard};
-use waku_machine::service::{PublishError, ReceivedId, RelayCommand, RelayEvent, Verdict};
+use waku_machine::relay::{PublishError, ReceivedId, RelayCommand, RelayEvent, Verdict};
 
 pub(super) const PROTOCOL: &str = "/vac/waku/relay/2.0.0";
 
@@ -100,7 +100,12 @@ impl Relay {
         self.received += 1;
         let id = ReceivedId::new(self.received);
         self.unjudged.insert(id, (message_id, propagation_source));
-        Some(RelayEvent::Received { id, topic, data: message.data.into() })
+        Some(RelayEvent::Received {
+            id,
+            peer: crate::keys::peer_id(propagation_source),
+            topic,
+            data: message.data.into(),
+        })
     }
 
     /// Gossipsub has no event for a change of mesh.

@@ -12,7 +12,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use waku_machine::proto::identify::Identify;
 use waku_machine::proto::{Bytes, PeerId, Protocol, RequestId, Shard, Wire, filter};
-use waku_machine::service::{self, RelayCommand};
+use waku_machine::relay::RelayCommand;
+use waku_machine::service;
 use waku_machine::{
     CloseCause, Command, ConnectionId, Event, Instant, Network, Service, StreamError, StreamId,
 };

@@ -28,13 +28,8 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// The services for which a peer that the user did not name will do.
-    pub(crate) fn open_services(&self) -> impl Iterator<Item = Service> + Clone {
-        Service::ALL.into_iter().filter(|service| !self.own_only.contains(service))
-    }
-
     pub(crate) fn is_on(&self) -> bool {
-        self.open_services().next().is_some()
+        Service::ALL.iter().any(|service| !self.own_only.contains(service))
     }
 
     pub(super) fn check(&self) -> Result<(), ConfigError> {
@@ -70,10 +65,32 @@ impl Config {
         self
     }
 
-    /// Leaves these services to the user's own peers. With all three, no other peer is looked for
-    /// or dialled, not even in a tree or a preset. Default: none.
+    /// Leaves these services to the user's own peers. With LightPush, Filter and Store, no other peer
+    /// is looked for or dialled, not even in a tree or a preset. Gossipsub relays with any peer that
+    /// is connected. Default: none.
     pub fn own_peers_only(mut self, services: impl IntoIterator<Item = Service>) -> Self {
         self.discovery.own_only = services.into_iter().collect();
         self
+    }
+
+    /// Whether the client will read a DNS tree, of the user's or of its preset.
+    pub fn has_trees(&self) -> bool {
+        let Settings { entries, preset, .. } = &self.discovery;
+        let mut all = entries.iter().cloned().chain(preset.iter().flat_map(|it| it.bootstrap()));
+        self.discovery.is_on() && all.any(|entry| matches!(entry, Bootstrap::Tree(_)))
+    }
+
+    /// The services that the client uses. Relay takes the place of Filter.
+    pub(crate) fn services(&self) -> [Service; 3] {
+        [
+            Service::LightPush,
+            if self.relay { Service::Relay } else { Service::Filter },
+            Service::Store,
+        ]
+    }
+
+    /// Those of them for which a peer that the user did not name will do.
+    pub(crate) fn open_services(&self) -> impl Iterator<Item = Service> + Clone {
+        self.services().into_iter().filter(|service| !self.discovery.own_only.contains(service))
     }
 }

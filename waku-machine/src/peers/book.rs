@@ -2,7 +2,7 @@
 
 pub(super) mod found;
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 use core::time::Duration;
 
@@ -28,6 +28,9 @@ const OTHER_CLUSTER_WAITS: (Duration, Duration) =
 /// However many peers are known, dials come at this pace once [`DIAL_BURST`] is used up.
 const DIAL_INTERVAL: Duration = Duration::from_millis(250);
 const DIAL_BURST: u32 = 16;
+const MAX_REMOVED: usize = 1024;
+/// For one peer of the user's. A further one pushes out the last.
+const MAX_OWN_ADDRESSES: usize = 16;
 
 /// Why a peer is not connected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +77,8 @@ pub(super) struct AddressBook {
     due: BTreeSet<(Instant, PeerId)>,
     /// Runs ahead of the present by one interval for each recent dial.
     dial_clock: Instant,
+    /// Peers that the application has removed, latest last. Discovery does not bring them back.
+    removed: VecDeque<PeerId>,
 }
 
 impl AddressBook {
@@ -87,6 +92,52 @@ impl AddressBook {
                 self.schedule(peer, now, Absence::Failed);
             }
         }
+    }
+
+    /// Makes a peer the user's own, whether it is known or not, and has it tried at `address` next.
+    pub(super) fn claim(&mut self, now: Instant, address: PeerAddress) {
+        let peer = address.peer();
+        self.removed.retain(|removed| *removed != peer);
+        let is_idle = self.entries.get(&peer).is_none_or(|entry| entry.waiting.is_some());
+        self.has_unsaved |= self.found.remove(&peer).is_some() && self.dependable.contains(&peer);
+        self.dependable.insert(peer);
+        let entry = self.entries.entry(peer).or_default();
+        entry.addresses.retain(|known| *known != address);
+        entry.addresses.insert(0, address);
+        entry.addresses.truncate(MAX_OWN_ADDRESSES);
+        (entry.origin, entry.record) = (Origin::User, None);
+        entry.backoff.reset();
+        if is_idle {
+            entry.profile = None;
+            self.schedule(peer, now, Absence::Failed);
+        }
+    }
+
+    /// Forgets a peer that is neither connected nor being dialled.
+    pub(super) fn remove(&mut self, peer: PeerId) {
+        self.has_unsaved |= self.dependable.remove(&peer) & self.found.remove(&peer).is_some();
+        if let Some((at, _)) = self.entries.remove(&peer).and_then(|entry| entry.waiting) {
+            self.due.remove(&(at, peer));
+        }
+        self.removed.retain(|removed| *removed != peer);
+        self.removed.push_back(peer);
+        if self.removed.len() > MAX_REMOVED {
+            self.removed.pop_front();
+        }
+    }
+
+    /// Forgets every failure, and makes every peer due that was not on another cluster.
+    pub(super) fn pardon(&mut self, now: Instant) {
+        for entry in self.entries.values_mut() {
+            (entry.backoff, entry.standings) = Default::default();
+        }
+        for absence in [Absence::Failed, Absence::Dead, Absence::Surplus] {
+            self.hurry(now, absence);
+        }
+    }
+
+    pub(super) fn own_count(&self) -> usize {
+        self.entries.len() - self.found.len()
     }
 
     pub(super) fn get(&self, peer: &PeerId) -> Option<&Entry> {

@@ -21,6 +21,8 @@ use crate::time::{Instant, earliest};
 /// Connections and dials together, whatever the pools lack.
 const HARD_LIMIT: usize = 32;
 const MAX_SETUPS: usize = 16;
+/// Connections that others make to a relay client. They do not count against the limits above.
+const MAX_INBOUND: usize = 32;
 /// nwaku lets go of a dead connection after 10 minutes if it is quiet, and 16 if it is busy.
 const SHADOW: core::time::Duration = core::time::Duration::from_secs(20 * 60);
 
@@ -56,13 +58,38 @@ impl Connections {
         Self { book, offline_since: cx.now.mono, ..Self::default() }
     }
 
+    /// How many connections and dials we have made.
     pub(super) fn len(&self) -> usize {
-        self.links.len() + self.setups.len()
+        self.links.keys().chain(self.setups.keys()).filter(|id| !id.is_inbound()).count()
     }
 
-    /// Who is at the other end of each connection and dial.
+    /// How many of them are not ready yet.
+    pub(super) fn dials(&self) -> usize {
+        self.setups.keys().filter(|id| !id.is_inbound()).count()
+    }
+
+    pub(super) fn inbound(&self) -> usize {
+        self.links.len() + self.setups.len() - self.len()
+    }
+
+    /// Takes a connection that a peer has made to us, if there is room.
+    pub(super) fn accept(&mut self, cx: &mut Context, id: ConnectionId, peer: PeerId) -> bool {
+        let has_room = self.inbound() < MAX_INBOUND;
+        if has_room {
+            let setup = Setup::new(cx.now.mono, (id, peer, Identity(0)), false);
+            self.setups.entry(id).or_insert(setup).handle_connected(cx);
+        }
+        has_room
+    }
+
+    /// Who is at the other end of each connection and dial of ours.
     pub(super) fn peers(&self) -> impl Iterator<Item = PeerId> {
-        self.links.values().map(|link| link.peer).chain(self.setups.values().map(|it| it.peer))
+        self.ends().filter(|(id, _)| !id.is_inbound()).map(|(_, peer)| peer)
+    }
+
+    pub(super) fn ends(&self) -> impl Iterator<Item = (ConnectionId, PeerId)> {
+        let setups = self.setups.iter().map(|(id, setup)| (*id, setup.peer));
+        self.links.values().map(|link| (link.id, link.peer)).chain(setups)
     }
 
     pub(super) fn ids(&self) -> Vec<ConnectionId> {
@@ -82,6 +109,18 @@ impl Connections {
 
     fn promote(&mut self, cx: &mut Context, mut link: Link) {
         self.setups.remove(&link.id);
+        if link.id.is_inbound() {
+            // Anyone can dial us, so such a peer is given no job but what gossipsub gives it.
+            link.profile.protocols.retain(|protocol| *protocol == Protocol::Relay);
+        } else {
+            self.welcome(cx, &mut link);
+        }
+        cx.notify(Notification::PeerReady(link.peer));
+        self.links.insert(link.id, link);
+        self.generation += 1;
+    }
+
+    fn welcome(&mut self, cx: &Context, link: &mut Link) {
         if self.book.kinship(&link.peer).is_some() {
             self.book.prove(cx.now.mono, link.peer);
             let is_reserved = |service| cx.config.discovery.own_only.contains(&service);
@@ -97,9 +136,6 @@ impl Connections {
             entry.profile = Some(link.profile.clone());
             link.shadowed_until = entry.shadowed_until;
         }
-        cx.notify(Notification::PeerReady(link.peer));
-        self.links.insert(link.id, link);
-        self.generation += 1;
     }
 
     pub(super) fn test_links(&mut self, cx: &mut Context) {
@@ -159,12 +195,12 @@ impl Connections {
     }
 
     fn has_room(&self, limit: usize) -> bool {
-        self.len() < limit && self.setups.len() < MAX_SETUPS
+        self.len() < limit && self.dials() < MAX_SETUPS
     }
 
     /// Whether there is room for a dial that may be one of at most `parallel`.
     pub(super) fn can_dial(&self, parallel: usize) -> bool {
-        self.has_room(HARD_LIMIT) && self.setups.len() < parallel
+        self.has_room(HARD_LIMIT) && self.dials() < parallel
     }
 
     pub(super) fn start(
@@ -211,7 +247,12 @@ impl Connections {
             End::Dropped(failure) => Some(failure),
             End::Surplus => None,
         };
-        if let Some(link) = link {
+        if let Some(link) = link.as_ref().filter(|_| failure.is_none() || id.is_inbound()) {
+            cx.notify(Notification::PeerDropped(link.peer));
+        }
+        if id.is_inbound() {
+            self.generation += 1;
+        } else if let Some(link) = link {
             self.forget_link(cx, &link, failure.is_some(), is_orderly);
             self.release(cx, link.peer, failure);
         } else if let Some(setup) = setup.filter(|setup| !setup.is_errand) {
@@ -220,6 +261,18 @@ impl Connections {
                 entry.addresses.rotate_left(1);
             }
             self.release(cx, setup.peer, failure.map(|failure| setup.explain(failure)));
+        }
+    }
+
+    /// Ends connections that the application no longer wants. One that is in doubt may be broken, and
+    /// then the node still holds it.
+    pub(super) fn hang_up(&mut self, cx: &mut Context, is_unwanted: impl Fn(&PeerId) -> bool) {
+        for (id, _) in self.ends().filter(|(_, peer)| is_unwanted(peer)).collect::<Vec<_>>() {
+            let end = match self.links.get(&id).is_some_and(Link::is_in_doubt) {
+                true => End::Dropped(PeerFailure::Disconnected),
+                false => End::Surplus,
+            };
+            self.end(cx, id, end);
         }
     }
 

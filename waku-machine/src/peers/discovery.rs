@@ -144,7 +144,8 @@ impl Discovery {
                 connections.peers().filter_map(|peer| book.kinship(&peer).cloned()).collect();
             let has_room = connections.len() < cx.config.max_connections;
             // One more connection is worth it if all that we have could be one party's.
-            let is_monopoly = connections.setups.is_empty()
+            let is_monopoly = connections.dials() == 0
+                && !held.is_empty()
                 && held.len() == connections.len()
                 && held.iter().all(|other| other.is_shared(&held[0]));
             let wants_spare = self.spare_dials > 0 && (has_room || is_monopoly);
@@ -185,7 +186,7 @@ impl Discovery {
         for bytes in response.records {
             let record = book.recognise(&bytes).or_else(|| NodeRecord::from_bytes(&bytes).ok());
             let serves = |record: &NodeRecord| {
-                cx.config.discovery.open_services().any(|service| need::claims(record, service))
+                cx.config.open_services().any(|service| need::claims(record, service))
             };
             let record = record.filter(serves);
             offer(cx, book, record.as_ref(), &source);
@@ -232,8 +233,10 @@ impl Discovery {
         self.trees.iter_mut().for_each(Tree::hurry);
     }
 
-    pub(super) fn close(&mut self, cx: &mut Context) {
-        for errand in self.trees.drain(..).flat_map(Tree::into_errands) {
+    /// Gives up the walks under way, and has every tree read afresh at the next drive.
+    pub(super) fn restart(&mut self, cx: &mut Context) {
+        self.allow_dials(cx, max_spare_dials(cx));
+        for errand in self.trees.iter_mut().flat_map(Tree::restart) {
             cx.streams.command(Command::Abandon { errand });
         }
     }

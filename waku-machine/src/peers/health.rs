@@ -6,60 +6,75 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Service;
+use crate::config::Config;
 use crate::time::Instant;
 
 /// A spare takes over from a failed peer well within this time, and then nothing is reported.
 const HOLD: Duration = Duration::from_secs(1);
 
+/// The mesh size below which gossipsub looks for more peers.
+pub(crate) const FULL_MESH: usize = 4;
+
 /// How well a shard can be used. Better levels compare greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum HealthLevel {
-    /// There is no working LightPush peer, or no working Filter peer.
+    /// There is no working LightPush peer, or no working Filter peer. In relay mode, the mesh is empty.
     Unhealthy,
-    /// There is at least one of each.
+    /// There is at least one of each. In relay mode, the mesh has one to three peers.
     MinimallyHealthy,
-    /// There are two of each, or one if that is the pool size.
+    /// There are two of each, or one if that is the pool size. In relay mode, the mesh has four.
     SufficientlyHealthy,
 }
 
 /// The working peers of one shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Health {
-    /// In the order of [`Service::ALL`], and no more than are wanted.
-    working: [usize; 3],
-    redundancy: usize,
+    /// Each service that is in use.
+    tallies: [Tally; 3],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Tally {
+    service: Service,
+    /// No more than are wanted.
+    working: usize,
+    wanted: usize,
 }
 
 impl Health {
-    pub(crate) fn new(pool_size: usize, working: impl Fn(Service) -> usize) -> Self {
-        let mut health = Self { working: [0; 3], redundancy: pool_size.min(2) };
-        health.working = Service::ALL.map(|service| working(service).min(health.wanted(service)));
-        health
+    pub(crate) fn new(config: &Config, working: impl Fn(Service) -> usize) -> Self {
+        let tally = |service| {
+            let wanted = match service {
+                Service::Relay => FULL_MESH,
+                Service::LightPush if config.relay => 0,
+                Service::LightPush | Service::Filter => config.pool_size.min(2),
+                Service::Store => 1,
+            };
+            Tally { service, working: working(service).min(wanted), wanted }
+        };
+        Self { tallies: config.services().map(tally) }
     }
 
     /// The summary. Store does not count towards it.
     pub fn level(&self) -> HealthLevel {
-        match self.working(Service::LightPush).min(self.working(Service::Filter)) {
+        let level = |tally: &Tally| match tally.working {
+            peers if peers >= tally.wanted => HealthLevel::SufficientlyHealthy,
             0 => HealthLevel::Unhealthy,
-            peers if peers < self.redundancy => HealthLevel::MinimallyHealthy,
-            _ => HealthLevel::SufficientlyHealthy,
-        }
+            _ => HealthLevel::MinimallyHealthy,
+        };
+        let counted = self.tallies.iter().filter(|tally| tally.service != Service::Store);
+        counted.map(level).min().unwrap_or(HealthLevel::Unhealthy)
     }
 
     /// Each service that is short of peers, and by how many. One Store peer is enough.
     pub fn missing(&self) -> impl Iterator<Item = (Service, usize)> + use<> {
-        let short =
-            Service::ALL.map(|service| (service, self.wanted(service) - self.working(service)));
+        let short = self.tallies.map(|it| (it.service, it.wanted.saturating_sub(it.working)));
         short.into_iter().filter(|(_, peers)| *peers > 0)
     }
 
-    fn working(&self, service: Service) -> usize {
-        self.working[service as usize].min(self.wanted(service))
-    }
-
-    fn wanted(&self, service: Service) -> usize {
-        if service == Service::Store { 1 } else { self.redundancy }
+    fn is_worse_in_any_service(&self, other: &Self) -> bool {
+        self.tallies.iter().zip(&other.tallies).any(|(ours, its)| ours.working < its.working)
     }
 }
 
@@ -98,8 +113,7 @@ impl Gauge {
 
     /// Returns true if [`Self::reported`] has changed.
     pub(crate) fn update(&mut self, now: Instant, actual: Health) -> bool {
-        let is_worse = |service| actual.working(service) < self.reported.working(service);
-        if Service::ALL.into_iter().any(is_worse)
+        if actual.is_worse_in_any_service(&self.reported)
             && now < *self.declined_at.get_or_insert(now) + HOLD
         {
             return false;
@@ -123,16 +137,33 @@ mod tests {
 
     use super::*;
 
+    fn config() -> Config {
+        Config::new(crate::Network::shard(1, 0))
+    }
+
     fn with(peers: usize) -> Health {
-        Health::new(2, |_| peers)
+        Health::new(&config(), |_| peers)
+    }
+
+    #[test]
+    fn in_relay_mode_level_follows_the_mesh_alone() {
+        let relay = config().relay(true);
+        let with = |mesh| Health::new(&relay, |it| if it == Service::Relay { mesh } else { 0 });
+        assert_eq!(with(0).level(), HealthLevel::Unhealthy);
+        assert_eq!(with(3).to_string(), "minimally healthy; peers missing: 1 Relay, 1 Store");
+        assert_eq!(with(4).level(), HealthLevel::SufficientlyHealthy);
     }
 
     #[test]
     fn level_follows_the_weaker_service() {
-        let health = Health::new(2, |service| if service == Service::Filter { 1 } else { 5 });
+        let health =
+            Health::new(&config(), |service| if service == Service::Filter { 1 } else { 5 });
         assert_eq!(health.to_string(), "minimally healthy; peers missing: 1 Filter");
         assert_eq!(with(0).level(), HealthLevel::Unhealthy);
-        assert_eq!(Health::new(1, |_| 1).level(), HealthLevel::SufficientlyHealthy);
+        assert_eq!(
+            Health::new(&config().pool_size(1), |_| 1).level(),
+            HealthLevel::SufficientlyHealthy
+        );
     }
 
     #[test]

@@ -11,7 +11,7 @@ use waku_proto::{PeerAddress, PeerId, Protocol, PubsubTopic, Status};
 /// How much of a peer's own words is kept.
 const MAX_TEXT_CHARS: usize = 200;
 
-/// A job that a pool of peers does for us.
+/// A job that peers do for us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Service {
@@ -21,9 +21,12 @@ pub enum Service {
     Filter,
     /// Stored messages.
     Store,
+    /// Gossipsub, in relay mode.
+    Relay,
 }
 
 impl Service {
+    /// Those that have a pool and a standing. Gossipsub chooses and judges its own peers.
     pub(crate) const ALL: [Self; 3] = [Self::LightPush, Self::Filter, Self::Store];
 
     pub(crate) fn of(protocol: Protocol) -> Option<Self> {
@@ -125,6 +128,8 @@ pub enum Origin {
     Exchange(PeerId),
     /// It worked in an earlier run.
     Saved,
+    /// It dialled us, in relay mode.
+    Inbound,
 }
 
 impl fmt::Display for Origin {
@@ -135,6 +140,7 @@ impl fmt::Display for Origin {
             Self::Tree(domain) => write!(f, "the tree at {domain}"),
             Self::Exchange(peer) => write!(f, "peer exchange with {peer}"),
             Self::Saved => f.write_str("the saved state"),
+            Self::Inbound => f.write_str("its own dial"),
         }
     }
 }
@@ -171,7 +177,7 @@ pub struct PeerInfo {
     pub shards: Vec<u16>,
     /// Smoothed, while it is ready.
     pub round_trip: Option<Duration>,
-    /// The pools that it is in.
+    /// The pools that it is in, and the shards on which it can relay with us.
     pub roles: Vec<(PubsubTopic, Service)>,
     /// The last thing that went wrong with it.
     pub last_failure: Option<PeerFailure>,

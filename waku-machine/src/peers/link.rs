@@ -39,6 +39,7 @@ impl Profile {
             Service::LightPush => &[Protocol::LightPushV3, Protocol::LightPushV2],
             Service::Filter => &[Protocol::FilterSubscribe],
             Service::Store => &[Protocol::Store],
+            Service::Relay => &[Protocol::Relay],
         };
         preferred.iter().copied().find(|protocol| self.protocols.contains(protocol))
     }
@@ -49,6 +50,8 @@ pub(crate) struct Link {
     pub(crate) id: ConnectionId,
     pub(crate) peer: PeerId,
     pub(crate) since: Instant,
+    /// When the peer last sent anything.
+    pub(crate) heard: Instant,
     /// Until then its pushes may be going into an earlier connection.
     pub(crate) shadowed_until: Instant,
     pub(super) identity: Identity,
@@ -75,6 +78,7 @@ impl Link {
             id,
             peer,
             since: now,
+            heard: now,
             shadowed_until: Instant::ZERO,
             identity,
             profile,
@@ -101,7 +105,7 @@ impl Link {
     }
 
     pub(crate) fn rank(&self, service: Service) -> Rank {
-        self.ranks[service as usize]
+        self.ranks.get(service as usize).copied().unwrap_or_default()
     }
 
     pub(crate) fn is_benched(&self, service: Service) -> bool {

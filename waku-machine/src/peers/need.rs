@@ -27,10 +27,10 @@ impl<'a> Need<'a> {
         shards: &'a BTreeMap<PubsubTopic, ShardPeers>,
         links: &Links,
     ) -> Self {
-        let services: Vec<_> = cx.config.discovery.open_services().collect();
+        let services: Vec<_> = cx.config.open_services().collect();
         let mut lacking = Vec::new();
         for (topic, shard) in shards {
-            let short = services.iter().filter(|service| shard.lacks(cx, links, **service));
+            let short = services.iter().filter(|service| shard.lacks(cx, topic, links, **service));
             lacking.extend(short.map(|service| (topic, *service)));
         }
         let has_informant = links.values().any(|link| link.offers(Protocol::PeerExchange));
@@ -82,5 +82,6 @@ pub(super) fn claims(record: &NodeRecord, service: Service) -> bool {
         Service::LightPush => Capabilities::LIGHTPUSH,
         Service::Filter => Capabilities::FILTER,
         Service::Store => Capabilities::STORE,
+        Service::Relay => Capabilities::RELAY,
     })
 }

@@ -150,7 +150,8 @@ proptest! {
     fn reported_health_is_never_worse_than_the_truth_nor_better_for_long(
         steps in vec((1..700u64, 0..3usize), 1..30),
     ) {
-        let with = |peers| Health::new(2, |_| peers);
+        let config = crate::Config::new(crate::Network::shard(1, 0));
+let with = |peers| Health::new(&config, |_| peers);
         let (mut gauge, mut now, mut history) = (Gauge::new(with(0)), at(0), BTreeMap::new());
         for (millis, peers) in steps {
             now = now + Duration::from_millis(millis);

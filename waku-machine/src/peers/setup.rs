@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use waku_proto::identify::Identify;
 use waku_proto::metadata::Metadata;
-use waku_proto::{Bytes, PeerId, Protocol, Wire, filter};
+use waku_proto::{Bytes, PeerId, Protocol, PubsubTopic, Shard, Wire, filter};
 
 use super::PeerFailure;
 use super::link::{Link, Profile};
@@ -141,7 +141,8 @@ impl Setup {
     }
 }
 
-/// Our request and our response alike. A client that does not relay lists no shards.
+/// Our request and our response alike. It lists the shards that we relay.
 pub(super) fn our_metadata(cx: &Context) -> Bytes {
-    Metadata::new(cx.config.network.cluster_id(), []).to_frame()
+    let shards = cx.joined.iter().filter_map(PubsubTopic::shard).map(Shard::index);
+    Metadata::new(cx.config.network.cluster_id(), shards).to_frame()
 }

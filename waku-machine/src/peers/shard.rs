@@ -7,7 +7,7 @@ use core::time::Duration;
 use waku_proto::PubsubTopic;
 
 use super::book::AddressBook;
-use super::health::{Gauge, Health};
+use super::health::{FULL_MESH, Gauge, Health};
 use super::pool::{Candidate, Pool};
 use super::standing::Rank;
 use super::tier::{self, Tier};
@@ -19,6 +19,8 @@ use crate::time::Instant;
 
 /// A gap is fetched from up to this many Stores, since each may have holes.
 pub(crate) const STORE_POOL_SIZE: usize = 3;
+/// Enough to hold the most topics that a client can have, and within the limit on connections.
+const MAX_FILTER_PEERS: usize = 24;
 /// A peer that keeps reconnecting never lasts this long, and so displaces nobody.
 pub(super) const SETTLING_TIME: Duration = Duration::from_secs(30);
 
@@ -31,16 +33,26 @@ pub(super) struct ShardPeers {
     warned: [bool; 3],
     pub(super) gauge: Gauge,
     pub(super) last_used: Instant,
+    /// The size of gossipsub's mesh, once the shard is joined.
+    pub(super) mesh: Option<usize>,
+    /// How many Filter peers it takes to hold each of the client's topics once.
+    pub(super) shares: usize,
 }
 
 impl ShardPeers {
     pub(super) fn new(cx: &Context) -> Self {
-        let gauge = Gauge::new(Health::new(cx.config.pool_size, |_| 0));
-        Self { pools: Default::default(), warned: [false; 3], gauge, last_used: cx.now.mono }
+        Self {
+            pools: Default::default(),
+            warned: [false; 3],
+            gauge: Gauge::new(Health::new(&cx.config, |_| 0)),
+            last_used: cx.now.mono,
+            mesh: None,
+            shares: 1,
+        }
     }
 
     pub(super) fn members(&self, service: Service) -> &[ConnectionId] {
-        self.pools[service as usize].members()
+        self.pools.get(service as usize).map_or(&[], Pool::members)
     }
 
     pub(super) fn has_member(&self, id: ConnectionId) -> bool {
@@ -54,13 +66,55 @@ impl ShardPeers {
     }
 
     /// Whether it is worth looking for more peers.
-    pub(super) fn is_short(&self, cx: &Context, links: &Links) -> bool {
-        Service::ALL.into_iter().any(|service| self.lacks(cx, links, service))
+    pub(super) fn is_short(&self, cx: &Context, topic: &PubsubTopic, links: &Links) -> bool {
+        cx.config.services().into_iter().any(|service| self.lacks(cx, topic, links, service))
     }
 
-    pub(super) fn lacks(&self, cx: &Context, links: &Links, service: Service) -> bool {
-        let wanted = if service == Service::Store { 1 } else { cx.config.pool_size };
-        self.working(links, service) < wanted
+    pub(super) fn lacks(
+        &self,
+        cx: &Context,
+        topic: &PubsubTopic,
+        links: &Links,
+        service: Service,
+    ) -> bool {
+        match service {
+            Service::Relay => self.relay_surplus(cx, topic, links).is_none(),
+            Service::LightPush if cx.config.relay => false,
+            Service::LightPush => self.working(links, service) < cx.config.pool_size,
+            Service::Filter => self.working(links, service) < cx.config.pool_size.max(self.shares),
+            Service::Store => self.working(links, service) == 0,
+        }
+    }
+
+    /// Whether the mesh would be short of candidates without `link`.
+    pub(super) fn needs_relay(
+        &self,
+        cx: &Context,
+        topic: &PubsubTopic,
+        links: &Links,
+        link: &Link,
+    ) -> bool {
+        self.mesh.is_some()
+            && link.serves(topic, Service::Relay)
+            && self.relay_surplus(cx, topic, links).is_none_or(|surplus| surplus == 0)
+    }
+
+    /// How many more of the peers that we dialled relay the shard than the mesh needs. Peers that
+    /// dialled us could all be one party's.
+    fn relay_surplus(&self, cx: &Context, topic: &PubsubTopic, links: &Links) -> Option<usize> {
+        let wanted = FULL_MESH.min(cx.config.max_connections).max(cx.config.min_relay_peers);
+        let relays =
+            links.values().filter(|it| !it.id.is_inbound() && it.serves(topic, Service::Relay));
+        relays.count().checked_sub(self.mesh.map_or(0, |_| wanted))
+    }
+
+    fn pool_size(&self, cx: &Context, service: Service) -> usize {
+        match service {
+            Service::Store => STORE_POOL_SIZE,
+            Service::Filter if cx.config.relay => 0,
+            Service::Filter => (cx.config.pool_size * self.shares).min(MAX_FILTER_PEERS),
+            Service::LightPush | Service::Relay => cx.config.pool_size,
+        }
     }
 
     /// Returns true if any pool has changed.
@@ -80,8 +134,7 @@ impl ShardPeers {
                 is_settled: link.since + SETTLING_TIME <= cx.now.mono,
             };
             let candidates = links.values().filter(|link| link.serves(topic, service));
-            let size =
-                if service == Service::Store { STORE_POOL_SIZE } else { cx.config.pool_size };
+            let size = self.pool_size(cx, service);
             let tiered = tier::assign(book, (service, size), self.members(service), candidates);
             let candidates = tiered.into_iter().map(candidate).collect();
             let before: Vec<_> = self.members(service).into();

@@ -38,7 +38,7 @@ pub(super) struct Feed {
     pub(super) subscription: Option<SubscriptionId>,
     pub(super) coverage: Coverage,
     pub(super) seen: Dedup,
-    /// Some Filter peer holds the topic.
+    /// Some Filter peer holds the topic, or its shard has a mesh.
     pub(super) is_live: bool,
     /// The position for storage, which follows the application's acknowledgements.
     saved: Timestamp,
@@ -87,6 +87,9 @@ impl Feeds {
     ) -> Result<SubscriptionId, SubscribeError> {
         if self.subscriptions.len() == MAX_TOPICS {
             return Err(SubscribeError::TooMany(MAX_TOPICS + 1));
+        }
+        if interest.is_whole && !cx.config.relay {
+            return Err(SubscribeError::NeedsRelay);
         }
         interest.pubsub_topic.iter().try_for_each(|it| cx.config.network.check_cluster(it))?;
         let topics = core::mem::take(&mut interest.topics);
@@ -235,7 +238,7 @@ impl Feeds {
         self.journal.touch(cx, id);
     }
 
-    /// Records whether any Filter peer holds `topic`.
+    /// Records whether messages of `topic` reach us live.
     pub(super) fn set_live(&mut self, cx: &mut Context, topic: &Topic, is_live: bool) {
         for id in self.of_topic(topic).to_vec() {
             let Some(feed) = self.feeds.get_mut(&id).filter(|it| it.is_live != is_live) else {
@@ -295,6 +298,11 @@ impl Feeds {
 
     pub(super) fn topic_count(&self, shard: &PubsubTopic) -> usize {
         self.wanted.get(shard).map_or(0, BTreeMap::len)
+    }
+
+    /// How many topics the Filter peers should hold, over all shards.
+    pub(super) fn total_topics(&self) -> usize {
+        self.wanted.values().map(BTreeMap::len).sum()
     }
 
     pub(super) fn of_shard(&self, shard: &PubsubTopic) -> Vec<FeedId> {

@@ -1,5 +1,7 @@
 //! Keeps our topics held by the Filter pools, and notices when that may have lapsed.
 
+mod assign;
+
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
@@ -9,10 +11,9 @@ use waku_proto::{MessageHash, Protocol, PubsubTopic, Status, Timestamp, Wire};
 use super::Topic;
 use super::feeds::{Arrival, Feeds};
 use super::monitor::Monitor;
-use super::session::{Answer, CAPACITY, Session};
+use super::session::{Answer, Session};
 use crate::boundary::ConnectionId;
 use crate::context::{Context, Purpose, Reply};
-use crate::notification::{Notification, Warning};
 use crate::peers::{Link, PeerFailure, Peers, Report, Service};
 use crate::time::{Instant, Now, earliest};
 
@@ -26,7 +27,10 @@ pub(super) struct Filter {
     /// The topics or the sessions have changed, so who should hold what must be worked out again.
     pub(super) is_stale: bool,
     generation: u64,
-    has_warned: bool,
+    /// How many topics the application was last told have no holder.
+    left_out: usize,
+    /// How many peers it takes to hold each topic once, less one.
+    extra_shares: usize,
     is_leaving: bool,
 }
 
@@ -247,58 +251,6 @@ impl Filter {
         for (id, mut session) in gone {
             self.shadows.remove(&id);
             self.handle_loss(cx, feeds, id, &session.lose_all(), session.proof());
-        }
-    }
-
-    /// Has each member of a pool hold its shard's topics. One that has left the pool keeps them
-    /// until its successor has them.
-    fn assign(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds) {
-        self.monitors.retain(|shard, _| feeds.topic_count(shard) > 0);
-        for shard in feeds.shards() {
-            self.monitors.entry(shard.clone()).or_default();
-        }
-        let mut left_out = None;
-        for link in peers.links() {
-            let shards =
-                feeds.shards().filter(|it| peers.pool(it, Service::Filter).contains(&link.id));
-            let count: usize = shards.clone().map(|shard| feeds.topic_count(shard)).sum();
-            if count == 0 {
-                continue;
-            }
-            let session = self.sessions.entry(link.id).or_insert_with(|| {
-                self.shadows.extend(
-                    (cx.now.mono < link.shadowed_until).then_some((link.id, link.shadowed_until)),
-                );
-                Session::new(cx.now)
-            });
-            let topics =
-                shards.flat_map(|it| feeds.topics(it).map(|topic| (it.clone(), topic.clone())));
-            // Whatever this lets go is no longer wanted by anyone, so it leaves no doubt.
-            session.retarget(cx.now.mono, |topic| !feeds.of_topic(topic).is_empty(), topics);
-            left_out = left_out.or((count > CAPACITY).then(|| (link.peer, count - CAPACITY)));
-        }
-        if let Some((peer, left_out)) = left_out.filter(|_| !self.has_warned) {
-            cx.notify(Notification::Warning(Warning::TooManyTopics { peer, left_out }));
-        }
-        self.has_warned = left_out.is_some();
-
-        let is_changing = |shard: &&PubsubTopic| {
-            let mut members = peers.pool(shard, Service::Filter).iter();
-            members.any(|id| self.sessions.get(id).is_some_and(Session::is_catching_up))
-        };
-        let changing: Vec<_> = feeds.shards().filter(is_changing).cloned().collect();
-        for id in self.sessions.keys().copied().collect::<Vec<_>>() {
-            let Some(session) = self.sessions.get_mut(&id) else { continue };
-            let keep = |topic: &Topic| {
-                let has_duty = peers.pool(&topic.0, Service::Filter).contains(&id);
-                (has_duty || changing.contains(&topic.0)) && !feeds.of_topic(topic).is_empty()
-            };
-            let was_full = session.wanted_count() == CAPACITY;
-            let released = session.retarget(cx.now.mono, keep, core::iter::empty());
-            // The room that this has made may be for topics that were left out above.
-            self.is_stale |= was_full && session.wanted_count() < CAPACITY;
-            let proof = session.proof();
-            self.handle_loss(cx, feeds, id, &released, proof);
         }
     }
 

@@ -12,6 +12,11 @@ use crate::network::RouteError;
 /// Topics over all subscriptions, an overlap counted for each; and subscriptions themselves.
 pub(crate) const MAX_TOPICS: usize = 16_384;
 
+/// In relay mode, the content topic of a feed that takes all others.
+pub(super) fn everything() -> ContentTopic {
+    "*".parse().expect("any short text is a content topic")
+}
+
 /// Names one call of [`Client::subscribe`](crate::Client::subscribe).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SubscriptionId(pub(crate) u64);
@@ -24,13 +29,21 @@ pub struct Interest {
     pub(crate) pubsub_topic: Option<PubsubTopic>,
     pub(crate) recovery: Duration,
     pub(crate) since: Option<Timestamp>,
+    #[serde(default)]
+    pub(crate) is_whole: bool,
 }
 
 impl Interest {
     /// Any number of content topics, none included, routed by the network's rule.
     pub fn new(topics: impl IntoIterator<Item = ContentTopic>) -> Self {
         let topics = topics.into_iter().collect();
-        Self { topics, pubsub_topic: None, recovery: STORE_RETENTION, since: None }
+        Self { topics, pubsub_topic: None, recovery: STORE_RETENTION, since: None, is_whole: false }
+    }
+
+    /// Every message on one [`Shard`](waku_proto::Shard) or raw pubsub topic. Only a relay client can
+    /// have that. Its gaps name the content topic `*`.
+    pub fn everything_on(topic: impl Into<PubsubTopic>) -> Self {
+        Self { is_whole: true, ..Self::new([everything()]).pubsub_topic(topic) }
     }
 
     /// Names the [`Shard`](waku_proto::Shard) or raw pubsub topic, also for topics added later.
@@ -87,6 +100,11 @@ pub enum SubscribeError {
     /// The call would bring the client to this many topics, or subscriptions.
     #[error("that makes {0} topics or subscriptions, but a client holds at most {MAX_TOPICS}")]
     TooMany(usize),
+    /// A light client asked for a whole pubsub topic.
+    #[error(
+        "Filter nodes push only the content topics that are named: name some, or use relay mode"
+    )]
+    NeedsRelay,
     /// The subscription has ended, or the client has been shut down.
     #[error("the subscription has ended, or the client has been shut down")]
     Closed,

@@ -8,6 +8,7 @@ use waku_proto::PubsubTopic;
 use waku_proto::store::MAX_TOPICS_PER_QUERY;
 
 use super::feeds::{FeedId, Feeds};
+use super::interest::everything;
 use super::task::{Member, Task, TaskId};
 use crate::context::Context;
 use crate::item::GapCause;
@@ -126,7 +127,9 @@ impl Recovery {
             let plan = feed.coverage.plan(now, margin);
             let recovers = feed.coverage.recovers();
             if recovers && has_prospect {
-                members.push(Member { feed: id, topic: feed.topic.1.clone(), plan });
+                let topic =
+                    Some(feed.topic.1.clone()).filter(|it| !cx.config.relay || *it != everything());
+                members.push(Member { feed: id, topic, plan });
             } else {
                 feed.coverage.begin(now, None, feed.is_live);
             }
@@ -147,7 +150,8 @@ impl Recovery {
             }
         }
 
-        members.sort_by_key(|member| member.plan.from);
+        // A query for a whole pubsub topic names no content topic, so it is shared with none.
+        members.sort_by_key(|member| (member.topic.is_some(), member.plan.from));
         let mut members = members.into_iter().peekable();
         while let Some(first) = members.next() {
             let (last_start, mut topics) =
@@ -155,6 +159,7 @@ impl Recovery {
             let mut group = Vec::from([first]);
             while let Some(member) = members.next_if(|it| {
                 it.plan.from <= last_start
+                    && it.topic.is_some() != topics.contains(&None)
                     && (topics.len() < MAX_TOPICS_PER_QUERY || topics.contains(&it.topic))
             }) {
                 topics.insert(member.topic.clone());
@@ -170,8 +175,8 @@ impl Recovery {
         }
     }
 
-    /// After sleep, the time that tasks have waited says nothing of the Stores.
-    pub(super) fn handle_wake(&mut self) {
+    /// The time that tasks have waited says nothing of the Stores, as after sleep or a pause.
+    pub(super) fn excuse(&mut self) {
         self.tasks.values_mut().for_each(Task::excuse);
         self.is_stirred = true;
     }

@@ -271,6 +271,10 @@ impl Session {
         self.held.keys()
     }
 
+    pub(super) fn wants(&self, topic: &Topic) -> bool {
+        self.wanted.contains(topic)
+    }
+
     pub(super) fn wanted_count(&self) -> usize {
         self.wanted.len()
     }

@@ -34,7 +34,8 @@ pub(crate) struct TaskId(pub(super) u64);
 #[derive(Debug)]
 pub(super) struct Member {
     pub(super) feed: FeedId,
-    pub(super) topic: ContentTopic,
+    /// `None` for all of them.
+    pub(super) topic: Option<ContentTopic>,
     pub(super) plan: Plan,
 }
 
@@ -60,7 +61,7 @@ pub(super) struct Task {
 
 impl Task {
     pub(super) fn new(cx: &Context, id: TaskId, shard: PubsubTopic, members: Vec<Member>) -> Self {
-        let mut topics: Vec<_> = members.iter().map(|member| member.topic.clone()).collect();
+        let mut topics: Vec<_> = members.iter().filter_map(|member| member.topic.clone()).collect();
         topics.sort();
         topics.dedup();
         Self {
@@ -152,8 +153,9 @@ impl Task {
             reader.handle_body(&entry.hash, arrival.as_ref().map(|arrival| arrival.stamp));
             let Some(arrival) = arrival else { continue };
             let mut is_new = false;
+            let topic = arrival.received.content_topic();
             for member in
-                self.members.iter().filter(|it| it.topic == *arrival.received.content_topic())
+                self.members.iter().filter(|it| it.topic.as_ref().is_none_or(|it| it == topic))
             {
                 is_new |= member.wants(feeds, arrival.stamp)
                     && feeds.deliver(cx, member.feed, arrival.clone());

@@ -7,7 +7,7 @@ use core::task::Poll;
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use waku_proto::{Bytes, ContentTopic};
+use waku_proto::{Bytes, ContentTopic, PeerAddress, PeerId};
 
 use crate::{
     Changes, Command, Event, Instant, Interest, Item, Notification, Now, Outgoing, Query, QueryId,
@@ -50,6 +50,12 @@ pub enum Call {
     PollHistory(QueryId),
     CancelQuery(QueryId),
     NetworkChanged,
+    Reconnect,
+    Pause,
+    Resume,
+    SetMetered(bool),
+    AddPeer(PeerAddress),
+    RemovePeer(PeerId),
     Shutdown(Duration),
     PollSave,
     HandleSaved,

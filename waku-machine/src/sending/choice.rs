@@ -2,9 +2,27 @@
 
 use alloc::vec::Vec;
 
+use waku_proto::PubsubTopic;
+
 use super::entry::{Copy, Entry, Outlook};
 use crate::config::Config;
 use crate::peers::{Link, Peers, Service};
+
+/// How often one stamp is handed to gossipsub because Stores lack it.
+const MAX_PUBLISHES: u8 = 3;
+
+pub(super) fn has_mesh(config: &Config, peers: &Peers, topic: &PubsubTopic) -> bool {
+    peers.mesh(topic) >= config.min_relay_peers
+}
+
+/// Whether the next round of `entry` goes to the mesh. Once that has not worked LightPush is better,
+/// since it gets an answer, but only while some peer has not had the message that way.
+pub(super) fn takes_mesh(config: &Config, peers: &Peers, entry: &Entry) -> bool {
+    let is_untried = |link: &Link| entry.attempt(&link.peer).is_none_or(|it| !it.is_spent());
+    let is_first = entry.publishes == 0 && !entry.is_refused_by_mesh;
+    has_mesh(config, peers, &entry.topic)
+        && (is_first || !peers.serving(&entry.topic, Service::LightPush).any(is_untried))
+}
 
 /// The peers for the next round of `entry`: the pool at first, then whoever has not failed it.
 pub(super) fn targets<'a>(config: &Config, peers: &'a Peers, entry: &Entry) -> Vec<&'a Link> {
@@ -55,12 +73,13 @@ pub(super) fn store<'a>(peers: &'a Peers, entry: &Entry) -> Option<&'a Link> {
     })
 }
 
-pub(super) fn outlook(peers: &Peers, entry: &Entry) -> Outlook {
+pub(super) fn outlook(config: &Config, peers: &Peers, entry: &Entry) -> Outlook {
     let mut stores = peers.prospects(&entry.topic, Service::Store);
     let mut pushers = peers.serving(&entry.topic, Service::LightPush);
     Outlook {
         is_offline: peers.is_offline(),
         store_may_come: stores.any(|peer| !entry.is_stored || entry.is_witness(peer)),
-        has_untried_peer: pushers.any(|link| !entry.was_sent_to(&link.peer)),
+        has_untried_peer: pushers.any(|link| !entry.was_sent_to(&link.peer))
+            || config.relay && entry.publishes < MAX_PUBLISHES,
     }
 }

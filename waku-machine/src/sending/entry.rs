@@ -9,6 +9,7 @@ use core::time::Duration;
 use fastrand::Rng;
 use waku_proto::{MessageHash, PeerId, PubsubTopic, Status, Timestamp, WakuMessage};
 
+use super::Priority;
 use super::outcome::{Failure, FailureCause, Outcome, Unconfirmed};
 use crate::backoff::Backoff;
 use crate::config::Config;
@@ -70,7 +71,7 @@ pub(super) struct Outlook {
     pub(super) is_offline: bool,
     /// Some known peer may yet tell us more.
     pub(super) store_may_come: bool,
-    /// Some connected LightPush peer has not had it.
+    /// Some connected LightPush peer has not had it, or it can be published again.
     pub(super) has_untried_peer: bool,
 }
 
@@ -120,6 +121,7 @@ pub(super) struct Stamp {
 pub(super) struct Entry {
     pub(super) topic: PubsubTopic,
     pub(super) message: WakuMessage,
+    pub(super) priority: Priority,
     pub(super) stamp: Option<Stamp>,
     /// The application chose the stamp.
     pub(super) is_stamp_fixed: bool,
@@ -127,6 +129,11 @@ pub(super) struct Entry {
     /// One of our subscriptions will hear it come back.
     pub(super) expects_echo: bool,
     pub(super) attempts: Vec<Attempt>,
+    /// Its copy for gossipsub.
+    pub(super) mesh_copy: Copy,
+    /// How often gossipsub has had the present stamp.
+    pub(super) publishes: u8,
+    pub(super) is_refused_by_mesh: bool,
     pub(super) is_accepted: bool,
     /// The last Store that was asked.
     pub(super) last_asked: Option<PeerId>,
@@ -153,11 +160,15 @@ impl Entry {
         Self {
             topic,
             message,
+            priority: Priority::default(),
             stamp: None,
             is_stamp_fixed,
             restamps_left: if config.restamping && is_ours_to_stamp { MAX_RESTAMPS } else { 0 },
             expects_echo: false,
             attempts: Vec::new(),
+            mesh_copy: Copy::None,
+            publishes: 0,
+            is_refused_by_mesh: false,
             is_accepted: false,
             last_asked: None,
             is_stored: false,
@@ -215,7 +226,11 @@ impl Entry {
 
     /// Whether a round is under way that has no copy in `state` or beyond.
     pub(super) fn round_lacks(&self, state: Copy) -> bool {
-        self.in_round && self.attempts.iter().all(|it| (it.copy as u8) < state as u8)
+        self.in_round && self.copies().all(|copy| (copy as u8) < state as u8)
+    }
+
+    fn copies(&self) -> impl Iterator<Item = Copy> {
+        self.attempts.iter().map(|attempt| attempt.copy).chain([self.mesh_copy])
     }
 
     pub(super) fn has_proof(&self) -> bool {
@@ -258,6 +273,7 @@ impl Entry {
             self.message = restamp::copy(&self.message, time);
             self.restamps_left -= 1;
             (self.is_inherited, self.lost_a_reply, self.is_stored) = (false, false, false);
+            self.publishes = 0;
             for attempt in &mut self.attempts {
                 (attempt.reached, attempt.took, attempt.tries) = (false, false, 0);
             }
@@ -275,6 +291,15 @@ impl Entry {
 
     pub(super) fn handle_transmission(&mut self, peer: PeerId) {
         self.set_copy(peer, Copy::InFlight);
+        self.use_stamp();
+    }
+
+    pub(super) fn handle_publish(&mut self) {
+        (self.mesh_copy, self.publishes) = (Copy::InFlight, self.publishes.saturating_add(1));
+        self.use_stamp();
+    }
+
+    fn use_stamp(&mut self) {
         self.stamp = self.stamp.map(|stamp| Stamp { is_unused: false, ..stamp });
         if self.in_round {
             self.absences = 0;
@@ -303,6 +328,43 @@ impl Entry {
         (attempt.copy, attempt.reached, attempt.took) = (Copy::None, true, true);
         // go-waku takes a duplicate too, and must not keep its turn for that.
         attempt.tries += 1;
+        self.handle_taken(config)
+    }
+
+    /// Gossipsub says only that it has queued the message for some peer, or why not.
+    pub(super) fn handle_published(
+        &mut self,
+        config: &Config,
+        rng: &mut Rng,
+        is_taken: bool,
+    ) -> Next {
+        self.mesh_copy = Copy::None;
+        if is_taken {
+            return self.handle_taken(config);
+        }
+        self.is_refused_by_mesh = true;
+        if !self.round_lacks(Copy::Queued) {
+            return Next::Nothing;
+        }
+        self.in_round = false;
+        self.forget_unsent_stamp();
+        if !config.retries {
+            return Next::Finish(self.give_up(FailureCause::NotRetried));
+        }
+        let after = self.backoff.next(rng, FIRST_RETRY, LONGEST_RETRY);
+        if self.is_accepted { Next::Look { after, urgent: true } } else { Next::Rest(after) }
+    }
+
+    /// Returns true if the message has never reached any node.
+    fn forget_unsent_stamp(&mut self) -> bool {
+        let is_untransmitted = !self.is_inherited && self.attempts.iter().all(|it| !it.reached);
+        if is_untransmitted && !self.may_have_gone_out {
+            self.stamp = None;
+        }
+        is_untransmitted
+    }
+
+    fn handle_taken(&mut self, config: &Config) -> Next {
         (self.is_accepted, self.may_have_gone_out) = (true, true);
         if !core::mem::take(&mut self.in_round) {
             Next::Nothing
@@ -350,11 +412,7 @@ impl Entry {
         if self.attempts.iter().any(|it| is_rejection(it).is_some()) && !self.is_accepted {
             return Next::Finish(self.give_up(FailureCause::Rejected));
         }
-        let is_untransmitted = !self.is_inherited && self.attempts.iter().all(|it| !it.reached);
-        if is_untransmitted && !self.may_have_gone_out {
-            self.stamp = None;
-        }
-        if is_other_version && is_untransmitted {
+        if self.forget_unsent_stamp() && is_other_version {
             return Next::Push;
         }
         if !config.retries {
@@ -415,9 +473,10 @@ impl Entry {
                     let takers = self.attempts.iter_mut().filter(|attempt| attempt.took);
                     takers.for_each(|attempt| attempt.doubted = true);
                 }
-                if config.retries && (outlook.has_untried_peer || self.can_restamp(now)) {
+                let may_resend = config.retries && config.resends;
+                if may_resend && (outlook.has_untried_peer || self.can_restamp(now)) {
                     Next::Push
-                } else if config.retries && self.restamps_left > 0 && !self.is_stored {
+                } else if may_resend && self.restamps_left > 0 && !self.is_stored {
                     Next::Look { after: 2 * SECOND_LOOK, urgent: false }
                 } else {
                     self.unconfirmed(Unconfirmed::Absent)
@@ -425,6 +484,17 @@ impl Entry {
             }
             Finding::Unknown => self.wait_for_witness(now.mono, config, outlook),
         }
+    }
+
+    /// Whether `finding` is the second miss of a stamp of ours, by a Store that was there when it was
+    /// new, after every peer has had the message.
+    pub(super) fn is_shunned_by_stores(&self, finding: Finding, outlook: Outlook) -> bool {
+        let Finding::Absent { connected_since, .. } = finding else { return false };
+        let was_taken = self.attempts.iter().any(|attempt| attempt.took) || self.publishes > 0;
+        was_taken
+            && self.absences > 0
+            && !(self.is_stored || self.is_stamp_fixed || outlook.has_untried_peer)
+            && self.stamp.is_some_and(|stamp| connected_since <= stamp.at)
     }
 
     fn wait_for_witness(&mut self, now: Instant, config: &Config, outlook: Outlook) -> Next {
@@ -492,7 +562,8 @@ impl Entry {
         Outcome::Failed(Failure {
             cause,
             peers: self.attempts.iter().filter_map(reason).collect(),
-            may_have_gone_out: self.may_have_gone_out || self.attempts.iter().any(is_in_flight),
+            may_have_gone_out: self.may_have_gone_out
+                || self.copies().any(|it| it == Copy::InFlight),
         })
     }
 }

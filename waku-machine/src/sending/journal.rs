@@ -60,6 +60,7 @@ impl Journal {
                 is_stamped: stamp.is_some(),
                 is_stamp_fixed: *is_stamp_fixed,
                 restamps_left: *restamps_left,
+                priority: slot.entry.priority,
             };
             changes.put(Key::Send(id), saved.encode());
         }
@@ -79,12 +80,12 @@ impl Journal {
         (id, saved): (SendId, SavedSend),
     ) {
         let mut entry = Entry::new(config, saved.topic, saved.message);
-        entry.is_stamp_fixed = saved.is_stamp_fixed;
+        (entry.is_stamp_fixed, entry.priority) = (saved.is_stamp_fixed, saved.priority);
         entry.restamps_left = if config.restamping { saved.restamps_left } else { 0 };
         if saved.is_stamped {
             entry.inherit(now.mono);
         }
-        outbox.insert(id, entry, now.mono + saved.expires.since(now.wall).min(MAX_TIME_TO_LIVE));
+        outbox.insert(now.mono, id, entry, saved.expires.since(now.wall).min(MAX_TIME_TO_LIVE));
         self.written.insert(id);
     }
 }

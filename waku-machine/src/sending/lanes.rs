@@ -1,6 +1,6 @@
 //! The work that waits for each peer. Each drains at its own pace, so a slow peer holds up no other.
 
-use alloc::collections::{BTreeSet, VecDeque};
+use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::time::Duration;
 
@@ -9,6 +9,7 @@ use waku_proto::{MessageHash, PeerId, Protocol, Wire, lightpush, store};
 use super::entry::{Copy, Entry};
 use super::outbox::{Slot, Wait};
 use super::pacing::Pacer;
+use super::queue::Queue;
 use super::spares::Spares;
 use super::{Progress, SendId, Sending};
 use crate::boundary::{Command, Event, StreamId};
@@ -21,7 +22,7 @@ use crate::time::Instant;
 /// slow link would make every deadline long.
 const MAX_UNANSWERED_BYTES: usize = 256_000;
 /// How long a transmission waits for storage to take its stamp. A stuck disk stops nothing.
-const STORAGE_PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const STORAGE_PATIENCE: Duration = Duration::from_secs(1);
 /// A wall clock that is this far behind our last stamp has been set back.
 const SET_BACK: Duration = Duration::from_secs(1);
 
@@ -37,8 +38,7 @@ pub(crate) struct Transmission {
 #[derive(Debug)]
 pub(super) struct Lane {
     pub(super) peer: PeerId,
-    /// Oldest first, so that retries overtake a backlog.
-    pub(super) pushes: BTreeSet<SendId>,
+    pub(super) pushes: Queue,
     /// Stamped, and waiting until storage has the stamp or the time is up.
     pub(super) held: VecDeque<(SendId, Instant)>,
     pub(super) looks: VecDeque<SendId>,
@@ -51,7 +51,7 @@ impl Lane {
         let (held, looks) = (VecDeque::new(), VecDeque::new());
         Self {
             peer,
-            pushes: BTreeSet::new(),
+            pushes: Queue::default(),
             held,
             looks,
             pacer: Pacer::default(),
@@ -123,13 +123,15 @@ impl Sending {
             while let Some((id, _)) =
                 lane.held.pop_front_if(|(id, until)| *until <= now || !self.journal.is_behind(*id))
             {
-                if self.outbox.get(id).is_some_and(|slot| slot.entry.has_stale_stamp(cx.now)) {
-                    lane.pushes.insert(id);
+                if let Some(slot) =
+                    self.outbox.get(id).filter(|it| it.entry.has_stale_stamp(cx.now))
+                {
+                    lane.pushes.insert(id, slot.entry.priority);
                 } else if !self.hold_for_proof(cx, lane.peer, id) {
                     self.transmit(cx, link, lane, protocol, id);
                 }
             }
-            while lane.pushes.first().is_some_and(|id| !self.awaits_prover(cx, *id))
+            while lane.pushes.first().is_some_and(|id| !self.awaits_prover(cx, id))
                 && cx.free_streams(link.id, Quota::Push) > lane.held.len()
                 && cx.streams.unanswered_bytes(link.id) < MAX_UNANSWERED_BYTES
             {
@@ -137,7 +139,7 @@ impl Sending {
                     self.alarm.set(Some(lane.pacer.next()));
                     break;
                 }
-                let Some(id) = lane.pushes.pop_first() else { break };
+                let Some(id) = lane.pushes.pop() else { break };
                 self.stamp(cx, id);
                 if self.hold_for_proof(cx, lane.peer, id) {
                     continue;
@@ -158,7 +160,7 @@ impl Sending {
         }
     }
 
-    fn stamp(&mut self, cx: &mut Context, id: SendId) {
+    pub(super) fn stamp(&mut self, cx: &mut Context, id: SendId) {
         // A proof that is being made is for the present stamp.
         let is_due = |slot: &&mut Slot| slot.wait != Wait::Proof && slot.entry.needs_stamp(cx.now);
         let Some(slot) = self.outbox.get_mut(id).filter(is_due) else { return };

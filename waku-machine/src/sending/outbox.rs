@@ -19,7 +19,7 @@ const BATCHING: Duration = Duration::from_secs(1);
 pub(super) enum Wait {
     /// For the peers that it is queued at.
     Round,
-    /// For any LightPush peer.
+    /// For any LightPush peer, or a mesh.
     Peer,
     Rest {
         until: Instant,
@@ -43,6 +43,7 @@ impl Wait {
 #[derive(Debug)]
 pub(super) struct Slot {
     pub(super) entry: Entry,
+    pub(super) queued: Instant,
     pub(super) expires: Instant,
     pub(super) wait: Wait,
     /// The application has been told that it was sent.
@@ -67,12 +68,21 @@ impl Outbox {
             && (self.slots.is_empty() || self.bytes + bytes <= config.outbox_bytes)
     }
 
-    pub(super) fn insert(&mut self, id: SendId, entry: Entry, expires: Instant) {
+    pub(super) fn insert(
+        &mut self,
+        now: Instant,
+        id: SendId,
+        entry: Entry,
+        time_to_live: Duration,
+    ) {
+        let expires = now + time_to_live;
         self.bytes += entry.message.payload().len();
         self.expiries.insert((expires, id));
         self.by_hash.extend(entry.stamp.map(|stamp| (stamp.hash, id)));
-        self.slots
-            .insert(id, Box::new(Slot { entry, expires, wait: Wait::Peer, is_announced: false }));
+        self.slots.insert(
+            id,
+            Box::new(Slot { entry, queued: now, expires, wait: Wait::Peer, is_announced: false }),
+        );
     }
 
     pub(super) fn remove(&mut self, id: SendId) -> Option<Box<Slot>> {
@@ -133,6 +143,10 @@ impl Outbox {
 
     pub(super) fn expired(&self, now: Instant) -> Option<SendId> {
         self.expiries.first().filter(|(at, _)| *at <= now).map(|(_, id)| *id)
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<Instant> {
+        self.expiries.first().map(|(at, _)| *at)
     }
 
     pub(super) fn rested(&self, now: Instant) -> Option<SendId> {

@@ -12,6 +12,21 @@ use crate::network::RouteError;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SendId(pub(crate) u64);
 
+/// Which of the messages that wait for a peer goes first. Among equals it is the oldest.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[non_exhaustive]
+pub enum Priority {
+    /// For a backlog or a bulk transfer.
+    Low,
+    /// The default.
+    #[default]
+    Normal,
+    /// Ahead of all others.
+    High,
+}
+
 /// A message to send, and how.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use]
@@ -19,12 +34,19 @@ pub struct Outgoing {
     pub(crate) message: WakuMessage,
     pub(crate) pubsub_topic: Option<PubsubTopic>,
     pub(crate) time_to_live: Option<Duration>,
+    #[serde(default)]
+    pub(crate) priority: Priority,
 }
 
 impl Outgoing {
     /// A message that is routed by the network's rule and stamped when first transmitted.
     pub fn new(topic: ContentTopic, payload: impl Into<Bytes>) -> Self {
-        Self { message: WakuMessage::new(topic, payload), pubsub_topic: None, time_to_live: None }
+        Self {
+            message: WakuMessage::new(topic, payload),
+            pubsub_topic: None,
+            time_to_live: None,
+            priority: Priority::default(),
+        }
     }
 
     /// Names the [`Shard`](waku_proto::Shard) or raw pubsub topic.
@@ -56,6 +78,11 @@ impl Outgoing {
     /// Overrides [`Config::time_to_live`](crate::Config::time_to_live).
     pub fn time_to_live(self, time: Duration) -> Self {
         Self { time_to_live: Some(time), ..self }
+    }
+
+    /// Lets it overtake messages of a lower priority. That gives it no room in a full outbox.
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
     }
 
     /// The message so far. It has a stamp only if [`Self::timestamp`] has set one.
@@ -90,7 +117,7 @@ pub enum SendError {
     /// There is room again after the next outcome.
     #[error("the outbox is full: wait for an outcome, or raise outbox_capacity")]
     Full,
-    /// Retries are off, and no connected peer offers LightPush on the shard.
+    /// Retries are off, no connected peer offers LightPush on the shard, and it has no mesh.
     #[error("no peer offers LightPush on {0:?}, and retries are off")]
     NoPeer(PubsubTopic),
     /// It has no pubsub topic.

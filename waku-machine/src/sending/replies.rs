@@ -8,6 +8,7 @@ use super::entry::{Entry, Finding, Next};
 use super::outbox::{self, Wait};
 use super::{Outcome, SendId, Sending, Transmission, choice};
 use crate::context::{Context, Reply};
+use crate::notification::{Notification, Warning};
 use crate::peers::{PeerFailure, Peers, Report, Service};
 
 impl Sending {
@@ -57,7 +58,7 @@ impl Sending {
         lane.spares.handle_result(false);
         if let Some(slot) = self.outbox.get_mut(id) {
             slot.entry.handle_stale_stream(reply.peer);
-            lane.pushes.insert(id);
+            lane.pushes.insert(id, slot.entry.priority);
         }
         true
     }
@@ -143,8 +144,15 @@ impl Sending {
         if let Finding::Present(_) = finding {
             entry.is_stored = true;
             blame_discarders(cx, entry);
+            self.suspects_clock = false;
         }
-        let next = entry.handle_finding(cx.now, &cx.config, finding, choice::outlook(peers, entry));
+        let outlook = choice::outlook(&cx.config, peers, entry);
+        if entry.is_shunned_by_stores(finding, outlook)
+            && !core::mem::replace(&mut self.suspects_clock, true)
+        {
+            cx.notify(Notification::Warning(Warning::ClockMayBeOff));
+        }
+        let next = entry.handle_finding(cx.now, &cx.config, finding, outlook);
         match next {
             Next::Push if entry.is_accepted => cx.stats.resends += 1,
             Next::Finish(Outcome::Confirmed { .. }) => cx.stats.confirmed_by_store += 1,
@@ -153,7 +161,7 @@ impl Sending {
         self.proceed(cx, peers, id, next);
     }
 
-    /// `peer` has pushed us a message with this hash.
+    /// `peer` has pushed or relayed us a message with this hash.
     pub(crate) fn handle_echo(
         &mut self,
         cx: &mut Context,

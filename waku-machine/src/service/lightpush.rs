@@ -10,9 +10,9 @@ use waku_proto::{
     WakuMessage, Wire,
 };
 
-use super::relay::{PublishError, PublishId};
 use crate::boundary::{ConnectionId, StreamId};
 use crate::network::Network;
+use crate::relay::{PublishError, PublishId};
 
 /// Requests that wait for relay. An adapter answers at once, so this is reached only if it stalls.
 const MAX_PENDING: usize = 4096;

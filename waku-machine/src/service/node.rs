@@ -18,12 +18,12 @@ use super::metadata::Membership;
 use super::peer_exchange::Directory;
 use super::pushes::{Pushes, Stalled};
 use super::rate_limit::RateLimiter;
-use super::relay::{RelayCommand, RelayEvent, Verdict};
 use super::seen::Seen;
 use super::{NodeConfig, store};
 use crate::boundary::{Command, ConnectionId, Event, Identity, StreamId};
 use crate::config::ConfigError;
 use crate::exchange::{Exchanges, NoAnswer, Step};
+use crate::relay::{RelayCommand, RelayEvent, Verdict};
 use crate::time::{Instant, Now, earliest};
 
 /// nwaku gives a new connection as long for its handshake.
@@ -122,7 +122,7 @@ impl Node {
     /// Takes what gossipsub did.
     pub fn handle_relay(&mut self, now: Now, event: RelayEvent) {
         match event {
-            RelayEvent::Received { id, topic, data } => {
+            RelayEvent::Received { id, topic, data, .. } => {
                 let verdict = self.deliver(now, topic, data);
                 self.relay_commands.push_back(RelayCommand::Verdict { id, verdict });
             }

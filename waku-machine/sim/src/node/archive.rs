@@ -3,7 +3,8 @@
 
 use waku_machine::proto::store::{Entry, MAX_PAGE_LEN, Request, Response};
 use waku_machine::proto::{Bytes, Protocol, PubsubTopic, WakuMessage, Wire};
-use waku_machine::service::{Node, NodeConfig, ReceivedId, RelayEvent};
+use waku_machine::relay::{ReceivedId, RelayEvent};
+use waku_machine::service::{Node, NodeConfig};
 use waku_machine::{Command, ConnectionId, Event, Network, Now, StreamError, StreamId};
 
 use super::frames::unframe;
@@ -30,7 +31,8 @@ impl Archive {
     pub(super) fn insert(&mut self, now: Now, topic: PubsubTopic, data: Bytes) {
         self.calls += 1;
         let id = ReceivedId::new(self.calls);
-        self.machine.handle_relay(now, RelayEvent::Received { id, topic, data });
+        self.machine
+            .handle_relay(now, RelayEvent::Received { id, peer: NodeId(0).peer_id(), topic, data });
         while self.machine.poll_relay().is_some() {}
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use waku_machine::proto::{Bytes, PubsubTopic, WakuMessage};
-use waku_machine::service::{PublishError, PublishId, ReceivedId, RelayEvent};
+use waku_machine::relay::{PublishError, PublishId, ReceivedId, RelayEvent};
 use waku_machine::{Service, StreamId};
 
 use super::{Node, Outside, Software, Task};
@@ -56,7 +56,10 @@ impl Node {
         self.named += 1;
         let (id, data) = (ReceivedId::new(self.named), record.data.clone());
         if let Some(front) = &mut self.front {
-            front.handle_relay(now, RelayEvent::Received { id, topic, data });
+            front.handle_relay(
+                now,
+                RelayEvent::Received { id, peer: self.id.peer_id(), topic, data },
+            );
         }
         self.drain(out, None);
         self.hold(out, copy, None);

@@ -121,7 +121,7 @@ impl AddressBook {
         };
         let allowed = record.claims().addresses.iter().filter(is_allowed);
         let addresses: Vec<_> = allowed.take(MAX_ADDRESSES).cloned().collect();
-        if addresses.is_empty() {
+        if addresses.is_empty() || self.removed.contains(&peer) {
             return Offer::Refused;
         }
         if self.get(&peer).is_none_or(|entry| entry.origin != Origin::User) {

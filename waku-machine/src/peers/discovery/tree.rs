@@ -215,8 +215,10 @@ impl Tree {
         }
     }
 
-    pub(super) fn into_errands(self) -> impl Iterator<Item = ErrandId> {
-        self.walk.into_iter().flat_map(|walk| walk.asked).map(|(errand, ..)| errand)
+    /// Makes a walk due, and returns the lookups of the one that it cuts short.
+    pub(super) fn restart(&mut self) -> impl Iterator<Item = ErrandId> + use<> {
+        (self.due, self.backoff) = Default::default();
+        self.walk.take().into_iter().flat_map(|walk| walk.asked).map(|(errand, ..)| errand)
     }
 }
 

@@ -6,11 +6,11 @@ use core::time::Duration;
 use waku_proto::{MessageHash, PeerId, PubsubTopic, Timestamp, WakuMessage};
 
 use super::{Feed, FeedId, Feeds};
-use crate::config::Config;
+use crate::config::{Config, MILLION};
 use crate::context::Context;
 use crate::dedup::Dedup;
 use crate::item::{Gap, GapCause, Item, Received};
-use crate::notification::Notification;
+use crate::notification::{Notification, Warning};
 use crate::receiving::SubscriptionId;
 use crate::receiving::inbox::Receipt;
 use crate::restamp;
@@ -95,7 +95,7 @@ impl Feeds {
         let receipt = Receipt { feed: id, hashes: [wire_hash, received.hash], age };
         if !is_new {
             cx.stats.duplicates += 1;
-        } else if is_hidden {
+        } else if is_hidden || is_dropped_on_purpose(cx) {
             self.journal.remember(cx, feed, receipt);
         } else {
             match received.recovered {
@@ -226,4 +226,18 @@ impl Feeds {
         self.journal.forget(cx, id, hash);
         true
     }
+}
+
+/// Draws the lot of one new message, for [`Config::drop_rate`].
+fn is_dropped_on_purpose(cx: &mut Context) -> bool {
+    let share = cx.config.drops_per_million;
+    if share == 0 || cx.rng.u32(..MILLION) >= share {
+        return false;
+    }
+    cx.stats.dropped_on_purpose += 1;
+    let count = cx.stats.dropped_on_purpose;
+    if count == 1 || count.is_multiple_of(100) {
+        cx.notify(Notification::Warning(Warning::DroppingOnPurpose { count }));
+    }
+    true
 }

@@ -1,11 +1,11 @@
 //! What passes between a machine and gossipsub: whole messages.
 
 use serde::{Deserialize, Serialize};
-use waku_proto::{Bytes, PubsubTopic};
+use waku_proto::{Bytes, PeerId, PubsubTopic};
 
 /// Names one [`RelayCommand::Publish`]. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct PublishId(pub(super) u64);
+pub struct PublishId(pub(crate) u64);
 
 /// Names one [`RelayEvent::Received`] until its verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -59,6 +59,8 @@ pub enum RelayEvent {
     Received {
         /// The name for the verdict.
         id: ReceivedId,
+        /// Who forwarded it.
+        peer: PeerId,
         /// Where.
         topic: PubsubTopic,
         /// What should be an encoded message.

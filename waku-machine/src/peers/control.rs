@@ -1,0 +1,55 @@
+//! What the application can have done to the peers and their connections.
+
+use waku_proto::{PeerAddress, PeerId};
+
+use super::book::Absence;
+use super::connections::End;
+use super::{PeerFailure, Peers};
+use crate::config::{ConfigError, MAX_KNOWN_PEERS};
+use crate::context::Context;
+
+impl Peers {
+    pub(crate) fn add(&mut self, cx: &Context, address: PeerAddress) -> Result<(), ConfigError> {
+        let book = &mut self.connections.book;
+        let is_new = book.get(&address.peer()).is_none() || book.kinship(&address.peer()).is_some();
+        let count = book.own_count() + usize::from(is_new);
+        if is_new {
+            ConfigError::check("the number of peers", count as u64, 0..=MAX_KNOWN_PEERS as u64)?;
+        }
+        book.claim(cx.now.mono, address);
+        self.connections.generation += 1;
+        self.alarm.ring();
+        Ok(())
+    }
+
+    pub(crate) fn remove(&mut self, cx: &mut Context, peer: PeerId) {
+        self.connections.hang_up(cx, |other| *other == peer);
+        self.connections.book.remove(peer);
+        self.connections.generation += 1;
+        self.alarm.ring();
+    }
+
+    /// Every connection may be dead, and the nodes may still hold them.
+    pub(crate) fn handle_network_change(&mut self, cx: &mut Context) {
+        self.discovery.hurry(cx);
+        for id in self.connections.ids() {
+            self.connections.end(cx, id, End::Dropped(PeerFailure::Disconnected));
+        }
+        self.connections.book.hurry(cx.now.mono, Absence::Failed);
+        self.alarm.ring();
+    }
+
+    /// Forgets what is held against any peer, and looks for peers as at the start.
+    pub(crate) fn start_afresh(&mut self, cx: &mut Context) {
+        self.discovery.restart(cx);
+        self.connections.book.pardon(cx.now.mono);
+        self.alarm.ring();
+    }
+
+    /// Ends every connection, dial and lookup.
+    pub(crate) fn hang_up(&mut self, cx: &mut Context) {
+        self.discovery.restart(cx);
+        self.connections.hang_up(cx, |_| true);
+        self.alarm.ring();
+    }
+}
