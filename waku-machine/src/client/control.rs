@@ -1,6 +1,6 @@
 //! The calls by which an application steers a running client's use of the network.
 
-use waku_proto::{PeerAddress, PeerId};
+use waku_proto::{PeerAddress, PeerId, PubsubTopic};
 
 use super::Client;
 use crate::config::ConfigError;
@@ -20,6 +20,17 @@ impl Client {
     /// Disconnects and forgets a peer. Discovery brings back none of the last 1,024 that were removed.
     pub fn remove_peer(&mut self, now: Now, peer: PeerId) {
         self.run(now, Call::RemovePeer(peer), |engine| engine.peers.remove(&mut engine.cx, peer));
+    }
+
+    /// Finds peers for a shard, and reports its health, as if a message had just been sent there. A
+    /// shard that is then not used is forgotten after 10 minutes.
+    pub fn prepare(&mut self, now: Now, topic: PubsubTopic) {
+        let call = self.copy(|| Call::Prepare(topic.clone()));
+        self.run(now, call, |engine| {
+            if engine.is_running() && engine.cx.config.network.check_cluster(&topic).is_ok() {
+                engine.peers.join_shard(&mut engine.cx, &topic);
+            }
+        });
     }
 
     /// The device has moved to another network. Every connection is dropped and dialled again at

@@ -7,7 +7,7 @@ use core::task::Poll;
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use waku_proto::{Bytes, ContentTopic, PeerAddress, PeerId};
+use waku_proto::{Bytes, ContentTopic, PeerAddress, PeerId, PubsubTopic};
 
 use crate::{
     Changes, Command, Event, Instant, Interest, Item, Notification, Now, Outgoing, Query, QueryId,
@@ -56,6 +56,7 @@ pub enum Call {
     SetMetered(bool),
     AddPeer(PeerAddress),
     RemovePeer(PeerId),
+    Prepare(PubsubTopic),
     Shutdown(Duration),
     PollSave,
     HandleSaved,

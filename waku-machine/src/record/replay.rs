@@ -74,6 +74,7 @@ fn repeat(client: &mut Client, now: Now, call: Call) -> Option<Output> {
         Call::SetMetered(on) => client.set_metered(now, on).output(),
         Call::AddPeer(address) => client.add_peer(now, address).output(),
         Call::RemovePeer(peer) => client.remove_peer(now, peer).output(),
+        Call::Prepare(topic) => client.prepare(now, topic).output(),
         Call::Shutdown(grace) => client.shutdown(now, grace).output(),
         Call::PollSave => client.poll_save().output(),
         Call::HandleSaved => client.handle_saved(now).output(),
