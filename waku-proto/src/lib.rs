@@ -38,6 +38,9 @@ mod timestamp;
 mod topic;
 mod wire;
 
+pub mod cipher;
+#[cfg(feature = "encryption")]
+pub mod encryption;
 pub mod enr;
 pub mod enrtree;
 pub mod filter;
@@ -45,11 +48,13 @@ pub mod identify;
 pub mod lightpush;
 pub mod metadata;
 pub mod peer_exchange;
+pub mod sds;
 pub mod store;
 
 pub use address::{Address, AddressError, Host, PeerAddress, Transport};
 pub use bootstrap::{Bootstrap, BootstrapError};
 pub use bytes::Bytes;
+pub use cipher::Cipher;
 pub use enr::NodeRecord;
 pub use frame::{FrameDecoder, FrameError};
 pub use hash::MessageHash;
