@@ -1,1 +1,60 @@
-//! Channels: causal order and detection of loss from end to end, by the SDS protocol.
+//! Channels: delivery in causal order that detects and repairs loss from end to end, by SDS.
+//!
+//! [`Channel`] makes every decision, on plaintext. [`Member`] joins one to a
+//! [`Client`](crate::Client) through a [`Cipher`](waku_proto::Cipher).
+//!
+//! ```
+//! use waku_machine::channel::{Arrival, Channel, Config, Item};
+//! use waku_machine::proto::Timestamp;
+//! use waku_machine::{Instant, Now};
+//!
+//! let now = Now::new(Instant::ZERO, Timestamp::from_nanos(1_800_000_000_000_000_000));
+//! let config = Config::new("/toychat/2/lobby/proto".parse()?, "lobby".parse()?);
+//! let mut alice = Channel::new(config.clone(), 1, now)?;
+//! let mut bob = Channel::new(config, 2, now)?;
+//!
+//! alice.send(now, "one")?;
+//! alice.send(now, "two")?;
+//! let [one, two] = [(); 2].map(|()| alice.poll_transmit(now).unwrap());
+//!
+//! // The second message waits for the first.
+//! bob.handle(now, Arrival::new(two.plaintext().clone()));
+//! assert_eq!(bob.poll_received(), None);
+//! bob.handle(now, Arrival::new(one.plaintext().clone()));
+//! assert!(matches!(bob.poll_received(), Some(Item::Message(it)) if it.content() == "one"));
+//! assert!(matches!(bob.poll_received(), Some(Item::Message(it)) if it.content() == "two"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod backlog;
+mod boundary;
+mod carrier;
+mod config;
+mod context;
+mod held;
+mod inbox;
+mod item;
+mod log;
+mod machine;
+mod member;
+mod missing;
+mod outbox;
+mod outcome;
+mod receipts;
+mod repairs;
+mod saved;
+#[cfg(test)]
+mod tests;
+mod timers;
+
+pub use waku_proto::sds::{ChannelId, MessageId, ParticipantId};
+
+pub use self::boundary::{Arrival, Fetch, Transmit};
+pub use self::carrier::Carrier;
+pub use self::config::Config;
+pub use self::context::Stats;
+pub use self::item::{Item, Lost, Received};
+pub use self::machine::Channel;
+pub use self::member::{JoinError, Member};
+pub use self::outcome::{Failure, Outcome, Progress, SendError};
+pub use self::saved::{Batch, RestoreError};

@@ -1,0 +1,101 @@
+//! What passes between a channel and whatever carries it.
+
+use alloc::vec::Vec;
+
+use waku_proto::cipher::{Sealed, Signer};
+use waku_proto::sds::MessageId;
+use waku_proto::{Bytes, MessageHash, Timestamp};
+
+/// A decrypted payload from the channel's topic.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Arrival {
+    pub(super) plaintext: Bytes,
+    pub(super) hash: Option<MessageHash>,
+    pub(super) stamp: Option<Timestamp>,
+    pub(super) signed: Option<Signed>,
+    pub(super) is_recovered: bool,
+}
+
+/// A signer, and the payload that proves it.
+#[derive(Clone, Debug)]
+pub(super) struct Signed {
+    pub(super) signer: Signer,
+    pub(super) original: Sealed,
+}
+
+impl Arrival {
+    /// A live message of which nothing else is known.
+    pub fn new(plaintext: impl Into<Bytes>) -> Self {
+        let plaintext = plaintext.into();
+        Self { plaintext, hash: None, stamp: None, signed: None, is_recovered: false }
+    }
+
+    /// The hash by which Stores know it. Others are given this as a retrieval hint.
+    pub fn hash(self, hash: MessageHash) -> Self {
+        Self { hash: Some(hash), ..self }
+    }
+
+    /// The stamp of the Waku message. What it depends on is looked for before that time.
+    pub fn stamp(self, stamp: Timestamp) -> Self {
+        Self { stamp: Some(stamp), ..self }
+    }
+
+    /// Who signed it, and the payload as it came, which a repair repeats.
+    pub fn signed(self, signer: Signer, original: Sealed) -> Self {
+        Self { signed: Some(Signed { signer, original }), ..self }
+    }
+
+    /// Whether it came from a Store, so that nobody waits for an answer to it any more.
+    pub fn recovered(self, is_recovered: bool) -> Self {
+        Self { is_recovered, ..self }
+    }
+}
+
+/// Something to publish on the channel's topic, as a new Waku message.
+#[derive(Clone, Debug)]
+pub struct Transmit {
+    pub(super) plaintext: Bytes,
+    pub(super) original: Option<Sealed>,
+    pub(super) id: Option<MessageId>,
+    pub(super) is_ephemeral: bool,
+}
+
+impl Transmit {
+    /// The SDS message, to be encrypted.
+    pub fn plaintext(&self) -> &Bytes {
+        &self.plaintext
+    }
+
+    /// For the repair of a signed message, the payload to publish instead, so that the signature
+    /// stays its author's.
+    pub fn original(&self) -> Option<&Sealed> {
+        self.original.as_ref()
+    }
+
+    /// The message of which this is a copy; none for a sync message. Say what became of it, by
+    /// [`Channel::handle_sent`](super::Channel::handle_sent) or
+    /// [`Channel::handle_failed`](super::Channel::handle_failed).
+    pub fn id(&self) -> Option<&MessageId> {
+        self.id.as_ref()
+    }
+
+    /// Whether it is not worth storing.
+    pub fn is_ephemeral(&self) -> bool {
+        self.is_ephemeral
+    }
+}
+
+/// Something to ask Stores for, on the channel's topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fetch {
+    /// The messages with these hashes.
+    Hashes(Vec<MessageHash>),
+    /// The latest messages that are stamped in this range.
+    Range {
+        /// The earliest stamp.
+        since: Timestamp,
+        /// The latest stamp.
+        until: Timestamp,
+    },
+}

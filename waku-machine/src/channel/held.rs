@@ -1,0 +1,99 @@
+//! A message as a channel keeps it.
+
+use alloc::vec::Vec;
+
+use waku_proto::cipher::Sealed;
+use waku_proto::sds::{self, Entry, MessageId};
+use waku_proto::{Bytes, MessageHash};
+
+use super::boundary::{Arrival, Signed, Transmit};
+use super::item::Received;
+
+/// The memory that a message takes beside its fields, in the tables that name it.
+const MESSAGE_OVERHEAD: usize = 1024;
+/// The same for each entry of its history.
+const ENTRY_OVERHEAD: usize = 128;
+
+/// It has no filter and no repair requests, which were true only at the time.
+#[derive(Clone, Debug)]
+pub(super) struct Held {
+    pub(super) message: sds::Message,
+    pub(super) hash: Option<MessageHash>,
+    pub(super) signed: Option<Signed>,
+    pub(super) is_recovered: bool,
+}
+
+impl Held {
+    pub(super) fn ours(message: sds::Message) -> Self {
+        Self { message, hash: None, signed: None, is_recovered: false }
+    }
+
+    /// Copies what is kept, since a slice would keep a whole frame or page alive.
+    pub(super) fn theirs(mut message: sds::Message, arrival: Arrival) -> Self {
+        (message.filter, message.repair_requests) = (Bytes::new(), Vec::new());
+        message.content = Bytes::copy_from_slice(&message.content);
+        message.history.shrink_to_fit();
+        let signed = arrival.signed.map(|Signed { signer, original }| {
+            let original = Sealed::new(original.payload.to_vec(), original.version);
+            Signed { signer, original }
+        });
+        Self { message, hash: arrival.hash, signed, is_recovered: arrival.is_recovered }
+    }
+
+    pub(super) fn id(&self) -> &MessageId {
+        &self.message.id
+    }
+
+    /// Its place in the one order that all participants agree on.
+    pub(super) fn order(&self) -> (u64, MessageId) {
+        (self.message.clock.unwrap_or(0), self.id().clone())
+    }
+
+    /// About how much memory it takes.
+    pub(super) fn weight(&self) -> usize {
+        let Self { message, signed, .. } = self;
+        let history = message.history.iter().map(|entry| wire_len(entry) + ENTRY_OVERHEAD);
+        let signed = signed.iter().map(|it| it.original.payload.len() + it.signer.as_bytes().len());
+        MESSAGE_OVERHEAD + message.content.len() + history.chain(signed).sum::<usize>()
+    }
+
+    pub(super) fn to_received(&self) -> Received {
+        Received {
+            id: self.id().clone(),
+            sender: self.message.sender.clone(),
+            clock: self.message.clock,
+            content: self.message.content.clone(),
+            signer: self.signed.as_ref().map(|signed| signed.signer.clone()),
+            hash: self.hash,
+            is_recovered: self.is_recovered,
+        }
+    }
+
+    /// A copy to publish, with the hints that have become known since it was made.
+    pub(super) fn to_transmit(
+        &self,
+        hash_of: impl Fn(&MessageId) -> Option<MessageHash>,
+    ) -> Transmit {
+        let mut message = self.message.clone();
+        for entry in message.history.iter_mut().filter(|entry| entry.hint.is_empty()) {
+            entry.hint = hint(hash_of(&entry.id));
+        }
+        Transmit {
+            plaintext: message.to_bytes(),
+            original: self.signed.as_ref().map(|signed| signed.original.clone()),
+            id: Some(message.id),
+            is_ephemeral: false,
+        }
+    }
+}
+
+pub(super) fn hint(hash: Option<MessageHash>) -> Bytes {
+    hash.map_or_else(Bytes::new, |hash| Bytes::copy_from_slice(hash.as_bytes()))
+}
+
+/// The most that an entry takes on the wire, also if it is given a hint later.
+pub(super) fn wire_len(entry: &Entry) -> usize {
+    const TAGS_AND_LENGTHS: usize = 12;
+    let sender = entry.sender.as_ref().map_or(0, |sender| sender.as_str().len());
+    TAGS_AND_LENGTHS + entry.id.as_str().len() + entry.hint.len().max(32) + sender
+}

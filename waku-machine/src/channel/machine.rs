@@ -1,0 +1,534 @@
+//! A channel's boundary, and the policy between its parts.
+
+use alloc::format;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use fastrand::Rng;
+use sha2::{Digest, Sha256};
+use waku_proto::sds::{self, BloomFilter, Entry, MessageId, ParticipantId};
+use waku_proto::{Bytes, MessageHash, Timestamp};
+
+use super::backlog::Backlog;
+use super::boundary::{Arrival, Fetch, Transmit};
+use super::config::Config;
+use super::context::{Context, Stats};
+use super::held::Held;
+use super::inbox::Inbox;
+use super::item::{Item, Lost};
+use super::log::{HISTORY_BYTES, Log};
+use super::missing::{Missing, REQUEST_BYTES, Span};
+use super::outbox::Outbox;
+use super::outcome::{Failure, Progress, SendError};
+use super::receipts::Receipts;
+use super::repairs::Repairs;
+use super::saved::{Batch, Journal, Key, Record, RestoreError, Saved, Ticket};
+use crate::config::ConfigError;
+use crate::time::{Instant, Now, earliest};
+
+/// The most that an SDS message adds to its content: a history, three ids and a clock.
+pub(super) const ENVELOPE_BYTES: usize = HISTORY_BYTES + 4 * sds::MAX_ID_LEN;
+/// The longest sync message.
+pub(super) const SYNC_BYTES: usize = ENVELOPE_BYTES + REQUEST_BYTES + BloomFilter::LEN;
+/// What fits a message of 150 KiB with room to spare for a cipher.
+const DEFAULT_MAX_CONTENT: usize = 128 << 10;
+/// We follow nobody's clock further than this, so that ours can always advance.
+const MAX_CLOCK: u64 = u64::MAX / 2;
+
+/// One participant's part in a channel, as a state machine on plaintext that does no I/O.
+///
+/// A [`Member`](super::Member) makes the calls for carrying it. The application makes the others. Any
+/// order of calls is safe, and the same settings, seed and inputs give the same outputs.
+#[derive(Debug)]
+pub struct Channel {
+    cx: Context,
+    clock: u64,
+    log: Log,
+    backlog: Backlog,
+    missing: Missing,
+    inbox: Inbox,
+    outbox: Outbox,
+    receipts: Receipts,
+    repairs: Repairs,
+    /// When a sync message is due, apart from acknowledgements.
+    sync_at: Instant,
+    /// A sync message, until it is polled and all that it acknowledges has been saved.
+    sync: Option<(Ticket, Transmit)>,
+    is_connected: bool,
+    heard_at: Option<Instant>,
+    is_closed: bool,
+    pub(super) max_content: usize,
+}
+
+/// Making one.
+impl Channel {
+    /// A channel that keeps nothing across a restart. `seed` drives jitter and ids, and must differ
+    /// between participants.
+    pub fn new(config: Config, seed: u64, now: Now) -> Result<Self, ConfigError> {
+        config.check()?;
+        Ok(Self::start(config, seed, now, Journal::default(), Saved::default()))
+    }
+
+    /// A channel with storage. `records` is all that [`Self::poll_save`] has put there, so nothing
+    /// the first time. Those of the client and of other channels are passed over.
+    pub fn restore(
+        config: Config,
+        seed: u64,
+        now: Now,
+        records: impl IntoIterator<Item = (Bytes, Bytes)>,
+    ) -> Result<Self, RestoreError> {
+        config.check()?;
+        let (journal, saved) = (Journal::for_storage(&config), Saved::read(&config, records)?);
+        Ok(Self::start(config, seed, now, journal, saved))
+    }
+
+    fn start(config: Config, seed: u64, now: Now, mut journal: Journal, saved: Saved) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let me = saved.me.clone().or_else(|| config.participant.clone()).unwrap_or_else(|| {
+            let id = format!("{:016x}", rng.u64(..) ^ now.wall.as_nanos().cast_unsigned());
+            id.parse().expect("16 bytes make an id")
+        });
+        if saved.me.is_none() {
+            journal.put(Key::Header, || Record::header(&me, None));
+        }
+        let mut channel = Self {
+            cx: Context { config, me, now, rng, journal, stats: Stats::default() },
+            clock: 0,
+            log: Log::default(),
+            backlog: Backlog::default(),
+            missing: Missing::default(),
+            inbox: Inbox::default(),
+            outbox: Outbox::default(),
+            receipts: Receipts::default(),
+            repairs: Repairs::default(),
+            sync_at: now.mono,
+            sync: None,
+            is_connected: true,
+            heard_at: None,
+            is_closed: false,
+            max_content: DEFAULT_MAX_CONTENT,
+        };
+        channel.take_up(saved);
+        channel.postpone_sync();
+        channel.handle_timeout(now);
+        channel
+    }
+
+    fn take_up(&mut self, mut saved: Saved) {
+        let cx = &mut self.cx;
+        self.log.floor = saved.floor;
+        for (number, line, is_head) in saved.lines {
+            self.clock = self.clock.max(line.clock.min(MAX_CLOCK));
+            if line.sender != cx.me {
+                self.receipts.remember(&line.id);
+            }
+            self.log.restore_line(cx, number, line, is_head);
+        }
+        saved.bodies.into_iter().for_each(|(number, held)| self.log.restore_body(number, held));
+        saved.unread.into_iter().for_each(|(number, item)| self.inbox.restore(number, item));
+        saved.lost.into_iter().for_each(|(number, id)| self.missing.restore_lost(cx, number, id));
+        for (number, held, expires) in saved.sends {
+            self.outbox.restore(cx, number, held, expires);
+        }
+        saved.waiting.sort_by_key(Held::order);
+        for held in saved.waiting {
+            self.cx.journal.delete(Key::Waiting(held.id().clone()));
+            self.receipts.remember(held.id());
+            let named = self.span(&held.message, None);
+            self.admit(held, named);
+        }
+        self.log.trim(&mut self.cx);
+        // The last acknowledgements may not have left before the process ended.
+        self.receipts.owe_filter(&mut self.cx);
+    }
+}
+
+/// For the application.
+impl Channel {
+    /// Queues a message, or refuses it at once. A queued message is in the log, and ends in exactly
+    /// one [`Progress::Done`]. Equal contents sent twice are two messages.
+    pub fn send(&mut self, now: Now, content: impl Into<Bytes>) -> Result<MessageId, SendError> {
+        self.cx.now = now;
+        let content = content.into();
+        match (content.len(), self.max_content) {
+            _ if self.is_closed => return Err(SendError::Closed),
+            (0, _) => return Err(SendError::Empty),
+            (size, limit) if size > limit => return Err(SendError::TooLarge { size, limit }),
+            _ if !self.can_send() => return Err(SendError::Full),
+            _ => {}
+        }
+        let history = self.log.history(&mut self.cx, core::iter::empty());
+        let held = Held::ours(self.compose(history, content));
+        let id = held.id().clone();
+        self.log.push(&mut self.cx, held.clone());
+        self.outbox.push(&mut self.cx, held);
+        Ok(id)
+    }
+
+    /// Whether there is room for a send. If not, there may be after [`Self::poll_progress`] has given
+    /// an outcome, or after [`Self::poll_save`].
+    pub fn can_send(&self) -> bool {
+        self.outbox.has_room(&self.cx) && self.cx.journal.has_room()
+    }
+
+    /// The next step that one of our messages has taken.
+    pub fn poll_progress(&mut self) -> Option<(MessageId, Progress)> {
+        self.outbox.poll_progress()
+    }
+
+    /// The next item. Keep reading, even if only to drop them: once the inbox is full nothing more
+    /// is taken from the network, acknowledgements included.
+    pub fn poll_received(&mut self) -> Option<Item> {
+        self.inbox.pop(&mut self.cx)
+    }
+
+    /// The application is done with every item that it has polled. Needed only with storage: what
+    /// is not acknowledged keeps its place in the inbox, and comes again after a restart.
+    pub fn acknowledge(&mut self) {
+        self.inbox.acknowledge(&mut self.cx);
+    }
+
+    /// The next batch for storage. There is none until the last one is [saved](Self::handle_saved).
+    /// Poll it at the same moment as the client's, and write the two as one.
+    pub fn poll_save(&mut self) -> Option<Batch> {
+        self.cx.journal.poll()
+    }
+
+    /// The last batch is durable.
+    pub fn handle_saved(&mut self) {
+        self.cx.journal.handle_saved();
+        self.outbox.handle_saved(&self.cx);
+    }
+
+    /// The sends whose outcome has not been polled, oldest first. After [`Self::restore`], all that
+    /// it took up.
+    pub fn pending_sends(&self) -> impl Iterator<Item = &MessageId> {
+        self.outbox.ids()
+    }
+
+    /// The Lamport times and ids of what has been sent or delivered, in the order that is the same
+    /// for every participant.
+    pub fn log(&self) -> Vec<(u64, &MessageId)> {
+        let mut log: Vec<_> = self.log.lines().map(|line| (line.clock, &line.id)).collect();
+        log.sort_unstable();
+        log
+    }
+
+    /// Who we are.
+    pub fn participant(&self) -> &ParticipantId {
+        &self.cx.me
+    }
+
+    /// The longest content that can be sent.
+    pub fn max_content_len(&self) -> usize {
+        self.max_content
+    }
+
+    /// The settings.
+    pub fn config(&self) -> &Config {
+        &self.cx.config
+    }
+
+    /// The counters.
+    pub fn stats(&self) -> Stats {
+        let Self { log, backlog, inbox, outbox, .. } = self;
+        Stats {
+            pending: outbox.len(),
+            unread: inbox.len(),
+            waiting: backlog.len(),
+            missing: self.missing.len(),
+            logged: log.lines().len(),
+            bytes: outbox.bytes() + inbox.bytes() + backlog.bytes() + log.bytes(),
+            ..self.cx.stats
+        }
+    }
+}
+
+/// For what carries it.
+impl Channel {
+    /// Whether there is room for an arrival. If not, leave it where it is: its content would be
+    /// dropped unacknowledged.
+    pub fn can_receive(&self) -> bool {
+        self.cx.config.inbox.has_room(self.inbox.len(), self.inbox.bytes())
+            && self.cx.journal.has_room()
+    }
+
+    /// Takes a payload from the channel's topic.
+    pub fn handle(&mut self, now: Now, arrival: Arrival) {
+        self.cx.now = now;
+        let message = match sds::Message::from_bytes(arrival.plaintext.clone()) {
+            _ if self.is_closed => return,
+            Err(_) => return self.cx.stats.undecodable += 1,
+            Ok(message) if message.channel != self.cx.config.name => {
+                return self.cx.stats.strays += 1;
+            }
+            Ok(message) => message,
+        };
+        let (is_ours, is_copy) = (message.sender == self.cx.me, self.has(&message.id));
+        let is_live = !arrival.is_recovered;
+        if !is_ours && !is_copy {
+            self.hear(&message, is_live);
+        }
+        match (message.clock, message.content.is_empty()) {
+            (Some(_), false) if is_copy => {
+                self.cx.stats.duplicates += 1;
+                if is_live {
+                    self.repairs.cancel(&message.id);
+                }
+                // Its author may have missed every acknowledgement.
+                if is_live && !is_ours {
+                    self.receipts.owe(&mut self.cx, &message);
+                }
+            }
+            (_, false) if !self.can_receive() => self.cx.stats.refused += 1,
+            // One under our own id that we do not know is from a life that left no storage.
+            (Some(clock), false) => self.handle_content(clock, message, arrival),
+            _ if is_ours || !self.can_receive() => {}
+            (Some(_), true) => self.handle_sync(message, arrival.stamp),
+            (None, false) => {
+                let received = Held::theirs(message, arrival).to_received();
+                self.inbox.push(&mut self.cx, Item::Message(received));
+            }
+            (None, true) => self.cx.stats.undecodable += 1,
+        }
+    }
+
+    /// Counts a payload that could not be decrypted.
+    pub fn handle_undecryptable(&mut self) {
+        self.cx.stats.undecryptable += 1;
+    }
+
+    /// A node has taken a copy of a message, and Stores know it by `hash`.
+    pub fn handle_sent(&mut self, now: Now, id: &MessageId, hash: MessageHash) {
+        self.cx.now = now;
+        self.log.set_hash(&mut self.cx, id, hash);
+        self.outbox.handle_copy(&mut self.cx, id, Ok(hash));
+    }
+
+    /// No node has taken a copy of a message. Unless that is hopeless, another will follow.
+    pub fn handle_failed(&mut self, now: Now, id: &MessageId, failure: Failure) {
+        self.cx.now = now;
+        self.outbox.handle_copy(&mut self.cx, id, Err(failure));
+    }
+
+    /// Says whether messages can reach us, as is assumed at first. While they cannot, nothing is
+    /// given up.
+    pub fn set_connected(&mut self, now: Now, is_connected: bool) {
+        self.cx.now = now;
+        if is_connected && !self.is_connected {
+            self.hasten_sync(self.cx.config.answer_wait);
+        }
+        self.is_connected = is_connected;
+    }
+
+    /// Does whatever is due. Calling it early does no harm.
+    pub fn handle_timeout(&mut self, now: Now) {
+        self.cx.now = now;
+        if self.poll_timeout().is_none_or(|at| at > now.mono) {
+            return;
+        }
+        self.outbox.handle_timeout(&mut self.cx);
+        self.repairs.handle_timeout(now.mono);
+
+        let is_lately = |at: Instant| now.mono.since(at) < self.cx.config.sync_interval;
+        let is_in_touch = self.is_connected || self.heard_at.is_some_and(is_lately);
+        let could_hear = is_in_touch && self.can_receive();
+        for id in self.missing.handle_timeout(&mut self.cx, could_hear) {
+            self.give_up(&id);
+        }
+        self.deliver();
+
+        if self.sync_due().is_some_and(|at| at <= now.mono) {
+            self.compose_sync();
+        }
+        if self.missing.has_requests() {
+            self.hasten_sync(self.cx.config.answer_wait / 4);
+        }
+    }
+
+    /// When [`Self::handle_timeout`] is next due.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        let Self { outbox, missing, repairs, .. } = self;
+        let parts = [outbox.poll_timeout(), missing.poll_timeout(), repairs.poll_timeout()];
+        earliest([earliest(parts), self.sync_due()]).filter(|_| !self.is_closed)
+    }
+
+    /// The next thing to publish. It waits until it is polled.
+    pub fn poll_transmit(&mut self, now: Now) -> Option<Transmit> {
+        self.cx.now = now;
+        let is_ready = |ticket| self.is_closed || self.cx.journal.has_saved(ticket);
+        if let Some((_, sync)) = self.sync.take_if(|(ticket, _)| is_ready(*ticket)) {
+            self.cx.stats.syncs += 1;
+            // The next may have fallen due while this one waited.
+            self.handle_timeout(now);
+            return Some(sync);
+        }
+        let hash_of = |id: &MessageId| self.log.hash_of(id);
+        if let Some(held) = self.outbox.pop(&mut self.cx) {
+            self.receipts.discharge(&self.cx.me, &held.message.history, None);
+            return Some(held.to_transmit(hash_of));
+        }
+        let mut asked_for = core::iter::from_fn(|| self.repairs.pop());
+        let held = asked_for.find_map(|id| self.log.body(&id).or_else(|| self.backlog.get(&id)))?;
+        self.cx.stats.repairs += 1;
+        Some(held.to_transmit(hash_of))
+    }
+
+    /// The next thing to ask Stores for. Poll again only when the answer is in: a lookup by time is
+    /// spared if the hints were good.
+    pub fn poll_fetch(&mut self, now: Now) -> Option<Fetch> {
+        self.cx.now = now;
+        if self.is_closed { None } else { self.missing.poll_fetch(&mut self.cx) }
+    }
+
+    /// Ends each pending send, and leaves one last acknowledgement to be polled. What has been
+    /// delivered can still be read, and saved.
+    pub fn close(&mut self, now: Now) {
+        self.cx.now = now;
+        if !core::mem::replace(&mut self.is_closed, true) {
+            self.outbox.close();
+            self.repairs = Repairs::default();
+            self.receipts.owe_filter(&mut self.cx);
+            if self.receipts.is_owing() {
+                self.compose_sync();
+            }
+        }
+    }
+}
+
+/// Receiving.
+impl Channel {
+    fn has(&self, id: &MessageId) -> bool {
+        self.log.contains(id) || self.backlog.get(id).is_some()
+    }
+
+    /// Takes what another participant says that it has, and that it lacks.
+    fn hear(&mut self, message: &sds::Message, is_live: bool) {
+        let sds::Message { sender, history, .. } = message;
+        let filter = BloomFilter::from_bytes(&message.filter);
+        self.heard_at = Some(self.cx.now.mono);
+        self.outbox.review(&mut self.cx, sender, history, filter.as_ref());
+        if !is_live {
+            return;
+        }
+        self.receipts.discharge(sender, history, filter.as_ref());
+        for Entry { id, .. } in &message.repair_requests {
+            self.missing.handle_request(id);
+            if !self.outbox.hurry(id)
+                && let Some(held) = self.log.body(id).or_else(|| self.backlog.get(id))
+            {
+                self.repairs.handle_request(&mut self.cx, held);
+            }
+        }
+        if !self.missing.has_requests() && self.log.is_covered_by(history) {
+            self.postpone_sync();
+        }
+    }
+
+    fn handle_content(&mut self, clock: u64, message: sds::Message, arrival: Arrival) {
+        if Some(clock) <= self.log.floor {
+            self.cx.stats.too_old += 1;
+            self.give_up(&message.id);
+            return self.deliver();
+        }
+        if message.sender != self.cx.me {
+            self.receipts.owe(&mut self.cx, &message);
+        }
+        let named = self.span(&message, arrival.stamp);
+        self.admit(Held::theirs(message, arrival), named);
+    }
+
+    /// Nothing waits for what a sync message names, so that never makes us give up another.
+    fn handle_sync(&mut self, message: sds::Message, stamp: Option<Timestamp>) {
+        let named = self.span(&message, stamp);
+        let room = self.cx.config.backlog.messages.saturating_sub(self.missing.len());
+        let is_absent = |entry: &Entry| !self.has(&entry.id) && !self.missing.is_lost(&entry.id);
+        let absent = message.history.into_iter().filter(is_absent).take(room).collect();
+        self.missing.note(&mut self.cx, absent, named);
+    }
+
+    fn span(&self, message: &sds::Message, stamp: Option<Timestamp>) -> Span {
+        let made = Timestamp::default() + Duration::from_millis(message.clock.unwrap_or(0));
+        (made, stamp.unwrap_or(Timestamp::MAX).min(self.cx.now.wall))
+    }
+
+    fn admit(&mut self, held: Held, named: Span) {
+        self.missing.remove(held.id());
+        let is_settled = |id: &MessageId| self.log.contains(id) || self.missing.is_lost(id);
+        let absent = self.backlog.admit(&mut self.cx, held, is_settled);
+        self.missing.note(&mut self.cx, absent, named);
+        self.deliver();
+
+        let capacity = self.cx.config.backlog;
+        while capacity.is_exceeded(self.backlog.len().max(self.missing.len()), self.backlog.bytes())
+        {
+            let oldest = self.missing.oldest().expect("each wait leads to a missing message");
+            self.give_up(&oldest);
+            self.deliver();
+        }
+    }
+
+    fn give_up(&mut self, id: &MessageId) {
+        if let Some(Entry { id, sender, .. }) = self.missing.give_up(&mut self.cx, id) {
+            self.cx.stats.lost += 1;
+            self.backlog.settle(&mut self.cx, &id);
+            self.inbox.push(&mut self.cx, Item::Lost(Lost { id, sender }));
+        }
+    }
+
+    fn deliver(&mut self) {
+        while let Some(held) = self.backlog.pop(&mut self.cx) {
+            self.clock = self.clock.max(held.order().0.min(MAX_CLOCK));
+            self.inbox.push(&mut self.cx, Item::Message(held.to_received()));
+            self.log.push(&mut self.cx, held);
+        }
+    }
+}
+
+/// Speaking.
+impl Channel {
+    fn compose(&mut self, history: Vec<Entry>, content: Bytes) -> sds::Message {
+        let cx = &mut self.cx;
+        self.clock = cx.millis().max(self.clock + 1);
+        let digest = Sha256::new_with_prefix(self.clock.to_be_bytes())
+            .chain_update(cx.rng.u64(..).to_be_bytes())
+            .chain_update(Sha256::digest(&content))
+            .chain_update(cx.me.as_str());
+        let id = format!("{}", MessageHash::from_bytes(digest.finalize().into()));
+        let id = id.parse().expect("64 bytes make an id");
+        let mut message = sds::Message::new(cx.config.name.clone(), cx.me.clone(), id);
+        (message.clock, message.history, message.content) = (Some(self.clock), history, content);
+        message
+    }
+
+    /// None while the last one has not left.
+    fn sync_due(&self) -> Option<Instant> {
+        earliest([Some(self.sync_at), self.receipts.due()]).filter(|_| self.sync.is_none())
+    }
+
+    fn compose_sync(&mut self) {
+        self.postpone_sync();
+        // An author who is away for a moment finds an acknowledgement in a Store.
+        let is_ephemeral = !self.receipts.is_owing();
+        let history = self.log.history(&mut self.cx, self.receipts.owed());
+        let filter = self.receipts.pay(&mut self.cx, &history);
+        let requests = if self.is_closed { Vec::new() } else { self.missing.take_requests() };
+        if history.is_empty() && filter.is_empty() && requests.is_empty() {
+            return;
+        }
+        let mut message = self.compose(history, Bytes::new());
+        (message.filter, message.repair_requests) = (filter, requests);
+        let sync =
+            Transmit { plaintext: message.to_bytes(), original: None, id: None, is_ephemeral };
+        self.sync = Some((self.cx.journal.ticket(), sync));
+    }
+
+    fn postpone_sync(&mut self) {
+        let interval = self.cx.config.sync_interval;
+        self.sync_at = self.cx.within(interval / 2, interval);
+    }
+
+    fn hasten_sync(&mut self, wait: Duration) {
+        self.sync_at = self.sync_at.min(self.cx.within(wait / 4, wait));
+    }
+}

@@ -1,0 +1,208 @@
+//! When a missing message is looked for in Stores, when others are asked, and when it is given up.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec::Vec;
+use core::mem;
+use core::time::Duration;
+
+use waku_proto::sds::{Entry, MessageId};
+use waku_proto::{MessageHash, Timestamp};
+
+use super::boundary::Fetch;
+use super::context::Context;
+use super::held;
+use super::saved::{Key, Record};
+use super::timers::Timers;
+use crate::backoff::Backoff;
+use crate::config::STORE_RETENTION;
+use crate::time::Instant;
+
+/// The most bytes that a message's repair requests take on the wire.
+pub(super) const REQUEST_BYTES: usize = 8 << 10;
+/// The wait between rounds grows to this many times `answer_wait`.
+const LONGEST_WAIT: u32 = 8;
+/// The first lookup by time reaches this far to either side. Each further one reaches 16 times as
+/// far back.
+const FIRST_REACH: Duration = Duration::from_secs(60);
+/// Lost ids are remembered up to this many times the number that may be missing.
+const LOST_PER_MISSING: usize = 4;
+
+/// From when the message that named a missing one was made, to when its copy was stamped.
+pub(super) type Span = (Timestamp, Timestamp);
+
+#[derive(Debug)]
+struct Search {
+    entry: Entry,
+    named: Span,
+    rounds: Backoff,
+    /// The waits that have passed while we could have had an answer.
+    waited: Duration,
+    /// The wait that is running.
+    wait: Duration,
+    /// Somebody else has asked for it during this wait.
+    is_asked_for: bool,
+}
+
+/// Searches are numbered as they start.
+#[derive(Debug, Default)]
+pub(super) struct Missing {
+    searches: BTreeMap<u64, Search>,
+    numbers: BTreeMap<MessageId, u64>,
+    next: u64,
+    timers: Timers<u64>,
+    by_hint: BTreeSet<u64>,
+    by_time: BTreeSet<u64>,
+    to_request: BTreeSet<u64>,
+    lost: BTreeSet<MessageId>,
+    lost_in_order: BTreeMap<u64, MessageId>,
+}
+
+impl Missing {
+    /// Starts a search for each that has none. The first wait lets a message that is merely late
+    /// come by itself.
+    pub(super) fn note(&mut self, cx: &mut Context, entries: Vec<Entry>, named: Span) {
+        let at = cx.within(cx.config.answer_wait / 4, cx.config.answer_wait / 2);
+        for entry in entries {
+            if let Some(search) = self.search(&entry.id) {
+                if !entry.hint.is_empty() {
+                    search.entry.hint = entry.hint;
+                }
+                continue;
+            }
+            self.next += 1;
+            self.numbers.insert(entry.id.clone(), self.next);
+            self.timers.set(self.next, at);
+            let (rounds, waited, wait) = Default::default();
+            let search = Search { entry, named, rounds, waited, wait, is_asked_for: false };
+            self.searches.insert(self.next, search);
+        }
+    }
+
+    fn search(&mut self, id: &MessageId) -> Option<&mut Search> {
+        self.searches.get_mut(self.numbers.get(id)?)
+    }
+
+    /// Ends the search for a message.
+    pub(super) fn remove(&mut self, id: &MessageId) -> Option<Entry> {
+        let number = self.numbers.remove(id)?;
+        self.timers.cancel(&number);
+        for set in [&mut self.by_hint, &mut self.by_time, &mut self.to_request] {
+            set.remove(&number);
+        }
+        self.searches.remove(&number).map(|search| search.entry)
+    }
+
+    /// The answer to another's request will serve us too.
+    pub(super) fn handle_request(&mut self, id: &MessageId) {
+        if let Some(number) = self.numbers.get(id)
+            && !self.to_request.remove(number)
+            && let Some(search) = self.search(id)
+        {
+            search.is_asked_for = true;
+        }
+    }
+
+    /// Starts the rounds that are due, and returns the ids to give up. Stores come first: others
+    /// are asked from the second round on.
+    pub(super) fn handle_timeout(&mut self, cx: &mut Context, is_in_touch: bool) -> Vec<MessageId> {
+        let (mut hopeless, first) = (Vec::new(), cx.config.answer_wait);
+        // One jitter for all keeps together the searches that started together.
+        let jitter = cx.rng.fork();
+        while let Some(number) = self.timers.pop_due(cx.now.mono) {
+            let search = self.searches.get_mut(&number).expect("a timer has its search");
+            if is_in_touch {
+                search.waited += search.wait;
+            }
+            if search.waited >= cx.config.give_up {
+                hopeless.push(search.entry.id.clone());
+                continue;
+            }
+            if !mem::take(&mut search.is_asked_for) && search.rounds.failures() > 0 {
+                self.to_request.insert(number);
+            }
+            search.wait = search.rounds.next(&mut jitter.clone(), first, first * LONGEST_WAIT);
+            search.wait = search.wait.min(cx.config.give_up - search.waited);
+            self.timers.set(number, cx.now.mono + search.wait);
+            self.by_hint.insert(number);
+            // A lookup by time is dear, so it is made ever more rarely.
+            if search.rounds.failures().is_power_of_two() {
+                self.by_time.insert(number);
+            }
+        }
+        hopeless
+    }
+
+    /// Hints come first. js-waku's name nothing, so what is still missing afterwards is looked for
+    /// by time.
+    pub(super) fn poll_fetch(&mut self, cx: &mut Context) -> Option<Fetch> {
+        let hint = |number| MessageHash::try_from(&self.searches[&number].entry.hint[..]).ok();
+        let hashes: Vec<_> = mem::take(&mut self.by_hint).into_iter().filter_map(hint).collect();
+        if !hashes.is_empty() {
+            cx.stats.fetches_by_hint += 1;
+            return Some(Fetch::Hashes(hashes));
+        }
+        let ranges = mem::take(&mut self.by_time).into_iter().map(|number| {
+            let Search { named: (made, stamped), rounds, .. } = &self.searches[&number];
+            let reach = FIRST_REACH * 16u32.pow(rounds.failures().ilog2().min(3));
+            (*made.min(stamped) - reach, *stamped + FIRST_REACH)
+        });
+        let (since, until) = ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+        cx.stats.fetches_by_time += 1;
+        Some(Fetch::Range { since: since.max(until - STORE_RETENTION), until })
+    }
+
+    pub(super) fn has_requests(&self) -> bool {
+        !self.to_request.is_empty()
+    }
+
+    /// The repair requests for one message, oldest first.
+    pub(super) fn take_requests(&mut self) -> Vec<Entry> {
+        let (mut requests, mut bytes) = (Vec::new(), 0);
+        while let Some(number) = self.to_request.first() {
+            let entry = &self.searches[number].entry;
+            bytes += held::wire_len(entry);
+            if bytes > REQUEST_BYTES {
+                break;
+            }
+            requests.push(entry.clone());
+            self.to_request.pop_first();
+        }
+        requests
+    }
+
+    /// Ends the search for a message, and remembers not to start another.
+    pub(super) fn give_up(&mut self, cx: &mut Context, id: &MessageId) -> Option<Entry> {
+        let entry = self.remove(id)?;
+        let number = self.lost_in_order.last_key_value().map_or(0, |(last, _)| last + 1);
+        cx.journal.put(Key::Lost(number), || Record::of_id(id));
+        self.restore_lost(cx, number, id.clone());
+        Some(entry)
+    }
+
+    pub(super) fn restore_lost(&mut self, cx: &mut Context, number: u64, id: MessageId) {
+        self.lost.insert(id.clone());
+        self.lost_in_order.insert(number, id);
+        if self.lost_in_order.len() / LOST_PER_MISSING >= cx.config.backlog.messages
+            && let Some((number, id)) = self.lost_in_order.pop_first()
+        {
+            self.lost.remove(&id);
+            cx.journal.delete(Key::Lost(number));
+        }
+    }
+
+    pub(super) fn is_lost(&self, id: &MessageId) -> bool {
+        self.lost.contains(id)
+    }
+
+    pub(super) fn oldest(&self) -> Option<MessageId> {
+        self.searches.first_key_value().map(|(_, search)| search.entry.id.clone())
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.searches.len()
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.timers.next()
+    }
+}

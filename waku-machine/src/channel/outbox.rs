@@ -1,0 +1,235 @@
+//! Each of our messages, from `send` to its outcome.
+
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::vec::Vec;
+
+use waku_proto::sds::{BloomFilter, Entry, MessageId, ParticipantId};
+use waku_proto::{MessageHash, Timestamp};
+
+use super::context::Context;
+use super::held::Held;
+use super::outcome::{Failure, Outcome, Progress};
+use super::saved::{Key, Record, Ticket};
+use super::timers::Timers;
+use crate::backoff::Backoff;
+use crate::time::{Instant, earliest};
+
+/// The wait between resends grows to this many times `resend_wait`.
+const LONGEST_WAIT: u32 = 6;
+/// A filter that errs no more often than this acknowledges by itself.
+const CERTAIN: f64 = 1e-6;
+/// One that errs no more often than this does so together with another participant's.
+const LIKELY: f64 = 1e-3;
+
+#[derive(Debug)]
+struct Pending {
+    /// Its hash is that of the first copy that a node took.
+    held: Held,
+    expires: Timestamp,
+    copies: Backoff,
+    /// Whose filter seemed to hold it.
+    likely_with: Option<ParticipantId>,
+    last_failure: Option<Failure>,
+}
+
+/// Sends are numbered as they come. One that is pending waits for storage, is queued, is with the
+/// carrier, or has a timer for its next copy.
+#[derive(Debug, Default)]
+pub(super) struct Outbox {
+    pending: BTreeMap<u64, Pending>,
+    /// Every send whose outcome has not been polled.
+    numbers: BTreeMap<MessageId, u64>,
+    /// The ids and sizes of the oldest of those and of all later sends.
+    window: VecDeque<(MessageId, usize)>,
+    bytes: usize,
+    next: u64,
+    unsaved: VecDeque<(Ticket, u64)>,
+    queued: BTreeSet<u64>,
+    resends: Timers<u64>,
+    expiries: Timers<u64>,
+    progress: VecDeque<(MessageId, Progress)>,
+}
+
+impl Outbox {
+    pub(super) fn push(&mut self, cx: &mut Context, held: Held) {
+        let (number, expires) = (self.next, cx.now.wall + cx.config.time_to_live);
+        cx.journal.put(Key::Send(number), || Record::of_send(&held, expires));
+        self.restore(cx, number, held, expires);
+        // Its history acknowledges others' messages, which must not be lost in a crash after that.
+        if cx.journal.is_on() {
+            self.queued.remove(&number);
+            self.unsaved.push_back((cx.journal.ticket(), number));
+        }
+    }
+
+    pub(super) fn restore(&mut self, cx: &Context, number: u64, held: Held, expires: Timestamp) {
+        let (id, size) = (held.id().clone(), held.message.content.len());
+        self.next = number + 1;
+        self.bytes += size;
+        self.window.push_back((id.clone(), size));
+        self.numbers.insert(id, number);
+        self.queued.insert(number);
+        let left = expires.since(cx.now.wall).min(cx.config.time_to_live);
+        self.expiries.set(number, cx.now.mono + left);
+        let (copies, likely_with, last_failure) = Default::default();
+        self.pending.insert(number, Pending { held, expires, copies, likely_with, last_failure });
+    }
+
+    pub(super) fn handle_saved(&mut self, cx: &Context) {
+        while let Some((_, number)) = self.unsaved.pop_front_if(|it| cx.journal.has_saved(it.0)) {
+            if let Some(pending) = self.pending.get(&number) {
+                self.progress.push_back((pending.held.id().clone(), Progress::Durable));
+                self.queued.insert(number);
+            }
+        }
+    }
+
+    /// The next message to hand to the carrier.
+    pub(super) fn pop(&mut self, cx: &mut Context) -> Option<&Held> {
+        let pending = &self.pending[&self.queued.pop_first()?];
+        cx.stats.resends += u64::from(pending.copies.failures() > 0);
+        Some(&pending.held)
+    }
+
+    /// Takes what became of a copy. Only now does the wait for an acknowledgement start, so copies
+    /// do not pile up in a carrier that has no peer.
+    pub(super) fn handle_copy(
+        &mut self,
+        cx: &mut Context,
+        id: &MessageId,
+        result: Result<MessageHash, Failure>,
+    ) {
+        let Some(&number) = self.numbers.get(id) else { return };
+        let Some(pending) = self.pending.get_mut(&number) else { return };
+        match result {
+            Ok(hash) if pending.held.hash.is_none() => {
+                pending.held.hash = Some(hash);
+                let Pending { held, expires, .. } = &*pending;
+                cx.journal.put(Key::Send(number), || Record::of_send(held, *expires));
+                self.progress.push_back((id.clone(), Progress::Sent { hash }));
+            }
+            Ok(_) => {}
+            Err(failure) if failure.is_final() => return self.abandon(cx, number, failure),
+            Err(failure) => pending.last_failure = Some(failure),
+        }
+        if !self.resends.contains(&number) {
+            let first = cx.config.resend_wait;
+            let wait = pending.copies.next(&mut cx.rng, first, first * LONGEST_WAIT);
+            self.resends.set(number, cx.now.mono + wait);
+        }
+    }
+
+    /// Somebody lacks a message. Returns false if it is not pending.
+    pub(super) fn hurry(&mut self, id: &MessageId) -> bool {
+        let Some(number) = self.numbers.get(id) else { return false };
+        if self.resends.cancel(number) {
+            self.queued.insert(*number);
+        }
+        self.pending.contains_key(number)
+    }
+
+    /// Takes what another participant says that it has.
+    pub(super) fn review(
+        &mut self,
+        cx: &mut Context,
+        by: &ParticipantId,
+        history: &[Entry],
+        filter: Option<&BloomFilter>,
+    ) {
+        let named = history.iter().filter_map(|entry| self.numbers.get(&entry.id));
+        let mut confirmed: BTreeSet<u64> = named.copied().collect();
+        if let Some(filter) = filter.filter(|_| !self.pending.is_empty())
+            && let error = filter.false_hit_rate()
+            && error <= LIKELY
+        {
+            for (number, hit) in
+                self.pending.iter_mut().filter(|it| filter.contains(it.1.held.id()))
+            {
+                // One participant's filter would only repeat its mistake.
+                if error <= CERTAIN || hit.likely_with.get_or_insert_with(|| by.clone()) != by {
+                    confirmed.insert(*number);
+                }
+            }
+        }
+        for number in confirmed {
+            if let Some(pending) = self.remove(number) {
+                cx.journal.delete(Key::Send(number));
+                self.report(pending, Outcome::Confirmed { by: by.clone() });
+            }
+        }
+    }
+
+    pub(super) fn handle_timeout(&mut self, cx: &mut Context) {
+        while let Some(number) = self.expiries.pop_due(cx.now.mono) {
+            let failure = self.pending.get_mut(&number).and_then(|it| it.last_failure.take());
+            self.abandon(cx, number, failure.unwrap_or(Failure::Expired));
+        }
+        self.queued.extend(core::iter::from_fn(|| self.resends.pop_due(cx.now.mono)));
+    }
+
+    /// Ends every send, but leaves it in storage.
+    pub(super) fn close(&mut self) {
+        for number in self.pending.keys().copied().collect::<Vec<_>>() {
+            self.end_unconfirmed(number, Failure::Closed);
+        }
+    }
+
+    fn abandon(&mut self, cx: &mut Context, number: u64, failure: Failure) {
+        cx.journal.delete(Key::Send(number));
+        self.end_unconfirmed(number, failure);
+    }
+
+    fn end_unconfirmed(&mut self, number: u64, failure: Failure) {
+        if let Some(pending) = self.remove(number) {
+            let accepted = pending.held.hash.map(|hash| Outcome::Accepted { hash });
+            self.report(pending, accepted.unwrap_or(Outcome::Failed(failure)));
+        }
+    }
+
+    fn remove(&mut self, number: u64) -> Option<Pending> {
+        self.queued.remove(&number);
+        self.resends.cancel(&number);
+        self.expiries.cancel(&number);
+        self.pending.remove(&number)
+    }
+
+    fn report(&mut self, pending: Pending, outcome: Outcome) {
+        self.progress.push_back((pending.held.message.id, Progress::Done(outcome)));
+    }
+
+    pub(super) fn poll_progress(&mut self) -> Option<(MessageId, Progress)> {
+        let (id, progress) = self.progress.pop_front()?;
+        if let Progress::Done(_) = progress {
+            self.numbers.remove(&id);
+            while let Some((_, size)) =
+                self.window.pop_front_if(|it| !self.numbers.contains_key(&it.0))
+            {
+                self.bytes -= size;
+            }
+        }
+        Some((id, progress))
+    }
+
+    /// Counted from the oldest send without an outcome, since a receiver that lacks that one holds
+    /// all later ones back.
+    pub(super) fn has_room(&self, cx: &Context) -> bool {
+        cx.config.outbox.has_room(self.window.len(), self.bytes)
+    }
+
+    /// The sends whose outcome has not been polled, oldest first.
+    pub(super) fn ids(&self) -> impl Iterator<Item = &MessageId> {
+        self.window.iter().map(|(id, _)| id).filter(|id| self.numbers.contains_key(id))
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.numbers.len()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        earliest([self.resends.next(), self.expiries.next()])
+    }
+}

@@ -1,0 +1,103 @@
+//! What became of a message that was sent in a channel.
+
+use waku_proto::MessageHash;
+use waku_proto::cipher::CipherError;
+use waku_proto::sds::ParticipantId;
+
+use crate::sending::FailureCause;
+
+/// A step on a message's way. [`Progress::Done`] comes exactly once, and last.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress {
+    /// It is in storage, and will be sent even after a crash. With storage only.
+    Durable,
+    /// A node has taken a copy, for the first time. An acknowledgement can overtake this step, which
+    /// is then skipped.
+    #[non_exhaustive]
+    Sent {
+        /// The hash of that copy.
+        hash: MessageHash,
+    },
+    /// The end.
+    Done(Outcome),
+}
+
+/// How a send ended. Whichever way, the message stays in the log, so others may yet ask for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Another participant has it.
+    #[non_exhaustive]
+    Confirmed {
+        /// The first that said so.
+        by: ParticipantId,
+    },
+    /// A node took it, but no participant acknowledged it.
+    #[non_exhaustive]
+    Accepted {
+        /// The hash of the first copy that was taken.
+        hash: MessageHash,
+    },
+    /// No node is known to have taken it.
+    Failed(Failure),
+}
+
+/// Why a message, or one copy of it, did not go out.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Failure {
+    /// The client gave it up.
+    #[error(transparent)]
+    Network(#[from] crate::Failure),
+    /// The client did not queue it.
+    #[error(transparent)]
+    Refused(#[from] crate::SendError),
+    /// It could not be encrypted.
+    #[error(transparent)]
+    Cipher(#[from] CipherError),
+    /// Its time to live passed before anything else was known.
+    #[error("its time to live passed before any node took it")]
+    Expired,
+    /// The channel was closed. With storage, the message is taken up again at the next start.
+    #[error("the channel was closed")]
+    Closed,
+}
+
+impl Failure {
+    /// Whether another copy would fare no better.
+    pub(super) fn is_final(&self) -> bool {
+        match self {
+            Self::Network(failure) => {
+                matches!(failure.cause(), FailureCause::Rejected | FailureCause::ProofRequired)
+            }
+            Self::Refused(error) => matches!(error, crate::SendError::TooLarge { .. }),
+            Self::Cipher(_) => true,
+            Self::Expired | Self::Closed => false,
+        }
+    }
+}
+
+/// Why a message was not queued.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SendError {
+    /// SDS would take it for a sync message.
+    #[error("the content is empty, but a channel's message needs at least one byte")]
+    Empty,
+    /// It would not be relayed.
+    #[error("the content is {size} bytes long, but this channel carries at most {limit}")]
+    #[non_exhaustive]
+    TooLarge {
+        /// The content.
+        size: usize,
+        /// The network's limit, less what SDS and the cipher may add.
+        limit: usize,
+    },
+    /// There is room again once the outcome of the oldest send has been polled.
+    #[error("the channel's outbox is full: wait for an outcome, or raise outbox_capacity")]
+    Full,
+    /// The channel has been closed.
+    #[error("the channel has been closed")]
+    Closed,
+}

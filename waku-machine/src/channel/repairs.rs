@@ -1,0 +1,55 @@
+//! When a message that somebody has asked for is repeated.
+
+use alloc::collections::VecDeque;
+
+use waku_proto::sds::MessageId;
+
+use super::context::Context;
+use super::held::Held;
+use super::timers::Timers;
+use crate::time::Instant;
+
+/// How many repairs may be outstanding. Whoever is not heard asks again.
+const MAX_REPAIRS: usize = 1024;
+/// Those who are not the author answer after up to this many times `answer_wait`.
+const LONGEST_WAIT: u32 = 4;
+
+#[derive(Debug, Default)]
+pub(super) struct Repairs {
+    timers: Timers<MessageId>,
+    due: VecDeque<MessageId>,
+}
+
+impl Repairs {
+    /// The author answers at once. Others leave it the time to, and then take turns by chance.
+    pub(super) fn handle_request(&mut self, cx: &mut Context, held: &Held) {
+        let (id, wait) = (held.id(), cx.config.answer_wait);
+        let is_full = self.timers.len() + self.due.len() >= MAX_REPAIRS;
+        if is_full || self.timers.contains(id) || self.due.contains(id) {
+            return;
+        }
+        match held.message.sender == cx.me {
+            true => self.due.push_back(id.clone()),
+            false => self.timers.set(id.clone(), cx.within(wait / 2, wait * LONGEST_WAIT)),
+        }
+    }
+
+    /// Somebody else has answered.
+    pub(super) fn cancel(&mut self, id: &MessageId) {
+        if !self.timers.cancel(id) {
+            self.due.retain(|due| due != id);
+        }
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        self.due.extend(core::iter::from_fn(|| self.timers.pop_due(now)));
+    }
+
+    pub(super) fn pop(&mut self) -> Option<MessageId> {
+        self.due.pop_front()
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.timers.next()
+    }
+}

@@ -1,0 +1,358 @@
+//! What a channel keeps in storage: keys and values, in format version 1.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::mem;
+
+use prost::Message as _;
+use sha2::{Digest, Sha256};
+use waku_proto::cipher::{Sealed, Signer};
+use waku_proto::sds::{self, MessageId, ParticipantId};
+use waku_proto::{Bytes, MessageHash, Timestamp};
+
+use super::boundary::Signed;
+use super::config::Config;
+use super::held::Held;
+use super::item::{Item, Lost, Received};
+use super::log::Line;
+use crate::config::ConfigError;
+
+const VERSION: u32 = 1;
+/// With this many changes waiting for storage, the channel takes no more messages.
+const MAX_CHANGES: usize = 16_384;
+
+/// One batch for storage: each key once, with its new value, or `None` if it is to be deleted. It
+/// must be applied as a whole, or not at all. Every key starts with the byte `c`.
+pub type Batch = BTreeMap<Bytes, Option<Bytes>>;
+
+/// Why a channel cannot start from what storage holds. Leave the storage as it is.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RestoreError {
+    /// A setting is wrong.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// It has this format version.
+    #[error(
+        "the saved channel has format version {0}, but this build reads only up to {VERSION}: upgrade it"
+    )]
+    Newer(u32),
+    /// It was saved under this id, and the settings name another.
+    #[error("the saved channel belongs to participant {:?}: use that id, or a different state", .0.as_str())]
+    OtherParticipant(ParticipantId),
+    /// The record with this key is unreadable, or missing.
+    #[error("the saved channel is damaged: its record \"{}\" cannot be read", .0.escape_ascii())]
+    Damaged(Bytes),
+}
+
+/// How the keys of one channel start.
+#[derive(Clone, Copy, Debug)]
+struct Prefix([u8; 17]);
+
+impl Prefix {
+    fn of(config: &Config) -> Self {
+        let topic = Sha256::digest(config.topic.as_str());
+        let digest = Sha256::new_with_prefix(topic).chain_update(config.name.as_str()).finalize();
+        let mut prefix = [b'c'; 17];
+        prefix[1..].copy_from_slice(&digest[..16]);
+        Self(prefix)
+    }
+
+    fn encode(self, key: &Key) -> Bytes {
+        let (kind, rest): (u8, &[u8]) = match key {
+            Key::Header => (b'h', &[]),
+            Key::Line(number) => (b'l', &number.to_be_bytes()),
+            Key::Body(number) => (b'm', &number.to_be_bytes()),
+            Key::Send(number) => (b'o', &number.to_be_bytes()),
+            Key::Unread(number) => (b'u', &number.to_be_bytes()),
+            Key::Waiting(id) => (b'w', id.as_str().as_bytes()),
+            Key::Lost(number) => (b'x', &number.to_be_bytes()),
+        };
+        [&self.0[..], &[kind], rest].concat().into()
+    }
+
+    fn decode(self, key: &[u8]) -> Option<Key> {
+        let (kind, rest) = key.strip_prefix(&self.0)?.split_first()?;
+        // Numbers are counted up from the highest that is restored.
+        let number = rest.try_into().ok().map(u64::from_be_bytes).filter(|it| *it < u64::MAX / 2);
+        match kind {
+            b'h' => rest.is_empty().then_some(Key::Header),
+            b'l' => number.map(Key::Line),
+            b'm' => number.map(Key::Body),
+            b'o' => number.map(Key::Send),
+            b'u' => number.map(Key::Unread),
+            b'w' => str::from_utf8(rest).ok()?.parse().ok().map(Key::Waiting),
+            b'x' => number.map(Key::Lost),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Key {
+    Header,
+    Line(u64),
+    Body(u64),
+    Send(u64),
+    Unread(u64),
+    Waiting(MessageId),
+    Lost(u64),
+}
+
+/// The value of every key. Each kind uses some of the fields.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Record {
+    #[prost(uint32, tag = "1")]
+    format: u32,
+    #[prost(string, tag = "2")]
+    id: String,
+    #[prost(string, tag = "3")]
+    sender: String,
+    #[prost(uint64, optional, tag = "4")]
+    clock: Option<u64>,
+    #[prost(bytes = "vec", optional, tag = "5")]
+    hash: Option<Vec<u8>>,
+    #[prost(bool, tag = "6")]
+    is_head: bool,
+    /// An SDS message, or for an unread item only its content.
+    #[prost(bytes = "bytes", tag = "7")]
+    body: Bytes,
+    #[prost(bytes = "vec", optional, tag = "8")]
+    signer: Option<Vec<u8>>,
+    #[prost(bytes = "bytes", tag = "9")]
+    signed_payload: Bytes,
+    #[prost(uint32, tag = "10")]
+    signed_version: u32,
+    #[prost(bool, tag = "11")]
+    is_recovered: bool,
+    #[prost(sint64, tag = "12")]
+    expires: i64,
+}
+
+impl Record {
+    pub(super) fn header(me: &ParticipantId, floor: Option<u64>) -> Self {
+        Self { format: VERSION, sender: me.as_str().into(), clock: floor, ..Self::default() }
+    }
+
+    pub(super) fn of_id(id: &MessageId) -> Self {
+        Self { id: id.as_str().into(), ..Self::default() }
+    }
+
+    pub(super) fn of_line(line: &Line, is_head: bool) -> Self {
+        Self {
+            sender: line.sender.as_str().into(),
+            clock: Some(line.clock),
+            hash: line.hash.map(|hash| hash.as_bytes().into()),
+            is_head,
+            ..Self::of_id(&line.id)
+        }
+    }
+
+    fn to_line(&self) -> Option<Line> {
+        let (id, sender) = (self.id.parse().ok()?, self.sender.parse().ok()?);
+        Some(Line { id, sender, clock: self.clock?, hash: self.to_hash()? })
+    }
+
+    pub(super) fn of_held(held: &Held) -> Self {
+        let signed = held.signed.as_ref();
+        Self {
+            body: held.message.to_bytes(),
+            hash: held.hash.map(|hash| hash.as_bytes().into()),
+            signer: signed.map(|it| it.signer.as_bytes().into()),
+            signed_payload: signed.map(|it| it.original.payload.clone()).unwrap_or_default(),
+            signed_version: signed.map_or(0, |it| it.original.version),
+            is_recovered: held.is_recovered,
+            ..Self::default()
+        }
+    }
+
+    fn to_held(&self) -> Option<Held> {
+        let message = sds::Message::from_bytes(self.body.clone()).ok();
+        let original = Sealed::new(self.signed_payload.clone(), self.signed_version);
+        Some(Held {
+            message: message.filter(|it| it.clock.is_some() && !it.content.is_empty())?,
+            hash: self.to_hash()?,
+            signed: self.signer.as_deref().map(|key| Signed { signer: Signer::new(key), original }),
+            is_recovered: self.is_recovered,
+        })
+    }
+
+    pub(super) fn of_send(held: &Held, expires: Timestamp) -> Self {
+        Self { expires: expires.as_nanos(), ..Self::of_held(held) }
+    }
+
+    pub(super) fn of_item(item: &Item) -> Self {
+        match item {
+            Item::Message(received) => Self {
+                sender: received.sender.as_str().into(),
+                clock: received.clock,
+                hash: received.hash.map(|hash| hash.as_bytes().into()),
+                body: received.content.clone(),
+                signer: received.signer.as_ref().map(|signer| signer.as_bytes().into()),
+                is_recovered: received.is_recovered,
+                ..Self::of_id(&received.id)
+            },
+            Item::Lost(Lost { id, sender }) => Self {
+                sender: sender.as_ref().map_or("", ParticipantId::as_str).into(),
+                ..Self::of_id(id)
+            },
+        }
+    }
+
+    fn to_item(&self) -> Option<Item> {
+        let (id, sender) = (self.id.parse().ok()?, self.sender.parse().ok());
+        if self.body.is_empty() {
+            return Some(Item::Lost(Lost { id, sender }));
+        }
+        Some(Item::Message(Received {
+            id,
+            sender: sender?,
+            clock: self.clock,
+            content: self.body.clone(),
+            signer: self.signer.as_deref().map(Signer::new),
+            hash: self.to_hash()?,
+            is_recovered: self.is_recovered,
+        }))
+    }
+
+    fn to_hash(&self) -> Option<Option<MessageHash>> {
+        self.hash.as_deref().map(MessageHash::try_from).transpose().ok()
+    }
+}
+
+/// Stands for all changes up to some moment.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ticket(u64);
+
+/// The changes that storage has not been given. Without storage there are none.
+#[derive(Debug, Default)]
+pub(super) struct Journal {
+    prefix: Option<Prefix>,
+    changes: Batch,
+    polled: u64,
+    saved: u64,
+}
+
+impl Journal {
+    pub(super) fn for_storage(config: &Config) -> Self {
+        Self { prefix: Some(Prefix::of(config)), ..Self::default() }
+    }
+
+    pub(super) fn is_on(&self) -> bool {
+        self.prefix.is_some()
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.changes.len() < MAX_CHANGES
+    }
+
+    pub(super) fn put(&mut self, key: Key, record: impl FnOnce() -> Record) {
+        if let Some(prefix) = self.prefix {
+            self.changes.insert(prefix.encode(&key), Some(record().encode_to_vec().into()));
+        }
+    }
+
+    pub(super) fn delete(&mut self, key: Key) {
+        if let Some(prefix) = self.prefix {
+            self.changes.insert(prefix.encode(&key), None);
+        }
+    }
+
+    pub(super) fn poll(&mut self) -> Option<Batch> {
+        (self.polled == self.saved && !self.changes.is_empty()).then(|| {
+            self.polled += 1;
+            mem::take(&mut self.changes)
+        })
+    }
+
+    pub(super) fn handle_saved(&mut self) {
+        self.saved = self.polled;
+    }
+
+    pub(super) fn ticket(&self) -> Ticket {
+        Ticket(self.polled + u64::from(!self.changes.is_empty()))
+    }
+
+    pub(super) fn has_saved(&self, ticket: Ticket) -> bool {
+        ticket.0 <= self.saved
+    }
+}
+
+/// Everything that storage holds of one channel, checked, and in the order of its keys.
+#[derive(Debug, Default)]
+pub(super) struct Saved {
+    pub(super) me: Option<ParticipantId>,
+    pub(super) floor: Option<u64>,
+    pub(super) lines: Vec<(u64, Line, bool)>,
+    pub(super) bodies: Vec<(u64, Held)>,
+    pub(super) sends: Vec<(u64, Held, Timestamp)>,
+    pub(super) unread: Vec<(u64, Item)>,
+    pub(super) waiting: Vec<Held>,
+    pub(super) lost: Vec<(u64, MessageId)>,
+    /// A message is in the log or waits, and is sent, at most once.
+    had: BTreeSet<MessageId>,
+    sent: BTreeSet<MessageId>,
+}
+
+impl Saved {
+    pub(super) fn read(
+        config: &Config,
+        records: impl IntoIterator<Item = (Bytes, Bytes)>,
+    ) -> Result<Self, RestoreError> {
+        let (prefix, mut saved) = (Prefix::of(config), Self::default());
+        let records: BTreeMap<_, _> =
+            records.into_iter().filter(|(key, _)| key.starts_with(&prefix.0)).collect();
+        if records.is_empty() {
+            return Ok(saved);
+        }
+        // The version comes first, since a newer format's records need not be readable.
+        let key = prefix.encode(&Key::Header);
+        match records.get(&key).and_then(|value| Version::decode(&value[..]).ok()) {
+            None | Some(Version { format: 0 }) => return Err(RestoreError::Damaged(key)),
+            Some(Version { format }) if format > VERSION => {
+                return Err(RestoreError::Newer(format));
+            }
+            Some(_) => {}
+        }
+        for (key, value) in records {
+            let record = prefix.decode(&key).zip(Record::decode(value).ok());
+            record.and_then(|(key, it)| saved.add(key, &it)).ok_or(RestoreError::Damaged(key))?;
+        }
+        match (&saved.me, &config.participant) {
+            (Some(was), Some(is)) if was != is => Err(RestoreError::OtherParticipant(was.clone())),
+            _ => Ok(saved),
+        }
+    }
+
+    fn add(&mut self, key: Key, record: &Record) -> Option<()> {
+        match key {
+            Key::Header => {
+                (self.me, self.floor) = (Some(record.sender.parse().ok()?), record.clock)
+            }
+            Key::Line(number) => {
+                let line = record.to_line().filter(|line| self.had.insert(line.id.clone()))?;
+                self.lines.push((number, line, record.is_head));
+            }
+            Key::Body(number) => self.bodies.push((number, record.to_held()?)),
+            Key::Send(number) => {
+                let held = record.to_held().filter(|held| self.sent.insert(held.id().clone()))?;
+                self.sends.push((number, held, Timestamp::from_nanos(record.expires)));
+            }
+            Key::Unread(number) => self.unread.push((number, record.to_item()?)),
+            Key::Waiting(id) => {
+                let held = record.to_held().filter(|held| *held.id() == id);
+                self.waiting.push(held.filter(|_| self.had.insert(id))?);
+            }
+            Key::Lost(number) => self.lost.push((number, record.id.parse().ok()?)),
+        }
+        Some(())
+    }
+}
+
+/// The one field that every format's header has.
+#[derive(Clone, PartialEq, prost::Message)]
+struct Version {
+    #[prost(uint32, tag = "1")]
+    format: u32,
+}

@@ -1,0 +1,1 @@
+//! Channels talking to each other, with no client between them.
