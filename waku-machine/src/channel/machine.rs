@@ -382,7 +382,7 @@ impl Channel {
     }
 
     /// Ends each pending send, and leaves one last acknowledgement to be polled. What has been
-    /// delivered can still be read, and saved.
+    /// delivered can still be read, and saved. With storage, those sends go on at the next start.
     pub fn close(&mut self, now: Now) {
         self.cx.now = now;
         if !core::mem::replace(&mut self.is_closed, true) {

@@ -15,8 +15,8 @@ use super::carrier::Carrier;
 use super::machine::{Channel, ENVELOPE_BYTES, SYNC_BYTES};
 use super::outcome::Failure;
 use crate::{
-    FailureCause, Interest, Item, Notification, Now, Outcome, Outgoing, Progress, Query, QueryId,
-    SendError, SendId, SubscribeError, SubscriptionId,
+    FailureCause, Instant, Interest, Item, Notification, Now, Outcome, Outgoing, Progress, Query,
+    QueryId, SendError, SendId, SubscribeError, SubscriptionId,
 };
 
 /// How many copies the client is given that no node has taken yet. The rest wait in the channel,
@@ -28,6 +28,9 @@ const COPY_TIME_TO_LIVE: Duration = Duration::from_secs(30);
 const SYNC_TIME_TO_LIVE: Duration = Duration::from_secs(10);
 /// The last acknowledgement holds up a shutdown for no longer than this.
 const FAREWELL_TIME_TO_LIVE: Duration = Duration::from_secs(2);
+/// A full outbox is tried again after an outcome, or after this, since another member may have
+/// claimed that.
+const STALL: Duration = Duration::from_secs(1);
 /// The most messages that one lookup by time reads.
 const MAX_FETCHED: u64 = 500;
 /// What a Waku message adds to its payload and topics, an RLN proof and relaying included.
@@ -66,8 +69,8 @@ pub struct Member {
     /// Our messages in the client's outbox, by whether a node has taken them.
     unsent: BTreeMap<SendId, Option<MessageId>>,
     sent: BTreeMap<SendId, Option<MessageId>>,
-    /// What did not fit the client's outbox, and whether there may be room now.
-    stalled: Option<(Transmit, bool)>,
+    /// What did not fit the client's outbox, and from when it is worth another try.
+    stalled: Option<(Transmit, Instant)>,
 }
 
 impl Member {
@@ -124,8 +127,8 @@ impl Member {
     pub fn handle_notification(&mut self, now: Now, notification: &Notification) -> bool {
         match notification {
             Notification::Delivery(send, progress) => {
-                if let (Progress::Done(_), Some((_, has_room))) = (progress, &mut self.stalled) {
-                    *has_room = true;
+                if let (Progress::Done(_), Some((_, retry_at))) = (progress, &mut self.stalled) {
+                    *retry_at = now.mono;
                 }
                 return self.handle_progress(now, *send, progress);
             }
@@ -260,14 +263,16 @@ impl Member {
     fn transmit(&mut self, now: Now, client: &mut impl Carrier) {
         while self.unsent.len() < MAX_UNSENT {
             let transmit = match &self.stalled {
-                Some((_, false)) => None,
-                Some((_, true)) => self.stalled.take().map(|(transmit, _)| transmit),
+                Some((_, retry_at)) if now.mono < *retry_at => None,
+                Some(_) => self.stalled.take().map(|(transmit, _)| transmit),
                 None => self.channel.poll_transmit(now),
             };
             let Some(transmit) = transmit else { return };
             match self.seal(&transmit).and_then(|message| Ok(client.send(now, message)?)) {
                 Ok(send) => drop(self.unsent.insert(send, transmit.id)),
-                Err(Failure::Refused(SendError::Full)) => self.stalled = Some((transmit, false)),
+                Err(Failure::Refused(SendError::Full)) => {
+                    self.stalled = Some((transmit, now.mono + STALL))
+                }
                 Err(failure) => {
                     if let Some(id) = &transmit.id {
                         self.channel.handle_failed(now, id, failure);

@@ -1,0 +1,80 @@
+//! What happens at each cap.
+
+use super::super::machine::{ENVELOPE_BYTES, SYNC_BYTES};
+use super::*;
+
+#[test]
+fn sending_stops_a_window_ahead_of_the_oldest_send_without_an_outcome() {
+    let mut alice = Channel::new(config("alice").outbox_capacity(3, 100), 1, at(0)).unwrap();
+    let ids = [(); 3].map(|()| alice.send(at(0), "hi").unwrap());
+    hand(&mut alice, 0, &sync("bob", &[ids[1].as_str(), ids[2].as_str()]));
+    assert_eq!(outcomes(&mut alice).len(), 2);
+    assert_eq!(alice.send(at(0), "hi"), Err(SendError::Full));
+
+    hand(&mut alice, 0, &sync("bob", &[ids[0].as_str()]));
+    assert!(!alice.can_send(), "an outcome keeps its place until it is polled");
+    outcomes(&mut alice);
+    alice.send(at(0), alloc::vec![0; 100]).unwrap();
+    assert_eq!(alice.send(at(0), "hi"), Err(SendError::Full));
+    assert_eq!(alice.send(at(0), ""), Err(SendError::Empty));
+}
+
+#[test]
+fn message_that_does_not_fit_the_inbox_is_not_acknowledged() {
+    let mut bob = Channel::new(config("bob").inbox_capacity(1, 100), 1, at(0)).unwrap();
+    hand(&mut bob, 0, &content("a", 1, &[]));
+    assert!(!bob.can_receive());
+    hand(&mut bob, 0, &content("b", 2, &["a"]));
+    let said = run(&mut bob, 0, 1_000);
+    assert_eq!((said[0].history.len(), said[0].filter.len(), bob.stats().refused), (1, 0, 1));
+
+    assert_eq!(read(&mut bob), ["a"]);
+    hand(&mut bob, 1_000, &content("b", 2, &["a"]));
+    assert_eq!(read(&mut bob), ["b"]);
+}
+
+#[test]
+fn full_backlog_gives_up_what_has_been_missed_longest() {
+    let mut bob = Channel::new(config("bob").backlog_capacity(2, 1 << 20), 1, at(0)).unwrap();
+    hand(&mut bob, 0, &content("b", 2, &["a"]));
+    hand(&mut bob, 0, &sync("eve", &["x", "y", "z"]));
+    assert_eq!((bob.stats().missing, bob.stats().lost), (2, 0));
+    hand(&mut bob, 0, &content("d", 4, &["c"]));
+    assert_eq!(read(&mut bob), ["lost a", "b"]);
+}
+
+#[test]
+fn forgotten_message_is_not_delivered_again() {
+    let mut bob = Channel::new(config("bob").log_capacity(256, 0), 1, at(0)).unwrap();
+    let message = |clock| content(&format!("{clock}"), clock, &[]);
+    (0..300).for_each(|clock| hand(&mut bob, 0, &message(clock)));
+    assert_eq!((read(&mut bob).len(), bob.stats().logged, bob.stats().bytes), (300, 256, 0));
+    (0..300).for_each(|clock| hand(&mut bob, 0, &message(clock)));
+    assert_eq!((read(&mut bob).len(), bob.stats().too_old), (0, 44));
+
+    hand(&mut bob, 0, &content("new", 300, &["0"]));
+    hand(&mut bob, 0, &message(0));
+    assert_eq!(read(&mut bob), ["lost 0", "new"]);
+}
+
+#[test]
+fn longest_ids_cannot_swell_a_message_or_break_our_own_order() {
+    let long = |number: u64| format!("{number:0256}");
+    let config = Config::new("t".parse().unwrap(), long(0).parse().unwrap());
+    let mut bob = Channel::new(config.participant(long(1).parse().unwrap()), 1, at(0)).unwrap();
+    let first = bob.send(at(0), "first").unwrap();
+    for number in 2..400 {
+        let mut message =
+            content(&long(number), number, &[&*long(number + 1000)][..number as usize % 2]);
+        (message.channel, message.sender) = (long(0).parse().unwrap(), long(2).parse().unwrap());
+        hand(&mut bob, 0, &message);
+    }
+    bob.send(at(0), "second").unwrap();
+
+    let said = run(&mut bob, 0, 3_000);
+    let second = said.iter().find(|message| message.content == "second").unwrap();
+    assert!(second.history.iter().any(|entry| entry.id == first));
+    assert!((ENVELOPE_BYTES * 8 / 10..ENVELOPE_BYTES).contains(&second.to_bytes().len()));
+    assert!(said.iter().all(|message| message.to_bytes().len() <= SYNC_BYTES));
+    assert!(!requests(&said).is_empty());
+}
