@@ -2,8 +2,10 @@
 //!
 //! Under `cargo fuzz` a target is a fuzzer. Otherwise it runs the files named on its command line.
 
+mod channel;
 mod client;
 mod network;
+mod payloads;
 mod peers;
 mod records;
 mod service;
@@ -11,7 +13,9 @@ mod stored;
 mod values;
 mod wire;
 
+pub use channel::channel;
 pub use client::client;
+pub use payloads::payloads;
 pub use records::records;
 pub use service::service;
 pub use stored::stored;
@@ -42,14 +46,18 @@ mod tests {
 
     use super::*;
 
+    type Target = fn(&[u8]);
+
     #[test]
     fn seeds_run_clean() {
-        let targets: [(_, fn(&[u8])); _] = [
+        let targets: [(_, Target); _] = [
             ("wire", wire),
             ("records", records),
             ("stored", stored),
             ("client", client),
             ("service", service),
+            ("payloads", payloads),
+            ("channel", channel),
         ];
         for (name, target) in targets {
             let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
@@ -72,6 +80,11 @@ mod tests {
         #[test]
         fn client_bears_any_order_of_calls(script in vec(any::<u8>(), 0..1500)) {
             client(&script);
+        }
+
+        #[test]
+        fn channel_bears_any_order_of_calls(script in vec(any::<u8>(), 0..1500)) {
+            channel(&script);
         }
 
         #[test]

@@ -1,0 +1,3 @@
+#![cfg_attr(fuzzing, no_main)]
+
+waku_fuzz::target!(payloads);
