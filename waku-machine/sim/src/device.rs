@@ -1,5 +1,6 @@
 //! A simulated client: the real machine, driven as an adapter would, with the oracle looking on.
 
+mod carrier;
 mod clock;
 mod life;
 mod log;
