@@ -2,6 +2,7 @@
 //!
 //! The oracle watches every one, and `finish` adds its checks for the end of a run.
 
+mod channels;
 mod discovery;
 mod history;
 mod peers;

@@ -1,0 +1,146 @@
+//! Channels.
+
+#[path = "../../machines/channels/participant.rs"]
+mod participant;
+
+use waku_machine::channel::MessageId;
+use waku_machine::proto::cipher::Plain;
+use waku_machine::proto::sds::{BloomFilter, Entry, Message};
+use waku_machine::proto::{Bytes, MessageHash, WakuMessage};
+use waku_machine::{Service, channel};
+use waku_sim::{ALICE, CHAT, ClientSpec, NodeSpec, World, secs, seed, topic};
+
+use self::participant::{Participant, lobby, seat};
+
+/// Alice, who has joined, and Bob, who has not.
+fn pair(node: NodeSpec) -> (World, Participant, Participant) {
+    let world = World::new(seed(1)).with_node(node);
+    let (mut world, all) = seat(world, [ClientSpec::new(), ClientSpec::new()]);
+    all[0].join(&mut world, lobby(), Plain);
+    world.settle();
+    (world, all[0].clone(), all[1].clone())
+}
+
+/// A message of another implementation, stamped in milliseconds.
+fn foreign(world: &World, id: &str, content: &'static str) -> Message {
+    let mut message =
+        Message::new("lobby".parse().unwrap(), "js".parse().unwrap(), id.parse().unwrap());
+    message.clock = Some(world.wall().as_nanos() as u64 / 1_000_000);
+    message.content = content.into();
+    message
+}
+
+fn publish(world: &mut World, message: &Message) -> MessageHash {
+    world.publish(WakuMessage::new(topic(CHAT), message.to_bytes()).with_timestamp(world.wall()))
+}
+
+fn reference(id: &MessageId, hint: MessageHash) -> Vec<Entry> {
+    let mut entry = Entry::new(id.clone());
+    entry.hint = Bytes::copy_from_slice(hint.as_bytes());
+    vec![entry]
+}
+
+#[test]
+fn sds_false_acknowledgement() {
+    let (mut world, alice, bob) = pair(NodeSpec::default());
+    let id = alice.send(&mut world, "hello");
+    while alice.stats().resends < 3 {
+        world.run_for(secs(1));
+    }
+    world.run_for(secs(20));
+    // Her client knows its own echoes. These come under other hashes, as repairs would.
+    let echoes: Vec<_> = world.received(ALICE).into_iter().flat_map(Message::from_bytes).collect();
+    assert!(echoes.iter().filter(|echo| echo.id == id).count() >= 4);
+    assert!(echoes.iter().any(|echo| echo.history.iter().any(|entry| entry.id == id)));
+    echoes.iter().for_each(|echo| _ = publish(&mut world, echo));
+    world.settle();
+    assert_eq!((alice.stats().logged, alice.stats().pending, alice.confirmed()), (1, 1, 0));
+
+    bob.join(&mut world, lobby(), Plain);
+    world.run_for(secs(60));
+    assert_eq!((alice.state().outcomes.len(), alice.confirmed()), (1, 1));
+    assert_eq!((alice.read().len(), bob.read()), (0, vec!["hello".into()]));
+    let resends = alice.stats().resends;
+    world.run_for(secs(600));
+    assert_eq!((alice.stats().resends, alice.stats().pending), (resends, 0));
+
+    [alice, bob].iter().for_each(|it| it.leave(&mut world));
+    world.finish().unwrap();
+}
+
+#[test]
+fn sds_dependency_lost_for_good() {
+    let world = World::new(seed(1)).with_node(NodeSpec::default().without(Service::Store));
+    let (mut world, all) = seat(world, [ClientSpec::new(), ClientSpec::new()]);
+    let [alice, bob] = &all[..] else { unreachable!() };
+    // She keeps no message for repairs.
+    alice.join(&mut world, lobby().log_capacity(256, 0).time_to_live(secs(10)), Plain);
+    let gone = alice.send(&mut world, "before his time");
+    world.run_for(secs(60));
+
+    bob.join(&mut world, lobby(), Plain);
+    world.settle();
+    for text in ["one", "two"] {
+        alice.send(&mut world, text);
+    }
+    world.run_for(secs(110));
+    assert!(bob.read().is_empty());
+    world.run_for(secs(20));
+    assert_eq!(bob.read(), ["lost", "one", "two"]);
+    assert!(matches!(&bob.state().items[0], channel::Item::Lost(lost) if lost.id == gone));
+
+    alice.send(&mut world, "three");
+    world.settle();
+    assert_eq!(alice.confirmed(), 3);
+    world.run_for(secs(600));
+    assert_eq!(bob.read(), ["lost", "one", "two", "three"]);
+
+    all.iter().for_each(|it| it.leave(&mut world));
+    world.finish().unwrap();
+}
+
+#[test]
+fn sds_wire_values() {
+    let (mut world, alice, bob) = pair(NodeSpec::default());
+    alice.leave(&mut world);
+    // It is too old for a lookup by time to find at first, so only its hint can.
+    let earlier = foreign(&world, "earlier", "fetched");
+    let hint = publish(&mut world, &earlier);
+    world.run_for(secs(3_600));
+    bob.join(&mut world, lobby(), Plain);
+    let ours = bob.send(&mut world, "ours");
+    world.settle();
+
+    let (mut later, mut filter) = (foreign(&world, "later", "live"), BloomFilter::default());
+    filter.insert(&ours);
+    later.filter = Bytes::copy_from_slice(filter.as_bytes());
+    later.history = reference(&earlier.id, hint);
+    publish(&mut world, &later);
+    world.run_for(secs(2));
+
+    assert_eq!((bob.confirmed(), bob.read()), (1, vec!["fetched".into(), "live".into()]));
+    assert_eq!((bob.stats().fetches_by_hint, bob.stats().fetches_by_time), (1, 0));
+    let clock = bob.state().member.channel().log()[2].0;
+    assert!(Some(clock) == later.clock && clock > 1 << 32);
+}
+
+/// js-waku 0.0.36 stamps a message again after it has hashed it.
+#[test]
+fn sds_hint_that_names_nothing() {
+    let (mut world, alice, bob) = pair(NodeSpec::default());
+    alice.leave(&mut world);
+    let earlier = foreign(&world, "earlier", "fetched");
+    publish(&mut world, &earlier);
+    world.run_for(secs(600));
+    bob.join(&mut world, lobby(), Plain);
+    world.settle();
+
+    let mut later = foreign(&world, "later", "live");
+    later.history = reference(&earlier.id, MessageHash::from_bytes([1; 32]));
+    publish(&mut world, &later);
+    world.settle();
+    assert_eq!(
+        (bob.read(), bob.stats().fetches_by_time),
+        (vec!["fetched".into(), "live".into()], 2)
+    );
+}
