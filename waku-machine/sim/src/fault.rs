@@ -7,6 +7,9 @@ use waku_machine::Service;
 
 use crate::names::{ClientId, NodeId};
 
+/// How long a write takes under [`Fault::SlowDisk`].
+pub(crate) const SLOW_WRITE: Duration = Duration::from_secs(2);
+
 /// Something that goes wrong.
 ///
 /// Most faults last from [`World::inject`](crate::World::inject) to

@@ -148,6 +148,12 @@ impl View<'_> {
         errors.sum()
     }
 
+    /// An application that allows fewer connections than it has nodes may have ruled out a witness,
+    /// or a second Store.
+    fn may_connect_to_all(&self) -> bool {
+        self.config.get_max_connections() >= self.known.len()
+    }
+
     fn could_rely_on_all(&self, from: Duration, to: Duration) -> bool {
         self.known.iter().all(|node| self.could_rely_on(*node, from, to))
     }

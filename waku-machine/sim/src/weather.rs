@@ -24,9 +24,14 @@ pub(crate) struct Spell {
 
 impl Spell {
     /// Until when it excuses a client.
-    fn excuses_until(&self) -> Duration {
+    pub(crate) fn excuses_until(&self) -> Duration {
         let is_stranger = matches!(self.fault, Some(Fault::WrongCluster(_)));
         if is_stranger { self.to.saturating_add(ESTRANGEMENT) } else { self.to }
+    }
+
+    /// Whether no node had a part in it.
+    pub(crate) fn is_the_clients_own(&self) -> bool {
+        self.node.is_none()
     }
 
     /// Faults that a client must shrug off excuse nothing.
@@ -101,6 +106,18 @@ impl Weather {
     /// When anything was last wrong.
     pub(crate) fn calm_since(&self) -> Duration {
         self.spells.iter().map(|spell| spell.to).max().unwrap_or_default()
+    }
+
+    /// The spells in which the client may have had no good answer from the node. A hole in a Store
+    /// and a wait for a dead subscriber leave no trace in its answers.
+    pub(crate) fn troubles(
+        &self,
+        (client, node): (ClientId, NodeId),
+    ) -> impl Iterator<Item = &Spell> {
+        self.between(client, node).filter(|spell| match spell.fault {
+            Some(fault) => !matches!(fault, Fault::StoreHole(_)),
+            None => spell.client.is_some(),
+        })
     }
 
     fn between(&self, client: ClientId, node: NodeId) -> impl Iterator<Item = &Spell> {

@@ -10,7 +10,7 @@ use super::clock::Clock;
 use super::{Device, Session, Subscription, Task};
 use crate::agenda::Alarm;
 use crate::env::{Outside, up_to};
-use crate::fault::Fault;
+use crate::fault::{Fault, SLOW_WRITE};
 use crate::names::{Host, millis, secs};
 use crate::oracle::Promise;
 
@@ -124,7 +124,7 @@ impl Device {
             disk.writing = Some(changes);
             let is_slow = out.env.faults.has(Fault::SlowDisk(self.id));
             let delay =
-                if is_slow { secs(2) } else { millis(1) + up_to(&mut self.rng, millis(20)) };
+                if is_slow { SLOW_WRITE } else { millis(1) + up_to(&mut self.rng, millis(20)) };
             self.schedule(out, delay, Task::Saved(self.run));
         }
         if self.stage == Stage::Closed

@@ -6,11 +6,9 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use waku_machine::proto::{ContentTopic, MessageHash, PubsubTopic, Timestamp, WakuMessage, store};
-use waku_machine::{
-    ConnectionId, Gap, GapCause, Interest, Item, QueryId, Received, Service, SubscriptionId,
-};
+use waku_machine::{Gap, GapCause, Interest, Item, QueryId, Received, Service, SubscriptionId};
 
-use super::{Promise, Verdict, View, ensure};
+use super::{Promise, RECOVERY, Verdict, View, ensure};
 use crate::fault::{Fault, PagingBug};
 use crate::ledger::{Copy, Message};
 use crate::names::{NodeId, secs};
@@ -21,6 +19,8 @@ const TIME_TO_SAVE: Duration = secs(10);
 /// How long a subscription may take to go live, and a push to arrive, when nothing is wrong.
 const TIME_TO_SUBSCRIBE: Duration = secs(30);
 const TIME_TO_PUSH: Duration = secs(5);
+/// How long a client goes on waiting for a further Store.
+const TIME_TO_ASK: Duration = secs(60);
 /// With a shorter recovery window, what was missed may be too old before anyone could know of it.
 const USEFUL_WINDOW: Duration = secs(3600);
 
@@ -38,8 +38,10 @@ struct Watch {
     delivered: FxHashMap<usize, Duration>,
     /// Delivered so shortly before a crash that they may come again.
     unsaved: FxHashSet<usize>,
-    /// What has reached this run of the client, as a push or as a hash from a Store.
-    reached: FxHashSet<usize>,
+    /// What has been pushed to this run of the client.
+    pushed: FxHashSet<usize>,
+    /// What a Store has listed to this run of the client, which Store, and when.
+    listed: FxHashMap<usize, (NodeId, Duration)>,
     gaps: Vec<Gap>,
 }
 
@@ -49,18 +51,17 @@ struct Listing {
     request: Rc<Request>,
     /// Whether the Store left out messages in a way that nobody could notice.
     is_deceptive: bool,
-    /// How many sound Stores the client was connected to.
-    stores_at_hand: usize,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Receipts {
     watches: Vec<Watch>,
+    /// Those that the application has ended, and whose positions storage keeps.
+    ended: Vec<Watch>,
     /// The topics of which storage may hold a position.
     saved: FxHashSet<ContentTopic>,
     pushed_at: FxHashMap<usize, Duration>,
     listings: Vec<Listing>,
-    connections: BTreeMap<ConnectionId, (NodeId, Duration)>,
     queries: BTreeMap<QueryId, FxHashSet<MessageHash>>,
     started_at: Duration,
     pub(crate) has_storage: bool,
@@ -98,7 +99,8 @@ impl Receipts {
                 recovery: interest.get_recovery(),
                 delivered: FxHashMap::default(),
                 unsaved: FxHashSet::default(),
-                reached: FxHashSet::default(),
+                pushed: FxHashSet::default(),
+                listed: FxHashMap::default(),
                 gaps: Vec::new(),
             });
         }
@@ -106,10 +108,10 @@ impl Receipts {
 
     /// Ends some topics of a subscription, or all.
     pub(crate) fn unsubscribed(&mut self, id: SubscriptionId, only: Option<&[ContentTopic]>) {
-        self.watches.retain(|watch| {
-            watch.subscription != Some(id)
-                || only.is_some_and(|only| !only.contains(&watch.topic.1))
+        let ended = self.watches.extract_if(.., |watch| {
+            watch.subscription == Some(id) && only.is_none_or(|only| only.contains(&watch.topic.1))
         });
+        self.ended.extend(ended.filter(|_| self.has_storage && only.is_none()));
     }
 
     /// The client's process has ended. If `is_clean`, all that it wanted saved has been.
@@ -122,7 +124,13 @@ impl Receipts {
             watch
                 .unsaved
                 .extend(watch.delivered.iter().filter(|(_, at)| !is_saved(**at)).map(|(m, _)| m));
-            watch.reached.clear();
+            // Subscriptions have no names, so the next may take the position of one that had ended.
+            for twin in self.ended.iter().filter(|twin| twin.topic == watch.topic) {
+                let delivered = watch.delivered.keys();
+                watch.unsaved.extend(delivered.filter(|it| !twin.delivered.contains_key(it)));
+            }
+            watch.pushed.clear();
+            watch.listed.clear();
         }
         self.queries.clear();
     }
@@ -142,10 +150,6 @@ impl Receipts {
     pub(super) fn observe(&mut self, view: View, seen: &Seen) {
         let (ledger, now) = (&view.out.ledger, view.now());
         match seen {
-            Seen::Connected(peer, id) => {
-                self.connections.extend(NodeId::of(*peer).map(|n| (*id, (n, now))))
-            }
-            Seen::Closed(id) => drop(self.connections.remove(id)),
             Seen::Pushed(push) => {
                 let routed = || view.config.network().route(push.message.content_topic()).ok();
                 let topic = push.pubsub_topic.clone().or_else(routed);
@@ -156,7 +160,7 @@ impl Receipts {
                 let message = &ledger.messages[copy.of];
                 // An earlier subscription may have had an older message, which is then a duplicate.
                 for watch in self.watching(message).filter(|w| w.called_at < message.published_at) {
-                    watch.reached.insert(copy.of);
+                    watch.pushed.insert(copy.of);
                 }
             }
             Seen::Answered(request, status, page) if status.is_success() => {
@@ -274,7 +278,12 @@ impl Receipts {
             })
         };
         let is_clock_sound = view.clock_error(message.published_at) <= view.config.get_clock_skew();
-        if watch.reached.contains(&index) && is_clock_sound {
+        let was_on_offer = watch.listed.get(&index).is_some_and(|&(store, at)| {
+            view.out.weather.troubles((view.client, store)).all(|spell| {
+                spell.is_the_clients_own() || spell.to < at || at + TIME_TO_ASK < spell.from
+            })
+        });
+        if (watch.pushed.contains(&index) || was_on_offer) && is_clock_sound {
             ensure!(
                 is_reported(&|_| true),
                 NoLoss,
@@ -294,7 +303,7 @@ impl Receipts {
                 view.known.contains(node) && view.could_rely_on(*node, view.now(), view.now())
             });
             ensure!(
-                holder.is_none() || self.has_looked_for(message, copy),
+                holder.is_none() || self.has_looked_for(view, message, copy),
                 NoLoss,
                 "never fetched {} from {holder:?}",
                 describe(message)
@@ -304,9 +313,9 @@ impl Receipts {
     }
 
     /// Whether the client has asked enough Stores, and one of them was never going to list it.
-    fn has_looked_for(&self, message: &Message, copy: &Copy) -> bool {
+    fn has_looked_for(&self, view: View, message: &Message, copy: &Copy) -> bool {
         let (mut asked, mut at_hand, mut was_denied) = (Vec::new(), 2, false);
-        for Listing { request, is_deceptive, stores_at_hand } in &self.listings {
+        for Listing { request, is_deceptive } in &self.listings {
             let (Body::Store(query), Some(node)) = (&request.body, NodeId::of(request.peer)) else {
                 continue;
             };
@@ -316,7 +325,7 @@ impl Receipts {
                 && query.content_topics.contains(message.original.content_topic())
             {
                 was_denied |= *is_deceptive || copy.fate(node).stored_at.is_none();
-                at_hand = at_hand.min(*stores_at_hand);
+                at_hand = at_hand.min(stores_at_hand(view, &message.topic, request.at));
                 asked.extend((!asked.contains(&node)).then_some(node));
             }
         }
@@ -330,24 +339,14 @@ impl Receipts {
         request: &Rc<Request>,
         page: &[store::Entry],
     ) {
-        let (ledger, weather, now) = (&view.out.ledger, &view.out.weather, view.now());
-        let Body::Store(store::Request { pubsub_topic: Some(topic), .. }) = &request.body else {
-            return;
-        };
+        let (ledger, weather) = (&view.out.ledger, &view.out.weather);
         let skipping = Some(Fault::Paging(node, PagingBug::SkipsBoundary));
-        let at_hand = view.offering(Service::Store, topic).filter(|store| {
-            self.connections
-                .values()
-                .any(|(n, since)| n == store && *since + TIME_TO_PUSH < request.at)
-                && view.could_rely_on(*store, now, now)
-        });
         self.listings.push(Listing {
             request: request.clone(),
             is_deceptive: weather
                 .spells()
                 .iter()
                 .any(|s| s.fault == skipping && s.to >= request.at),
-            stores_at_hand: at_hand.count(),
         });
         // The application's own queries look the same, and owe a subscription nothing.
         for entry in page.iter().filter(|_| self.queries.is_empty()).collect::<Vec<_>>() {
@@ -357,7 +356,7 @@ impl Receipts {
                 .watching(message)
                 .filter(|w| w.is_owed(message, copy) && w.called_at <= request.at)
             {
-                watch.reached.insert(copy.of);
+                watch.listed.insert(copy.of, (node, request.at));
             }
         }
     }
@@ -399,6 +398,19 @@ impl Watch {
         self.gaps.push(gap.clone());
         Ok(())
     }
+}
+
+/// How many Stores the client could have asked if it wanted to at `at`. It has had the time to get
+/// over their failures, and its own outage is no reason to do without one.
+fn stores_at_hand(view: View, topic: &PubsubTopic, at: Duration) -> usize {
+    let is_at_hand = |store: &NodeId| {
+        view.out.weather.troubles((view.client, *store)).all(|spell| {
+            let grudge = if spell.is_the_clients_own() { Duration::ZERO } else { RECOVERY };
+            spell.excuses_until().saturating_add(grudge) < at || at + TIME_TO_ASK < spell.from
+        })
+    };
+    let most = if view.may_connect_to_all() { usize::MAX } else { 1 };
+    view.offering(Service::Store, topic).filter(is_at_hand).take(most).count()
 }
 
 /// The place in the ledger of what was received.

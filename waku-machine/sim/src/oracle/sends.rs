@@ -8,9 +8,11 @@ use waku_machine::proto::{Bytes, ContentTopic, MessageHash, PubsubTopic, WakuMes
 use waku_machine::{FailureCause, Outcome, Outgoing, Progress, SendId, Service};
 
 use super::{RECOVERY, Verdict, View, ensure};
+use crate::fault::{Fault, SLOW_WRITE};
 use crate::ledger::{self, Ledger};
 use crate::names::{NodeId, secs};
 use crate::tap::{Body, Seen};
+use crate::weather::Spell;
 
 /// How late an outcome may be.
 const SLACK: Duration = secs(1);
@@ -18,6 +20,8 @@ const SLACK: Duration = secs(1);
 const FRESH: Duration = secs(10);
 /// How many stamps one run of the client may give a message.
 const MAX_STAMPS: usize = 8;
+/// How long it may take to get past the failing peers to a sound one.
+const TIME_TO_SEND: Duration = secs(60);
 /// A shorter time to live may pass before anything can be confirmed.
 const TIME_TO_CONFIRM: Duration = secs(30);
 
@@ -34,6 +38,8 @@ struct Content {
     has_old_stamp: bool,
     was_accepted: bool,
     was_rejected: bool,
+    /// Whether its latest stamp left while storage was too slow to be waited for.
+    has_unsaved_stamp: bool,
     /// Each hash under a first stamp, with the hashes on the wire that this run has given it.
     offered: Vec<(MessageHash, Vec<MessageHash>)>,
 }
@@ -128,6 +134,7 @@ impl Sends {
             if is_resumed {
                 let content = &mut self.contents[send.content].1;
                 (content.has_old_stamp, content.may_go_out) = (true, content.may_go_out.max(1));
+                content.may_go_out += usize::from(std::mem::take(&mut content.has_unsaved_stamp));
                 content.offered.iter_mut().for_each(|(_, stamps)| stamps.clear());
             }
         }
@@ -176,6 +183,7 @@ impl Sends {
                     "called {} sent, but no node took it",
                     name(&send.key)
                 );
+                send.check_haste(view, *hash)?;
             }
             Progress::Done(outcome) => {
                 send.is_done = true;
@@ -226,6 +234,11 @@ impl Content {
             return Ok(());
         }
         stamps.push(wire);
+        let is_slow = |spell: &Spell| {
+            spell.fault == Some(Fault::SlowDisk(view.client))
+                && view.now() <= spell.to.saturating_add(SLOW_WRITE)
+        };
+        self.has_unsaved_stamp = view.out.weather.spells().iter().any(is_slow);
         let age = view.wall.since(message.timestamp().unwrap_or_default());
         let is_excused =
             || self.has_old_stamp || view.saw_clock_move(view.now().saturating_sub(FRESH));
@@ -282,6 +295,25 @@ impl Send {
         Ok(())
     }
 
+    /// Peers that fail a message must not keep it from one that works. A rate limit may, since the
+    /// witness is pushed to last.
+    fn check_haste(&self, view: View, hash: MessageHash) -> Verdict {
+        let (from, to) = (self.queued_at, self.queued_at + TIME_TO_SEND);
+        let ledger = &view.out.ledger;
+        let left_at = ledger.find(hash).map_or(view.now(), |it| ledger.messages[it].published_at);
+        let is_limited = |node: &NodeId| {
+            let mut troubles = view.out.weather.troubles((view.client, *node));
+            troubles.any(|spell| spell.fault.is_none() && spell.to >= from)
+        };
+        if left_at <= to || view.known.iter().any(is_limited) {
+            return Ok(());
+        }
+        let mut nodes = view.offering(Service::LightPush, &self.key.0);
+        let willing = nodes.find(|node| view.could_rely_on(*node, from, to));
+        ensure!(willing.is_none(), NoGivingUp, "held {} back from {willing:?}", name(&self.key));
+        Ok(())
+    }
+
     fn check_effort(&self, view: View, content: &Content, outcome: &Outcome) -> Verdict {
         let (topic, from, to) = (&self.key.0, self.queued_at, view.now());
         let reliable =
@@ -290,8 +322,6 @@ impl Send {
             reliable(Service::LightPush)
                 .any(|node| reliable(Service::Store).any(|other| other != node))
         };
-        // An application that allows fewer connections than it has nodes may have ruled out a witness.
-        let may_connect = view.config.get_max_connections() >= view.known.len();
         let is_persistent = view.config.get_retries() && self.time_to_live >= TIME_TO_CONFIRM;
         match outcome {
             Outcome::Failed(failure)
@@ -310,7 +340,7 @@ impl Send {
             }
             Outcome::Accepted { hash, unconfirmed, .. }
                 if is_persistent
-                    && may_connect
+                    && view.may_connect_to_all()
                     && view.config.get_confirmation()
                     && self.is_storable =>
             {

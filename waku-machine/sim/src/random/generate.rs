@@ -69,7 +69,8 @@ impl Scenario {
                 action: Action::Call(ClientId(0), Call::Send(batch)),
             });
             if second % 20 == 0 {
-                let faults = dice.every_fault();
+                let client = dice.client();
+                let faults = dice.every_fault(client);
                 let action = Action::Fault(dice.pick(&faults), secs(dice.rng.u64(1..=15)));
                 steps.push(Step { at: secs(second), action });
             }
@@ -81,7 +82,8 @@ impl Scenario {
 
 /// One fault of each kind.
 pub(super) fn catalogue() -> Vec<Fault> {
-    Dice { rng: Rng::with_seed(0), nodes: 1, clients: 1, topics: 1, batches: 0 }.every_fault()
+    Dice { rng: Rng::with_seed(0), nodes: 1, clients: 1, topics: 1, batches: 0 }
+        .every_fault(ClientId(0))
 }
 
 impl Dice {
@@ -192,25 +194,31 @@ impl Dice {
         let kinds: Vec<_> = catalogue().into_iter().map(Fault::kind).collect();
         let mut enabled: Vec<_> =
             (0..self.rng.usize(1..=8)).map(|_| self.rng.usize(..kinds.len())).collect();
-        if self.one_in(4) {
+        let is_themed = self.one_in(3);
+        if is_themed {
             let theme = self.pick(&THEMES);
             enabled =
                 (0..kinds.len()).filter(|index| theme.contains(&kinds[*index].as_str())).collect();
         }
+        let victim = self.rng.bool().then(|| self.client());
         let mut steps = Vec::new();
-        for _ in 0..self.pick(&[0, 2, 4, 6, 8, 12, 16]) {
-            let fault = self.every_fault()[self.pick(&enabled)];
+        for _ in 0..if is_themed { 12 } else { self.pick(&[0, 2, 4, 6, 8, 12, 16]) } {
+            let client = victim.unwrap_or_else(|| self.client());
+            let fault = self.every_fault(client)[self.pick(&enabled)];
             let at = match (steps.last(), self.rng.u8(..8)) {
                 (_, 0) => Duration::ZERO,
                 // The end of one fault, when recovery is under way, is the worst time for the next.
                 (Some(Step { at, action: Action::Fault(_, lasts) }), 1 | 2)
-                    if *at + *lasts < length =>
+                    if *at + *lasts < 2 * length =>
                 {
                     (*at + *lasts + self.time(secs(2))).saturating_sub(secs(1))
                 }
+                (Some(Step { at, action: Action::Fault(_, lasts) }), 3 | 4) if *at < length => {
+                    *at + self.time((*lasts).min(length))
+                }
                 _ => self.time(length),
             };
-            let longest = self.pick(&[2, 10, 30, 30, 90, 180]);
+            let longest = self.pick(&[2, 10, 30, 30, 90, 180][if is_themed { 2 } else { 0 }..]);
             let is_absence = matches!(
                 fault,
                 Fault::Sleep(_)
@@ -225,9 +233,9 @@ impl Dice {
         steps
     }
 
-    fn every_fault(&mut self) -> Vec<Fault> {
+    fn every_fault(&mut self, client: ClientId) -> Vec<Fault> {
         use Fault::*;
-        let (client, node) = (self.client(), NodeId(self.rng.usize(..self.nodes)));
+        let node = NodeId(self.rng.usize(..self.nodes));
         let (service, delay) = (self.pick(&SERVICES), millis(self.pick(&[100, 400, 2000])));
         let offset = secs(self.pick(&[3, 14, 30, 3600, 100_000]));
         let mut faults = vec![
