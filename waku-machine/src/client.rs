@@ -188,7 +188,8 @@ impl Client {
         self.extend(now, call, |engine| engine.receiving.subscribe(&mut engine.cx, interest))
     }
 
-    /// Adds topics to a subscription, from now on. Those that it has are left as they are.
+    /// Adds topics to a subscription, from now on. Those that it has are left as they are, and one
+    /// for [everything](Interest::everything_on) has them all.
     pub fn add_topics(
         &mut self,
         now: Now,

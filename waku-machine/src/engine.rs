@@ -333,6 +333,7 @@ impl Engine {
             Phase::Leaving { until } if until <= now || self.receiving.has_left() => {
                 cx.is_paused = true;
                 self.peers.hang_up(cx);
+                self.sending.close();
                 self.history.close(cx);
                 cx.notify(Notification::Closed);
                 Phase::Closed

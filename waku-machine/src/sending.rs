@@ -297,6 +297,11 @@ impl Sending {
         }
     }
 
+    /// Forgets the streams that were opened ahead, whose connections have been closed for good.
+    pub(crate) fn close(&mut self) {
+        self.lanes.clear();
+    }
+
     fn remember(&mut self, cx: &Context, hash: MessageHash) {
         self.own.insert(hash, cx.now.wall, cx.now.wall);
         if self.own.len() > OWN_MEMORY {

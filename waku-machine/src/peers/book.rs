@@ -202,7 +202,7 @@ impl AddressBook {
         self.schedule(peer, now + wait, absence);
     }
 
-    /// Makes every peer that is absent for this reason due now.
+    /// Makes every peer that is absent for this reason due by `now`, which may lie ahead.
     pub(super) fn hurry(&mut self, now: Instant, reason: Absence) {
         let is_late =
             |entry: &Entry| entry.waiting.is_some_and(|(at, why)| at > now && why == reason);

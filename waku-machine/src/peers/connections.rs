@@ -23,6 +23,9 @@ const HARD_LIMIT: usize = 32;
 const MAX_SETUPS: usize = 16;
 /// Connections that others make to a relay client. They do not count against the limits above.
 const MAX_INBOUND: usize = 32;
+/// While a pool lacks peers, one that we dropped as surplus is tried again within this time. It may
+/// have been of no use only for the moment.
+const SECOND_THOUGHT: core::time::Duration = core::time::Duration::from_secs(60);
 /// nwaku lets go of a dead connection after 10 minutes if it is quiet, and 16 if it is busy.
 const SHADOW: core::time::Duration = core::time::Duration::from_secs(20 * 60);
 
@@ -182,6 +185,9 @@ impl Connections {
             self.start(cx, address.clone(), Some(identity), true);
         }
 
+        if is_short {
+            self.book.hurry(now + SECOND_THOUGHT, Absence::Surplus);
+        }
         let found = self.peers().filter_map(|peer| self.book.kinship(&peer)).count();
         let limit =
             if is_short { HARD_LIMIT } else { HARD_LIMIT.min(cx.config.max_connections + found) };

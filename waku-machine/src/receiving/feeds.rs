@@ -117,6 +117,9 @@ impl Feeds {
         topics: Vec<ContentTopic>,
     ) -> Result<(), SubscribeError> {
         let subscription = self.subscriptions.get(&id).ok_or(SubscribeError::Closed)?;
+        if subscription.interest.is_whole && !subscription.feeds.is_empty() {
+            return Ok(());
+        }
         let Interest { pubsub_topic, recovery, since, .. } = subscription.interest.clone();
         let route = |topic| Ok((cx.config.network.resolve(pubsub_topic.as_ref(), &topic)?, topic));
         let new = topics.into_iter().filter(|topic| !subscription.feeds.contains_key(topic));

@@ -210,7 +210,6 @@ impl Schedule {
         if !(recover || poll || sync) {
             return (Vec::new(), has_store);
         }
-        self.not_before = now + MIN_INTERVAL;
         let has_prospect = peers.prospects(shard, Service::Store).next().is_some();
 
         let mut due = Vec::new();
@@ -239,6 +238,9 @@ impl Schedule {
                 can_start && !coverage.is_in_doubt() && coverage.can_fetch()
             };
             due.extend(feeds.of_shard(shard).into_iter().filter(is_due));
+        }
+        if !due.is_empty() {
+            self.not_before = now + MIN_INTERVAL;
         }
         (due, has_prospect)
     }

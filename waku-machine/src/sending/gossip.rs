@@ -25,7 +25,8 @@ pub(super) struct Gossip {
     pub(super) queue: Queue,
     /// Stamped, and waiting until storage has the stamp or the time is up.
     held: VecDeque<(SendId, Instant)>,
-    in_flight: BTreeMap<PublishId, SendId>,
+    /// Each with its message, which goes out even if its send is cancelled meanwhile.
+    in_flight: BTreeMap<PublishId, (SendId, (PubsubTopic, WakuMessage))>,
     count: u64,
 }
 
@@ -81,7 +82,7 @@ impl Sending {
         let name = PublishId(self.gossip.count);
         let (topic, data) = (entry.topic.clone(), encode(&entry.message, entry.publishes));
         cx.relay(RelayCommand::Publish { id: name, topic, data });
-        self.gossip.in_flight.insert(name, id);
+        self.gossip.in_flight.insert(name, (id, (entry.topic.clone(), entry.message.clone())));
         entry.handle_publish();
     }
 
@@ -93,11 +94,11 @@ impl Sending {
         name: PublishId,
         result: Result<u32, PublishError>,
     ) -> Option<(PubsubTopic, WakuMessage)> {
-        let id = self.gossip.in_flight.remove(&name)?;
+        let (id, message) = self.gossip.in_flight.remove(&name)?;
         self.alarm.ring();
-        let entry = &mut self.outbox.get_mut(id)?.entry;
         let is_taken = result.is_ok_and(|peers| peers > 0);
-        let sent = is_taken.then(|| (entry.topic.clone(), entry.message.clone()));
+        let sent = is_taken.then_some(message);
+        let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { return sent };
         let hash = entry.stamp.map(|stamp| stamp.hash);
         let next = entry.handle_published(&cx.config, &mut cx.rng, is_taken);
         let kept = entry.stamp.map(|stamp| stamp.hash);
