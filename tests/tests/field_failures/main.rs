@@ -7,6 +7,7 @@ mod discovery;
 mod history;
 mod peers;
 mod receiving;
+mod relay;
 mod sending;
 
 use std::time::Duration;

@@ -1,9 +1,12 @@
 //! A simulated client: the real machine, driven as an adapter would, with the oracle looking on.
 
 mod carrier;
+mod choices;
 mod clock;
+mod gossip;
 mod life;
 mod log;
+mod relay;
 mod session;
 mod spec;
 
@@ -13,11 +16,12 @@ use std::time::Duration;
 use fastrand::Rng;
 use waku_machine::proto::{self, ContentTopic, PeerId};
 use waku_machine::{
-    Client, Command, Config, Event, Identity, Interest, Item, Network, Notification, QueryId,
-    SubscriptionId,
+    Client, Command, Config, ConnectionId, Event, Identity, Interest, Item, Network, Notification,
+    QueryId, SubscriptionId, Warning,
 };
 
 use self::clock::Clock;
+use self::gossip::Gossip;
 use self::life::{Disk, Stage};
 use self::log::Log;
 pub use self::log::Request;
@@ -27,7 +31,7 @@ use crate::agenda::Alarm;
 use crate::env::{self, Outside};
 use crate::fault::Fault;
 use crate::names::{ClientId, Host, NodeId, secs};
-use crate::net::Adapter;
+use crate::net::{Adapter, Rpc};
 use crate::oracle::{self, Oracle, Promise, Verdict, View, ensure};
 use crate::tap::{Seen, Tap};
 
@@ -45,6 +49,7 @@ pub(crate) enum Task {
     Answer(u64, Box<Event>),
     /// Something that the network did while the device slept.
     Handle(Box<Event>),
+    Gossip(ConnectionId, Box<Rpc>),
 }
 
 #[derive(Debug)]
@@ -77,6 +82,9 @@ pub(crate) struct Device {
     subscriptions: Vec<Subscription>,
     readable_queries: Vec<QueryId>,
     application: Option<Box<dyn Application>>,
+    /// Those [choices](Fault::is_choice) that the machine has been told of.
+    choices: Vec<Fault>,
+    gossip: Gossip,
     tap: Tap,
     pub(crate) oracle: Oracle,
     audited_at: Duration,
@@ -115,6 +123,8 @@ impl Device {
             subscriptions: Vec::new(),
             readable_queries: Vec::new(),
             application: spec.application,
+            choices: Vec::new(),
+            gossip: Gossip::default(),
             tap: Tap::default(),
             oracle: Oracle::default(),
             audited_at: out.env.now,
@@ -130,6 +140,22 @@ impl Device {
         if self.asleep_since.is_some() {
             return self.overdue.push(Task::Handle(Box::new(event)));
         }
+        match event {
+            Event::Connected { connection, peer } if self.config.get_relay() => {
+                self.gossip.handle_connected(connection, peer);
+            }
+            Event::Closed { connection, .. } => {
+                // The tap must see what the machine takes to have been written there.
+                self.carry_out_all(out);
+                self.gossip.handle_closed(connection);
+            }
+            _ => {}
+        }
+        self.feed(out, event);
+        self.pump(out);
+    }
+
+    fn feed(&mut self, out: &mut Outside, event: Event) {
         self.tap.event(&event);
         self.report(out);
         if let Some(machine) = &mut self.machine {
@@ -143,6 +169,7 @@ impl Device {
             task if self.asleep_since.is_some() => return self.overdue.push(task),
             Task::Wake => self.handle_timeout(out),
             Task::Handle(event) => self.handle(out, *event),
+            Task::Gossip(connection, rpc) => self.handle_rpc(out, connection, *rpc),
             Task::Saved(run) if run == self.run => self.handle_saved(out),
             Task::WakeApplication(run) if run == self.run => {
                 self.tell(out, |application, session| application.wake(session));
@@ -159,14 +186,19 @@ impl Device {
             return;
         }
         loop {
-            while let Some(command) = self.machine.as_mut().and_then(Client::poll_command) {
-                self.carry_out(out, command);
-            }
+            self.carry_out_all(out);
             if let Some(notification) = self.machine.as_mut().and_then(Client::poll_notification) {
                 self.notify(out, notification);
             } else if !self.read_subscription(out) && !self.read_query(out) {
                 break;
             }
+        }
+        let held = self.gossip.held();
+        if held > 0 || !self.choices.is_empty() {
+            self.check(out, |_, view| {
+                ensure!(held == 0, NoLeak, "has left {held} relayed messages without a verdict");
+                oracle::check_connections(view)
+            });
         }
         self.save(out);
         if let (Some(machine), Some(recording)) = (&mut self.machine, &mut self.log.recording) {
@@ -183,8 +215,9 @@ impl Device {
         if out.env.now >= self.audited_at + AUDIT_PERIOD {
             self.audited_at = out.env.now;
             let (stats, subscriptions) = (machine.stats(), self.subscriptions.len());
+            let topics = self.subscriptions.iter().map(|it| it.topics.len()).sum();
             self.check(out, |oracle, view| {
-                oracle.conduct.audit(view, &stats, oracle.sends.pending(), subscriptions)
+                oracle.conduct.audit(view, &stats, oracle.sends.pending(), (subscriptions, topics))
             });
         }
     }
@@ -233,7 +266,16 @@ impl Device {
         });
     }
 
+    fn carry_out_all(&mut self, out: &mut Outside) {
+        while let Some(command) = self.machine.as_mut().and_then(Client::poll_command) {
+            self.carry_out(out, command);
+        }
+    }
+
     fn carry_out(&mut self, out: &mut Outside, command: Command) {
+        if !self.choices.is_empty() {
+            self.check(out, |_, view| oracle::check_command(view, &command));
+        }
         self.tap.command(out.env.now, &command);
         self.report(out);
         match command {
@@ -251,6 +293,12 @@ impl Device {
                 let answer = Event::Proved { errand, proof: Some("proof".into()) };
                 self.schedule(out, PROVING_TIME, Task::Answer(self.run, Box::new(answer)));
             }
+            Command::Relay(command) => self.relay(out, command),
+            Command::Disconnect { connection } => {
+                out.net.command(&mut out.env, Host::Client(self.id), command);
+                self.gossip.handle_closed(connection);
+                self.pump(out);
+            }
             command => out.net.command(&mut out.env, Host::Client(self.id), command),
         }
     }
@@ -265,6 +313,9 @@ impl Device {
             Notification::HistoryReadable(id) => return self.readable_queries.push(*id),
             Notification::Delivery(id, progress) => {
                 self.check(out, |oracle, view| oracle.sends.progress(view, *id, progress));
+            }
+            Notification::Warning(Warning::ClockMayBeOff) => {
+                self.check(out, |_, view| oracle::check_clock_warning(view))
             }
             Notification::Closed => self.stage = Stage::Closed,
             _ => {}
@@ -363,7 +414,14 @@ impl Device {
 
     fn check(&mut self, out: &mut Outside, check: impl FnOnce(&mut Oracle, View) -> Verdict) {
         let wall = self.clock.read(&out.env).wall();
-        let view = View { out, client: self.id, config: &self.config, known: &self.known, wall };
+        let view = View {
+            out,
+            client: self.id,
+            config: &self.config,
+            known: &self.known,
+            choices: &self.choices,
+            wall,
+        };
         if let Err((promise, detail)) = check(&mut self.oracle, view) {
             self.violate(out, promise, &detail);
         }
@@ -382,9 +440,11 @@ impl Device {
         }
     }
 
-    /// An adapter derives its keys from a secret that does not outlive the process.
+    /// An adapter derives its keys from a secret that does not outlive the process. A fixed identity, which
+    /// is number zero, is the application's key and does.
     fn peer_id(&self, identity: Identity) -> PeerId {
-        let parts = [(self.id.0 as u64).to_be_bytes(), self.run.to_be_bytes(), identity.to_bytes()];
+        let run = if identity.to_bytes() == [0; 8] { 0 } else { self.run };
+        let parts = [(self.id.0 as u64).to_be_bytes(), run.to_be_bytes(), identity.to_bytes()];
         PeerId::from_bytes(&[&[0, 24], parts.as_flattened()].concat()).expect("24 bytes follow")
     }
 

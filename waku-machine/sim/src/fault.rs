@@ -50,6 +50,9 @@ pub enum Fault {
     Partition(NodeId),
     /// One in five relayed messages does not reach the node.
     LossyRelay(NodeId),
+    /// The node keeps relay clients out of its mesh, as gossipsub does for a minute with a peer that
+    /// has just left it. It forwards nothing to them, and takes what they publish.
+    Prunes(NodeId),
     /// The node restarts on a shard that nobody uses.
     WrongShard(NodeId),
     /// The node restarts on another cluster.
@@ -72,7 +75,7 @@ pub enum Fault {
     Stalls(NodeId, Service),
     /// The node carries out requests, and closes their streams without an answer.
     HangsUp(NodeId, Service),
-    /// The node's responses and pushes are oversized, truncated or undecodable.
+    /// The node's responses, pushes or relayed messages are oversized, truncated or undecodable.
     Junk(NodeId, Service),
 
     /// Once: the node forgets its subscriptions and keeps its connections, as go-waku's sweep does.
@@ -107,6 +110,13 @@ pub enum Fault {
     Quit(ClientId),
     /// Each write to the client's storage takes two seconds.
     SlowDisk(ClientId),
+
+    /// The application has [paused](waku_machine::Client::pause) the client.
+    Paused(ClientId),
+    /// The application has [metered](waku_machine::Client::set_metered) the client.
+    Metered(ClientId),
+    /// The application has removed the node from the client's peers, and adds it when this is lifted.
+    Removed(ClientId, NodeId),
 }
 
 /// A way in which Stores have been seen to page wrongly.
@@ -146,13 +156,14 @@ impl Fault {
     pub(crate) fn scope(self) -> (Option<ClientId>, Option<NodeId>) {
         use Fault::*;
         match self {
-            Unreachable(client, node) => (Some(client), Some(node)),
+            Unreachable(client, node) | Removed(client, node) => (Some(client), Some(node)),
             Latency(client, _) | Jitter(client, _) | Bandwidth(client, _) => (Some(client), None),
             SplitBytes(client) | Reset(client) | HalfReset(client) => (Some(client), None),
             SilentBreak(client) | BlackHole(client) | Sleep(client) => (Some(client), None),
             ClockAhead(client, _) | ClockBehind(client, _) | Kill(client) => (Some(client), None),
             Suspend(client) | SlowConsumer(client) | SlowDisk(client) => (Some(client), None),
-            Quit(client) => (Some(client), None),
+            Quit(client) | Paused(client) | Metered(client) => (Some(client), None),
+            Prunes(node) => (None, Some(node)),
             Crash(node) | Hang(node) | Full(node) | ClosesConnections(node) => (None, Some(node)),
             Partition(node) | LossyRelay(node) | OldMetadata(node) => (None, Some(node)),
             WrongShard(node) | WrongCluster(node) | Distant(node, _) => (None, Some(node)),
@@ -174,6 +185,11 @@ impl Fault {
                 | ClosesConnections(_)
                 | ForgetsSubscriptions(_)
         )
+    }
+
+    /// Whether it stands for calls that the application makes.
+    pub(crate) fn is_choice(self) -> bool {
+        matches!(self, Self::Paused(_) | Self::Metered(_) | Self::Removed(..))
     }
 
     /// The name of its variant, and of its [`PagingBug`].

@@ -19,9 +19,7 @@ pub(crate) fn original(copy: &WakuMessage) -> Option<WakuMessage> {
 /// What one node has made of one copy.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Fate {
-    /// When it entered the seen cache.
-    pub(crate) seen_at: Option<Duration>,
-    /// Whether it first came from another node, and not by LightPush.
+    /// Whether it first came by relay, and not by LightPush.
     pub(crate) by_relay: Option<bool>,
     pub(crate) stored_at: Option<Duration>,
 }
@@ -34,8 +32,8 @@ pub(crate) struct Copy {
     pub(crate) of: usize,
     pub(crate) message: WakuMessage,
     pub(crate) data: Bytes,
-    /// Whether any node has passed it on.
-    pub(crate) is_relayed: bool,
+    /// When a node first passed it on.
+    pub(crate) relayed_at: Option<Duration>,
     fates: Vec<Fate>,
 }
 
@@ -47,7 +45,7 @@ pub(crate) struct Message {
     pub(crate) topic: PubsubTopic,
     pub(crate) original: WakuMessage,
     pub(crate) author: Option<ClientId>,
-    /// When a node first took it.
+    /// When a node, or its author's gossipsub, first took it.
     pub(crate) published_at: Duration,
     /// Places in [`Ledger::copies`].
     pub(crate) copies: Vec<usize>,
@@ -114,7 +112,7 @@ impl Ledger {
         }
         let index = self.copies.len();
         let data = message.to_bytes();
-        self.copies.push(Copy { hash, of, message, data, is_relayed: false, fates: Vec::new() });
+        self.copies.push(Copy { hash, of, message, data, relayed_at: None, fates: Vec::new() });
         self.messages[of].copies.push(index);
         self.copy_index.insert(hash, index);
         index
@@ -128,6 +126,11 @@ impl Ledger {
     /// The copy with this hash on the wire.
     pub(crate) fn find_copy(&self, hash: MessageHash) -> Option<&Copy> {
         self.copy_index.get(&hash).map(|index| &self.copies[*index])
+    }
+
+    /// When a node first passed on any copy of the message.
+    pub(crate) fn relayed_at(&self, message: usize) -> Option<Duration> {
+        self.copies_of(message).filter_map(|copy| copy.relayed_at).min()
     }
 
     pub(crate) fn copies_of(&self, message: usize) -> impl Iterator<Item = &Copy> {

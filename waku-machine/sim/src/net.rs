@@ -1,6 +1,7 @@
 //! The connections between clients and nodes. It stands where the adapters and the sockets would.
 
 mod end;
+mod gossip;
 mod pipe;
 
 use std::collections::VecDeque;
@@ -13,6 +14,7 @@ use waku_machine::{CloseCause, Command, ConnectionId, Event};
 
 pub(crate) use self::end::{Adapter, StreamUse};
 use self::end::{End, Output};
+pub(crate) use self::gossip::{Rpc, SeenCache};
 use self::pipe::{Link, Pipe, Segment};
 use crate::env::{self, Env};
 use crate::fault::Fault;
@@ -31,6 +33,13 @@ pub(crate) enum Task {
     /// The next segment from this side of this connection is due.
     Arrive(usize, usize),
     CheckIdle(usize),
+}
+
+/// What reaches a host.
+#[derive(Debug)]
+pub(crate) enum Arrival {
+    Event(Event),
+    Gossip(ConnectionId, Rpc),
 }
 
 #[derive(Debug)]
@@ -63,7 +72,7 @@ struct Port {
 pub(crate) struct Net {
     connections: Vec<Connection>,
     ports: FxHashMap<Host, Port>,
-    events: VecDeque<(Host, Event)>,
+    events: VecDeque<(Host, Arrival)>,
     output: Output,
 }
 
@@ -80,7 +89,7 @@ impl Net {
         (port.adapter, port.distance) = (adapter, distance);
     }
 
-    pub(crate) fn poll_event(&mut self) -> Option<(Host, Event)> {
+    pub(crate) fn poll_event(&mut self) -> Option<(Host, Arrival)> {
         self.events.pop_front()
     }
 
@@ -99,7 +108,9 @@ impl Net {
         let host = Host::Client(client);
         let Some(node) = node.filter(|node| self.ports.contains_key(&Host::Node(*node))) else {
             let cause = CloseCause::Error("no route to host".into());
-            return self.events.push_back((host, Event::Closed { connection: id, cause }));
+            return self
+                .events
+                .push_back((host, Arrival::Event(Event::Closed { connection: id, cause })));
         };
         let index = self.connections.len();
         self.connections.push(Connection {
@@ -152,6 +163,13 @@ impl Net {
         self.flush(env, index, side);
     }
 
+    pub(crate) fn gossip(&mut self, env: &mut Env, host: Host, id: ConnectionId, rpc: Rpc) {
+        if let Some((index, side)) = self.find(host, id) {
+            self.output.segments.push(Segment::Gossip(Box::new(rpc)));
+            self.flush(env, index, side);
+        }
+    }
+
     pub(crate) fn run(&mut self, env: &mut Env, task: Task) {
         match task {
             Task::Arrive(index, side) => self.arrive(env, index, side),
@@ -191,6 +209,11 @@ impl Net {
     /// How many connections and dials a host has.
     pub(crate) fn connections(&self, host: Host) -> usize {
         self.held_by(host).len()
+    }
+
+    /// The node of each of a host's connections and dials.
+    pub(crate) fn nodes_of(&self, host: Host) -> impl Iterator<Item = NodeId> {
+        self.held_by(host).into_iter().map(|(index, _)| self.connections[index].node)
     }
 
     /// The client behind one of a node's connections.
@@ -282,6 +305,11 @@ impl Net {
                 self.flush(env, index, side);
                 self.close(index, side, Some(cause));
             }
+            Segment::Gossip(rpc) if end.is_open => {
+                let arrival = Arrival::Gossip(end.id, *rpc);
+                self.flush(env, index, side);
+                self.events.push_back((host, arrival));
+            }
             segment if end.is_open => end.handle(segment, adapter, &mut self.output),
             _ => {}
         }
@@ -312,7 +340,8 @@ impl Net {
         connection.ends[side].close();
         let (host, id) = (connection.host(side), connection.ends[side].id);
         self.port(host).connections.retain(|other| *other != index);
-        self.events.extend(cause.map(|cause| (host, Event::Closed { connection: id, cause })));
+        let closed = cause.map(|cause| Event::Closed { connection: id, cause });
+        self.events.extend(closed.map(|event| (host, Arrival::Event(event))));
     }
 
     fn break_off(&mut self, index: usize) {
@@ -323,7 +352,7 @@ impl Net {
     /// Passes on what one side has produced.
     fn flush(&mut self, env: &mut Env, index: usize, side: usize) {
         let host = self.connections[index].host(side);
-        self.events.extend(self.output.events.drain(..).map(|event| (host, event)));
+        self.events.extend(self.output.events.drain(..).map(|event| (host, Arrival::Event(event))));
         if self.output.segments.is_empty() {
             return;
         }

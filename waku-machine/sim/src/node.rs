@@ -2,6 +2,7 @@
 
 mod archive;
 mod frames;
+mod mesh;
 mod pushes;
 mod relay;
 mod requests;
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use waku_machine::proto::identify::Identify;
-use waku_machine::proto::{Bytes, PeerId, Protocol, RequestId, Shard, Wire, filter};
+use waku_machine::proto::{Bytes, PeerId, Protocol, PubsubTopic, RequestId, Shard, Wire, filter};
 use waku_machine::relay::RelayCommand;
 use waku_machine::service;
 use waku_machine::{
@@ -30,7 +31,7 @@ use crate::agenda::Alarm;
 use crate::env::{self, Outside};
 use crate::fault::Fault;
 use crate::names::{ClientId, Host, NodeId};
-use crate::net::Adapter;
+use crate::net::{Adapter, SeenCache};
 
 #[derive(Debug)]
 pub(crate) enum Task {
@@ -38,8 +39,8 @@ pub(crate) enum Task {
     Serve(StreamId),
     /// Frees the slot of a request that will never be answered.
     Abandon(StreamId),
-    /// This copy of the ledger arrives by relay.
-    Relayed(usize),
+    /// This copy of the ledger arrives by relay, in this encoding.
+    Relayed(usize, Bytes),
     Push(ConnectionId, Bytes),
     GiveUpOutlet(StreamId),
 }
@@ -61,7 +62,9 @@ pub(crate) struct Node {
     /// The machine that serves everything but Store. `None` while the node is down.
     front: Option<service::Node>,
     archive: Archive,
-    started_at: Duration,
+    seen: SeenCache,
+    /// The relay clients, and what each has joined.
+    mesh: Vec<(ConnectionId, PubsubTopic)>,
     alarm: Alarm,
     /// Oldest first.
     peers: Vec<Peer>,
@@ -93,7 +96,8 @@ impl Node {
             front: None,
             archive: Archive::new(network.clone(), out.env.clocks()),
             network,
-            started_at: out.env.now,
+            seen: SeenCache::default(),
+            mesh: Vec::new(),
             alarm: Alarm::default(),
             peers: Vec::new(),
             requests: Vec::new(),
@@ -118,6 +122,7 @@ impl Node {
             Fault::ClosesConnections(_) => {
                 self.peers.clone().iter().for_each(|peer| self.disconnect(out, peer.connection));
             }
+            Fault::Prunes(_) => self.review_mesh(out),
             Fault::ForgetsSubscriptions(_) => {
                 let request =
                     filter::Request::new(RequestId::new("-"), filter::Action::UnsubscribeAll);
@@ -174,7 +179,7 @@ impl Node {
                 self.command(out, Command::Reset { stream });
                 self.withdraw(out, stream);
             }
-            Task::Relayed(copy) => self.handle_relayed(out, copy),
+            Task::Relayed(copy, data) => _ = self.handle_relayed(out, (copy, data), None),
             Task::Push(connection, frame) => {
                 self.push(out, connection, frame);
                 self.awaited.clear();
@@ -189,7 +194,7 @@ impl Node {
         let host = Host::Node(self.id);
         out.net.exit(&mut out.env, host);
         (self.peers, self.requests, self.outlets, self.pending) = Default::default();
-        (self.started_at, self.alarm) = (out.env.now, Alarm::default());
+        (self.seen, self.mesh, self.alarm) = Default::default();
         let (faults, cluster) = (&out.env.faults, self.network.cluster_id());
         let network = if faults.has(Fault::WrongCluster(self.id)) {
             Network::cluster(cluster ^ 1, 8)
@@ -203,7 +208,9 @@ impl Node {
                 .expect("a valid network")
         });
         let store = self.spec.offers(Service::Store).then_some(Protocol::Store);
-        let served = self.front.iter().flat_map(|front| front.protocols().chain(store));
+        let relay = self.spec.offers(Service::Relay).then_some(Protocol::Relay);
+        let served =
+            self.front.iter().flat_map(|front| front.protocols().chain(store).chain(relay));
         let protocols: Vec<_> = served.collect();
         let identify = Identify::new(Bytes::new(), &protocols).to_frame();
         let adapter = Adapter { lazy: !self.spec.software.is_nwaku(), protocols, identify };
@@ -236,6 +243,7 @@ impl Node {
     fn forget(&mut self, out: &mut Outside, connection: ConnectionId) {
         self.peers.retain(|peer| peer.connection != connection);
         self.requests.retain(|request| request.stream.connection() != connection);
+        self.mesh.retain(|(other, _)| *other != connection);
         self.metadata.retain(|stream| stream.connection() != connection);
         self.exchanges.retain(|stream| stream.connection() != connection);
         self.outlets.retain(|outlet| outlet.stream.connection() != connection);

@@ -5,6 +5,7 @@
 
 mod conduct;
 mod receipts;
+mod restraint;
 mod sends;
 
 use std::fmt;
@@ -14,7 +15,8 @@ use waku_machine::proto::{PubsubTopic, Status, Timestamp};
 use waku_machine::{Config, Service};
 
 pub(crate) use self::conduct::{Conduct, IDLE, check_idling, check_leaks};
-pub(crate) use self::receipts::{Receipts, excerpt};
+pub(crate) use self::receipts::{Receipts, excerpt, is_everything};
+pub(crate) use self::restraint::{check_command, check_connections};
 pub(crate) use self::sends::Sends;
 use crate::env::Outside;
 use crate::fault::Fault;
@@ -64,6 +66,11 @@ pub enum Promise {
     /// Promise 7.
     #[error("service resumes once faults stop")]
     Recovery,
+    /// What pausing, metering and removing a peer mean.
+    #[error(
+        "a paused client sends no byte, a metered one fetches nothing, and a removed peer is left alone"
+    )]
+    Restraint,
 }
 
 /// A promise that was broken.
@@ -110,6 +117,8 @@ pub(crate) struct View<'a> {
     pub(crate) config: &'a Config,
     /// The nodes whose addresses the client has.
     pub(crate) known: &'a [NodeId],
+    /// The [choices](Fault::is_choice) that the client has been told of.
+    pub(crate) choices: &'a [Fault],
     /// What the client's wall clock reads.
     pub(crate) wall: Timestamp,
 }
@@ -123,6 +132,11 @@ impl View<'_> {
     fn offering(&self, service: Service, topic: &PubsubTopic) -> impl Iterator<Item = NodeId> {
         let known = self.known.iter().copied();
         known.filter(move |node| self.out.nodes[node.0].serves(service, topic))
+    }
+
+    /// The service that the client uses in place of `service`.
+    fn or_relay(&self, service: Service) -> Service {
+        if self.config.get_relay() { Service::Relay } else { service }
     }
 
     /// Whether all has been well between the client and `node` from `from` to `to`, and for long
@@ -169,10 +183,19 @@ pub(crate) struct Oracle {
 
 impl Oracle {
     pub(crate) fn observe(&mut self, view: View, seen: &Seen) -> Verdict {
+        ensure!(!matches!(seen, Seen::ForwardedJunk), Genuine, "relayed what is no message");
+        restraint::check_metering(view, seen, self.receipts.has_query())?;
         self.conduct.observe(view, seen)?;
         self.receipts.observe(view, seen);
         self.sends.observe(view, seen)
     }
+}
+
+/// The client has said that Stores do not keep its messages.
+pub(crate) fn check_clock_warning(view: View) -> Verdict {
+    let is_groundless = view.could_rely_on_all(Duration::ZERO, view.now());
+    ensure!(!is_groundless, TrueOutcome, "warned of its clock, though nothing was ever wrong");
+    Ok(())
 }
 
 /// The node that has just told a client to slow down.

@@ -6,8 +6,10 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use waku_machine::proto::lightpush::V2;
 use waku_machine::proto::{
-    Bytes, FrameDecoder, PeerId, Protocol, Status, Wire, filter, lightpush, store,
+    Bytes, FrameDecoder, PeerId, Protocol, PubsubTopic, Status, WakuMessage, Wire, filter,
+    lightpush, store,
 };
+use waku_machine::relay::{PublishId, ReceivedId, RelayCommand, RelayEvent, Verdict};
 use waku_machine::{Command, ConnectionId, Event, StreamId};
 
 use crate::node::{service_of, unframe};
@@ -43,7 +45,11 @@ pub(crate) enum Seen {
     /// A Store's answer has its entries.
     Answered(Rc<Request>, Status, Vec<store::Entry>),
     Unanswered(Rc<Request>),
+    /// By Filter, by relay, or as the client's own publish that gossipsub has taken.
     Pushed(filter::Push),
+    Published(PubsubTopic, WakuMessage),
+    /// The client has let gossipsub forward something that is no message.
+    ForwardedJunk,
 }
 
 #[derive(Debug)]
@@ -64,6 +70,10 @@ struct Connection {
 #[derive(Debug, Default)]
 pub(crate) struct Tap {
     connections: FxHashMap<ConnectionId, Connection>,
+    /// Those that await their answer.
+    publishes: FxHashMap<PublishId, filter::Push>,
+    /// What was relayed to the client and does not decode, until its verdict.
+    junk: Vec<ReceivedId>,
     /// What has been seen since this was last drained.
     pub(crate) seen: Vec<Seen>,
 }
@@ -100,6 +110,21 @@ impl Tap {
                 self.seen.push(Seen::Asked(request));
             }
             Command::Reset { stream } => self.end(stream),
+            Command::Relay(RelayCommand::Publish { id, ref topic, ref data }) => {
+                match WakuMessage::from_bytes(data.clone()) {
+                    Ok(message) => {
+                        self.publishes
+                            .insert(id, filter::Push::new(topic.clone(), message.clone()));
+                        self.seen.push(Seen::Published(topic.clone(), message));
+                    }
+                    Err(_) => self.seen.push(Seen::ForwardedJunk),
+                }
+            }
+            Command::Relay(RelayCommand::Verdict { id, verdict }) => {
+                let is_junk = self.junk.extract_if(.., |junk| *junk == id).count() > 0;
+                self.seen
+                    .extend((is_junk && verdict == Verdict::Accept).then_some(Seen::ForwardedJunk));
+            }
             _ => {}
         }
     }
@@ -116,6 +141,18 @@ impl Tap {
                 }
             }
             Event::Received { stream, ref bytes } => self.read(stream, bytes.clone()),
+            Event::Relay(RelayEvent::Received { id, ref topic, ref data, .. }) => {
+                match WakuMessage::from_bytes(data.clone()) {
+                    Ok(message) => {
+                        self.seen.push(Seen::Pushed(filter::Push::new(topic.clone(), message)))
+                    }
+                    Err(_) => self.junk.push(id),
+                }
+            }
+            Event::Relay(RelayEvent::Published { id, result }) => {
+                let taken = self.publishes.remove(&id).filter(|_| result.is_ok());
+                self.seen.extend(taken.map(Seen::Pushed));
+            }
             Event::Ended { stream } | Event::Failed { stream, .. } => self.end(stream),
             _ => {}
         }
@@ -125,6 +162,7 @@ impl Tap {
     pub(crate) fn exit(&mut self) {
         let mut open: Vec<_> = self.connections.keys().copied().collect();
         open.sort();
+        (self.publishes, self.junk) = Default::default();
         open.into_iter().for_each(|connection| self.close(connection));
     }
 

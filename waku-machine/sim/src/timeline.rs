@@ -6,7 +6,7 @@ mod svg;
 
 use std::time::Duration;
 
-use waku_machine::proto::{PeerId, PubsubTopic, Status};
+use waku_machine::proto::{PeerId, PubsubTopic, Status, WakuMessage};
 use waku_machine::{ConnectionId, HealthLevel, Item, Notification, Outcome, Progress};
 
 use crate::names::{ClientId, NodeId};
@@ -116,6 +116,18 @@ impl Timeline {
         }
     }
 
+    pub(crate) fn add_publish(
+        &mut self,
+        now: Duration,
+        client: ClientId,
+        peers: impl Iterator<Item = PeerId>,
+        message: &WakuMessage,
+    ) {
+        let title = format!("{}: handed to gossipsub", excerpt(message.payload()));
+        let line = |peer| Line { at: now, client, peer, style: Style::Taken, title: title.clone() };
+        self.lines.extend(peers.map(line));
+    }
+
     pub(crate) fn add_notification(
         &mut self,
         now: Duration,
@@ -182,7 +194,8 @@ impl Timeline {
             let Some(fault) = spell.fault else { continue };
             let (lane, label) = match fault.scope() {
                 (Some(client), Some(node)) => {
-                    (Lane::Peer(node.peer_id()), format!("cut from {client}"))
+                    let how = if fault.is_choice() { "removed by" } else { "cut from" };
+                    (Lane::Peer(node.peer_id()), format!("{how} {client}"))
                 }
                 (Some(client), None) => (Lane::Client(client), fault.label()),
                 (None, Some(node)) => (Lane::Peer(node.peer_id()), fault.label()),

@@ -39,7 +39,14 @@ impl Spell {
         use Fault::*;
         !matches!(
             self.fault,
-            Some(SplitBytes(_) | OldMetadata(_) | PushesTwice(_) | SlowConsumer(_) | SlowDisk(_))
+            Some(
+                SplitBytes(_)
+                    | OldMetadata(_)
+                    | PushesTwice(_)
+                    | SlowConsumer(_)
+                    | SlowDisk(_)
+                    | Metered(_)
+            )
         )
     }
 }
@@ -75,7 +82,10 @@ impl Weather {
         let mut spells = self.spells.iter_mut().rev();
         match spells.find(|s| (s.client, s.node, s.fault) == (client, node, None)) {
             Some(last) if from <= last.to => last.to = to.max(last.to),
-            _ => self.spells.push(Spell { client, node, from, to, fault: None }),
+            _ => {
+                let place = self.spells.partition_point(|spell| spell.from <= from);
+                self.spells.insert(place, Spell { client, node, from, to, fault: None });
+            }
         }
     }
 

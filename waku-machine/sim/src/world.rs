@@ -9,14 +9,15 @@ use std::fmt;
 use std::time::Duration;
 
 use fastrand::Rng;
-use waku_machine::proto::{Bytes, ContentTopic, MessageHash, PubsubTopic, WakuMessage};
+use waku_machine::proto::{Bytes, MessageHash, PubsubTopic, WakuMessage};
 use waku_machine::{Network, Outgoing, SendId, SubscriptionId};
 
 use self::visitor::{VISITOR, Visitor};
 use crate::device::{ClientSpec, Device, Session};
-use crate::env::{self, Outside, Task};
+use crate::env::{Outside, Task};
 use crate::fault::Fault;
 use crate::names::{ClientId, Host, NodeId, Seed, secs, topic};
+use crate::net::Arrival;
 use crate::node::{Node, NodeSpec, Profile};
 use crate::oracle::{IDLE, Promise, RECOVERY, Violation};
 use crate::timeline::Timeline;
@@ -244,8 +245,13 @@ impl World {
         let mut topics: Vec<_> = self.devices.iter().flat_map(Device::topics).collect();
         topics.sort();
         topics.dedup();
-        for (pubsub_topic, content_topic) in topics {
-            self.probe(pubsub_topic, content_topic);
+        // Gossipsub would take the same bytes on two shards for one message.
+        for (nanos, (pubsub_topic, content_topic)) in (0..).zip(topics) {
+            let stamp = self.wall() + Duration::from_nanos(nanos);
+            self.publish_on(
+                pubsub_topic,
+                WakuMessage::new(content_topic, "probe").with_timestamp(stamp),
+            );
         }
         self.try_run_for(SETTLE + IDLE)?;
         self.devices.iter_mut().for_each(|device| device.finish(&mut self.out));
@@ -257,14 +263,10 @@ impl World {
         format!("message {:07}", self.numbered).into()
     }
 
-    fn probe(&mut self, pubsub_topic: PubsubTopic, content_topic: ContentTopic) {
-        let probe = WakuMessage::new(content_topic, "probe").with_timestamp(env::wall(self.now()));
-        self.publish_on(pubsub_topic, probe);
-    }
-
     fn publish_on(&mut self, topic: PubsubTopic, message: WakuMessage) -> MessageHash {
         let copy = self.out.ledger.enter(self.out.env.now, None, topic, message);
-        self.out.flood(&mut self.rng, None, copy);
+        let data = self.out.ledger.copies[copy].data.clone();
+        self.out.flood(&mut self.rng, None, (copy, data));
         self.out.ledger.copies[copy].hash
     }
 
@@ -288,14 +290,22 @@ impl World {
     }
 
     fn dispatch(&mut self) {
-        while let Some((host, event)) = self.out.net.poll_event() {
-            match host {
-                Host::Node(node) => self.nodes[node.0].handle(&mut self.out, event),
-                Host::Client(VISITOR) => self.visitor.handle(&mut self.out, event),
-                Host::Client(client) => {
-                    self.devices[client.0].handle(&mut self.out, event);
-                    if !self.out.net.has_event_for(host) {
-                        self.devices[client.0].drain(&mut self.out);
+        while let Some((host, arrival)) = self.out.net.poll_event() {
+            let out = &mut self.out;
+            match (host, arrival) {
+                (Host::Node(node), Arrival::Event(event)) => self.nodes[node.0].handle(out, event),
+                (Host::Node(node), Arrival::Gossip(id, rpc)) => {
+                    self.nodes[node.0].handle_rpc(out, id, rpc)
+                }
+                (Host::Client(VISITOR), Arrival::Event(event)) => self.visitor.handle(out, event),
+                (Host::Client(client), arrival) => {
+                    let device = &mut self.devices[client.0];
+                    match arrival {
+                        Arrival::Event(event) => device.handle(out, event),
+                        Arrival::Gossip(id, rpc) => device.handle_rpc(out, id, rpc),
+                    }
+                    if !out.net.has_event_for(host) {
+                        device.drain(out);
                     }
                 }
             }

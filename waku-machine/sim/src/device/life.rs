@@ -12,7 +12,7 @@ use crate::agenda::Alarm;
 use crate::env::{Outside, up_to};
 use crate::fault::{Fault, SLOW_WRITE};
 use crate::names::{Host, millis, secs};
-use crate::oracle::Promise;
+use crate::oracle::{Promise, is_everything};
 
 /// How long a client that quits may go on sending.
 const GRACE: Duration = secs(3);
@@ -85,6 +85,7 @@ impl Device {
         for task in std::mem::take(&mut self.overdue) {
             self.run(out, task);
         }
+        self.follow_choices(out);
         self.drain(out);
     }
 
@@ -151,7 +152,7 @@ impl Device {
             disk.writing.take_if(|_| self.rng.bool());
             disk.commit();
         }
-        (self.overdue, self.readable_queries) = Default::default();
+        (self.overdue, self.readable_queries, self.choices, self.gossip) = Default::default();
         let last_ran = self.asleep_since.unwrap_or(out.env.now);
         self.oracle.receipts.exited(last_ran, self.awake_since, is_clean);
         self.tap.exit();
@@ -166,10 +167,12 @@ impl Device {
 impl Subscription {
     /// The same interest, with the topics that it has now.
     fn renewed(self) -> Interest {
-        let mut interest = Interest::new(self.topics).recovery(self.interest.get_recovery());
-        if let Some(topic) = self.interest.get_pubsub_topic() {
-            interest = interest.pubsub_topic(topic.clone());
-        }
+        let interest = match self.interest.get_pubsub_topic().cloned() {
+            Some(topic) if self.topics.iter().any(is_everything) => Interest::everything_on(topic),
+            Some(topic) => Interest::new(self.topics).pubsub_topic(topic),
+            None => Interest::new(self.topics),
+        };
+        let interest = interest.recovery(self.interest.get_recovery());
         self.interest.get_since().into_iter().fold(interest, Interest::since)
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use waku_machine::proto::{ContentTopic, Timestamp};
+use waku_machine::proto::{ContentTopic, PubsubTopic, Timestamp};
 use waku_machine::{
     Client, Interest, Now, Outgoing, Query, QueryError, QueryId, SendError, SendId, SubscribeError,
     SubscriptionId,
@@ -11,6 +11,8 @@ use waku_machine::{
 
 use super::{Device, Subscription, Task};
 use crate::env::Outside;
+use crate::fault::Fault;
+use crate::names::NodeId;
 
 /// A running client. Its methods are those of [`Client`], with the time filled in and the oracle
 /// looking on.
@@ -134,6 +136,63 @@ impl Session<'_> {
         let now = self.out.env.now;
         self.out.weather.note(Some(self.device.id), None, now, now);
         self.call(Client::network_changed);
+    }
+
+    /// See [`Client::reconnect`].
+    pub fn reconnect(&mut self) {
+        let now = self.out.env.now;
+        self.out.weather.note(Some(self.device.id), None, now, now);
+        self.call(Client::reconnect);
+    }
+
+    /// See [`Client::prepare`].
+    pub fn prepare(&mut self, topic: PubsubTopic) {
+        self.call(|client, now| client.prepare(now, topic));
+    }
+
+    /// See [`Client::pause`]. It is the same as injecting [`Fault::Paused`].
+    pub fn pause(&mut self) {
+        self.choose(Fault::Paused(self.device.id), true);
+    }
+
+    /// See [`Client::resume`].
+    pub fn resume(&mut self) {
+        self.choose(Fault::Paused(self.device.id), false);
+    }
+
+    /// See [`Client::set_metered`]. It is the same as injecting or lifting [`Fault::Metered`].
+    pub fn set_metered(&mut self, on: bool) {
+        self.choose(Fault::Metered(self.device.id), on);
+    }
+
+    /// See [`Client::add_peer`]. The client has it after a restart too.
+    pub fn add_peer(&mut self, node: NodeId) {
+        let (id, address) = (self.device.id, self.out.directory.address(node));
+        self.choose(Fault::Removed(id, node), false);
+        if !self.device.known.contains(&node) {
+            self.device.known.push(node);
+            self.device.config = self.device.config.clone().peer(address.clone());
+            self.out.weather.note(Some(id), Some(node), Duration::ZERO, self.out.env.now);
+        }
+        let added = self.call(|client, now| client.add_peer(now, address));
+        added.expect("a world has fewer nodes than a client may");
+    }
+
+    /// See [`Client::remove_peer`]. It is the same as injecting [`Fault::Removed`].
+    pub fn remove_peer(&mut self, node: NodeId) {
+        self.choose(Fault::Removed(self.device.id, node), true);
+    }
+
+    fn choose(&mut self, choice: Fault, is_on: bool) {
+        let Outside { env, weather, .. } = self.out;
+        if is_on && !env.faults.has(choice) {
+            env.faults.insert(choice);
+            weather.begin(env.now, choice);
+        }
+        while !is_on && env.faults.remove(choice) {
+            weather.end(env.now, choice);
+        }
+        self.device.follow_choices(self.out);
     }
 
     fn call<T>(&mut self, call: impl FnOnce(&mut Client, Now) -> T) -> T {

@@ -119,6 +119,7 @@ impl End {
             }
             Segment::Data(number, _) | Segment::Finish(number) => number,
             Segment::Hello | Segment::Welcome | Segment::Close | Segment::Abort => return,
+            Segment::Gossip(_) => return,
         };
         let Some(index) = self.streams.iter().position(|stream| stream.number == number) else {
             return;

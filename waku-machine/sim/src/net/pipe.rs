@@ -6,6 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use waku_machine::proto::{Bytes, Protocol};
 
+use super::Rpc;
 use crate::env::up_to;
 use crate::fault::{Fault, Faults};
 use crate::names::{ClientId, NodeId};
@@ -31,13 +32,24 @@ pub(super) enum Segment {
     Data(u32, Bytes),
     Finish(u32),
     Reset(u32),
+    Gossip(Box<Rpc>),
     Close,
     Abort,
 }
 
 impl Segment {
     pub(super) fn len(&self) -> usize {
-        if let Self::Data(_, bytes) = self { bytes.len() } else { 0 }
+        match self {
+            Self::Data(_, bytes) => bytes.len(),
+            Self::Gossip(rpc) => {
+                if let Rpc::Message(_, data) = &**rpc {
+                    data.len()
+                } else {
+                    0
+                }
+            }
+            _ => 0,
+        }
     }
 }
 

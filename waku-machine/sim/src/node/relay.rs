@@ -1,18 +1,14 @@
 //! Gossipsub, as lossy flooding with a seen cache, and the way from there into a node's Store.
 
-use std::time::Duration;
-
 use waku_machine::proto::{Bytes, PubsubTopic, WakuMessage};
 use waku_machine::relay::{PublishError, PublishId, ReceivedId, RelayEvent};
-use waku_machine::{Service, StreamId};
+use waku_machine::{ConnectionId, Service, StreamId};
 
 use super::{Node, Outside, Software, Task};
 use crate::env::{self, up_to};
 use crate::fault::Fault;
 use crate::names::{ClientId, NodeId, millis};
 
-/// How long gossipsub remembers a message.
-const SEEN_FOR: Duration = Duration::from_secs(120);
 /// What a gossipsub frame adds to a message, apart from the topic.
 const WRAPPER_LEN: usize = 10;
 
@@ -28,33 +24,42 @@ pub(super) struct Pending {
 
 impl Outside {
     /// Sends a copy to every node but its origin.
-    pub(crate) fn flood(&mut self, rng: &mut fastrand::Rng, origin: Option<NodeId>, copy: usize) {
-        self.ledger.copies[copy].is_relayed = true;
+    pub(crate) fn flood(
+        &mut self,
+        rng: &mut fastrand::Rng,
+        origin: Option<NodeId>,
+        (copy, data): (usize, Bytes),
+    ) {
+        self.ledger.copies[copy].relayed_at.get_or_insert(self.env.now);
         for node in (0..self.nodes.len()).map(NodeId).filter(|node| Some(*node) != origin) {
             let delay = millis(2) + up_to(rng, millis(60));
-            self.env.after(delay, env::Task::Node(node, Box::new(Task::Relayed(copy))));
+            self.env
+                .after(delay, env::Task::Node(node, Box::new(Task::Relayed(copy, data.clone()))));
         }
     }
 }
 
 impl Node {
-    pub(super) fn handle_relayed(&mut self, out: &mut Outside, copy: usize) {
+    /// Takes a copy `from` a client, or else from another node. Returns true if it was new.
+    pub(super) fn handle_relayed(
+        &mut self,
+        out: &mut Outside,
+        (copy, data): (usize, Bytes),
+        from: Option<ConnectionId>,
+    ) -> bool {
         let faults = &out.env.faults;
         let is_lost = faults.has(Fault::Partition(self.id))
             || faults.has(Fault::Hang(self.id))
             || faults.has(Fault::LossyRelay(self.id)) && self.rng.u8(..5) == 0;
         let topic = &out.ledger.messages[out.ledger.copies[copy].of].topic;
-        if is_lost || !self.relays(topic) {
-            return;
+        if is_lost || !self.relays(topic) || !self.seen.insert(out.env.now, &data) {
+            return false;
         }
         let (topic, now) = (topic.clone(), out.env.clocks());
-        if !self.see(out, copy) {
-            return;
-        }
-        let record = &mut out.ledger.copies[copy];
-        record.fate_mut(self.id).by_relay.get_or_insert(true);
+        out.ledger.copies[copy].fate_mut(self.id).by_relay.get_or_insert(true);
+        self.forward(out, (&topic, &data), from);
         self.named += 1;
-        let (id, data) = (ReceivedId::new(self.named), record.data.clone());
+        let id = ReceivedId::new(self.named);
         if let Some(front) = &mut self.front {
             front.handle_relay(
                 now,
@@ -63,6 +68,7 @@ impl Node {
         }
         self.drain(out, None);
         self.hold(out, copy, None);
+        true
     }
 
     /// Takes what the machine wants published.
@@ -124,11 +130,13 @@ impl Node {
         let fits = record.data.len() + WRAPPER_LEN + topic.as_str().len()
             <= self.network.max_message_size();
         let is_kept = !fits || faults.has(Fault::Hoards(self.id));
-        if !self.see(out, copy) {
+        let (topic, data) = (topic.clone(), record.data.clone());
+        if !self.seen.insert(out.env.now, &data) {
             return Err(PublishError::Duplicate);
         }
         if !is_kept {
-            out.flood(&mut self.rng, Some(self.id), copy);
+            self.forward(out, (&topic, &data), None);
+            out.flood(&mut self.rng, Some(self.id), (copy, data));
         }
         Ok(out.nodes.len() as u32)
     }
@@ -148,17 +156,7 @@ impl Node {
         }
     }
 
-    /// Returns false if the copy is in the seen cache already.
-    fn see(&mut self, out: &mut Outside, copy: usize) -> bool {
-        let (now, seen_at) = (out.env.now, &mut out.ledger.copies[copy].fate_mut(self.id).seen_at);
-        let is_new = seen_at.is_none_or(|at| at < self.started_at || at + SEEN_FOR <= now);
-        if is_new {
-            *seen_at = Some(now);
-        }
-        is_new
-    }
-
-    fn relays(&self, topic: &PubsubTopic) -> bool {
+    pub(super) fn relays(&self, topic: &PubsubTopic) -> bool {
         self.front.as_ref().is_some_and(|front| front.mesh_size(topic).is_some())
     }
 }

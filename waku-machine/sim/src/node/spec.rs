@@ -74,7 +74,7 @@ impl NodeSpec {
         Self { peer_exchange: on, ..self }
     }
 
-    /// Turns a service off.
+    /// Turns a service off. Without [`Service::Relay`] it still relays with the other nodes.
     pub fn without(mut self, service: Service) -> Self {
         self.without.push(service);
         self

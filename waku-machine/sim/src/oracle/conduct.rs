@@ -8,7 +8,7 @@ use waku_machine::proto::store::MAX_TOPICS_PER_QUERY;
 use waku_machine::proto::{ContentTopic, PeerId, Protocol, PubsubTopic};
 use waku_machine::{Service, Stats};
 
-use super::{Verdict, View, ensure};
+use super::{Verdict, View, ensure, is_everything};
 use crate::device::Request;
 use crate::names::{Host, secs};
 use crate::net::StreamUse;
@@ -41,6 +41,8 @@ pub(crate) struct Conduct {
     news: usize,
     /// As of the last audit.
     pending_sends: usize,
+    /// As of the last audit. Stores take only ten in a query.
+    topics: usize,
 }
 
 impl Conduct {
@@ -51,10 +53,11 @@ impl Conduct {
 
     pub(super) fn observe(&mut self, view: View, seen: &Seen) -> Verdict {
         if view.now() >= self.period_start + PERIOD {
-            let (period_start, pending_sends) = (view.now(), self.pending_sends);
+            let (period_start, pending_sends, topics) =
+                (view.now(), self.pending_sends, self.topics);
             // A call just before the turn of a period is worked off in the next.
             let jobs = pending_sends + self.jobs.min(4);
-            *self = Self { period_start, pending_sends, jobs, ..Self::default() };
+            *self = Self { period_start, pending_sends, topics, jobs, ..Self::default() };
         }
         match seen {
             Seen::Dialled(peer) => {
@@ -70,7 +73,7 @@ impl Conduct {
                 );
                 let requests = self.requests.entry(*peer).or_default();
                 *requests += 1;
-                let budget = REQUESTS + PER_JOB * self.jobs + self.news;
+                let budget = REQUESTS + PER_JOB * self.jobs + self.news + self.topics;
                 ensure!(*requests <= budget, Budget, "asked {peer} {requests} times in a minute");
             }
             Seen::Pushed(_) => self.news += 1,
@@ -85,9 +88,9 @@ impl Conduct {
         view: View,
         stats: &Stats,
         sends: usize,
-        subscriptions: usize,
+        (subscriptions, topics): (usize, usize),
     ) -> Verdict {
-        self.pending_sends = sends;
+        (self.pending_sends, self.topics) = (sends, topics);
         let (messages, bytes) = view.config.get_outbox_capacity();
         let bytes = bytes.max(view.config.network().max_message_size());
         // Recovered messages have the same room again, and the pages then in flight.
@@ -137,12 +140,17 @@ pub(crate) fn check_idling(
     requests: &[Request],
     topics: &[(PubsubTopic, ContentTopic)],
 ) -> Verdict {
-    let can_be_live = |(shard, _): &(_, _)| view.offering(Service::Filter, shard).next().is_some();
+    let can_be_live =
+        |(shard, _): &(_, _)| view.offering(view.or_relay(Service::Filter), shard).next().is_some();
     if !topics.iter().all(can_be_live) || !view.could_rely_on_all(view.now() - IDLE, view.now()) {
         return Ok(());
     }
     let shards = topics.chunk_by(|a, b| a.0 == b.0);
-    let queries: usize = shards.map(|topics| topics.len().div_ceil(MAX_TOPICS_PER_QUERY)).sum();
+    let queries = shards.map(|topics| {
+        let whole = topics.iter().filter(|(_, topic)| is_everything(topic)).count();
+        whole + (topics.len() - whole).div_ceil(MAX_TOPICS_PER_QUERY)
+    });
+    let queries: usize = queries.sum();
     let start = view.now() - IDLE;
     let nodes = |protocol, from, to| {
         let requests =

@@ -64,6 +64,8 @@ pub(crate) struct Receipts {
     listings: Vec<Listing>,
     queries: BTreeMap<QueryId, FxHashSet<MessageHash>>,
     started_at: Duration,
+    /// When each earlier run of the client last looked at its clock.
+    exits: Vec<Duration>,
     pub(crate) has_storage: bool,
 }
 
@@ -81,11 +83,12 @@ impl Receipts {
                 continue;
             };
             let topic = (pubsub, content.clone());
-            let is_watched = |w: &Watch, by| w.subscription == by && w.topic == topic;
-            if self.watches.iter().any(|watch| is_watched(watch, Some(id))) {
+            let is_parked = |w: &&mut Watch| w.subscription.is_none() && w.topic == topic;
+            let has_it = |w: &Watch| w.subscription == Some(id) && w.covers((&topic.0, content));
+            if self.watches.iter().any(has_it) {
                 continue;
             }
-            if let Some(parked) = self.watches.iter_mut().find(|watch| is_watched(watch, None)) {
+            if let Some(parked) = self.watches.iter_mut().find(is_parked) {
                 (parked.subscription, parked.called_at) = (Some(id), view.now());
                 continue;
             }
@@ -133,6 +136,7 @@ impl Receipts {
             watch.listed.clear();
         }
         self.queries.clear();
+        self.exits.push(now);
     }
 
     pub(crate) fn restarted(&mut self, now: Duration) {
@@ -141,6 +145,10 @@ impl Receipts {
 
     pub(crate) fn queried(&mut self, id: QueryId) {
         self.queries.insert(id, FxHashSet::default());
+    }
+
+    pub(super) fn has_query(&self) -> bool {
+        !self.queries.is_empty()
     }
 
     pub(crate) fn query_ended(&mut self, id: QueryId) {
@@ -187,7 +195,7 @@ impl Receipts {
         let stamps = view.out.ledger.copies.len() - view.out.ledger.messages.len();
         let is_past_the_cap = delivered + stamps >= view.config.get_dedup_capacity();
         let mut watches = self.watches.iter_mut().filter(|watch| watch.subscription == Some(id));
-        let Some(watch) = watches.find(|watch| (&watch.topic.0, &watch.topic.1) == topic) else {
+        let Some(watch) = watches.find(|watch| watch.covers(topic)) else {
             return Err((
                 Promise::Genuine,
                 format!("delivered {item:?}, which was not subscribed to"),
@@ -202,8 +210,9 @@ impl Receipts {
         let (message, name) = (&view.out.ledger.messages[index], || excerpt(received.payload()));
         let is_new = watch.delivered.insert(index, view.now()).is_none();
         // Once the cap has evicted a hash, the floor keeps Store from repeating the message. Nothing
-        // but dropping new messages could keep a push from doing so.
-        let is_unknowable = is_past_the_cap && !received.is_recovered();
+        // but dropping new messages could keep a push from doing so, and a floor needs a true clock.
+        let has_floor = || view.clock_error(message.published_at) <= view.config.get_clock_skew();
+        let is_unknowable = is_past_the_cap && !(received.is_recovered() && has_floor());
         ensure!(
             watch.unsaved.remove(&index) || is_new || is_unknowable,
             NoDuplicate,
@@ -248,7 +257,7 @@ impl Receipts {
                     continue;
                 }
                 self.check_live(view, watch, index)?;
-                if !watch.delivered.contains_key(&index) {
+                if !watch.delivered.contains_key(&index) && view.config.get_drop_rate() == 0.0 {
                     self.check_missing(view, watch, index)?;
                 }
             }
@@ -258,13 +267,13 @@ impl Receipts {
 
     fn check_live(&self, view: View, watch: &Watch, index: usize) -> Verdict {
         let message = &view.out.ledger.messages[index];
-        let (from, to) = (message.published_at, message.published_at + TIME_TO_PUSH);
+        let Some(from) = view.out.ledger.relayed_at(index) else { return Ok(()) };
+        let to = from + TIME_TO_PUSH;
         if self.pushed_at.get(&index).is_some_and(|at| *at <= to) {
             return Ok(());
         }
         let is_owed = watch.called_at + TIME_TO_SUBSCRIBE <= from
-            && view.offering(Service::Filter, &message.topic).next().is_some()
-            && view.out.ledger.copies_of(index).any(|copy| copy.is_relayed)
+            && view.offering(view.or_relay(Service::Filter), &message.topic).next().is_some()
             && (0..view.out.nodes.len()).all(|node| view.could_rely_on(NodeId(node), from, to));
         ensure!(!is_owed, Recovery, "was not pushed {}, long after any fault", describe(message));
         Ok(())
@@ -277,7 +286,10 @@ impl Receipts {
                 ledger.copies_of(index).any(|copy| (gap.start..=gap.end).contains(&copy.stamp()))
             })
         };
-        let is_clock_sound = view.clock_error(message.published_at) <= view.config.get_clock_skew();
+        // A saved position is as wrong as the clock was when it was saved.
+        let exit = self.exits.iter().copied().rfind(|exit| *exit < message.published_at);
+        let is_clock_sound =
+            view.clock_error(exit.unwrap_or(message.published_at)) <= view.config.get_clock_skew();
         let was_on_offer = watch.listed.get(&index).is_some_and(|&(store, at)| {
             view.out.weather.troubles((view.client, store)).all(|spell| {
                 spell.is_the_clients_own() || spell.to < at || at + TIME_TO_ASK < spell.from
@@ -300,7 +312,11 @@ impl Receipts {
         }
         for copy in ledger.copies_of(index).filter(|copy| watch.is_owed(message, copy)) {
             let holder = copy.stores().find(|node| {
-                view.known.contains(node) && view.could_rely_on(*node, view.now(), view.now())
+                let removal = Some(Fault::Removed(view.client, *node));
+                let mut spells = view.out.weather.spells().iter();
+                view.known.contains(node)
+                    && view.could_rely_on(*node, view.now(), view.now())
+                    && !spells.any(|it| it.fault == removal && it.to >= message.published_at)
             });
             ensure!(
                 holder.is_none() || self.has_looked_for(view, message, copy),
@@ -322,7 +338,9 @@ impl Receipts {
             let range = query.time_start.unwrap_or(Timestamp::MIN)
                 ..=query.time_end.unwrap_or(Timestamp::MAX);
             if range.contains(&copy.stamp())
-                && query.content_topics.contains(message.original.content_topic())
+                && query.pubsub_topic.as_ref() == Some(&message.topic)
+                && (query.content_topics.is_empty()
+                    || query.content_topics.contains(message.original.content_topic()))
             {
                 was_denied |= *is_deceptive || copy.fate(node).stored_at.is_none();
                 at_hand = at_hand.min(stores_at_hand(view, &message.topic, request.at));
@@ -370,7 +388,11 @@ impl Receipts {
 
 impl Watch {
     fn matches(&self, message: &Message) -> bool {
-        self.topic.1 == *message.original.content_topic() && self.topic.0 == message.topic
+        self.covers((&message.topic, message.original.content_topic()))
+    }
+
+    fn covers(&self, (pubsub, content): (&PubsubTopic, &ContentTopic)) -> bool {
+        (self.topic.1 == *content || is_everything(&self.topic.1)) && self.topic.0 == *pubsub
     }
 
     /// Whether it is to fetch this copy from a Store that has it.
@@ -420,6 +442,11 @@ fn genuine(view: View, received: &Received) -> Result<usize, (Promise, String)> 
     let copy = copy.filter(|copy| ledger.messages[copy.of].hash == received.hash());
     let detail = || format!("delivered {}, which nobody sent", excerpt(received.payload()));
     copy.map(|copy| copy.of).ok_or_else(|| (Promise::Genuine, detail()))
+}
+
+/// Whether this stands for every content topic, as in [`Interest::everything_on`].
+pub(crate) fn is_everything(topic: &ContentTopic) -> bool {
+    topic.as_str() == "*"
 }
 
 fn describe(message: &Message) -> String {

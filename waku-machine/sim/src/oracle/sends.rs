@@ -145,15 +145,21 @@ impl Sends {
     }
 
     pub(super) fn observe(&mut self, view: View, seen: &Seen) -> Verdict {
-        let (Seen::Asked(request) | Seen::Answered(request, ..)) = seen else { return Ok(()) };
-        let Body::LightPush(request) = &request.body else { return Ok(()) };
-        let (topic, message) = (request.pubsub_topic.clone(), &request.message);
-        let key =
-            topic.map(|topic| (topic, message.content_topic().clone(), message.payload().clone()));
+        let (topic, message) = match seen {
+            Seen::Published(topic, message) => (Some(topic), message),
+            Seen::Asked(request) | Seen::Answered(request, ..) => {
+                let Body::LightPush(request) = &request.body else { return Ok(()) };
+                (request.pubsub_topic.as_ref(), &request.message)
+            }
+            _ => return Ok(()),
+        };
+        let key = topic.map(|topic| {
+            (topic.clone(), message.content_topic().clone(), message.payload().clone())
+        });
         let Some(index) = key.and_then(|key| self.index.get(&key)) else {
             return Err((
                 super::Promise::SameBytes,
-                format!("pushed {request:?}, which was not sent"),
+                format!("offered {message:?}, which was not sent"),
             ));
         };
         let (key, content) = &mut self.contents[*index];
@@ -303,12 +309,12 @@ impl Send {
         let left_at = ledger.find(hash).map_or(view.now(), |it| ledger.messages[it].published_at);
         let is_limited = |node: &NodeId| {
             let mut troubles = view.out.weather.troubles((view.client, *node));
-            troubles.any(|spell| spell.fault.is_none() && spell.to >= from)
+            troubles.any(|spell| spell.fault.is_none() && spell.to + RECOVERY >= from)
         };
         if left_at <= to || view.known.iter().any(is_limited) {
             return Ok(());
         }
-        let mut nodes = view.offering(Service::LightPush, &self.key.0);
+        let mut nodes = view.offering(view.or_relay(Service::LightPush), &self.key.0);
         let willing = nodes.find(|node| view.could_rely_on(*node, from, to));
         ensure!(willing.is_none(), NoGivingUp, "held {} back from {willing:?}", name(&self.key));
         Ok(())
@@ -319,7 +325,7 @@ impl Send {
         let reliable =
             |service| view.offering(service, topic).filter(|n| view.could_rely_on(*n, from, to));
         let has_witness = || {
-            reliable(Service::LightPush)
+            reliable(view.or_relay(Service::LightPush))
                 .any(|node| reliable(Service::Store).any(|other| other != node))
         };
         let is_persistent = view.config.get_retries() && self.time_to_live >= TIME_TO_CONFIRM;
@@ -327,10 +333,11 @@ impl Send {
             Outcome::Failed(failure)
                 if failure.cause() == FailureCause::Expired && is_persistent =>
             {
-                let willing = view.offering(Service::LightPush, topic).find(|node| {
-                    view.out.weather.longest_calm((view.client, *node), from, to) >= RECOVERY
-                        || view.could_rely_on_all(from, to)
-                });
+                let willing =
+                    view.offering(view.or_relay(Service::LightPush), topic).find(|node| {
+                        view.out.weather.longest_calm((view.client, *node), from, to) >= RECOVERY
+                            || view.could_rely_on_all(from, to)
+                    });
                 let name = name(&self.key);
                 ensure!(
                     willing.is_none(),
@@ -342,17 +349,17 @@ impl Send {
                 if is_persistent
                     && view.may_connect_to_all()
                     && view.config.get_confirmation()
+                    && view.config.get_resends()
                     && self.is_storable =>
             {
                 let ledger = &view.out.ledger;
-                let is_relayed =
-                    ledger.find(*hash).is_some_and(|m| ledger.copies_of(m).any(|c| c.is_relayed));
+                let is_relayed = ledger.find(*hash).and_then(|m| ledger.relayed_at(m)).is_some();
                 let could_relay =
                     !is_relayed && self.time_to_live >= RECOVERY && content.may_restamp;
                 // With a Store on every node, one is left over whichever the client pushes to.
                 let could_confirm = view.could_rely_on_all(from, to)
                     && view
-                        .offering(Service::LightPush, topic)
+                        .offering(view.or_relay(Service::LightPush), topic)
                         .all(|node| view.out.nodes[node.0].serves(Service::Store, topic));
                 ensure!(
                     !((could_relay || could_confirm) && has_witness()),

@@ -14,11 +14,12 @@ use crate::node::{NodeSpec, Software};
 const SERVICES: [Service; 3] = [Service::LightPush, Service::Filter, Service::Store];
 
 /// Kinds of fault that need each other to reach the deepest paths: those of saved state, of
-/// comparing Stores, and of retrying.
-const THEMES: [&[&str]; 3] = [
+/// comparing Stores, of retrying, and of life on a phone.
+const THEMES: [&[&str]; 4] = [
     &["Kill", "Quit", "SlowConsumer", "SlowDisk"],
     &["StoreHole", "Crash", "BlackHole", "Sleep"],
     &["Stalls", "Refuses", "HangsUp", "Discards", "Partition"],
+    &["Paused", "Metered", "Removed", "SilentBreak", "Suspend"],
 ];
 
 struct Dice {
@@ -95,6 +96,7 @@ impl Dice {
             0..=2 => spec.without(self.pick(&SERVICES)),
             3 if index > 0 => spec.network(Network::cluster(5, 8)),
             4 if index > 0 => spec.network(Network::shard(66, 900)),
+            5 => spec.without(Service::Relay),
             _ => spec,
         }
     }
@@ -103,6 +105,9 @@ impl Dice {
         let odds = [
             (2, Setting::Storage),
             (4, Setting::EagerNegotiation),
+            (4, Setting::Relay),
+            (16, Setting::NoResends),
+            (30, Setting::DropsATenth),
             (5, Setting::PoolSize(self.pick(&[1, 3]))),
             (8, Setting::MaxConnections(self.rng.usize(1..=3))),
             (16, Setting::NoRetries),
@@ -165,7 +170,8 @@ impl Dice {
             _ => 40,
         };
         let stamped = Kind::Stamped(self.pick(&[0, 15, 60]));
-        let kinds = [Kind::Equal, Kind::Ephemeral, Kind::WithMeta, stamped, Kind::ShortLived];
+        let kinds =
+            [Kind::Equal, Kind::Ephemeral, Kind::WithMeta, stamped, Kind::ShortLived, Kind::Urgent];
         let kind = if is_varied && self.one_in(4) { self.pick(&kinds) } else { Kind::Plain };
         let count = if kind == Kind::Equal { count + 1 } else { count };
         Batch { number: self.batches, count, topic: self.rng.usize(..self.topics), size, kind }
@@ -186,6 +192,8 @@ impl Dice {
             Call::Sync { subscription },
             Call::Query { topic, newest_first: self.rng.bool() },
             Call::NetworkChanged,
+            Call::Reconnect,
+            Call::SubscribeToShard { topic },
         ];
         self.pick(&calls)
     }
@@ -226,6 +234,8 @@ impl Dice {
                     | Fault::Kill(_)
                     | Fault::Quit(_)
                     | Fault::BlackHole(_)
+                    | Fault::Paused(_)
+                    | Fault::Metered(_)
             );
             let longest = if is_absence && self.one_in(12) { 1500 } else { longest };
             steps.push(Step { at, action: Action::Fault(fault, self.time(secs(longest))) });
@@ -255,6 +265,8 @@ impl Dice {
             ClosesConnections(node),
             Partition(node),
             LossyRelay(node),
+            Prunes(node),
+            Junk(node, Service::Relay),
             WrongShard(node),
             WrongCluster(node),
             OldMetadata(node),
@@ -280,6 +292,9 @@ impl Dice {
             Kill(client),
             Quit(client),
             SlowDisk(client),
+            Paused(client),
+            Metered(client),
+            Removed(client, node),
         ];
         faults.extend(PagingBug::ALL.map(|bug| Paging(node, bug)));
         faults

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use waku_machine::proto::{Bytes, ContentTopic, Meta, WakuMessage};
-use waku_machine::{Interest, Outgoing, Query};
+use waku_machine::{Interest, Outgoing, Priority, Query};
 
 use crate::fault::Fault;
 use crate::names::{ClientId, secs, topic};
@@ -33,13 +33,35 @@ pub(super) enum Action {
 pub(super) enum Call {
     Send(Batch),
     SendAndCancel(Batch),
-    Subscribe { topics: Vec<usize>, recovery: Option<Duration>, reach_back: Option<Duration> },
-    AddTopic { subscription: usize, topic: usize },
-    RemoveTopic { subscription: usize, topic: usize },
-    Unsubscribe { subscription: usize },
-    Sync { subscription: usize },
-    Query { topic: usize, newest_first: bool },
+    Subscribe {
+        topics: Vec<usize>,
+        recovery: Option<Duration>,
+        reach_back: Option<Duration>,
+    },
+    AddTopic {
+        subscription: usize,
+        topic: usize,
+    },
+    RemoveTopic {
+        subscription: usize,
+        topic: usize,
+    },
+    Unsubscribe {
+        subscription: usize,
+    },
+    Sync {
+        subscription: usize,
+    },
+    Query {
+        topic: usize,
+        newest_first: bool,
+    },
     NetworkChanged,
+    Reconnect,
+    /// To everything on the shard of this topic.
+    SubscribeToShard {
+        topic: usize,
+    },
 }
 
 /// Messages that are sent at once.
@@ -63,10 +85,11 @@ pub(super) enum Kind {
     /// Stamped by the application, this many seconds in the past.
     Stamped(u64),
     ShortLived,
+    Urgent,
 }
 
 fn numbered(number: usize) -> ContentTopic {
-    topic(format!("/{}/2/t{number}/proto", if number % 7 == 1 { "news" } else { "toychat" }))
+    topic(format!("/{}/2/t{number}/proto", if number % 7 == 1 { "wallet" } else { "toychat" }))
 }
 
 impl Action {
@@ -110,6 +133,7 @@ impl Call {
                             message.timestamp(wall - secs(age) + Duration::from_nanos(nanos))
                         }
                         Kind::ShortLived => message.time_to_live(secs(4)),
+                        Kind::Urgent => message.priority(Priority::High),
                     });
                     if let (Self::SendAndCancel(_), Ok(id)) = (self, sent) {
                         client.cancel(id);
@@ -148,6 +172,11 @@ impl Call {
                     .ok();
             }
             Self::NetworkChanged => client.network_changed(),
+            Self::Reconnect => client.reconnect(),
+            Self::SubscribeToShard { topic } => {
+                let shard = client.machine().config().network().route(&numbered(*topic));
+                shard.map(|shard| client.subscribe(Interest::everything_on(shard))).ok();
+            }
         }
     }
 }

@@ -10,6 +10,7 @@ use super::{Run, generate};
 
 /// The fields of `Stats` that count no path of recovery: the sizes of tables, what happens only to
 /// an application that never polls, and discovery, as a random run's clients are given every node.
+/// Nor do the times, whose names end in `_ms`.
 const NOT_PATHS: [&str; 16] = [
     "peer_exchanges",
     "peer_exchanges_answered",
@@ -68,7 +69,9 @@ impl Summary {
     pub fn add(&mut self, run: &Run) {
         let world = run.world();
         let mut paths = BTreeMap::new();
-        for (name, count) in world.counters().filter(|(name, _)| !NOT_PATHS.contains(name)) {
+        for (name, count) in
+            world.counters().filter(|(name, _)| !NOT_PATHS.contains(name) && !name.ends_with("_ms"))
+        {
             *paths.entry(name).or_default() += count;
         }
         self.merge(Self {

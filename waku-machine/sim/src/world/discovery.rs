@@ -17,7 +17,10 @@ impl World {
         let mut claims = Claims::default();
         claims.sequence = self.out.directory.moves.get(&node).copied().unwrap_or(0).into();
         claims.addresses.push(self.out.directory.address(node).address().clone());
-        claims.capabilities = Capabilities::STORE | Capabilities::FILTER | Capabilities::LIGHTPUSH;
+        claims.capabilities = Capabilities::RELAY
+            | Capabilities::STORE
+            | Capabilities::FILTER
+            | Capabilities::LIGHTPUSH;
         claims.shards = Some(Shards::new(self.network.cluster_id(), shards));
         claims
     }

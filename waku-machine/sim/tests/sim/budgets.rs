@@ -6,7 +6,7 @@ use waku_sim::{ALICE, World, secs, seed, topic};
 #[test]
 fn an_idle_client_makes_at_most_two_store_requests_a_minute_for_each_shard() {
     for (applications, nodes) in
-        [(&["toychat"][..], 1), (&["toychat"], 5), (&["toychat", "news"], 3)]
+        [(&["toychat"][..], 1), (&["toychat"], 5), (&["toychat", "wallet"], 3)]
     {
         let mut world = World::new(seed(1)).nodes(nodes).clients(1);
         for application in applications {

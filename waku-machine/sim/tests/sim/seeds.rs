@@ -132,3 +132,30 @@ fn streams_that_are_opened_ahead_are_counted() {
 
     assert_eq!((world.machine(ALICE).stats().streams, world.open_streams(ALICE)), (2, 2));
 }
+
+#[test]
+fn surplus_peer_is_tried_again_soon_while_a_pool_is_short() {
+    let alice = ClientSpec::new().configure(|config| config.max_connections(1));
+    let pusher = NodeSpec::default().without(Service::Filter);
+    let mut world = World::new(seed(1)).with_node(pusher).nodes(1).with_client(alice);
+    world.subscribe(ALICE, CHAT);
+    world.inject_for(Fault::WrongShard(NodeId(1)), secs(1000));
+    world.run_for(secs(1061));
+
+    assert_eq!(world.filter_peers(ALICE), [NodeId(1)]);
+}
+
+#[test]
+fn client_that_has_closed_counts_no_streams() {
+    let alice = ClientSpec::new().lazy_negotiation(false).storage(true);
+    let mut world = World::new(seed(1)).nodes(1).with_client(alice);
+    world.settle();
+    world.inject(Fault::SlowDisk(ALICE));
+    world.send(ALICE, CHAT, "hello");
+    world.run_for(millis(1500));
+
+    world.inject(Fault::Quit(ALICE));
+
+    let stats = world.machine(ALICE).stats();
+    assert_eq!((stats.connections, stats.streams), (0, 0));
+}

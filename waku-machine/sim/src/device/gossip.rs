@@ -1,0 +1,162 @@
+//! A relay client's gossipsub, as lossy flooding with a seen cache. It knows nothing of a connection
+//! but that it is open, so what it writes to a dead one is lost without a word.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use waku_machine::ConnectionId;
+use waku_machine::proto::{Bytes, PeerId, PubsubTopic};
+use waku_machine::relay::{PublishError, ReceivedId, RelayCommand, RelayEvent, Verdict};
+
+use crate::net::{Rpc, SeenCache};
+
+#[derive(Debug)]
+struct Peer {
+    id: PeerId,
+    /// The topics that it has joined.
+    topics: BTreeSet<PubsubTopic>,
+    /// Those on which it has us in its mesh.
+    meshes: BTreeSet<PubsubTopic>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Gossip {
+    peers: BTreeMap<ConnectionId, Peer>,
+    /// Each with the size of its mesh, as last reported.
+    joined: BTreeMap<PubsubTopic, usize>,
+    seen: SeenCache,
+    /// Messages that await their verdict, and where each came from.
+    held: FxHashMap<ReceivedId, (ConnectionId, PubsubTopic, Bytes)>,
+    received: u64,
+    /// For the nodes.
+    pub(super) rpcs: Vec<(ConnectionId, Rpc)>,
+    /// For the machine.
+    pub(super) events: VecDeque<RelayEvent>,
+}
+
+impl Gossip {
+    pub(super) fn handle_connected(&mut self, connection: ConnectionId, id: PeerId) {
+        let (topics, meshes) = Default::default();
+        self.peers.insert(connection, Peer { id, topics, meshes });
+        self.rpcs.push((connection, Rpc::Hello));
+        self.rpcs.extend(self.joined.keys().map(|topic| (connection, Rpc::Join(topic.clone()))));
+    }
+
+    pub(super) fn handle_closed(&mut self, connection: ConnectionId) {
+        self.peers.remove(&connection);
+        self.report_meshes();
+    }
+
+    pub(super) fn handle_rpc(&mut self, now: Duration, connection: ConnectionId, rpc: Rpc) {
+        let Some(peer) = self.peers.get_mut(&connection) else { return };
+        match rpc {
+            Rpc::Join(topic) => _ = peer.topics.insert(topic),
+            Rpc::Graft(topic) if self.joined.contains_key(&topic) => {
+                peer.meshes.insert(topic);
+            }
+            Rpc::Prune(topic) => _ = peer.meshes.remove(&topic),
+            Rpc::Message(topic, data) => {
+                if self.joined.contains_key(&topic) && self.seen.insert(now, &data) {
+                    self.received += 1;
+                    let (id, peer) = (ReceivedId::new(self.received), peer.id);
+                    self.held.insert(id, (connection, topic.clone(), data.clone()));
+                    self.events.push_back(RelayEvent::Received { id, peer, topic, data });
+                }
+                return;
+            }
+            Rpc::Hello | Rpc::Leave(_) | Rpc::Graft(_) => {}
+        }
+        self.report_meshes();
+    }
+
+    pub(super) fn command(&mut self, now: Duration, command: RelayCommand) {
+        match command {
+            RelayCommand::Join { topic } => {
+                self.joined.entry(topic.clone()).or_default();
+                self.send(Rpc::Join(topic), |_, _| true);
+            }
+            RelayCommand::Leave { topic } => {
+                self.joined.remove(&topic);
+                self.peers.values_mut().for_each(|peer| _ = peer.meshes.remove(&topic));
+                self.send(Rpc::Leave(topic), |_, _| true);
+            }
+            RelayCommand::Publish { id, topic, data } => {
+                let result = self.publish(now, topic, data);
+                self.events.push_back(RelayEvent::Published { id, result });
+            }
+            RelayCommand::Verdict { id, verdict } => {
+                if let (Some((from, topic, data)), Verdict::Accept) =
+                    (self.held.remove(&id), verdict)
+                {
+                    let rpc = Rpc::Message(topic.clone(), data);
+                    self.send(rpc, |to, peer| to != from && peer.meshes.contains(&topic));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The peers that a publish on `topic` goes to, whether they are in the mesh or not.
+    pub(super) fn audience(&self, topic: &PubsubTopic) -> impl Iterator<Item = PeerId> {
+        self.peers.values().filter(|peer| peer.topics.contains(topic)).map(|peer| peer.id)
+    }
+
+    /// How many messages await their verdict.
+    pub(super) fn held(&self) -> usize {
+        self.held.len()
+    }
+
+    fn publish(
+        &mut self,
+        now: Duration,
+        topic: PubsubTopic,
+        data: Bytes,
+    ) -> Result<u32, PublishError> {
+        let audience = self.audience(&topic).count();
+        if audience == 0 {
+            return Err(PublishError::NoPeers);
+        }
+        if !self.seen.insert(now, &data) {
+            return Err(PublishError::Duplicate);
+        }
+        self.send(Rpc::Message(topic.clone(), data), |_, peer| peer.topics.contains(&topic));
+        Ok(audience as u32)
+    }
+
+    fn send(&mut self, rpc: Rpc, is_for: impl Fn(ConnectionId, &Peer) -> bool) {
+        let targets = self.peers.iter().filter(|(connection, peer)| is_for(**connection, peer));
+        self.rpcs.extend(targets.map(|(connection, _)| (*connection, rpc.clone())));
+    }
+
+    fn report_meshes(&mut self) {
+        for (topic, reported) in &mut self.joined {
+            let peers = self.peers.values().filter(|peer| peer.meshes.contains(topic)).count();
+            if std::mem::replace(reported, peers) != peers {
+                self.events.push_back(RelayEvent::Mesh { topic: topic.clone(), peers });
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use waku_machine::proto::Shard;
+
+    use super::*;
+    use crate::{NodeId, secs};
+
+    #[test]
+    fn publish_needs_a_peer_of_the_topic_and_new_bytes() {
+        let (mut gossip, connection) = (Gossip::default(), ConnectionId::inbound(1));
+        let topic = PubsubTopic::from(Shard::new(66, 0).unwrap());
+        let publish = |gossip: &mut Gossip, at| gossip.publish(secs(at), topic.clone(), "a".into());
+        gossip.handle_connected(connection, NodeId(0).peer_id());
+        assert_eq!(publish(&mut gossip, 0), Err(PublishError::NoPeers));
+
+        gossip.handle_rpc(secs(0), connection, Rpc::Join(topic.clone()));
+        assert_eq!(publish(&mut gossip, 0), Ok(1));
+        assert_eq!(publish(&mut gossip, 119), Err(PublishError::Duplicate));
+        assert_eq!(publish(&mut gossip, 120), Ok(1));
+    }
+}
