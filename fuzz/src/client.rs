@@ -8,9 +8,10 @@ use std::time::Duration;
 use arbitrary::Result;
 use waku_machine::proto::Bytes;
 use waku_machine::record::Recording;
+use waku_machine::relay::RelayCommand;
 use waku_machine::{
-    Changes, Client, Config, Event, Interest, Item, Notification, Outgoing, Progress, Query,
-    QueryId, SendId, SubscriptionId,
+    Changes, Client, Command, Config, Event, Interest, Item, Notification, Outgoing, Priority,
+    Progress, Query, QueryId, SendId, SubscriptionId,
 };
 
 use crate::network::Network;
@@ -49,6 +50,10 @@ fn settings(script: &mut Script) -> Result<(Config, bool)> {
         .restamping(!rarely(script, 8)?)
         .fixed_identity(rarely(script, 4)?)
         .own_messages(!rarely(script, 4)?)
+        .relay(rarely(script, 3)?)
+        .min_relay_peers(*script.choose(&[1, 2])?)
+        .resends(!rarely(script, 8)?)
+        .drop_rate(*script.choose(&[0.0, 0.0, 0.0, 0.5])?)
         .subscription_capacity(*script.choose(&[100, 2])?, 1000);
     Ok((config, script.arbitrary()?))
 }
@@ -65,6 +70,7 @@ pub(crate) struct Run {
     sends: BTreeSet<SendId>,
     subscriptions: Vec<SubscriptionId>,
     queries: Vec<QueryId>,
+    is_paused: bool,
     is_closed: bool,
 }
 
@@ -87,6 +93,7 @@ impl Run {
             recording: Vec::new(),
             subscriptions: Vec::new(),
             queries: Vec::new(),
+            is_paused: false,
             is_closed: false,
         })
     }
@@ -113,7 +120,7 @@ impl Run {
     }
 
     fn step(&mut self, script: &mut Script) -> Result<()> {
-        match script.int_in_range(0..=31)? {
+        match script.int_in_range(0..=37)? {
             0..=7 => self.settle(script)?,
             8..=10 => self.wake(),
             11 => self.network.wait(script)?,
@@ -130,7 +137,12 @@ impl Run {
             21..=26 => self.receive(script)?,
             27 | 28 => self.history(script)?,
             29 | 30 => self.save(),
-            _ => self.upset(script)?,
+            31 => self.upset(script)?,
+            32 | 33 => self.steer(script)?,
+            _ => {
+                let event = self.peers.gossip(self.network.now.wall(), script)?;
+                self.handle(event.map(Event::Relay));
+            }
         }
         if !rarely(script, 16)? {
             self.drain();
@@ -166,7 +178,18 @@ impl Run {
 
     fn drain(&mut self) {
         while let Some(command) = self.client.poll_command() {
-            self.network.carry_out(command);
+            let is_loud = matches!(
+                command,
+                Command::Dial { .. }
+                    | Command::Open { .. }
+                    | Command::Write { .. }
+                    | Command::Relay(RelayCommand::Publish { .. })
+            );
+            assert!(!(self.is_paused && is_loud), "{command:?} while paused");
+            match command {
+                Command::Relay(command) => self.peers.relay(command),
+                command => self.network.carry_out(command),
+            }
         }
         while let Some(notification) = self.client.poll_notification() {
             match notification {
@@ -196,6 +219,8 @@ impl Run {
         let now = self.network.now;
         let message = Outgoing::new(content_topic(script)?, payload(script)?);
         let message = match script.int_in_range(0..=11)? {
+            5 => message.priority(Priority::Low),
+            6 => message.priority(Priority::High),
             7 => message.pubsub_topic(pubsub_topic(script)?),
             8 => message.ephemeral(true),
             9 => message.timestamp(stamp(script, now.wall())?),
@@ -228,6 +253,7 @@ impl Run {
             _ => {
                 let interest = Interest::new(few(script, content_topic)?);
                 let interest = match script.int_in_range(0..=5)? {
+                    2 => Interest::everything_on(pubsub_topic(script)?),
                     3 => interest.pubsub_topic(pubsub_topic(script)?),
                     4 => interest.recovery(duration(script)?),
                     5 => interest.since(stamp(script, now.wall())?),
@@ -262,6 +288,27 @@ impl Run {
                 };
                 self.queries.extend(client.query(now, query.newest_first(script.arbitrary()?)));
             }
+        }
+        Ok(())
+    }
+
+    fn steer(&mut self, script: &mut Script) -> Result<()> {
+        self.drain();
+        let (client, now) = (&mut self.client, self.network.now);
+        match script.int_in_range(0..=8)? {
+            0 => {
+                client.pause(now);
+                self.is_paused = true;
+            }
+            1..=3 => {
+                client.resume(now);
+                self.is_paused = false;
+            }
+            4 => client.reconnect(now),
+            5 => client.set_metered(now, script.arbitrary()?),
+            6 => client.add_peer(now, address(script.int_in_range(0..=5)?)).unwrap(),
+            7 => client.remove_peer(now, address(script.int_in_range(0..=5)?).peer()),
+            _ => client.prepare(now, pubsub_topic(script)?),
         }
         Ok(())
     }

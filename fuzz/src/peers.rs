@@ -1,5 +1,7 @@
 //! What service nodes say to a client. On a script of zeros they are honest.
 
+use std::collections::{BTreeMap, VecDeque};
+
 use arbitrary::Result;
 use waku_machine::Event;
 use waku_machine::proto::identify::Identify;
@@ -9,16 +11,22 @@ use waku_machine::proto::{
     Bytes, MessageHash, Protocol, PubsubTopic, RequestId, Status, Timestamp, WakuMessage, Wire,
     filter, lightpush, store,
 };
+use waku_machine::relay::{PublishError, PublishId, ReceivedId, RelayCommand, RelayEvent, Verdict};
 
 use crate::network::{Network, Request, pieces};
 use crate::values::{
-    CLUSTER, SHARDS, Script, junk, message, pubsub_topic, rarely, recent, unframe,
+    CLUSTER, SHARDS, Script, junk, message, peer, pubsub_topic, rarely, recent, unframe,
 };
 
 /// Every message that any node knows, oldest first.
 #[derive(Debug, Default)]
 pub(crate) struct Peers {
     messages: Vec<(PubsubTopic, WakuMessage)>,
+    /// Publishes that have had no answer, oldest first.
+    publishes: VecDeque<(PublishId, PubsubTopic, WakuMessage)>,
+    relayed: u64,
+    /// Relayed messages that have had no verdict, and whether each decodes.
+    held: BTreeMap<ReceivedId, bool>,
 }
 
 impl Peers {
@@ -96,6 +104,53 @@ impl Peers {
         network.send(script, protocol, bytes)
     }
 
+    pub(crate) fn relay(&mut self, command: RelayCommand) {
+        match command {
+            RelayCommand::Publish { id, topic, data } => {
+                let message = WakuMessage::from_bytes(data).unwrap();
+                assert!(message.timestamp().is_some(), "a message left without a stamp");
+                self.publishes.push_back((id, topic, message));
+            }
+            RelayCommand::Verdict { id, verdict } => {
+                let decodes = self.held.remove(&id).expect("one verdict for each message");
+                assert!(decodes || verdict != Verdict::Accept, "junk is forwarded");
+            }
+            _ => {}
+        }
+    }
+
+    /// Gossipsub answers a publish, reports a mesh, or brings a message.
+    pub(crate) fn gossip(
+        &mut self,
+        now: Timestamp,
+        script: &mut Script,
+    ) -> Result<Option<RelayEvent>> {
+        let choice = script.int_in_range(0..=7)?;
+        if choice <= 2
+            && let Some((id, topic, message)) = self.publishes.pop_front()
+        {
+            let results =
+                [Ok(1), Ok(1), Ok(0), Err(PublishError::NoPeers), Err(PublishError::Duplicate)];
+            if choice == 0 && !self.messages.contains(&(topic.clone(), message.clone())) {
+                self.messages.push((topic, message));
+            }
+            return Ok(Some(RelayEvent::Published { id, result: *script.choose(&results)? }));
+        }
+        if choice <= 4 {
+            let peers = *script.choose(&[2, 1, 0, usize::MAX])?;
+            return Ok(Some(RelayEvent::Mesh { topic: pubsub_topic(script)?, peers }));
+        }
+        if choice == 5 {
+            self.invent(now, script)?;
+        }
+        let Some((topic, message)) = recent(script, &self.messages)? else { return Ok(None) };
+        let data = if rarely(script, 4)? { junk(script)? } else { message.to_bytes() };
+        self.relayed += 1;
+        let (id, peer) = (ReceivedId::new(self.relayed), peer(script.int_in_range(0..=3)?));
+        self.held.insert(id, WakuMessage::from_bytes(data.clone()).is_ok());
+        Ok(Some(RelayEvent::Received { id, peer, topic, data }))
+    }
+
     pub(crate) fn hash(&self, script: &mut Script) -> Result<MessageHash> {
         let known = recent(script, &self.messages)?.map(|(topic, message)| message.hash(&topic));
         Ok(known.unwrap_or(MessageHash::from_bytes([0; 32])))
@@ -136,7 +191,8 @@ impl Peers {
                 is_careless
                     || query.hashes.contains(hash)
                     || query.pubsub_topic.as_ref() == Some(topic)
-                        && query.content_topics.contains(message.content_topic())
+                        && (query.content_topics.is_empty()
+                            || query.content_topics.contains(message.content_topic()))
                         && times.contains(stamp)
             })
             .collect();
