@@ -1,12 +1,16 @@
 //! The application's handle on a client.
 
 mod builder;
+mod control;
 mod delivery;
 mod driver;
 mod history;
+mod light;
 mod notifications;
 pub(crate) mod shared;
 mod subscription;
+mod trace;
+pub(crate) mod wiring;
 mod writers;
 
 use std::fmt;
@@ -16,10 +20,10 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use waku_machine::proto::{ContentTopic, PubsubTopic};
+use waku_machine::proto::{ContentTopic, PeerAddress, PubsubTopic};
 use waku_machine::{
-    Health, Interest, Network, Now, Outgoing, PeerInfo, Query, QueryError, SendError, Stats,
-    SubscribeError,
+    Health, HealthLevel, Interest, Network, Now, Outgoing, PeerInfo, Query, QueryError, SendError,
+    Stats, SubscribeError,
 };
 
 pub use self::builder::Builder;
@@ -29,7 +33,7 @@ pub use self::history::History;
 pub use self::notifications::Notifications;
 use self::shared::{Hold, State};
 pub use self::subscription::Subscription;
-use crate::error::Error;
+use crate::error::{Error, WaitError};
 use crate::runtime::Runtime;
 
 /// A light client on the runtime `R`. Clones are handles on the same client.
@@ -38,6 +42,7 @@ use crate::runtime::Runtime;
 /// dropped, it takes its queued messages to their outcomes and then shuts down.
 pub struct Client<R> {
     hold: Arc<Hold>,
+    addresses: Arc<[PeerAddress]>,
     runtime: PhantomData<fn() -> R>,
 }
 
@@ -109,20 +114,35 @@ impl<R> Client<R> {
         self.hold.lock().machine.health(topic)
     }
 
-    /// Every known peer, as it is now.
+    /// Waits until a shard is at least at `level`, for no longer than `timeout`. The client looks for
+    /// that shard's peers meanwhile, even if nothing has been sent there yet.
+    pub async fn wait_for_health(
+        &self,
+        topic: &PubsubTopic,
+        level: HealthLevel,
+        timeout: Duration,
+    ) -> Result<Health, WaitError> {
+        self.hold.update(|state, now| state.machine.prepare(now, topic.clone()));
+        let check = |state: &State| match state.machine.health(topic) {
+            _ if state.closed => Some(Err(WaitError::Closed)),
+            health => (health.level() >= level).then_some(Ok(health)),
+        };
+        self.hold.within(timeout, self.hold.wait(check)).await
+    }
+
+    /// Where a relay client listens: one address for each listener, in their order.
+    pub fn addresses(&self) -> &[PeerAddress] {
+        &self.addresses
+    }
+
+    /// Every known peer, as it is now. [`Self::notifications`] reports changes.
     pub fn peers(&self) -> Vec<PeerInfo> {
         self.hold.lock().machine.peers()
     }
 
-    /// Counters, and the sizes of tables.
+    /// Counters, latencies, and the sizes of tables.
     pub fn stats(&self) -> Stats {
         self.hold.lock().machine.stats()
-    }
-
-    /// Says that the device has moved to another network. The client redials at once, instead of
-    /// when its connections have missed their pings.
-    pub fn network_changed(&self) {
-        self.hold.update(|state, now| state.machine.network_changed(now));
     }
 
     /// Gives queued messages up to `grace` to reach their outcomes, frees the nodes' Filter slots,
@@ -140,6 +160,7 @@ impl<R> Client<R> {
 
     fn queue(&self, state: &mut State, now: Now, message: Outgoing) -> Result<Delivery, SendError> {
         let id = state.machine.send(now, message)?;
+        trace::queued(id);
         state.deliveries.insert(id, Default::default());
         Ok(Delivery::new(self.hold.clone(), id))
     }
@@ -147,7 +168,7 @@ impl<R> Client<R> {
 
 impl<R> Clone for Client<R> {
     fn clone(&self) -> Self {
-        Self { hold: self.hold.clone(), runtime: PhantomData }
+        Self { hold: self.hold.clone(), addresses: self.addresses.clone(), runtime: PhantomData }
     }
 }
 

@@ -11,6 +11,9 @@ use waku_machine::{Instant, Now};
 
 use crate::runtime::Runtime;
 
+/// Keeps a deadline that is centuries away within what every platform's clock can hold.
+pub(crate) const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+
 /// A system time as messages are stamped with it. Saturates beyond the years 1678 and 2262.
 pub fn timestamp(time: SystemTime) -> Timestamp {
     match time.duration_since(UNIX_EPOCH) {
@@ -19,18 +22,23 @@ pub fn timestamp(time: SystemTime) -> Timestamp {
     }
 }
 
-#[derive(Clone, Copy)]
+pub(crate) type WallClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
+
+#[derive(Clone)]
 pub(crate) struct Clock {
     origin: std::time::Instant,
+    /// In place of the system's.
+    wall: Option<WallClock>,
 }
 
 impl Clock {
-    pub(crate) fn start() -> Self {
-        Self { origin: std::time::Instant::now() }
+    pub(crate) fn start(wall: Option<WallClock>) -> Self {
+        Self { origin: std::time::Instant::now(), wall }
     }
 
-    pub(crate) fn now(self) -> Now {
-        Now::new(Instant::ZERO + self.origin.elapsed(), timestamp(SystemTime::now()))
+    pub(crate) fn now(&self) -> Now {
+        let wall = self.wall.as_ref().map_or_else(SystemTime::now, |read| read());
+        Now::new(Instant::ZERO + self.origin.elapsed(), timestamp(wall))
     }
 }
 
@@ -51,8 +59,6 @@ impl Timer {
 
     /// Ready once `deadline` has passed.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, deadline: Option<Instant>) -> Poll<()> {
-        /// Keeps a deadline that is centuries away within what every platform's clock can hold.
-        const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
         let Some(deadline) = deadline else { return Poll::Pending };
         loop {
             let elapsed = self.clock.origin.elapsed();

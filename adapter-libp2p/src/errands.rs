@@ -1,6 +1,7 @@
 //! Carries out the commands that need no connection: DNS lookups, and requests for proofs.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -17,10 +18,14 @@ use crate::runtime::Runtime;
 pub(crate) type Prover =
     Box<dyn FnMut(PubsubTopic, WakuMessage) -> BoxFuture<'static, Option<Bytes>> + Send>;
 
+pub(crate) type Resolver =
+    Box<dyn FnMut(String) -> BoxFuture<'static, io::Result<Vec<String>>> + Send>;
+
 #[derive(Default)]
 pub(crate) struct Errands {
     pub(crate) name_servers: Vec<SocketAddr>,
     pub(crate) prover: Option<Prover>,
+    pub(crate) resolver: Option<Resolver>,
     running: BTreeMap<ErrandId, BoxFuture<'static, Event>>,
 }
 
@@ -30,7 +35,12 @@ impl Errands {
         match command {
             Command::Resolve { errand, name } => {
                 tracing::debug!(%name, "resolving");
-                let lookup = dns::resolve_txt(runtime.clone(), self.name_servers.clone(), name);
+                let lookup = match &mut self.resolver {
+                    Some(resolve) => resolve(name),
+                    None => {
+                        dns::resolve_txt(runtime.clone(), self.name_servers.clone(), name).boxed()
+                    }
+                };
                 let event = lookup.map(move |texts| Event::Resolved {
                     errand,
                     texts: texts.map_err(|error| error.to_string()),

@@ -1,4 +1,4 @@
-//! Why a client or node could not start, or stopped.
+//! Why a client or node could not start or stopped, and why a wait for it failed.
 
 use std::io;
 use std::sync::Arc;
@@ -24,7 +24,10 @@ pub enum Error {
     /// The recording ends early. The client went on without it.
     #[error("the recording was cut short: {0}")]
     Recording(Arc<io::Error>),
-    /// A node's port could not be bound.
+    /// Two settings do not go together, as the text says.
+    #[error("{0}")]
+    Conflict(&'static str),
+    /// A port could not be bound.
     #[error("cannot listen on {address}: {reason}")]
     #[non_exhaustive]
     Listen {
@@ -54,4 +57,16 @@ impl From<RestoreError> for Error {
             error => Self::Restore(error),
         }
     }
+}
+
+/// Why a wait ended without what it waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum WaitError {
+    /// The time is up.
+    #[error("the time was up")]
+    TimedOut,
+    /// The client has shut down.
+    #[error("the client has shut down")]
+    Closed,
 }

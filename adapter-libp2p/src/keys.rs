@@ -7,6 +7,9 @@ use sha2::{Digest, Sha256};
 use waku_machine::Identity;
 use waku_machine::proto::identify::Identify;
 use waku_machine::proto::{PeerId, Protocol};
+use zeroize::Zeroizing;
+
+use crate::peer_key::PeerKey;
 
 const AGENT: &str = concat!("waku-rs/", env!("CARGO_PKG_VERSION"));
 
@@ -16,18 +19,27 @@ pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
     Ok(bytes)
 }
 
-/// One key for each [`Identity`]. Without the secret, no two can be linked.
-pub(crate) struct Keys {
-    secret: [u8; 32],
+/// The key for each [`Identity`].
+pub(crate) enum Keys {
+    /// Without the secret, no two can be linked.
+    Derived(Zeroizing<[u8; 32]>),
+    Fixed(Box<Keypair>),
 }
 
 impl Keys {
-    pub(crate) fn new() -> io::Result<Self> {
-        Ok(Self { secret: random()? })
+    pub(crate) fn new(fixed: Option<PeerKey>) -> io::Result<Self> {
+        Ok(match fixed {
+            Some(key) => Self::Fixed(Box::new(key.0)),
+            None => Self::Derived(Zeroizing::new(random()?)),
+        })
     }
 
     pub(crate) fn get(&self, identity: Identity) -> Keypair {
-        let seed = Sha256::new().chain_update(self.secret).chain_update(identity.to_bytes());
+        let secret = match self {
+            Self::Derived(secret) => secret,
+            Self::Fixed(key) => return (**key).clone(),
+        };
+        let seed = Sha256::new().chain_update(**secret).chain_update(identity.to_bytes());
         Keypair::ed25519_from_bytes(<[u8; 32]>::from(seed.finalize()))
             .expect("any 32 bytes are an Ed25519 key")
     }

@@ -26,10 +26,12 @@
 //! |---|---|
 //! | `redb` (default) | `StateDirectory`, the default [`Storage`] |
 //! | `tokio` | the module `tokio` |
-//! | `service` | `Node`, and with it gossipsub and mplex |
+//! | `relay` | relay mode, and with it gossipsub and mplex |
+//! | `service` | `Node`, and `relay` |
 
 mod client;
 mod clock;
+mod dialer;
 mod dns;
 mod errands;
 mod error;
@@ -37,6 +39,9 @@ mod keys;
 mod link;
 #[cfg(feature = "service")]
 mod node;
+mod peer_key;
+#[cfg(feature = "relay")]
+mod relay;
 mod runtime;
 mod storage;
 mod streams;
@@ -49,11 +54,13 @@ mod transport;
 
 pub use client::{Builder, Client, Delivery, Driver, History, Notifications, Subscription};
 pub use clock::timestamp;
-pub use error::Error;
+pub use dialer::{Dialer, Socks5};
+pub use error::{Error, WaitError};
 /// For `next` on a [`Subscription`], a [`History`] or [`Notifications`].
 pub use futures::StreamExt;
 #[cfg(feature = "service")]
-pub use node::{Node, NodeBuilder, NodeDriver, NodeKey};
+pub use node::{Node, NodeBuilder, NodeDriver};
+pub use peer_key::{KeyFileError, PeerKey};
 pub use runtime::{Accepted, Listener, Runtime, Socket, bind_udp, connect_to_host};
 #[cfg(feature = "redb")]
 pub use storage::StateDirectory;
@@ -68,8 +75,8 @@ pub use waku_machine::proto::{
 #[cfg(feature = "service")]
 pub use waku_machine::service::NodeConfig;
 pub use waku_machine::{
-    Bookmark, Changes, Config, Failure, FailureCause, Gap, GapCause, Health, HealthLevel, Interest,
-    Item, Network, Notification, Origin, Outcome, Outgoing, PeerFailure, PeerInfo, PeerState,
-    Preset, Progress, Query, QueryError, Received, SendError, Service, Stats, SubscribeError,
-    Unconfirmed, Warning,
+    Bookmark, Changes, Config, ConfigError, Failure, FailureCause, Gap, GapCause, Health,
+    HealthLevel, Interest, Item, Network, Notification, Origin, Outcome, Outgoing, PeerFailure,
+    PeerInfo, PeerState, Preset, Priority, Progress, Query, QueryError, Received, SendError,
+    Service, Stats, SubscribeError, Unconfirmed, Warning,
 };

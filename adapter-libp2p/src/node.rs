@@ -2,7 +2,6 @@
 
 mod driver;
 mod record;
-mod relay;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -10,25 +9,26 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use futures::FutureExt;
 use futures::channel::oneshot;
-use libp2p_identity::{Keypair, secp256k1};
-use sha2::{Digest, Sha256};
+
 use waku_machine::Network;
-use waku_machine::proto::{Address, NodeRecord, PeerAddress, PeerId, PubsubTopic};
+use waku_machine::proto::{Address, NodeRecord, PeerAddress, PubsubTopic};
 use waku_machine::service::{Node as Machine, NodeConfig};
 
 pub use self::driver::NodeDriver;
 use crate::clock::Clock;
 use crate::error::Error;
 use crate::keys;
+use crate::peer_key::PeerKey;
+use crate::relay::{self, RelaySwarm};
 use crate::runtime::Runtime;
-use crate::transport::Tls;
+use crate::transport::{Tls, listening};
 
 /// A node that relays, and serves LightPush, Filter and Store. Dropping it stops it.
 ///
 /// It is meant for development and tests: its archive is in memory, and it has no RLN.
 #[must_use = "dropping a node stops it"]
 pub struct Node<R> {
-    key: NodeKey,
+    key: PeerKey,
     addresses: Vec<PeerAddress>,
     record: NodeRecord,
     machine: Arc<Mutex<Machine>>,
@@ -57,7 +57,7 @@ impl<R> Node<R> {
     }
 
     /// Its key, with which it can be started again under the same id.
-    pub fn key(&self) -> &NodeKey {
+    pub fn key(&self) -> &PeerKey {
         &self.key
     }
 
@@ -79,47 +79,12 @@ impl<R> fmt::Debug for Node<R> {
     }
 }
 
-/// A node's secp256k1 key, from which its peer id follows.
-#[derive(Clone)]
-pub struct NodeKey(Keypair);
-
-impl NodeKey {
-    /// A new key, from the operating system's randomness.
-    pub fn generate() -> Result<Self, Error> {
-        let mut secret = keys::random().map_err(Error::system)?;
-        loop {
-            match Self::from_bytes(secret) {
-                Some(key) => return Ok(key),
-                None => secret = Sha256::digest(secret).into(),
-            }
-        }
-    }
-
-    /// The key with this secret, as nwaku's `--nodekey` has it. Zero is none, nor is a number at or
-    /// above the curve's order.
-    pub fn from_bytes(secret: [u8; 32]) -> Option<Self> {
-        let secret = secp256k1::SecretKey::try_from_bytes(secret).ok()?;
-        Some(Self(secp256k1::Keypair::from(secret).into()))
-    }
-
-    /// The id of a node with this key.
-    pub fn peer_id(&self) -> PeerId {
-        keys::peer_id(self.0.public().to_peer_id())
-    }
-}
-
-impl fmt::Debug for NodeKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("NodeKey").field(&self.peer_id()).finish()
-    }
-}
-
 /// Describes a [`Node`]. The settings are checked when it is made.
 #[must_use]
 pub struct NodeBuilder<R> {
     runtime: R,
     config: NodeConfig,
-    key: Option<NodeKey>,
+    key: Option<PeerKey>,
     listeners: Vec<Address>,
     announced: Vec<Address>,
     tls: Tls,
@@ -156,7 +121,7 @@ impl<R: Runtime> NodeBuilder<R> {
     }
 
     /// Sets the key, and so the peer id.
-    pub fn key(self, key: NodeKey) -> Self {
+    pub fn key(self, key: PeerKey) -> Self {
         Self { key: Some(key), ..self }
     }
 
@@ -174,9 +139,9 @@ impl<R: Runtime> NodeBuilder<R> {
 
     /// Binds the ports, and leaves it to the caller to poll the driver.
     pub fn build(self) -> Result<(Node<R>, NodeDriver), Error> {
-        let key = self.key.map_or_else(NodeKey::generate, Ok)?;
+        let key = self.key.map_or_else(PeerKey::generate, Ok)?;
         let seed = u64::from_ne_bytes(keys::random().map_err(Error::system)?);
-        let clock = Clock::start();
+        let clock = Clock::start(None);
         let max_size = self.config.network().max_message_size();
         let network = self.config.network().clone();
         let machine = Machine::new(self.config, seed, clock.now())?;
@@ -185,17 +150,13 @@ impl<R: Runtime> NodeBuilder<R> {
 
         let runtime: Arc<dyn Runtime> = Arc::new(self.runtime);
         let ((stop, told_to_stop), (running, stopped)) = (oneshot::channel(), oneshot::channel());
-        let signals = (told_to_stop, running);
-        let mut driver = NodeDriver::new(
-            runtime,
-            (key.0.clone(), self.tls),
-            (machine.clone(), clock),
-            max_size,
-            signals,
-        );
+        let transport = listening::transport(runtime.clone(), key.0.clone(), self.tls);
+        let mut swarm = RelaySwarm::new(transport, key.0.public().to_peer_id(), max_size);
         let bound: Vec<_> =
-            self.listeners.iter().map(|at| driver.listen(at)).collect::<Result<_, _>>()?;
-        driver.introduce(&key.0, &protocols, &bound);
+            self.listeners.iter().map(|at| swarm.listen(at)).collect::<Result<_, _>>()?;
+        swarm.connections().set_offer(relay::offer(&key.0, &protocols, &bound));
+        let driver =
+            NodeDriver::new(runtime, swarm, (machine.clone(), clock), (told_to_stop, running));
         let announced = if self.announced.is_empty() { bound.clone() } else { self.announced };
         let record = record::sign(&key, (&network, &protocols), announced);
         machine.lock().unwrap_or_else(PoisonError::into_inner).set_record(record.clone());

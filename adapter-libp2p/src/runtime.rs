@@ -9,7 +9,7 @@ use futures::stream::BoxStream;
 use futures::{AsyncRead, AsyncWrite};
 use waku_machine::proto::Host;
 
-/// Timers, tasks, TCP and UDP. Implement it for another executor, or to dial through a proxy.
+/// Timers, tasks, TCP and UDP. Implement it for another executor.
 ///
 /// Sockets should have `TCP_NODELAY` set: the adapter joins its writes itself.
 pub trait Runtime: Send + Sync + 'static {
@@ -23,11 +23,11 @@ pub trait Runtime: Send + Sync + 'static {
     /// Dropping the future must give up the attempt.
     fn dial(&self, host: Host, port: u16) -> BoxFuture<'static, io::Result<Box<dyn Socket>>>;
 
-    /// Binds a port. Only a service node calls this.
+    /// Binds a port. Only a service node, or a relay client that listens, calls this.
     fn listen(&self, address: SocketAddr) -> io::Result<Listener>;
 
     /// Sends one datagram to a name server, and returns its first in reply, cut off at 1,232 bytes.
-    /// By default it is unsupported, and lookups go through [`Self::dial`], as suits a proxy.
+    /// By default it is unsupported, and lookups go through [`Self::dial`].
     fn exchange_datagram(
         &self,
         _server: SocketAddr,

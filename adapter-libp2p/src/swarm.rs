@@ -21,10 +21,10 @@ use waku_machine::{Client as Machine, Command, Event};
 use self::connections::{Connections, Strangers};
 use self::handler::{Handler, Offer};
 use crate::client::shared::Shared;
+use crate::client::wiring::Wiring;
 use crate::clock::Timer;
 use crate::errands::Errands;
 use crate::keys;
-use crate::runtime::Runtime;
 
 /// Runs a [`Client`](crate::Client) inside a swarm, in place of a [`Driver`](crate::Driver).
 ///
@@ -44,14 +44,13 @@ pub struct Behaviour {
 impl Behaviour {
     pub(crate) fn new(
         shared: Arc<Shared>,
-        runtime: Arc<dyn Runtime>,
+        Wiring { timer, errands, .. }: Wiring,
         identify: Option<&PublicKey>,
-        errands: Errands,
     ) -> Self {
         let protocols = Machine::INBOUND_PROTOCOLS;
         let identify = identify.map(|key| keys::identify(key, protocols).to_frame());
         Self {
-            timer: Timer::new(runtime, shared.clock),
+            timer,
             shared,
             connections: Connections::new(Offer::new(protocols, identify), Strangers::Ignore),
             errands,

@@ -1,8 +1,10 @@
 //! From an address to a multiplexed connection: TCP, perhaps WebSocket, Noise, and a muxer.
 
 mod cork;
-#[cfg(feature = "service")]
+#[cfg(feature = "relay")]
 pub(crate) mod listening;
+#[cfg(feature = "relay")]
+pub(crate) mod prepared;
 mod tcp;
 mod tls;
 

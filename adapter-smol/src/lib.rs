@@ -1,7 +1,7 @@
 //! A Waku light client for smol.
 //!
 //! This is waku-adapter-libp2p with a [`Runtime`] filled in, and re-exports all of it. Start from
-//! [`Client`].
+//! [`Client`], or from [`blocking::Client`] in a program without async.
 //!
 //! ```no_run
 //! use waku_adapter_smol::{Client, Item, Network, StreamExt};
@@ -18,6 +18,7 @@
 //! # Ok(()) }) }
 //! ```
 
+pub mod blocking;
 mod local;
 mod socket;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::TcpListener;
 
 use serde_json::Value;
-use waku_adapter_smol::NodeKey;
+use waku_adapter_smol::PeerKey;
 use waku_adapter_smol::machine::record::Recording;
 
 use crate::process::{Ended, TOPIC, Waku, client, command, serve};
@@ -19,7 +19,7 @@ fn publish(peers: &[String], more: &[&str], input: impl AsRef<[u8]>) -> Ended {
 fn mute_peer() -> (TcpListener, String) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (port, id) =
-        (listener.local_addr().unwrap().port(), NodeKey::generate().unwrap().peer_id());
+        (listener.local_addr().unwrap().port(), PeerKey::generate().unwrap().peer_id());
     (listener, format!("/ip4/127.0.0.1/tcp/{port}/p2p/{id}"))
 }
 

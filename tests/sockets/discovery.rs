@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 use waku_adapter_libp2p::tokio::Tokio;
-use waku_adapter_libp2p::{Builder, Client, Node, NodeKey, Runtime};
+use waku_adapter_libp2p::{Builder, Client, Node, PeerKey, Runtime};
 use waku_adapter_smol::proto::Protocol;
 use waku_adapter_smol::{
     Bootstrap, Bytes, FailureCause, NodeRecord, Origin, Outcome, PeerAddress, PeerState, Smol,
@@ -172,7 +172,7 @@ fn node_on_ipv6_is_reached_by_its_record_and_only_under_its_own_id() {
 
         let address = &node.addresses()[0];
         let wrong =
-            PeerAddress::new(address.address().clone(), NodeKey::generate().unwrap().peer_id());
+            PeerAddress::new(address.address().clone(), PeerKey::generate().unwrap().peer_id());
         let reason = smol::block_on(refusal(builder().peer(wrong)));
         assert!(reason.contains(&address.peer().to_string()), "{reason}");
     }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use waku_adapter_smol::{
-    Client, Error, FailureCause, HealthLevel, Node, NodeKey, Notification, Outcome, Outgoing,
-    PeerAddress, Progress, SendError, Smol, StreamExt, SubscribeError,
+    Client, Error, FailureCause, HealthLevel, Node, Notification, Outcome, Outgoing, PeerAddress,
+    PeerKey, Progress, SendError, Smol, StreamExt, SubscribeError,
 };
 use waku_tests::real::{PATIENCE, chat, network, next_message, nodes, soon, tcp, until};
 
@@ -124,7 +124,7 @@ fn notifications_follow_a_node_that_dies_and_comes_back() {
 #[test]
 fn giving_up_a_dial_closes_its_socket() {
     let mute = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (port, id) = (mute.local_addr().unwrap().port(), NodeKey::generate().unwrap().peer_id());
+    let (port, id) = (mute.local_addr().unwrap().port(), PeerKey::generate().unwrap().peer_id());
     let address = format!("/ip4/127.0.0.1/tcp/{port}/p2p/{id}").parse().unwrap();
     let client = Client::builder(network()).peer(address).spawn().unwrap();
     let (mut socket, _) = mute.accept().unwrap();
@@ -142,7 +142,7 @@ fn a_node_with_another_id_is_named_and_not_used() {
         let nodes = nodes::<Smol>(1).await;
         let real = &nodes[0].addresses()[0];
         let wrong =
-            PeerAddress::new(real.address().clone(), NodeKey::generate().unwrap().peer_id());
+            PeerAddress::new(real.address().clone(), PeerKey::generate().unwrap().peer_id());
         let client = Client::builder(network()).peer(wrong).spawn().unwrap();
         until("the failure", || client.peers()[0].last_failure.is_some()).await;
         let reason = client.peers().remove(0).last_failure.unwrap().to_string();

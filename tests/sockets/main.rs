@@ -1,8 +1,12 @@
 //! The libraries on real sockets, all on loopback.
 
+mod control;
 mod discovery;
+mod examples;
 mod exchange;
 mod handles;
 mod nwaku;
+mod proxy;
 mod recording;
+mod relay;
 mod storage;

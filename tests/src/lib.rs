@@ -3,6 +3,7 @@
 pub mod certificate;
 pub mod dns;
 pub mod nwaku;
+pub mod proxy;
 pub mod real;
 mod rig;
 

@@ -60,16 +60,21 @@ pub async fn next_message(subscription: &mut Subscription) -> Received {
 
 /// Nodes that all relay with each other. Each listens on TCP, and then on WebSocket.
 pub async fn nodes<R: Runtime + Default>(count: usize) -> Vec<Node<R>> {
+    nodes_on(network(), count).await
+}
+
+/// As [`nodes`], on another network.
+pub async fn nodes_on<R: Runtime + Default>(network: Network, count: usize) -> Vec<Node<R>> {
     let mut nodes = Vec::new();
     for _ in 0..count {
-        let builder = Node::builder(network())
+        let builder = Node::builder(network.clone())
             .listen("/ip4/127.0.0.1/tcp/0".parse().unwrap())
             .listen("/ip4/127.0.0.1/tcp/0/ws".parse().unwrap())
             .peers(tcp(&nodes))
             .configure(|config| config.standalone(count == 1));
         nodes.push(builder.spawn().unwrap());
     }
-    let shard = network().route(&chat()).unwrap();
+    let shard = network.route(&chat()).unwrap();
     until("the mesh", || nodes.iter().all(|node| node.mesh_size(&shard) == count - 1)).await;
     nodes
 }

@@ -1,28 +1,25 @@
-//! Puts a client together.
+//! Describes a client.
 
-use std::io::Write;
-use std::marker::PhantomData;
+mod start;
+
+use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use futures::FutureExt;
-use libp2p_identity::PublicKey;
 use waku_machine::proto::{Bootstrap, Bytes, PeerAddress, PubsubTopic, WakuMessage};
-use waku_machine::{Client as Machine, Config, Network};
+use waku_machine::{Config, Network};
 
-use super::shared::{Hold, Shared};
-use super::writers::{self, Tape};
-use super::{Client, Driver};
-use crate::clock::Clock;
+use crate::clock::WallClock;
+use crate::dialer::Dialer;
 use crate::errands::Errands;
-use crate::error::Error;
-use crate::keys::{self, Keys};
+use crate::peer_key::PeerKey;
 use crate::runtime::Runtime;
 use crate::storage::Storage;
-use crate::swarm::Behaviour;
 use crate::transport::Tls;
 
-/// Describes a [`Client`]. The settings are checked when it is made.
+/// Describes a [`Client`](crate::Client). The settings are checked when it is made.
 #[must_use]
 pub struct Builder<R> {
     runtime: R,
@@ -31,13 +28,29 @@ pub struct Builder<R> {
     recording: Option<Box<dyn Write + Send>>,
     tls: Tls,
     errands: Errands,
+    dialer: Option<Box<dyn Dialer>>,
+    key: Option<PeerKey>,
+    wall_clock: Option<WallClock>,
+    #[cfg(feature = "relay")]
+    ports: crate::relay::client::Ports,
 }
 
 impl<R: Runtime> Builder<R> {
     /// The default settings, with no peers yet.
     pub fn new(runtime: R, network: Network) -> Self {
-        let (tls, errands) = Default::default();
-        Self { runtime, config: Config::new(network), storage: None, recording: None, tls, errands }
+        Self {
+            runtime,
+            config: Config::new(network),
+            storage: None,
+            recording: None,
+            tls: Tls::default(),
+            errands: Errands::default(),
+            dialer: None,
+            key: None,
+            wall_clock: None,
+            #[cfg(feature = "relay")]
+            ports: Default::default(),
+        }
     }
 
     /// Adds a service node, or a further address of one.
@@ -59,6 +72,56 @@ impl<R: Runtime> Builder<R> {
     /// at once. The names in addresses are still resolved by [`Runtime::dial`].
     pub fn name_servers(mut self, servers: impl IntoIterator<Item = SocketAddr>) -> Self {
         self.errands.name_servers.extend(servers);
+        self
+    }
+
+    /// Reads DNS trees by `resolve`, which gives each TXT record of a name with its strings joined.
+    pub fn resolver<F>(mut self, mut resolve: impl FnMut(String) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = io::Result<Vec<String>>> + Send + 'static,
+    {
+        self.errands.resolver = Some(Box::new(move |name| resolve(name).boxed()));
+        self
+    }
+
+    /// Makes every connection with `dialer`, such as [`Socks5`](crate::Socks5). No name is then
+    /// resolved here. A DNS tree is refused unless there is a [resolver](Self::resolver), or a
+    /// [name server](Self::name_servers) to ask over TCP through the dialer.
+    pub fn dialer(self, dialer: impl Dialer) -> Self {
+        Self { dialer: Some(Box::new(dialer)), ..self }
+    }
+
+    /// Uses one key for every connection, instead of a new one whenever that helps. Nodes can then
+    /// recognise the client, and recovery from a broken connection is slower: see
+    /// [`Config::fixed_identity`].
+    pub fn key(self, key: PeerKey) -> Self {
+        Self { key: Some(key), ..self }.configure(|config| config.fixed_identity(true))
+    }
+
+    /// Stamps messages by `read`, such as a clock that follows NTP, instead of by the system's. It is
+    /// called often, under the client's lock. A step of over 2 s costs a comparison with the Stores.
+    pub fn wall_clock(self, read: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        Self { wall_clock: Some(Arc::new(read)), ..self }
+    }
+
+    /// Joins the gossipsub mesh, as [`Config::relay`] describes.
+    #[cfg(feature = "relay")]
+    pub fn relay(self) -> Self {
+        self.configure(|config| config.relay(true))
+    }
+
+    /// In relay mode, takes connections from up to 32 other relays. Port 0 is any free port. The
+    /// client then has one key, which is a new one unless [`Self::key`] has set it.
+    #[cfg(feature = "relay")]
+    pub fn listen(mut self, address: crate::Address) -> Self {
+        self.ports.listeners.push(address);
+        self
+    }
+
+    /// Tells peers this address, in place of those that the client listens on.
+    #[cfg(feature = "relay")]
+    pub fn announce(mut self, address: crate::Address) -> Self {
+        self.ports.announced.push(address);
         self
     }
 
@@ -97,61 +160,5 @@ impl<R: Runtime> Builder<R> {
     /// the recording ends there and the client goes on.
     pub fn record(self, to: impl Write + Send + 'static) -> Self {
         Self { recording: Some(Box::new(to)), ..self }
-    }
-
-    /// Makes the client, and runs it as a task of the runtime.
-    pub fn spawn(self) -> Result<Client<R>, Error> {
-        let (client, driver) = self.build()?;
-        // The handles report how it ended.
-        driver.runtime().spawn(driver.map(drop).boxed());
-        Ok(client)
-    }
-
-    /// Makes the client, and leaves it to the caller to poll the driver. In the task that uses the
-    /// client, that saves a switch of threads for each message.
-    pub fn build(mut self) -> Result<(Client<R>, Driver), Error> {
-        let keys = Keys::new().map_err(Error::system)?;
-        let (tls, errands) = (self.tls.clone(), std::mem::take(&mut self.errands));
-        let (client, runtime) = self.start()?;
-        let driver = Driver::new(client.hold.0.clone(), runtime, (keys, tls), errands);
-        Ok((client, driver))
-    }
-
-    /// Makes the client for a swarm of the application's. The runtime supplies only its timer, and
-    /// the sockets for DNS trees.
-    ///
-    /// Nodes drop a peer that does not answer identify. Pass the swarm's public key to have the
-    /// behaviour answer, or `None` if the swarm has an identify behaviour already.
-    pub fn behaviour(
-        mut self,
-        identify: Option<PublicKey>,
-    ) -> Result<(Client<R>, Behaviour), Error> {
-        let errands = std::mem::take(&mut self.errands);
-        let (client, runtime) = self.configure(|config| config.fixed_identity(true)).start()?;
-        let behaviour = Behaviour::new(client.hold.0.clone(), runtime, identify.as_ref(), errands);
-        Ok((client, behaviour))
-    }
-
-    fn start(mut self) -> Result<(Client<R>, Arc<dyn Runtime>), Error> {
-        let seed = u64::from_ne_bytes(keys::random().map_err(Error::system)?);
-        let records = self.storage.as_mut().map(|storage| storage.load()).transpose()?;
-        let clock = Clock::start();
-        let (config, now) = (self.config, clock.now());
-        let machine = match records {
-            records if self.recording.is_some() => Machine::recorded(config, seed, now, records)?,
-            Some(records) => Machine::restore(config, seed, now, records)?,
-            None => Machine::new(config, seed, now)?,
-        };
-
-        let (sender, batches) = self.storage.is_some().then(mpsc::channel).unzip();
-        let (tape, reel) = self.recording.map(Tape::new).unzip();
-        let shared = Arc::new(Shared::new(clock, machine, sender, tape));
-        if let Some(reel) = reel {
-            writers::record(&shared, reel)?;
-        }
-        if let Some((storage, batches)) = self.storage.zip(batches) {
-            writers::save(&shared, storage, batches)?;
-        }
-        Ok((Client { hold: Arc::new(Hold(shared)), runtime: PhantomData }, Arc::new(self.runtime)))
     }
 }

@@ -6,19 +6,23 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use futures::future::{self, Either};
 use waku_machine::{
     Changes, Client as Machine, Command, Event, Instant, Notification, Now, Progress, QueryId,
     SendId, SubscriptionId,
 };
 
 use super::notifications::Inbox;
+use super::trace;
 use super::writers::Tape;
-use crate::clock::Clock;
-use crate::error::Error;
+use crate::clock::{Clock, LONGEST};
+use crate::error::{Error, WaitError};
+use crate::runtime::Runtime;
 
 /// What the handles, the driver and the storage thread share. No I/O is done under its lock.
 pub(crate) struct Shared {
-    pub(crate) clock: Clock,
+    pub(crate) runtime: Arc<dyn Runtime>,
+    clock: Clock,
     state: Mutex<State>,
 }
 
@@ -71,7 +75,7 @@ pub(crate) struct Orders {
 
 impl Shared {
     pub(super) fn new(
-        clock: Clock,
+        (runtime, clock): (Arc<dyn Runtime>, Clock),
         machine: Machine,
         batches: Option<mpsc::Sender<Changes>>,
         tape: Option<Tape>,
@@ -99,7 +103,7 @@ impl Shared {
             waiters: Vec::new(),
         };
         state.settle();
-        Self { clock, state: Mutex::new(state) }
+        Self { runtime, clock, state: Mutex::new(state) }
     }
 
     /// For looking. Handles are dropped while a panic unwinds, so poison must not panic again.
@@ -122,6 +126,21 @@ impl Shared {
             check(&state).map_or_else(|| state.wait(cx), Poll::Ready)
         };
         std::future::poll_fn(poll).await
+    }
+
+    /// Gives `work` up to `timeout`, which counts from this call.
+    pub(super) fn within<T, F: Future<Output = Result<T, WaitError>>>(
+        &self,
+        timeout: Duration,
+        work: F,
+    ) -> impl Future<Output = Result<T, WaitError>> + use<T, F> {
+        let sleep = self.runtime.sleep_until(std::time::Instant::now() + timeout.min(LONGEST));
+        async move {
+            match future::select(std::pin::pin!(work), sleep).await {
+                Either::Left((result, _)) => result,
+                Either::Right(_) => Err(WaitError::TimedOut),
+            }
+        }
     }
 
     /// Waits until all that the machine has been told so far is durable, if there is storage.
@@ -245,6 +264,7 @@ impl State {
         while let Some(notification) = self.machine.poll_notification() {
             match notification {
                 Notification::Delivery(id, progress) => {
+                    trace::progress(id, &progress);
                     if matches!(progress, Progress::Done(_)) {
                         self.wake_waiters();
                     }

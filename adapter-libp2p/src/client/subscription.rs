@@ -4,12 +4,15 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures::Stream;
 use waku_machine::proto::ContentTopic;
 use waku_machine::{Item, SubscribeError, SubscriptionId};
 
 use super::shared::Hold;
+use super::trace;
+use crate::error::WaitError;
 
 /// The messages and gaps of some topics. It ends when the client has shut down.
 ///
@@ -32,21 +35,29 @@ impl Subscription {
         self.id
     }
 
-    /// Whether every topic is held by some Filter peer.
+    /// Whether every topic is held by some Filter peer, or in relay mode, its shard has a mesh.
     pub fn is_live(&self) -> bool {
         self.hold.lock().machine.is_live(self.id)
     }
 
     /// Waits until it is live and, with storage, until a crash can no longer lose its position.
     /// Items can be read meanwhile. Fails if the client shuts down first.
-    pub fn live(&self) -> impl Future<Output = Result<(), SubscribeError>> + Send + use<> {
+    pub fn live(&self) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
         let (hold, id) = (self.hold.clone(), self.id);
         async move {
             let is_live = hold
                 .wait(|state| (state.closed || state.machine.is_live(id)).then_some(!state.closed))
                 .await;
-            if is_live && hold.saved().await { Ok(()) } else { Err(SubscribeError::Closed) }
+            if is_live && hold.saved().await { Ok(()) } else { Err(WaitError::Closed) }
         }
+    }
+
+    /// As [`Self::live`], but for no longer than `timeout`.
+    pub fn live_within(
+        &self,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
+        self.hold.within(timeout, self.live())
     }
 
     /// Adds topics, from now on or from their saved positions.
@@ -90,7 +101,7 @@ impl Stream for Subscription {
             if *unacknowledged {
                 state.machine.acknowledge(now, *id);
             }
-            let item = state.machine.poll_received(now, *id);
+            let item = state.machine.poll_received(now, *id).inspect(trace::item);
             *unacknowledged = item.is_some() && state.has_storage();
             if item.is_some() || state.closed {
                 return Poll::Ready(item);

@@ -6,11 +6,11 @@ use waku_machine::Network;
 use waku_machine::proto::enr::{Capabilities, Claims, Shards};
 use waku_machine::proto::{Address, NodeRecord, Protocol, Shard, SigningKey};
 
-use super::NodeKey;
+use crate::peer_key::PeerKey;
 
 /// Has as many of `addresses`, from the first, as fit in a record.
 pub(super) fn sign(
-    key: &NodeKey,
+    key: &PeerKey,
     (network, protocols): (&Network, &[Protocol]),
     addresses: Vec<Address>,
 ) -> NodeRecord {

@@ -12,7 +12,7 @@ use libp2p_swarm::{
     CloseConnection, ConnectionDenied, ConnectionError, ConnectionId as SwarmId, DialError,
     FromSwarm, NetworkBehaviour, NotifyHandler, ToSwarm,
 };
-use waku_machine::{CloseCause, Command, ConnectionId, Event};
+use waku_machine::{CloseCause, Command, ConnectionId, Event, proto};
 
 use super::handler::{Handler, Offer};
 use crate::streams::connection_of;
@@ -24,7 +24,7 @@ pub(crate) enum Strangers {
     /// It belongs to the application.
     Ignore,
     /// The machine is told of it.
-    #[cfg(feature = "service")]
+    #[cfg(feature = "relay")]
     Serve,
 }
 
@@ -36,7 +36,8 @@ pub(crate) struct Connections {
     places: HashMap<ConnectionId, (SwarmId, PeerId)>,
     /// Dials that were given up. A swarm cannot abort just one, so each is refused if it succeeds.
     abandoned: HashSet<SwarmId>,
-    dialling: HashSet<SwarmId>,
+    /// Each with what its connection will be offered.
+    dialling: HashMap<SwarmId, Offer>,
     accepted: u64,
     actions: VecDeque<ToSwarm<Infallible, Vec<Command>>>,
     events: Vec<Event>,
@@ -50,7 +51,7 @@ impl Connections {
             names: HashMap::new(),
             places: HashMap::new(),
             abandoned: HashSet::new(),
-            dialling: HashSet::new(),
+            dialling: HashMap::new(),
             accepted: 0,
             actions: VecDeque::new(),
             events: Vec::new(),
@@ -58,7 +59,7 @@ impl Connections {
     }
 
     /// Replaces what later connections are offered.
-    #[cfg(feature = "service")]
+    #[cfg(feature = "relay")]
     pub(crate) fn set_offer(&mut self, offer: Offer) {
         self.offer = offer;
     }
@@ -66,20 +67,30 @@ impl Connections {
     pub(crate) fn command(&mut self, command: Command) {
         match command {
             Command::Dial { connection, address, .. } => {
-                let peer = PeerId::from_bytes(address.peer().as_bytes())
-                    .expect("both types allow the same multihashes");
-                let opts = DialOpts::peer_id(peer)
-                    .condition(PeerCondition::Always)
-                    .addresses(vec![transport::multiaddr(address.address())])
-                    .allocate_new_port()
-                    .build();
-                self.dialling.insert(opts.connection_id());
-                self.remember(connection, opts.connection_id(), peer);
-                self.actions.push_back(ToSwarm::Dial { opts });
+                let at = transport::multiaddr(address.address());
+                self.dial(connection, (address.peer(), at), self.offer.clone());
             }
             Command::Disconnect { connection } => self.disconnect(connection),
             command => self.pass_on(command),
         }
+    }
+
+    pub(crate) fn dial(
+        &mut self,
+        connection: ConnectionId,
+        (peer, at): (proto::PeerId, Multiaddr),
+        offer: Offer,
+    ) {
+        let peer =
+            PeerId::from_bytes(peer.as_bytes()).expect("both types allow the same multihashes");
+        let opts = DialOpts::peer_id(peer)
+            .condition(PeerCondition::Always)
+            .addresses(vec![at])
+            .allocate_new_port()
+            .build();
+        self.dialling.insert(opts.connection_id(), offer);
+        self.remember(connection, opts.connection_id(), peer);
+        self.actions.push_back(ToSwarm::Dial { opts });
     }
 
     pub(crate) fn disconnect_all(&mut self) {
@@ -96,7 +107,7 @@ impl Connections {
     fn disconnect(&mut self, connection: ConnectionId) {
         let Some((id, peer_id)) = self.places.remove(&connection) else { return };
         self.names.remove(&id);
-        if self.dialling.remove(&id) {
+        if self.dialling.remove(&id).is_some() {
             self.abandoned.insert(id);
         } else {
             let connection = CloseConnection::One(id);
@@ -135,7 +146,9 @@ impl Connections {
             self.remember(ConnectionId::inbound(self.accepted), id, peer);
         }
         Ok(match self.names.get(&id) {
-            Some(&connection) => Handler::new(connection, &self.offer),
+            Some(&connection) => {
+                Handler::new(connection, self.dialling.get(&id).unwrap_or(&self.offer))
+            }
             None => Handler::inert(),
         })
     }

@@ -1,4 +1,4 @@
-//! The transport of a service node, which has one key and also accepts connections.
+//! The transport that accepts connections, under one key. A service node dials with it too.
 
 use std::io;
 use std::pin::Pin;
@@ -75,7 +75,7 @@ async fn secure_inbound(
 
 /// Closes without waiting. A swarm keeps a connection until its muxer has said goodbye, which on a
 /// dead link with a full socket is never.
-struct Abrupt(StreamMuxerBox);
+pub(super) struct Abrupt(pub(super) StreamMuxerBox);
 
 impl StreamMuxer for Abrupt {
     type Substream = SubstreamBox;

@@ -14,7 +14,7 @@ use smol::Timer;
 use smol::future::{Boxed, FutureExt};
 use waku_adapter_smol::proto::Host;
 use waku_adapter_smol::{
-    Builder, Client, ContentTopic, Listener, Network, Node, NodeKey, PeerAddress, PubsubTopic,
+    Builder, Client, ContentTopic, Listener, Network, Node, PeerAddress, PeerKey, PubsubTopic,
     Runtime, Smol, Socket,
 };
 
@@ -120,7 +120,7 @@ async fn tell_recovered(trial: &Trial, output: &mut Output) -> io::Result<()> {
 /// Three nodes on loopback, each of which can come back at its address.
 struct Fleet {
     network: Network,
-    places: Vec<(PeerAddress, NodeKey)>,
+    places: Vec<(PeerAddress, PeerKey)>,
     running: Vec<Option<Node>>,
 }
 

@@ -1,11 +1,11 @@
-//! The flags that say where a client looks for peers, and whom it trusts.
+//! The flags that say where a client looks for peers, how it reaches them, and whom it trusts.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use waku_adapter_smol::proto::BootstrapError;
-use waku_adapter_smol::{Bootstrap, Builder, Service, Smol, Tls};
+use waku_adapter_smol::{Bootstrap, Builder, PeerKey, Service, Smol, Socks5, Tls};
 
 use crate::flags::bad_usage;
 
@@ -29,6 +29,12 @@ pub(crate) struct FindingFlags {
     /// Certificates in PEM that secure WebSocket trusts, beside the usual roots
     #[arg(long, value_name = "FILE")]
     trust: Option<PathBuf>,
+    /// Make every connection through this SOCKS5 proxy, such as Tor's; it resolves the host names
+    #[arg(long, value_name = "IP:PORT", value_parser = proxy)]
+    socks5: Option<SocketAddr>,
+    /// Keep one peer id, from the key in this file, which is made if it does not exist [default: a new id for each connection]
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
 }
 
 /// The value of one `--peer`.
@@ -47,6 +53,12 @@ impl FindingFlags {
         if let Some(path) = &self.trust {
             let tls = Tls::default().trust(&read(path)?);
             builder = builder.tls(tls.map_err(|error| bad_usage(format!("{path:?}: {error}")))?);
+        }
+        if let Some(proxy) = self.socks5 {
+            builder = builder.dialer(Socks5::new(proxy));
+        }
+        if let Some(path) = &self.key_file {
+            builder = builder.key(PeerKey::load_or_create(path).map_err(bad_usage)?);
         }
         let services = self.only_own.iter().map(|job| match job {
             Job::Lightpush => Service::LightPush,
@@ -76,4 +88,8 @@ pub(crate) fn list(text: &str) -> Result<List, BootstrapError> {
 fn name_server(text: &str) -> Result<SocketAddr, &'static str> {
     let bare = |_| text.parse::<IpAddr>().map(|ip| (ip, 53).into());
     text.parse().or_else(bare).map_err(|_| "write an IP address, as 127.0.0.1 or [::1]:5353")
+}
+
+fn proxy(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().map_err(|_| "write an IP address and a port, as 127.0.0.1:9050")
 }

@@ -32,7 +32,7 @@ pub(crate) fn bad_usage(error: impl fmt::Display) -> anyhow::Error {
 
 /// Why a client or node did not start.
 pub(crate) fn not_started(error: Error) -> anyhow::Error {
-    if let Error::Config(_) = error { bad_usage(error) } else { error.into() }
+    if let Error::Config(_) | Error::Conflict(_) = error { bad_usage(error) } else { error.into() }
 }
 
 #[derive(Args)]

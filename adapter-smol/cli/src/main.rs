@@ -6,6 +6,7 @@ mod flags;
 mod history;
 mod input;
 mod items;
+mod mode;
 mod output;
 mod peers;
 mod probe;

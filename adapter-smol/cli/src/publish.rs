@@ -18,6 +18,7 @@ use waku_adapter_smol::{
 
 use crate::flags::{self, ClientFlags, FileFlags};
 use crate::input::{Line, Lines};
+use crate::mode::{self, ModeFlags};
 use crate::output::{Output, as_text};
 use crate::session;
 
@@ -38,6 +39,8 @@ pub(crate) struct Publish {
     ephemeral: bool,
     #[command(flatten)]
     files: FileFlags,
+    #[command(flatten)]
+    mode: ModeFlags,
     #[command(flatten)]
     client: ClientFlags,
 }
@@ -81,7 +84,7 @@ type Reports = LocalBoxStream<'static, Report>;
 
 impl Publish {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
-        let builder = self.client.builder(std::slice::from_ref(&self.topic))?;
+        let builder = self.mode.apply(self.client.builder(std::slice::from_ref(&self.topic))?);
         let builder =
             self.files.apply(builder.configure(|config| config.time_to_live(self.ttl)))?;
         session::run_until_interrupted(builder, async |client| self.publish(client, output).await)
@@ -89,6 +92,7 @@ impl Publish {
     }
 
     async fn publish(&self, client: &Client, output: &mut Output) -> anyhow::Result<()> {
+        mode::print_listeners(client, output).await?;
         let mut input = pin!(self.queue_lines(client).fuse());
         let resumed = client.resumed().into_iter().map(|delivery| follow(delivery, None, false));
         let mut under_way: SelectAll<Reports> = resumed.collect();

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use smol::future::FutureExt;
 use waku_adapter_smol::{
-    Address, Bootstrap, Node, NodeBuilder, NodeKey, NodeRecord, PeerAddress, Smol, StreamExt, Tls,
+    Address, Bootstrap, Node, NodeBuilder, NodeRecord, PeerAddress, PeerKey, Smol, StreamExt, Tls,
 };
 
 use crate::finding::{self, List};
@@ -29,9 +29,9 @@ pub(crate) struct Serve {
     /// For /wss listeners: a file in PEM with the private key and the chain of certificates
     #[arg(long, value_name = "FILE")]
     certificate: Option<PathBuf>,
-    /// A secp256k1 secret, which fixes the node's id [default: a new one]
-    #[arg(long, value_name = "HEX", value_parser = key)]
-    key: Option<NodeKey>,
+    /// Keep one id, from the key in this file, which is made if it does not exist [default: a new id]
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
     #[command(flatten)]
     network: NetworkFlags,
 }
@@ -60,7 +60,8 @@ impl Serve {
         }
         let builder = self.announce.into_iter().fold(builder, NodeBuilder::announce);
         let builder = self.listen.into_iter().fold(builder, |builder, at| builder.listen(at));
-        let builder = self.key.into_iter().fold(builder, |builder, key| builder.key(key));
+        let key = self.key_file.map(PeerKey::load_or_create).transpose().map_err(bad_usage)?;
+        let builder = key.into_iter().fold(builder, NodeBuilder::key);
         let (node, driver) = builder.build().map_err(not_started)?;
         for address in node.addresses() {
             output.print(&Listening { address, record: node.record() }).await?;
@@ -81,13 +82,6 @@ fn join(builder: NodeBuilder<Smol>, peer: Bootstrap) -> anyhow::Result<NodeBuild
         }
         other => Err(bad_usage(format!("a service node does not read {other}: name its peers"))),
     }
-}
-
-fn key(text: &str) -> Result<NodeKey, &'static str> {
-    let secret = hex::FromHex::from_hex(text.trim().trim_start_matches("0x")).ok();
-    secret
-        .and_then(NodeKey::from_bytes)
-        .ok_or("write 64 hexadecimal digits, as `openssl rand -hex 32` does")
 }
 
 impl fmt::Display for Listening<'_> {

@@ -13,6 +13,7 @@ use waku_adapter_smol::{
 
 use crate::flags::{self, ClientFlags, FileFlags, bad_usage};
 use crate::items::ItemLine;
+use crate::mode::{self, ModeFlags};
 use crate::output::{Escaped, Output, unless_reader_left};
 use crate::session;
 
@@ -20,13 +21,18 @@ use crate::session;
 #[derive(clap::Args)]
 pub(crate) struct Subscribe {
     /// A content topic, such as /toychat/2/lobby/proto; repeat it for more
-    #[arg(long = "topic", value_name = "TOPIC", required = true)]
+    #[arg(long = "topic", value_name = "TOPIC", required_unless_present = "all_topics")]
     topics: Vec<ContentTopic>,
+    /// With --relay: every message on the one --shard or --pubsub-topic
+    #[arg(long, requires = "relay", conflicts_with = "topics")]
+    all_topics: bool,
     /// Start in the past: 90s, 2h, or an RFC 3339 time. A position in --state comes first
     #[arg(long, value_name = "WHEN", value_parser = flags::moment)]
     since: Option<Timestamp>,
     #[command(flatten)]
     files: FileFlags,
+    #[command(flatten)]
+    mode: ModeFlags,
     #[command(flatten)]
     client: ClientFlags,
 }
@@ -51,16 +57,25 @@ enum Next {
 
 impl Subscribe {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
-        let builder = self.files.apply(self.client.builder(&self.topics)?)?;
+        let builder = self.files.apply(self.mode.apply(self.client.builder(&self.topics)?))?;
         let job = async |client: &Client| self.print(client, output).await;
         unless_reader_left(session::run_until_interrupted(builder, job).await)
     }
 
+    fn interest(&self, client: &Client) -> anyhow::Result<Interest> {
+        let shards: Vec<_> = client.network().pubsub_topics().collect();
+        let interest = match (self.all_topics, &shards[..]) {
+            (false, _) => Interest::new(self.topics.clone()),
+            (true, [shard]) => Interest::everything_on(shard.clone()),
+            (true, _) => return Err(bad_usage("--all-topics needs one --shard or --pubsub-topic")),
+        };
+        Ok(self.since.into_iter().fold(interest, Interest::since))
+    }
+
     async fn print(&self, client: &Client, output: &mut Output) -> anyhow::Result<()> {
         let mut notifications = client.notifications();
-        let interest =
-            self.since.into_iter().fold(Interest::new(self.topics.clone()), Interest::since);
-        let mut subscription = client.subscribe(interest).map_err(bad_usage)?;
+        let mut subscription = client.subscribe(self.interest(client)?).map_err(bad_usage)?;
+        mode::print_listeners(client, output).await?;
         let mut live = pin!(subscription.live().fuse());
         loop {
             let subscribed = async {

@@ -10,17 +10,15 @@ use libp2p_gossipsub::{
 };
 use libp2p_identity::PeerId;
 use sha2::{Digest, Sha256};
-use waku_machine::proto::{PubsubTopic, Shard};
+use waku_machine::proto::{Protocol, PubsubTopic, Shard};
 use waku_machine::relay::{PublishError, ReceivedId, RelayCommand, RelayEvent, Verdict};
 
-pub(super) const PROTOCOL: &str = "/vac/waku/relay/2.0.0";
-
-pub(super) type Gossipsub =
+pub(crate) type Gossipsub =
     gossipsub::Behaviour<IdentityTransform, MaxCountSubscriptionFilter<AllowAllSubscriptionFilter>>;
 
 pub(super) fn gossipsub(max_frame: usize) -> Gossipsub {
     let config = gossipsub::ConfigBuilder::default()
-        .protocol_id(PROTOCOL, Version::V1_1)
+        .protocol_id(Protocol::Relay.id(), Version::V1_1)
         .validation_mode(ValidationMode::Anonymous)
         .validate_messages()
         .message_id_fn(|message| MessageId::new(&Sha256::digest(&message.data)))
@@ -47,14 +45,14 @@ pub(super) fn gossipsub(max_frame: usize) -> Gossipsub {
 
 /// Translates between a machine's names and gossipsub's.
 #[derive(Default)]
-pub(super) struct Relay {
+pub(super) struct Gossip {
     /// The joined topics, each with the size of its mesh as last reported.
     meshes: HashMap<TopicHash, (PubsubTopic, usize)>,
     unjudged: HashMap<ReceivedId, (MessageId, PeerId)>,
     received: u64,
 }
 
-impl Relay {
+impl Gossip {
     /// Returns the answer, if the command has one.
     pub(super) fn command(
         &mut self,

@@ -1,0 +1,95 @@
+//! The networking of a light client: a few connections, and no swarm.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures::task::AtomicWaker;
+use waku_machine::{Command, ConnectionId, Event};
+
+use super::shared::Shared;
+use super::wiring::Wiring;
+use crate::link::Link;
+use crate::streams::connection_of;
+
+/// Rounds of work before other tasks get their turn. A request or a push takes about three.
+const ROUNDS_PER_POLL: usize = 16;
+
+pub(super) struct LightDriver {
+    shared: Arc<Shared>,
+    wiring: Wiring,
+    links: BTreeMap<ConnectionId, Link>,
+    /// Empty while the driver runs, since links wake themselves all the time.
+    waker: Arc<AtomicWaker>,
+    events: Vec<Event>,
+    commands: VecDeque<Command>,
+}
+
+impl LightDriver {
+    pub(super) fn new(shared: Arc<Shared>, wiring: Wiring) -> Self {
+        let (links, waker, events, commands) = Default::default();
+        Self { shared, wiring, links, waker, events, commands }
+    }
+
+    fn carry_out(&mut self, command: Command) {
+        let Some(command) = self.wiring.errands.take(&self.shared.runtime, command) else { return };
+        match command {
+            Command::Dial { connection, address, identity } => {
+                tracing::debug!(%address, "dialling");
+                let (runtime, key) = (self.shared.runtime.clone(), self.wiring.keys.get(identity));
+                let link = Link::dial(
+                    runtime,
+                    connection,
+                    &address,
+                    (key, self.wiring.tls.clone()),
+                    self.waker.clone(),
+                );
+                self.links.insert(connection, link);
+            }
+            // What was written before goes out if the socket takes it. Nothing is waited for.
+            Command::Disconnect { connection } => {
+                if let Some(mut link) = self.links.remove(&connection) {
+                    link.drive(&mut Vec::new());
+                }
+            }
+            command => {
+                if let Some(link) = connection_of(&command).and_then(|id| self.links.get_mut(&id)) {
+                    link.command(command);
+                }
+            }
+        }
+    }
+
+    fn has_work(&self) -> bool {
+        !self.events.is_empty() || self.links.values().any(Link::has_work)
+    }
+
+    /// Ready once the client has closed.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        for _ in 0..ROUNDS_PER_POLL {
+            self.waker.take();
+            self.links.retain(|_, link| link.drive(&mut self.events));
+            if self.events.is_empty() && self.has_work() {
+                // What the socket held reaches its stream in a second round. The machine should
+                // see an answer that has arrived before it sees that answer's deadline.
+                self.links.retain(|_, link| link.drive(&mut self.events));
+            }
+            let orders = self.shared.exchange(cx.waker(), &mut self.events, &mut self.commands);
+            while let Some(command) = self.commands.pop_front() {
+                self.carry_out(command);
+            }
+            self.wiring.errands.poll(cx, &mut self.events);
+            if orders.closed {
+                return Poll::Ready(());
+            }
+            if !self.has_work() && self.wiring.timer.poll(cx, orders.deadline).is_pending() {
+                self.waker.register(cx.waker());
+                if !self.has_work() {
+                    return Poll::Pending;
+                }
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+}

@@ -1,0 +1,124 @@
+//! A fixed key, for a node or for a client that must keep its peer id.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, fs};
+
+use libp2p_identity::{Keypair, secp256k1};
+use waku_machine::proto::PeerId;
+use zeroize::Zeroizing;
+
+use crate::error::Error;
+use crate::keys;
+
+/// Room for 64 digits in UTF-16, and for what editors add.
+const MAX_FILE_LEN: u64 = 512;
+
+/// A secp256k1 key, from which a peer id follows.
+#[derive(Clone)]
+pub struct PeerKey(pub(crate) Keypair);
+
+/// Why a key file cannot be used. The file is left as it was.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum KeyFileError {
+    /// It could not be read, or not be made.
+    #[error("cannot use the key file {0:?}: {1}")]
+    Io(PathBuf, Arc<io::Error>),
+    /// It holds something else.
+    #[error(
+        "{0:?} holds no secp256k1 key: write 64 hexadecimal digits in UTF-8, or name a file that does not exist yet"
+    )]
+    Malformed(PathBuf),
+}
+
+impl PeerKey {
+    /// A new key, from the operating system's randomness.
+    pub fn generate() -> Result<Self, Error> {
+        Ok(draw().map_err(Error::system)?.0)
+    }
+
+    /// The key with this secret, as nwaku's `--nodekey` has it. Zero is none, nor is a number at or
+    /// above the curve's order.
+    pub fn from_bytes(secret: [u8; 32]) -> Option<Self> {
+        let secret = secp256k1::SecretKey::try_from_bytes(secret).ok()?;
+        Some(Self(secp256k1::Keypair::from(secret).into()))
+    }
+
+    /// The key in a file of 64 hexadecimal digits. If there is no such file, it is made, with a new
+    /// key, and on Unix for its owner alone to read.
+    pub fn load_or_create(path: impl AsRef<Path>) -> Result<Self, KeyFileError> {
+        let path = path.as_ref();
+        let key = match read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => create(path).map(Some),
+            text => text.map(|text| parse(&text)),
+        };
+        key.map_err(|error| KeyFileError::Io(path.into(), error.into()))?
+            .ok_or_else(|| KeyFileError::Malformed(path.into()))
+    }
+
+    /// The id of a peer with this key.
+    pub fn peer_id(&self) -> PeerId {
+        keys::peer_id(self.0.public().to_peer_id())
+    }
+}
+
+impl fmt::Debug for PeerKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PeerKey").field(&self.peer_id()).finish()
+    }
+}
+
+fn draw() -> io::Result<(PeerKey, Zeroizing<[u8; 32]>)> {
+    loop {
+        let secret = Zeroizing::new(keys::random()?);
+        if let Some(key) = PeerKey::from_bytes(*secret) {
+            return Ok((key, secret));
+        }
+    }
+}
+
+fn read(path: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
+    let mut text = Zeroizing::new(Vec::with_capacity(MAX_FILE_LEN as usize + 1));
+    File::open(path)?.take(MAX_FILE_LEN).read_to_end(&mut text)?;
+    Ok(text)
+}
+
+fn parse(text: &[u8]) -> Option<PeerKey> {
+    let digits = str::from_utf8(text).ok()?.trim_start_matches('\u{feff}').trim();
+    let mut secret = Zeroizing::new([0; 32]);
+    hex::decode_to_slice(digits.strip_prefix("0x").unwrap_or(digits), &mut *secret).ok()?;
+    PeerKey::from_bytes(*secret)
+}
+
+fn create(path: &Path) -> io::Result<PeerKey> {
+    let (key, secret) = draw()?;
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let mut file = options.write(true).create_new(true).open(path)?;
+    let digits = Zeroizing::new(hex::encode(*secret));
+    let written = writeln!(file, "{}", *digits).and_then(|()| file.sync_all());
+    // Half a key would be refused at every later start.
+    written.inspect_err(|_| drop(fs::remove_file(path)))?;
+    Ok(key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn key_is_read_as_editors_save_it() {
+        let digits = "0a".repeat(32);
+        let id = PeerKey::from_bytes([10; 32]).unwrap().peer_id();
+        for text in [digits.clone(), format!("\u{feff}0x{}\r\n", digits.to_uppercase())] {
+            assert_eq!(parse(text.as_bytes()).map(|key| key.peer_id()), Some(id));
+        }
+        for text in ["", &digits[2..], &"00".repeat(32), &"ff".repeat(32)] {
+            assert!(parse(text.as_bytes()).is_none(), "{text}");
+        }
+    }
+}

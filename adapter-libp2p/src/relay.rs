@@ -1,0 +1,117 @@
+//! A swarm that carries both of a machine's boundaries: streams, and gossipsub's messages.
+
+pub(crate) mod client;
+mod gossip;
+
+use std::iter;
+use std::task::{Context, Poll};
+
+use futures::{FutureExt, StreamExt};
+use libp2p_core::muxing::StreamMuxerBox;
+use libp2p_core::transport::{Boxed, TransportError};
+use libp2p_core::upgrade::Version;
+use libp2p_identity::{Keypair, PeerId};
+use libp2p_swarm::{Swarm, SwarmEvent};
+use waku_machine::proto::{Address, Protocol, Wire};
+use waku_machine::relay::{RelayCommand, RelayEvent};
+
+use self::gossip::Gossip;
+use self::parts::{Parts, PartsEvent};
+use crate::error::Error;
+use crate::swarm::connections::{Connections, Strangers};
+use crate::swarm::handler::Offer;
+use crate::{keys, transport};
+
+/// Twice nwaku's limit on connections. The machine cannot count those that it has not heard of.
+const MAX_HANDSHAKES: u32 = 300;
+
+mod parts {
+    #[derive(libp2p_swarm::NetworkBehaviour)]
+    #[behaviour(prelude = "libp2p_swarm::derive_prelude")]
+    pub(super) struct Parts {
+        pub(super) limits: libp2p_connection_limits::Behaviour,
+        pub(super) connections: super::Connections,
+        pub(super) gossipsub: super::gossip::Gossipsub,
+    }
+}
+
+pub(crate) struct RelaySwarm {
+    swarm: Swarm<Parts>,
+    gossip: Gossip,
+    events: Vec<RelayEvent>,
+}
+
+impl RelaySwarm {
+    pub(crate) fn new(
+        transport: Boxed<(PeerId, StreamMuxerBox)>,
+        us: PeerId,
+        max_message_size: usize,
+    ) -> Self {
+        let limits = libp2p_connection_limits::ConnectionLimits::default()
+            .with_max_pending_incoming(Some(MAX_HANDSHAKES));
+        let parts = Parts {
+            limits: libp2p_connection_limits::Behaviour::new(limits),
+            connections: Connections::new(Offer::default(), Strangers::Serve),
+            gossipsub: gossip::gossipsub(max_message_size),
+        };
+        let config = libp2p_swarm::Config::without_executor()
+            .with_substream_upgrade_protocol_override(Version::V1Lazy);
+        let swarm = Swarm::new(transport, parts, us, config);
+        Self { swarm, gossip: Gossip::default(), events: Vec::new() }
+    }
+
+    /// Binds a port, and returns the address with the port that it got.
+    pub(crate) fn listen(&mut self, address: &Address) -> Result<Address, Error> {
+        let failed = |reason| Error::Listen { address: address.clone(), reason };
+        let id = self.swarm.listen_on(transport::multiaddr(address)).map_err(|error| match error {
+            TransportError::Other(error) => failed(transport::describe(&error)),
+            TransportError::MultiaddrNotSupported(_) => failed(
+                "listen on /ip4 or /ip6, with /tcp and perhaps /ws, or /wss if there is a certificate".into(),
+            ),
+        })?;
+        // Our transport has that address ready as soon as it has bound the port.
+        iter::from_fn(|| self.swarm.next().now_or_never()?)
+            .find_map(|event| match event {
+                SwarmEvent::NewListenAddr { listener_id, address } if listener_id == id => {
+                    address.to_string().parse().ok()
+                }
+                _ => None,
+            })
+            .ok_or_else(|| failed("the runtime reported no address".into()))
+    }
+
+    /// The stream boundary.
+    pub(crate) fn connections(&mut self) -> &mut Connections {
+        &mut self.swarm.behaviour_mut().connections
+    }
+
+    pub(crate) fn command(&mut self, command: RelayCommand) {
+        self.events.extend(self.gossip.command(&mut self.swarm.behaviour_mut().gossipsub, command));
+    }
+
+    /// What gossipsub has done since the last call.
+    pub(crate) fn events(&mut self) -> impl Iterator<Item = RelayEvent> {
+        self.events.drain(..).chain(self.gossip.changed_meshes(&self.swarm.behaviour().gossipsub))
+    }
+
+    /// Does some work. Ready if there may be more.
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.swarm.poll_next_unpin(cx).map(|event| match event {
+            Some(SwarmEvent::Behaviour(PartsEvent::Gossipsub(event))) => {
+                self.events.extend(self.gossip.translate(event));
+            }
+            Some(SwarmEvent::ListenerError { error, .. }) => {
+                tracing::warn!(%error, "cannot accept a connection");
+            }
+            _ => {}
+        })
+    }
+}
+
+/// What a relaying peer with `key` offers, and tells those who ask where it listens.
+pub(crate) fn offer(key: &Keypair, protocols: &[Protocol], at: &[Address]) -> Offer {
+    let mut identify = keys::identify(&key.public(), &[protocols, &[Protocol::Relay]].concat());
+    identify.listen_addresses =
+        at.iter().map(|at| transport::multiaddr(at).to_vec().into()).collect();
+    Offer::new(protocols, Some(identify.to_frame()))
+}

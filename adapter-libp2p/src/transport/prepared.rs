@@ -1,0 +1,105 @@
+//! Gives a swarm connections that were dialled outside it, each under a key of its own.
+//!
+//! A transport learns nothing of a dial but its address, and cannot be told to give one up. So the
+//! dial is made beforehand, and the swarm is handed a number for it in the form of an address.
+
+use std::collections::HashMap;
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll};
+
+use futures::FutureExt;
+use futures::future::{self, AbortHandle, BoxFuture, Pending};
+use libp2p_core::multiaddr::Protocol;
+use libp2p_core::muxing::StreamMuxerBox;
+use libp2p_core::transport::{DialOpts, ListenerId, TransportError, TransportEvent};
+use libp2p_core::{Multiaddr, Transport};
+use libp2p_identity::PeerId;
+
+use super::Yamux;
+use super::listening::Abrupt;
+
+type Connection = io::Result<(PeerId, StreamMuxerBox)>;
+
+/// Clones share their dials.
+#[derive(Clone, Default)]
+pub(crate) struct Prepared(Arc<Mutex<Dials>>);
+
+#[derive(Default)]
+struct Dials {
+    waiting: HashMap<u64, BoxFuture<'static, Connection>>,
+    count: u64,
+}
+
+/// Dropping it gives up its dial, if that is still under way.
+pub(crate) struct Ticket {
+    pub(crate) address: Multiaddr,
+    number: u64,
+    abort: AbortHandle,
+    dials: Prepared,
+}
+
+impl Prepared {
+    pub(crate) fn insert(
+        &self,
+        dial: impl Future<Output = io::Result<(PeerId, Yamux)>> + Send + 'static,
+    ) -> Ticket {
+        let (dial, abort) = future::abortable(dial);
+        let dial = dial.map(|result| {
+            let (peer, muxer) = result.map_err(io::Error::other)??;
+            Ok((peer, StreamMuxerBox::new(Abrupt(StreamMuxerBox::new(muxer)))))
+        });
+        let mut dials = self.lock();
+        dials.count += 1;
+        let number = dials.count;
+        dials.waiting.insert(number, dial.boxed());
+        Ticket { address: Protocol::Memory(number).into(), number, abort, dials: self.clone() }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Dials> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.abort.abort();
+        self.dials.lock().waiting.remove(&self.number);
+    }
+}
+
+impl Transport for Prepared {
+    type Output = (PeerId, StreamMuxerBox);
+    type Error = io::Error;
+    type ListenerUpgrade = Pending<Connection>;
+    type Dial = BoxFuture<'static, Connection>;
+
+    /// Any other dial, such as one of gossipsub's own, fails: the machine has not asked for it.
+    fn dial(
+        &mut self,
+        to: Multiaddr,
+        _: DialOpts,
+    ) -> Result<Self::Dial, TransportError<io::Error>> {
+        let dial = match to.iter().next() {
+            Some(Protocol::Memory(number)) => self.lock().waiting.remove(&number),
+            _ => None,
+        };
+        dial.ok_or_else(|| TransportError::Other(io::Error::other("no such dial was prepared")))
+    }
+
+    fn listen_on(&mut self, _: ListenerId, at: Multiaddr) -> Result<(), TransportError<io::Error>> {
+        Err(TransportError::MultiaddrNotSupported(at))
+    }
+
+    fn remove_listener(&mut self, _: ListenerId) -> bool {
+        false
+    }
+
+    fn poll(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<TransportEvent<Self::ListenerUpgrade, io::Error>> {
+        Poll::Pending
+    }
+}

@@ -1,0 +1,67 @@
+//! The flags that say how `publish` and `subscribe` carry messages.
+
+use std::fmt;
+
+use clap::Args;
+use serde::Serialize;
+use waku_adapter_smol::{Address, Builder, Client, PeerAddress, Smol};
+
+use crate::output::{Output, as_text};
+
+#[derive(Args)]
+#[command(next_help_heading = "Mode")]
+pub(crate) struct ModeFlags {
+    /// Join the gossipsub mesh, and forward all of the shard's traffic
+    #[arg(long)]
+    relay: bool,
+    /// With --relay: publish only to a mesh of this many peers, 1 to 4, and else by LightPush
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "relay")]
+    min_relay_peers: usize,
+    /// With --relay: take connections here; repeat it for more. Port 0 is any
+    #[arg(long, value_name = "MULTIADDR", requires = "relay")]
+    listen: Vec<Address>,
+    /// With --listen: tell peers this address; repeat it for more [default: where it listens]
+    #[arg(long, value_name = "MULTIADDR", requires = "listen")]
+    announce: Vec<Address>,
+    /// Discard this share of received messages, 0 to 1, to see how an application copes
+    #[arg(long, value_name = "P", default_value_t = 0.0, value_parser = share)]
+    drop_rate: f64,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "event", rename = "listening")]
+struct Listening<'a> {
+    #[serde(serialize_with = "as_text")]
+    address: &'a PeerAddress,
+}
+
+impl ModeFlags {
+    pub(crate) fn apply(&self, builder: Builder<Smol>) -> Builder<Smol> {
+        if self.drop_rate > 0.0 {
+            let percent = (self.drop_rate * 1e4).round() / 100.0;
+            tracing::warn!(
+                "--drop-rate is on: {percent} % of received messages are discarded on purpose"
+            );
+        }
+        let builder = self.listen.iter().cloned().fold(builder, Builder::listen);
+        self.announce.iter().cloned().fold(builder, Builder::announce).configure(|config| {
+            config.relay(self.relay).min_relay_peers(self.min_relay_peers).drop_rate(self.drop_rate)
+        })
+    }
+}
+
+pub(crate) async fn print_listeners(client: &Client, output: &mut Output) -> std::io::Result<()> {
+    client.addresses().iter().for_each(|address| output.push(&Listening { address }));
+    output.flush().await
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    let share = text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
+    share.ok_or("write a share from 0 to 1, as 0.1 for a tenth")
+}
+
+impl fmt::Display for Listening<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Listening on {}", self.address)
+    }
+}

@@ -1,0 +1,84 @@
+//! Each example does what it says.
+
+#[expect(dead_code, reason = "its main function")]
+#[path = "../../adapter-smol/examples/chat_on_threads.rs"]
+mod chat_on_threads;
+#[expect(dead_code, reason = "its main function")]
+#[path = "../../adapter-libp2p/examples/own_swarm.rs"]
+mod own_swarm;
+#[expect(dead_code, reason = "its main function")]
+#[path = "../../adapter-libp2p/examples/wallet.rs"]
+mod wallet;
+
+use std::sync::mpsc;
+use std::thread;
+
+use libp2p_identity::Keypair;
+use libp2p_swarm::SwarmEvent;
+use smol::future::zip;
+use waku_adapter_smol::{Client, Network, Smol, StreamExt, blocking};
+use waku_tests::proxy::{Proxy, hidden};
+use waku_tests::real::{PATIENCE, network, next_message, nodes, nodes_on, soon, tcp};
+
+#[tokio::test]
+async fn wallet_takes_a_stored_fee_and_a_live_response_through_the_proxy() {
+    let (network, proxy) = (Network::shard(5, 1), Proxy::start());
+    let nodes = nodes_on::<Smol>(network.clone(), 3).await;
+    let broadcaster = Client::builder(network).peers(tcp(&nodes)).spawn().unwrap();
+    let say = async |topic: &str, text: &'static str| {
+        soon("the outcome", broadcaster.send(topic.parse().unwrap(), text).unwrap()).await;
+    };
+    let mut requests = broadcaster.subscribe([wallet::REQUESTS.parse().unwrap()]).unwrap();
+    say(wallet::FEES, "7").await;
+    say(wallet::RESPONSES, "for somebody else, earlier").await;
+
+    let answer = async {
+        assert_eq!(next_message(&mut requests).await.payload(), "pay 7");
+        say(wallet::RESPONSES, "paid").await;
+    };
+    let wallet = wallet::transact(proxy.address, tcp(&nodes).iter().map(hidden).collect());
+    assert_eq!(zip(wallet, answer).await.0.unwrap(), "paid");
+    assert!(proxy.requests().iter().any(|(host, _)| host == "node.invalid"));
+}
+
+#[test]
+fn chat_on_threads_hears_a_room_only_while_it_is_there() {
+    let nodes = smol::block_on(nodes::<Smol>(2));
+    let ((typed, lines), (show, screen), peers) = (mpsc::channel(), mpsc::channel(), tcp(&nodes));
+    let chat = thread::spawn(move || {
+        chat_on_threads::chat(peers, lines, |text| show.send(text).unwrap()).unwrap();
+    });
+    let next = || screen.recv_timeout(PATIENCE).unwrap();
+    let enter = |line: &str| {
+        typed.send(line.into()).unwrap();
+        next()
+    };
+    let other = blocking::Client::start(Client::builder(network()).peers(tcp(&nodes))).unwrap();
+    let say = |room, text| other.send(chat_on_threads::room(room).unwrap(), text).unwrap().wait();
+
+    assert_eq!(enter("/join red"), "joined red");
+    assert_eq!(enter("red hello"), r#""/toychat/2/red/proto" "hello""#);
+    assert_eq!(enter("/join blue"), "joined blue");
+    assert_eq!(enter("/leave red"), "left red");
+    say("red", "unheard");
+    say("blue", "heard");
+    assert_eq!(next(), r#""/toychat/2/blue/proto" "heard""#);
+
+    drop(typed);
+    chat.join().unwrap();
+    assert_eq!(screen.try_iter().count(), 0);
+}
+
+#[tokio::test]
+async fn own_swarm_keeps_its_connection_when_the_client_shuts_down() {
+    let nodes = nodes::<Smol>(1).await;
+    let mut friend = own_swarm::swarm(&Keypair::generate_ed25519(), own_swarm::ping()).unwrap();
+    friend.listen_on("/ip4/127.0.0.1/tcp/0".parse().unwrap()).unwrap();
+    let Some(SwarmEvent::NewListenAddr { address, .. }) = friend.next().await else { panic!() };
+    tokio::spawn(friend.for_each(async |_| {}));
+    let reader = Client::builder(network()).peers(tcp(&nodes)).spawn().unwrap();
+    let mut reports = reader.subscribe([own_swarm::TOPIC.parse().unwrap()]).unwrap();
+
+    soon("the example", own_swarm::report(tcp(&nodes).remove(0), address)).await.unwrap();
+    assert!(next_message(&mut reports).await.payload().starts_with(b"my friend is "));
+}

@@ -1,0 +1,107 @@
+//! Clients in relay mode.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::future::join_all;
+use waku_adapter_smol::{
+    Builder, Client, Error, HealthLevel, Interest, Origin, Outcome, PeerAddress, Smol,
+};
+use waku_tests::nwaku::Nwaku;
+use waku_tests::real::{PATIENCE, chat, connected, network, next_message, nodes, soon, tcp};
+
+fn relay() -> Builder<Smol> {
+    Client::builder(network()).relay()
+}
+
+/// Alice publishes to the mesh. A relay client hears her, also on the whole shard, and so does a light
+/// one. What the first misses while it is away comes from Store.
+async fn exchange(peers: Vec<PeerAddress>) {
+    let shard = network().route(&chat()).unwrap();
+    let [alice, bob] = [(); 2].map(|()| relay().peers(peers.clone()).spawn().unwrap());
+    let carol = Client::builder(network()).peers(peers).spawn().unwrap();
+    let mut subscriptions = [
+        bob.subscribe([chat()]).unwrap(),
+        bob.subscribe(Interest::everything_on(shard.clone())).unwrap(),
+        carol.subscribe([chat()]).unwrap(),
+    ];
+    for subscription in &subscriptions {
+        subscription.live_within(PATIENCE).await.unwrap();
+    }
+    alice.wait_for_health(&shard, HealthLevel::MinimallyHealthy, PATIENCE).await.unwrap();
+
+    for is_away in [false, true] {
+        if is_away {
+            bob.pause();
+        }
+        let sends = (1..=10).map(|n| alice.send(chat(), vec![n; usize::from(n) * 15_000]).unwrap());
+        let confirmed = |outcome| match outcome {
+            Outcome::Confirmed { hash, .. } => hash,
+            other => panic!("{other:?}"),
+        };
+        let sent: BTreeSet<_> =
+            soon("the outcomes", join_all(sends)).await.into_iter().map(confirmed).collect();
+        bob.resume();
+        for subscription in &mut subscriptions {
+            let mut received = BTreeSet::new();
+            for _ in &sent {
+                received.insert(next_message(subscription).await.hash());
+            }
+            assert_eq!(received, sent);
+        }
+    }
+    assert_eq!(alice.stats().publishes, 20);
+    let stats = bob.stats();
+    assert!(
+        stats.relayed > 0 && stats.received_recovered > 0 && stats.filter_subscribes == 0,
+        "{stats:?}"
+    );
+}
+
+#[test]
+fn relay_clients_exchange_messages_through_our_nodes() {
+    smol::block_on(async { exchange(tcp(&nodes::<Smol>(2).await)).await });
+}
+
+#[test]
+fn relay_clients_exchange_messages_through_nwaku() {
+    let Some([first, second]) = &Nwaku::fleet() else { return };
+    smol::block_on(exchange(vec![first.tcp.clone(), second.websocket.clone()]));
+}
+
+#[test]
+fn listening_client_forwards_between_two_others_without_any_node() {
+    smol::block_on(async {
+        let shard = network().route(&chat()).unwrap();
+        let hub = relay().listen("/ip4/127.0.0.1/tcp/0".parse().unwrap()).spawn().unwrap();
+        let mut everything =
+            hub.subscribe(Interest::everything_on(shard.clone()).recovery(Duration::ZERO)).unwrap();
+        let [alice, bob] =
+            [(); 2].map(|()| relay().peers(hub.addresses().to_vec()).spawn().unwrap());
+        let mut subscription =
+            bob.subscribe(Interest::new([chat()]).recovery(Duration::ZERO)).unwrap();
+        subscription.live_within(PATIENCE).await.unwrap();
+        // The hub forwards to Bob only once he is in its mesh too, and it then lacks two peers of four.
+        alice.wait_for_health(&shard, HealthLevel::MinimallyHealthy, PATIENCE).await.unwrap();
+        let has_both =
+            || hub.health(&shard).missing().any(|it| it == (waku_adapter_smol::Service::Relay, 2));
+        waku_tests::real::until("the hub's mesh", has_both).await;
+        connected(&hub).await;
+
+        let outcome = soon("the outcome", alice.send(chat(), "hello").unwrap()).await;
+        let Outcome::Accepted { hash, .. } = outcome else { panic!("{outcome:?}") };
+        assert_eq!(next_message(&mut everything).await.hash(), hash);
+        let message = next_message(&mut subscription).await;
+        assert_eq!((message.hash(), message.peer()), (hash, hub.addresses()[0].peer()));
+        assert_eq!(hub.peers().iter().filter(|peer| peer.origin == Origin::Inbound).count(), 2);
+    });
+}
+
+#[test]
+fn what_relay_mode_cannot_do_is_refused_with_the_reason() {
+    let reason = |error: Option<Error>| error.unwrap().to_string();
+    let listening = Client::builder(network()).listen("/ip4/127.0.0.1/tcp/0".parse().unwrap());
+    assert!(reason(listening.spawn().err()).contains("only a client in relay mode"));
+    assert!(reason(relay().behaviour(None).err()).contains("cannot run in a swarm"));
+    assert!(reason(relay().prover(async |_, _| None).spawn().err()).contains("cannot verify"));
+}

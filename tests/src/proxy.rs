@@ -1,0 +1,106 @@
+//! A SOCKS5 proxy on loopback, which leads only to loopback.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use smol::Task;
+use smol::future::FutureExt;
+use smol::io::{AsyncReadExt, AsyncWriteExt};
+use smol::net::{TcpListener, TcpStream};
+use waku_machine::proto::PeerAddress;
+
+/// Takes every host to be 127.0.0.1. Dropping it stops it from accepting.
+pub struct Proxy {
+    /// Where it listens.
+    pub address: SocketAddr,
+    log: Arc<Log>,
+    _task: Task<()>,
+}
+
+#[derive(Default)]
+struct Log {
+    requests: Mutex<Vec<(String, u16)>>,
+    bytes: AtomicUsize,
+    open: AtomicUsize,
+}
+
+impl Proxy {
+    /// Starts it on a free port.
+    pub fn start() -> Self {
+        let listener = smol::block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (address, log) = (listener.local_addr().unwrap(), Arc::<Log>::default());
+        let shared = log.clone();
+        let task = smol::spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                let log = shared.clone();
+                log.open.fetch_add(1, SeqCst);
+                let serve = async move {
+                    let _either_side_left = serve(socket, &log).await;
+                    log.open.fetch_sub(1, SeqCst);
+                };
+                smol::spawn(serve).detach();
+            }
+        });
+        Self { address, log, _task: task }
+    }
+
+    /// The host and port of each connection that it was asked for.
+    pub fn requests(&self) -> Vec<(String, u16)> {
+        self.log.requests.lock().unwrap().clone()
+    }
+
+    /// How many bytes its clients have sent through it.
+    pub fn bytes_sent(&self) -> usize {
+        self.log.bytes.load(SeqCst)
+    }
+
+    /// How many connections it carries now.
+    pub fn open(&self) -> usize {
+        self.log.open.load(SeqCst)
+    }
+}
+
+/// The same node under a name that only the proxy knows.
+pub fn hidden(peer: &PeerAddress) -> PeerAddress {
+    peer.to_string().replace("ip4/127.0.0.1", "dns4/node.invalid").parse().unwrap()
+}
+
+async fn serve(mut client: TcpStream, log: &Log) -> io::Result<()> {
+    assert_eq!(read(&mut client, 3).await?, [5, 1, 0]);
+    client.write_all(&[5, 0]).await?;
+    let host = match read(&mut client, 4).await?[..] {
+        [5, 1, 0, 1] => {
+            Ipv4Addr::from(<[u8; 4]>::try_from(read(&mut client, 4).await?).unwrap()).to_string()
+        }
+        [5, 1, 0, 3] => {
+            let len = read(&mut client, 1).await?[0];
+            String::from_utf8(read(&mut client, len.into()).await?).unwrap()
+        }
+        ref other => panic!("not a request to connect: {other:?}"),
+    };
+    let port = u16::from_be_bytes(read(&mut client, 2).await?.try_into().unwrap());
+    log.requests.lock().unwrap().push((host, port));
+
+    let server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await;
+    let status = if server.is_ok() { 0 } else { 5 };
+    client.write_all(&[5, status, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
+    let mut server = server?;
+    let down = smol::io::copy(server.clone(), client.clone());
+    let up = async {
+        let mut buffer = [0; 4096];
+        while let len @ 1.. = client.read(&mut buffer).await? {
+            log.bytes.fetch_add(len, SeqCst);
+            server.write_all(&buffer[..len]).await?;
+        }
+        Ok(0)
+    };
+    up.or(down).await.map(drop)
+}
+
+async fn read(socket: &mut TcpStream, len: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; len];
+    socket.read_exact(&mut bytes).await?;
+    Ok(bytes)
+}
