@@ -2,11 +2,13 @@
 
 mod builder;
 mod control;
+mod decrypting;
 mod delivery;
 mod driver;
 mod history;
 mod light;
 mod notifications;
+pub(crate) mod seats;
 pub(crate) mod shared;
 mod subscription;
 mod trace;
@@ -20,19 +22,21 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use waku_machine::proto::{ContentTopic, PeerAddress, PubsubTopic};
+use waku_machine::proto::{Cipher, ContentTopic, PeerAddress, PubsubTopic};
 use waku_machine::{
     Health, HealthLevel, Interest, Network, Now, Outgoing, PeerInfo, Query, QueryError, SendError,
     Stats, SubscribeError,
 };
 
 pub use self::builder::Builder;
+pub use self::decrypting::{Decrypted, Decrypting};
 pub use self::delivery::Delivery;
 pub use self::driver::Driver;
 pub use self::history::History;
 pub use self::notifications::Notifications;
 use self::shared::{Hold, State};
 pub use self::subscription::Subscription;
+use crate::channel::{self, Channel, JoinError};
 use crate::error::{Error, WaitError};
 use crate::runtime::Runtime;
 
@@ -93,6 +97,19 @@ impl<R> Client<R> {
         Ok(Subscription::new(self.hold.clone(), id))
     }
 
+    /// Joins a channel, whose messages go inside `cipher`; [`Plain`](crate::Plain) is none. With
+    /// storage, it goes on from where it was left.
+    pub fn join(
+        &self,
+        config: channel::Config,
+        cipher: impl Cipher + 'static,
+    ) -> Result<Channel, JoinError> {
+        let key = self
+            .hold
+            .update(|state, now| state.seats.join(now, &mut state.machine, config, cipher))?;
+        Ok(Channel::new(self.hold.clone(), key))
+    }
+
     /// Reads stored messages.
     pub fn history(&self, query: Query) -> Result<History, QueryError> {
         let id = self.hold.update(|state, now| state.machine.query(now, query))?;
@@ -146,9 +163,10 @@ impl<R> Client<R> {
     }
 
     /// Gives queued messages up to `grace` to reach their outcomes, frees the nodes' Filter slots,
-    /// and waits until storage is written and released.
+    /// and waits until storage is written and released. Channels are left at once, and get up to 2 s for
+    /// their last acknowledgements.
     pub async fn shutdown(&self, grace: Duration) -> Result<(), Error> {
-        self.hold.update(|state, now| state.machine.shutdown(now, grace));
+        self.hold.update(|state, now| state.shutdown(now, grace));
         self.closed().await
     }
 

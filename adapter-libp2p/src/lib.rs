@@ -25,10 +25,13 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `redb` (default) | `StateDirectory`, the default [`Storage`] |
+//! | `encryption` | the module `encryption`: symmetric and ECIES payloads |
+//! | `serde` | `Serialize` for [`Stats`] |
 //! | `tokio` | the module `tokio` |
 //! | `relay` | relay mode, and with it gossipsub and mplex |
 //! | `service` | `Node`, and `relay` |
 
+pub mod channel;
 mod client;
 mod clock;
 mod dialer;
@@ -52,7 +55,9 @@ mod tests;
 pub mod tokio;
 mod transport;
 
-pub use client::{Builder, Client, Delivery, Driver, History, Notifications, Subscription};
+pub use client::{
+    Builder, Client, Decrypted, Decrypting, Delivery, Driver, History, Notifications, Subscription,
+};
 pub use clock::timestamp;
 pub use dialer::{Dialer, Socks5};
 pub use error::{Error, WaitError};
@@ -68,9 +73,10 @@ pub use storage::{Storage, StorageError};
 pub use swarm::Behaviour;
 pub use transport::{Tls, TlsError};
 pub use waku_machine as machine;
+pub use waku_machine::proto::cipher::Plain;
 pub use waku_machine::proto::{
-    self, Address, Bootstrap, Bytes, ContentTopic, MessageHash, Meta, NodeRecord, PeerAddress,
-    PeerId, PubsubTopic, Shard, Timestamp,
+    self, Address, Bootstrap, Bytes, Cipher, ContentTopic, MessageHash, Meta, NodeRecord,
+    PeerAddress, PeerId, PubsubTopic, Shard, Timestamp,
 };
 #[cfg(feature = "service")]
 pub use waku_machine::service::NodeConfig;
@@ -80,3 +86,13 @@ pub use waku_machine::{
     PeerInfo, PeerState, Preset, Priority, Progress, Query, QueryError, Received, SendError,
     Service, Stats, SubscribeError, Unconfirmed, Warning,
 };
+
+/// Version 1 payloads, for plain messages and for channels. Give a cipher
+/// [`SysRng`](encryption::SysRng), the operating system's randomness.
+#[cfg(feature = "encryption")]
+pub mod encryption {
+    pub use getrandom::SysRng;
+    pub use waku_machine::proto::encryption::{
+        Ecies, KeyError, PrivateKey, PublicKey, Symmetric, SymmetricKey,
+    };
+}

@@ -65,6 +65,15 @@ impl PeerKey {
     }
 }
 
+/// The same secret, to sign or decrypt payloads with.
+#[cfg(feature = "encryption")]
+impl From<&PeerKey> for crate::encryption::PrivateKey {
+    fn from(key: &PeerKey) -> Self {
+        let pair = key.0.clone().try_into_secp256k1().expect("it is of secp256k1");
+        Self::from_bytes(&Zeroizing::new(pair.secret().to_bytes())).expect("it is in range")
+    }
+}
+
 impl fmt::Debug for PeerKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("PeerKey").field(&self.peer_id()).finish()

@@ -24,6 +24,13 @@ pub(crate) fn script(name: &str) -> Option<Command> {
     Some(command)
 }
 
+/// A node that js-waku can reach, and its address.
+pub(crate) fn websocket_node() -> (Waku, [String; 1]) {
+    let node = client("serve", &[], &["--listen", "/ip4/127.0.0.1/tcp/0/ws"]);
+    let address = node.next("listening")["address"].as_str().unwrap().to_owned();
+    (node, [address])
+}
+
 fn numbered(prefix: &str, count: usize) -> BTreeSet<String> {
     (0..count).map(|number| format!("{prefix} {number} ✓")).collect()
 }
@@ -39,8 +46,7 @@ fn payloads(process: &Waku, count: usize) -> BTreeSet<String> {
 #[test]
 fn js_waku_and_our_client_hear_each_other() {
     let Some(mut command) = script("peer.ts") else { return };
-    let node = client("serve", &[], &["--listen", "/ip4/127.0.0.1/tcp/0/ws"]);
-    let peers = [node.next("listening")["address"].as_str().unwrap().to_owned()];
+    let (_node, peers) = websocket_node();
     command.args([&peers[0], "66", "8", FROM_JS, TO_JS]);
     let mut js = Waku::start(command);
     let subscriber = client("subscribe", &peers, &["--topic", FROM_JS]);

@@ -27,7 +27,20 @@ fn bad_usage_ends_with_status_2_and_names_the_value() {
         (format!("probe --peer {peer} --rate 0"), "0.001"),
         (format!("probe --peer {peer} --cluster 66 --size 200000"), "at most"),
         ("serve --shards 2000".into(), "2000"),
-        ("serve --key 12".into(), "64 hexadecimal"),
+        ("serve --key-file Cargo.toml".into(), "64 hexadecimal"),
+        (format!("peers --peer {peer} --socks5 localhost"), "127.0.0.1:9050"),
+        (format!("publish --topic {TOPIC} --peer {peer} --drop-rate 10"), "0.1 for a tenth"),
+        (format!("publish --topic {TOPIC} --peer {peer} --listen {no_id}"), "--relay"),
+        (format!("publish --topic {TOPIC} --peer {peer} --relay --min-relay-peers 5"), "1 to 4"),
+        (format!("subscribe --peer {peer} --relay --all-topics"), "one --shard"),
+        (
+            format!("subscribe --topic {TOPIC} --topic /a/1/b/c --peer {peer} --channel c"),
+            "one --topic",
+        ),
+        (
+            format!("publish --topic {TOPIC} --peer {peer} --symmetric-key-file Cargo.toml"),
+            "not a hex digit",
+        ),
     ] {
         let ended = Waku::start(command(line.split(' '))).finish();
         assert_eq!(ended.status, Some(2), "{line}: {ended:?}");

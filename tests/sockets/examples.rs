@@ -4,8 +4,14 @@
 #[path = "../../adapter-smol/examples/chat_on_threads.rs"]
 mod chat_on_threads;
 #[expect(dead_code, reason = "its main function")]
+#[path = "../../adapter-smol/examples/group_chat.rs"]
+mod group_chat;
+#[expect(dead_code, reason = "its main function")]
 #[path = "../../adapter-libp2p/examples/own_swarm.rs"]
 mod own_swarm;
+#[expect(dead_code, reason = "its main function")]
+#[path = "../../adapter-smol/examples/sequence_numbers.rs"]
+mod sequence_numbers;
 #[expect(dead_code, reason = "its main function")]
 #[path = "../../adapter-libp2p/examples/wallet.rs"]
 mod wallet;
@@ -16,6 +22,7 @@ use std::thread;
 use libp2p_identity::Keypair;
 use libp2p_swarm::SwarmEvent;
 use smol::future::zip;
+use waku_adapter_smol::encryption::SymmetricKey;
 use waku_adapter_smol::{Client, Network, Smol, StreamExt, blocking};
 use waku_tests::proxy::{Proxy, hidden};
 use waku_tests::real::{PATIENCE, network, next_message, nodes, nodes_on, soon, tcp};
@@ -81,4 +88,33 @@ async fn own_swarm_keeps_its_connection_when_the_client_shuts_down() {
 
     soon("the example", own_swarm::report(tcp(&nodes).remove(0), address)).await.unwrap();
     assert!(next_message(&mut reports).await.payload().starts_with(b"my friend is "));
+}
+
+#[test]
+fn group_chat_shows_the_others_lines_in_order() {
+    smol::block_on(async {
+        let (nodes, key) = (nodes::<Smol>(2).await, SymmetricKey::from_bytes(&[3; 32]));
+        let ((silence, bobs_lines), (show, screen)) = (smol::channel::unbounded(), mpsc::channel());
+        let bob = group_chat::chat(key.clone(), tcp(&nodes), Box::pin(bobs_lines), |it| {
+            show.send(it).unwrap()
+        });
+        let alice = async {
+            let lines = smol::stream::iter(["one", "two", "one"].map(String::from));
+            group_chat::chat(key, tcp(&nodes), lines, |text| panic!("{text}")).await.unwrap();
+            drop(silence);
+        };
+        soon("the chat", zip(bob, alice)).await.0.unwrap();
+        assert!(screen.try_iter().eq([r#""one""#, r#""two""#, r#""one""#]));
+    });
+}
+
+#[test]
+fn sequence_numbers_show_what_was_dropped() {
+    smol::block_on(async {
+        let nodes = nodes::<Smol>(1).await;
+        let holes =
+            soon("the example", sequence_numbers::holes(tcp(&nodes).remove(0))).await.unwrap();
+        // A fifth of 100 falls outside this range less than once in a billion runs.
+        assert!((1..=sequence_numbers::LINES as usize / 2).contains(&holes.len()), "{holes:?}");
+    });
 }

@@ -63,7 +63,7 @@ fn nothing_waits_for_ever_on_a_dropped_driver() {
     drop(driver);
 
     assert_eq!(cause(delivery.now_or_never().unwrap()), FailureCause::ShutDown);
-    assert_eq!(subscription.live().now_or_never(), Some(Err(SubscribeError::Closed)));
+    assert_eq!(subscription.live().now_or_never(), Some(Err(waku_adapter_smol::WaitError::Closed)));
     smol::block_on(soon("the end of the stream", (&mut subscription).count()));
     assert_eq!(client.send(chat(), "late").unwrap_err(), SendError::ShutDown);
     assert!(matches!(client.closed().now_or_never(), Some(Err(Error::DriverDropped))));

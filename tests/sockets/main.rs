@@ -1,5 +1,6 @@
 //! The libraries on real sockets, all on loopback.
 
+mod channels;
 mod control;
 mod discovery;
 mod examples;

@@ -25,3 +25,7 @@ struct Embedding;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/discovery.md")]
 struct Discovery;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/relay.md")]
+struct Relay;

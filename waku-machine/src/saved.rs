@@ -14,6 +14,8 @@ use crate::receiving::{FeedId, Topic};
 use crate::sending::{Priority, SendId};
 
 const VERSION: u32 = 1;
+/// The first byte of each key of a channel.
+const CHANNELS: &[u8] = b"c";
 
 /// One batch for storage. It must be applied as a whole, or not at all.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -39,6 +41,13 @@ impl Changes {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+}
+
+/// Joins a [channel's batch](crate::channel::Batch) to the client's.
+impl Extend<(Bytes, Option<Bytes>)> for Changes {
+    fn extend<I: IntoIterator<Item = (Bytes, Option<Bytes>)>>(&mut self, changes: I) {
+        self.0.extend(changes);
     }
 }
 
@@ -291,7 +300,7 @@ impl Saved {
             Some(_) => {}
         }
         let mut saved = Self { has_header: true, ..Self::default() };
-        for (key, value) in records {
+        for (key, value) in records.into_iter().filter(|(key, _)| !key.starts_with(CHANNELS)) {
             saved.add(&key, value).ok_or(RestoreError::Damaged(key))?;
         }
         Ok(saved)

@@ -75,11 +75,7 @@ impl Delivery {
         cx: &mut Context<'_>,
         find: impl Fn(&[Progress]) -> Option<T>,
     ) -> Poll<T> {
-        let mut state = self.hold.lock();
-        let steps = state.deliveries.entry(self.id).or_default();
-        let found = find(&steps.taken);
-        steps.waker = found.is_none().then(|| cx.waker().clone());
-        found.map_or(Poll::Pending, Poll::Ready)
+        self.hold.lock().deliveries.entry(self.id).or_default().poll(cx, find)
     }
 }
 

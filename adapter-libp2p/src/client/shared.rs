@@ -13,11 +13,15 @@ use waku_machine::{
 };
 
 use super::notifications::Inbox;
+use super::seats::Seats;
 use super::trace;
 use super::writers::Tape;
 use crate::clock::{Clock, LONGEST};
 use crate::error::{Error, WaitError};
 use crate::runtime::Runtime;
+
+/// How long a shutdown waits at least, if there are channels, for their last acknowledgements.
+const FAREWELL: Duration = Duration::from_secs(2);
 
 /// What the handles, the driver and the storage thread share. No I/O is done under its lock.
 pub(crate) struct Shared {
@@ -26,9 +30,10 @@ pub(crate) struct Shared {
     state: Mutex<State>,
 }
 
-pub(super) struct State {
-    pub(super) machine: Machine,
-    pub(super) deliveries: HashMap<SendId, Steps>,
+pub(crate) struct State {
+    pub(crate) machine: Machine,
+    pub(super) deliveries: HashMap<SendId, Steps<Progress>>,
+    pub(crate) seats: Seats,
     /// Sends from storage for which no handle has been given out.
     pub(super) resumed: Vec<SendId>,
     pub(super) subscriptions: HashMap<SubscriptionId, Waker>,
@@ -36,7 +41,7 @@ pub(super) struct State {
     pub(super) inboxes: HashMap<u64, Inbox>,
     saving: Option<Saving>,
     /// The machine has said its last word, or has nobody left to carry out its commands.
-    pub(super) closed: bool,
+    pub(crate) closed: bool,
     error: Option<Error>,
     tape: Option<Tape>,
     /// Threads that still hold the storage or the recording's file.
@@ -50,10 +55,33 @@ pub(super) struct State {
 }
 
 /// How far one send has come.
-#[derive(Default)]
-pub(super) struct Steps {
-    pub(super) taken: Vec<Progress>,
-    pub(super) waker: Option<Waker>,
+pub(crate) struct Steps<P> {
+    taken: Vec<P>,
+    waker: Option<Waker>,
+}
+
+impl<P> Steps<P> {
+    pub(super) fn push(&mut self, step: P) {
+        self.taken.push(step);
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+
+    /// Ready once `find` has an answer.
+    pub(crate) fn poll<T>(
+        &mut self,
+        cx: &Context<'_>,
+        find: impl Fn(&[P]) -> Option<T>,
+    ) -> Poll<T> {
+        let found = find(&self.taken);
+        self.waker = found.is_none().then(|| cx.waker().clone());
+        found.map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<P> Default for Steps<P> {
+    fn default() -> Self {
+        Self { taken: Vec::new(), waker: None }
+    }
 }
 
 /// The way to the storage thread, and how far it has come.
@@ -76,7 +104,7 @@ pub(crate) struct Orders {
 impl Shared {
     pub(super) fn new(
         (runtime, clock): (Arc<dyn Runtime>, Clock),
-        machine: Machine,
+        (machine, seats): (Machine, Seats),
         batches: Option<mpsc::Sender<Changes>>,
         tape: Option<Tape>,
     ) -> Self {
@@ -84,6 +112,7 @@ impl Shared {
             deliveries: machine.pending_sends().map(|id| (id, Steps::default())).collect(),
             resumed: machine.pending_sends().collect(),
             machine,
+            seats,
             subscriptions: HashMap::new(),
             queries: HashMap::new(),
             inboxes: HashMap::new(),
@@ -102,25 +131,26 @@ impl Shared {
             driver: None,
             waiters: Vec::new(),
         };
-        state.settle();
+        state.settle(clock.now());
         Self { runtime, clock, state: Mutex::new(state) }
     }
 
     /// For looking. Handles are dropped while a panic unwinds, so poison must not panic again.
-    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// For telling the machine something. Wakes whoever that concerns.
-    pub(super) fn update<T>(&self, change: impl FnOnce(&mut State, Now) -> T) -> T {
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut State, Now) -> T) -> T {
         let mut state = self.lock();
-        let result = change(&mut state, self.clock.now());
-        state.settle();
+        let now = self.clock.now();
+        let result = change(&mut state, now);
+        state.settle(now);
         result
     }
 
     /// Waits until `check` has an answer.
-    pub(super) async fn wait<T>(&self, check: impl Fn(&State) -> Option<T>) -> T {
+    pub(crate) async fn wait<T>(&self, check: impl Fn(&State) -> Option<T>) -> T {
         let poll = |cx: &mut Context<'_>| {
             let mut state = self.lock();
             check(&state).map_or_else(|| state.wait(cx), Poll::Ready)
@@ -128,8 +158,15 @@ impl Shared {
         std::future::poll_fn(poll).await
     }
 
+    /// Waits until a subscription is live, and its position is saved.
+    pub(crate) async fn live(&self, id: SubscriptionId) -> Result<(), WaitError> {
+        let check =
+            |state: &State| (state.closed || state.machine.is_live(id)).then_some(!state.closed);
+        if self.wait(check).await && self.saved().await { Ok(()) } else { Err(WaitError::Closed) }
+    }
+
     /// Gives `work` up to `timeout`, which counts from this call.
-    pub(super) fn within<T, F: Future<Output = Result<T, WaitError>>>(
+    pub(crate) fn within<T, F: Future<Output = Result<T, WaitError>>>(
         &self,
         timeout: Duration,
         work: F,
@@ -145,7 +182,7 @@ impl Shared {
 
     /// Waits until all that the machine has been told so far is durable, if there is storage.
     /// Returns false if the client ends first.
-    pub(super) async fn saved(&self) -> bool {
+    pub(crate) async fn saved(&self) -> bool {
         let turn = self.update(|state, _| {
             let saving = state.saving.as_mut()?;
             saving.asked += 1;
@@ -172,11 +209,11 @@ impl Shared {
         state.driver = None;
         if !events.is_empty() {
             events.drain(..).for_each(|event| state.machine.handle(now, event));
-            state.settle();
+            state.settle(now);
         }
         if is_due(state.deadline) {
             state.machine.handle_timeout(now);
-            state.settle();
+            state.settle(now);
         }
         commands.append(&mut state.commands);
         state.driver = Some(waker.clone());
@@ -190,6 +227,7 @@ impl Shared {
                 saving.satisfied = saving.writing.take().unwrap_or(saving.satisfied);
             }
             state.machine.handle_saved(now);
+            state.seats.handle_saved();
             state.wake_waiters();
         });
     }
@@ -200,7 +238,7 @@ impl Shared {
         self.update(|state, now| {
             state.error = Some(error);
             state.saving = None;
-            state.machine.shutdown(now, Duration::ZERO);
+            state.shutdown(now, Duration::ZERO);
             state.wake_waiters();
         });
     }
@@ -217,8 +255,9 @@ impl Shared {
         self.update(|state, now| {
             if !state.closed {
                 state.error.get_or_insert(Error::DriverDropped);
+                state.seats.leave_all(now, &mut state.machine);
                 state.machine.shutdown(now, Duration::ZERO);
-                state.dispatch();
+                state.dispatch(now);
                 state.close();
             }
         });
@@ -236,11 +275,17 @@ impl State {
     }
 
     /// Has the task woken after the next outcome, save or piece of news, and at the end.
-    pub(super) fn wait<T>(&mut self, cx: &Context<'_>) -> Poll<T> {
+    pub(crate) fn wait<T>(&mut self, cx: &Context<'_>) -> Poll<T> {
         if !self.waiters.iter().any(|waiter| waiter.will_wake(cx.waker())) {
             self.waiters.push(cx.waker().clone());
         }
         Poll::Pending
+    }
+
+    pub(super) fn shutdown(&mut self, now: Now, grace: Duration) {
+        let grace = if self.seats.is_empty() { grace } else { grace.max(FAREWELL) };
+        self.seats.leave_all(now, &mut self.machine);
+        self.machine.shutdown(now, grace);
     }
 
     pub(super) fn has_storage(&self) -> bool {
@@ -248,20 +293,36 @@ impl State {
     }
 
     /// Passes on all that the machine has to say.
-    fn settle(&mut self) {
-        self.dispatch();
+    fn settle(&mut self, now: Now) {
+        self.dispatch(now);
+        while !self.seats.is_empty() {
+            if self.seats.drive(now, &mut self.machine) {
+                self.wake_waiters();
+            }
+            if !self.dispatch(now) {
+                break;
+            }
+        }
         self.save();
         self.commands.extend(std::iter::from_fn(|| self.machine.poll_command()));
         self.record();
-        let before = std::mem::replace(&mut self.deadline, self.machine.poll_timeout());
+        let deadline =
+            self.machine.poll_timeout().into_iter().chain(self.seats.poll_timeout()).min();
+        let before = std::mem::replace(&mut self.deadline, deadline);
         let is_sooner = self.deadline.is_some_and(|at| before.is_none_or(|before| at < before));
         if is_sooner || self.closed || !self.commands.is_empty() {
             self.driver.take().into_iter().for_each(Waker::wake);
         }
     }
 
-    fn dispatch(&mut self) {
+    /// Returns true if there was any notification.
+    fn dispatch(&mut self, now: Now) -> bool {
+        let mut has_any = false;
         while let Some(notification) = self.machine.poll_notification() {
+            has_any = true;
+            if self.seats.handle_notification(now, &notification) {
+                continue;
+            }
             match notification {
                 Notification::Delivery(id, progress) => {
                     trace::progress(id, &progress);
@@ -269,8 +330,7 @@ impl State {
                         self.wake_waiters();
                     }
                     if let Some(steps) = self.deliveries.get_mut(&id) {
-                        steps.taken.push(progress);
-                        steps.waker.take().into_iter().for_each(Waker::wake);
+                        steps.push(progress);
                     }
                 }
                 Notification::Readable(id) => {
@@ -287,13 +347,18 @@ impl State {
                 }
             }
         }
+        has_any
     }
 
     fn save(&mut self) {
         let Some(saving) = self.saving.as_mut().filter(|saving| saving.writing.is_none()) else {
             return;
         };
-        if let Some(changes) = self.machine.poll_save() {
+        let (mut changes, of_channels) = (self.machine.poll_save(), self.seats.poll_save());
+        if !of_channels.is_empty() {
+            changes.get_or_insert_default().extend(of_channels);
+        }
+        if let Some(changes) = changes {
             saving.writing = Some(saving.asked);
             // If the thread is gone, it has reported why.
             let _ = saving.batches.send(changes);
@@ -339,7 +404,7 @@ impl State {
 
 /// The application's hold on a client. When the last goes, the client finishes its sends, each
 /// within its time to live, and shuts down.
-pub(super) struct Hold(pub(super) Arc<Shared>);
+pub(crate) struct Hold(pub(super) Arc<Shared>);
 
 impl std::ops::Deref for Hold {
     type Target = Shared;
@@ -351,6 +416,6 @@ impl std::ops::Deref for Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.update(|state, now| state.machine.shutdown(now, Duration::MAX));
+        self.update(|state, now| state.shutdown(now, Duration::MAX));
     }
 }

@@ -44,12 +44,7 @@ impl Subscription {
     /// Items can be read meanwhile. Fails if the client shuts down first.
     pub fn live(&self) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
         let (hold, id) = (self.hold.clone(), self.id);
-        async move {
-            let is_live = hold
-                .wait(|state| (state.closed || state.machine.is_live(id)).then_some(!state.closed))
-                .await;
-            if is_live && hold.saved().await { Ok(()) } else { Err(WaitError::Closed) }
-        }
+        async move { hold.live(id).await }
     }
 
     /// As [`Self::live`], but for no longer than `timeout`.

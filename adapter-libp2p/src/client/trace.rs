@@ -2,7 +2,7 @@
 
 use waku_machine::{Item, Outcome, Progress, SendId};
 
-const TARGET: &str = "waku::message";
+pub(super) const TARGET: &str = "waku::message";
 
 pub(super) fn queued(send: SendId) {
     tracing::debug!(target: TARGET, ?send, "queued");

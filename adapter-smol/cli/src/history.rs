@@ -1,12 +1,13 @@
 //! `waku history`.
 
 use anyhow::ensure;
-use futures::FutureExt as _;
+use futures::{FutureExt as _, Stream};
 use smol::future::FutureExt;
-use waku_adapter_smol::{Client, ContentTopic, Item, Query, StreamExt, Timestamp};
+use waku_adapter_smol::{Cipher, Client, ContentTopic, Decrypting, Query, StreamExt, Timestamp};
 
 use crate::flags::{self, ClientFlags, bad_usage};
 use crate::items::ItemLine;
+use crate::keys::{self, KeyFlags, Use};
 use crate::output::{Output, unless_reader_left};
 use crate::session;
 
@@ -29,35 +30,58 @@ pub(crate) struct History {
     #[arg(long)]
     newest_first: bool,
     #[command(flatten)]
+    keys: KeyFlags,
+    #[command(flatten)]
     client: ClientFlags,
 }
 
 impl History {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
+        let cipher = self.keys.cipher(Use::Open)?;
         let job = async |client: &Client| {
-            self.print(client, output).or(session::log_troubles(client.notifications())).await
+            self.fetch(client, cipher, output)
+                .or(session::log_troubles(client.notifications()))
+                .await
         };
         unless_reader_left(session::run(self.client.builder(&self.topics)?, job).await)
     }
 
-    async fn print(&self, client: &Client, output: &mut Output) -> anyhow::Result<()> {
+    async fn fetch(
+        &self,
+        client: &Client,
+        cipher: Option<Box<dyn Cipher>>,
+        output: &mut Output,
+    ) -> anyhow::Result<()> {
         let query =
             Query::new(self.topics.clone()).since(self.since).newest_first(self.newest_first);
         let query = self.until.into_iter().fold(query, Query::until);
         let query = self.limit.into_iter().fold(query, Query::limit);
-        let mut history = client.history(query).map_err(bad_usage)?;
-        let mut is_whole = true;
-        loop {
-            let at_hand = if output.is_full() { None } else { history.next().now_or_never() };
-            if at_hand.as_ref().is_none_or(Option::is_none) {
-                output.flush().await?;
-            }
-            let next = if let Some(next) = at_hand { next } else { history.next().await };
-            let Some(item) = next else { break };
-            is_whole &= !matches!(item, Item::Gap(_));
-            output.push(&ItemLine(&item));
-        }
-        ensure!(is_whole, "part of the history could not be read");
-        Ok(())
+        let history = client.history(query).map_err(bad_usage)?;
+        let Some(cipher) = cipher else {
+            return print(&mut history.map(ItemLine::from), output).await;
+        };
+        let mut lines = Decrypting::new(history, cipher).map(ItemLine::from);
+        let printed = print(&mut lines, output).await;
+        keys::tell_skipped(lines.get_ref());
+        printed
     }
+}
+
+async fn print(
+    lines: &mut (dyn Stream<Item = ItemLine> + Unpin),
+    output: &mut Output,
+) -> anyhow::Result<()> {
+    let mut is_whole = true;
+    loop {
+        let at_hand = if output.is_full() { None } else { lines.next().now_or_never() };
+        if at_hand.as_ref().is_none_or(Option::is_none) {
+            output.flush().await?;
+        }
+        let next = if let Some(next) = at_hand { next } else { lines.next().await };
+        let Some(line) = next else { break };
+        is_whole &= !matches!(line, ItemLine::Gap(_));
+        output.push(&line);
+    }
+    ensure!(is_whole, "part of the history could not be read");
+    Ok(())
 }

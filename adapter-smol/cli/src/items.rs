@@ -1,30 +1,92 @@
-//! How messages and gaps are printed.
+//! How messages, gaps and losses are printed.
 
 use std::fmt;
 
 use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
 use serde::ser::{Serialize, SerializeMap, Serializer};
-use waku_adapter_smol::{Gap, Item, Received, Timestamp};
+use waku_adapter_smol::proto::cipher::{Opened, Signer};
+use waku_adapter_smol::{ContentTopic, Decrypted, Gap, Item, Received, Timestamp, channel};
 
 use crate::output::Escaped;
 
 /// The line for an item.
-pub(crate) struct ItemLine<'a>(pub(crate) &'a Item);
+pub(crate) enum ItemLine {
+    Message(Received, Option<Opened>),
+    Gap(Gap),
+    InChannel(ContentTopic, channel::Received),
+    Lost(channel::Lost),
+    /// A kind that this program does not know.
+    Unknown,
+}
 
-impl Serialize for ItemLine<'_> {
+impl From<Item> for ItemLine {
+    fn from(item: Item) -> Self {
+        match item {
+            Item::Message(received) => Self::Message(received, None),
+            Item::Gap(gap) => Self::Gap(gap),
+            _ => Self::Unknown,
+        }
+    }
+}
+
+impl From<Decrypted> for ItemLine {
+    fn from(item: Decrypted) -> Self {
+        match item {
+            Decrypted::Message(received, opened) => Self::Message(received, Some(opened)),
+            Decrypted::Gap(gap) => Self::Gap(gap),
+            _ => Self::Unknown,
+        }
+    }
+}
+
+impl ItemLine {
+    pub(crate) fn of_channel(topic: &ContentTopic, item: channel::Item) -> Self {
+        match item {
+            channel::Item::Message(received) => Self::InChannel(topic.clone(), received),
+            channel::Item::Lost(lost) => Self::Lost(lost),
+            _ => Self::Unknown,
+        }
+    }
+}
+
+impl Serialize for ItemLine {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
-        match self.0 {
-            Item::Message(received) => serialize_message(received, &mut map)?,
-            Item::Gap(gap) => serialize_gap(gap, &mut map)?,
-            _ => map.serialize_entry("event", "unknown")?,
+        match self {
+            Self::Message(received, opened) => {
+                serialize_envelope(received, &mut map)?;
+                serialize_content(content(received, opened.as_ref()), &mut map)?;
+            }
+            Self::Gap(gap) => serialize_gap(gap, &mut map)?,
+            Self::InChannel(topic, received) => {
+                map.serialize_entry("event", "message")?;
+                map.serialize_entry("topic", topic.as_str())?;
+                map.serialize_entry("hash", &received.hash().map(|hash| hash.to_string()))?;
+                map.serialize_entry("recovered", &received.is_recovered())?;
+                map.serialize_entry("id", received.id().as_str())?;
+                map.serialize_entry("sender", received.sender().as_str())?;
+                serialize_content((received.content(), received.signer()), &mut map)?;
+            }
+            Self::Lost(lost) => {
+                map.serialize_entry("event", "lost")?;
+                map.serialize_entry("id", lost.id.as_str())?;
+                map.serialize_entry("sender", &lost.sender.as_ref().map(|it| it.as_str()))?;
+            }
+            Self::Unknown => map.serialize_entry("event", "unknown")?,
         }
         map.end()
     }
 }
 
-fn serialize_message<M: SerializeMap>(received: &Received, map: &mut M) -> Result<(), M::Error> {
+/// The application's bytes, and who signed them.
+type Content<'a> = (&'a [u8], Option<&'a Signer>);
+
+fn content<'a>(received: &'a Received, opened: Option<&'a Opened>) -> Content<'a> {
+    opened.map_or((received.payload(), None), |it| (&it.plaintext, it.signer.as_ref()))
+}
+
+fn serialize_envelope<M: SerializeMap>(received: &Received, map: &mut M) -> Result<(), M::Error> {
     let message = received.message();
     map.serialize_entry("event", "message")?;
     map.serialize_entry("topic", received.content_topic().as_str())?;
@@ -42,11 +104,19 @@ fn serialize_message<M: SerializeMap>(received: &Received, map: &mut M) -> Resul
     if !message.meta().is_empty() {
         map.serialize_entry("meta_base64", &format_args!("{}", base64(message.meta())))?;
     }
-    match str::from_utf8(received.payload()) {
+    Ok(())
+}
+
+fn serialize_content<M: SerializeMap>(
+    (bytes, signer): Content,
+    map: &mut M,
+) -> Result<(), M::Error> {
+    if let Some(signer) = signer {
+        map.serialize_entry("signer", &format_args!("{signer}"))?;
+    }
+    match str::from_utf8(bytes) {
         Ok(text) => map.serialize_entry("payload", text),
-        Err(_) => {
-            map.serialize_entry("payload_base64", &format_args!("{}", base64(received.payload())))
-        }
+        Err(_) => map.serialize_entry("payload_base64", &format_args!("{}", base64(bytes))),
     }
 }
 
@@ -58,10 +128,10 @@ fn serialize_gap<M: SerializeMap>(gap: &Gap, map: &mut M) -> Result<(), M::Error
     map.serialize_entry("reason", &gap.cause.to_string())
 }
 
-impl fmt::Display for ItemLine<'_> {
+impl fmt::Display for ItemLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            Item::Message(received) => {
+        match self {
+            Self::Message(received, opened) => {
                 match received.message().timestamp() {
                     Some(stamp) => write!(f, "{:.0}", time(stamp))?,
                     None => write!(f, "{:20}", "no stamp")?,
@@ -70,12 +140,9 @@ impl fmt::Display for ItemLine<'_> {
                 if received.is_recovered() {
                     write!(f, "[stored] ")?;
                 }
-                match str::from_utf8(received.payload()) {
-                    Ok(text) => Escaped(text).fmt(f),
-                    Err(_) => write!(f, "[base64] {}", base64(received.payload())),
-                }
+                show(f, content(received, opened.as_ref()))
             }
-            Item::Gap(gap) => write!(
+            Self::Gap(gap) => write!(
                 f,
                 "Messages of {} from {:.0} to {:.0} may be missing: {}",
                 Escaped(gap.content_topic.as_str()),
@@ -83,7 +150,24 @@ impl fmt::Display for ItemLine<'_> {
                 time(gap.end),
                 gap.cause
             ),
-            other => write!(f, "{other:?}"),
+            Self::InChannel(_, received) => {
+                write!(f, "{}  ", Escaped(received.sender().as_str()))?;
+                show(f, (received.content(), received.signer()))
+            }
+            Self::Lost(lost) => write!(f, "Message {} is lost", Escaped(lost.id.as_str())),
+            Self::Unknown => write!(f, "An item of an unknown kind"),
+        }
+    }
+}
+
+/// The signer has a line of its own, which a payload cannot forge.
+fn show(f: &mut fmt::Formatter<'_>, (bytes, signer): Content) -> fmt::Result {
+    match (str::from_utf8(bytes), signer) {
+        (Ok(text), None) => write!(f, "{}", Escaped(text)),
+        (Err(_), None) => write!(f, "[base64] {}", base64(bytes)),
+        (_, Some(signer)) => {
+            show(f, (bytes, None))?;
+            write!(f, "\n  signed by {signer}")
         }
     }
 }

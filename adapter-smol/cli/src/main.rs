@@ -6,6 +6,7 @@ mod flags;
 mod history;
 mod input;
 mod items;
+mod keys;
 mod mode;
 mod output;
 mod peers;
@@ -57,6 +58,7 @@ enum Verb {
     Probe(probe::Probe),
     Sim(sim::Sim),
     Replay(replay::Replay),
+    Key(keys::Key),
 }
 
 impl Verb {
@@ -71,6 +73,7 @@ impl Verb {
             Self::Probe(verb) => verb.run(output).await,
             Self::Sim(verb) => verb.run(output).await,
             Self::Replay(verb) => verb.run(output).await,
+            Self::Key(verb) => verb.run(output).await,
         }
     }
 }

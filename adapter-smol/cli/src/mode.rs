@@ -4,13 +4,18 @@ use std::fmt;
 
 use clap::Args;
 use serde::Serialize;
+use waku_adapter_smol::channel::{ChannelId, JoinError};
 use waku_adapter_smol::{Address, Builder, Client, PeerAddress, Smol};
 
+use crate::flags::bad_usage;
 use crate::output::{Output, as_text};
 
 #[derive(Args)]
 #[command(next_help_heading = "Mode")]
 pub(crate) struct ModeFlags {
+    /// Use this SDS channel on the topic: causal order, and loss detected and repaired from end to end
+    #[arg(long, value_name = "NAME")]
+    pub(crate) channel: Option<ChannelId>,
     /// Join the gossipsub mesh, and forward all of the shard's traffic
     #[arg(long)]
     relay: bool,
@@ -63,5 +68,14 @@ fn share(text: &str) -> Result<f64, &'static str> {
 impl fmt::Display for Listening<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Listening on {}", self.address)
+    }
+}
+
+/// Only a state that cannot be used is not the command line's fault.
+pub(crate) fn not_joined(error: JoinError) -> anyhow::Error {
+    if let JoinError::Restore(_) | JoinError::System(_) = error {
+        error.into()
+    } else {
+        bad_usage(error)
     }
 }

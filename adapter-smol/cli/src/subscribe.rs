@@ -3,16 +3,18 @@
 use std::fmt;
 use std::pin::pin;
 
-use futures::FutureExt as _;
-use futures::future::FusedFuture;
+use futures::future::{FusedFuture, LocalBoxFuture};
+use futures::{FutureExt as _, Stream};
 use serde::Serialize;
 use smol::future::FutureExt;
 use waku_adapter_smol::{
-    Client, ContentTopic, Health, Interest, Item, Notification, PubsubTopic, StreamExt, Timestamp,
+    Cipher, Client, ContentTopic, Decrypting, Health, Interest, Notification, Notifications, Plain,
+    PubsubTopic, StreamExt, Timestamp, WaitError, channel,
 };
 
 use crate::flags::{self, ClientFlags, FileFlags, bad_usage};
 use crate::items::ItemLine;
+use crate::keys::{self, KeyFlags, Use};
 use crate::mode::{self, ModeFlags};
 use crate::output::{Escaped, Output, unless_reader_left};
 use crate::session;
@@ -27,12 +29,14 @@ pub(crate) struct Subscribe {
     #[arg(long, requires = "relay", conflicts_with = "topics")]
     all_topics: bool,
     /// Start in the past: 90s, 2h, or an RFC 3339 time. A position in --state comes first
-    #[arg(long, value_name = "WHEN", value_parser = flags::moment)]
+    #[arg(long, value_name = "WHEN", value_parser = flags::moment, conflicts_with = "channel")]
     since: Option<Timestamp>,
     #[command(flatten)]
     files: FileFlags,
     #[command(flatten)]
     mode: ModeFlags,
+    #[command(flatten)]
+    keys: KeyFlags,
     #[command(flatten)]
     client: ClientFlags,
 }
@@ -50,15 +54,20 @@ enum Status {
     },
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
 enum Next {
-    Item(Option<Item>),
+    Item(Option<ItemLine>),
     Status(Status),
 }
 
+type Live = LocalBoxFuture<'static, Result<(), WaitError>>;
+
 impl Subscribe {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
+        let cipher =
+            self.keys.cipher(if self.mode.channel.is_some() { Use::Both } else { Use::Open })?;
         let builder = self.files.apply(self.mode.apply(self.client.builder(&self.topics)?))?;
-        let job = async |client: &Client| self.print(client, output).await;
+        let job = async |client: &Client| self.start(client, cipher, output).await;
         unless_reader_left(session::run_until_interrupted(builder, job).await)
     }
 
@@ -72,11 +81,46 @@ impl Subscribe {
         Ok(self.since.into_iter().fold(interest, Interest::since))
     }
 
-    async fn print(&self, client: &Client, output: &mut Output) -> anyhow::Result<()> {
-        let mut notifications = client.notifications();
-        let mut subscription = client.subscribe(self.interest(client)?).map_err(bad_usage)?;
+    async fn start(
+        &self,
+        client: &Client,
+        cipher: Option<Box<dyn Cipher>>,
+        output: &mut Output,
+    ) -> anyhow::Result<()> {
+        let notifications = client.notifications();
         mode::print_listeners(client, output).await?;
-        let mut live = pin!(subscription.live().fuse());
+        if let Some(name) = self.mode.channel.clone() {
+            let [topic] = &self.topics[..] else {
+                return Err(bad_usage("--channel needs exactly one --topic"));
+            };
+            let cipher = cipher.unwrap_or_else(|| Box::new(Plain));
+            let channel = client
+                .join(channel::Config::new(topic.clone(), name), cipher)
+                .map_err(mode::not_joined)?;
+            let live = Box::pin(channel.live());
+            let mut lines = channel.map(|item| ItemLine::of_channel(topic, item));
+            return self.print(notifications, (live, &mut lines), output).await;
+        }
+        let subscription = client.subscribe(self.interest(client)?).map_err(bad_usage)?;
+        let live = Box::pin(subscription.live());
+        let Some(cipher) = cipher else {
+            return self
+                .print(notifications, (live, &mut subscription.map(ItemLine::from)), output)
+                .await;
+        };
+        let mut lines = Decrypting::new(subscription, cipher).map(ItemLine::from);
+        let printed = self.print(notifications, (live, &mut lines), output).await;
+        keys::tell_skipped(lines.get_ref());
+        printed
+    }
+
+    async fn print(
+        &self,
+        mut notifications: Notifications,
+        (live, lines): (Live, &mut (dyn Stream<Item = ItemLine> + Unpin)),
+        output: &mut Output,
+    ) -> anyhow::Result<()> {
+        let mut live = pin!(live.fuse());
         loop {
             let subscribed = async {
                 if live.is_terminated() || live.as_mut().await.is_err() {
@@ -95,17 +139,17 @@ impl Subscribe {
                     }
                 }
             };
-            match subscribed.or(health).or(subscription.next().map(Next::Item)).await {
+            match subscribed.or(health).or(lines.next().map(Next::Item)).await {
                 Next::Status(status) => output.push(&status),
-                Next::Item(Some(item)) => output.push(&ItemLine(&item)),
+                Next::Item(Some(item)) => output.push(&item),
                 Next::Item(None) => return Ok(()),
             }
             // Asking for an item acknowledges the last, which with state must have been printed.
             while !self.files.has_state()
                 && !output.is_full()
-                && let Some(Some(item)) = subscription.next().now_or_never()
+                && let Some(Some(item)) = lines.next().now_or_never()
             {
-                output.push(&ItemLine(&item));
+                output.push(&item);
             }
             output.flush().await?;
         }

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::{Arc, mpsc};
 
+use bytes::Bytes;
 use futures::FutureExt;
 use libp2p_identity::PublicKey;
 use waku_machine::Client as Machine;
@@ -10,6 +11,7 @@ use waku_machine::Client as Machine;
 use super::Builder;
 use crate::client::driver::Mode;
 use crate::client::light::LightDriver;
+use crate::client::seats::{CHANNELS, Seats};
 use crate::client::shared::{Hold, Shared};
 use crate::client::wiring::Wiring;
 use crate::client::writers::{self, Tape};
@@ -101,7 +103,10 @@ impl<R: Runtime> Builder<R> {
         let keys = Keys::new(self.key).map_err(Error::system)?;
         let seed = u64::from_ne_bytes(keys::random().map_err(Error::system)?);
         let records = self.storage.as_mut().map(|storage| storage.load()).transpose()?;
-        let clock = Clock::start(self.wall_clock);
+        let (clock, seats) = (Clock::start(self.wall_clock), Seats::new(records.as_deref()));
+        // A recording is to hold nothing that was decrypted, and the client does not read these.
+        let is_clients = |(key, _): &(Bytes, Bytes)| !key.starts_with(CHANNELS);
+        let records = records.map(|all| all.into_iter().filter(is_clients).collect::<Vec<_>>());
         let (config, now) = (self.config, clock.now());
         let machine = match records {
             records if self.recording.is_some() => Machine::recorded(config, seed, now, records)?,
@@ -116,7 +121,7 @@ impl<R: Runtime> Builder<R> {
         let timer = Timer::new(runtime.clone(), clock.clone());
         let (sender, batches) = self.storage.is_some().then(mpsc::channel).unzip();
         let (tape, reel) = self.recording.map(Tape::new).unzip();
-        let shared = Arc::new(Shared::new((runtime, clock), machine, sender, tape));
+        let shared = Arc::new(Shared::new((runtime, clock), (machine, seats), sender, tape));
         if let Some(reel) = reel {
             writers::record(&shared, reel)?;
         }

@@ -1,0 +1,80 @@
+//! Decrypted messages, as a stream.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures::{Stream, StreamExt};
+use waku_machine::proto::Cipher;
+use waku_machine::proto::cipher::Opened;
+use waku_machine::{Gap, Item, Received};
+
+/// What [`Decrypting`] yields.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Decrypted {
+    /// A message as it was on the wire, and what was inside it.
+    Message(Received, Opened),
+    /// A time in which messages may have been missed.
+    Gap(Gap),
+}
+
+/// A [`Subscription`](crate::Subscription) or a [`History`](crate::History), read through a cipher. A
+/// message that does not decrypt is counted and skipped.
+#[must_use = "a stream does nothing unless it is polled"]
+pub struct Decrypting<S> {
+    items: S,
+    cipher: Box<dyn Cipher>,
+    skipped: u64,
+}
+
+impl<S> Decrypting<S> {
+    /// Reads `items` through `cipher`.
+    pub fn new(items: S, cipher: impl Cipher + 'static) -> Self {
+        Self { items, cipher: Box::new(cipher), skipped: 0 }
+    }
+
+    /// How many messages did not decrypt.
+    pub fn skipped(&self) -> u64 {
+        self.skipped
+    }
+
+    /// The stream beneath.
+    pub fn get_ref(&self) -> &S {
+        &self.items
+    }
+}
+
+impl<S: Stream<Item = Item> + Unpin> Stream for Decrypting<S> {
+    type Item = Decrypted;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Decrypted>> {
+        let item = match ready!(self.items.poll_next_unpin(cx)) {
+            None => return Poll::Ready(None),
+            Some(Item::Gap(gap)) => Some(Decrypted::Gap(gap)),
+            Some(Item::Message(message)) => match self.cipher.open(&message.message().into()) {
+                Ok(opened) => Some(Decrypted::Message(message, opened)),
+                Err(error) => {
+                    self.skipped += 1;
+                    tracing::debug!(target: super::trace::TARGET, hash = %message.hash(), %error, "skipped");
+                    None
+                }
+            },
+            Some(_) => None,
+        };
+        // A flood of messages for other keys must not hold up the rest of the task.
+        item.map_or_else(
+            || {
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            },
+            |item| Poll::Ready(Some(item)),
+        )
+    }
+}
+
+impl<S: fmt::Debug> fmt::Debug for Decrypting<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Decrypting").field(&self.items).finish()
+    }
+}

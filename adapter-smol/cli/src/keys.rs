@@ -1,0 +1,141 @@
+//! The flags that say how payloads are encrypted, and `waku key`.
+
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use clap::Args;
+use serde::Serialize;
+use waku_adapter_smol::encryption::{Ecies, KeyError, PrivateKey, PublicKey, Symmetric, SysRng};
+use waku_adapter_smol::{Cipher, Decrypting, PeerId, PeerKey};
+use zeroize::Zeroizing;
+
+use crate::flags::bad_usage;
+use crate::output::{Output, as_text};
+
+/// Room for a public key, and for what editors add.
+const MAX_FILE_LEN: usize = 1024;
+
+#[derive(Args)]
+#[command(next_help_heading = "Encryption (keys are in hex, as `waku key` makes them)")]
+pub(crate) struct KeyFlags {
+    /// Encrypt and decrypt with this shared key [default: $WAKU_SYMMETRIC_KEY]
+    #[arg(long, value_name = "FILE")]
+    symmetric_key_file: Option<PathBuf>,
+    /// Encrypt to this public key, by ECIES [default: $WAKU_RECIPIENT_KEY]
+    #[arg(long, value_name = "FILE")]
+    recipient_key_file: Option<PathBuf>,
+    /// Decrypt with this private key, by ECIES [default: $WAKU_PRIVATE_KEY]
+    #[arg(long, value_name = "FILE")]
+    private_key_file: Option<PathBuf>,
+    /// Sign what is encrypted with this private key [default: $WAKU_SIGNING_KEY]
+    #[arg(long, value_name = "FILE")]
+    signing_key_file: Option<PathBuf>,
+}
+
+/// What a verb will do with its cipher.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Use {
+    Seal,
+    Open,
+    Both,
+}
+
+impl KeyFlags {
+    pub(crate) fn cipher(&self, purpose: Use) -> anyhow::Result<Option<Box<dyn Cipher>>> {
+        let symmetric = key(self.symmetric_key_file.as_deref(), "WAKU_SYMMETRIC_KEY")?;
+        let recipient = key(self.recipient_key_file.as_deref(), "WAKU_RECIPIENT_KEY")?;
+        let private = key(self.private_key_file.as_deref(), "WAKU_PRIVATE_KEY")?;
+        let signing = key(self.signing_key_file.as_deref(), "WAKU_SIGNING_KEY")?;
+        let problem = match (symmetric, recipient, private) {
+            (None, None, None) if signing.is_none() => return Ok(None),
+            (None, None, None) => {
+                "only encrypted payloads are signed: give a symmetric or a recipient key too"
+            }
+            (Some(key), None, None) => {
+                return Ok(Some(Box::new(
+                    signing.into_iter().fold(Symmetric::new(key, SysRng), Symmetric::sign),
+                )));
+            }
+            (Some(_), ..) => "a symmetric key and an ECIES key were both given: use one kind",
+            (None, None, _) if purpose != Use::Open => {
+                "sending by ECIES needs --recipient-key-file"
+            }
+            (None, _, None) if purpose != Use::Seal => {
+                "receiving by ECIES needs --private-key-file"
+            }
+            (None, recipient, private) => {
+                let cipher = recipient.into_iter().fold(Ecies::new(SysRng), Ecies::encrypt_to);
+                let cipher = private.into_iter().fold(cipher, Ecies::decrypt_with);
+                return Ok(Some(Box::new(signing.into_iter().fold(cipher, Ecies::sign))));
+            }
+        };
+        Err(bad_usage(problem))
+    }
+}
+
+pub(crate) fn tell_skipped<S>(stream: &Decrypting<S>) {
+    if let skipped @ 1.. = stream.skipped() {
+        tracing::warn!("{skipped} of the messages did not decrypt, and were skipped");
+    }
+}
+
+fn key<K: FromStr<Err = KeyError>>(
+    path: Option<&Path>,
+    variable: &str,
+) -> anyhow::Result<Option<K>> {
+    let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_FILE_LEN + 1));
+    let source = match (path, std::env::var_os(variable)) {
+        (Some(path), _) => {
+            let read = |file: File| file.take(MAX_FILE_LEN as u64).read_to_end(&mut bytes);
+            // The path is not shown, since it may be a key that was given in its place.
+            let flag = variable.trim_start_matches("WAKU_").to_lowercase().replace('_', "-");
+            let source = format!("the file of --{flag}-file");
+            File::open(path)
+                .and_then(read)
+                .map_err(|error| bad_usage(format!("cannot read {source}: {error}")))?;
+            source
+        }
+        (None, Some(value)) => {
+            *bytes = value.into_encoded_bytes();
+            format!("${variable}")
+        }
+        (None, None) => return Ok(None),
+    };
+    let text =
+        str::from_utf8(&bytes).map_err(|_| bad_usage(format!("{source} is not UTF-8 text")))?;
+    let key = text.trim_start_matches('\u{feff}').parse();
+    key.map(Some).map_err(|error| bad_usage(format!("{source}: {error}")))
+}
+
+/// Make a key file if there is none, and print its public key and peer id
+#[derive(Args)]
+pub(crate) struct Key {
+    /// The file: 64 hex digits that only its owner can read. Any key flag but --recipient-key-file takes it
+    file: PathBuf,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "event", rename = "key")]
+struct Public {
+    #[serde(serialize_with = "as_text")]
+    public_key: PublicKey,
+    #[serde(serialize_with = "as_text")]
+    peer_id: PeerId,
+}
+
+impl Key {
+    pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
+        let key = PeerKey::load_or_create(&self.file).map_err(bad_usage)?;
+        let public_key = PrivateKey::from(&key).public_key();
+        Ok(output.print(&Public { public_key, peer_id: key.peer_id() }).await?)
+    }
+}
+
+impl fmt::Display for Public {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Public key: {}\nPeer id:    {}", self.public_key, self.peer_id)
+    }
+}

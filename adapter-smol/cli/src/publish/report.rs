@@ -1,0 +1,161 @@
+//! The lines that follow each message of `waku publish`.
+
+use std::fmt;
+
+use futures::stream::{self, LocalBoxStream, Stream, StreamExt};
+use serde::Serialize;
+use waku_adapter_smol::{Delivery, MessageHash, Outcome, Progress, channel};
+
+use crate::output::{Escaped, as_text};
+
+/// One step of one message. A message that an earlier run queued has no line.
+#[derive(Serialize)]
+pub(super) struct Report {
+    #[serde(flatten)]
+    step: Step,
+    line: Option<u64>,
+    /// In a channel.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub(super) enum Step {
+    Durable,
+    Sent {
+        #[serde(serialize_with = "as_text")]
+        hash: MessageHash,
+    },
+    Restamped {
+        #[serde(serialize_with = "as_text")]
+        hash: MessageHash,
+    },
+    Confirmed {
+        #[serde(serialize_with = "as_text")]
+        hash: MessageHash,
+    },
+    #[serde(rename = "confirmed")]
+    Acknowledged {
+        by: String,
+    },
+    Accepted {
+        #[serde(serialize_with = "as_text")]
+        hash: MessageHash,
+        reason: String,
+    },
+    Failed {
+        reason: String,
+        may_have_gone_out: bool,
+    },
+}
+
+pub(super) type Reports = LocalBoxStream<'static, Report>;
+
+/// A queued message.
+pub(super) struct Queued {
+    steps: LocalBoxStream<'static, Step>,
+    id: Option<String>,
+}
+
+impl Report {
+    pub(super) fn is_failure(&self) -> bool {
+        matches!(self.step, Step::Failed { .. })
+    }
+}
+
+impl Queued {
+    pub(super) fn refused(reason: impl fmt::Display) -> Self {
+        let step = Step::Failed { reason: reason.to_string(), may_have_gone_out: false };
+        Self::new(stream::iter([Some(step)]), None)
+    }
+
+    fn new(steps: impl Stream<Item = Option<Step>> + 'static, id: Option<String>) -> Self {
+        Self { steps: steps.filter_map(std::future::ready).boxed_local(), id }
+    }
+
+    /// With `owes_durable`, a message that gets through before it is saved is reported durable then.
+    pub(super) fn follow(self, line: Option<u64>, mut owes_durable: bool) -> Reports {
+        let steps = self.steps.flat_map(move |step| {
+            let is_safe =
+                !matches!(step, Step::Sent { .. } | Step::Restamped { .. } | Step::Failed { .. });
+            let durable = (is_safe && std::mem::take(&mut owes_durable)).then_some(Step::Durable);
+            stream::iter(
+                durable.into_iter().chain(Some(step).filter(|it| !matches!(it, Step::Durable))),
+            )
+        });
+        steps.map(move |step| Report { step, line, id: self.id.clone() }).boxed_local()
+    }
+}
+
+impl From<Delivery> for Queued {
+    fn from(delivery: Delivery) -> Self {
+        let progress = stream::unfold(delivery, async |mut it| Some((it.progress().await?, it)));
+        Self::new(progress.map(Step::of), None)
+    }
+}
+
+impl From<channel::Delivery> for Queued {
+    fn from(delivery: channel::Delivery) -> Self {
+        let id = delivery.id().as_str().into();
+        let progress = stream::unfold(delivery, async |mut it| Some((it.progress().await?, it)));
+        Self::new(progress.map(Step::of_channel), Some(id))
+    }
+}
+
+impl Step {
+    fn of(progress: Progress) -> Option<Self> {
+        Some(match progress {
+            Progress::Durable => Self::Durable,
+            Progress::Sent { hash, .. } => Self::Sent { hash },
+            Progress::Restamped { hash, .. } => Self::Restamped { hash },
+            Progress::Done(Outcome::Confirmed { hash, .. }) => Self::Confirmed { hash },
+            Progress::Done(Outcome::Accepted { hash, unconfirmed, .. }) => {
+                Self::Accepted { hash, reason: unconfirmed.to_string() }
+            }
+            Progress::Done(Outcome::Failed(failure)) => Self::Failed {
+                reason: failure.to_string(),
+                may_have_gone_out: failure.may_have_gone_out(),
+            },
+            _ => return None,
+        })
+    }
+
+    fn of_channel(progress: channel::Progress) -> Option<Self> {
+        use channel::{Failure, Outcome, Progress};
+        Some(match progress {
+            Progress::Durable => Self::Durable,
+            Progress::Sent { hash, .. } => Self::Sent { hash },
+            Progress::Done(Outcome::Confirmed { by, .. }) => {
+                Self::Acknowledged { by: by.as_str().into() }
+            }
+            Progress::Done(Outcome::Accepted { hash, .. }) => {
+                Self::Accepted { hash, reason: "no participant acknowledged it".into() }
+            }
+            // It stays in the log, so another participant can still ask for it.
+            Progress::Done(Outcome::Failed(failure)) => Self::Failed {
+                may_have_gone_out: !matches!(failure, Failure::Cipher(_)),
+                reason: failure.to_string(),
+            },
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "line {line}: ")?,
+            None => write!(f, "from an earlier run: ")?,
+        }
+        match &self.step {
+            Step::Durable => write!(f, "safe from a crash"),
+            Step::Sent { hash } => write!(f, "sent as {hash}"),
+            Step::Restamped { hash } => write!(f, "too old for Stores, so sent again as {hash}"),
+            Step::Confirmed { .. } => write!(f, "confirmed"),
+            Step::Acknowledged { by } => write!(f, "confirmed by {}", Escaped(by)),
+            Step::Accepted { reason, .. } => write!(f, "accepted, but not confirmed: {reason}"),
+            Step::Failed { reason, .. } => write!(f, "FAILED: {reason}"),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Key files, and encrypted payloads with ourselves and with js-waku.
+
+use std::fs;
+
+use tempfile::TempDir;
+
+use crate::js_waku::{script, websocket_node};
+use crate::process::{TOPIC, Waku, client, command, serve};
+
+/// A key that `waku key` has made.
+struct Key {
+    file: String,
+    public_file: String,
+    secret: String,
+    public: String,
+    peer_id: String,
+}
+
+fn key(directory: &TempDir, name: &str) -> Key {
+    let file = directory.path().join(name).to_str().unwrap().to_owned();
+    let line = Waku::start(command(["key", &file])).next("key");
+    let [public, peer_id] =
+        ["public_key", "peer_id"].map(|it| line[it].as_str().unwrap().to_owned());
+    let (secret, public_file) =
+        (fs::read_to_string(&file).unwrap().trim().into(), format!("{file}.pub"));
+    fs::write(&public_file, &public).unwrap();
+    Key { file, public_file, secret, public, peer_id }
+}
+
+#[test]
+fn key_file_is_made_once_for_its_owner_alone_and_fixes_the_id() {
+    let directory = TempDir::new().unwrap();
+    let made = key(&directory, "node");
+    assert_eq!(key(&directory, "node").secret, made.secret);
+    #[cfg(unix)]
+    assert_eq!(
+        std::os::unix::fs::MetadataExt::mode(&fs::metadata(&made.file).unwrap()) & 0o777,
+        0o600
+    );
+    let node = client("serve", &[], &["--key-file", &made.file]);
+    assert!(node.next("listening")["address"].as_str().unwrap().ends_with(&made.peer_id));
+}
+
+#[test]
+fn message_for_another_key_is_skipped_and_counted_and_no_key_is_logged_or_recorded() {
+    let (directory, (_nodes, peers)) = (TempDir::new().unwrap(), serve(1));
+    let [ours, other] = ["ours", "other"].map(|name| key(&directory, name));
+    let recording = directory.path().join("recording");
+    for (key, text) in [(&other, "for others"), (&ours, "top secret")] {
+        let flags =
+            ["-vv", "--record", recording.to_str().unwrap(), "--peer", &peers[0], "--topic", TOPIC];
+        let mut publish = command([&["publish", "--cluster", "66"][..], &flags].concat());
+        publish.env("WAKU_SYMMETRIC_KEY", &key.secret);
+        let mut publisher = Waku::start(publish);
+        publisher.write(text);
+        let ended = publisher.finish();
+        assert_eq!(ended.status, Some(0));
+        for bytes in [ended.stderr.into_bytes(), fs::read(&recording).unwrap()] {
+            for secret in
+                [text.as_bytes(), key.secret.as_bytes(), &hex::decode(&key.secret).unwrap()]
+            {
+                assert!(!bytes.windows(secret.len()).any(|it| it == secret));
+            }
+        }
+    }
+    let ended =
+        client("history", &peers, &["--topic", TOPIC, "--symmetric-key-file", &ours.file]).finish();
+    assert_eq!(ended.all("message", "payload"), ["top secret"]);
+    assert!(ended.stderr.contains("1 of the messages did not decrypt"), "{ended:?}");
+}
+
+#[test]
+fn js_waku_and_our_client_decrypt_and_verify_each_others_payloads() {
+    const FROM_JS: &str = "/interop/1/from-js/text";
+    const TO_JS: &str = "/interop/1/to-js/text";
+    let directory = TempDir::new().unwrap();
+    let [shared, ours, theirs] = ["shared", "ours", "theirs"].map(|name| key(&directory, name));
+    let symmetric =
+        (vec![("SYMMETRIC_KEY", &shared.secret)], vec!["--symmetric-key-file", &shared.file]);
+    let ecies = (
+        vec![("ENCRYPT_TO", &ours.public), ("DECRYPT_WITH", &theirs.secret)],
+        vec!["--recipient-key-file", &theirs.public_file, "--private-key-file", &ours.file],
+    );
+    for (variables, flags) in [symmetric, ecies] {
+        let Some(mut command) = script("payloads.ts") else { return };
+        let (_node, peers) = websocket_node();
+        command
+            .args([&peers[0], "66", "8", FROM_JS, TO_JS])
+            .envs(variables)
+            .env("SIGN_WITH", &theirs.secret);
+        let mut js = Waku::start(command);
+        let subscriber = client("subscribe", &peers, &[&flags[..], &["--topic", FROM_JS]].concat());
+        js.next("subscribed");
+        subscriber.next("subscribed");
+
+        js.write("from js ✓\n");
+        let line = subscriber.next("message");
+        assert_eq!(
+            (&line["payload"], line["signer"].as_str()),
+            (&"from js ✓".into(), Some(&*theirs.public))
+        );
+
+        let more = ["--topic", TO_JS, "--signing-key-file", &ours.file];
+        let mut publisher = client("publish", &peers, &[&flags[..], &more].concat());
+        publisher.write("from rust ✓\n");
+        let line = js.next("message");
+        assert_eq!(
+            (&line["payload"], line["signer"].as_str()),
+            (&"from rust ✓".into(), Some(&*ours.public))
+        );
+    }
+}

@@ -1,0 +1,93 @@
+//! Channels through the async handle.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use waku_adapter_smol::channel::{Channel, Config, Item, JoinError, Outcome, Progress};
+use waku_adapter_smol::encryption::{Symmetric, SymmetricKey, SysRng};
+use waku_adapter_smol::{Bytes, Client, Plain, Smol, StateDirectory, StreamExt};
+use waku_tests::real::{PATIENCE, chat, network, nodes, soon, tcp, until};
+
+fn lobby() -> Config {
+    Config::new(chat(), "lobby".parse().unwrap())
+}
+
+fn cipher(key: u8) -> Symmetric<SysRng> {
+    Symmetric::new(SymmetricKey::from_bytes(&[key; 32]), SysRng)
+}
+
+async fn next(channel: &mut Channel) -> Bytes {
+    match soon("an item", channel.next()).await {
+        Some(Item::Message(message)) => message.content().clone(),
+        other => panic!("expected a message, not {other:?}"),
+    }
+}
+
+#[test]
+fn channel_delivers_in_order_between_a_light_and_a_relay_client_that_both_drop() {
+    smol::block_on(async {
+        let nodes = nodes::<Smol>(2).await;
+        let client =
+            || Client::builder(network()).peers(tcp(&nodes)).configure(|it| it.drop_rate(0.2));
+        let clients = [client(), client().relay(), client()].map(|it| it.spawn().unwrap());
+        let [alice, mut bob, eve] = [(0, 1), (1, 1), (2, 2)]
+            .map(|(it, key)| clients[it].join(lobby(), cipher(key)).unwrap());
+        bob.live_within(PATIENCE).await.unwrap();
+
+        let deliveries: Vec<_> =
+            (0..50).map(|number| alice.sender().send(vec![number]).unwrap()).collect();
+        for number in 0..50 {
+            assert_eq!(next(&mut bob).await, vec![number]);
+        }
+        for outcome in soon("the outcomes", join_all(deliveries)).await {
+            assert!(
+                matches!(&outcome, Outcome::Confirmed { by, .. } if *by == bob.participant()),
+                "{outcome:?}"
+            );
+        }
+        assert_eq!(alice.log(), bob.log());
+        until("Eve to skip some", || eve.stats().undecryptable > 0).await;
+        assert_eq!(eve.log(), []);
+
+        soon("the shutdown", clients[1].shutdown(Duration::ZERO)).await.unwrap();
+        assert_eq!(bob.next().await, None);
+    });
+}
+
+#[test]
+fn channel_goes_on_from_storage_and_its_recording_holds_no_plaintext() {
+    smol::block_on(async {
+        let (nodes, directory) = (nodes::<Smol>(1).await, tempfile::tempdir().unwrap());
+        let recording = directory.path().join("recording");
+        let start = || {
+            let storage = StateDirectory::open(directory.path().join("state")).unwrap();
+            let file = std::fs::File::create(&recording).unwrap();
+            Client::builder(network()).storage(storage).record(file).spawn().unwrap()
+        };
+        let alice = start();
+        let channel = alice.join(lobby(), cipher(1)).unwrap();
+        assert!(matches!(alice.join(lobby(), Plain), Err(JoinError::InUse)));
+        let (me, mut delivery) =
+            (channel.participant(), channel.sender().send("top secret").unwrap());
+        assert_eq!(soon("the save", delivery.progress()).await, Some(Progress::Durable));
+        let id = delivery.id().clone();
+        drop(delivery);
+        soon("leaving", channel.leave()).await;
+        assert_eq!(alice.join(lobby(), cipher(1)).unwrap().log().len(), 1);
+        soon("the shutdown", alice.shutdown(Duration::ZERO)).await.unwrap();
+
+        let (alice, bob) =
+            (start(), Client::builder(network()).peers(tcp(&nodes)).spawn().unwrap());
+        let [ours, mut theirs] =
+            [&alice, &bob].map(|client| client.join(lobby(), cipher(1)).unwrap());
+        alice.add_peer(tcp(&nodes).remove(0)).unwrap();
+        let [delivery] = ours.sender().resumed().try_into().unwrap();
+        assert_eq!((ours.participant(), delivery.id()), (me, &id));
+        assert_eq!(next(&mut theirs).await, "top secret");
+        assert!(matches!(soon("the outcome", delivery).await, Outcome::Confirmed { .. }));
+
+        soon("the shutdown", alice.shutdown(Duration::ZERO)).await.unwrap();
+        let recorded = std::fs::read(&recording).unwrap();
+        assert!(recorded.len() > 1000 && !recorded.windows(10).any(|it| it == b"top secret"));
+    });
+}
