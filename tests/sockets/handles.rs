@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use waku_adapter_smol::{
     Client, Error, FailureCause, HealthLevel, Node, Notification, Outcome, Outgoing, PeerAddress,
-    PeerKey, Progress, SendError, Smol, StreamExt, SubscribeError,
+    PeerKey, Progress, SendError, Smol, StreamExt, WaitError,
 };
 use waku_tests::real::{PATIENCE, chat, network, next_message, nodes, soon, tcp, until};
 
@@ -63,7 +63,7 @@ fn nothing_waits_for_ever_on_a_dropped_driver() {
     drop(driver);
 
     assert_eq!(cause(delivery.now_or_never().unwrap()), FailureCause::ShutDown);
-    assert_eq!(subscription.live().now_or_never(), Some(Err(waku_adapter_smol::WaitError::Closed)));
+    assert_eq!(subscription.live().now_or_never(), Some(Err(WaitError::Closed)));
     smol::block_on(soon("the end of the stream", (&mut subscription).count()));
     assert_eq!(client.send(chat(), "late").unwrap_err(), SendError::ShutDown);
     assert!(matches!(client.closed().now_or_never(), Some(Err(Error::DriverDropped))));
