@@ -1,0 +1,201 @@
+//! Channels in the simulator, on real clients and nodes.
+
+mod participant;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use fastrand::Rng;
+use getrandom::SysRng;
+use waku_machine::Service;
+use waku_machine::channel::{self, MessageId};
+use waku_machine::proto::cipher::Plain;
+use waku_machine::proto::encryption::{PrivateKey, Symmetric, SymmetricKey};
+use waku_machine::proto::sds::BloomFilter;
+use waku_sim::{
+    BOB, CAROL, CHAT, ClientId, ClientSpec, Fault, NodeId, NodeSpec, World, millis, secs, seed,
+};
+
+use self::participant::{Participant, lobby, seat};
+use crate::vectors::{published, text};
+
+const PARTICIPANTS: usize = 20;
+const MESSAGES: usize = 200;
+const NODES: usize = 3;
+/// Just short of the two minutes after which a message is given up.
+const LONGEST_PARTITION_S: u64 = 115;
+
+fn lossy() -> ClientSpec {
+    ClientSpec::new().configure(|config| config.drop_rate(0.1))
+}
+
+fn without_store(number: u64, nodes: usize) -> World {
+    let node = || NodeSpec::default().without(Service::Store);
+    (0..nodes).fold(World::new(seed(number)), |world, _| world.with_node(node()))
+}
+
+/// Twenty clients that each know one node, so that a node's partition splits the group.
+fn crowd(number: u64) -> (World, Vec<Participant>) {
+    let specs = (0..PARTICIPANTS).map(|client| lossy().nodes([NodeId(client % NODES)]));
+    seat(without_store(number, NODES), specs)
+}
+
+/// Has random clients send for some five minutes, and then lets ten pass. Meanwhile clients are cut
+/// off, or a node hoards all that its clients say and hears nothing of the others.
+fn chatter(
+    world: &mut World,
+    (number, has_partitions): (u64, bool),
+    mut send: impl FnMut(&mut World, usize, String),
+) {
+    let (mut rng, mut calm_from) = (Rng::with_seed(number), BTreeMap::new());
+    world.settle();
+    for message in 0..MESSAGES {
+        let (is_node, span) = (rng.u8(..3) == 0, secs(rng.u64(5..=LONGEST_PARTITION_S)));
+        let who = rng.usize(..if is_node { NODES } else { PARTICIPANTS });
+        // Two partitions in a row would make one that is longer than the give-up time.
+        let calm_from = calm_from.entry(who % NODES).or_insert(Duration::ZERO);
+        if rng.u8(..20) == 0 && has_partitions && *calm_from <= world.now() {
+            *calm_from = world.now() + span + secs(60);
+            match is_node {
+                true => [Fault::Hoards(NodeId(who)), Fault::Partition(NodeId(who))].to_vec(),
+                false => [Fault::BlackHole(ClientId(who))].to_vec(),
+            }
+            .into_iter()
+            .for_each(|fault| world.inject_for(fault, span));
+        }
+        send(world, rng.usize(..PARTICIPANTS), format!("message {message}"));
+        world.run_for(millis(rng.u64(..3_000)));
+    }
+    world.run_for(secs(600));
+}
+
+/// Set `WAKU_CHANNEL_SEEDS=0..200` for more.
+fn seeds() -> Range<u64> {
+    let range = std::env::var("WAKU_CHANNEL_SEEDS").unwrap_or("0..2".into());
+    let (start, end) = range.split_once("..").expect("WAKU_CHANNEL_SEEDS is a range, like 0..200");
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
+fn log(participant: &Participant) -> Vec<MessageId> {
+    participant.state().member.channel().log().into_iter().map(|(_, id)| id.clone()).collect()
+}
+
+#[test]
+fn twenty_logs_agree_despite_loss_and_partitions_with_no_store() {
+    for number in seeds() {
+        let (mut world, all) = crowd(number);
+        all.iter().for_each(|it| it.join(&mut world, lobby(), Plain));
+        // Each message, with its author and all that its author had.
+        let mut sent = BTreeMap::new();
+        chatter(&mut world, (number, true), |world, who, text| {
+            let causes = log(&all[who]);
+            sent.insert(all[who].send(world, text), (who, causes));
+        });
+
+        let agreed = log(&all[0]);
+        assert!(
+            agreed.iter().collect::<BTreeSet<_>>().into_iter().eq(sent.keys()),
+            "seed {number}"
+        );
+        for (who, participant) in all.iter().enumerate() {
+            assert_eq!(log(participant), agreed, "seed {number}, client {who}");
+            let ours = sent.iter().filter(|(_, (author, _))| *author == who);
+            let mut had: BTreeSet<_> = ours.map(|(id, _)| id.clone()).collect();
+            assert_eq!(participant.confirmed(), had.len(), "seed {number}, client {who}");
+            for item in &participant.state().items {
+                let channel::Item::Message(message) = item else {
+                    panic!("seed {number}, client {who}: {item:?}")
+                };
+                let is_in_order = sent[message.id()].1.iter().all(|cause| had.contains(cause));
+                assert!(is_in_order && had.insert(message.id().clone()), "seed {number}");
+            }
+            assert_eq!(had.len(), MESSAGES, "seed {number}, client {who}");
+        }
+        let sum = |count: fn(channel::Stats) -> u64| all.iter().map(|it| count(it.stats())).sum();
+        let counts: [u64; 3] = [sum(|it| it.resends), sum(|it| it.repairs), sum(|it| it.syncs)];
+        println!("seed {number}: resends, repairs and syncs: {counts:?}");
+    }
+}
+
+#[test]
+fn without_a_channel_the_same_run_loses_a_tenth_and_more_in_partitions() {
+    for number in seeds() {
+        let [calm, partitioned] = [false, true].map(|has_partitions| {
+            let (mut world, _) = crowd(number);
+            let clients = (0..PARTICIPANTS).map(ClientId);
+            clients.clone().for_each(|client| _ = world.subscribe(client, CHAT));
+            chatter(&mut world, (number, has_partitions), |world, who, text| {
+                world.send(ClientId(who), CHAT, text);
+            });
+            let received: usize = clients.map(|client| world.received(client).len()).sum();
+            1.0 - received as f64 / (MESSAGES * PARTICIPANTS) as f64
+        });
+        println!("seed {number}: lost {calm:.4}, and with partitions {partitioned:.4}");
+        assert!((0.07..0.13).contains(&calm) && partitioned > 0.08, "seed {number}");
+    }
+}
+
+#[test]
+fn publisher_that_leaves_at_its_last_outcome_has_delivered_all_in_order_within_a_minute() {
+    for number in (0..10).chain(seeds()) {
+        let world = if number % 2 == 0 {
+            World::new(seed(number)).nodes(1)
+        } else {
+            without_store(number, 1)
+        };
+        let (mut world, all) = seat(world, [ClientSpec::new(), lossy()]);
+        all[1].join(&mut world, lobby(), Plain);
+        world.settle();
+        all[0].join(&mut world, lobby(), Plain);
+        let (start, lines) = (world.now(), (0..100).map(|line| format!("line {line}")));
+        lines.clone().for_each(|line| _ = all[0].send(&mut world, line));
+        while all[0].confirmed() < 100 {
+            world.run_for(millis(100));
+            assert!(world.now() < start + secs(60), "seed {number}");
+        }
+        all[0].leave(&mut world);
+        assert_eq!(all[1].read(), lines.collect::<Vec<_>>(), "seed {number}");
+        println!("seed {number}: took {:?}", world.now() - start);
+    }
+}
+
+#[test]
+fn repair_of_an_encrypted_message_has_its_authors_signature_and_a_stranger_reads_nothing() {
+    let (mut world, all) = seat(without_store(1, 1), [(); 4].map(|()| ClientSpec::new()));
+    let signers = [1, 2, 3, 4].map(|byte| PrivateKey::from_bytes(&[byte; 32]).unwrap());
+    for ((participant, signer), key) in all.iter().zip(&signers).zip([1, 1, 1, 2]) {
+        let cipher = Symmetric::new(SymmetricKey::from_bytes(&[key; 32]), SysRng);
+        participant.join(&mut world, lobby(), cipher.sign(signer.clone()));
+    }
+    let [alice, bob, carol, stranger] = &all[..] else { unreachable!() };
+    world.inject_for(Fault::BlackHole(CAROL), secs(60));
+    world.settle();
+    alice.send(&mut world, "a secret");
+    world.settle();
+    alice.leave(&mut world);
+    world.run_for(secs(120));
+
+    assert_eq!((alice.confirmed(), bob.stats().repairs), (1, 1));
+    let [channel::Item::Message(message)] = &carol.state().items[..] else { panic!() };
+    assert_eq!(message.content(), "a secret");
+    assert_eq!(message.signer(), Some(&signers[0].public_key().into()));
+    assert!(stranger.read().is_empty() && stranger.stats().undecryptable >= 2);
+    for payload in world.received(BOB) {
+        assert!(!payload.windows(5).any(|text| text == b"lobby" || text == b"secre"));
+    }
+}
+
+#[test]
+fn bloom_bits_are_js_wakus() {
+    for vector in published(&["sds_bloom_default_filter"]) {
+        let mut filter = BloomFilter::default();
+        filter.insert(&text(&vector["input"]).parse().unwrap());
+        let words: Vec<_> =
+            filter.as_bytes().as_chunks().0.iter().map(|it| u64::from_be_bytes(*it)).collect();
+        let set = (0..words.len() * 64).filter(|bit| words[bit / 64] >> (bit % 64) & 1 == 1);
+        let bits =
+            vector["bits"].as_array().unwrap().iter().map(|it| it.as_u64().unwrap() as usize);
+        assert_eq!(set.collect::<BTreeSet<_>>(), bits.collect(), "{vector}");
+    }
+}
