@@ -1,7 +1,9 @@
 //! Tests that need no socket.
 
+mod channels;
 mod client;
 mod cost;
+mod payloads;
 mod recorded_frames;
 mod records;
 mod service;
