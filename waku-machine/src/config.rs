@@ -251,6 +251,11 @@ impl Config {
         self.relay
     }
 
+    /// What [`Self::fixed_identity`] has set.
+    pub fn get_fixed_identity(&self) -> bool {
+        self.fixed_identity
+    }
+
     /// What [`Self::resends`] has set.
     pub fn get_resends(&self) -> bool {
         self.resends

@@ -166,7 +166,8 @@ impl Engine {
         self.peers.handle_traffic(cx, connection);
         let deadline = match protocol {
             Protocol::Metadata => Some(cx.now.mono + REQUEST_TIMEOUT),
-            Protocol::Ping | Protocol::FilterPush => None,
+            Protocol::Ping => None,
+            Protocol::FilterPush if !cx.config.relay => None,
             _ => return cx.streams.refuse(stream),
         };
         if !cx.streams.accept(stream, protocol, deadline) && protocol == Protocol::FilterPush {

@@ -25,6 +25,8 @@ use crate::tap::Seen;
 
 /// How long a client has to find and use a node that works, whatever went before.
 pub(crate) const RECOVERY: Duration = secs(150);
+/// How long a node may hold a dead connection, and refuse its peer id or push into it.
+const SHADOW: Duration = secs(20 * 60);
 
 /// What a client promises.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -139,10 +141,15 @@ impl View<'_> {
         if self.config.get_relay() { Service::Relay } else { service }
     }
 
+    /// How long the client has to get over a fault.
+    fn recovery(&self) -> Duration {
+        if self.config.get_fixed_identity() { RECOVERY + SHADOW } else { RECOVERY }
+    }
+
     /// Whether all has been well between the client and `node` from `from` to `to`, and for long
     /// enough before that.
     fn could_rely_on(&self, node: NodeId, from: Duration, to: Duration) -> bool {
-        self.out.weather.was_calm((self.client, node), from.saturating_sub(RECOVERY), to)
+        self.out.weather.was_calm((self.client, node), from.saturating_sub(self.recovery()), to)
     }
 
     /// Whether the client's wall clock has been wrong at any time from `from` on.

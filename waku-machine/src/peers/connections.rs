@@ -134,6 +134,10 @@ impl Connections {
         if self.links.is_empty() {
             // The outage was ours, and the other peers are back as well.
             self.book.hurry(cx.now.mono, Absence::Failed);
+            // A dial that began in it may yet fail, and the next must not wait long for that.
+            for setup in self.setups.values() {
+                self.book.get_mut(&setup.peer).into_iter().for_each(|it| it.backoff.reset());
+            }
         }
         if let Some(entry) = self.book.get_mut(&link.peer) {
             entry.profile = Some(link.profile.clone());

@@ -27,6 +27,7 @@ impl Device {
         self.choices.retain(|other| *other != choice);
         self.choices.extend(is_on.then_some(choice));
         self.oracle.conduct.add_job();
+        self.oracle.conduct.forget_dials();
         let (Some(machine), now) = (&mut self.machine, self.clock.read(&out.env)) else { return };
         match (choice, is_on) {
             (Fault::Paused(_), true) => machine.pause(now),

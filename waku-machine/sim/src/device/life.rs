@@ -55,7 +55,10 @@ impl Device {
         let (is_killed, has_quit) =
             (faults.has(Fault::Kill(self.id)), faults.has(Fault::Quit(self.id)));
         match (self.asleep_since, faults.is_asleep(self.id)) {
-            (None, true) => self.asleep_since = Some(now),
+            (None, true) => {
+                self.asleep_since = Some(now);
+                self.oracle.receipts.left(now);
+            }
             (Some(since), false) => {
                 (self.asleep_since, self.awake_since) = (None, now);
                 self.oracle.sends.slept(now - since);
@@ -107,6 +110,7 @@ impl Device {
         let resumed: Vec<_> = machine.pending_sends().collect();
         self.awake_since = out.env.now;
         self.oracle.receipts.restarted(out.env.now);
+        self.oracle.conduct.forget_dials();
         self.check(out, |oracle, view| oracle.sends.restarted(view, &resumed));
 
         for old in std::mem::take(&mut self.subscriptions).into_iter().filter(|old| old.is_kept) {

@@ -142,6 +142,7 @@ impl Session<'_> {
     pub fn reconnect(&mut self) {
         let now = self.out.env.now;
         self.out.weather.note(Some(self.device.id), None, now, now);
+        self.device.oracle.conduct.forget_dials();
         self.call(Client::reconnect);
     }
 

@@ -51,6 +51,11 @@ impl Conduct {
         self.jobs += 1;
     }
 
+    /// The application has had the client start its backoffs afresh.
+    pub(crate) fn forget_dials(&mut self) {
+        self.dials.clear();
+    }
+
     pub(super) fn observe(&mut self, view: View, seen: &Seen) -> Verdict {
         if view.now() >= self.period_start + PERIOD {
             let (period_start, pending_sends, topics) =

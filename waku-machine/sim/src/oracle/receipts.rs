@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use waku_machine::proto::{ContentTopic, MessageHash, PubsubTopic, Timestamp, WakuMessage, store};
 use waku_machine::{Gap, GapCause, Interest, Item, QueryId, Received, Service, SubscriptionId};
 
-use super::{Promise, RECOVERY, Verdict, View, ensure};
+use super::{Promise, Verdict, View, ensure};
 use crate::fault::{Fault, PagingBug};
 use crate::ledger::{Copy, Message};
 use crate::names::{NodeId, secs};
@@ -64,8 +64,8 @@ pub(crate) struct Receipts {
     listings: Vec<Listing>,
     queries: BTreeMap<QueryId, FxHashSet<MessageHash>>,
     started_at: Duration,
-    /// When each earlier run of the client last looked at its clock.
-    exits: Vec<Duration>,
+    /// When the client last looked at its clock before each sleep or exit.
+    absences: Vec<Duration>,
     pub(crate) has_storage: bool,
 }
 
@@ -136,7 +136,11 @@ impl Receipts {
             watch.listed.clear();
         }
         self.queries.clear();
-        self.exits.push(now);
+        self.left(now);
+    }
+
+    pub(crate) fn left(&mut self, now: Duration) {
+        self.absences.push(now);
     }
 
     pub(crate) fn restarted(&mut self, now: Duration) {
@@ -286,10 +290,10 @@ impl Receipts {
                 ledger.copies_of(index).any(|copy| (gap.start..=gap.end).contains(&copy.stamp()))
             })
         };
-        // A saved position is as wrong as the clock was when it was saved.
-        let exit = self.exits.iter().copied().rfind(|exit| *exit < message.published_at);
+        // A position is as wrong as the clock was when the client went away.
+        let left = self.absences.iter().copied().rfind(|at| *at < message.published_at);
         let is_clock_sound =
-            view.clock_error(exit.unwrap_or(message.published_at)) <= view.config.get_clock_skew();
+            view.clock_error(left.unwrap_or(message.published_at)) <= view.config.get_clock_skew();
         let was_on_offer = watch.listed.get(&index).is_some_and(|&(store, at)| {
             view.out.weather.troubles((view.client, store)).all(|spell| {
                 spell.is_the_clients_own() || spell.to < at || at + TIME_TO_ASK < spell.from
@@ -366,10 +370,14 @@ impl Receipts {
                 .iter()
                 .any(|s| s.fault == skipping && s.to >= request.at),
         });
-        // The application's own queries look the same, and owe a subscription nothing.
+        // The application's own queries look the same, and owe a subscription nothing. Nor do those
+        // for another subscription to the same topic.
         for entry in page.iter().filter(|_| self.queries.is_empty()).collect::<Vec<_>>() {
             let Some(copy) = ledger.find_copy(entry.hash) else { continue };
             let message = &ledger.messages[copy.of];
+            if self.watching(message).count() > 1 {
+                continue;
+            }
             for watch in self
                 .watching(message)
                 .filter(|w| w.is_owed(message, copy) && w.called_at <= request.at)
@@ -427,7 +435,11 @@ impl Watch {
 fn stores_at_hand(view: View, topic: &PubsubTopic, at: Duration) -> usize {
     let is_at_hand = |store: &NodeId| {
         view.out.weather.troubles((view.client, *store)).all(|spell| {
-            let grudge = if spell.is_the_clients_own() { Duration::ZERO } else { RECOVERY };
+            let grudge = if spell.is_the_clients_own() && !view.config.get_fixed_identity() {
+                Duration::ZERO
+            } else {
+                view.recovery()
+            };
             spell.excuses_until().saturating_add(grudge) < at || at + TIME_TO_ASK < spell.from
         })
     };

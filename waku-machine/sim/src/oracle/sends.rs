@@ -335,7 +335,8 @@ impl Send {
             {
                 let willing =
                     view.offering(view.or_relay(Service::LightPush), topic).find(|node| {
-                        view.out.weather.longest_calm((view.client, *node), from, to) >= RECOVERY
+                        view.out.weather.longest_calm((view.client, *node), from, to)
+                            >= view.recovery()
                             || view.could_rely_on_all(from, to)
                     });
                 let name = name(&self.key);

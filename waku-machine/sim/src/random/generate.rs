@@ -107,6 +107,7 @@ impl Dice {
             (4, Setting::EagerNegotiation),
             (4, Setting::Relay),
             (16, Setting::NoResends),
+            (12, Setting::FixedIdentity),
             (30, Setting::DropsATenth),
             (5, Setting::PoolSize(self.pick(&[1, 3]))),
             (8, Setting::MaxConnections(self.rng.usize(1..=3))),

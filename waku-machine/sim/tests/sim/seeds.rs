@@ -159,3 +159,21 @@ fn client_that_has_closed_counts_no_streams() {
     let stats = world.machine(ALICE).stats();
     assert_eq!((stats.connections, stats.streams), (0, 0));
 }
+
+#[test]
+fn dial_that_began_in_our_outage_does_not_keep_its_peer_away() {
+    let mut world = World::new(seed(1)).nodes(2).clients(1);
+    world.subscribe(ALICE, CHAT);
+    world.inject(Fault::BlackHole(ALICE));
+    world.inject(Fault::Full(NodeId(1)));
+    world.run_for(secs(600));
+    world.lift(Fault::BlackHole(ALICE));
+    world.client(ALICE).network_changed();
+    world.run_for(secs(1));
+    assert_eq!(world.filter_peers(ALICE), [NodeId(0)]);
+
+    let before = world.dials(ALICE).len();
+    world.run_for(secs(12));
+
+    assert_eq!(world.dials(ALICE).len(), before + 1);
+}
