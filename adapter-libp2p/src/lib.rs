@@ -25,6 +25,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `redb` (default) | `StateDirectory`, the default [`Storage`] |
+//! | `websocket` (default) | WebSocket, and with it rustls |
 //! | `encryption` | the module `encryption`: symmetric and ECIES payloads |
 //! | `serde` | `Serialize` for [`Stats`] |
 //! | `tokio` | the module `tokio` |
@@ -71,6 +72,7 @@ pub use runtime::{Accepted, Listener, Runtime, Socket, bind_udp, connect_to_host
 pub use storage::StateDirectory;
 pub use storage::{Storage, StorageError};
 pub use swarm::Behaviour;
+#[cfg(feature = "websocket")]
 pub use transport::{Tls, TlsError};
 pub use waku_machine as machine;
 pub use waku_machine::proto::cipher::Plain;

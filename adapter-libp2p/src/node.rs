@@ -165,3 +165,9 @@ impl<R: Runtime> NodeBuilder<R> {
         Ok((Node { key, addresses, record, machine, stop, stopped, runtime: PhantomData }, driver))
     }
 }
+
+impl<R> fmt::Debug for NodeBuilder<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NodeBuilder").field("config", &self.config).finish_non_exhaustive()
+    }
+}

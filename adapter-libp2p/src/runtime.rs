@@ -1,5 +1,6 @@
 //! What the adapter needs from an async runtime.
 
+use std::fmt;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::time::Instant;
@@ -96,4 +97,10 @@ pub fn bind_udp(server: SocketAddr) -> io::Result<(UdpSocket, Vec<u8>)> {
     socket.connect(server)?;
     socket.set_nonblocking(true)?;
     Ok((socket, vec![0; crate::dns::MAX_DATAGRAM.into()]))
+}
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Listener").field("address", &self.address).finish_non_exhaustive()
+    }
 }

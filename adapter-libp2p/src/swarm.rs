@@ -5,6 +5,7 @@ pub(crate) mod handler;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -123,5 +124,11 @@ impl NetworkBehaviour for Behaviour {
 impl Drop for Behaviour {
     fn drop(&mut self) {
         self.shared.abandon();
+    }
+}
+
+impl fmt::Debug for Behaviour {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Behaviour").finish_non_exhaustive()
     }
 }

@@ -5,25 +5,29 @@ mod cork;
 pub(crate) mod listening;
 #[cfg(feature = "relay")]
 pub(crate) mod prepared;
+#[cfg(feature = "websocket")]
 mod tcp;
+#[cfg(feature = "websocket")]
 mod tls;
+#[cfg_attr(not(feature = "websocket"), path = "transport/no_websocket.rs")]
+mod websocket;
 
 use std::error::Error;
 use std::io;
 use std::sync::Arc;
 
-use libp2p_core::transport::{DialOpts, PortUse};
+use libp2p_core::Multiaddr;
 use libp2p_core::upgrade::OutboundConnectionUpgrade;
-use libp2p_core::{Endpoint, Multiaddr, Transport as _};
 use libp2p_identity::{Keypair, PeerId};
-use libp2p_websocket::error::Error as WebSocketError;
 use multistream_select::{Version, dialer_select_proto};
 use waku_machine::CloseCause;
 use waku_machine::proto::{Address, Transport};
 
 use self::cork::Cork;
-use self::tcp::Tcp;
+#[cfg(feature = "websocket")]
 pub use self::tls::{Tls, TlsError};
+#[cfg(not(feature = "websocket"))]
+pub(crate) use self::websocket::Tls;
 use crate::runtime::{Runtime, Socket};
 
 const NOISE: &str = "/noise";
@@ -33,9 +37,6 @@ const YAMUX: &str = "/yamux/1.0.0";
 /// grow into the rest. This count leaves room for a window of 1 MiB, the largest frame that yamux
 /// reads. nwaku fills a larger window with one frame, so that a Store page ends the connection.
 const YAMUX_STREAMS: usize = 4093;
-
-/// Peers write a few Noise frames of 64 KiB at a time. The default lets one claim 256 MiB.
-const MAX_WEBSOCKET_MESSAGE: usize = 4 << 20;
 
 pub(crate) type Yamux = libp2p_yamux::Muxer<Cork<Box<dyn Socket>>>;
 
@@ -48,12 +49,7 @@ pub(crate) async fn dial(
     let socket: Box<dyn Socket> = if address.transport() == Transport::Tcp {
         runtime.dial(address.host().clone(), address.port()).await?
     } else {
-        let options = DialOpts { role: Endpoint::Dialer, port_use: PortUse::New };
-        let dial = websocket(Tcp::new(runtime), tls).dial(multiaddr(&address), options);
-        Box::new(dial.map_err(io::Error::other)?.await.map_err(|error| match error {
-            WebSocketError::Handshake(error) => handshake_failed("WebSocket", &*error),
-            error => io::Error::other(error),
-        })?)
+        websocket::dial(runtime, &address, tls).await?
     };
     secure_outbound(socket, &key).await.map_err(|error| handshake_failed("libp2p", &error))
 }
@@ -82,15 +78,6 @@ fn noise(key: &Keypair) -> io::Result<libp2p_noise::Config> {
 fn yamux() -> libp2p_yamux::Config {
     let mut config = libp2p_yamux::Config::default();
     config.set_max_num_streams(YAMUX_STREAMS);
-    config
-}
-
-fn websocket(tcp: Tcp, tls: Tls) -> libp2p_websocket::Config<Tcp> {
-    let mut config = libp2p_websocket::Config::new(tcp);
-    config.set_max_data_size(MAX_WEBSOCKET_MESSAGE);
-    if let Some(tls) = tls.config {
-        config.set_tls_config(tls);
-    }
     config
 }
 

@@ -7,4 +7,5 @@ mod payloads;
 mod recorded_frames;
 mod records;
 mod service;
+mod settings;
 mod vectors;

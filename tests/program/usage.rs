@@ -62,3 +62,12 @@ fn a_state_directory_that_cannot_be_used_ends_with_status_1() {
         assert!(ended.status == Some(1) && ended.stderr.contains(named), "{ended:?}");
     }
 }
+
+#[test]
+fn completions_know_the_verbs_and_their_flags() {
+    let output = command(["completions", "bash"]).output().unwrap();
+    let script = String::from_utf8(output.stdout).unwrap();
+    assert!(
+        output.status.success() && script.contains("subscribe") && script.contains("--drop-rate")
+    );
+}

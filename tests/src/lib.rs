@@ -29,3 +29,7 @@ struct Discovery;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/relay.md")]
 struct Relay;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

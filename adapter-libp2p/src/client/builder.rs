@@ -2,6 +2,7 @@
 
 mod start;
 
+use std::fmt;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -126,6 +127,7 @@ impl<R: Runtime> Builder<R> {
     }
 
     /// Sets whom secure WebSocket trusts. A swarm's own transport does not use it.
+    #[cfg(feature = "websocket")]
     pub fn tls(self, tls: Tls) -> Self {
         Self { tls, ..self }
     }
@@ -160,5 +162,11 @@ impl<R: Runtime> Builder<R> {
     /// the recording ends there and the client goes on.
     pub fn record(self, to: impl Write + Send + 'static) -> Self {
         Self { recording: Some(Box::new(to)), ..self }
+    }
+}
+
+impl<R> fmt::Debug for Builder<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("config", &self.config).finish_non_exhaustive()
     }
 }

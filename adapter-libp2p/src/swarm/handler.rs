@@ -1,6 +1,7 @@
 //! One connection of a swarm: asks for the machine's streams, and accepts the peer's.
 
 use std::convert::Infallible;
+use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -21,7 +22,7 @@ use crate::streams::Streams;
 const NO_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// The protocols that peers may open streams for.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Offer {
     protocols: Arc<[Protocol]>,
     identify: Bytes,
@@ -145,5 +146,11 @@ impl ConnectionHandler for Handler {
 
     fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<Option<Vec<Event>>> {
         Poll::Ready(self.streams.take().map(|mut streams| streams.last_events(cx).collect()))
+    }
+}
+
+impl fmt::Debug for Handler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handler").finish_non_exhaustive()
     }
 }

@@ -34,10 +34,11 @@ pub(crate) fn transport(
     tls: Tls,
 ) -> Boxed<(PeerId, StreamMuxerBox)> {
     let tcp = || Tcp::new(runtime.clone());
-    let sockets = websocket(tcp(), tls).or_transport(tcp()).map(|socket, _| match socket {
-        Either::Left(websocket) => Box::new(websocket),
-        Either::Right(socket) => socket,
-    });
+    let sockets =
+        websocket::transport(tcp(), tls).or_transport(tcp()).map(|socket, _| match socket {
+            Either::Left(websocket) => Box::new(websocket),
+            Either::Right(socket) => socket,
+        });
     let upgrade = move |socket, endpoint: ConnectedPoint| async move {
         let handshake = async {
             if endpoint.is_listener() {

@@ -1,5 +1,6 @@
 //! The `waku` program. It uses the libraries' public API alone, one file a verb.
 
+mod completions;
 mod demo;
 mod finding;
 mod flags;
@@ -59,6 +60,7 @@ enum Verb {
     Sim(sim::Sim),
     Replay(replay::Replay),
     Key(keys::Key),
+    Completions(completions::Completions),
 }
 
 impl Verb {
@@ -74,6 +76,7 @@ impl Verb {
             Self::Sim(verb) => verb.run(output).await,
             Self::Replay(verb) => verb.run(output).await,
             Self::Key(verb) => verb.run(output).await,
+            Self::Completions(verb) => verb.run(),
         }
     }
 }
