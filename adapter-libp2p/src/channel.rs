@@ -31,7 +31,8 @@ use waku_machine::{ConfigError, Now};
 
 pub use self::sender::{Delivery, Sender};
 use crate::client::seats::Seat;
-use crate::client::shared::{Hold, State};
+use crate::client::shared::Hold;
+use crate::client::state::State;
 use crate::error::WaitError;
 
 /// Why a channel could not be joined.
@@ -61,7 +62,7 @@ pub enum JoinError {
 ///
 /// Keep reading it, even if only to drop the items: once it is full, acknowledgements stop too. Asking
 /// for the next item acknowledges those before it. The channel is left, and its pending sends end,
-/// when this and all its senders and deliveries have been dropped.
+/// when this and all its senders and deliveries have been dropped. `next` is safe to cancel.
 #[must_use = "dropping a channel leaves it"]
 pub struct Channel {
     sender: Sender,

@@ -10,6 +10,8 @@ mod light;
 mod notifications;
 pub(crate) mod seats;
 pub(crate) mod shared;
+pub(crate) mod state;
+mod steps;
 mod subscription;
 mod trace;
 pub(crate) mod wiring;
@@ -34,7 +36,8 @@ pub use self::delivery::Delivery;
 pub use self::driver::Driver;
 pub use self::history::History;
 pub use self::notifications::Notifications;
-use self::shared::{Hold, State};
+use self::shared::Hold;
+use self::state::State;
 pub use self::subscription::Subscription;
 use crate::channel::{self, Channel, JoinError};
 use crate::error::{Error, WaitError};
@@ -44,6 +47,12 @@ use crate::runtime::Runtime;
 ///
 /// It runs until [`Self::shutdown`]. If instead every handle, subscription, query and delivery is
 /// dropped, it takes its queued messages to their outcomes and then shuts down.
+///
+/// # Cancel safety
+///
+/// Every future and stream of this crate is safe to cancel, as in `select!` or under a timeout:
+/// nothing is lost, and calling again goes on from the same place. A shutdown that has been polled
+/// once goes on without its future.
 pub struct Client<R> {
     hold: Arc<Hold>,
     addresses: Arc<[PeerAddress]>,
@@ -72,7 +81,8 @@ impl<R> Client<R> {
         self.hold.update(|state, now| self.queue(state, now, message))
     }
 
-    /// As [`Self::send_message`], but waits while the outbox is full.
+    /// As [`Self::send_message`], but waits while the outbox is full. If the future is dropped, the
+    /// message has not been queued.
     pub async fn send_when_room(&self, message: Outgoing) -> Result<Delivery, SendError> {
         let attempt = |cx: &mut Context<'_>| {
             self.hold.update(|state, now| match self.queue(state, now, message.clone()) {

@@ -171,3 +171,13 @@ fn a_port_in_use_is_named() {
         assert!(text.contains(&taken.address().to_string()) && text.contains("in use"), "{text}");
     }
 }
+
+/// Checked by the compiler.
+const _: () = {
+    use waku_adapter_smol as waku;
+    const fn shared<T: Send + Sync + Clone + 'static>() {}
+    const fn owned<T: Send + Sync + Unpin + 'static>() {}
+    shared::<(Client, waku::blocking::Client, waku::channel::Sender, Error)>();
+    owned::<(waku::Subscription, waku::Delivery, waku::History, waku::Notifications)>();
+    owned::<(waku::channel::Channel, waku::channel::Delivery, Node)>();
+};

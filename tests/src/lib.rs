@@ -1,5 +1,7 @@
 //! What the tests share.
 
+#![allow(missing_debug_implementations, reason = "it is not published")]
+
 pub mod certificate;
 pub mod dns;
 pub mod nwaku;
@@ -33,3 +35,7 @@ struct Relay;
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/channels.md")]
+struct Channels;

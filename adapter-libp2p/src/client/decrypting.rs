@@ -12,6 +12,7 @@ use waku_machine::{Gap, Item, Received};
 /// What [`Decrypting`] yields.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
 pub enum Decrypted {
     /// A message as it was on the wire, and what was inside it.
     Message(Received, Opened),

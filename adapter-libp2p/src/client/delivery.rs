@@ -12,6 +12,7 @@ use waku_machine::{Failure, Outcome, Progress, SendId};
 use super::shared::Hold;
 
 /// A queued message. Await it for the [`Outcome`], or drop it: the message goes out all the same.
+/// Its waits are safe to cancel.
 pub struct Delivery {
     hold: Arc<Hold>,
     id: SendId,

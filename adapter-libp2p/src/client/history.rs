@@ -11,7 +11,8 @@ use waku_machine::{Item, QueryId};
 use super::shared::Hold;
 
 /// The results of a [`Query`](waku_machine::Query). A page is fetched only when it is asked for,
-/// and a range that no Store answered for is a gap. Dropping it ends the query.
+/// and a range that no Store answered for is a gap. Dropping it ends the query. `next` is
+/// safe to cancel.
 #[must_use = "nothing is fetched unless the stream is polled"]
 pub struct History {
     hold: Arc<Hold>,

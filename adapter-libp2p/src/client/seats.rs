@@ -8,7 +8,7 @@ use waku_machine::channel::{self, Batch, Channel, Item, Member, MessageId, Progr
 use waku_machine::proto::Cipher;
 use waku_machine::{Client as Machine, Instant, Notification, Now};
 
-use super::shared::Steps;
+use super::steps::Steps;
 use crate::channel::JoinError;
 use crate::keys;
 

@@ -17,7 +17,7 @@ use crate::error::WaitError;
 /// The messages and gaps of some topics. It ends when the client has shut down.
 ///
 /// Asking for the next item acknowledges those before it. With storage, whatever was not
-/// acknowledged comes again after a restart. Dropping it unsubscribes.
+/// acknowledged comes again after a restart. Dropping it unsubscribes. `next` is safe to cancel.
 #[must_use = "dropping a subscription unsubscribes"]
 pub struct Subscription {
     hold: Arc<Hold>,

@@ -54,7 +54,6 @@ enum Status {
     },
 }
 
-#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
 enum Next {
     Item(Option<ItemLine>),
     Status(Status),

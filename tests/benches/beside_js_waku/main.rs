@@ -5,7 +5,7 @@
 //! which saves building one. It needs Linux, Node 22.18 or later, and `npm ci` in `tests/js-waku`.
 
 #[path = "../../src/nwaku.rs"]
-#[expect(unreachable_pub, reason = "it is public in the tests' library")]
+#[expect(dead_code, unreachable_pub, reason = "it is public in the tests' library")]
 mod nwaku;
 mod pair;
 mod process;

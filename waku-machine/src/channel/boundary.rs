@@ -88,6 +88,7 @@ impl Transmit {
 
 /// Something to ask Stores for, on the channel's topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Fetch {
     /// The messages with these hashes.
     Hashes(Vec<MessageHash>),
