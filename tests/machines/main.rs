@@ -3,6 +3,7 @@
 mod channels;
 mod client;
 mod cost;
+mod fixtures;
 mod payloads;
 mod recorded_frames;
 mod records;
