@@ -64,7 +64,7 @@ impl RelaySwarm {
     pub(crate) fn listen(&mut self, address: &Address) -> Result<Address, Error> {
         let failed = |reason| Error::Listen { address: address.clone(), reason };
         let id = self.swarm.listen_on(transport::multiaddr(address)).map_err(|error| match error {
-            TransportError::Other(error) => failed(transport::describe(&error)),
+            TransportError::Other(error) => failed(transport::describe(&error) + ": use an address of this machine and a free port, or 0 for any"),
             TransportError::MultiaddrNotSupported(_) => failed(
                 "listen on /ip4 or /ip6, with /tcp and perhaps /ws, or /wss if there is a certificate".into(),
             ),

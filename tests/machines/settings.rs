@@ -70,7 +70,8 @@ fn client() {
         include_str!("../../waku-machine/src/config.rs"),
         include_str!("../../waku-machine/src/config/discovery.rs"),
     ];
-    let texts = (include_str!("../../docs/settings.md"), &*source.concat());
+    let (page, _limits) = include_str!("../../docs/settings.md").split_once("## Fixed").unwrap();
+    let texts = (page, &*source.concat());
     check(texts, Config::new(Network::shard(1, 0)), |config, name, cell| {
         Some(match name {
             "pool_size" => config.pool_size(cell.number(0)),
