@@ -29,6 +29,14 @@ impl Spell {
         if is_stranger { self.to.saturating_add(ESTRANGEMENT) } else { self.to }
     }
 
+    pub(crate) fn concerns(&self, client: ClientId) -> bool {
+        self.client.is_none_or(|other| other == client)
+    }
+
+    pub(crate) fn concerns_everyone(&self) -> bool {
+        self.client.is_none()
+    }
+
     /// Whether no node had a part in it.
     pub(crate) fn is_the_clients_own(&self) -> bool {
         self.node.is_none()
@@ -126,13 +134,13 @@ impl Weather {
     ) -> impl Iterator<Item = &Spell> {
         self.between(client, node).filter(|spell| match spell.fault {
             Some(fault) => !matches!(fault, Fault::StoreHole(_)),
-            None => spell.client.is_some(),
+            None => !spell.concerns_everyone(),
         })
     }
 
     fn between(&self, client: ClientId, node: NodeId) -> impl Iterator<Item = &Spell> {
         self.spells.iter().filter(move |spell| {
-            spell.client.is_none_or(|other| other == client)
+            spell.concerns(client)
                 && spell.node.is_none_or(|other| other == node)
                 && spell.excuses()
         })

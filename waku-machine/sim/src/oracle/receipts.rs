@@ -1,5 +1,7 @@
 //! Whether subscriptions and queries get what they are owed, once, and nothing else.
 
+mod debts;
+
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -16,11 +18,8 @@ use crate::tap::{Body, Request, Seen};
 
 /// How long an acknowledgement or a new subscription may take to reach storage.
 const TIME_TO_SAVE: Duration = secs(10);
-/// How long a subscription may take to go live, and a push to arrive, when nothing is wrong.
-const TIME_TO_SUBSCRIBE: Duration = secs(30);
+/// How long a push may take to arrive, when nothing is wrong.
 const TIME_TO_PUSH: Duration = secs(5);
-/// How long a client goes on waiting for a further Store.
-const TIME_TO_ASK: Duration = secs(60);
 /// With a shorter recovery window, what was missed may be too old before anyone could know of it.
 const USEFUL_WINDOW: Duration = secs(3600);
 
@@ -250,110 +249,6 @@ impl Receipts {
         Ok(())
     }
 
-    /// To be called when the client has had the time to fetch all that it can.
-    pub(crate) fn finish(&self, view: View) -> Verdict {
-        ensure!(self.queries.is_empty(), Recovery, "never ended a query");
-        let ledger = &view.out.ledger;
-        for watch in self.watches.iter().filter(|watch| watch.subscription.is_some()) {
-            let messages = ledger.messages.iter().enumerate().filter(|(_, m)| watch.matches(m));
-            for (index, message) in messages {
-                if message.author == Some(view.client) && !view.config.get_own_messages() {
-                    continue;
-                }
-                self.check_live(view, watch, index)?;
-                if !watch.delivered.contains_key(&index) && view.config.get_drop_rate() == 0.0 {
-                    self.check_missing(view, watch, index)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn check_live(&self, view: View, watch: &Watch, index: usize) -> Verdict {
-        let message = &view.out.ledger.messages[index];
-        let Some(from) = view.out.ledger.relayed_at(index) else { return Ok(()) };
-        let to = from + TIME_TO_PUSH;
-        if self.pushed_at.get(&index).is_some_and(|at| *at <= to) {
-            return Ok(());
-        }
-        let is_owed = watch.called_at + TIME_TO_SUBSCRIBE <= from
-            && view.offering(view.or_relay(Service::Filter), &message.topic).next().is_some()
-            && (0..view.out.nodes.len()).all(|node| view.could_rely_on(NodeId(node), from, to));
-        ensure!(!is_owed, Recovery, "was not pushed {}, long after any fault", describe(message));
-        Ok(())
-    }
-
-    fn check_missing(&self, view: View, watch: &Watch, index: usize) -> Verdict {
-        let (ledger, message) = (&view.out.ledger, &view.out.ledger.messages[index]);
-        let is_reported = |causes: &dyn Fn(GapCause) -> bool| {
-            watch.gaps.iter().filter(|gap| causes(gap.cause)).any(|gap| {
-                ledger.copies_of(index).any(|copy| (gap.start..=gap.end).contains(&copy.stamp()))
-            })
-        };
-        // A position is as wrong as the clock was when the client went away.
-        let left = self.absences.iter().copied().rfind(|at| *at < message.published_at);
-        let is_clock_sound =
-            view.clock_error(left.unwrap_or(message.published_at)) <= view.config.get_clock_skew();
-        let was_on_offer = watch.listed.get(&index).is_some_and(|&(store, at)| {
-            view.out.weather.troubles((view.client, store)).all(|spell| {
-                spell.is_the_clients_own() || spell.to < at || at + TIME_TO_ASK < spell.from
-            })
-        });
-        if (watch.pushed.contains(&index) || was_on_offer) && is_clock_sound {
-            ensure!(
-                is_reported(&|_| true),
-                NoLoss,
-                "dropped {}, which had reached it",
-                describe(message)
-            );
-        }
-        // Only a full dedup table explains an overflow that Store cannot mend.
-        let may_have_forgotten = ledger.messages.len() >= view.config.get_dedup_capacity() / 2;
-        if !is_clock_sound
-            || is_reported(&|cause| cause != GapCause::Overflow || may_have_forgotten)
-        {
-            return Ok(());
-        }
-        for copy in ledger.copies_of(index).filter(|copy| watch.is_owed(message, copy)) {
-            let holder = copy.stores().find(|node| {
-                let removal = Some(Fault::Removed(view.client, *node));
-                let mut spells = view.out.weather.spells().iter();
-                view.known.contains(node)
-                    && view.could_rely_on(*node, view.now(), view.now())
-                    && !spells.any(|it| it.fault == removal && it.to >= message.published_at)
-            });
-            ensure!(
-                holder.is_none() || self.has_looked_for(view, message, copy),
-                NoLoss,
-                "never fetched {} from {holder:?}",
-                describe(message)
-            );
-        }
-        Ok(())
-    }
-
-    /// Whether the client has asked enough Stores, and one of them was never going to list it.
-    fn has_looked_for(&self, view: View, message: &Message, copy: &Copy) -> bool {
-        let (mut asked, mut at_hand, mut was_denied) = (Vec::new(), 2, false);
-        for Listing { request, is_deceptive } in &self.listings {
-            let (Body::Store(query), Some(node)) = (&request.body, NodeId::of(request.peer)) else {
-                continue;
-            };
-            let range = query.time_start.unwrap_or(Timestamp::MIN)
-                ..=query.time_end.unwrap_or(Timestamp::MAX);
-            if range.contains(&copy.stamp())
-                && query.pubsub_topic.as_ref() == Some(&message.topic)
-                && (query.content_topics.is_empty()
-                    || query.content_topics.contains(message.original.content_topic()))
-            {
-                was_denied |= *is_deceptive || copy.fate(node).stored_at.is_none();
-                at_hand = at_hand.min(stores_at_hand(view, &message.topic, request.at));
-                asked.extend((!asked.contains(&node)).then_some(node));
-            }
-        }
-        was_denied && asked.len() >= at_hand
-    }
-
     fn note_listing(
         &mut self,
         view: View,
@@ -430,23 +325,6 @@ impl Watch {
     }
 }
 
-/// How many Stores the client could have asked if it wanted to at `at`. It has had the time to get
-/// over their failures, and its own outage is no reason to do without one.
-fn stores_at_hand(view: View, topic: &PubsubTopic, at: Duration) -> usize {
-    let is_at_hand = |store: &NodeId| {
-        view.out.weather.troubles((view.client, *store)).all(|spell| {
-            let grudge = if spell.is_the_clients_own() && !view.config.get_fixed_identity() {
-                Duration::ZERO
-            } else {
-                view.recovery()
-            };
-            spell.excuses_until().saturating_add(grudge) < at || at + TIME_TO_ASK < spell.from
-        })
-    };
-    let most = if view.may_connect_to_all() { usize::MAX } else { 1 };
-    view.offering(Service::Store, topic).filter(is_at_hand).take(most).count()
-}
-
 /// The place in the ledger of what was received.
 fn genuine(view: View, received: &Received) -> Result<usize, (Promise, String)> {
     let ledger = &view.out.ledger;
@@ -459,11 +337,6 @@ fn genuine(view: View, received: &Received) -> Result<usize, (Promise, String)> 
 /// Whether this stands for every content topic, as in [`Interest::everything_on`].
 pub(crate) fn is_everything(topic: &ContentTopic) -> bool {
     topic.as_str() == "*"
-}
-
-fn describe(message: &Message) -> String {
-    let at = message.published_at.as_secs_f64();
-    format!("{} (published at {at:.3} s)", excerpt(message.original.payload()))
 }
 
 /// The start of a payload, quoted and escaped.

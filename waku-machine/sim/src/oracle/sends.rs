@@ -21,7 +21,7 @@ const FRESH: Duration = secs(10);
 /// How many stamps one run of the client may give a message.
 const MAX_STAMPS: usize = 8;
 /// How long it may take to get past the failing peers to a sound one.
-const TIME_TO_SEND: Duration = secs(60);
+const TIME_TO_SEND: Duration = secs(45);
 /// A shorter time to live may pass before anything can be confirmed.
 const TIME_TO_CONFIRM: Duration = secs(30);
 
@@ -38,8 +38,8 @@ struct Content {
     has_old_stamp: bool,
     was_accepted: bool,
     was_rejected: bool,
-    /// Whether its latest stamp left while storage was too slow to be waited for.
-    has_unsaved_stamp: bool,
+    /// How many stamps have left in this run while storage was too slow to be waited for.
+    unsaved_stamps: usize,
     /// Each hash under a first stamp, with the hashes on the wire that this run has given it.
     offered: Vec<(MessageHash, Vec<MessageHash>)>,
 }
@@ -134,7 +134,7 @@ impl Sends {
             if is_resumed {
                 let content = &mut self.contents[send.content].1;
                 (content.has_old_stamp, content.may_go_out) = (true, content.may_go_out.max(1));
-                content.may_go_out += usize::from(std::mem::take(&mut content.has_unsaved_stamp));
+                content.may_go_out += std::mem::take(&mut content.unsaved_stamps);
                 content.offered.iter_mut().for_each(|(_, stamps)| stamps.clear());
             }
         }
@@ -244,7 +244,7 @@ impl Content {
             spell.fault == Some(Fault::SlowDisk(view.client))
                 && view.now() <= spell.to.saturating_add(SLOW_WRITE)
         };
-        self.has_unsaved_stamp = view.out.weather.spells().iter().any(is_slow);
+        self.unsaved_stamps += usize::from(view.out.weather.spells().iter().any(is_slow));
         let age = view.wall.since(message.timestamp().unwrap_or_default());
         let is_excused =
             || self.has_old_stamp || view.saw_clock_move(view.now().saturating_sub(FRESH));
@@ -306,12 +306,12 @@ impl Send {
     fn check_haste(&self, view: View, hash: MessageHash) -> Verdict {
         let (from, to) = (self.queued_at, self.queued_at + TIME_TO_SEND);
         let ledger = &view.out.ledger;
-        let left_at = ledger.find(hash).map_or(view.now(), |it| ledger.messages[it].published_at);
+        let relayed_at = ledger.find(hash).and_then(|message| ledger.relayed_at(message));
         let is_limited = |node: &NodeId| {
             let mut troubles = view.out.weather.troubles((view.client, *node));
             troubles.any(|spell| spell.fault.is_none() && spell.to + RECOVERY >= from)
         };
-        if left_at <= to || view.known.iter().any(is_limited) {
+        if relayed_at.unwrap_or(view.now()) <= to || view.known.iter().any(is_limited) {
             return Ok(());
         }
         let mut nodes = view.offering(view.or_relay(Service::LightPush), &self.key.0);

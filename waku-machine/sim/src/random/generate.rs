@@ -8,18 +8,41 @@ use waku_machine::{Network, Service};
 use super::step::{Action, Batch, Call, Kind, Step, TOPICS};
 use super::{Scenario, Setting};
 use crate::fault::{Fault, PagingBug};
-use crate::names::{ClientId, NodeId, Seed, millis, secs};
+use crate::names::{ALICE, BOB, ClientId, NodeId, Seed, millis, secs};
 use crate::node::{NodeSpec, Software};
 
 const SERVICES: [Service; 3] = [Service::LightPush, Service::Filter, Service::Store];
 
-/// Kinds of fault that need each other to reach the deepest paths: those of saved state, of
-/// comparing Stores, of retrying, and of life on a phone.
-const THEMES: [&[&str]; 4] = [
-    &["Kill", "Quit", "SlowConsumer", "SlowDisk"],
-    &["StoreHole", "Crash", "BlackHole", "Sleep"],
-    &["Stalls", "Refuses", "HangsUp", "Discards", "Partition"],
-    &["Paused", "Metered", "Removed", "SilentBreak", "Suspend"],
+/// Kinds of fault that need each other, and certain settings, to reach the deepest paths.
+struct Theme {
+    faults: &'static [&'static str],
+    /// The client that the faults befall.
+    victim: ClientId,
+    settings: &'static [Setting],
+}
+
+const THEMES: [Theme; 5] = [
+    Theme {
+        faults: &["Kill", "Quit", "SlowConsumer", "SlowDisk"],
+        victim: BOB,
+        settings: &[Setting::Storage],
+    },
+    Theme {
+        faults: &["SlowConsumer", "StoreHole", "Reset"],
+        victim: BOB,
+        settings: &[Setting::SubscriptionCapacity(2)],
+    },
+    Theme { faults: &["StoreHole", "Crash", "BlackHole", "Sleep"], victim: BOB, settings: &[] },
+    Theme {
+        faults: &["Stalls", "Refuses", "Discards", "Partition"],
+        victim: ALICE,
+        settings: &[Setting::PoolSize(1)],
+    },
+    Theme {
+        faults: &["Paused", "Metered", "Removed", "SilentBreak", "Suspend"],
+        victim: BOB,
+        settings: &[],
+    },
 ];
 
 struct Dice {
@@ -44,12 +67,17 @@ impl Scenario {
         dice.topics = dice.pick(&[1, 1, 1, 2, 2, 3, TOPICS]);
         let network =
             dice.pick(&[Network::cluster(66, 8), Network::cluster(66, 8), Network::shard(66, 5)]);
-        let nodes = (0..dice.nodes).map(|index| dice.node(index)).collect();
-        let clients = (0..dice.clients).map(|_| dice.settings()).collect();
+        let nodes: Vec<_> = (0..dice.nodes).map(|index| dice.node(index)).collect();
+        let mut clients: Vec<_> = (0..dice.clients).map(|_| dice.settings()).collect();
+        let theme = dice.one_in(3).then(|| &THEMES[dice.rng.usize(..THEMES.len())]);
+        if let Some(theme) = theme {
+            clients[theme.victim.0].extend(theme.settings);
+        }
 
         let length = secs(dice.rng.u64(60..=180));
         let mut steps = dice.traffic(length);
-        steps.extend(dice.faults(length));
+        let nearest = (0..dice.nodes).min_by_key(|node| nodes[*node].round_trip).unwrap_or(0);
+        steps.extend(dice.faults(length, theme, NodeId(nearest)));
         steps.sort_by_key(|step| step.at);
         Self { seed, network, nodes, clients, steps }
     }
@@ -70,8 +98,8 @@ impl Scenario {
                 action: Action::Call(ClientId(0), Call::Send(batch)),
             });
             if second % 20 == 0 {
-                let client = dice.client();
-                let faults = dice.every_fault(client);
+                let (client, node) = (dice.client(), dice.any_node());
+                let faults = dice.every_fault(client, node);
                 let action = Action::Fault(dice.pick(&faults), secs(dice.rng.u64(1..=15)));
                 steps.push(Step { at: secs(second), action });
             }
@@ -84,7 +112,7 @@ impl Scenario {
 /// One fault of each kind.
 pub(super) fn catalogue() -> Vec<Fault> {
     Dice { rng: Rng::with_seed(0), nodes: 1, clients: 1, topics: 1, batches: 0 }
-        .every_fault(ClientId(0))
+        .every_fault(ALICE, NodeId(0))
 }
 
 impl Dice {
@@ -199,21 +227,25 @@ impl Dice {
         self.pick(&calls)
     }
 
-    fn faults(&mut self, length: Duration) -> Vec<Step> {
+    fn faults(&mut self, length: Duration, theme: Option<&Theme>, nearest: NodeId) -> Vec<Step> {
         let kinds: Vec<_> = catalogue().into_iter().map(Fault::kind).collect();
-        let mut enabled: Vec<_> =
-            (0..self.rng.usize(1..=8)).map(|_| self.rng.usize(..kinds.len())).collect();
-        let is_themed = self.one_in(3);
-        if is_themed {
-            let theme = self.pick(&THEMES);
-            enabled =
-                (0..kinds.len()).filter(|index| theme.contains(&kinds[*index].as_str())).collect();
-        }
-        let victim = self.rng.bool().then(|| self.client());
+        let enabled: Vec<_> = match theme {
+            Some(theme) => {
+                (0..kinds.len()).filter(|it| theme.faults.contains(&&*kinds[*it])).collect()
+            }
+            None => (0..self.rng.usize(1..=8)).map(|_| self.rng.usize(..kinds.len())).collect(),
+        };
+        // Faults that all befall one party leave the others sound, and then the oracle demands more.
+        // The nearest node is the one that clients depend on most.
+        let client = self.rng.bool().then(|| self.client());
+        let client = theme.map(|theme| theme.victim).or(client);
+        let nodes = [None, Some(self.any_node()), Some(nearest)];
+        let node = self.pick(&nodes);
         let mut steps = Vec::new();
-        for _ in 0..if is_themed { 12 } else { self.pick(&[0, 2, 4, 6, 8, 12, 16]) } {
-            let client = victim.unwrap_or_else(|| self.client());
-            let fault = self.every_fault(client)[self.pick(&enabled)];
+        for _ in 0..self.pick(if theme.is_some() { &[6, 12] } else { &[0, 2, 4, 6, 8, 12, 16] }) {
+            let client = client.unwrap_or_else(|| self.client());
+            let node = node.unwrap_or_else(|| self.any_node());
+            let fault = self.every_fault(client, node)[self.pick(&enabled)];
             let at = match (steps.last(), self.rng.u8(..8)) {
                 (_, 0) => Duration::ZERO,
                 // The end of one fault, when recovery is under way, is the worst time for the next.
@@ -227,7 +259,8 @@ impl Dice {
                 }
                 _ => self.time(length),
             };
-            let longest = self.pick(&[2, 10, 30, 30, 90, 180][if is_themed { 2 } else { 0 }..]);
+            let longest =
+                self.pick(&[2, 10, 30, 30, 90, 180][if theme.is_some() { 2 } else { 0 }..]);
             let is_absence = matches!(
                 fault,
                 Fault::Sleep(_)
@@ -244,9 +277,8 @@ impl Dice {
         steps
     }
 
-    fn every_fault(&mut self, client: ClientId) -> Vec<Fault> {
+    fn every_fault(&mut self, client: ClientId, node: NodeId) -> Vec<Fault> {
         use Fault::*;
-        let node = NodeId(self.rng.usize(..self.nodes));
         let (service, delay) = (self.pick(&SERVICES), millis(self.pick(&[100, 400, 2000])));
         let offset = secs(self.pick(&[3, 14, 30, 3600, 100_000]));
         let mut faults = vec![
@@ -303,6 +335,10 @@ impl Dice {
 
     fn client(&mut self) -> ClientId {
         ClientId(self.rng.usize(..self.clients))
+    }
+
+    fn any_node(&mut self) -> NodeId {
+        NodeId(self.rng.usize(..self.nodes))
     }
 
     fn time(&mut self, limit: Duration) -> Duration {
