@@ -3,34 +3,30 @@
 //! A message goes out in rounds. A round that no peer takes is followed by another after a growing
 //! wait; one that is taken, or may have been, by a look in a Store.
 
+mod stamp;
+mod witness;
+
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use fastrand::Rng;
-use waku_proto::{MessageHash, PeerId, PubsubTopic, Status, Timestamp, WakuMessage};
+use waku_proto::{PeerId, PubsubTopic, Status, WakuMessage};
 
+use self::stamp::Stamp;
+pub(super) use self::witness::{Finding, Outlook};
 use super::Priority;
 use super::outcome::{Failure, FailureCause, Outcome, Unconfirmed};
 use crate::backoff::Backoff;
 use crate::config::Config;
 use crate::peers::PeerFailure;
-use crate::restamp;
 use crate::time::{Instant, Now};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
 /// Another node's Store has a message this soon after it was accepted, nearly always.
 const PROPAGATION: Duration = Duration::from_millis(100);
-/// Between two looks. A message is sent again only when both have missed it.
-const SECOND_LOOK: Duration = Duration::from_secs(2);
 /// How long a Filter echo may take.
 const ECHO_PATIENCE: Duration = Duration::from_secs(3);
-/// How long an accepted message waits for a witness that is away, while we are online.
-const WITNESS_PATIENCE: Duration = Duration::from_secs(15);
-/// Well above the wait for storage, and well below what Stores allow.
-const STALE: Duration = Duration::from_secs(5);
-/// A proof takes time and quota, and the next would take as long.
-const STALE_WITH_PROOF: Duration = Duration::from_secs(15);
 /// Each new stamp can show as a further message in other clients.
 const MAX_RESTAMPS: u8 = 3;
 /// A peer that has failed this often is tried after all others, even the witness.
@@ -50,29 +46,6 @@ pub(super) enum Next {
         urgent: bool,
     },
     Finish(Outcome),
-}
-
-/// What a look in a Store has shown.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Finding {
-    Present(PeerId),
-    /// `connected_since` is when our connection to that Store was made.
-    Absent {
-        peer: PeerId,
-        connected_since: Instant,
-    },
-    /// There was nobody to ask, or no answer.
-    Unknown,
-}
-
-/// What the peers can still do for the message.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Outlook {
-    pub(super) is_offline: bool,
-    /// Some known peer may yet tell us more.
-    pub(super) store_may_come: bool,
-    /// Some connected LightPush peer has not had it, or it can be published again.
-    pub(super) has_untried_peer: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,17 +77,6 @@ impl Attempt {
             || self.tries >= MAX_TRIES
             || refused.is_some_and(|it| it != Status::TooManyRequests)
     }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Stamp {
-    /// Of the message as it goes out now.
-    pub(super) hash: MessageHash,
-    /// Of the message under its first stamp.
-    pub(super) first_hash: MessageHash,
-    at: Instant,
-    /// It has not been transmitted, so another can take its place unnoticed.
-    is_unused: bool,
 }
 
 #[derive(Debug)]
@@ -252,43 +214,6 @@ impl Entry {
         !self.has_proof() && self.attempts.iter().map(weight).sum::<u32>() >= MAX_TRIES
     }
 
-    /// Whether the message needs a stamp, or a new one, before it is transmitted.
-    pub(super) fn needs_stamp(&self, now: Now) -> bool {
-        self.stamp.is_none()
-            || self.has_stale_stamp(now)
-            || self.in_round && self.absences > 0 && self.can_restamp(now)
-    }
-
-    /// Whether its stamp has waited for storage, and then for a peer, and has never gone out.
-    pub(super) fn has_stale_stamp(&self, now: Now) -> bool {
-        let is_unused = self.stamp.is_some_and(|stamp| stamp.is_unused) && !self.is_stamp_fixed;
-        is_unused && self.age(now) >= if self.has_proof() { STALE_WITH_PROOF } else { STALE }
-    }
-
-    pub(super) fn apply_stamp(&mut self, now: Instant, time: Timestamp) -> Stamp {
-        if self.has_proof() && !self.is_stamp_fixed {
-            self.message = self.message.clone().with_rate_limit_proof(&[][..]);
-        }
-        if self.stamp.is_some_and(|stamp| !stamp.is_unused) {
-            self.message = restamp::copy(&self.message, time);
-            self.restamps_left -= 1;
-            (self.is_inherited, self.lost_a_reply, self.is_stored) = (false, false, false);
-            self.publishes = 0;
-            for attempt in &mut self.attempts {
-                (attempt.reached, attempt.took, attempt.tries) = (false, false, 0);
-            }
-        } else if !self.is_stamp_fixed {
-            self.message = self.message.clone().with_timestamp(time);
-        }
-        self.seal(now, true)
-    }
-
-    fn seal(&mut self, at: Instant, is_unused: bool) -> Stamp {
-        let hash = self.message.hash(&self.topic);
-        let first_hash = restamp::original(&self.message).map_or(hash, |it| it.hash(&self.topic));
-        *self.stamp.insert(Stamp { hash, first_hash, at, is_unused })
-    }
-
     pub(super) fn handle_transmission(&mut self, peer: PeerId) {
         self.set_copy(peer, Copy::InFlight);
         self.use_stamp();
@@ -297,13 +222,6 @@ impl Entry {
     pub(super) fn handle_publish(&mut self) {
         (self.mesh_copy, self.publishes) = (Copy::InFlight, self.publishes.saturating_add(1));
         self.use_stamp();
-    }
-
-    fn use_stamp(&mut self) {
-        self.stamp = self.stamp.map(|stamp| Stamp { is_unused: false, ..stamp });
-        if self.in_round {
-            self.absences = 0;
-        }
     }
 
     /// Whether a 505 from `peer` can mean that it has already relayed the message.
@@ -353,15 +271,6 @@ impl Entry {
         }
         let after = self.backoff.next(rng, FIRST_RETRY, LONGEST_RETRY);
         if self.is_accepted { Next::Look { after, urgent: true } } else { Next::Rest(after) }
-    }
-
-    /// Returns true if the message has never reached any node.
-    fn forget_unsent_stamp(&mut self) -> bool {
-        let is_untransmitted = !self.is_inherited && self.attempts.iter().all(|it| !it.reached);
-        if is_untransmitted && !self.may_have_gone_out {
-            self.stamp = None;
-        }
-        is_untransmitted
     }
 
     fn handle_taken(&mut self, config: &Config) -> Next {
@@ -426,111 +335,8 @@ impl Entry {
         }
     }
 
-    /// Whether a Store should be asked before the message goes out again.
-    pub(super) fn is_worth_a_look(&self, now: Now, config: &Config) -> bool {
-        let is_storable = self.may_have_gone_out && !self.message.is_ephemeral();
-        is_storable && self.absences == 0 && (config.confirmation || self.can_restamp(now))
-    }
-
     pub(super) fn handle_rested(&self) -> Next {
         if self.is_accepted { self.unconfirmed(Unconfirmed::NoWitness) } else { Next::Push }
-    }
-
-    /// The peers that are proved to have discarded the message, now that a Store has it after all.
-    /// Until then, a wrong clock or a broken witness would explain its absence as well.
-    pub(super) fn take_discarders(&mut self) -> Vec<PeerId> {
-        let doubted = |it: &mut Attempt| core::mem::take(&mut it.doubted).then_some(it.peer);
-        self.attempts.iter_mut().filter_map(doubted).collect()
-    }
-
-    pub(super) fn handle_finding(
-        &mut self,
-        now: Now,
-        config: &Config,
-        finding: Finding,
-        outlook: Outlook,
-    ) -> Next {
-        match finding {
-            Finding::Present(peer) if config.confirmation && self.is_witness(&peer) => {
-                self.confirmed(peer)
-            }
-            Finding::Present(_) => {
-                (self.is_stored, self.absences) = (true, 0);
-                // A node stores a message even as it answers that it has nobody to relay it to.
-                self.is_accepted |= self.lost_a_reply;
-                self.wait_for_witness(now.mono, config, outlook)
-            }
-            Finding::Absent { peer, connected_since } => {
-                self.absences += 1;
-                self.unwitnessed_since = None;
-                if !self.is_accepted {
-                    return Next::Push;
-                }
-                if self.absences == 1 {
-                    return Next::Look { after: SECOND_LOOK, urgent: false };
-                }
-                if self.is_witness(&peer) && self.stamp.is_some_and(|it| connected_since <= it.at) {
-                    let takers = self.attempts.iter_mut().filter(|attempt| attempt.took);
-                    takers.for_each(|attempt| attempt.doubted = true);
-                }
-                let may_resend = config.retries && config.resends;
-                if may_resend && (outlook.has_untried_peer || self.can_restamp(now)) {
-                    Next::Push
-                } else if may_resend && self.restamps_left > 0 && !self.is_stored {
-                    Next::Look { after: 2 * SECOND_LOOK, urgent: false }
-                } else {
-                    self.unconfirmed(Unconfirmed::Absent)
-                }
-            }
-            Finding::Unknown => self.wait_for_witness(now.mono, config, outlook),
-        }
-    }
-
-    /// Whether `finding` is the second miss of a stamp of ours, by a Store that was there when it was
-    /// new, after every peer has had the message.
-    pub(super) fn is_shunned_by_stores(&self, finding: Finding, outlook: Outlook) -> bool {
-        let Finding::Absent { connected_since, .. } = finding else { return false };
-        let was_taken = self.attempts.iter().any(|attempt| attempt.took) || self.publishes > 0;
-        was_taken
-            && self.absences > 0
-            && !(self.is_stored || self.is_stamp_fixed || outlook.has_untried_peer)
-            && self.stamp.is_some_and(|stamp| connected_since <= stamp.at)
-    }
-
-    fn wait_for_witness(&mut self, now: Instant, config: &Config, outlook: Outlook) -> Next {
-        if !self.is_accepted {
-            return Next::Push;
-        }
-        if !config.confirmation {
-            return self.unconfirmed(Unconfirmed::NotAsked);
-        }
-        if outlook.is_offline {
-            self.unwitnessed_since = None;
-        }
-        let waited = now.since(*self.unwitnessed_since.get_or_insert(now));
-        let patience = match (outlook.store_may_come, self.expects_echo && !self.is_stored) {
-            (true, _) => WITNESS_PATIENCE,
-            (false, true) => SECOND_LOOK,
-            (false, false) => Duration::ZERO,
-        };
-        if waited < patience {
-            return Next::Look { after: SECOND_LOOK / 2, urgent: false };
-        }
-        self.unconfirmed(if self.absences > 0 {
-            Unconfirmed::Absent
-        } else {
-            Unconfirmed::NoWitness
-        })
-    }
-
-    fn can_restamp(&self, now: Now) -> bool {
-        self.restamps_left > 0 && self.age(now) >= WakuMessage::STAMP_TOLERANCE
-    }
-
-    fn age(&self, now: Now) -> Duration {
-        let stamp = self.message.timestamp().unwrap_or_default();
-        // A clock that was set back leaves a stamp in the future, which Stores refuse as well.
-        now.wall.since(stamp).max(stamp.since(now.wall))
     }
 
     pub(super) fn confirmed(&mut self, witness: PeerId) -> Next {

@@ -141,9 +141,9 @@ impl Sending {
         finding: Finding,
     ) {
         let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { return };
-        if let Finding::Present(_) = finding {
+        if let Finding::Present(holder) = finding {
             entry.is_stored = true;
-            blame_discarders(cx, entry);
+            blame_discarders(cx, entry, &holder);
             self.suspects_clock = false;
         }
         let outlook = choice::outlook(&cx.config, peers, entry);
@@ -173,7 +173,7 @@ impl Sending {
             let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { continue };
             if cx.config.confirmation && entry.is_witness(&peer) {
                 cx.stats.confirmed_by_echo += 1;
-                blame_discarders(cx, entry);
+                blame_discarders(cx, entry, &peer);
                 let next = entry.confirmed(peer);
                 self.proceed(cx, peers, id, next);
                 self.alarm.ring();
@@ -182,7 +182,7 @@ impl Sending {
     }
 }
 
-fn blame_discarders(cx: &mut Context, entry: &mut Entry) {
+fn blame_discarders(cx: &mut Context, entry: &mut Entry, holder: &PeerId) {
     let blame = |peer| Report::Blame(peer, Service::LightPush, PeerFailure::Discarded);
-    cx.reports.extend(entry.take_discarders().into_iter().map(blame));
+    cx.reports.extend(entry.take_discarders(holder).into_iter().map(blame));
 }
