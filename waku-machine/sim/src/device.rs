@@ -81,7 +81,7 @@ pub(crate) struct Device {
     overdue: Vec<Task>,
     subscriptions: Vec<Subscription>,
     readable_queries: Vec<QueryId>,
-    application: Option<Box<dyn Application>>,
+    pub(crate) application: Option<Box<dyn Application>>,
     /// Those [choices](Fault::is_choice) that the machine has been told of.
     choices: Vec<Fault>,
     gossip: Gossip,

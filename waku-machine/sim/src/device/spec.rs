@@ -1,5 +1,6 @@
 //! What a simulated client is like, and the application on it.
 
+use std::any::Any;
 use std::fmt;
 
 use waku_machine::{Config, Item, Notification, QueryId, SubscriptionId};
@@ -10,9 +11,10 @@ use crate::names::NodeId;
 /// Your own logic, on a simulated client. Each method does nothing unless you say otherwise.
 ///
 /// The value outlives [`Fault::Kill`](crate::Fault::Kill), so that a test can keep its results
-/// there. Clear in [`Self::start`] whatever a real process would lose.
+/// there, and read them with [`World::application`](crate::World::application).
+/// Clear in [`Self::start`] whatever a real process would lose.
 #[allow(unused_variables)]
-pub trait Application: 'static {
+pub trait Application: Any {
     /// The client has started, or has restarted without its subscriptions.
     fn start(&mut self, client: &mut Session) {}
 

@@ -22,6 +22,8 @@ const FRESH: Duration = secs(10);
 const MAX_STAMPS: usize = 8;
 /// How long it may take to get past the failing peers to a sound one.
 const TIME_TO_SEND: Duration = secs(45);
+/// What each message ahead may add to that, as when it needs a proof.
+const TURN: Duration = Duration::from_millis(500);
 /// A shorter time to live may pass before anything can be confirmed.
 const TIME_TO_CONFIRM: Duration = secs(30);
 
@@ -50,6 +52,8 @@ struct Send {
     /// Its place in [`Sends::contents`].
     content: usize,
     queued_at: Duration,
+    /// How many were pending then.
+    backlog: u32,
     time_to_live: Duration,
     deadline: Duration,
     /// Whether a Store would keep it, given a fresh stamp.
@@ -101,6 +105,7 @@ impl Sends {
             key,
             content,
             queued_at: view.now(),
+            backlog: self.pending as u32,
             time_to_live,
             deadline: view.now() + time_to_live,
             is_storable,
@@ -304,7 +309,7 @@ impl Send {
     /// Peers that fail a message must not keep it from one that works. A rate limit may, since the
     /// witness is pushed to last.
     fn check_haste(&self, view: View, hash: MessageHash) -> Verdict {
-        let (from, to) = (self.queued_at, self.queued_at + TIME_TO_SEND);
+        let (from, to) = (self.queued_at, self.queued_at + TIME_TO_SEND + TURN * self.backlog);
         let ledger = &view.out.ledger;
         let relayed_at = ledger.find(hash).and_then(|message| ledger.relayed_at(message));
         let is_limited = |node: &NodeId| {

@@ -1,5 +1,6 @@
 //! What can be asked about a world. Times are counted from its beginning.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use waku_machine::proto::{Bytes, MessageHash, Timestamp, WakuMessage};
 use waku_machine::{Client, Gap, Item, Notification, Outcome, Progress, QueryId, SendId, Service};
 
 use super::World;
-use crate::device::Request;
+use crate::device::{Application, Request};
 use crate::env;
 use crate::names::{ClientId, Host, NodeId};
 use crate::timeline::Timeline;
@@ -38,6 +39,11 @@ impl World {
     #[track_caller]
     pub fn machine(&self, client: ClientId) -> &Client {
         self.devices[client.0].machine.as_ref().expect("the client has been killed or has quit")
+    }
+
+    /// The application that runs on a client, if it is of this type.
+    pub fn application<T: Application>(&self, client: ClientId) -> Option<&T> {
+        (self.devices[client.0].application.as_deref()? as &dyn Any).downcast_ref()
     }
 
     /// The payloads that a client's subscriptions have delivered. They are sorted, since Waku

@@ -177,3 +177,21 @@ fn dial_that_began_in_our_outage_does_not_keep_its_peer_away() {
 
     assert_eq!(world.dials(ALICE).len(), before + 1);
 }
+
+#[test]
+fn node_is_not_blamed_for_what_a_partitioned_witness_lacks() {
+    let near = NodeSpec::default().round_trip(millis(2));
+    let mut world = World::new(seed(1)).nodes(1).with_node(near).clients(1);
+    world.settle();
+    world.inject(Fault::Stalls(NodeId(1), Service::LightPush));
+    world.inject(Fault::Partition(NodeId(1)));
+
+    for _ in 0..3 {
+        world.send(ALICE, CHAT, "hello");
+        world.run_for(secs(30));
+    }
+
+    let peers = world.machine(ALICE).peers();
+    let sound = peers.iter().find(|peer| peer.id == NodeId(0).peer_id()).unwrap();
+    assert_eq!((world.outcomes(ALICE).len(), &sound.last_failure), (3, &None));
+}

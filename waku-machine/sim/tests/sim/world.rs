@@ -1,7 +1,5 @@
 //! The simulator as its users see it, and whether its nodes have the ways that they claim.
 
-use std::cell::RefCell;
-use std::rc::Rc;
 use std::time::Duration;
 
 use waku_sim::machine::proto::{Bytes, Protocol, Wire, store};
@@ -79,12 +77,12 @@ fn a_store_outlives_its_node_and_lacks_what_came_meanwhile() {
 /// Answers each question once a second has passed, also if it was asked while the bot was dead.
 struct Bot {
     questions: Vec<Bytes>,
-    starts: Rc<RefCell<u32>>,
+    starts: u32,
 }
 
 impl Application for Bot {
     fn start(&mut self, client: &mut Session) {
-        *self.starts.borrow_mut() += 1;
+        self.starts += 1;
         client.subscribe([topic("/bot/1/questions/text")]).unwrap();
     }
 
@@ -104,8 +102,7 @@ impl Application for Bot {
 
 #[test]
 fn an_application_runs_on_a_client_through_a_crash() {
-    let starts = Rc::default();
-    let bot = Bot { questions: Vec::new(), starts: Rc::clone(&starts) };
+    let bot = Bot { questions: Vec::new(), starts: 0 };
     let mut world = World::new(seed(1))
         .nodes(3)
         .clients(1)
@@ -117,7 +114,7 @@ fn an_application_runs_on_a_client_through_a_crash() {
     let asked = world.send_many(ALICE, "/bot/1/questions/text", 3);
     world.run_for(secs(70));
 
-    assert_eq!((world.received(ALICE), *starts.borrow()), (asked, 2));
+    assert_eq!((world.received(ALICE), world.application::<Bot>(BOB).unwrap().starts), (asked, 2));
 }
 
 #[test]
