@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use waku_adapter_smol::proto::BootstrapError;
-use waku_adapter_smol::{Bootstrap, Builder, PeerKey, Service, Smol, Socks5, Tls};
+use waku_adapter_smol::{Bootstrap, Builder, Service, Smol, Socks5, Tls};
 
 use crate::flags::bad_usage;
+use crate::keys;
 
 #[derive(Args)]
 #[command(next_help_heading = "Network")]
 pub(crate) struct FindingFlags {
     /// A node as /ip4/127.0.0.1/tcp/60000/p2p/ID or enr:…, a DNS tree as enrtree://…, or a list of
     /// them; repeat it for more
-    #[arg(long = "peer", value_name = "PEER", value_parser = list, required_unless_present = "preset")]
+    #[arg(long = "peer", value_name = "PEER", value_parser = list)]
     peers: Vec<List>,
     /// Use no node but those of --peer, for these services [default: all]
     #[arg(long, value_name = "SERVICES", num_args = 0..=1, require_equals = true)]
@@ -49,6 +50,10 @@ enum Job {
 }
 
 impl FindingFlags {
+    pub(crate) fn has_peers(&self) -> bool {
+        !self.peers.is_empty()
+    }
+
     pub(crate) fn apply(&self, mut builder: Builder<Smol>) -> anyhow::Result<Builder<Smol>> {
         if let Some(path) = &self.trust {
             let tls = Tls::default().trust(&read(path)?);
@@ -58,7 +63,7 @@ impl FindingFlags {
             builder = builder.dialer(Socks5::new(proxy));
         }
         if let Some(path) = &self.key_file {
-            builder = builder.key(PeerKey::load_or_create(path).map_err(bad_usage)?);
+            builder = builder.key(keys::load_or_create(path)?);
         }
         let services = self.only_own.iter().map(|job| match job {
             Job::Lightpush => Service::LightPush,

@@ -88,6 +88,11 @@ impl ClientFlags {
     /// A client for `topics`. One that has no shard is refused before anything is dialled.
     pub(crate) fn builder(&self, topics: &[ContentTopic]) -> anyhow::Result<Builder<Smol>> {
         let network = match self.preset {
+            None if !self.finding.has_peers() => {
+                return Err(bad_usage(
+                    "name a node with --peer (`waku serve` starts one), or a public --network",
+                ));
+            }
             Some(preset) => self.network.within(preset.network()),
             None => self.network.network(),
         };

@@ -9,7 +9,7 @@ use crate::flags::{self, ClientFlags, bad_usage};
 use crate::items::ItemLine;
 use crate::keys::{self, KeyFlags, Use};
 use crate::output::{Output, unless_reader_left};
-use crate::session;
+use crate::{session, troubles};
 
 /// Print stored messages
 #[derive(clap::Args)]
@@ -39,9 +39,7 @@ impl History {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
         let cipher = self.keys.cipher(Use::Open)?;
         let job = async |client: &Client| {
-            self.fetch(client, cipher, output)
-                .or(session::log_troubles(client.notifications()))
-                .await
+            troubles::log(client, &self.topics).or(self.fetch(client, cipher, output)).await
         };
         unless_reader_left(session::run(self.client.builder(&self.topics)?, job).await)
     }
@@ -71,7 +69,7 @@ async fn print(
     lines: &mut (dyn Stream<Item = ItemLine> + Unpin),
     output: &mut Output,
 ) -> anyhow::Result<()> {
-    let mut is_whole = true;
+    let (mut is_whole, mut is_empty) = (true, true);
     loop {
         let at_hand = if output.is_full() { None } else { lines.next().now_or_never() };
         if at_hand.as_ref().is_none_or(Option::is_none) {
@@ -80,8 +78,12 @@ async fn print(
         let next = if let Some(next) = at_hand { next } else { lines.next().await };
         let Some(line) = next else { break };
         is_whole &= !matches!(line, ItemLine::Gap(_));
+        is_empty = false;
         output.push(&line);
     }
-    ensure!(is_whole, "part of the history could not be read");
+    ensure!(is_whole, "part of the history could not be read: `waku peers` shows who offers Store");
+    if is_empty {
+        output.remark("No messages. Is --topic right, and does --since reach far enough?");
+    }
     Ok(())
 }

@@ -8,7 +8,9 @@ use std::str::FromStr;
 
 use clap::Args;
 use serde::Serialize;
-use waku_adapter_smol::encryption::{Ecies, KeyError, PrivateKey, PublicKey, Symmetric, SysRng};
+use waku_adapter_smol::encryption::{
+    Ecies, KeyError, PrivateKey, PublicKey, Symmetric, SymmetricKey, SysRng,
+};
 use waku_adapter_smol::{Cipher, Decrypting, PeerId, PeerKey};
 use zeroize::Zeroizing;
 
@@ -82,6 +84,23 @@ pub(crate) fn tell_skipped<S>(stream: &Decrypting<S>) {
     }
 }
 
+/// The key in a file, which is made if need be, unless its name is a key: that would put a secret in a
+/// directory listing, and use another.
+pub(crate) fn load_or_create(path: &Path) -> anyhow::Result<PeerKey> {
+    if is_a_key(path) && !path.exists() {
+        return Err(bad_usage(
+            "that is a key, and not a file: put it in a file, and name the file",
+        ));
+    }
+    PeerKey::load_or_create(path).map_err(bad_usage)
+}
+
+fn is_a_key(path: &Path) -> bool {
+    let is_key =
+        |text: &str| text.parse::<SymmetricKey>().is_ok() || text.parse::<PublicKey>().is_ok();
+    path.to_str().is_some_and(is_key)
+}
+
 fn key<K: FromStr<Err = KeyError>>(
     path: Option<&Path>,
     variable: &str,
@@ -93,9 +112,13 @@ fn key<K: FromStr<Err = KeyError>>(
             // The path is not shown, since it may be a key that was given in its place.
             let flag = variable.trim_start_matches("WAKU_").to_lowercase().replace('_', "-");
             let source = format!("the file of --{flag}-file");
-            File::open(path)
-                .and_then(read)
-                .map_err(|error| bad_usage(format!("cannot read {source}: {error}")))?;
+            File::open(path).and_then(read).map_err(|error| {
+                bad_usage(if is_a_key(path) {
+                    format!("--{flag}-file takes a file, and not the key: put it in one, or in ${variable}")
+                } else {
+                    format!("cannot read {source}: {error}; check the path, or make a key with `waku key FILE`")
+                })
+            })?;
             source
         }
         (None, Some(value)) => {
@@ -104,10 +127,14 @@ fn key<K: FromStr<Err = KeyError>>(
         }
         (None, None) => return Ok(None),
     };
-    let text =
-        str::from_utf8(&bytes).map_err(|_| bad_usage(format!("{source} is not UTF-8 text")))?;
+    let text = str::from_utf8(&bytes)
+        .map_err(|_| bad_usage(format!("{source} is not UTF-8 text: save it as that")))?;
     let key = text.trim_start_matches('\u{feff}').parse();
-    key.map(Some).map_err(|error| bad_usage(format!("{source}: {error}")))
+    let wanted = match variable {
+        "WAKU_RECIPIENT_KEY" => "the public key that `waku key` prints for the recipient",
+        _ => "a secret key, as in the file that `waku key` makes",
+    };
+    key.map(Some).map_err(|error| bad_usage(format!("{source}: {error}; it should hold {wanted}")))
 }
 
 /// Make a key file if there is none, and print its public key and peer id
@@ -128,7 +155,7 @@ struct Public {
 
 impl Key {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
-        let key = PeerKey::load_or_create(&self.file).map_err(bad_usage)?;
+        let key = load_or_create(&self.file)?;
         let public_key = PrivateKey::from(&key).public_key();
         Ok(output.print(&Public { public_key, peer_id: key.peer_id() }).await?)
     }

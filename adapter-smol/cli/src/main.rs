@@ -19,6 +19,7 @@ mod session;
 mod sim;
 mod subscribe;
 mod trial;
+mod troubles;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -31,12 +32,18 @@ use tracing_subscriber::prelude::*;
 use crate::flags::BadUsage;
 use crate::output::Output;
 
+const FIRST_STEPS: &str = "\
+Start with `waku demo`. Or, in three terminals:
+  waku serve    # prints its address; call that $NODE
+  waku subscribe --peer $NODE --topic /toychat/2/lobby/proto
+  echo hello | waku publish --peer $NODE --topic /toychat/2/lobby/proto";
+
 /// Publish, subscribe, serve and measure on Waku networks.
 ///
 /// To a terminal it prints for people; to a pipe, one JSON object a line. Exit status: 0 done,
 /// 1 the job failed, 2 bad usage.
 #[derive(Parser)]
-#[command(name = "waku", version)]
+#[command(name = "waku", version, after_help = FIRST_STEPS)]
 struct Program {
     #[command(subcommand)]
     verb: Verb,

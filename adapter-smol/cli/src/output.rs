@@ -32,6 +32,13 @@ impl Output {
         self.buffer.push(b'\n');
     }
 
+    /// A word for a person, on stderr, that is no part of the result.
+    pub(crate) fn remark(&self, text: &str) {
+        if !self.json {
+            let _nowhere_to_complain = writeln!(io::stderr(), "{text}");
+        }
+    }
+
     /// Whether enough has gathered that waiting for more saves nothing.
     pub(crate) fn is_full(&self) -> bool {
         self.buffer.len() >= Self::ATOMIC * 3 / 4

@@ -15,6 +15,7 @@ use waku_adapter_smol::{
 use crate::flags::{self, ClientFlags};
 use crate::output::{Output, millis};
 use crate::session;
+use crate::troubles::{self, CHECK_TRANSPORT};
 
 /// The most that a client allows.
 const CONNECTIONS: usize = 32;
@@ -93,9 +94,9 @@ impl Peers {
     fn describe(&self, peer: PeerInfo) -> Peer {
         let reason = match (peer.state, peer.last_failure) {
             (PeerState::Ready, _) => None,
-            (_, Some(failure)) => Some(failure.to_string()),
+            (_, Some(failure)) => Some(troubles::explain(&failure, Some(&peer.origin))),
             (PeerState::Connecting, None) => {
-                Some(format!("it did not answer within {:?}", self.wait))
+                Some(format!("it did not answer within {:?}: {CHECK_TRANSPORT}", self.wait))
             }
             (_, None) if peer.origin != Origin::User && !peer.is_suitable => {
                 Some("it was not tried: its record offers nothing that is needed".into())
@@ -149,13 +150,8 @@ impl fmt::Display for Peer {
         if let Some(reason) = &self.reason {
             return write!(f, "\n  unusable    {reason}");
         }
-        let runs = self.shards.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        });
-        let shards = runs.reduce(|all, run| format!("{all}, {run}"));
         write!(f, "\n  offers      {}", self.names.join(", "))?;
-        write!(f, "\n  shards      {}", shards.as_deref().unwrap_or("none"))?;
+        write!(f, "\n  shards      {}", troubles::runs(&self.shards))?;
         let roles = self.roles.join(", ");
         write!(
             f,

@@ -8,8 +8,8 @@ use waku_adapter_smol::{Client, ContentTopic};
 
 use crate::flags::{self, ClientFlags, bad_usage};
 use crate::output::Output;
-use crate::session;
 use crate::trial::{Plan, Trial};
+use crate::{session, troubles};
 
 /// Measure a network: send numbered messages from one client to another
 #[derive(clap::Args)]
@@ -42,10 +42,7 @@ impl Probe {
         let with_sender = async |sender: &Client| {
             let with_receiver = async |receiver: &Client| {
                 let subscription = receiver.subscribe(topics.clone()).map_err(bad_usage)?;
-                trial
-                    .run(sender, subscription)
-                    .or(session::log_troubles(receiver.notifications()))
-                    .await
+                troubles::log(receiver, &topics).or(trial.run(sender, subscription)).await
             };
             session::run(client.builder(&topics)?, with_receiver).await
         };

@@ -2,7 +2,9 @@
 
 mod outlet;
 mod report;
+mod solitude;
 
+use std::io::IsTerminal;
 use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
@@ -17,6 +19,7 @@ use waku_adapter_smol::{Cipher, Client, ContentTopic, Plain, channel};
 
 use self::outlet::Outlet;
 use self::report::{Queued, Reports};
+use self::solitude::Solitude;
 use crate::flags::{self, ClientFlags, FileFlags};
 use crate::input::{Line, Lines};
 use crate::keys::{KeyFlags, Use};
@@ -29,6 +32,7 @@ const READ_AHEAD: usize = 64 << 10;
 
 /// Send each line of standard input as a message
 #[derive(clap::Args)]
+#[command(override_usage = "echo TEXT | waku publish [OPTIONS] --peer <PEER> --topic <TOPIC>")]
 pub(crate) struct Publish {
     /// The content topic, such as /toychat/2/lobby/proto
     #[arg(long, value_name = "TOPIC")]
@@ -54,10 +58,11 @@ impl Publish {
         let cipher =
             self.keys.cipher(if self.mode.channel.is_some() { Use::Both } else { Use::Seal })?;
         let cipher = cipher.unwrap_or_else(|| Box::new(Plain));
-        let builder = self.mode.apply(self.client.builder(std::slice::from_ref(&self.topic))?);
+        let topics = std::slice::from_ref(&self.topic);
+        let builder = self.mode.apply(self.client.builder(topics)?);
         let builder =
             self.files.apply(builder.configure(|config| config.time_to_live(self.ttl)))?;
-        session::run_until_interrupted(builder, async |client| {
+        session::run_until_interrupted(builder, topics, async |client| {
             self.start(client, cipher, output).await
         })
         .await
@@ -92,6 +97,10 @@ impl Publish {
         output: &mut Output,
     ) -> anyhow::Result<()> {
         mode::print_listeners(client, output).await?;
+        if std::io::stdin().is_terminal() {
+            output.remark("Type a message on each line, and Ctrl-D to end.");
+        }
+        let mut solitude = Solitude::NothingSent;
         let resumed = outlet.resumed().into_iter().map(|queued| queued.follow(None, false));
         let mut under_way: SelectAll<Reports> = resumed.collect();
         let mut input = pin!(self.queue_lines(client, outlet).fuse());
@@ -99,10 +108,12 @@ impl Publish {
         loop {
             // Reports come first, so input is not read while the output is not.
             let gather = poll_fn(|cx| {
+                solitude.watch(cx);
                 let mut gathered = false;
                 while !output.is_full() {
                     if let Poll::Ready(Some(report)) = under_way.poll_next_unpin(cx) {
                         failed += u64::from(report.is_failure());
+                        solitude.note(&report);
                         output.push(&report);
                         gathered = true;
                         continue;

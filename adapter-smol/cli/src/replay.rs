@@ -35,8 +35,9 @@ enum Line {
 impl Replay {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
         let unusable = || format!("cannot replay {:?}", self.file);
-        let bytes = fs::read(&self.file).with_context(unusable)?;
-        let recording = Recording::open(bytes).with_context(unusable)?;
+        let unopened = || format!("{}, which should be a file from --record", unusable());
+        let bytes = fs::read(&self.file).with_context(unopened)?;
+        let recording = Recording::open(bytes).with_context(unopened)?;
         if let Some(path) = &self.timeline {
             let svg = Timeline::of(&recording).with_context(unusable)?.to_svg();
             fs::write(path, svg).with_context(|| format!("cannot write {path:?}"))?;

@@ -5,14 +5,15 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use smol::future::FutureExt;
+use waku_adapter_smol::proto::Transport;
 use waku_adapter_smol::{
-    Address, Bootstrap, Node, NodeBuilder, NodeRecord, PeerAddress, PeerKey, Smol, StreamExt, Tls,
+    Address, Bootstrap, Node, NodeBuilder, NodeRecord, PeerAddress, Smol, StreamExt, Tls,
 };
 
 use crate::finding::{self, List};
 use crate::flags::{NetworkFlags, bad_usage, not_started};
 use crate::output::{Output, as_text};
-use crate::session;
+use crate::{keys, session};
 
 /// Run a service node for development: relay, LightPush, Filter and Store
 #[derive(clap::Args)]
@@ -50,22 +51,30 @@ impl Serve {
         let mut interrupts = session::interrupts()?;
         // A node that was given peers and has lost them is cut off, and must say so.
         let is_first = self.peers.is_empty();
-        let builder =
-            Node::builder(self.network.network()).configure(|config| config.standalone(is_first));
+        let network = self.network.network();
+        let cluster = network.cluster_id();
+        let builder = Node::builder(network).configure(|config| config.standalone(is_first));
         let mut builder = self.peers.into_iter().flat_map(|list| list.0).try_fold(builder, join)?;
         if let Some(path) = &self.certificate {
             let pem = finding::read(path)?;
             let tls = Tls::default().present(&pem, &pem);
             builder = builder.tls(tls.map_err(|error| bad_usage(format!("{path:?}: {error}")))?);
+        } else if let Some(at) =
+            self.listen.iter().find(|at| at.transport() == Transport::SecureWebSocket)
+        {
+            return Err(bad_usage(format!("listening on {at} needs --certificate")));
         }
         let builder = self.announce.into_iter().fold(builder, NodeBuilder::announce);
         let builder = self.listen.into_iter().fold(builder, |builder, at| builder.listen(at));
-        let key = self.key_file.map(PeerKey::load_or_create).transpose().map_err(bad_usage)?;
+        let key = self.key_file.as_deref().map(keys::load_or_create).transpose()?;
         let builder = key.into_iter().fold(builder, NodeBuilder::key);
         let (node, driver) = builder.build().map_err(not_started)?;
         for address in node.addresses() {
             output.print(&Listening { address, record: node.record() }).await?;
         }
+        output.remark(&format!(
+            "Give clients an address as --peer, with --cluster {cluster}. Press Ctrl-C to stop."
+        ));
         driver.or(async { drop(interrupts.next().await) }).await;
         Ok(())
     }

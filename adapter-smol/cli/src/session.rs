@@ -1,6 +1,5 @@
 //! Runs a verb's job beside its client, on one thread.
 
-use std::collections::HashMap;
 use std::future::pending;
 use std::time::Duration;
 
@@ -8,9 +7,10 @@ use anyhow::{Context, anyhow};
 use async_signal::{Signal, Signals};
 use futures::stream::{self, Stream};
 use smol::future::{FutureExt, zip};
-use waku_adapter_smol::{Builder, Client, Notification, Notifications, Smol, StreamExt};
+use waku_adapter_smol::{Builder, Client, ContentTopic, Smol, StreamExt};
 
 use crate::flags::not_started;
+use crate::troubles;
 
 /// How long sends that are under way get once the user has asked to stop.
 const GRACE: Duration = Duration::from_secs(2);
@@ -33,6 +33,7 @@ pub(crate) async fn run<T>(
 /// ends its streams and so the job. A second one does not wait for that.
 pub(crate) async fn run_until_interrupted(
     builder: Builder<Smol>,
+    topics: &[ContentTopic],
     job: impl AsyncFnOnce(&Client) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let mut interrupts = interrupts()?;
@@ -46,7 +47,7 @@ pub(crate) async fn run_until_interrupted(
             interrupts.next().or(shut_down).await;
             Err(anyhow!("interrupted twice"))
         };
-        job(client).or(stop).or(log_troubles(client.notifications())).await
+        troubles::log(client, topics).or(job(client)).or(stop).await
     })
     .await
 }
@@ -57,25 +58,4 @@ pub(crate) fn interrupts() -> anyhow::Result<impl Stream + Unpin> {
     let signals = Signals::new(wanted).context("cannot watch for signals")?;
     // Each poll of `Signals` is a system call. In a set, it is polled only when it has woken.
     Ok(stream::select_all([signals]))
-}
-
-/// Logs why peers are lost, each reason once in a row. It never ends.
-pub(crate) async fn log_troubles<T>(mut notifications: Notifications) -> T {
-    let mut last_failures = HashMap::new();
-    while let Some(notification) = notifications.next().await {
-        match notification {
-            Notification::PeerLost(peer, failure) => {
-                let last = last_failures.insert(peer, failure.clone());
-                if last.as_ref() != Some(&failure) {
-                    tracing::warn!("{peer}: {failure}");
-                }
-            }
-            Notification::PeerReady(peer) if last_failures.remove(&peer).is_some() => {
-                tracing::warn!("{peer}: it is back");
-            }
-            Notification::Warning(warning) => tracing::warn!("{warning}"),
-            _ => {}
-        }
-    }
-    pending().await
 }

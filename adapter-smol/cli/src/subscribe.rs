@@ -67,7 +67,7 @@ impl Subscribe {
             self.keys.cipher(if self.mode.channel.is_some() { Use::Both } else { Use::Open })?;
         let builder = self.files.apply(self.mode.apply(self.client.builder(&self.topics)?))?;
         let job = async |client: &Client| self.start(client, cipher, output).await;
-        unless_reader_left(session::run_until_interrupted(builder, job).await)
+        unless_reader_left(session::run_until_interrupted(builder, &self.topics, job).await)
     }
 
     fn interest(&self, client: &Client) -> anyhow::Result<Interest> {

@@ -78,9 +78,12 @@ struct Summary {
 impl Trial {
     pub(crate) fn new(plan: Plan, output: &Output) -> Self {
         let style = ProgressStyle::with_template("{bar:40} {pos}/{len} delivered, {msg}");
-        let bar = if output.is_json() { ProgressBar::hidden() } else { ProgressBar::no_length() };
+        let bar = if output.is_json() {
+            ProgressBar::hidden()
+        } else {
+            ProgressBar::new(plan.count as u64)
+        };
         bar.set_style(style.expect("the template is well formed"));
-        bar.set_length(plan.count as u64);
         let mark = format!("{:08x}-", RandomState::new().hash_one(()) as u32);
         Self { plan, mark, tally: RefCell::default(), bar }
     }
@@ -106,7 +109,10 @@ impl Trial {
             Timer::after(patience).await;
             false
         };
-        ensure!(is_live.or(too_late).await, "no peer took the subscription within {patience:?}");
+        ensure!(
+            is_live.or(too_late).await,
+            "no peer took the subscription within {patience:?}: `waku peers` shows why"
+        );
 
         let finish = async {
             self.until(|counts| counts.sent == count).await;

@@ -62,6 +62,14 @@ impl Report {
     pub(super) fn is_failure(&self) -> bool {
         matches!(self.step, Step::Failed { .. })
     }
+
+    pub(super) fn awaits_acknowledgement(&self) -> bool {
+        self.id.is_some() && matches!(self.step, Step::Sent { .. })
+    }
+
+    pub(super) fn is_acknowledgement(&self) -> bool {
+        matches!(self.step, Step::Acknowledged { .. })
+    }
 }
 
 impl Queued {

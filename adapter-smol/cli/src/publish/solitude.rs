@@ -1,0 +1,42 @@
+//! Explains the wait of a publisher that is alone in its channel.
+
+use std::task::Context;
+use std::time::Duration;
+
+use smol::Timer;
+use smol::future::FutureExt;
+
+use super::report::Report;
+
+/// Several times what a participant of ours takes to acknowledge.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) enum Solitude {
+    NothingSent,
+    Suspected(Timer),
+    /// Somebody has answered, or the user has been told.
+    Settled,
+}
+
+impl Solitude {
+    pub(super) fn note(&mut self, report: &Report) {
+        if report.is_acknowledgement() {
+            *self = Self::Settled;
+        } else if report.awaits_acknowledgement() && matches!(self, Self::NothingSent) {
+            *self = Self::Suspected(Timer::after(PATIENCE));
+        }
+    }
+
+    /// Warns once, when it is due.
+    pub(super) fn watch(&mut self, cx: &mut Context<'_>) {
+        if let Self::Suspected(timer) = self
+            && timer.poll(cx).is_ready()
+        {
+            *self = Self::Settled;
+            tracing::warn!(
+                "no participant has answered yet, so each message waits for its --ttl: shorten \
+                 that, or run `waku subscribe` with the same --topic, --channel and key"
+            );
+        }
+    }
+}

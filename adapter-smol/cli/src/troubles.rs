@@ -1,0 +1,103 @@
+//! Tells the user what is wrong with a peer, and which flag would mend it.
+
+use std::collections::HashMap;
+use std::future::pending;
+
+use waku_adapter_smol::proto::Shard;
+use waku_adapter_smol::{
+    Client, ContentTopic, Network, Notification, Origin, PeerFailure, PeerInfo, StreamExt,
+};
+
+/// A port that speaks another transport waits for us to speak first, and so looks silent.
+pub(crate) const CHECK_TRANSPORT: &str = "check the address; a WebSocket port needs /ws or /wss";
+
+/// Logs why peers are lost, each reason once in a row, and which of the user's cannot serve `topics`.
+/// It never ends.
+pub(crate) async fn log<T>(client: &Client, topics: &[ContentTopic]) -> T {
+    let mut notifications = client.notifications();
+    let shards = shards_of(&client.network(), topics);
+    let info = |id| client.peers().into_iter().find(|peer| peer.id == id);
+    let mut last_failures = HashMap::new();
+    while let Some(notification) = notifications.next().await {
+        match notification {
+            Notification::PeerLost(peer, failure) => {
+                let last = last_failures.insert(peer, failure.clone());
+                if last.as_ref() != Some(&failure) {
+                    let origin = info(peer).map(|it| it.origin);
+                    tracing::warn!("{peer}: {}", explain(&failure, origin.as_ref()));
+                }
+            }
+            Notification::PeerReady(peer) => {
+                if last_failures.remove(&peer).is_some() {
+                    tracing::warn!("{peer}: it is back");
+                }
+                if let Some(trouble) = info(peer).and_then(|it| on_other_shards(&it, &shards)) {
+                    tracing::warn!("{peer}: {trouble}");
+                }
+            }
+            Notification::Warning(warning) => tracing::warn!("{warning}"),
+            _ => {}
+        }
+    }
+    pending().await
+}
+
+/// A failure, and what to do about it if the peer is one that the user named.
+pub(crate) fn explain(failure: &PeerFailure, origin: Option<&Origin>) -> String {
+    match failure {
+        _ if origin != Some(&Origin::User) => failure.to_string(),
+        PeerFailure::OtherCluster(Some(cluster)) => format!("{failure}: pass --cluster {cluster}"),
+        PeerFailure::Unreachable => format!("{failure}: {CHECK_TRANSPORT}"),
+        PeerFailure::Connection(_) => {
+            format!("{failure} (is the node up, and is --peer the address that it prints?)")
+        }
+        _ => failure.to_string(),
+    }
+}
+
+/// Without topics, the client takes all that its network has.
+fn shards_of(network: &Network, topics: &[ContentTopic]) -> Vec<u16> {
+    let routes: Vec<_> = match topics {
+        [] => network.pubsub_topics().collect(),
+        _ => topics.iter().filter_map(|topic| network.route(topic).ok()).collect(),
+    };
+    routes.iter().filter_map(|route| route.shard()).map(Shard::index).collect()
+}
+
+/// A peer that lists no shard may serve any.
+fn on_other_shards(peer: &PeerInfo, wanted: &[u16]) -> Option<String> {
+    let (first, has) = (wanted.first()?, &peer.shards);
+    let is_elsewhere = !has.is_empty() && !wanted.iter().any(|shard| has.contains(shard));
+    (peer.origin == Origin::User && is_elsewhere).then(|| {
+        format!(
+            "it does not serve shard {first}, but {}: pass the network's --shards, or one --shard",
+            runs(has)
+        )
+    })
+}
+
+/// Sorted shards as `0-3, 7`.
+pub(crate) fn runs(shards: &[u16]) -> String {
+    let runs = shards.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.reduce(|all, run| format!("{all}, {run}")).unwrap_or_else(|| "none".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_users_own_peer_is_a_reason_to_change_a_flag() {
+        let failure = PeerFailure::OtherCluster(Some(66));
+        assert!(explain(&failure, Some(&Origin::User)).ends_with("pass --cluster 66"));
+        assert_eq!(explain(&failure, Some(&Origin::Preset)), failure.to_string());
+    }
+
+    #[test]
+    fn neighbouring_shards_are_shown_as_a_run() {
+        assert_eq!([runs(&[0, 1, 2, 7]), runs(&[])], ["0-2, 7", "none"]);
+    }
+}
