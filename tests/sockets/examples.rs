@@ -1,6 +1,9 @@
 //! Each example does what it says.
 
 #[expect(dead_code, reason = "its main function")]
+#[path = "../../adapter-libp2p/examples/bot.rs"]
+mod bot;
+#[expect(dead_code, reason = "its main function")]
 #[path = "../../adapter-smol/examples/chat_on_threads.rs"]
 mod chat_on_threads;
 #[expect(dead_code, reason = "its main function")]
@@ -16,6 +19,7 @@ mod sequence_numbers;
 #[path = "../../adapter-libp2p/examples/wallet.rs"]
 mod wallet;
 
+use std::cell::RefCell;
 use std::sync::mpsc;
 use std::thread;
 
@@ -26,6 +30,35 @@ use waku_adapter_smol::encryption::SymmetricKey;
 use waku_adapter_smol::{Client, Network, Smol, StreamExt, blocking};
 use waku_tests::proxy::{Proxy, hidden};
 use waku_tests::real::{PATIENCE, network, next_message, nodes, nodes_on, soon, tcp};
+
+#[tokio::test]
+async fn bot_answers_what_came_while_it_was_down_and_nothing_twice() {
+    let (nodes, state) = (nodes::<Smol>(2).await, tempfile::tempdir().unwrap());
+    let user = Client::builder(network()).peers(tcp(&nodes)).spawn().unwrap();
+    let mut lobby = user.subscribe([bot::LOBBY.parse().unwrap()]).unwrap();
+    let ping = async |number: u8| {
+        let delivery = user.send(bot::LOBBY.parse().unwrap(), format!("ping {number}")).unwrap();
+        soon("the outcome", delivery).await;
+    };
+    let log = RefCell::new(Vec::new());
+
+    for number in [1, 2] {
+        if number == 2 {
+            ping(number).await;
+        }
+        let client = bot::start(state.path(), tcp(&nodes)).unwrap();
+        let talk = async {
+            if number == 1 {
+                ping(number).await;
+            }
+            while next_message(&mut lobby).await.payload() != &format!("pong {number}") {}
+            client.shutdown(PATIENCE).await.unwrap();
+        };
+        let answer = bot::answer(&client, |text| log.borrow_mut().push(text));
+        soon("the bot", zip(answer, talk)).await.0.unwrap();
+    }
+    assert_eq!(log.into_inner(), [r#"answered b"ping 1""#, r#"answered b"ping 2""#]);
+}
 
 #[tokio::test]
 async fn wallet_takes_a_stored_fee_and_a_live_response_through_the_proxy() {
