@@ -7,9 +7,7 @@
 //! After a crash the client may deliver the last few messages again. A till that just adds counts
 //! those twice, and the simulator finds a seed that shows it. One that remembers hashes is right.
 
-use std::cell::Cell;
 use std::collections::HashSet;
-use std::rc::Rc;
 
 use waku_sim::machine::proto::MessageHash;
 use waku_sim::machine::{Item, SubscriptionId};
@@ -20,7 +18,7 @@ const PAYMENTS: u32 = 20;
 
 /// Its fields stand for the application's database, so a restart does not clear them.
 struct Till {
-    total: Rc<Cell<u32>>,
+    total: u32,
     counted: Option<HashSet<MessageHash>>,
 }
 
@@ -34,15 +32,14 @@ impl Application for Till {
         let is_new = self.counted.as_mut().is_none_or(|counted| counted.insert(payment.hash()));
         // `World::finish` publishes a message of its own on the topic.
         if is_new && payment.payload().starts_with(b"payment") {
-            self.total.update(|total| total + 1);
+            self.total += 1;
         }
     }
 }
 
 /// Alice pays, while Bob's till has a slow disk and is killed. Returns what it counted.
 fn day(seed: Seed, remembers_hashes: bool) -> Result<u32, Violation> {
-    let total = Rc::new(Cell::new(0));
-    let till = Till { total: total.clone(), counted: remembers_hashes.then(HashSet::new) };
+    let till = Till { total: 0, counted: remembers_hashes.then(HashSet::new) };
     let bob = ClientSpec::new().storage(true).application(till);
     let mut world = World::new(seed).nodes(3).clients(1).with_client(bob);
     world.settle();
@@ -56,7 +53,7 @@ fn day(seed: Seed, remembers_hashes: bool) -> Result<u32, Violation> {
         }
     }
     world.finish()?;
-    Ok(total.get())
+    Ok(world.application::<Till>(BOB).expect("Bob runs the till").total)
 }
 
 fn main() -> Result<(), Violation> {
