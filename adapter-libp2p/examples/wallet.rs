@@ -1,6 +1,7 @@
 //! A wallet on tokio that reaches its broadcasters through a SOCKS5 proxy, such as Tor's.
 //!
 //! ```sh
+//! waku serve --cluster 5 --shard 1    # prints its address; call that $NODE
 //! cargo run -p waku-adapter-libp2p --features tokio --example wallet -- 127.0.0.1:9050 $NODE
 //! ```
 
@@ -37,10 +38,8 @@ pub(crate) async fn transact(
         Client::builder(Network::shard(5, 1)).dialer(Socks5::new(proxy)).peers(peers).spawn()?;
 
     // A fee holds for two minutes, so there is no need to wait for the next announcement.
-    let recent = Duration::from_secs(120);
-    let since = timestamp(SystemTime::now() - recent);
-    let mut fees =
-        client.subscribe(Interest::new([FEES.parse()?]).since(since).recovery(recent))?;
+    let since = timestamp(SystemTime::now() - Duration::from_secs(120));
+    let mut fees = client.subscribe(Interest::new([FEES.parse()?]).since(since))?;
     // A response to an earlier request is of no use.
     let mut responses =
         client.subscribe(Interest::new([RESPONSES.parse()?]).recovery(Duration::ZERO))?;

@@ -1,6 +1,7 @@
 //! A chat without async, which joins and leaves rooms as it goes.
 //!
 //! ```sh
+//! waku serve --cluster 66    # prints its address; call that $NODE
 //! cargo run -p waku-adapter-smol --example chat_on_threads -- $NODE
 //! ```
 //!

@@ -1,7 +1,8 @@
 //! An encrypted group chat, in which everybody sees every line in causal order or hears of its loss.
 //!
 //! ```sh
-//! waku key group.key    # once; give the file to each member
+//! waku serve --cluster 66    # prints its address; call that $NODE
+//! waku key group.key         # once; give the file to each member
 //! cargo run -p waku-adapter-smol --features encryption --example group_chat -- group.key $NODE
 //! ```
 

@@ -5,6 +5,7 @@
 //! until he has heard a number beyond her last line.
 //!
 //! ```sh
+//! waku serve --cluster 66    # prints its address; call that $NODE
 //! cargo run -p waku-adapter-smol --features encryption --example sequence_numbers -- $NODE
 //! ```
 

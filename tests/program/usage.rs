@@ -26,6 +26,12 @@ fn bad_usage_ends_with_status_2_and_names_the_value() {
         (format!("history --topic {TOPIC} --peer {peer} --since 1h --until 2h"), "after it ends"),
         (format!("probe --peer {peer} --rate 0"), "0.001"),
         (format!("probe --peer {peer} --cluster 66 --size 200000"), "at most"),
+        (format!("peers --peer {peer} --key-file {}", "1f".repeat(32)), "a key, and not a file"),
+        (
+            format!("history --topic {TOPIC} --peer {peer} --private-key-file {}", "1f".repeat(32)),
+            "or in $WAKU_PRIVATE_KEY",
+        ),
+        ("serve --listen /ip4/127.0.0.1/tcp/0/wss".into(), "--certificate"),
         ("serve --shards 2000".into(), "2000"),
         ("serve --key-file Cargo.toml".into(), "64 hexadecimal"),
         (format!("peers --peer {peer} --socks5 localhost"), "127.0.0.1:9050"),
@@ -60,6 +66,19 @@ fn a_state_directory_that_cannot_be_used_ends_with_status_1() {
     for (state, named) in [(directory.path(), "in use"), (file.path(), "not a directory")] {
         let ended = subscribe(state).finish();
         assert!(ended.status == Some(1) && ended.stderr.contains(named), "{ended:?}");
+    }
+}
+
+#[test]
+fn a_node_on_another_cluster_or_shard_is_explained_with_the_flag_to_pass() {
+    let (_nodes, peers) = serve(1);
+    for (flags, advice) in [
+        ("--cluster 2", "pass --cluster 66"),
+        ("--cluster 66 --shard 12", "does not serve shard 12, but 0-7"),
+    ] {
+        let line = format!("history --topic {TOPIC} --peer {} {flags}", peers[0]);
+        let ended = Waku::start(command(line.split(' '))).finish();
+        assert!(ended.status == Some(1) && ended.stderr.contains(advice), "{ended:?}");
     }
 }
 
