@@ -133,7 +133,8 @@ impl Client {
     }
 
     /// Refuses new work, waits up to `grace` for the outbox to empty, takes up to 2 s more to free
-    /// the nodes' Filter slots, and ends with [`Notification::Closed`].
+    /// the nodes' Filter slots, and ends with [`Notification::Closed`]. A relay client instead stays
+    /// until 5 s after its last unconfirmed publish, which gossipsub may still have queued.
     pub fn shutdown(&mut self, now: Now, grace: Duration) {
         self.run(now, Call::Shutdown(grace), |engine| engine.shutdown(grace));
     }

@@ -323,15 +323,20 @@ impl Engine {
     /// Returns true if the shutdown has moved on.
     fn advance_shutdown(&mut self) -> bool {
         let (now, cx) = (self.cx.now.mono, &mut self.cx);
+        let has_left =
+            || if cx.config.relay { self.peers.is_offline() } else { self.receiving.has_left() };
+        let has_left = matches!(self.phase, Phase::Leaving { .. }) && has_left();
         self.phase = match self.phase {
             Phase::Draining { until } if until <= now || self.sending.is_empty() => {
                 for id in self.sending.pending().map(|(id, _)| id).collect::<Vec<_>>() {
                     self.sending.give_up(cx, id, FailureCause::ShutDown);
                 }
                 self.receiving.leave(cx);
-                Phase::Leaving { until: now + LEAVE_TIMEOUT }
+                let until =
+                    if cx.config.relay { self.sending.flushed_by() } else { now + LEAVE_TIMEOUT };
+                Phase::Leaving { until }
             }
-            Phase::Leaving { until } if until <= now || self.receiving.has_left() => {
+            Phase::Leaving { until } if until <= now || has_left => {
                 cx.is_paused = true;
                 self.peers.hang_up(cx);
                 self.sending.close();

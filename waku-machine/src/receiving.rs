@@ -284,6 +284,8 @@ impl Receiving {
             self.feeds.doubt(cx, id, since);
             if let Some(feed) = self.feeds.get_mut(id).filter(|_| !set_back.is_zero()) {
                 feed.coverage.handle_set_back(cx.now, set_back);
+                // Storage must not keep a position in the future until the next fetch.
+                self.feeds.handle_progress(cx, id);
             }
         }
         self.alarm.ring();

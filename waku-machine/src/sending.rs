@@ -185,7 +185,11 @@ impl Sending {
     }
 
     fn finish(&mut self, cx: &mut Context, id: SendId, outcome: Outcome) {
-        let queued = self.outbox.remove(id).map_or(cx.now.mono, |slot| slot.queued);
+        let slot = self.outbox.remove(id);
+        let queued = slot.as_ref().map_or(cx.now.mono, |slot| slot.queued);
+        if let Some(slot) = slot.filter(|_| !matches!(outcome, Outcome::Confirmed { .. })) {
+            self.gossip.flushed_by = self.gossip.flushed_by.max(slot.entry.flushed_by);
+        }
         self.outbox.unreported += 1;
         if self.proofs.abandon(cx, id) {
             self.alarm.ring();
@@ -335,6 +339,11 @@ impl Sending {
     /// Each message without an outcome, and its shard.
     pub(crate) fn pending(&self) -> impl Iterator<Item = (SendId, &PubsubTopic)> {
         self.outbox.iter().map(|(id, slot)| (id, &slot.entry.topic))
+    }
+
+    /// Until when closing the connections could lose a message that was published.
+    pub(crate) fn flushed_by(&self) -> Instant {
+        self.gossip.flushed_by
     }
 
     pub(crate) fn is_empty(&self) -> bool {

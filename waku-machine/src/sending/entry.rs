@@ -96,6 +96,8 @@ pub(super) struct Entry {
     /// How often gossipsub has had the present stamp.
     pub(super) publishes: u8,
     pub(super) is_refused_by_mesh: bool,
+    /// When its last publish will have left gossipsub.
+    pub(super) flushed_by: Instant,
     pub(super) is_accepted: bool,
     /// The last Store that was asked.
     pub(super) last_asked: Option<PeerId>,
@@ -131,6 +133,7 @@ impl Entry {
             mesh_copy: Copy::None,
             publishes: 0,
             is_refused_by_mesh: false,
+            flushed_by: Instant::ZERO,
             is_accepted: false,
             last_asked: None,
             is_stored: false,
@@ -219,7 +222,8 @@ impl Entry {
         self.use_stamp();
     }
 
-    pub(super) fn handle_publish(&mut self) {
+    pub(super) fn handle_publish(&mut self, flushed_by: Instant) {
+        self.flushed_by = flushed_by;
         (self.mesh_copy, self.publishes) = (Copy::InFlight, self.publishes.saturating_add(1));
         self.use_stamp();
     }

@@ -3,6 +3,7 @@
 
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use waku_proto::{Bytes, PubsubTopic, WakuMessage};
 
@@ -17,6 +18,9 @@ use crate::time::Instant;
 
 /// Publishes that await their answer. The rest wait here, where priority counts.
 const MAX_IN_FLIGHT: usize = 64;
+/// How long gossipsub may keep a publish queued. It does not say when one has gone, and closing the
+/// connection drops it.
+const QUEUE_TIME: Duration = Duration::from_secs(5);
 /// The key of protobuf field 2000, a varint, which no version of WakuMessage has.
 const SPARE_FIELD: [u8; 2] = [0x80, 0x7d];
 
@@ -28,6 +32,8 @@ pub(super) struct Gossip {
     /// Each with its message, which goes out even if its send is cancelled meanwhile.
     in_flight: BTreeMap<PublishId, (SendId, (PubsubTopic, WakuMessage))>,
     count: u64,
+    /// Until then gossipsub may hold a message that has had its outcome, and that no Store has shown.
+    pub(super) flushed_by: Instant,
 }
 
 impl Sending {
@@ -83,7 +89,7 @@ impl Sending {
         let (topic, data) = (entry.topic.clone(), encode(&entry.message, entry.publishes));
         cx.relay(RelayCommand::Publish { id: name, topic, data });
         self.gossip.in_flight.insert(name, (id, (entry.topic.clone(), entry.message.clone())));
-        entry.handle_publish();
+        entry.handle_publish(cx.now.mono + QUEUE_TIME);
     }
 
     /// Returns a message that has gone out, since gossipsub will not bring it back to us.

@@ -2,8 +2,8 @@
 
 use waku_sim::machine::proto::{Protocol, PubsubTopic, Timestamp};
 use waku_sim::machine::{
-    Client, Config, ConfigError, Instant, Interest, Item, Network, Now, Outcome, Preset, Service,
-    SubscribeError, Unconfirmed,
+    Client, Config, ConfigError, Instant, Interest, Item, Network, Notification, Now, Outcome,
+    Outgoing, Preset, Service, SubscribeError, Unconfirmed,
 };
 use waku_sim::{ALICE, BOB, CHAT, ClientSpec, Fault, NodeId, NodeSpec, World, secs, seed, topic};
 
@@ -95,6 +95,25 @@ fn cancelled_send_that_went_out_comes_back_like_any_other() {
     world.run_for(secs(1));
 
     assert_eq!([world.received(ALICE), world.received(BOB)], [["too late"]; 2]);
+}
+
+#[test]
+fn shutdown_gives_gossipsub_time_for_what_is_not_confirmed() {
+    for (is_ephemeral, stays) in [(true, secs(5)), (false, secs(1))] {
+        let mut world = mesh(NodeSpec::default(), relay());
+        let sent_at = world.now();
+        world
+            .client(ALICE)
+            .send(Outgoing::new(topic(CHAT), "bye").ephemeral(is_ephemeral))
+            .unwrap();
+
+        world.inject(Fault::Quit(ALICE));
+        world.run_for(secs(10));
+
+        let mut news = world.notifications(ALICE).iter();
+        let (at, _) = news.find(|(_, it)| matches!(it, Notification::PeerDropped(_))).unwrap();
+        assert_eq!((*at - sent_at).as_secs(), stays.as_secs());
+    }
 }
 
 #[test]

@@ -195,3 +195,20 @@ fn node_is_not_blamed_for_what_a_partitioned_witness_lacks() {
     let sound = peers.iter().find(|peer| peer.id == NodeId(0).peer_id()).unwrap();
     assert_eq!((world.outcomes(ALICE).len(), &sound.last_failure), (3, &None));
 }
+
+#[test]
+fn position_is_saved_anew_when_the_clock_is_set_back() {
+    let mut world = World::new(seed(1)).nodes(2).with_client(ClientSpec::new().storage(true));
+    world.subscribe(ALICE, CHAT);
+    world.settle();
+    world.inject_for(Fault::ClockAhead(ALICE, secs(3600)), secs(20));
+    world.run_for(secs(19));
+    world.inject_for(Fault::Metered(ALICE), secs(60));
+    world.run_for(secs(20));
+
+    world.inject_for(Fault::Kill(ALICE), secs(100));
+    let sent = world.publish_many(CHAT, 1);
+    world.run_for(secs(110));
+
+    assert_eq!(world.received(ALICE), sent);
+}

@@ -70,7 +70,14 @@ impl Receipts {
                 spell.is_the_clients_own() || spell.to < at || at + TIME_TO_ASK < spell.from
             })
         });
-        if (watch.pushed.contains(&index) || was_on_offer) && is_clock_sound {
+        // Recovery has not ended while the client keeps away from every Store.
+        let is_shunned = |node| {
+            let mut troubles = view.out.weather.troubles((view.client, node));
+            troubles.any(|spell| spell.excuses_until() > view.now())
+        };
+        let is_waiting = view.known.iter().copied().any(is_shunned)
+            && view.offering(Service::Store, &message.topic).all(is_shunned);
+        if (watch.pushed.contains(&index) || was_on_offer) && is_clock_sound && !is_waiting {
             ensure!(
                 is_reported(&|_| true),
                 NoLoss,
