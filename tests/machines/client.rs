@@ -191,3 +191,23 @@ fn with_a_fixed_identity_store_is_polled_until_pushes_resume() {
     assert_eq!(world.received(BOB).len(), 3);
     assert!(world.machine(BOB).is_live(subscription));
 }
+
+#[test]
+fn with_a_fixed_identity_a_former_spare_is_not_trusted_to_push_either() {
+    let bob = ClientSpec::new().configure(|config| config.fixed_identity(true));
+    let mut world = World::new(seed(1)).nodes(3).clients(1).with_client(bob);
+    world.subscribe(BOB, CHAT);
+    world.settle();
+    let mut sent = world.publish_many(CHAT, 1);
+    world.settle();
+    let members = world.filter_peers(BOB);
+
+    world.inject_for(Fault::SilentBreak(BOB), secs(10));
+    world.inject(Fault::Crash(members[0]));
+    world.run_for(secs(25));
+    assert!(world.filter_peers(BOB).iter().any(|node| !members.contains(node)));
+
+    sent.extend(world.publish_many(CHAT, 1));
+    world.run_for(secs(7));
+    assert_eq!(world.received(BOB), sent);
+}

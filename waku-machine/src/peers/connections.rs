@@ -294,11 +294,12 @@ impl Connections {
             self.book.hurry(now, Absence::Surplus);
         }
         let Some(entry) = self.book.get_mut(&link.peer) else { return };
-        // A node that still holds the connection would push into it, or refuse its identity.
-        if has_failed && link.has_subscribed && !is_orderly {
-            match cx.config.fixed_identity {
-                true => entry.shadowed_until = now + SHADOW,
-                false => self.retirement.insert(now, link.peer, link.identity),
+        // A node that still holds the connection pushes into it, even for a subscription made later.
+        if has_failed && !is_orderly {
+            if cx.config.fixed_identity {
+                entry.shadowed_until = now + SHADOW;
+            } else if link.has_subscribed {
+                self.retirement.insert(now, link.peer, link.identity);
             }
         }
         entry.reusable_identity = is_orderly.then_some(link.identity);
