@@ -57,4 +57,4 @@ pub use self::item::{Item, Lost, Received};
 pub use self::machine::Channel;
 pub use self::member::{JoinError, Member};
 pub use self::outcome::{Failure, Outcome, Progress, SendError};
-pub use self::saved::{Batch, RestoreError};
+pub use self::saved::{Batch, RestoreError, owns_key};

@@ -46,6 +46,8 @@ pub(crate) struct Receiving {
     filter: Filter,
     recovery: Recovery,
     mesh: Mesh,
+    /// Made once, since every relayed message is looked up under it.
+    everything: ContentTopic,
     pub(crate) alarm: Alarm,
 }
 
@@ -163,6 +165,7 @@ impl Receiving {
             filter: Filter::default(),
             recovery: Recovery::default(),
             mesh: Mesh::default(),
+            everything: interest::everything(),
             alarm: Alarm::default(),
         }
     }
@@ -223,7 +226,7 @@ impl Receiving {
         (shard, message): (PubsubTopic, WakuMessage),
     ) -> Option<MessageHash> {
         let mut ids = self.feeds.of(&shard, message.content_topic()).to_vec();
-        ids.extend(self.feeds.of(&shard, &interest::everything()));
+        ids.extend(self.feeds.of(&shard, &self.everything));
         if ids.is_empty() {
             return None;
         }

@@ -9,13 +9,12 @@ use alloc::vec::Vec;
 use prost::Message;
 use waku_proto::{Bytes, MessageHash, NodeRecord, PubsubTopic, Timestamp, WakuMessage};
 
+use crate::channel;
 use crate::config::ConfigError;
 use crate::receiving::{FeedId, Topic};
 use crate::sending::{Priority, SendId};
 
 const VERSION: u32 = 1;
-/// The first byte of each key of a channel.
-const CHANNELS: &[u8] = b"c";
 
 /// One batch for storage. It must be applied as a whole, or not at all.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -300,7 +299,7 @@ impl Saved {
             Some(_) => {}
         }
         let mut saved = Self { has_header: true, ..Self::default() };
-        for (key, value) in records.into_iter().filter(|(key, _)| !key.starts_with(CHANNELS)) {
+        for (key, value) in records.into_iter().filter(|(key, _)| !channel::owns_key(key)) {
             saved.add(&key, value).ok_or(RestoreError::Damaged(key))?;
         }
         Ok(saved)

@@ -12,9 +12,6 @@ use super::steps::Steps;
 use crate::channel::JoinError;
 use crate::keys;
 
-/// The first byte of each key that a channel saves.
-pub(super) const CHANNELS: &[u8] = b"c";
-
 #[derive(Default)]
 pub(crate) struct Seats {
     seats: BTreeMap<u64, Seat>,
@@ -38,11 +35,12 @@ pub(crate) struct Seat {
 }
 
 impl Seats {
-    pub(super) fn new(records: Option<&[(Bytes, Bytes)]>) -> Self {
-        let of_channels = |all: &[(Bytes, Bytes)]| {
-            all.iter().filter(|(key, _)| key.starts_with(CHANNELS)).cloned().collect()
-        };
-        Self { records: records.map(of_channels), ..Self::default() }
+    /// Takes the channels' records out of `records`. They hold plaintext, which must not reach the
+    /// client's recording.
+    pub(super) fn new(records: Option<&mut Vec<(Bytes, Bytes)>>) -> Self {
+        let records =
+            records.map(|all| all.extract_if(.., |(key, _)| channel::owns_key(key)).collect());
+        Self { records, ..Self::default() }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -19,12 +19,19 @@ use super::log::Line;
 use crate::config::ConfigError;
 
 const VERSION: u32 = 1;
+/// Of every key. None of the client's starts with it.
+const FIRST_BYTE: u8 = b'c';
 /// With this many changes waiting for storage, the channel takes no more messages.
 const MAX_CHANGES: usize = 16_384;
 
 /// One batch for storage: each key once, with its new value, or `None` if it is to be deleted. It
 /// must be applied as a whole, or not at all. Every key starts with the byte `c`.
 pub type Batch = BTreeMap<Bytes, Option<Bytes>>;
+
+/// Whether a key in storage is some channel's, and not the client's.
+pub fn owns_key(key: &[u8]) -> bool {
+    key.first() == Some(&FIRST_BYTE)
+}
 
 /// Why a channel cannot start from what storage holds. Leave the storage as it is.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,7 +61,7 @@ impl Prefix {
     fn of(config: &Config) -> Self {
         let topic = Sha256::digest(config.topic.as_str());
         let digest = Sha256::new_with_prefix(topic).chain_update(config.name.as_str()).finalize();
-        let mut prefix = [b'c'; 17];
+        let mut prefix = [FIRST_BYTE; 17];
         prefix[1..].copy_from_slice(&digest[..16]);
         Self(prefix)
     }

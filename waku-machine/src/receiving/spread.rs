@@ -1,4 +1,4 @@
-//! Decides which Filter peer holds which topics, when they are too many for each to hold all.
+//! Decides which Filter peer holds which topics.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;

@@ -3,7 +3,6 @@
 use std::marker::PhantomData;
 use std::sync::{Arc, mpsc};
 
-use bytes::Bytes;
 use futures::FutureExt;
 use libp2p_identity::PublicKey;
 use waku_machine::Client as Machine;
@@ -11,7 +10,7 @@ use waku_machine::Client as Machine;
 use super::Builder;
 use crate::client::driver::Mode;
 use crate::client::light::LightDriver;
-use crate::client::seats::{CHANNELS, Seats};
+use crate::client::seats::Seats;
 use crate::client::shared::{Hold, Shared};
 use crate::client::wiring::Wiring;
 use crate::client::writers::{self, Tape};
@@ -102,11 +101,8 @@ impl<R: Runtime> Builder<R> {
         }
         let keys = Keys::new(self.key).map_err(Error::system)?;
         let seed = u64::from_ne_bytes(keys::random().map_err(Error::system)?);
-        let records = self.storage.as_mut().map(|storage| storage.load()).transpose()?;
-        let (clock, seats) = (Clock::start(self.wall_clock), Seats::new(records.as_deref()));
-        // A recording is to hold nothing that was decrypted, and the client does not read these.
-        let is_clients = |(key, _): &(Bytes, Bytes)| !key.starts_with(CHANNELS);
-        let records = records.map(|all| all.into_iter().filter(is_clients).collect::<Vec<_>>());
+        let mut records = self.storage.as_mut().map(|storage| storage.load()).transpose()?;
+        let (clock, seats) = (Clock::start(self.wall_clock), Seats::new(records.as_mut()));
         let (config, now) = (self.config, clock.now());
         let machine = match records {
             records if self.recording.is_some() => Machine::recorded(config, seed, now, records)?,
