@@ -81,13 +81,19 @@ impl<R> Client<R> {
         self.hold.update(|state, now| self.queue(state, now, message))
     }
 
-    /// As [`Self::send_message`], but waits while the outbox is full. If the future is dropped, the
-    /// message has not been queued.
+    /// As [`Self::send_message`], but waits until the message can leave soon. Its time to live then
+    /// starts, so a producer that is faster than the nodes or the link loses nothing in our own
+    /// queue. If the future is dropped, the message has not been queued.
     pub async fn send_when_room(&self, message: Outgoing) -> Result<Delivery, SendError> {
         let attempt = |cx: &mut Context<'_>| {
-            self.hold.update(|state, now| match self.queue(state, now, message.clone()) {
-                Err(SendError::Full) => state.wait(cx),
-                result => Poll::Ready(result),
+            self.hold.update(|state, now| {
+                if !state.closed && state.machine.is_backlogged(&message) {
+                    return state.wait(cx);
+                }
+                match self.queue(state, now, message.clone()) {
+                    Err(SendError::Full) => state.wait(cx),
+                    result => Poll::Ready(result),
+                }
             })
         };
         std::future::poll_fn(attempt).await

@@ -230,6 +230,18 @@ pub enum Event {
     },
     /// From gossipsub, to a client with [`Config::relay`](crate::Config::relay).
     Relay(RelayEvent),
+    /// Bytes have arrived beneath the muxer, which has handed no stream anything for them yet.
+    ///
+    /// nwaku sends up to 256,000 bytes as one frame, and the muxer holds a frame back until it is
+    /// whole. On a slow link this event is then the only sign that the peer is alive and that a
+    /// response is on its way. The same bytes are reported again in [`Event::Received`]. An adapter
+    /// that cannot see beneath its muxer never sends this, and gets smaller Store pages.
+    Arriving {
+        /// The connection on which they arrived.
+        connection: ConnectionId,
+        /// How many have arrived since the last event of this kind, or the last stream data.
+        len: usize,
+    },
 }
 
 /// Why a connection is gone.

@@ -160,6 +160,13 @@ impl Client {
         })
     }
 
+    /// Whether `message` would only wait in our own queue if it were sent now, using up its time to
+    /// live. A producer that can wait should do so until the next [`Notification`], and ask again.
+    pub fn is_backlogged(&self, message: &Outgoing) -> bool {
+        let Engine { cx, peers, sending, .. } = &self.engine;
+        self.engine.is_running() && sending.is_backlogged(cx, peers, message)
+    }
+
     /// Ends a send now, if it has no outcome yet. What has left cannot be called back.
     pub fn cancel(&mut self, now: Now, id: SendId) {
         self.run(now, Call::Cancel(id), |engine| {

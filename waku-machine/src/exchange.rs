@@ -266,6 +266,7 @@ impl<T> Exchanges<T> {
             | Event::Opened { .. }
             | Event::Resolved { .. }
             | Event::Proved { .. }
+            | Event::Arriving { .. }
             | Event::Relay(_) => {}
         }
     }

@@ -135,6 +135,10 @@ impl Sending {
         Ok(id)
     }
 
+    pub(crate) fn is_backlogged(&self, cx: &Context, _: &Peers, outgoing: &Outgoing) -> bool {
+        !self.outbox.has_room(&cx.config, outgoing.message.payload().len())
+    }
+
     pub(crate) fn give_up(&mut self, cx: &mut Context, id: SendId, cause: FailureCause) {
         if let Some(outcome) = self.outbox.get(id).map(|slot| slot.entry.give_up(cause)) {
             self.finish(cx, id, outcome);

@@ -144,9 +144,8 @@ impl State {
             match notification {
                 Notification::Delivery(id, progress) => {
                     trace::progress(id, &progress);
-                    if matches!(progress, Progress::Done(_)) {
-                        self.wake_waiters();
-                    }
+                    // Any step may have made room for `send_when_room`.
+                    self.wake_waiters();
                     if let Some(steps) = self.deliveries.get_mut(&id) {
                         steps.push(progress);
                     }
