@@ -217,6 +217,7 @@ impl Device {
             let (stats, subscriptions) = (machine.stats(), self.subscriptions.len());
             let topics = self.subscriptions.iter().map(|it| it.topics.len()).sum();
             self.check(out, |oracle, view| {
+                oracle.throughput.audit(view)?;
                 oracle.conduct.audit(view, &stats, oracle.sends.pending(), (subscriptions, topics))
             });
         }
@@ -312,6 +313,7 @@ impl Device {
             }
             Notification::HistoryReadable(id) => return self.readable_queries.push(*id),
             Notification::Delivery(id, progress) => {
+                self.oracle.throughput.progress(*id, progress);
                 self.check(out, |oracle, view| oracle.sends.progress(view, *id, progress));
             }
             Notification::Warning(Warning::ClockMayBeOff) => {

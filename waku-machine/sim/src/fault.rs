@@ -21,7 +21,8 @@ pub enum Fault {
     Latency(ClientId, Duration),
     /// Each packet to or from the client is delayed by up to this much. Order is kept.
     Jitter(ClientId, Duration),
-    /// Each of the client's connections carries only this many bytes a second.
+    /// The client's link carries only this many bytes a second each way, for all its connections
+    /// together.
     Bandwidth(ClientId, u32),
     /// Bytes to and from the client arrive cut at random points.
     SplitBytes(ClientId),
@@ -59,6 +60,12 @@ pub enum Fault {
     WrongCluster(NodeId),
     /// The node lists its shards only in the deprecated, unpacked field of Metadata.
     OldMetadata(NodeId),
+    /// The node relays no shard, and lists none. It takes them on when this is lifted, and tells
+    /// no peer.
+    LacksShards(NodeId),
+    /// All clients reach the node from one address, for which it keeps this many connections. A
+    /// further one makes it close the oldest.
+    CrowdedAddress(NodeId, usize),
 
     /// The node answers LightPush with success, and drops the message.
     Discards(NodeId),
@@ -69,6 +76,10 @@ pub enum Fault {
     RefusesButDelivers(NodeId),
     /// The node serves this many requests a second, and answers the rest with 429.
     RateLimit(NodeId, Service, u32),
+    /// The node runs nwaku's limiter, as with `--rate-limit=SERVICE:REQUESTS/PERIOD`. All peers
+    /// share that rate. One peer gets three quarters of it, from a bucket that is refilled in one
+    /// step after several periods. Both numbers must be above zero.
+    TokenBuckets(NodeId, Service, u32, Duration),
     /// The node answers every request with 503.
     Refuses(NodeId, Service),
     /// The node reads requests and never answers. It still answers libp2p pings.
@@ -91,6 +102,8 @@ pub enum Fault {
 
     /// The node's Store keeps nothing new, and answers 200 all the same.
     StoreHole(NodeId),
+    /// The node's Store takes this long over each query.
+    SlowStore(NodeId, Duration),
     /// The node's Store pages wrongly.
     Paging(NodeId, PagingBug),
 
@@ -163,7 +176,8 @@ impl Fault {
             ClockAhead(client, _) | ClockBehind(client, _) | Kill(client) => (Some(client), None),
             Suspend(client) | SlowConsumer(client) | SlowDisk(client) => (Some(client), None),
             Quit(client) | Paused(client) | Metered(client) => (Some(client), None),
-            Prunes(node) => (None, Some(node)),
+            Prunes(node) | LacksShards(node) | CrowdedAddress(node, _) => (None, Some(node)),
+            TokenBuckets(node, ..) | SlowStore(node, _) => (None, Some(node)),
             Crash(node) | Hang(node) | Full(node) | ClosesConnections(node) => (None, Some(node)),
             Partition(node) | LossyRelay(node) | OldMetadata(node) => (None, Some(node)),
             WrongShard(node) | WrongCluster(node) | Distant(node, _) => (None, Some(node)),
@@ -208,7 +222,13 @@ impl Fault {
             Latency(_, time) | Jitter(_, time) | Distant(_, time) | PushesLate(_, time) => {
                 format!("{kind} {time:?}")
             }
-            ClockAhead(_, time) | ClockBehind(_, time) => format!("{kind} {time:?}"),
+            ClockAhead(_, time) | ClockBehind(_, time) | SlowStore(_, time) => {
+                format!("{kind} {time:?}")
+            }
+            TokenBuckets(_, service, requests, period) => {
+                format!("{kind} {service} {requests}/{period:?}")
+            }
+            CrowdedAddress(_, slots) => format!("{kind} {slots} slots"),
             Bandwidth(_, bytes) => format!("{kind} {bytes} B/s"),
             RateLimit(_, service, rate) => format!("{kind} {service} {rate}/s"),
             Refuses(_, service) | Stalls(_, service) | HangsUp(_, service) | Junk(_, service) => {
@@ -252,6 +272,15 @@ impl Faults {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Fault> {
         self.0.iter().copied()
+    }
+
+    /// The bytes a second of a client's link, if it is slow.
+    pub(crate) fn bandwidth(&self, client: ClientId) -> Option<u32> {
+        let rates = self.iter().filter_map(|fault| match fault {
+            Fault::Bandwidth(slow, bytes) if slow == client => Some(bytes.max(1)),
+            _ => None,
+        });
+        rates.min()
     }
 
     pub(crate) fn is_asleep(&self, client: ClientId) -> bool {

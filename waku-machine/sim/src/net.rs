@@ -1,5 +1,6 @@
 //! The connections between clients and nodes. It stands where the adapters and the sockets would.
 
+mod bottleneck;
 mod end;
 mod gossip;
 mod pipe;
@@ -12,6 +13,7 @@ use rustc_hash::FxHashMap;
 use waku_machine::proto::PeerId;
 use waku_machine::{CloseCause, Command, ConnectionId, Event};
 
+use self::bottleneck::{Bottleneck, SendQueue};
 pub(crate) use self::end::{Adapter, StreamUse};
 use self::end::{End, Output};
 pub(crate) use self::gossip::{Rpc, SeenCache};
@@ -19,6 +21,7 @@ use self::pipe::{Link, Pipe, Segment};
 use crate::env::{self, Env};
 use crate::fault::Fault;
 use crate::names::{ClientId, Host, NodeId};
+use crate::node::WINDOW;
 
 /// The two sides of a connection, as indexes.
 const CLIENT: usize = 0;
@@ -33,6 +36,8 @@ pub(crate) enum Task {
     /// The next segment from this side of this connection is due.
     Arrive(usize, usize),
     CheckIdle(usize),
+    /// A slow link is free for its next packet from this side.
+    Carry(ClientId, usize),
 }
 
 /// What reaches a host.
@@ -72,6 +77,8 @@ struct Port {
 pub(crate) struct Net {
     connections: Vec<Connection>,
     ports: FxHashMap<Host, Port>,
+    /// By client, and by the side that sends.
+    bottlenecks: FxHashMap<(ClientId, usize), Bottleneck>,
     events: VecDeque<(Host, Arrival)>,
     output: Output,
 }
@@ -174,6 +181,7 @@ impl Net {
         match task {
             Task::Arrive(index, side) => self.arrive(env, index, side),
             Task::CheckIdle(index) => self.check_idle(env, index),
+            Task::Carry(client, side) => self.carry(env, client, side),
         }
     }
 
@@ -224,7 +232,8 @@ impl Net {
     /// Bytes that a node has written to a connection, and that have not arrived.
     pub(crate) fn backlog(&self, node: NodeId, id: ConnectionId) -> usize {
         let found = self.find(Host::Node(node), id);
-        found.map_or(0, |(index, _)| self.connections[index].pipes[NODE].backlog)
+        let pipe = found.map(|(index, _)| &self.connections[index].pipes[NODE]);
+        pipe.map_or(0, |pipe| pipe.backlog + pipe.unsent.bytes())
     }
 
     /// Whether what a node writes to a connection now is lost or stuck.
@@ -338,6 +347,8 @@ impl Net {
             return;
         }
         connection.ends[side].close();
+        // A closed socket takes no more data, so that stops using the link.
+        connection.pipes[1 - side].unsent = SendQueue::default();
         let (host, id) = (connection.host(side), connection.ends[side].id);
         self.port(host).connections.retain(|other| *other != index);
         let closed = cause.map(|cause| Event::Closed { connection: id, cause });
@@ -357,28 +368,35 @@ impl Net {
             return;
         }
         let link = self.link(env, index);
-        let Connection { pipes, rng, is_broken, .. } = &mut self.connections[index];
-        let mut send = |rng: &mut Rng, segment: Segment| {
-            if *is_broken {
-                pipes[side].backlog += segment.len();
-            } else if let Some(at) = pipes[side].send(env.now, link, rng, segment) {
-                env.agenda.schedule(at, env::Task::Net(Task::Arrive(index, side)));
-            }
-        };
-        for segment in self.output.segments.drain(..) {
+        let max_frame = if self.ports[&host].adapter.large_frames { WINDOW } else { MAX_FRAME };
+        let mut segments = std::mem::take(&mut self.output.segments);
+        for segment in segments.drain(..) {
             let Segment::Data(number, mut bytes) = segment else {
-                send(rng, segment);
+                self.send(env, (index, side), link, segment);
                 continue;
             };
             while !bytes.is_empty() {
-                let mut len = bytes.len().min(MAX_FRAME);
+                let mut len = bytes.len().min(max_frame);
                 if link.splits {
                     // Half of the cuts fall near the start, where the length prefix is.
+                    let rng = &mut self.connections[index].rng;
                     let limit = if rng.bool() { len.min(3) } else { len };
                     len = rng.usize(1..=limit);
                 }
-                send(rng, Segment::Data(number, bytes.split_to(len)));
+                self.send(env, (index, side), link, Segment::Data(number, bytes.split_to(len)));
             }
+        }
+        self.output.segments = segments;
+    }
+
+    fn send(&mut self, env: &mut Env, (index, side): (usize, usize), link: Link, segment: Segment) {
+        let Connection { pipes, rng, is_broken, .. } = &mut self.connections[index];
+        if *is_broken {
+            pipes[side].backlog += segment.len();
+        } else if link.bottleneck.is_some() || !pipes[side].unsent.is_empty() {
+            self.enqueue(env, index, side, segment);
+        } else if let Some(at) = pipes[side].send(env.now, link, rng, segment) {
+            env.agenda.schedule(at, env::Task::Net(Task::Arrive(index, side)));
         }
     }
 

@@ -2,16 +2,19 @@
 
 mod archive;
 mod frames;
+mod limiter;
 mod mesh;
 mod pushes;
 mod relay;
 mod requests;
 mod spec;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
 use waku_machine::proto::identify::Identify;
+use waku_machine::proto::metadata::Metadata;
 use waku_machine::proto::{Bytes, PeerId, Protocol, PubsubTopic, RequestId, Shard, Wire, filter};
 use waku_machine::relay::RelayCommand;
 use waku_machine::service;
@@ -21,10 +24,11 @@ use waku_machine::{
 
 use self::archive::Archive;
 pub(crate) use self::frames::unframe;
+use self::limiter::Limiter;
 use self::pushes::Outlet;
 use self::relay::Pending;
 use self::requests::Request;
-pub(crate) use self::requests::service_of;
+pub(crate) use self::requests::{WINDOW, service_of};
 pub(crate) use self::spec::Profile;
 pub use self::spec::{NodeSpec, Software};
 use crate::agenda::Alarm;
@@ -41,6 +45,8 @@ pub(crate) enum Task {
     Abandon(StreamId),
     /// This copy of the ledger arrives by relay, in this encoding.
     Relayed(usize, Bytes),
+    /// A node with the same database has stored this copy.
+    StoredNextDoor(usize),
     Push(ConnectionId, Bytes),
     GiveUpOutlet(StreamId),
 }
@@ -71,6 +77,7 @@ pub(crate) struct Node {
     requests: Vec<Request>,
     /// The last second's requests under [`Fault::RateLimit`].
     admitted: Vec<(Service, Duration)>,
+    limiters: BTreeMap<Service, Limiter>,
     /// The machine's streams for Metadata, whose encoding may be changed.
     metadata: Vec<StreamId>,
     /// Its streams for peer exchange, whose responses are replaced.
@@ -102,6 +109,7 @@ impl Node {
             peers: Vec::new(),
             requests: Vec::new(),
             admitted: Vec::new(),
+            limiters: BTreeMap::new(),
             metadata: Vec::new(),
             exchanges: Vec::new(),
             rerouted: Vec::new(),
@@ -122,7 +130,8 @@ impl Node {
             Fault::ClosesConnections(_) => {
                 self.peers.clone().iter().for_each(|peer| self.disconnect(out, peer.connection));
             }
-            Fault::Prunes(_) => self.review_mesh(out),
+            Fault::Prunes(_) | Fault::LacksShards(_) => self.review_mesh(out),
+            Fault::TokenBuckets(_, service, ..) => _ = self.limiters.remove(&service),
             Fault::ForgetsSubscriptions(_) => {
                 let request =
                     filter::Request::new(RequestId::new("-"), filter::Action::UnsubscribeAll);
@@ -180,6 +189,7 @@ impl Node {
                 self.withdraw(out, stream);
             }
             Task::Relayed(copy, data) => _ = self.handle_relayed(out, (copy, data), None),
+            Task::StoredNextDoor(copy) => self.insert_into_archive(out, copy),
             Task::Push(connection, frame) => {
                 self.push(out, connection, frame);
                 self.awaited.clear();
@@ -194,7 +204,7 @@ impl Node {
         let host = Host::Node(self.id);
         out.net.exit(&mut out.env, host);
         (self.peers, self.requests, self.outlets, self.pending) = Default::default();
-        (self.seen, self.mesh, self.alarm) = Default::default();
+        (self.seen, self.mesh, self.alarm, self.limiters) = Default::default();
         let (faults, cluster) = (&out.env.faults, self.network.cluster_id());
         let network = if faults.has(Fault::WrongCluster(self.id)) {
             Network::cluster(cluster ^ 1, 8)
@@ -212,8 +222,11 @@ impl Node {
         let served =
             self.front.iter().flat_map(|front| front.protocols().chain(store).chain(relay));
         let protocols: Vec<_> = served.collect();
-        let identify = Identify::new(Bytes::new(), &protocols).to_frame();
-        let adapter = Adapter { lazy: !self.spec.software.is_nwaku(), protocols, identify };
+        let mut identify = Identify::new(Bytes::new(), &protocols);
+        identify.agent = self.spec.software.agent().into();
+        let is_nwaku = self.spec.software.is_nwaku();
+        let identify = identify.to_frame();
+        let adapter = Adapter { lazy: !is_nwaku, large_frames: is_nwaku, protocols, identify };
         out.net.attach(host, adapter, self.spec.round_trip);
     }
 
@@ -223,13 +236,18 @@ impl Node {
         {
             return self.command(out, Command::Disconnect { connection });
         }
-        let address = |connection| out.net.client_of(self.id, connection);
-        let neighbours =
-            self.peers.iter().filter(|peer| address(peer.connection) == address(connection));
-        if let neighbours = neighbours.collect::<Vec<_>>()
-            && neighbours.len() >= software.connections_per_address()
-        {
-            self.disconnect(out, neighbours[0].connection);
+        let crowded_slots = out.env.faults.iter().find_map(|fault| match fault {
+            Fault::CrowdedAddress(node, slots) if node == self.id => Some(slots.max(1)),
+            _ => None,
+        });
+        let client_of = |connection| out.net.client_of(self.id, connection);
+        let is_neighbour = |other: &ConnectionId| {
+            crowded_slots.is_some() || client_of(*other) == client_of(connection)
+        };
+        let neighbours: Vec<_> =
+            self.peers.iter().map(|peer| peer.connection).filter(is_neighbour).collect();
+        if neighbours.len() >= crowded_slots.unwrap_or(software.connections_per_address()) {
+            self.disconnect(out, neighbours[0]);
         }
         self.peers.push(Peer { connection, id, lingers: false });
         self.feed(out, [Event::Connected { connection, peer: id }]);
@@ -312,6 +330,9 @@ impl Node {
             }
             Command::Write { stream, mut bytes } if self.metadata.contains(&stream) => {
                 self.metadata.retain(|other| *other != stream);
+                if out.env.faults.has(Fault::LacksShards(self.id)) {
+                    bytes = Metadata::new(self.network.cluster_id(), []).to_frame();
+                }
                 let is_old = out.env.faults.has(Fault::OldMetadata(self.id));
                 if is_old || self.spec.software == Software::GoWaku {
                     bytes = frames::metadata(bytes, !is_old);

@@ -4,6 +4,7 @@
 //! with the client but the wire formats.
 
 mod conduct;
+mod progress;
 mod receipts;
 mod restraint;
 mod sends;
@@ -15,6 +16,7 @@ use waku_machine::proto::{PubsubTopic, Status, Timestamp};
 use waku_machine::{Config, Service};
 
 pub(crate) use self::conduct::{Conduct, IDLE, check_idling, check_leaks};
+use self::progress::Throughput;
 pub(crate) use self::receipts::{Receipts, excerpt, is_everything};
 pub(crate) use self::restraint::{check_command, check_connections};
 pub(crate) use self::sends::Sends;
@@ -73,6 +75,9 @@ pub enum Promise {
         "a paused client sends no byte, a metered one fetches nothing, and a removed peer is left alone"
     )]
     Restraint,
+    /// Promise 8.
+    #[error("under a rate limit or on a slow link, the client uses most of what there is")]
+    Progress,
 }
 
 /// A promise that was broken.
@@ -152,21 +157,13 @@ impl View<'_> {
         self.out.weather.was_calm((self.client, node), from.saturating_sub(self.recovery()), to)
     }
 
-    /// Whether the client's wall clock has been wrong at any time from `from` on.
+    /// Whether the client's wall clock has been set at any time from `from` on.
     fn saw_clock_move(&self, from: Duration) -> bool {
-        self.clock_error(from) > Duration::ZERO
-    }
-
-    /// How far off the client's wall clock may have been at any time from `from` on.
-    fn clock_error(&self, from: Duration) -> Duration {
-        let spells = self.out.weather.spells().iter().filter(|spell| spell.to >= from);
-        let errors = spells.filter_map(|spell| match spell.fault? {
-            Fault::ClockAhead(client, by) | Fault::ClockBehind(client, by) => {
-                (client == self.client).then_some(by)
-            }
-            _ => None,
-        });
-        errors.sum()
+        let mut spells = self.out.weather.spells().iter();
+        spells.any(|spell| {
+            let has_moved = spell.from >= from || (from..Duration::MAX).contains(&spell.to);
+            spell.is_a_wrong_clock() && spell.concerns(self.client) && has_moved
+        })
     }
 
     /// An application that allows fewer connections than it has nodes may have ruled out a witness,
@@ -186,6 +183,7 @@ pub(crate) struct Oracle {
     pub(crate) sends: Sends,
     pub(crate) receipts: Receipts,
     pub(crate) conduct: Conduct,
+    pub(crate) throughput: Throughput,
 }
 
 impl Oracle {

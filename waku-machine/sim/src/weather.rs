@@ -7,6 +7,8 @@ use crate::names::{ClientId, NodeId};
 
 /// A peer on another cluster is not to be redialled in a loop, so it may be left alone for long.
 const ESTRANGEMENT: Duration = Duration::from_secs(6 * 3600);
+/// A node that keeps evicting a client is to be left alone for minutes.
+const EVICTION_BACKOFF: Duration = Duration::from_secs(300);
 
 /// A time in which a client, a node or the link between them was not sound.
 #[derive(Clone, Copy, Debug)]
@@ -25,8 +27,11 @@ pub(crate) struct Spell {
 impl Spell {
     /// Until when it excuses a client.
     pub(crate) fn excuses_until(&self) -> Duration {
-        let is_stranger = matches!(self.fault, Some(Fault::WrongCluster(_)));
-        if is_stranger { self.to.saturating_add(ESTRANGEMENT) } else { self.to }
+        self.to.saturating_add(match self.fault {
+            Some(Fault::WrongCluster(_)) => ESTRANGEMENT,
+            Some(Fault::CrowdedAddress(..)) => EVICTION_BACKOFF,
+            _ => Duration::ZERO,
+        })
     }
 
     pub(crate) fn concerns(&self, client: ClientId) -> bool {
@@ -35,6 +40,15 @@ impl Spell {
 
     pub(crate) fn concerns_everyone(&self) -> bool {
         self.client.is_none()
+    }
+
+    /// Whether it stands for a node's answers of 429 to one client.
+    pub(crate) fn is_a_rate_limit(&self) -> bool {
+        self.fault.is_none() && self.client.is_some() && self.node.is_some()
+    }
+
+    pub(crate) fn is_a_wrong_clock(&self) -> bool {
+        matches!(self.fault, Some(Fault::ClockAhead(..) | Fault::ClockBehind(..)))
     }
 
     /// Whether no node had a part in it.
@@ -126,14 +140,14 @@ impl Weather {
         self.spells.iter().map(|spell| spell.to).max().unwrap_or_default()
     }
 
-    /// The spells in which the client may have had no good answer from the node. A hole in a Store
-    /// and a wait for a dead subscriber leave no trace in its answers.
+    /// The spells in which the client may have had no good answer from the node. A hole in a Store,
+    /// a wrong clock and a wait for a dead subscriber leave no trace in its answers.
     pub(crate) fn troubles(
         &self,
         (client, node): (ClientId, NodeId),
     ) -> impl Iterator<Item = &Spell> {
         self.between(client, node).filter(|spell| match spell.fault {
-            Some(fault) => !matches!(fault, Fault::StoreHole(_)),
+            Some(fault) => !matches!(fault, Fault::StoreHole(_)) && !spell.is_a_wrong_clock(),
             None => !spell.concerns_everyone(),
         })
     }

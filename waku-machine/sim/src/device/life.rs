@@ -57,11 +57,10 @@ impl Device {
         match (self.asleep_since, faults.is_asleep(self.id)) {
             (None, true) => {
                 self.asleep_since = Some(now);
-                self.oracle.receipts.left(now);
             }
             (Some(since), false) => {
                 (self.asleep_since, self.awake_since) = (None, now);
-                self.oracle.sends.slept(now - since);
+                self.oracle.sends.woke(now, now - since);
                 if matches!(fault, Fault::Sleep(_)) {
                     self.clock.stood_still(now - since);
                 }
@@ -111,6 +110,7 @@ impl Device {
         self.awake_since = out.env.now;
         self.oracle.receipts.restarted(out.env.now);
         self.oracle.conduct.forget_dials();
+        self.oracle.throughput = Default::default();
         self.check(out, |oracle, view| oracle.sends.restarted(view, &resumed));
 
         for old in std::mem::take(&mut self.subscriptions).into_iter().filter(|old| old.is_kept) {

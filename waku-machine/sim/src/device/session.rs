@@ -43,7 +43,10 @@ impl Session<'_> {
     /// See [`Client::send`].
     pub fn send(&mut self, message: Outgoing) -> Result<SendId, SendError> {
         let id = self.call(|client, now| client.send(now, message.clone()))?;
-        self.device.check(self.out, |oracle, view| oracle.sends.queued(view, id, &message));
+        self.device.check(self.out, |oracle, view| {
+            oracle.throughput.queued(view, id, &message);
+            oracle.sends.queued(view, id, &message)
+        });
         Ok(id)
     }
 

@@ -12,6 +12,8 @@ use super::pipe::Segment;
 pub(crate) struct Adapter {
     /// Whether writes leave with the protocol proposal, instead of one round trip after it.
     pub(crate) lazy: bool,
+    /// Whether it puts as much as the window allows into one frame, as nwaku does.
+    pub(crate) large_frames: bool,
     /// What it accepts inbound. A node that accepts nothing is down.
     pub(crate) protocols: Vec<Protocol>,
     /// Its answer to identify.
@@ -120,6 +122,9 @@ impl End {
             Segment::Data(number, _) | Segment::Finish(number) => number,
             Segment::Hello | Segment::Welcome | Segment::Close | Segment::Abort => return,
             Segment::Gossip(_) => return,
+            Segment::Partial(len) => {
+                return out.events.push(Event::Arriving { connection: self.id, len });
+            }
         };
         let Some(index) = self.streams.iter().position(|stream| stream.number == number) else {
             return;

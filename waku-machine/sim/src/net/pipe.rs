@@ -7,14 +7,15 @@ use fastrand::Rng;
 use waku_machine::proto::{Bytes, Protocol};
 
 use super::Rpc;
+use super::bottleneck::SendQueue;
 use crate::env::up_to;
 use crate::fault::{Fault, Faults};
 use crate::names::{ClientId, NodeId};
 
 /// Bytes a second on a good link: 100 Mbit/s.
-const GOOD_BANDWIDTH: u32 = 12_500_000;
+const GOOD_BANDWIDTH: u64 = 12_500_000;
 /// What yamux, Noise and TCP add to each frame.
-const FRAME_OVERHEAD: u64 = 40;
+pub(super) const FRAME_OVERHEAD: usize = 40;
 /// Linux's shortest and longest retransmission timeouts, and how long it goes on.
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(120);
@@ -30,6 +31,8 @@ pub(super) enum Segment {
     Accept(u32),
     Unsupported(u32),
     Data(u32, Bytes),
+    /// So many bytes of a frame that is not whole yet.
+    Partial(usize),
     Finish(u32),
     Reset(u32),
     Gossip(Box<Rpc>),
@@ -58,23 +61,21 @@ impl Segment {
 pub(super) struct Link {
     pub(super) round_trip: Duration,
     jitter: Duration,
-    bandwidth: u32,
+    /// The bytes a second that all connections of the client share, if its link is slow.
+    pub(super) bottleneck: Option<u32>,
     pub(super) splits: bool,
 }
 
 impl Link {
     pub(super) fn new(round_trip: Duration, faults: &Faults, ends: (ClientId, NodeId)) -> Self {
-        let mut link =
-            Self { round_trip, jitter: round_trip / 50, bandwidth: GOOD_BANDWIDTH, splits: false };
+        let bottleneck = faults.bandwidth(ends.0);
+        let mut link = Self { round_trip, jitter: round_trip / 50, bottleneck, splits: false };
         for fault in faults.iter() {
             match fault {
                 Fault::Latency(client, more) if client == ends.0 => link.round_trip += more,
                 Fault::Distant(node, more) if node == ends.1 => link.round_trip += more,
                 Fault::Jitter(client, more) if client == ends.0 => link.jitter += more,
                 Fault::SplitBytes(client) if client == ends.0 => link.splits = true,
-                Fault::Bandwidth(client, bytes) if client == ends.0 => {
-                    link.bandwidth = link.bandwidth.min(bytes.max(1));
-                }
                 _ => {}
             }
         }
@@ -84,6 +85,8 @@ impl Link {
 
 #[derive(Debug, Default)]
 pub(super) struct Pipe {
+    /// What waits for a slow link.
+    pub(super) unsent: SendQueue,
     queue: VecDeque<(Duration, Segment)>,
     /// When the last segment will have left.
     free_at: Duration,
@@ -109,8 +112,7 @@ impl Pipe {
             _ => link.round_trip / 2 + up_to(rng, link.jitter),
         };
         self.last = Some((now, delay));
-        let micros =
-            (segment.len() as u64 + FRAME_OVERHEAD) * 1_000_000 / u64::from(link.bandwidth);
+        let micros = (segment.len() + FRAME_OVERHEAD) as u64 * 1_000_000 / GOOD_BANDWIDTH;
         self.free_at = self.free_at.max(now) + Duration::from_micros(micros);
         // What leaves within one millisecond shares a packet.
         let queued = Duration::from_millis((self.free_at - now).as_millis() as u64);
@@ -146,6 +148,7 @@ impl Pipe {
 
     /// Loses what is on its way. It still counts as backlog.
     pub(super) fn lose(&mut self) {
+        self.backlog += std::mem::take(&mut self.unsent).bytes();
         self.queue = VecDeque::new();
     }
 }

@@ -13,6 +13,8 @@ use crate::names::NodeId;
 
 /// The one connection on which it is asked.
 const CONNECTION: ConnectionId = ConnectionId::inbound(0);
+/// The service machine cuts no page short for its size below this.
+const MAYBE_CUT_SHORT: usize = 8 << 20;
 
 #[derive(Debug)]
 pub(super) struct Archive {
@@ -50,6 +52,29 @@ impl Archive {
             }
         }
         response
+    }
+
+    /// As [`Self::answer`], in a node that fills a page to its count whatever its size, as nwaku does.
+    pub(super) fn answer_in_full(&mut self, now: Now, bytes: Bytes) -> Bytes {
+        let response = self.answer(now, bytes.clone());
+        if response.len() < MAYBE_CUT_SHORT {
+            return response;
+        }
+        let (Some(mut request), Some(mut page)) =
+            (unframe::<Request>(bytes), unframe::<Response>(response.clone()))
+        else {
+            return response;
+        };
+        let count = request.limit.map_or(0, |limit| limit.min(MAX_PAGE_LEN as u64));
+        while page.cursor.is_some() && (page.entries.len() as u64) < count {
+            request.cursor = page.cursor;
+            request.limit = Some(count - page.entries.len() as u64);
+            let Some(more) = self.page(now, &request) else { break };
+            let far = if request.forward { page.entries.len() } else { 0 };
+            page.entries.splice(far..far, more.entries);
+            page.cursor = more.cursor;
+        }
+        page.to_frame()
     }
 
     /// As [`Self::answer`], in a node with this bug.

@@ -62,7 +62,8 @@ impl Node {
     }
 
     fn invitation(&self, out: &Outside, topic: &PubsubTopic) -> Rpc {
-        match out.env.faults.has(Fault::Prunes(self.id)) {
+        let faults = &out.env.faults;
+        match faults.has(Fault::Prunes(self.id)) || faults.has(Fault::LacksShards(self.id)) {
             true => Rpc::Prune(topic.clone()),
             false => Rpc::Graft(topic.clone()),
         }

@@ -1,5 +1,7 @@
 //! Gossipsub, as lossy flooding with a seen cache, and the way from there into a node's Store.
 
+use std::time::Duration;
+
 use waku_machine::proto::{Bytes, PubsubTopic, WakuMessage};
 use waku_machine::relay::{PublishError, PublishId, ReceivedId, RelayEvent};
 use waku_machine::{ConnectionId, Service, StreamId};
@@ -50,6 +52,7 @@ impl Node {
         let faults = &out.env.faults;
         let is_lost = faults.has(Fault::Partition(self.id))
             || faults.has(Fault::Hang(self.id))
+            || faults.has(Fault::LacksShards(self.id))
             || faults.has(Fault::LossyRelay(self.id)) && self.rng.u8(..5) == 0;
         let topic = &out.ledger.messages[out.ledger.copies[copy].of].topic;
         if is_lost || !self.relays(topic) || !self.seen.insert(out.env.now, &data) {
@@ -123,7 +126,9 @@ impl Node {
         let record = &out.ledger.copies[copy];
         let topic = &out.ledger.messages[record.of].topic;
         let faults = &out.env.faults;
-        if faults.has(Fault::Partition(self.id)) || !self.relays(topic) {
+        let is_cut_off =
+            faults.has(Fault::Partition(self.id)) || faults.has(Fault::LacksShards(self.id));
+        if is_cut_off || !self.relays(topic) {
             return Err(PublishError::NoPeers);
         }
         // nwaku answers 200 for a message that only its wrapper pushes over the limit.
@@ -142,13 +147,30 @@ impl Node {
     }
 
     fn store(&mut self, out: &mut Outside, copy: usize) {
+        let topic = &out.ledger.messages[out.ledger.copies[copy].of].topic;
+        if !self.spec.offers(Service::Store)
+            || !self.relays(topic)
+            || out.env.faults.has(Fault::StoreHole(self.id))
+        {
+            return;
+        }
+        self.insert_into_archive(out, copy);
+        for (index, other) in out.nodes.iter().enumerate() {
+            if index != self.id.0 && other.shares_database_with(&out.nodes[self.id.0]) {
+                let task = Box::new(Task::StoredNextDoor(copy));
+                out.env.after(Duration::ZERO, env::Task::Node(NodeId(index), task));
+            }
+        }
+    }
+
+    pub(super) fn insert_into_archive(&mut self, out: &mut Outside, copy: usize) {
         let (now, record) = (out.env.clocks(), &mut out.ledger.copies[copy]);
         let topic = &out.ledger.messages[record.of].topic;
         let drift = now.wall().since(record.stamp()).max(record.stamp().since(now.wall()));
-        let is_writing = self.spec.offers(Service::Store)
-            && self.relays(topic)
-            && !out.env.faults.has(Fault::StoreHole(self.id));
-        if is_writing && record.fate(self.id).stored_at.is_none() {
+        if self.spec.offers(Service::Store)
+            && self.network.pubsub_topics().any(|ours| ours == *topic)
+            && record.fate(self.id).stored_at.is_none()
+        {
             self.archive.insert(now, topic.clone(), record.data.clone());
             if drift <= WakuMessage::STAMP_TOLERANCE && !record.message.is_ephemeral() {
                 record.fate_mut(self.id).stored_at = Some(out.env.now);

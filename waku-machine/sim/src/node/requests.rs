@@ -13,7 +13,7 @@ use crate::names::secs;
 /// The longest that a node takes over a request. Requests that come together overtake each other.
 const SERVICE_TIME: Duration = Duration::from_millis(3);
 /// nwaku's yamux window. It ends a connection on which more than this is left unread.
-pub(super) const WINDOW: usize = 256_000;
+pub(crate) const WINDOW: usize = 256_000;
 
 /// The service that a protocol belongs to.
 pub(crate) fn service_of(protocol: Protocol) -> Option<Service> {
@@ -61,7 +61,7 @@ impl Node {
         let stage = if siblings.count() >= self.spec.software.streams_per_peer() {
             self.command(out, Command::Finish { stream });
             Stage::Unread(0)
-        } else if self.is_over_limit(out, service) {
+        } else if self.is_over_limit(out, service) || !self.has_token(out, service, peer) {
             self.write(out, stream, frames::status(protocol, Status::TooManyRequests));
             Stage::Unread(0)
         } else {
@@ -99,7 +99,12 @@ impl Node {
                 decoder.push(bytes);
                 if !matches!(decoder.next_frame(), Ok(None)) {
                     request.stage = Stage::Serving;
-                    let delay = up_to(&mut self.rng, SERVICE_TIME);
+                    let slowness = out.env.faults.iter().filter_map(|fault| match fault {
+                        Fault::SlowStore(node, time) if node == self.id => Some(time),
+                        _ => None,
+                    });
+                    let slowness = slowness.filter(|_| request.service == Service::Store).max();
+                    let delay = up_to(&mut self.rng, SERVICE_TIME) + slowness.unwrap_or_default();
                     self.schedule(out, delay, Task::Serve(stream));
                 }
             }
@@ -140,6 +145,7 @@ impl Node {
             });
             let response = match bug {
                 Some(bug) => self.archive.answer_wrongly(now, request, bug),
+                None if self.spec.software.is_nwaku() => self.archive.answer_in_full(now, request),
                 None => self.archive.answer(now, request),
             };
             self.respond(out, stream, response);
@@ -178,6 +184,16 @@ impl Node {
     fn write(&mut self, out: &mut Outside, stream: StreamId, bytes: Bytes) {
         self.command(out, Command::Write { stream, bytes });
         self.command(out, Command::Finish { stream });
+    }
+
+    fn has_token(&mut self, out: &Outside, service: Service, peer: PeerId) -> bool {
+        let Some(limit) = self.spec.limit(self.id, service, &out.env.faults) else { return true };
+        self.limiters.entry(service).or_default().admit(
+            out.env.now,
+            limit,
+            self.spec.software,
+            peer,
+        )
     }
 
     fn is_over_limit(&mut self, out: &Outside, service: Service) -> bool {

@@ -7,7 +7,9 @@ use waku_machine::proto::{Protocol, PubsubTopic};
 use waku_machine::service::{NodeConfig, RateLimit};
 use waku_machine::{Network, Service};
 
-use crate::names::{millis, secs};
+use super::limiter::Limit;
+use crate::fault::{Fault, Faults};
+use crate::names::{NodeId, millis, secs};
 
 /// Whose ways a node has. Each runs this project's service machine, inside those oddities of the
 /// other program that a client can notice.
@@ -19,8 +21,9 @@ pub enum Software {
     /// minute. It waits up to 20 s for a dead subscriber before it relays or stores a message.
     #[default]
     Nwaku036,
-    /// nwaku 0.38. It pushes and waits in the same way, but refuses a second connection from one
-    /// peer id, and serves five LightPush requests a second.
+    /// The current nwaku, which is logos-delivery as of August 2026 and not its release 0.38. It
+    /// pushes and waits in the same way, but refuses a second connection from one peer id. Its
+    /// [limiter](crate::Fault::TokenBuckets) allows 5 LightPush and 100 Filter requests a second.
     Nwaku038,
     /// go-waku 0.10. It has no Store and only LightPush v2, reports success without relay peers,
     /// serves one request a second, and opens a stream for each push.
@@ -38,6 +41,7 @@ pub struct NodeSpec {
     pub(crate) network: Option<Network>,
     without: Vec<Service>,
     peer_exchange: bool,
+    pub(crate) database: Option<usize>,
 }
 
 impl Default for NodeSpec {
@@ -55,6 +59,7 @@ impl NodeSpec {
             network: None,
             without: Vec::new(),
             peer_exchange: false,
+            database: None,
         }
     }
 
@@ -74,6 +79,12 @@ impl NodeSpec {
         Self { peer_exchange: on, ..self }
     }
 
+    /// Has its Store share a database with the other nodes that name this number, as the nodes of
+    /// one data centre do. Default: a database of its own.
+    pub fn database(self, number: usize) -> Self {
+        Self { database: Some(number), ..self }
+    }
+
     /// Turns a service off. Without [`Service::Relay`] it still relays with the other nodes.
     pub fn without(mut self, service: Service) -> Self {
         self.without.push(service);
@@ -83,6 +94,25 @@ impl NodeSpec {
     pub(crate) fn offers(&self, service: Service) -> bool {
         !(self.without.contains(&service)
             || service == Service::Store && self.software == Software::GoWaku)
+    }
+
+    /// The setting of its two-bucket limiter for `service`, if that is on.
+    pub(super) fn limit(&self, id: NodeId, service: Service, faults: &Faults) -> Option<Limit> {
+        let injected = faults.iter().find_map(|fault| match fault {
+            Fault::TokenBuckets(node, limited, requests, period)
+                if (node, limited) == (id, service) =>
+            {
+                Some(Limit { requests: requests.max(1), period: period.max(millis(1)) })
+            }
+            _ => None,
+        });
+        injected.or(match (self.software, service) {
+            (Software::Nwaku038, Service::LightPush) => {
+                Some(Limit { requests: 5, period: secs(1) })
+            }
+            (Software::Nwaku038, Service::Filter) => Some(Limit { requests: 100, period: secs(1) }),
+            _ => None,
+        })
     }
 
     /// For the machine that serves everything but Store.
@@ -98,14 +128,11 @@ impl NodeSpec {
             Software::Nwaku036 => {
                 config.peer_rate_limit(Protocol::FilterSubscribe, RateLimit::new(30, secs(60)))
             }
-            Software::Nwaku038 => config
-                .shared_rate_limit(Protocol::LightPushV3, RateLimit::new(50, secs(10)))
-                .peer_rate_limit(Protocol::LightPushV3, RateLimit::new(37, secs(10))),
             Software::GoWaku => config
                 .max_subscribers(20)
                 .peer_rate_limit(Protocol::LightPushV2, RateLimit::new(1, secs(1)))
                 .peer_rate_limit(Protocol::FilterSubscribe, RateLimit::new(1, secs(1))),
-            Software::Ours => config,
+            Software::Nwaku038 | Software::Ours => config,
         }
     }
 }
@@ -114,6 +141,7 @@ impl fmt::Display for NodeSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} at {:?}", self.software, self.round_trip)?;
         self.without.iter().try_for_each(|service| write!(f, ", without {service}"))?;
+        self.database.iter().try_for_each(|number| write!(f, ", with database {number}"))?;
         self.network.iter().try_for_each(|network| write!(f, ", on {network:?}"))
     }
 }
@@ -135,6 +163,19 @@ impl Profile {
     pub(crate) fn serves(&self, service: Service, topic: &PubsubTopic) -> bool {
         self.spec.offers(service) && self.topics.contains(topic)
     }
+
+    /// Whether its Store and the other node's are one.
+    pub(crate) fn shares_database_with(&self, other: &Self) -> bool {
+        self.spec.database.is_some() && self.spec.database == other.spec.database
+    }
+
+    /// How many LightPush requests it takes from one peer, if it has a limit.
+    pub(crate) fn allowance(&self, id: NodeId, faults: &Faults) -> Option<Limit> {
+        let own = Limit { requests: 1, period: secs(1) };
+        let own = (self.spec.software == Software::GoWaku).then_some(own);
+        let buckets = self.spec.limit(id, Service::LightPush, faults).map(Limit::per_peer);
+        own.into_iter().chain(buckets).min_by(|a, b| a.per_second().total_cmp(&b.per_second()))
+    }
 }
 
 impl Software {
@@ -142,6 +183,16 @@ impl Software {
 
     pub(super) fn is_nwaku(self) -> bool {
         matches!(self, Self::Nwaku036 | Self::Nwaku038)
+    }
+
+    /// What it calls itself in identify.
+    pub(super) fn agent(self) -> &'static str {
+        match self {
+            Self::Nwaku036 => "nwaku-v0.36.0-114-g7d1c6a",
+            Self::Nwaku038 => "logos-delivery-69fbffa",
+            Self::GoWaku => "go-waku",
+            Self::Ours => "",
+        }
     }
 
     /// Beyond this many, the newer connection is closed.

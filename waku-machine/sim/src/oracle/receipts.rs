@@ -20,6 +20,8 @@ use crate::tap::{Body, Request, Seen};
 const TIME_TO_SAVE: Duration = secs(10);
 /// How long a push may take to arrive, when nothing is wrong.
 const TIME_TO_PUSH: Duration = secs(5);
+/// How long it may take to connect and ask the Stores what they hold, and to save that.
+const TIME_TO_ANCHOR: Duration = secs(15);
 /// With a shorter recovery window, what was missed may be too old before anyone could know of it.
 const USEFUL_WINDOW: Duration = secs(3600);
 
@@ -32,6 +34,8 @@ struct Watch {
     called_at: Duration,
     /// The earliest stamp that it is owed from Store.
     start: Timestamp,
+    /// When the application first subscribed, in this run or an earlier one.
+    first_called_at: Duration,
     recovery: Duration,
     /// When each was delivered, which is also when it was acknowledged.
     delivered: FxHashMap<usize, Duration>,
@@ -63,8 +67,6 @@ pub(crate) struct Receipts {
     listings: Vec<Listing>,
     queries: BTreeMap<QueryId, FxHashSet<MessageHash>>,
     started_at: Duration,
-    /// When the client last looked at its clock before each sleep or exit.
-    absences: Vec<Duration>,
     pub(crate) has_storage: bool,
 }
 
@@ -97,6 +99,7 @@ impl Receipts {
                 subscription: Some(id),
                 topic,
                 called_at: view.now(),
+                first_called_at: view.now(),
                 start: since.unwrap_or(view.wall),
                 recovery: interest.get_recovery(),
                 delivered: FxHashMap::default(),
@@ -135,11 +138,6 @@ impl Receipts {
             watch.listed.clear();
         }
         self.queries.clear();
-        self.left(now);
-    }
-
-    pub(crate) fn left(&mut self, now: Duration) {
-        self.absences.push(now);
     }
 
     pub(crate) fn restarted(&mut self, now: Duration) {
@@ -213,9 +211,8 @@ impl Receipts {
         let (message, name) = (&view.out.ledger.messages[index], || excerpt(received.payload()));
         let is_new = watch.delivered.insert(index, view.now()).is_none();
         // Once the cap has evicted a hash, the floor keeps Store from repeating the message. Nothing
-        // but dropping new messages could keep a push from doing so, and a floor needs a true clock.
-        let has_floor = || view.clock_error(message.published_at) <= view.config.get_clock_skew();
-        let is_unknowable = is_past_the_cap && !(received.is_recovered() && has_floor());
+        // but dropping new messages could keep a push from doing so.
+        let is_unknowable = is_past_the_cap && !received.is_recovered();
         ensure!(
             watch.unsaved.remove(&index) || is_new || is_unknowable,
             NoDuplicate,
@@ -275,7 +272,7 @@ impl Receipts {
             }
             for watch in self
                 .watching(message)
-                .filter(|w| w.is_owed(message, copy) && w.called_at <= request.at)
+                .filter(|w| w.is_owed(view, message, copy) && w.called_at <= request.at)
             {
                 watch.listed.insert(copy.of, (node, request.at));
             }
@@ -299,9 +296,25 @@ impl Watch {
     }
 
     /// Whether it is to fetch this copy from a Store that has it.
-    fn is_owed(&self, message: &Message, copy: &Copy) -> bool {
+    fn is_owed(&self, view: View, message: &Message, copy: &Copy) -> bool {
         let first_stamp = message.original.timestamp().unwrap_or_default();
-        self.recovery >= USEFUL_WINDOW && first_stamp.min(copy.stamp()) >= self.start
+        let is_after_the_start = first_stamp.min(copy.stamp()) >= self.start
+            || self.anchored_at(view).is_some_and(|at| at <= message.published_at);
+        self.recovery >= USEFUL_WINDOW && is_after_the_start
+    }
+
+    /// When it must have seen what the Stores held at its start. All that comes later is owed,
+    /// whatever its clock said. Until then only that clock can tell old messages from new ones.
+    fn anchored_at(&self, view: View) -> Option<Duration> {
+        let (from, to) = (self.first_called_at, self.first_called_at + TIME_TO_ANCHOR);
+        let mut spells =
+            view.out.weather.spells().iter().filter(|spell| spell.concerns(view.client));
+        let was_hindered = spells.any(|spell| {
+            let is_near =
+                spell.from <= to && from <= spell.excuses_until().saturating_add(view.recovery());
+            is_near && !spell.is_a_wrong_clock()
+        });
+        (!was_hindered).then_some(to)
     }
 
     fn note_gap(&mut self, view: View, gap: &Gap) -> Verdict {

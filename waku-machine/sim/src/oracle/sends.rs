@@ -16,6 +16,8 @@ use crate::weather::Spell;
 
 /// How late an outcome may be.
 const SLACK: Duration = secs(1);
+/// How far the two clocks of a device may drift apart before it must notice.
+const UNNOTICED_SLEEP: Duration = secs(2);
 /// How old a stamp may be when it first goes out, having waited for storage: half of what Stores allow.
 const FRESH: Duration = secs(10);
 /// How many stamps one run of the client may give a message.
@@ -40,6 +42,8 @@ struct Content {
     has_old_stamp: bool,
     was_accepted: bool,
     was_rejected: bool,
+    /// How many pushes and publishes have not been answered with a refusal.
+    unrefused: usize,
     /// How many stamps have left in this run while storage was too slow to be waited for.
     unsaved_stamps: usize,
     /// Each hash under a first stamp, with the hashes on the wire that this run has given it.
@@ -125,8 +129,13 @@ impl Sends {
         sends.for_each(|(_, send)| send.is_cut_short = true);
     }
 
-    pub(crate) fn slept(&mut self, time: Duration) {
-        self.sends.values_mut().for_each(|send| send.deadline += time);
+    /// A time to live runs on through sleep, so an outcome that fell due then is due now. A sleep
+    /// that is too short to be told from drift may go uncounted.
+    pub(crate) fn woke(&mut self, now: Duration, slept: Duration) {
+        let unnoticed = if slept <= UNNOTICED_SLEEP { slept } else { Duration::ZERO };
+        for send in self.sends.values_mut() {
+            send.deadline = (send.deadline + unnoticed).max(now);
+        }
     }
 
     /// A new run of the client has taken up `resumed`.
@@ -172,9 +181,15 @@ impl Sends {
             Seen::Answered(_, status, _) => {
                 content.was_accepted |= status.is_success();
                 content.was_rejected |= status.is_message_fault();
+                if !status.is_success() {
+                    content.unrefused -= 1;
+                }
                 Ok(())
             }
-            _ => content.offer(view, key, message),
+            _ => {
+                content.unrefused += 1;
+                content.offer(view, key, message)
+            }
         }
     }
 
@@ -250,7 +265,11 @@ impl Content {
                 && view.now() <= spell.to.saturating_add(SLOW_WRITE)
         };
         self.unsaved_stamps += usize::from(view.out.weather.spells().iter().any(is_slow));
-        let age = view.wall.since(message.timestamp().unwrap_or_default());
+        // It may go by its own clock, or by the network's once it has learnt that.
+        let clock = view.wall.min(view.out.env.clocks().wall() - WakuMessage::STAMP_TOLERANCE);
+        let is_clock_right = view.wall == view.out.env.clocks().wall();
+        let clock = if is_clock_right { view.wall } else { clock };
+        let age = clock.since(message.timestamp().unwrap_or_default());
         let is_excused =
             || self.has_old_stamp || view.saw_clock_move(view.now().saturating_sub(FRESH));
         ensure!(age <= FRESH || is_excused(), SameBytes, "first sent {} {age:?} old", name(key));
@@ -273,7 +292,16 @@ impl Send {
             Outcome::Confirmed { hash, witness, .. } => {
                 let node = NodeId::of(*witness);
                 let is_seen = ledger.find(*hash).zip(node).is_some_and(|(message, node)| {
-                    ledger.copies_of(message).any(|copy| copy.fate(node).by_relay == Some(true))
+                    // After a push that was not refused, no client can tell that the witness
+                    // merely reads the database of the node that took it.
+                    let nodes = &view.out.nodes;
+                    let is_shared = |other: NodeId| {
+                        other != node && nodes[other.0].shares_database_with(&nodes[node.0])
+                    };
+                    ledger.copies_of(message).any(|copy| {
+                        copy.fate(node).by_relay == Some(true)
+                            || content.unrefused > 0 && copy.stores().any(is_shared)
+                    })
                 });
                 let is_true = is_seen && content.was_taken(ledger, *hash);
                 ensure!(

@@ -1,5 +1,7 @@
 //! What a seed picks.
 
+mod hardship;
+
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -12,6 +14,8 @@ use crate::names::{ALICE, BOB, ClientId, NodeId, Seed, millis, secs};
 use crate::node::{NodeSpec, Software};
 
 const SERVICES: [Service; 3] = [Service::LightPush, Service::Filter, Service::Store];
+/// In seconds: within what Stores allow, just beyond it, and up to three days.
+const CLOCK_ERRORS: [u64; 7] = [3, 10, 30, 600, 3600, 100_000, 260_000];
 
 /// Kinds of fault that need each other, and certain settings, to reach the deepest paths.
 struct Theme {
@@ -78,6 +82,9 @@ impl Scenario {
         let mut steps = dice.traffic(length);
         let nearest = (0..dice.nodes).min_by_key(|node| nodes[*node].round_trip).unwrap_or(0);
         steps.extend(dice.faults(length, theme, NodeId(nearest)));
+        if dice.one_in(5) {
+            dice.add_hardship(&mut steps, length);
+        }
         steps.sort_by_key(|step| step.at);
         Self { seed, network, nodes, clients, steps }
     }
@@ -120,6 +127,7 @@ impl Dice {
         let software = if self.rng.bool() { Software::Nwaku036 } else { self.pick(&Software::ALL) };
         let spec =
             NodeSpec::new(software).round_trip(millis(self.pick(&[2, 20, 40, 40, 100, 100, 300])));
+        let spec = if self.one_in(4) { spec.database(0) } else { spec };
         match self.rng.u8(..24) {
             0..=2 => spec.without(self.pick(&SERVICES)),
             3 if index > 0 => spec.network(Network::cluster(5, 8)),
@@ -280,7 +288,8 @@ impl Dice {
     fn every_fault(&mut self, client: ClientId, node: NodeId) -> Vec<Fault> {
         use Fault::*;
         let (service, delay) = (self.pick(&SERVICES), millis(self.pick(&[100, 400, 2000])));
-        let offset = secs(self.pick(&[3, 14, 30, 3600, 100_000]));
+        let offset = secs(self.pick(&CLOCK_ERRORS));
+        let (requests, period) = self.pick(&[(1, secs(1)), (5, secs(1)), (10, secs(60))]);
         let mut faults = vec![
             Latency(client, delay),
             Jitter(client, delay / 2),
@@ -303,6 +312,10 @@ impl Dice {
             WrongShard(node),
             WrongCluster(node),
             OldMetadata(node),
+            LacksShards(node),
+            CrowdedAddress(node, self.pick(&[1, 2])),
+            TokenBuckets(node, service, requests, period),
+            SlowStore(node, secs(self.pick(&[5, 14, 25]))),
             Discards(node),
             Hoards(node),
             RefusesButDelivers(node),

@@ -66,7 +66,7 @@ impl World {
             let protocols = vec![Protocol::Metadata, Protocol::FilterPush];
             self.out.net.attach(
                 host,
-                Adapter { lazy: true, protocols, identify: Bytes::new() },
+                Adapter { lazy: true, protocols, ..Adapter::default() },
                 secs(0),
             );
             let identity = PeerId::from_bytes(b"\x00\x07visitor").expect("seven bytes follow");

@@ -2,6 +2,7 @@
 
 mod budgets;
 mod control;
+mod hardships;
 mod relay;
 mod seeds;
 mod world;

@@ -18,6 +18,10 @@ const TIME_TO_SUBSCRIBE: Duration = secs(30);
 const TIME_TO_ASK: Duration = secs(60);
 /// How long it may take to notice dead connections, make new ones and fetch what was missed.
 const TIME_TO_CATCH_UP: Duration = secs(40);
+/// How long it may be until the next routine comparison with the Stores has begun.
+const TIME_TO_COMPARE: Duration = secs(80);
+/// The bytes of a message's hash in three listings, and of its place in a page.
+const ENTRY_OVERHEAD: usize = 250;
 
 impl Receipts {
     /// To be called when the client has had the time to fetch all that it can.
@@ -32,6 +36,7 @@ impl Receipts {
                 }
                 self.check_live(view, watch, index)?;
                 watch.check_catching_up(view, index)?;
+                self.check_download(view, watch, index)?;
                 if !watch.delivered.contains_key(&index) && view.config.get_drop_rate() == 0.0 {
                     self.check_missing(view, watch, index)?;
                 }
@@ -54,6 +59,45 @@ impl Receipts {
         Ok(())
     }
 
+    /// On a link that is slow and otherwise sound, a stored message comes in about the time that
+    /// all traffic needs on the wire. A backlog may use half of the link, and live messages, which
+    /// each Filter peer pushes, a quarter.
+    fn check_download(&self, view: View, watch: &Watch, index: usize) -> Verdict {
+        let (ledger, message) = (&view.out.ledger, &view.out.ledger.messages[index]);
+        let mut spells = view.out.weather.spells().iter().filter(|it| it.concerns(view.client));
+        let (Some(spell), None) = (spells.next(), spells.next()) else { return Ok(()) };
+        let (Some(Fault::Bandwidth(_, rate)), Some(&at)) =
+            (spell.fault, watch.delivered.get(&index))
+        else {
+            return Ok(());
+        };
+        let Some(from) = ledger.relayed_at(index).map(|at| at.max(watch.called_at)) else {
+            return Ok(());
+        };
+        let is_stored =
+            |copy: &Copy| watch.is_owed(view, message, copy) && copy.stores().count() > 0;
+        if at <= from + TIME_TO_COMPARE
+            || !ledger.copies_of(index).any(is_stored)
+            || view.config.get_relay()
+            || self.watches.len() > 1
+        {
+            return Ok(());
+        }
+        let cost = |copy: &Copy| {
+            let is_backlog = ledger.messages[copy.of].published_at < watch.called_at;
+            (copy.data.len() + ENTRY_OVERHEAD) * if is_backlog { 2 } else { 4 }
+        };
+        let on_the_wire = secs(ledger.copies.iter().map(cost).sum::<usize>() as u64) / rate;
+        ensure!(
+            at <= from + TIME_TO_COMPARE + on_the_wire,
+            Progress,
+            "fetched {} only after {:?}, at {rate} bytes a second",
+            describe(message),
+            at - from
+        );
+        Ok(())
+    }
+
     fn check_missing(&self, view: View, watch: &Watch, index: usize) -> Verdict {
         let (ledger, message) = (&view.out.ledger, &view.out.ledger.messages[index]);
         let is_reported = |causes: &dyn Fn(GapCause) -> bool| {
@@ -61,10 +105,6 @@ impl Receipts {
                 ledger.copies_of(index).any(|copy| (gap.start..=gap.end).contains(&copy.stamp()))
             })
         };
-        // A position is as wrong as the clock was when the client went away.
-        let left = self.absences.iter().copied().rfind(|at| *at < message.published_at);
-        let is_clock_sound =
-            view.clock_error(left.unwrap_or(message.published_at)) <= view.config.get_clock_skew();
         let was_on_offer = watch.listed.get(&index).is_some_and(|&(store, at)| {
             view.out.weather.troubles((view.client, store)).all(|spell| {
                 spell.is_the_clients_own() || spell.to < at || at + TIME_TO_ASK < spell.from
@@ -77,7 +117,7 @@ impl Receipts {
         };
         let is_waiting = view.known.iter().copied().any(is_shunned)
             && view.offering(Service::Store, &message.topic).all(is_shunned);
-        if (watch.pushed.contains(&index) || was_on_offer) && is_clock_sound && !is_waiting {
+        if (watch.pushed.contains(&index) || was_on_offer) && !is_waiting {
             ensure!(
                 is_reported(&|_| true),
                 NoLoss,
@@ -87,12 +127,10 @@ impl Receipts {
         }
         // Only a full dedup table explains an overflow that Store cannot mend.
         let may_have_forgotten = ledger.messages.len() >= view.config.get_dedup_capacity() / 2;
-        if !is_clock_sound
-            || is_reported(&|cause| cause != GapCause::Overflow || may_have_forgotten)
-        {
+        if is_reported(&|cause| cause != GapCause::Overflow || may_have_forgotten) {
             return Ok(());
         }
-        for copy in ledger.copies_of(index).filter(|copy| watch.is_owed(message, copy)) {
+        for copy in ledger.copies_of(index).filter(|copy| watch.is_owed(view, message, copy)) {
             let holder = copy.stores().find(|node| {
                 let removal = Some(Fault::Removed(view.client, *node));
                 let mut spells = view.out.weather.spells().iter();
@@ -148,7 +186,8 @@ impl Watch {
         let is_stored = |copy: &Copy| {
             let has_it =
                 |node| copy.fate(node).stored_at.is_some_and(|at| at <= from + TIME_TO_PUSH);
-            self.is_owed(message, copy) && view.offering(Service::Store, &message.topic).all(has_it)
+            self.is_owed(view, message, copy)
+                && view.offering(Service::Store, &message.topic).all(has_it)
         };
         ensure!(
             at <= back + TIME_TO_CATCH_UP || !ledger.copies_of(index).any(is_stored),

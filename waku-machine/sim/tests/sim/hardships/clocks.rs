@@ -1,0 +1,153 @@
+//! Devices whose clocks are wrong by seconds or by days.
+
+use waku_sim::machine::{FailureCause, Outcome, Query};
+use waku_sim::{ALICE, BOB, CHAT, ClientId, ClientSpec, Fault, Software, World, secs, topic};
+
+use waku_sim::machine::proto::WakuMessage;
+
+use super::{confirmed, fleet, history, run_until, stat, warnings};
+
+/// Another topic of the same shard.
+const BYSTANDERS: &str = "/toychat/2/others/proto";
+
+fn wrong_clocks(client: ClientId) -> impl Iterator<Item = Fault> {
+    let errors = [10, 30, 600, 3 * 86_400].map(secs).into_iter();
+    errors.flat_map(move |by| [Fault::ClockAhead(client, by), Fault::ClockBehind(client, by)])
+}
+
+/// Lets `seconds` pass while strangers talk on the shard.
+fn run_with_bystanders(world: &mut World, seconds: u64) {
+    for _ in 0..seconds {
+        world.publish_many(BYSTANDERS, 1);
+        world.run_for(secs(1));
+    }
+}
+
+#[test]
+fn subscriber_recovers_what_a_cut_made_it_miss() {
+    for (wrong_clock, before) in wrong_clocks(ALICE).flat_map(|it| [(it, 0), (it, 10)]) {
+        let mut world = fleet(Software::Nwaku038).clients(1);
+        world.inject(wrong_clock);
+        world.subscribe(ALICE, CHAT);
+        world.run_for(secs(2));
+        let mut sent = world.publish_many(CHAT, before);
+        world.run_for(secs(1));
+
+        world.inject(Fault::Reset(ALICE));
+        world.inject_for(Fault::BlackHole(ALICE), secs(5));
+        sent.extend(world.publish_many(CHAT, 20));
+        world.run_for(secs(40));
+
+        assert_eq!(world.received(ALICE), sent, "with {wrong_clock}");
+        assert_eq!(world.gaps(ALICE).len(), 0, "with {wrong_clock}");
+    }
+}
+
+#[test]
+fn subscriber_recovers_across_a_restart_on_a_topic_that_was_silent() {
+    for (wrong_clock, earlier) in wrong_clocks(ALICE).flat_map(|it| [(it, 0), (it, 3)]) {
+        let mut world = fleet(Software::Nwaku038).with_client(ClientSpec::new().storage(true));
+        let old = world.publish_many(CHAT, earlier);
+        world.run_for(secs(100));
+        world.inject(wrong_clock);
+        world.subscribe(ALICE, CHAT);
+        world.run_for(secs(2));
+
+        world.inject_for(Fault::Quit(ALICE), secs(5));
+        world.run_for(secs(3));
+        let sent = world.publish_many(CHAT, 20);
+        world.run_for(secs(200));
+
+        // A clock that is behind starts the subscription in the past.
+        let is_behind = matches!(wrong_clock, Fault::ClockBehind(..));
+        let mut received = world.received(ALICE);
+        received.retain(|payload| !(is_behind && old.contains(payload)));
+        assert_eq!(received, sent, "with {wrong_clock}");
+    }
+}
+
+#[test]
+fn subscriber_estimates_its_error_and_warns_once() {
+    let mut world = fleet(Software::Nwaku038).clients(1);
+    world.inject(Fault::ClockAhead(ALICE, secs(600)));
+    world.subscribe(ALICE, BYSTANDERS);
+
+    run_with_bystanders(&mut world, 200);
+
+    assert_eq!(warnings(&world, ALICE, "ahead of the network"), 1);
+    assert!(stat(&world, ALICE, "clock_ahead_ms").abs_diff(600_000) <= 5000);
+}
+
+#[test]
+fn no_sender_can_move_the_clock_or_the_position() {
+    for shift in [-100_000, -19, 19, 100_000_i64] {
+        let mut world = fleet(Software::Nwaku038).clients(1);
+        world.subscribe(ALICE, CHAT);
+        world.settle();
+        for number in 0..100 {
+            let (now, by) = (world.wall(), secs(shift.unsigned_abs()));
+            let stamp = if shift < 0 { now - by } else { now + by };
+            world.publish(WakuMessage::new(topic(CHAT), format!("{number}")).with_timestamp(stamp));
+            world.run_for(secs(2));
+        }
+
+        world.inject(Fault::Reset(ALICE));
+        world.inject_for(Fault::BlackHole(ALICE), secs(5));
+        let slow = WakuMessage::new(topic(CHAT), "slow").with_timestamp(world.wall() - secs(19));
+        world.publish(slow);
+        world.run_for(secs(40));
+
+        assert!(world.received(ALICE).contains(&"slow".into()), "with stamps {shift} s off");
+        assert_eq!(warnings(&world, ALICE, "clock"), 0, "with stamps {shift} s off");
+    }
+}
+
+#[test]
+fn publisher_corrects_its_stamps_from_what_stores_hold() {
+    for wrong_clock in wrong_clocks(ALICE) {
+        let mut world = fleet(Software::Nwaku038).clients(1);
+        world.inject(wrong_clock);
+        world.send(ALICE, CHAT, "first");
+        run_with_bystanders(&mut world, 45);
+
+        world.send(ALICE, CHAT, "second");
+        run_with_bystanders(&mut world, 3);
+
+        assert_eq!(confirmed(&world, ALICE), 2, "with {wrong_clock}");
+        assert_eq!(world.copies(b"second").len(), 1, "with {wrong_clock}");
+    }
+}
+
+#[test]
+fn correction_ends_when_the_clock_is_put_right() {
+    let mut world = fleet(Software::Nwaku038).clients(1);
+    world.inject_for(Fault::ClockBehind(ALICE, secs(3600)), secs(50));
+    world.send(ALICE, CHAT, "first");
+    run_with_bystanders(&mut world, 60);
+
+    world.send(ALICE, CHAT, "second");
+
+    run_until(&mut world, secs(3), |world| confirmed(world, ALICE) == 2);
+}
+
+#[test]
+fn history_reaches_the_newest_messages_though_the_clock_is_behind() {
+    let mut world = fleet(Software::Nwaku038).clients(1);
+    let sent = world.publish_many(CHAT, 5);
+    world.inject(Fault::ClockBehind(ALICE, secs(600)));
+
+    assert_eq!(history(&mut world, ALICE, Query::new([topic(CHAT)]), secs(10)), sent);
+}
+
+#[test]
+fn time_to_live_runs_on_through_sleep() {
+    let mut world = fleet(Software::Nwaku038).clients(2);
+    world.inject_for(Fault::BlackHole(BOB), secs(20));
+    let id = world.send(BOB, CHAT, "good night");
+
+    world.inject_for(Fault::Sleep(BOB), secs(8 * 3600));
+    world.run_for(secs(8 * 3600 + 60));
+
+    let Some(Outcome::Failed(failure)) = world.outcome(BOB, id) else { panic!("it did not fail") };
+    assert_eq!((failure.cause(), world.copies(b"good night").len()), (FailureCause::Expired, 0));
+}

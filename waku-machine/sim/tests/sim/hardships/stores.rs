@@ -1,0 +1,134 @@
+//! Stores that began late, answer slowly or share a database.
+
+use waku_sim::machine::{Interest, Network, Outcome, Query, Service};
+use waku_sim::{
+    ALICE, CHAT, ClientSpec, Fault, NodeId, NodeSpec, Software, World, millis, secs, seed, topic,
+};
+
+use super::{NODES, confirmed, fleet, history, payloads, publish, run_until, stat};
+
+fn at(milliseconds: u64) -> NodeSpec {
+    NodeSpec::default().round_trip(millis(milliseconds))
+}
+
+#[test]
+fn history_is_whole_though_the_first_store_to_connect_began_late() {
+    let mut world = World::new(seed(1)).with_node(at(2)).with_node(at(200)).with_node(at(300));
+    world.inject_for(Fault::StoreHole(NodeId(0)), secs(1));
+    let sent = world.publish_many(CHAT, 5);
+    world.run_for(secs(10));
+
+    world = world.clients(1);
+
+    assert_eq!(history(&mut world, ALICE, Query::new([topic(CHAT)]), secs(10)), sent);
+    let only_the_first = Query::new([topic(CHAT)]).peer(NodeId(0).peer_id());
+    assert!(history(&mut world, ALICE, only_the_first, secs(10)).is_empty());
+}
+
+#[test]
+fn history_joins_stores_with_different_holes_in_order() {
+    let (mut world, sent) = (fleet(Software::Nwaku038).clients(1), payloads(900, 10));
+    for (turn, some) in sent.chunks(75).enumerate() {
+        let holes = [turn % 3, (turn + turn / 3) % 3].map(|node| Fault::StoreHole(NodeId(node)));
+        holes.into_iter().for_each(|hole| world.inject(hole));
+        publish(&mut world, some);
+        world.run_for(millis(100));
+        holes.into_iter().for_each(|hole| world.lift(hole));
+    }
+
+    assert_eq!(history(&mut world, ALICE, Query::new([topic(CHAT)]), secs(20)), sent);
+    let backwards = Query::new([topic(CHAT)]).newest_first(true);
+    assert!(history(&mut world, ALICE, backwards, secs(20)).iter().eq(sent.iter().rev()));
+}
+
+#[test]
+fn store_that_takes_25_seconds_is_waited_for() {
+    let mut world = World::new(seed(1)).nodes(2).clients(1);
+    let sent = world.publish_many(CHAT, 3);
+    world.inject(Fault::SlowStore(NodeId(0), secs(25)));
+    world.inject(Fault::SlowStore(NodeId(1), secs(25)));
+
+    assert_eq!(history(&mut world, ALICE, Query::new([topic(CHAT)]), secs(60)), sent);
+    let interest = Interest::new([topic(CHAT)]).since(world.wall() - secs(3600));
+    world.client(ALICE).subscribe(interest).unwrap();
+    world.send(ALICE, "/toychat/2/other/proto", "hello");
+    world.run_for(secs(120));
+
+    assert_eq!((world.received(ALICE), world.gaps(ALICE).len()), (sent, 0));
+    assert_eq!(confirmed(&world, ALICE), 1);
+}
+
+#[test]
+fn stalled_store_delays_no_confirmation_that_another_can_give() {
+    for stalled in NODES {
+        let alice = ClientSpec::new().configure(|config| config.pool_size(1));
+        let mut world = fleet(Software::Nwaku038).with_client(alice);
+        world.settle();
+        world.inject(Fault::Stalls(stalled, Service::Store));
+
+        world.send(ALICE, CHAT, "hello");
+
+        run_until(&mut world, secs(8), |world| confirmed(world, ALICE) == 1);
+    }
+}
+
+#[test]
+fn no_message_is_stamped_anew_on_the_word_of_one_store() {
+    // Both nodes that take the message have it, and the witness keeps nothing.
+    let mut world = fleet(Software::Nwaku036).clients(1);
+    world.settle();
+    let pool = world.peers(ALICE, Service::LightPush);
+    let witness = NODES.into_iter().find(|node| !pool.contains(node)).unwrap();
+    world.inject(Fault::StoreHole(witness));
+    world.inject(Fault::Refuses(witness, Service::LightPush));
+
+    world.send(ALICE, CHAT, "hello");
+    world.run_for(millis(500));
+    world.inject_for(Fault::Suspend(ALICE), secs(25));
+    world.run_for(secs(120));
+
+    assert_eq!(world.copies(b"hello").len(), 1);
+}
+
+#[test]
+fn shared_database_confirms_no_message_whose_every_push_was_refused() {
+    let node = || NodeSpec::default().database(0);
+    let mut world = World::new(seed(1)).with_node(node()).with_node(node()).clients(1);
+    world.inject(Fault::Partition(NodeId(0)));
+    world.inject(Fault::Partition(NodeId(1)));
+
+    let id = world.send(ALICE, CHAT, "hello");
+    world.run_for(secs(301));
+
+    assert!(matches!(world.outcome(ALICE, id), Some(Outcome::Failed(_))));
+}
+
+#[test]
+fn witness_in_another_data_centre_is_preferred() {
+    let alice = ClientSpec::new().configure(|config| config.pool_size(1));
+    let (first, second) = (at(20).database(0), at(21).database(0));
+    let mut world = World::new(seed(1)).with_node(first).with_node(second).with_node(at(150));
+    world = world.with_client(alice);
+    world.settle();
+
+    let id = world.send(ALICE, CHAT, "hello");
+    world.run_for(secs(3));
+
+    let Some(Outcome::Confirmed { witness, .. }) = world.outcome(ALICE, id) else { panic!() };
+    assert_eq!(NodeId::of(*witness), Some(NodeId(2)));
+}
+
+#[test]
+fn messages_larger_than_we_expect_are_read_in_smaller_pages() {
+    let generous = Network::cluster(66, 8).with_max_message_size(1 << 20);
+    let (mut world, sent) =
+        (World::new(seed(1)).with_network(generous).nodes(2), payloads(45, 900_000));
+    publish(&mut world, &payloads(200, 10));
+    publish(&mut world, &sent);
+    world = world.with_network(Network::cluster(66, 8)).clients(1);
+
+    let found = history(&mut world, ALICE, Query::new([topic(CHAT)]), secs(60));
+
+    assert!(found[200..] == sent, "it found {}", found.len());
+    assert_eq!(stat(&world, ALICE, "peers_blamed"), 0);
+}
