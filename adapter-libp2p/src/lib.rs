@@ -32,6 +32,7 @@
 //! | `relay` | relay mode, and with it gossipsub and mplex |
 //! | `service` | `Node`, and `relay` |
 
+mod alarm;
 pub mod channel;
 mod client;
 mod clock;

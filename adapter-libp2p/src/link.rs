@@ -6,24 +6,23 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Wake, Waker, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use futures::task::AtomicWaker;
 use libp2p_core::muxing::StreamMuxerExt;
-use libp2p_identity::Keypair;
 use multistream_select::{
     ListenerSelectFuture, Negotiated, Version, dialer_select_proto, listener_select_proto,
 };
 use waku_machine::proto::{PeerAddress, PeerId, Protocol, Wire};
 use waku_machine::{Client, CloseCause, Command, ConnectionId, Event, StreamError};
 
+use crate::alarm::Alarm;
 use crate::keys;
 use crate::runtime::Runtime;
 use crate::streams::Streams;
-use crate::transport::{self, Tls, Yamux};
+use crate::transport::{self, Credentials, Meter, Yamux};
 
 /// Inbound streams that have not yet named a protocol we serve. The oldest gives way.
 const MAX_NEGOTIATING: usize = 256;
@@ -34,6 +33,7 @@ pub(crate) struct Link {
     state: State,
     negotiating: VecDeque<ListenerSelectFuture<libp2p_yamux::Stream, Protocol>>,
     streams: Streams<Negotiated<libp2p_yamux::Stream>>,
+    meter: Meter,
     alarm: Arc<Alarm>,
     /// Rings `alarm`.
     waker: Waker,
@@ -44,37 +44,26 @@ enum State {
     Up(Box<Yamux>),
 }
 
-/// Marks one link as having work, and wakes the driver, which then polls no other.
-struct Alarm {
-    rung: AtomicBool,
-    driver: Arc<AtomicWaker>,
-}
-
-impl Wake for Alarm {
-    fn wake(self: Arc<Self>) {
-        self.rung.store(true, Ordering::SeqCst);
-        self.driver.wake();
-    }
-}
-
 impl Link {
     pub(crate) fn dial(
         runtime: Arc<dyn Runtime>,
         connection: ConnectionId,
         address: &PeerAddress,
-        (key, tls): (Keypair, Tls),
+        credentials: Credentials,
         driver: Arc<AtomicWaker>,
     ) -> Self {
-        let identify = keys::identify(&key.public(), Client::INBOUND_PROTOCOLS).to_frame();
-        let alarm = Arc::new(Alarm { rung: AtomicBool::new(true), driver });
+        let public_key = credentials.key.public();
+        let identify = keys::identify(&public_key, Client::INBOUND_PROTOCOLS).to_frame();
+        let alarm = Alarm::new(driver);
+        let meter = Meter::default();
+        let dial = transport::dial(runtime, address.address().clone(), credentials, meter.clone());
         Self {
             connection,
             peer: address.peer(),
-            state: State::Dialling(
-                transport::dial(runtime, address.address().clone(), (key, tls)).boxed(),
-            ),
+            state: State::Dialling(dial.boxed()),
             negotiating: VecDeque::new(),
             streams: Streams::new(connection, identify),
+            meter,
             waker: alarm.clone().into(),
             alarm,
         }
@@ -82,28 +71,40 @@ impl Link {
 
     pub(crate) fn command(&mut self, command: Command) {
         self.streams.command(command);
-        self.alarm.rung.store(true, Ordering::SeqCst);
+        self.alarm.ring();
     }
 
     pub(crate) fn has_work(&self) -> bool {
-        self.alarm.rung.load(Ordering::SeqCst)
+        self.alarm.has_rung()
     }
 
     /// Does one round of work, if there is any. Returns false once the connection is gone.
     pub(crate) fn drive(&mut self, events: &mut Vec<Event>) -> bool {
-        if !self.alarm.rung.swap(false, Ordering::SeqCst) {
+        if !self.alarm.reset() {
             return true;
         }
         let waker = self.waker.clone();
         let cx = &mut Context::from_waker(&waker);
         let Poll::Ready(cause) = self.poll(cx, events) else {
-            events.extend(self.streams.events());
+            self.report(events);
             return true;
         };
         tracing::debug!(peer = %self.peer, ?cause, "connection ended");
         events.extend(self.streams.last_events(cx));
         events.push(Event::Closed { connection: self.connection, cause });
         false
+    }
+
+    fn report(&mut self, events: &mut Vec<Event>) {
+        for event in self.streams.events() {
+            if matches!(event, Event::Received { .. }) {
+                self.meter.reset();
+            }
+            events.push(event);
+        }
+        if matches!(self.state, State::Up(_)) && !self.has_work() {
+            events.extend(self.meter.report(self.connection));
+        }
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, events: &mut Vec<Event>) -> Poll<CloseCause> {
@@ -119,6 +120,7 @@ impl Link {
                 }
                 tracing::debug!(%peer, "connected");
                 events.push(Event::Connected { connection: self.connection, peer });
+                self.meter.reset();
                 self.state = State::Up(Box::new(muxer));
                 // The muxer waits one round, so that the first requests leave with its proposal.
                 cx.waker().wake_by_ref();

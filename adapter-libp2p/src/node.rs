@@ -150,7 +150,7 @@ impl<R: Runtime> NodeBuilder<R> {
 
         let runtime: Arc<dyn Runtime> = Arc::new(self.runtime);
         let ((stop, told_to_stop), (running, stopped)) = (oneshot::channel(), oneshot::channel());
-        let transport = listening::transport(runtime.clone(), key.0.clone(), self.tls);
+        let transport = listening::transport(runtime.clone(), key.0.clone(), self.tls, None);
         let mut swarm = RelaySwarm::new(transport, key.0.public().to_peer_id(), max_size);
         let bound: Vec<_> =
             self.listeners.iter().map(|at| swarm.listen(at)).collect::<Result<_, _>>()?;

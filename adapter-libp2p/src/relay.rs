@@ -1,5 +1,6 @@
 //! A swarm that carries both of a machine's boundaries: streams, and gossipsub's messages.
 
+mod arrivals;
 pub(crate) mod client;
 mod gossip;
 

@@ -49,10 +49,7 @@ pub type Accepted = (Box<dyn Socket>, SocketAddr);
 /// A bound port.
 pub struct Listener {
     pub(crate) address: SocketAddr,
-    #[cfg_attr(
-        not(feature = "websocket"),
-        expect(dead_code, reason = "only relay and nodes accept")
-    )]
+    #[cfg_attr(not(feature = "relay"), expect(dead_code, reason = "only relay and nodes accept"))]
     pub(crate) incoming: BoxStream<'static, io::Result<Accepted>>,
 }
 

@@ -3,9 +3,10 @@
 mod cork;
 #[cfg(feature = "relay")]
 pub(crate) mod listening;
+mod meter;
 #[cfg(feature = "relay")]
 pub(crate) mod prepared;
-#[cfg(feature = "websocket")]
+#[cfg(feature = "relay")]
 mod tcp;
 #[cfg(feature = "websocket")]
 mod tls;
@@ -24,6 +25,7 @@ use waku_machine::CloseCause;
 use waku_machine::proto::{Address, Transport};
 
 use self::cork::Cork;
+pub(crate) use self::meter::Meter;
 #[cfg(feature = "websocket")]
 pub use self::tls::{Tls, TlsError};
 #[cfg(not(feature = "websocket"))]
@@ -40,17 +42,23 @@ const YAMUX_STREAMS: usize = 4093;
 
 pub(crate) type Yamux = libp2p_yamux::Muxer<Cork<Box<dyn Socket>>>;
 
-/// Connects as the holder of `key`, in two round trips over plain TCP.
+/// Who we are on one dial, and whose certificates we trust.
+pub(crate) struct Credentials {
+    pub(crate) key: Keypair,
+    pub(crate) tls: Tls,
+}
+
+/// Connects in two round trips over plain TCP. `meter` counts all that the socket receives.
 pub(crate) async fn dial(
     runtime: Arc<dyn Runtime>,
     address: Address,
-    (key, tls): (Keypair, Tls),
+    Credentials { key, tls }: Credentials,
+    meter: Meter,
 ) -> io::Result<(PeerId, Yamux)> {
-    let socket: Box<dyn Socket> = if address.transport() == Transport::Tcp {
-        runtime.dial(address.host().clone(), address.port()).await?
-    } else {
-        websocket::dial(runtime, &address, tls).await?
-    };
+    let mut socket = meter.attach(runtime.dial(address.host().clone(), address.port()).await?);
+    if address.transport() != Transport::Tcp {
+        socket = websocket::upgrade(socket, &address, tls).await?;
+    }
     secure_outbound(socket, &key).await.map_err(|error| handshake_failed("libp2p", &error))
 }
 

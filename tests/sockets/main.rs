@@ -1,5 +1,6 @@
 //! The libraries on real sockets, all on loopback.
 
+mod arriving;
 mod channels;
 mod control;
 mod discovery;

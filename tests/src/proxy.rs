@@ -4,11 +4,12 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use smol::Task;
 use smol::future::FutureExt;
 use smol::io::{AsyncReadExt, AsyncWriteExt};
 use smol::net::{TcpListener, TcpStream};
+use smol::{Task, Timer};
 use waku_machine::proto::PeerAddress;
 
 /// Takes every host to be 127.0.0.1. Dropping it stops it from accepting.
@@ -24,6 +25,8 @@ struct Log {
     requests: Mutex<Vec<(String, u16)>>,
     bytes: AtomicUsize,
     open: AtomicUsize,
+    /// In bytes a second. Zero is no limit.
+    downlink: AtomicUsize,
 }
 
 impl Proxy {
@@ -44,6 +47,11 @@ impl Proxy {
             }
         });
         Self { address, log, _task: task }
+    }
+
+    /// From now on, each connection brings its client at most this many bytes a second.
+    pub fn limit_downlink(&self, bytes_per_second: usize) {
+        self.log.downlink.store(bytes_per_second, SeqCst);
     }
 
     /// The host and port of each connection that it was asked for.
@@ -87,16 +95,34 @@ async fn serve(mut client: TcpStream, log: &Log) -> io::Result<()> {
     let status = if server.is_ok() { 0 } else { 5 };
     client.write_all(&[5, status, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
     let mut server = server?;
-    let down = smol::io::copy(server.clone(), client.clone());
+    let down = carry_down(server.clone(), client.clone(), log);
     let up = async {
         let mut buffer = [0; 4096];
         while let len @ 1.. = client.read(&mut buffer).await? {
             log.bytes.fetch_add(len, SeqCst);
             server.write_all(&buffer[..len]).await?;
         }
-        Ok(0)
+        Ok(())
     };
-    up.or(down).await.map(drop)
+    up.or(down).await
+}
+
+async fn carry_down(mut server: TcpStream, mut client: TcpStream, log: &Log) -> io::Result<()> {
+    const PACKET: usize = 1400;
+    client.set_nodelay(true)?;
+    let mut buffer = vec![0; 64 << 10];
+    while let len @ 1.. = server.read(&mut buffer).await? {
+        let rate = log.downlink.load(SeqCst);
+        if rate == 0 {
+            client.write_all(&buffer[..len]).await?;
+            continue;
+        }
+        for packet in buffer[..len].chunks(PACKET) {
+            Timer::after(Duration::from_secs_f64(packet.len() as f64 / rate as f64)).await;
+            client.write_all(packet).await?;
+        }
+    }
+    Ok(())
 }
 
 async fn read(socket: &mut TcpStream, len: usize) -> io::Result<Vec<u8>> {

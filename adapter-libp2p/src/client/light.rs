@@ -36,14 +36,10 @@ impl LightDriver {
         match command {
             Command::Dial { connection, address, identity } => {
                 tracing::debug!(%address, "dialling");
-                let (runtime, key) = (self.shared.runtime.clone(), self.wiring.keys.get(identity));
-                let link = Link::dial(
-                    runtime,
-                    connection,
-                    &address,
-                    (key, self.wiring.tls.clone()),
-                    self.waker.clone(),
-                );
+                let runtime = self.shared.runtime.clone();
+                let credentials = self.wiring.credentials(identity);
+                let link =
+                    Link::dial(runtime, connection, &address, credentials, self.waker.clone());
                 self.links.insert(connection, link);
             }
             // What was written before goes out if the socket takes it. Nothing is waited for.

@@ -1,13 +1,21 @@
 //! What a driver needs to carry out commands, whichever way it makes its connections.
 
+use waku_machine::Identity;
+
 use crate::clock::Timer;
 use crate::errands::Errands;
 use crate::keys::Keys;
-use crate::transport::Tls;
+use crate::transport::{Credentials, Tls};
 
 pub(crate) struct Wiring {
     pub(crate) keys: Keys,
     pub(crate) tls: Tls,
     pub(crate) errands: Errands,
     pub(crate) timer: Timer,
+}
+
+impl Wiring {
+    pub(crate) fn credentials(&self, identity: Identity) -> Credentials {
+        Credentials { key: self.keys.get(identity), tls: self.tls.clone() }
+    }
 }

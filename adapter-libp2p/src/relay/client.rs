@@ -1,14 +1,17 @@
 //! The networking of a client in relay mode.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Poll, Waker};
 
+use futures::task::AtomicWaker;
 use libp2p_core::Transport;
 use waku_machine::proto::{Address, PeerAddress};
 use waku_machine::{Client as Machine, Command, ConnectionId, Event};
 
+use super::arrivals::Arrivals;
 use super::{RelaySwarm, offer};
+use crate::alarm::Alarm;
 use crate::client::shared::Shared;
 use crate::client::wiring::Wiring;
 use crate::error::Error;
@@ -30,6 +33,13 @@ pub(crate) struct RelayDriver {
     shared: Arc<Shared>,
     wiring: Wiring,
     swarm: RelaySwarm,
+    /// Says whether the swarm has asked to be polled again.
+    alarm: Arc<Alarm>,
+    /// Rings `alarm`.
+    swarm_waker: Waker,
+    /// Whom `alarm` wakes.
+    waker: Arc<AtomicWaker>,
+    arrivals: Arrivals,
     prepared: Prepared,
     dials: HashMap<ConnectionId, Ticket>,
     announced: Vec<Address>,
@@ -42,12 +52,15 @@ impl RelayDriver {
     pub(crate) fn new(
         shared: Arc<Shared>,
         wiring: Wiring,
-        (key, ports): (PeerKey, Ports),
+        key: PeerKey,
+        ports: Ports,
         max_message_size: usize,
     ) -> Result<(Self, Vec<PeerAddress>), Error> {
         let prepared = Prepared::default();
+        let (sender, handshakes) = mpsc::channel();
+        let runtime = shared.runtime.clone();
         let listening =
-            listening::transport(shared.runtime.clone(), key.0.clone(), wiring.tls.clone());
+            listening::transport(runtime, key.0.clone(), wiring.tls.clone(), Some(sender));
         let transport =
             prepared.clone().or_transport(listening).map(|either, _| either.into_inner());
         let mut swarm =
@@ -57,16 +70,36 @@ impl RelayDriver {
             ports.listeners.iter().map(|at| swarm.listen(at)).collect::<Result<_, _>>()?;
         let announced = if ports.announced.is_empty() { bound.clone() } else { ports.announced };
         swarm.connections().set_offer(offer(&key.0, Machine::INBOUND_PROTOCOLS, &announced));
-        let (dials, events, commands) = Default::default();
-        let driver = Self { shared, wiring, swarm, prepared, dials, announced, events, commands };
+        let waker = Arc::<AtomicWaker>::default();
+        let alarm = Alarm::new(waker.clone());
+        let driver = Self {
+            shared,
+            wiring,
+            swarm,
+            swarm_waker: alarm.clone().into(),
+            alarm,
+            waker,
+            arrivals: Arrivals::new(handshakes),
+            prepared,
+            dials: HashMap::new(),
+            announced,
+            events: Vec::new(),
+            commands: VecDeque::new(),
+        };
         Ok((driver, bound.into_iter().map(|at| PeerAddress::new(at, key.peer_id())).collect()))
     }
 
     /// Ready once the client has closed.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.waker.register(cx.waker());
         for _ in 0..ROUNDS_PER_POLL {
-            let swarm_is_idle = self.swarm.poll(cx).is_pending();
+            self.alarm.reset();
+            let swarm_is_idle =
+                self.swarm.poll(&mut Context::from_waker(&self.swarm_waker)).is_pending();
             self.gather();
+            if swarm_is_idle && !self.alarm.has_rung() {
+                self.events.extend(self.arrivals.report());
+            }
             let orders = self.shared.exchange(cx.waker(), &mut self.events, &mut self.commands);
             let is_idle = swarm_is_idle && self.commands.is_empty();
             while let Some(command) = self.commands.pop_front() {
@@ -93,9 +126,13 @@ impl RelayDriver {
             if let Event::Connected { connection, .. } | Event::Closed { connection, .. } = &event {
                 self.dials.remove(connection);
             }
+            self.arrivals.observe(&event);
             self.events.push(event);
         }
-        self.events.extend(self.swarm.events().map(Event::Relay));
+        for event in self.swarm.events().map(Event::Relay) {
+            self.arrivals.observe(&event);
+            self.events.push(event);
+        }
     }
 
     fn carry_out(&mut self, command: Command) {
@@ -103,14 +140,12 @@ impl RelayDriver {
             Some(Command::Relay(command)) => self.swarm.command(command),
             Some(Command::Dial { connection, address, identity }) => {
                 tracing::debug!(%address, "dialling");
-                let key = self.wiring.keys.get(identity);
-                let offer = offer(&key, Machine::INBOUND_PROTOCOLS, &self.announced);
-                let (runtime, tls) = (self.shared.runtime.clone(), self.wiring.tls.clone());
-                let ticket = self.prepared.insert(transport::dial(
-                    runtime,
-                    address.address().clone(),
-                    (key, tls),
-                ));
+                let credentials = self.wiring.credentials(identity);
+                let offer = offer(&credentials.key, Machine::INBOUND_PROTOCOLS, &self.announced);
+                let runtime = self.shared.runtime.clone();
+                let meter = self.arrivals.handle_dial(connection);
+                let dial = transport::dial(runtime, address.address().clone(), credentials, meter);
+                let ticket = self.prepared.insert(dial);
                 self.swarm.connections().dial(
                     connection,
                     (address.peer(), ticket.address.clone()),
@@ -121,6 +156,7 @@ impl RelayDriver {
             Some(command) => {
                 if let Command::Disconnect { connection } = &command {
                     self.dials.remove(connection);
+                    self.arrivals.forget(*connection);
                 }
                 self.swarm.connections().command(command);
             }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -15,10 +15,12 @@ use libp2p_core::upgrade::InboundConnectionUpgrade;
 use libp2p_core::{ConnectedPoint, Transport};
 use libp2p_identity::{Keypair, PeerId};
 use multistream_select::listener_select_proto;
+use waku_machine::proto;
 
 use super::cork::Cork;
 use super::tcp::Tcp;
-use super::{NOISE, Tls, YAMUX, noise, secure_outbound, websocket, yamux};
+use super::{Meter, NOISE, Tls, YAMUX, noise, secure_outbound, websocket, yamux};
+use crate::keys;
 use crate::runtime::{Runtime, Socket};
 
 /// js-waku has no other muxer.
@@ -28,10 +30,18 @@ const MPLEX: &str = "/mplex/6.7.0";
 /// never gets there. nwaku allows as long.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// A socket on which a peer has proved who it is.
+pub(crate) struct Handshake {
+    pub(crate) peer: proto::PeerId,
+    pub(crate) meter: Meter,
+}
+
+/// Each completed handshake is sent to `handshakes`, if that is given.
 pub(crate) fn transport(
     runtime: Arc<dyn Runtime>,
     key: Keypair,
     tls: Tls,
+    handshakes: Option<mpsc::Sender<Handshake>>,
 ) -> Boxed<(PeerId, StreamMuxerBox)> {
     let tcp = || Tcp::new(runtime.clone());
     let sockets =
@@ -40,6 +50,8 @@ pub(crate) fn transport(
             Either::Right(socket) => socket,
         });
     let upgrade = move |socket, endpoint: ConnectedPoint| async move {
+        let meter = Meter::default();
+        let socket = meter.attach(socket);
         let handshake = async {
             if endpoint.is_listener() {
                 return secure_inbound(socket, &key).await;
@@ -48,12 +60,15 @@ pub(crate) fn transport(
             Ok((peer, StreamMuxerBox::new(muxer)))
         };
         let timeout = runtime.sleep_until(Instant::now() + HANDSHAKE_TIMEOUT);
-        match future::select(Box::pin(handshake), timeout).await {
-            Either::Left((done, _)) => {
-                done.map(|(peer, muxer)| (peer, StreamMuxerBox::new(Abrupt(muxer))))
-            }
-            Either::Right(_) => Err(io::ErrorKind::TimedOut.into()),
+        let Either::Left((done, _)) = future::select(Box::pin(handshake), timeout).await else {
+            return Err(io::Error::from(io::ErrorKind::TimedOut));
+        };
+        let (peer, muxer) = done?;
+        if let Some(handshakes) = handshakes {
+            let _driver_may_be_gone =
+                handshakes.send(Handshake { peer: keys::peer_id(peer), meter });
         }
+        Ok((peer, StreamMuxerBox::new(Abrupt(muxer))))
     };
     sockets.and_then(upgrade).boxed()
 }

@@ -58,7 +58,8 @@ impl<R: Runtime> Builder<R> {
         let (relay, addresses) = crate::relay::client::RelayDriver::new(
             driver.shared.clone(),
             wiring,
-            (key, ports),
+            key,
+            ports,
             size,
         )?;
         (driver.mode, client.addresses) = (Mode::Relay(Box::new(relay)), addresses.into());

@@ -1,0 +1,81 @@
+//! Matches the sockets of a relay client with its connections, to report bytes that are arriving.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc;
+
+use waku_machine::proto::PeerId;
+use waku_machine::relay::RelayEvent;
+use waku_machine::{ConnectionId, Event};
+
+use crate::transport::Meter;
+use crate::transport::listening::Handshake;
+
+struct Connection {
+    /// None while it is being dialled.
+    peer: Option<PeerId>,
+    meter: Meter,
+}
+
+pub(super) struct Arrivals {
+    connections: BTreeMap<ConnectionId, Connection>,
+    handshakes: mpsc::Receiver<Handshake>,
+    /// Inbound sockets that the swarm has not yet reported as connections.
+    unclaimed: Vec<Handshake>,
+}
+
+impl Arrivals {
+    pub(super) fn new(handshakes: mpsc::Receiver<Handshake>) -> Self {
+        Self { connections: BTreeMap::new(), handshakes, unclaimed: Vec::new() }
+    }
+
+    /// Returns the meter for the socket of a new dial.
+    pub(super) fn handle_dial(&mut self, connection: ConnectionId) -> Meter {
+        let meter = Meter::default();
+        self.connections.insert(connection, Connection { peer: None, meter: meter.clone() });
+        meter
+    }
+
+    pub(super) fn forget(&mut self, connection: ConnectionId) {
+        self.connections.remove(&connection);
+    }
+
+    /// Takes note of an event that is on its way to the machine.
+    pub(super) fn observe(&mut self, event: &Event) {
+        match event {
+            Event::Connected { connection, peer } => self.handle_connected(*connection, *peer),
+            Event::Closed { connection, .. } => self.forget(*connection),
+            Event::Received { stream, .. } => {
+                if let Some(connection) = self.connections.get(&stream.connection()) {
+                    connection.meter.reset();
+                }
+            }
+            Event::Relay(RelayEvent::Received { peer, .. }) => {
+                for connection in self.connections.values().filter(|it| it.peer == Some(*peer)) {
+                    connection.meter.reset();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The events for bytes that have led to nothing yet. The swarm must have no work left.
+    pub(super) fn report(&self) -> impl Iterator<Item = Event> {
+        let established = self.connections.iter().filter(|(_, it)| it.peer.is_some());
+        established.filter_map(|(id, connection)| connection.meter.report(*id))
+    }
+
+    fn handle_connected(&mut self, id: ConnectionId, peer: PeerId) {
+        let dialled = self.connections.remove(&id).map(|connection| connection.meter);
+        if let Some(meter) = dialled.or_else(|| self.claim_inbound(peer)) {
+            meter.reset();
+            self.connections.insert(id, Connection { peer: Some(peer), meter });
+        }
+    }
+
+    fn claim_inbound(&mut self, peer: PeerId) -> Option<Meter> {
+        self.unclaimed.extend(self.handshakes.try_iter());
+        self.unclaimed.retain(|handshake| !handshake.meter.is_detached());
+        let index = self.unclaimed.iter().position(|handshake| handshake.peer == peer)?;
+        Some(self.unclaimed.remove(index).meter)
+    }
+}
