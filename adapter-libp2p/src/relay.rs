@@ -3,6 +3,9 @@
 mod arrivals;
 pub(crate) mod client;
 mod gossip;
+#[cfg(all(test, feature = "service", feature = "tokio"))]
+mod tests;
+mod watchdog;
 
 use std::iter;
 use std::task::{Context, Poll};
@@ -18,6 +21,7 @@ use waku_machine::relay::{RelayCommand, RelayEvent};
 
 use self::gossip::Gossip;
 use self::parts::{Parts, PartsEvent};
+use self::watchdog::{GossipStopped, Watchdog};
 use crate::error::Error;
 use crate::swarm::connections::{Connections, Strangers};
 use crate::swarm::handler::Offer;
@@ -33,6 +37,7 @@ mod parts {
         pub(super) limits: libp2p_connection_limits::Behaviour,
         pub(super) connections: super::Connections,
         pub(super) gossipsub: super::gossip::Gossipsub,
+        pub(super) watchdog: super::Watchdog,
     }
 }
 
@@ -54,11 +59,12 @@ impl RelaySwarm {
             limits: libp2p_connection_limits::Behaviour::new(limits),
             connections: Connections::new(Offer::default(), Strangers::Serve),
             gossipsub: gossip::gossipsub(max_message_size),
+            watchdog: Watchdog::default(),
         };
         let config = libp2p_swarm::Config::without_executor()
             .with_substream_upgrade_protocol_override(Version::V1Lazy);
         let swarm = Swarm::new(transport, parts, us, config);
-        Self { swarm, gossip: Gossip::default(), events: Vec::new() }
+        Self { swarm, gossip: Gossip::new(max_message_size), events: Vec::new() }
     }
 
     /// Binds a port, and returns the address with the port that it got.
@@ -101,11 +107,25 @@ impl RelaySwarm {
             Some(SwarmEvent::Behaviour(PartsEvent::Gossipsub(event))) => {
                 self.events.extend(self.gossip.translate(event));
             }
+            Some(SwarmEvent::Behaviour(PartsEvent::Watchdog(stopped))) => {
+                self.handle_stopped(&stopped)
+            }
             Some(SwarmEvent::ListenerError { error, .. }) => {
                 tracing::warn!(%error, "cannot accept a connection");
             }
             _ => {}
         })
+    }
+
+    /// A connection that carries no gossip but still answers pings would look healthy for ever. It
+    /// is reported as lost, so that the machine dials again and fetches what it missed.
+    fn handle_stopped(&mut self, stopped: &GossipStopped) {
+        let Parts { gossipsub, connections, .. } = self.swarm.behaviour_mut();
+        let was_relaying =
+            gossipsub.all_peers().any(|(peer, topics)| *peer == stopped.peer && !topics.is_empty());
+        if was_relaying {
+            connections.fail(stopped.connection, "its gossipsub streams failed too often");
+        }
     }
 }
 

@@ -29,7 +29,7 @@ fn stream(number: u64) -> StreamId {
     StreamId::inbound(CONNECTION, 1000 + number)
 }
 
-fn on_tokio(test: impl Future<Output = ()>) {
+pub(crate) fn on_tokio(test: impl Future<Output = ()>) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let limited = async { tokio::time::timeout(Duration::from_secs(120), test).await };
     runtime.block_on(limited).expect("the test hung");
@@ -133,7 +133,7 @@ impl Bench {
             runtime,
             CONNECTION,
             &node.addresses()[0],
-            (key, Default::default()),
+            transport::Credentials { key, tls: Default::default() },
             waker.clone(),
         );
         let mut bench = Self { link, waker, events: Vec::new(), tap };
@@ -225,7 +225,7 @@ fn client_in_a_swarm(node: &Node, tap: &Tap, version: Version) -> Client {
         libp2p_swarm::Config::without_executor().with_substream_upgrade_protocol_override(version);
     let (id, transport) = (
         key.public().to_peer_id(),
-        transport::listening::transport(Arc::new(tap.clone()), key, Default::default()),
+        transport::listening::transport(Arc::new(tap.clone()), key, Default::default(), None),
     );
     tokio::spawn(
         Swarm::new(transport, behaviour, id, config).for_each(async |_: SwarmEvent<_>| {}),

@@ -4,11 +4,15 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
+use waku_adapter_libp2p::Node;
 use waku_adapter_smol::{
-    Builder, Client, Error, HealthLevel, Interest, Origin, Outcome, PeerAddress, Smol,
+    Builder, Client, Delivery, Error, HealthLevel, Interest, Network, Origin, Outcome, Outgoing,
+    PeerAddress, Smol, Subscription,
 };
 use waku_tests::nwaku::Nwaku;
-use waku_tests::real::{PATIENCE, chat, connected, network, next_message, nodes, soon, tcp};
+use waku_tests::real::{
+    PATIENCE, chat, connected, network, next_message, nodes, nodes_on, soon, tcp,
+};
 
 fn relay() -> Builder<Smol> {
     Client::builder(network()).relay()
@@ -104,4 +108,52 @@ fn what_relay_mode_cannot_do_is_refused_with_the_reason() {
     assert!(reason(listening.spawn().err()).contains("only a client in relay mode"));
     assert!(reason(relay().behaviour(None).err()).contains("cannot run in a swarm"));
     assert!(reason(relay().prover(async |_, _| None).spawn().err()).contains("cannot verify"));
+}
+
+/// A node of its own size limit, a light client that publishes there, and a relay client's subscription.
+struct Mesh {
+    _nodes: Vec<Node<Smol>>,
+    publisher: Client,
+    subscriber: Client,
+    subscription: Subscription,
+}
+
+impl Mesh {
+    async fn start(nodes_network: Network) -> Self {
+        let nodes = nodes_on::<Smol>(nodes_network.clone(), 1).await;
+        let publisher = Client::builder(nodes_network).peers(tcp(&nodes)).spawn().unwrap();
+        let subscriber = relay().peers(tcp(&nodes)).spawn().unwrap();
+        let subscription = subscriber.subscribe([chat()]).unwrap();
+        subscription.live_within(PATIENCE).await.unwrap();
+        Self { _nodes: nodes, publisher, subscriber, subscription }
+    }
+
+    /// No Store keeps it, so it arrives through the mesh or not at all.
+    fn publish(&self, payload: Vec<u8>) -> Delivery {
+        self.publisher.send_message(Outgoing::new(chat(), payload).ephemeral(true)).unwrap()
+    }
+}
+
+#[test]
+fn a_burst_of_the_largest_messages_arrives_whole() {
+    smol::block_on(async {
+        let mut mesh = Mesh::start(network()).await;
+        let sizes = [153_400; 12].into_iter().chain([10; 3]);
+        let sends: Vec<_> = sizes.map(|size| mesh.publish(vec![7; size])).collect();
+        for _ in &sends {
+            next_message(&mut mesh.subscription).await;
+        }
+        assert_eq!(mesh.subscriber.stats().connections_lost, 0);
+    });
+}
+
+#[test]
+fn a_node_with_a_higher_size_limit_than_ours_is_not_silenced() {
+    smol::block_on(async {
+        let mut mesh = Mesh::start(network().with_max_message_size(1 << 20)).await;
+        for size in [1_000_000, 10] {
+            mesh.publish(vec![7; size]);
+            assert_eq!(next_message(&mut mesh.subscription).await.payload().len(), size);
+        }
+    });
 }

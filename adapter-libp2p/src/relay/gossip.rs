@@ -16,13 +16,33 @@ use waku_machine::relay::{PublishError, ReceivedId, RelayCommand, RelayEvent, Ve
 pub(crate) type Gossipsub =
     gossipsub::Behaviour<IdentityTransform, MaxCountSubscriptionFilter<AllowAllSubscriptionFilter>>;
 
-pub(super) fn gossipsub(max_frame: usize) -> Gossipsub {
+/// A message id in an IHAVE or IWANT: a SHA-256 hash, with its tag and length.
+const ID_BYTES: usize = 34;
+/// The largest frame of any network. It also holds the 5,000 ids that nwaku can name at once.
+const MAX_FRAME: usize = 1 << 20;
+/// Gossipsub applies its limit to its whole read buffer, and not to one frame. That buffer can hold
+/// up to 8 KiB of the next frame as well.
+const READ_AHEAD: usize = 16 << 10;
+/// The tags and lengths around one message and its topic, in a frame of their own.
+const FRAMING_BYTES: usize = 12;
+/// Left for the topic in a frame that lists ids.
+const TOPIC_BYTES: usize = 256;
+
+/// Gossipsub ends a stream that brings more than its limits allow, so they are set above all that
+/// a correct peer sends, even one with a higher limit than ours.
+/// [`Gossip`] holds what we send to the network's own limit.
+pub(super) fn gossipsub(max_message_size: usize) -> Gossipsub {
+    let ids_in_a_frame = max_message_size.saturating_sub(TOPIC_BYTES) / ID_BYTES;
     let config = gossipsub::ConfigBuilder::default()
         .protocol_id(Protocol::Relay.id(), Version::V1_1)
         .validation_mode(ValidationMode::Anonymous)
         .validate_messages()
         .message_id_fn(|message| MessageId::new(&Sha256::digest(&message.data)))
-        .max_transmit_size(max_frame)
+        .max_transmit_size(MAX_FRAME + READ_AHEAD)
+        .max_control_message_size(MAX_FRAME)
+        // An answer to IWANT holds as many messages as fit, and none is shorter than its framing.
+        .max_publish_messages(MAX_FRAME / FRAMING_BYTES)
+        .max_control_messages_sent(ids_in_a_frame.clamp(1, 5000))
         .mesh_n_low(4)
         .mesh_n(6)
         .mesh_n_high(8)
@@ -44,15 +64,31 @@ pub(super) fn gossipsub(max_frame: usize) -> Gossipsub {
 }
 
 /// Translates between a machine's names and gossipsub's.
-#[derive(Default)]
 pub(super) struct Gossip {
+    max_message_size: usize,
     /// The joined topics, each with the size of its mesh as last reported.
     meshes: HashMap<TopicHash, (PubsubTopic, usize)>,
-    unjudged: HashMap<ReceivedId, (MessageId, PeerId)>,
+    unjudged: HashMap<ReceivedId, Unjudged>,
     received: u64,
 }
 
+/// A message that waits for the machine's verdict.
+struct Unjudged {
+    id: MessageId,
+    source: PeerId,
+    can_be_forwarded: bool,
+}
+
 impl Gossip {
+    pub(super) fn new(max_message_size: usize) -> Self {
+        Self { max_message_size, meshes: HashMap::new(), unjudged: HashMap::new(), received: 0 }
+    }
+
+    /// Whether peers will read a frame with this message. They end a stream that brings a larger one.
+    pub(super) fn fits_a_frame(&self, topic: &PubsubTopic, data: &[u8]) -> bool {
+        data.len() + topic.as_str().len() + FRAMING_BYTES <= self.max_message_size
+    }
+
     /// Returns the answer, if the command has one.
     pub(super) fn command(
         &mut self,
@@ -73,17 +109,25 @@ impl Gossip {
                 self.meshes.remove(&name.hash());
             }
             RelayCommand::Publish { id, topic, data } => {
-                let result = publish(gossipsub, TopicHash::from_raw(topic.as_str()), data.into());
+                let result = if self.fits_a_frame(&topic, &data) {
+                    publish(gossipsub, TopicHash::from_raw(topic.as_str()), data.into())
+                } else {
+                    Err(PublishError::TooLarge)
+                };
                 return Some(RelayEvent::Published { id, result });
             }
             RelayCommand::Verdict { id, verdict } => {
-                let (message, source) = self.unjudged.remove(&id)?;
+                let message = self.unjudged.remove(&id)?;
                 let acceptance = match verdict {
-                    Verdict::Accept => MessageAcceptance::Accept,
-                    Verdict::Ignore => MessageAcceptance::Ignore,
+                    Verdict::Accept if message.can_be_forwarded => MessageAcceptance::Accept,
+                    Verdict::Accept | Verdict::Ignore => MessageAcceptance::Ignore,
                     Verdict::Reject => MessageAcceptance::Reject,
                 };
-                gossipsub.report_message_validation_result(&message, &source, acceptance);
+                gossipsub.report_message_validation_result(
+                    &message.id,
+                    &message.source,
+                    acceptance,
+                );
             }
             _ => {}
         }
@@ -97,7 +141,9 @@ impl Gossip {
         let topic = self.meshes.get(&message.topic)?.0.clone();
         self.received += 1;
         let id = ReceivedId::new(self.received);
-        self.unjudged.insert(id, (message_id, propagation_source));
+        let can_be_forwarded = self.fits_a_frame(&topic, &message.data);
+        let unjudged = Unjudged { id: message_id, source: propagation_source, can_be_forwarded };
+        self.unjudged.insert(id, unjudged);
         Some(RelayEvent::Received {
             id,
             peer: crate::keys::peer_id(propagation_source),

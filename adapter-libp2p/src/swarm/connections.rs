@@ -99,6 +99,16 @@ impl Connections {
         }
     }
 
+    /// Closes a connection that can no longer do its job, and tells the machine why.
+    #[cfg(feature = "relay")]
+    pub(crate) fn fail(&mut self, id: SwarmId, reason: &str) {
+        if let Some(&connection) = self.names.get(&id) {
+            tracing::debug!(?connection, reason, "connection ended");
+            self.disconnect(connection);
+            self.events.push(Event::Closed { connection, cause: CloseCause::Error(reason.into()) });
+        }
+    }
+
     /// What has happened since the last call.
     pub(crate) fn events(&mut self) -> impl Iterator<Item = Event> {
         self.events.drain(..)
