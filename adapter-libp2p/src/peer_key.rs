@@ -98,7 +98,8 @@ fn read(path: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
 fn parse(text: &[u8]) -> Option<PeerKey> {
     let digits = str::from_utf8(text).ok()?.trim_start_matches('\u{feff}').trim();
     let mut secret = Zeroizing::new([0; 32]);
-    hex::decode_to_slice(digits.strip_prefix("0x").unwrap_or(digits), &mut *secret).ok()?;
+    let digits = digits.strip_prefix("0x").or(digits.strip_prefix("0X")).unwrap_or(digits);
+    hex::decode_to_slice(digits, &mut *secret).ok()?;
     PeerKey::from_bytes(*secret)
 }
 
@@ -123,7 +124,7 @@ mod tests {
     fn key_is_read_as_editors_save_it() {
         let digits = "0a".repeat(32);
         let id = PeerKey::from_bytes([10; 32]).unwrap().peer_id();
-        for text in [digits.clone(), format!("\u{feff}0x{}\r\n", digits.to_uppercase())] {
+        for text in [digits.clone(), format!("\u{feff}\r\n0X{}\r\n", digits.to_uppercase())] {
             assert_eq!(parse(text.as_bytes()).map(|key| key.peer_id()), Some(id));
         }
         for text in ["", &digits[2..], &"00".repeat(32), &"ff".repeat(32)] {

@@ -1,5 +1,8 @@
 //! Version 1 payloads (26/WAKU2-PAYLOAD): [`Symmetric`] and [`Ecies`], each signed or not.
 //!
+//! They open a payload whatever `version` its message has, since Status labels its own 0. Only the
+//! right key passes the authentication tag.
+//!
 //! A cipher is handed its randomness. Give it the operating system's.
 //!
 //! ```

@@ -129,7 +129,7 @@ fn key<K: FromStr<Err = KeyError>>(
     };
     let text = str::from_utf8(&bytes)
         .map_err(|_| bad_usage(format!("{source} is not UTF-8 text: save it as that")))?;
-    let key = text.trim_start_matches('\u{feff}').parse();
+    let key = text.parse();
     let wanted = match variable {
         "WAKU_RECIPIENT_KEY" => "the public key that `waku key` prints for the recipient",
         _ => "a secret key, as in the file that `waku key` makes",

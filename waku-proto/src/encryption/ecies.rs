@@ -65,9 +65,8 @@ impl<R: TryCryptoRng + Send> Cipher for Ecies<R> {
     }
 
     fn open(&mut self, sealed: &Sealed) -> Result<Opened, CipherError> {
-        let payload = sealed.expect_version(VERSION)?;
         let key = self.key.as_ref().ok_or(CipherError::NoKey("private key to decrypt with"))?;
-        padded::unwrap(decrypt(key, payload).ok_or(CipherError::Undecryptable)?)
+        padded::unwrap(decrypt(key, &sealed.payload).ok_or(CipherError::Undecryptable)?)
     }
 
     fn overhead(&self) -> usize {

@@ -43,8 +43,8 @@ fn decode(
     text: &str,
     (lengths, expected): (&[usize], &'static str),
 ) -> Result<Zeroizing<Vec<u8>>, KeyError> {
-    let text = text.trim();
-    let digits = text.strip_prefix("0x").unwrap_or(text);
+    let text = text.trim_start_matches('\u{feff}').trim();
+    let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
     if let Some(place) = digits.chars().position(|digit| !digit.is_ascii_hexdigit()) {
         return Err(KeyError::NotHex(text.len() - digits.len() + place + 1));
     }

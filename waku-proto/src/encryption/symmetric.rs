@@ -47,7 +47,7 @@ impl<R: TryCryptoRng + Send> Cipher for Symmetric<R> {
     }
 
     fn open(&mut self, sealed: &Sealed) -> Result<Opened, CipherError> {
-        let parts = sealed.expect_version(VERSION)?.split_last_chunk::<NONCE_LEN>();
+        let parts = sealed.payload.split_last_chunk::<NONCE_LEN>();
         let padded = parts.and_then(|(body, nonce)| self.aes().decrypt(nonce.into(), body).ok());
         padded::unwrap(padded.ok_or(CipherError::Undecryptable)?.into())
     }
