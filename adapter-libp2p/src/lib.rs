@@ -78,8 +78,8 @@ pub use transport::{Tls, TlsError};
 pub use waku_machine as machine;
 pub use waku_machine::proto::cipher::Plain;
 pub use waku_machine::proto::{
-    self, Address, Bootstrap, Bytes, Cipher, ContentTopic, MessageHash, Meta, NodeRecord,
-    PeerAddress, PeerId, PubsubTopic, Shard, Timestamp,
+    self, Address, Bootstrap, BootstrapList, Bytes, Cipher, ContentTopic, MessageHash, Meta,
+    NodeRecord, PeerAddress, PeerId, PubsubTopic, Shard, Timestamp,
 };
 #[cfg(feature = "service")]
 pub use waku_machine::service::NodeConfig;

@@ -1,11 +1,16 @@
 //! Where a node listens, written as a multiaddr.
 
+mod text;
+
+use alloc::boxed::Box;
 use alloc::string::String;
-use alloc::vec::Vec;
 use core::fmt;
 use core::net::IpAddr;
 use core::str::FromStr;
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+pub(crate) use self::text::names_another_transport;
 use crate::PeerId;
 
 /// The longest name that DNS allows.
@@ -67,12 +72,15 @@ pub struct Address {
     host: Host,
     port: u16,
     transport: Transport,
+    server_name: Option<Box<str>>,
+    /// The path of a WebSocket request, unless it is `/`.
+    path: Option<Box<str>>,
 }
 
 impl Address {
     /// An address from its parts.
     pub fn new(host: Host, port: u16, transport: Transport) -> Self {
-        Self { host, port, transport }
+        Self { host, port, transport, server_name: None, path: None }
     }
 
     /// The machine.
@@ -89,33 +97,30 @@ impl Address {
     pub fn transport(&self) -> Transport {
         self.transport
     }
+
+    /// The name that TLS asks for in place of the host, from `/tls/sni/NAME/ws`.
+    pub fn server_name(&self) -> Option<&str> {
+        self.server_name.as_deref()
+    }
+
+    /// The same address without its TLS, for an adapter that has done that handshake itself.
+    pub fn without_tls(&self) -> Self {
+        let transport = match self.transport {
+            Transport::SecureWebSocket => Transport::WebSocket,
+            other => other,
+        };
+        Self { transport, server_name: None, ..self.clone() }
+    }
 }
 
 impl FromStr for Address {
     type Err = AddressError;
 
     fn from_str(text: &str) -> Result<Self, AddressError> {
-        let form = || AddressError::Form(text.into());
-        let parts: Vec<_> = text.trim().splitn(8, '/').collect();
-        let ["", family, host, "tcp", port, ref rest @ ..] = parts[..] else { return Err(form()) };
-        let parsed = match family {
-            "ip4" => host.parse().ok().map(IpAddr::V4).map(Host::Ip),
-            "ip6" => host.parse().ok().map(IpAddr::V6).map(Host::Ip),
-            "dns" => name(host).map(Host::Dns),
-            "dns4" => name(host).map(Host::Dns4),
-            "dns6" => name(host).map(Host::Dns6),
-            _ => return Err(form()),
-        };
-        Ok(Self {
-            host: parsed.ok_or_else(|| AddressError::Host(host.into()))?,
-            port: port.parse().map_err(|_| AddressError::Port(port.into()))?,
-            transport: match rest {
-                [] => Transport::Tcp,
-                ["ws"] => Transport::WebSocket,
-                ["wss"] | ["tls", "ws"] => Transport::SecureWebSocket,
-                _ => return Err(form()),
-            },
-        })
+        match text::parse(text)? {
+            (address, None) => Ok(address),
+            (_, Some(_)) => Err(AddressError::Form(text.into())),
+        }
     }
 }
 
@@ -133,12 +138,22 @@ impl fmt::Display for Address {
             Host::Dns4(name) => write!(f, "/dns4/{name}"),
             Host::Dns6(name) => write!(f, "/dns6/{name}"),
         }?;
-        let suffix = match self.transport {
-            Transport::Tcp => "",
-            Transport::WebSocket => "/ws",
-            Transport::SecureWebSocket => "/wss",
+        write!(f, "/tcp/{}", self.port)?;
+        let websocket = match (self.transport, &self.server_name) {
+            (Transport::Tcp, _) => return Ok(()),
+            (Transport::WebSocket, _) => "ws",
+            (Transport::SecureWebSocket, None) => "wss",
+            (Transport::SecureWebSocket, Some(name)) => {
+                write!(f, "/tls/sni/{name}")?;
+                "ws"
+            }
         };
-        write!(f, "/tcp/{}{suffix}", self.port)
+        match &self.path {
+            None => write!(f, "/{websocket}"),
+            Some(path) => {
+                write!(f, "/x-parity-{websocket}/{}", utf8_percent_encode(path, NON_ALPHANUMERIC))
+            }
+        }
     }
 }
 
@@ -170,11 +185,9 @@ impl FromStr for PeerAddress {
     type Err = AddressError;
 
     fn from_str(text: &str) -> Result<Self, AddressError> {
-        match text.trim().rsplit_once("/p2p/") {
-            Some((address, peer)) if !address.is_empty() => {
-                Ok(Self { address: address.parse()?, peer: peer.parse()? })
-            }
-            _ => text.parse::<Address>().and(Err(AddressError::NoPeerId(text.into()))),
+        match text::parse(text)? {
+            (address, Some(peer)) => Ok(Self { address, peer }),
+            (_, None) => Err(AddressError::NoPeerId(text.into())),
         }
     }
 }

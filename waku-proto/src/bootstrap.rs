@@ -1,14 +1,14 @@
 //! What a user can name to start from, alone or as a list.
 
 use alloc::collections::BTreeSet;
-use alloc::string::String;
+use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::fmt;
 use core::str::FromStr;
 
 use crate::enr::{self, RecordError};
 use crate::enrtree::{self, TreeError, TreeUrl};
-use crate::{AddressError, NodeRecord, PeerAddress};
+use crate::{AddressError, NodeRecord, PeerAddress, address};
 
 /// Why text names no node and no tree. Each variant holds the offending text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -46,15 +46,81 @@ pub enum Bootstrap {
     Tree(TreeUrl),
 }
 
-impl Bootstrap {
-    /// Reads a list as people paste it: with spaces, commas, semicolons or line breaks between its
-    /// entries, quotes and brackets around them, and repeats.
-    pub fn parse_list(text: &str) -> Result<Vec<Self>, BootstrapError> {
-        let is_separator = |c: char| c.is_whitespace() || ",;\"'[]\u{feff}".contains(c);
-        let mut seen = BTreeSet::new();
-        let words = text.split(is_separator).filter(|word| !word.is_empty() && seen.insert(*word));
-        words.map(str::parse).collect()
+impl BootstrapError {
+    /// Whether the entry is sound, and names a node that this client has no transport for.
+    fn is_undiallable(&self) -> bool {
+        match self {
+            Self::Address(AddressError::Form(text)) => address::names_another_transport(text),
+            other => matches!(other, Self::NoAddress(_)),
+        }
     }
+}
+
+impl Bootstrap {
+    /// The entries of a [`BootstrapList`]. One that cannot be dialled is an error only if no other is
+    /// left; read the list itself to learn which were skipped.
+    pub fn parse_list(text: &str) -> Result<Vec<Self>, BootstrapError> {
+        let BootstrapList { entries, skipped } = text.parse()?;
+        match skipped.into_iter().next() {
+            Some(error) if entries.is_empty() => Err(error),
+            _ => Ok(entries),
+        }
+    }
+}
+
+/// A list as people paste or save it: with spaces, commas, semicolons or line breaks between its
+/// entries, quotes and brackets around them, repeats, and comments from `#` to the end of a line.
+///
+/// A node's own list of addresses often has one for QUIC or a circuit relay. Such an entry is
+/// skipped. A malformed one is an error.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BootstrapList {
+    entries: Vec<Bootstrap>,
+    skipped: Vec<BootstrapError>,
+}
+
+impl BootstrapList {
+    /// What can be used, in order and each once.
+    pub fn entries(&self) -> &[Bootstrap] {
+        &self.entries
+    }
+
+    /// Why each other entry cannot be dialled.
+    pub fn skipped(&self) -> &[BootstrapError] {
+        &self.skipped
+    }
+}
+
+impl FromStr for BootstrapList {
+    type Err = BootstrapError;
+
+    fn from_str(text: &str) -> Result<Self, BootstrapError> {
+        let is_separator = |c: char| c.is_whitespace() || ",;\"'“”‘’[]\u{feff}".contains(c);
+        let words =
+            text.split(['\r', '\n']).flat_map(|line| without_comment(line).split(is_separator));
+        let mut list = Self::default();
+        let mut seen = BTreeSet::new();
+        // A lone dash is the bullet of a list in YAML or Markdown.
+        for word in words.filter(|word| !matches!(*word, "" | "-")) {
+            match word.parse::<Bootstrap>() {
+                Ok(entry) if seen.insert(entry.to_string()) => list.entries.push(entry),
+                Ok(_repeated) => {}
+                Err(error) if error.is_undiallable() => list.skipped.push(error),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(list)
+    }
+}
+
+pub(crate) fn without_comment(line: &str) -> &str {
+    line.split_once('#').map_or(line, |(before, _)| before)
+}
+
+/// `text` after a prefix that it has in any letter case.
+fn after_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
 }
 
 impl FromStr for Bootstrap {
@@ -64,10 +130,11 @@ impl FromStr for Bootstrap {
         let text = text.trim();
         if text.starts_with('/') {
             Ok(Self::Address(text.parse()?))
-        } else if text.starts_with(enrtree::PREFIX) {
-            text.parse().map(Self::Tree).map_err(|why| BootstrapError::Tree(text.into(), why))
-        } else if text.starts_with(enr::PREFIX) {
-            match text.parse::<NodeRecord>() {
+        } else if let Some(rest) = after_prefix(text, enrtree::PREFIX) {
+            let url = [enrtree::PREFIX, rest].concat();
+            url.parse().map(Self::Tree).map_err(|why| BootstrapError::Tree(text.into(), why))
+        } else if let Some(rest) = after_prefix(text, enr::PREFIX) {
+            match [enr::PREFIX, rest].concat().parse::<NodeRecord>() {
                 Ok(record) if !record.claims().addresses.is_empty() => Ok(Self::Record(record)),
                 Ok(_) => Err(BootstrapError::NoAddress(text.into())),
                 Err(why) => Err(BootstrapError::Record(text.into(), why)),
@@ -91,7 +158,6 @@ impl fmt::Display for Bootstrap {
 #[cfg(test)]
 mod tests {
     use alloc::format;
-    use alloc::string::ToString;
 
     use super::*;
     use crate::SigningKey;
@@ -113,6 +179,28 @@ mod tests {
         let [a, b, c] = &clean;
         let pasted = format!("\u{feff}[\"{a}\", {b},\r\n\r\n\t{a} '{c}';]\n");
         assert_eq!(Bootstrap::parse_list(&pasted).unwrap(), clean);
+        let record = b.to_string().replace("enr:", "ENR:");
+        let tree = c.to_string().to_uppercase();
+        let saved = format!("# Ours\r- “{a}” # the first\r- {record}\r- {tree}\r- {a}/");
+        assert_eq!(Bootstrap::parse_list(&saved).unwrap(), clean);
+    }
+
+    #[test]
+    fn another_transport_is_skipped_but_a_mistake_is_not() {
+        let id = key().peer_id();
+        let good = format!("/ip4/127.0.0.1/tcp/1/p2p/{id}");
+        for other in [
+            format!("/ip4/127.0.0.1/udp/1/quic-v1/p2p/{id}"),
+            format!("/dnsaddr/nodes.example/p2p/{id}"),
+            format!("{good}/p2p-circuit/p2p/{id}"),
+            NodeRecord::sign(&key(), &Claims::default()).unwrap().to_string(),
+        ] {
+            let list: BootstrapList = format!("{other} {good}").parse().unwrap();
+            assert_eq!(list.entries(), [good.parse().unwrap()]);
+            assert!(list.skipped()[0].to_string().contains(&other));
+            assert!(Bootstrap::parse_list(&other).is_err());
+        }
+        assert!(format!("{good} /ip4/127.0.0.1/tpc/1/p2p/{id}").parse::<BootstrapList>().is_err());
     }
 
     #[test]

@@ -52,7 +52,7 @@ pub mod sds;
 pub mod store;
 
 pub use address::{Address, AddressError, Host, PeerAddress, Transport};
-pub use bootstrap::{Bootstrap, BootstrapError};
+pub use bootstrap::{Bootstrap, BootstrapError, BootstrapList};
 pub use bytes::Bytes;
 pub use cipher::Cipher;
 pub use enr::NodeRecord;

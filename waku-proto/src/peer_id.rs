@@ -3,12 +3,16 @@
 use core::fmt;
 use core::str::FromStr;
 
+use data_encoding::BASE32_NOPAD;
+
 use crate::AddressError;
 
 /// Two bytes of multihash header, and the longest key that libp2p writes without hashing it.
 const MAX_LEN: usize = 2 + 42;
 const IDENTITY: u8 = 0x00;
 const SHA2_256: u8 = 0x12;
+/// What a CID puts before the multihash: version 1, and the codec `libp2p-key`.
+const CID_HEADER: &[u8] = &[0x01, 0x72];
 
 /// A libp2p peer id: the multihash of a public key, shown in base58.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,8 +42,15 @@ impl FromStr for PeerId {
         let mut bytes = [0; MAX_LEN];
         let len = bs58::decode(text).onto(&mut bytes).ok();
         len.and_then(|len| Self::from_bytes(&bytes[..len]))
+            .or_else(|| from_cid(text))
             .ok_or_else(|| AddressError::PeerId(text.into()))
     }
+}
+
+/// The specification's other form of a peer id, in base32 as js-libp2p prints it.
+fn from_cid(text: &str) -> Option<PeerId> {
+    let digits = text.strip_prefix(['b', 'B'])?.to_ascii_uppercase();
+    PeerId::from_bytes(BASE32_NOPAD.decode(digits.as_bytes()).ok()?.strip_prefix(CID_HEADER)?)
 }
 
 impl fmt::Display for PeerId {

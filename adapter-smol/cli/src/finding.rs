@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use waku_adapter_smol::proto::BootstrapError;
-use waku_adapter_smol::{Bootstrap, Builder, Service, Smol, Socks5, Tls};
+use waku_adapter_smol::{Bootstrap, BootstrapList, Builder, Service, Smol, Socks5, Tls};
 
 use crate::flags::bad_usage;
 use crate::keys;
@@ -16,7 +16,7 @@ pub(crate) struct FindingFlags {
     /// A node as /ip4/127.0.0.1/tcp/60000/p2p/ID or enr:…, a DNS tree as enrtree://…, or a list of
     /// them; repeat it for more
     #[arg(long = "peer", value_name = "PEER", value_parser = list)]
-    peers: Vec<List>,
+    peers: Vec<BootstrapList>,
     /// Use no node but those of --peer, for these services [default: all]
     #[arg(long, value_name = "SERVICES", num_args = 0..=1, require_equals = true)]
     #[arg(value_delimiter = ',', default_missing_value = "lightpush,filter,store")]
@@ -38,10 +38,6 @@ pub(crate) struct FindingFlags {
     key_file: Option<PathBuf>,
 }
 
-/// The value of one `--peer`.
-#[derive(Clone)]
-pub(crate) struct List(pub(crate) Vec<Bootstrap>);
-
 #[derive(Clone, Copy, ValueEnum)]
 enum Job {
     Lightpush,
@@ -50,8 +46,9 @@ enum Job {
 }
 
 impl FindingFlags {
-    pub(crate) fn has_peers(&self) -> bool {
-        !self.peers.is_empty()
+    /// What `--peer` names. `has_others` says whether the client has any other way to a first peer.
+    pub(crate) fn peers(&self, has_others: bool) -> anyhow::Result<Vec<Bootstrap>> {
+        diallable(&self.peers, has_others)
     }
 
     pub(crate) fn apply(&self, mut builder: Builder<Smol>) -> anyhow::Result<Builder<Smol>> {
@@ -70,12 +67,9 @@ impl FindingFlags {
             Job::Filter => Service::Filter,
             Job::Store => Service::Store,
         });
-        Ok(builder
-            .bootstrap(self.peers.iter().flat_map(|list| list.0.clone()))
-            .name_servers(self.name_servers.clone())
-            .configure(|config| {
-                config.own_peers_only(services).peer_exchange(!self.no_peer_exchange)
-            }))
+        Ok(builder.name_servers(self.name_servers.clone()).configure(|config| {
+            config.own_peers_only(services).peer_exchange(!self.no_peer_exchange)
+        }))
     }
 }
 
@@ -83,11 +77,24 @@ pub(crate) fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     std::fs::read(path).map_err(|error| bad_usage(format!("cannot read {path:?}: {error}")))
 }
 
-pub(crate) fn list(text: &str) -> Result<List, BootstrapError> {
-    match Bootstrap::parse_list(text)? {
-        entries if entries.is_empty() => Err(BootstrapError::Kind(text.into())),
-        entries => Ok(List(entries)),
+pub(crate) fn list(text: &str) -> Result<BootstrapList, BootstrapError> {
+    let list: BootstrapList = text.parse()?;
+    if list == BootstrapList::default() { Err(BootstrapError::Kind(text.into())) } else { Ok(list) }
+}
+
+/// Warns of each entry that cannot be dialled, or refuses the first if nothing else is left.
+pub(crate) fn diallable(
+    lists: &[BootstrapList],
+    has_others: bool,
+) -> anyhow::Result<Vec<Bootstrap>> {
+    let entries: Vec<_> = lists.iter().flat_map(BootstrapList::entries).cloned().collect();
+    for error in lists.iter().flat_map(BootstrapList::skipped) {
+        if entries.is_empty() && !has_others {
+            return Err(bad_usage(format!("no peer can be dialled: {error}")));
+        }
+        tracing::warn!("a peer's address is skipped: {error}");
     }
+    Ok(entries)
 }
 
 fn name_server(text: &str) -> Result<SocketAddr, &'static str> {

@@ -87,8 +87,9 @@ pub(crate) struct ClientFlags {
 impl ClientFlags {
     /// A client for `topics`. One that has no shard is refused before anything is dialled.
     pub(crate) fn builder(&self, topics: &[ContentTopic]) -> anyhow::Result<Builder<Smol>> {
+        let peers = self.finding.peers(self.preset.is_some())?;
         let network = match self.preset {
-            None if !self.finding.has_peers() => {
+            None if peers.is_empty() => {
                 return Err(bad_usage(
                     "name a node with --peer (`waku serve` starts one), or a public --network",
                 ));
@@ -99,7 +100,7 @@ impl ClientFlags {
         for topic in topics {
             network.route(topic).map_err(bad_usage)?;
         }
-        let builder = self.finding.apply(Client::builder(network))?;
+        let builder = self.finding.apply(Client::builder(network).bootstrap(peers))?;
         Ok(builder.configure(|config| self.preset.into_iter().fold(config, Config::preset)))
     }
 }

@@ -7,13 +7,13 @@ use serde::Serialize;
 use smol::future::FutureExt;
 use waku_adapter_smol::proto::Transport;
 use waku_adapter_smol::{
-    Address, Bootstrap, Node, NodeBuilder, NodeRecord, PeerAddress, Smol, StreamExt, Tls,
+    Address, Bootstrap, BootstrapList, Node, NodeBuilder, NodeRecord, PeerAddress, Smol, StreamExt,
+    Tls,
 };
 
-use crate::finding::{self, List};
 use crate::flags::{NetworkFlags, bad_usage, not_started};
 use crate::output::{Output, as_text};
-use crate::{keys, session};
+use crate::{finding, keys, session};
 
 /// Run a service node for development: relay, LightPush, Filter and Store
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub(crate) struct Serve {
     announce: Vec<Address>,
     /// A node to relay with, as a multiaddr or enr:…, or a list of them; repeat it for more
     #[arg(long = "peer", value_name = "PEER", value_parser = finding::list)]
-    peers: Vec<List>,
+    peers: Vec<BootstrapList>,
     /// For /wss listeners: a file in PEM with the private key and the chain of certificates
     #[arg(long, value_name = "FILE")]
     certificate: Option<PathBuf>,
@@ -54,7 +54,8 @@ impl Serve {
         let network = self.network.network();
         let cluster = network.cluster_id();
         let builder = Node::builder(network).configure(|config| config.standalone(is_first));
-        let mut builder = self.peers.into_iter().flat_map(|list| list.0).try_fold(builder, join)?;
+        let peers = finding::diallable(&self.peers, false)?;
+        let mut builder = peers.into_iter().try_fold(builder, join)?;
         if let Some(path) = &self.certificate {
             let pem = finding::read(path)?;
             let tls = Tls::default().present(&pem, &pem);
