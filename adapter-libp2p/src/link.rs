@@ -116,7 +116,7 @@ impl Link {
                     Err(error) => return CloseCause::Error(transport::describe(&error)).into(),
                 };
                 if peer != self.peer {
-                    return CloseCause::Error(format!("another peer is there: {peer}")).into();
+                    return CloseCause::Error(transport::another_peer(peer)).into();
                 }
                 tracing::debug!(%peer, "connected");
                 events.push(Event::Connected { connection: self.connection, peer });

@@ -10,6 +10,8 @@ pub(crate) mod prepared;
 mod tcp;
 #[cfg(feature = "websocket")]
 mod tls;
+#[cfg(feature = "websocket")]
+mod trust;
 #[cfg_attr(not(feature = "websocket"), path = "transport/no_websocket.rs")]
 mod websocket;
 
@@ -55,11 +57,29 @@ pub(crate) async fn dial(
     Credentials { key, tls }: Credentials,
     meter: Meter,
 ) -> io::Result<(PeerId, Yamux)> {
-    let mut socket = meter.attach(runtime.dial(address.host().clone(), address.port()).await?);
+    let socket =
+        runtime.dial(address.host().clone(), address.port()).await.map_err(not_connected)?;
+    let mut socket = meter.attach(socket);
     if address.transport() != Transport::Tcp {
         socket = websocket::upgrade(socket, &address, tls).await?;
     }
     secure_outbound(socket, &key).await.map_err(|error| handshake_failed("libp2p", &error))
+}
+
+/// Only a refusal says something about the node. Other errors have causes of their own, such as a
+/// name that is not known or a proxy that is down.
+fn not_connected(error: io::Error) -> io::Error {
+    if error.kind() != io::ErrorKind::ConnectionRefused || error.get_ref().is_some() {
+        return error;
+    }
+    let text =
+        "the connection was refused: is the node up, and is this the address that it prints?";
+    io::Error::new(error.kind(), text)
+}
+
+/// Why a dial that reached `found` has failed, since another id was asked for.
+pub(crate) fn another_peer(found: waku_machine::proto::PeerId) -> String {
+    format!("another peer is there: {found}")
 }
 
 /// A node hangs up on the wrong transport without a word, and its ports are easily mixed up.

@@ -141,7 +141,14 @@ fn secure_websocket_needs_a_trusted_certificate() {
             .map(|peer| builder::<Smol>().peer(peer).tls(trusting.clone()).spawn().unwrap());
         says_hello(&alice, &bob).await;
         let reason = refusal(builder().peer(by_ip)).await;
-        assert!(reason.contains("invalid peer certificate: UnknownIssuer"), "{reason}");
+        assert!(reason.contains("its certificate is not trusted"), "{reason}");
+
+        let named =
+            |name| node.addresses()[0].to_string().replace("/wss", &format!("/tls/sni/{name}/ws"));
+        let dial = |name| builder().peer(named(name).parse().unwrap()).tls(trusting.clone());
+        says_hello(&dial("localhost").spawn().unwrap(), &bob).await;
+        let reason = refusal(dial("other.test")).await;
+        assert!(reason.contains("its certificate is not for other.test"), "{reason}");
     });
 }
 

@@ -24,4 +24,14 @@ impl Certificate {
         let certificate = params.signed_by(&key, &issuer).unwrap().pem();
         Self { authority: issuer.pem(), certificate, key: key.serialize_pem() }
     }
+
+    /// What `openssl req -x509` makes: its own authority, with a common name and no other.
+    pub fn self_signed() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, "localhost");
+        let key = KeyPair::generate().unwrap();
+        let certificate = params.self_signed(&key).unwrap().pem();
+        Self { authority: certificate.clone(), certificate, key: key.serialize_pem() }
+    }
 }

@@ -221,6 +221,9 @@ impl NetworkBehaviour for Connections {
                     DialError::Transport(errors) if errors.len() == 1 => {
                         transport::describe(&errors[0].1)
                     }
+                    DialError::WrongPeerId { obtained, .. } => {
+                        transport::another_peer(keys::peer_id(*obtained))
+                    }
                     error => transport::describe(error),
                 };
                 self.handle_closed(failure.connection_id, CloseCause::Error(text));

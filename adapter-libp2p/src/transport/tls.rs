@@ -2,9 +2,12 @@
 
 use std::fmt;
 
+use futures_rustls::TlsConnector;
 use futures_rustls::pki_types::pem::PemObject;
 use futures_rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use libp2p_websocket::tls;
+
+use super::trust;
 
 /// Why certificates or a key cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,33 +28,47 @@ pub enum TlsError {
 /// and presents nothing. It speaks TLS 1.2 and 1.3.
 #[derive(Clone, Default)]
 pub struct Tls {
-    roots: Vec<tls::Certificate>,
+    roots: Vec<CertificateDer<'static>>,
     server: Option<(tls::PrivateKey, Vec<tls::Certificate>)>,
-    /// Made only when needed, since reading the usual roots takes time and memory.
+    /// For a service node or a listener. It is made only when needed, since reading the usual roots
+    /// takes time and memory.
     pub(super) config: Option<tls::Config>,
+    /// For a client's dials, if it trusts more than the usual roots.
+    connector: Option<TlsConnector>,
 }
 
 impl Tls {
-    /// Trusts every certificate in `pem` as well.
+    /// Trusts every certificate in `pem` as well, as an authority. A client also accepts a node that
+    /// presents one of these very certificates, whatever names and dates it has.
     pub fn trust(mut self, pem: &[u8]) -> Result<Self, TlsError> {
         self.roots.extend(certificates(pem)?);
-        self.build()
+        let connector = trust::connector(&self.roots)
+            .map_err(|_| TlsError::Unusable("a certificate in it is malformed".into()))?;
+        Self { connector: Some(connector), ..self }.build()
     }
 
     /// Has a node's `/wss` listeners present this chain, its own certificate first. Both are in PEM.
     pub fn present(self, chain: &[u8], private_key: &[u8]) -> Result<Self, TlsError> {
-        let key = PrivateKeyDer::from_pem_slice(private_key).map_err(|_| TlsError::NoKey)?;
+        let key = PrivateKeyDer::from_pem_slice(without_byte_order_mark(private_key))
+            .map_err(|_| TlsError::NoKey)?;
         // libp2p panics on a key in a form that this does not recognise.
         PrivateKeyDer::try_from(key.secret_der()).map_err(|why| TlsError::Unusable(why.into()))?;
         let key = tls::PrivateKey::new(key.secret_der().to_vec());
-        Self { server: Some((key, certificates(chain)?)), ..self }.build()
+        let chain =
+            certificates(chain)?.iter().map(|der| tls::Certificate::new(der.to_vec())).collect();
+        Self { server: Some((key, chain)), ..self }.build()
+    }
+
+    pub(super) fn connector(&self) -> TlsConnector {
+        let usual = || trust::connector(&[]).expect("the usual roots are well formed");
+        self.connector.clone().unwrap_or_else(usual)
     }
 
     fn build(self) -> Result<Self, TlsError> {
         let unusable = |error| TlsError::Unusable(super::describe(&error));
         let mut builder = tls::Config::builder();
         for root in &self.roots {
-            builder.add_trust(root).map_err(unusable)?;
+            builder.add_trust(&tls::Certificate::new(root.to_vec())).map_err(unusable)?;
         }
         if let Some((key, chain)) = self.server.clone() {
             builder.server(key, chain).map_err(unusable)?;
@@ -60,10 +77,14 @@ impl Tls {
     }
 }
 
-fn certificates(pem: &[u8]) -> Result<Vec<tls::Certificate>, TlsError> {
-    let all = CertificateDer::pem_slice_iter(pem)
-        .map(|der| Some(tls::Certificate::new(der.ok()?.to_vec())));
-    all.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty()).ok_or(TlsError::NoCertificate)
+fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let all: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(without_byte_order_mark(pem)).collect();
+    all.ok().filter(|all| !all.is_empty()).ok_or(TlsError::NoCertificate)
+}
+
+fn without_byte_order_mark(pem: &[u8]) -> &[u8] {
+    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
 }
 
 impl fmt::Debug for Tls {

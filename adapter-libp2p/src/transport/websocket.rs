@@ -9,9 +9,9 @@ use libp2p_core::transport::{DialOpts, ListenerId, PortUse, TransportError, Tran
 use libp2p_core::{Endpoint, Multiaddr, Transport};
 use libp2p_websocket::Config;
 use libp2p_websocket::error::Error;
-use waku_machine::proto::Address;
+use waku_machine::proto::{self, Address};
 
-use super::{Tls, handshake_failed, multiaddr};
+use super::{Tls, handshake_failed, multiaddr, trust};
 use crate::runtime::Socket;
 
 /// Peers write a few Noise frames of 64 KiB at a time. The default lets one claim 256 MiB.
@@ -19,12 +19,16 @@ const MAX_MESSAGE: usize = 4 << 20;
 
 /// Does the client's side of the handshakes that `address` asks for.
 pub(super) async fn upgrade(
-    socket: Box<dyn Socket>,
+    mut socket: Box<dyn Socket>,
     address: &Address,
     tls: Tls,
 ) -> io::Result<Box<dyn Socket>> {
+    if address.transport() == proto::Transport::SecureWebSocket {
+        socket = trust::connect(&tls.connector(), socket, address).await?;
+    }
     let options = DialOpts { role: Endpoint::Dialer, port_use: PortUse::New };
-    let dial = transport(Connected(Some(socket)), tls).dial(multiaddr(address), options);
+    let dial =
+        transport(Connected(Some(socket)), tls).dial(multiaddr(&address.without_tls()), options);
     match dial.map_err(io::Error::other)?.await {
         Ok(socket) => Ok(Box::new(socket)),
         Err(Error::Handshake(error)) => Err(handshake_failed("WebSocket", &*error)),

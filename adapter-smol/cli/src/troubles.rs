@@ -11,6 +11,9 @@ use waku_adapter_smol::{
 /// A port that speaks another transport waits for us to speak first, and so looks silent.
 pub(crate) const CHECK_TRANSPORT: &str = "check the address; a WebSocket port needs /ws or /wss";
 
+/// How the adapter begins to say that no known authority has issued a node's certificate.
+const UNTRUSTED: &str = "its certificate is not trusted";
+
 /// Logs why peers are lost, each reason once in a row, and which of the user's cannot serve `topics`.
 /// It never ends.
 pub(crate) async fn log<T>(client: &Client, topics: &[ContentTopic]) -> T {
@@ -48,8 +51,8 @@ pub(crate) fn explain(failure: &PeerFailure, origin: Option<&Origin>) -> String 
         _ if origin != Some(&Origin::User) => failure.to_string(),
         PeerFailure::OtherCluster(Some(cluster)) => format!("{failure}: pass --cluster {cluster}"),
         PeerFailure::Unreachable => format!("{failure}: {CHECK_TRANSPORT}"),
-        PeerFailure::Connection(_) => {
-            format!("{failure} (is the node up, and is --peer the address that it prints?)")
+        PeerFailure::Connection(text) if text.starts_with(UNTRUSTED) => {
+            format!("{failure}; pass its own or its authority's to --trust")
         }
         _ => failure.to_string(),
     }
