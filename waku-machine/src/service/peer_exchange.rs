@@ -49,7 +49,8 @@ impl Directory {
         let mut others: BTreeMap<_, _> = others.map(|record| (record.peer(), record)).collect();
         others.remove(&asker);
         let mut others: Vec<_> = others.into_values().collect();
-        self.rng.shuffle(&mut others);
+        // fastrand's own shuffle draws a `usize`, and so differs between 32 and 64 bits.
+        others.sort_by_cached_key(|_| self.rng.u64(..));
         let records = self.own.iter().chain(others).take(count.min(MAX_RECORDS as u64) as usize);
         Response::new(records.map(|record| record.as_bytes().clone()).collect())
     }

@@ -184,7 +184,8 @@ impl Tree {
     ) -> Result<(), String> {
         match Entry::read(hash, texts).map_err(|error| error.to_string())? {
             Entry::Branch(mut children) => {
-                cx.rng.shuffle(&mut children);
+                // fastrand's own shuffle draws a `usize`, and so differs between 32 and 64 bits.
+                children.sort_by_cached_key(|_| cx.rng.u64(..));
                 walk.add(children);
             }
             Entry::Record(record) => self.findings.push_back(Finding::Record(record)),
