@@ -12,8 +12,11 @@
 //! let mut lobby = client.subscribe(["/toychat/2/lobby/proto".parse()?])?;
 //! let delivery = client.send("/toychat/2/lobby/proto".parse()?, "hello")?;
 //! println!("{:?}", delivery.await);
-//! while let Some(Item::Message(message)) = lobby.next().await {
-//!     println!("{:?}", message.payload());
+//! while let Some(item) = lobby.next().await {
+//!     match item {
+//!         Item::Message(message) => println!("{:?}", message.payload()),
+//!         other => eprintln!("messages may be missing: {other:?}"),
+//!     }
 //! }
 //! # Ok(()) }) }
 //! ```

@@ -151,3 +151,23 @@ fn sequence_numbers_show_what_was_dropped() {
         assert!((1..=sequence_numbers::LINES as usize / 2).contains(&holes.len()), "{holes:?}");
     });
 }
+
+/// Such a loop ends at the first gap, and whoever copies it stops receiving without a word.
+#[test]
+fn no_example_loops_on_one_kind_of_item() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let folders = [
+        "",
+        "docs",
+        "adapter-libp2p/src",
+        "adapter-libp2p/examples",
+        "adapter-smol/src",
+        "adapter-smol/examples",
+    ];
+    let entries = folders.iter().flat_map(|folder| std::fs::read_dir(root.join(folder)).unwrap());
+    for path in entries.map(|entry| entry.unwrap().path()) {
+        let text = std::fs::read_to_string(&path).unwrap_or_default();
+        let mut loops = text.lines().filter(|line| line.contains("while let Some("));
+        assert_eq!(loops.find(|line| line.contains("::Message(")), None, "{path:?}");
+    }
+}
