@@ -14,6 +14,7 @@ use super::boundary::{Arrival, Fetch, Transmit};
 use super::carrier::Carrier;
 use super::machine::{Channel, ENVELOPE_BYTES, SYNC_BYTES};
 use super::outcome::Failure;
+use crate::time::earliest;
 use crate::{
     FailureCause, Instant, Interest, Item, Notification, Now, Outcome, Outgoing, Progress, Query,
     QueryId, SendError, SendId, SubscribeError, SubscriptionId,
@@ -57,7 +58,7 @@ pub enum JoinError {
 /// A [`Channel`] on a [`Client`](crate::Client), with its SDS messages inside a [`Cipher`].
 ///
 /// Show it each notification, and call [`Self::drive`] after those, after any call that changes the
-/// [channel](Self::channel_mut), and at the channel's [deadline](Channel::poll_timeout).
+/// [channel](Self::channel_mut), and at its [deadline](Self::poll_timeout).
 pub struct Member {
     channel: Channel,
     cipher: Box<dyn Cipher>,
@@ -71,6 +72,7 @@ pub struct Member {
     sent: BTreeMap<SendId, Option<MessageId>>,
     /// What did not fit the client's outbox, and from when it is worth another try.
     stalled: Option<(Transmit, Instant)>,
+    has_opened_any: bool,
 }
 
 impl Member {
@@ -104,10 +106,11 @@ impl Member {
             unsent: BTreeMap::new(),
             sent: BTreeMap::new(),
             stalled: None,
+            has_opened_any: false,
         })
     }
 
-    /// The channel, for its deadline, log and counters.
+    /// The channel, for its log and counters.
     pub fn channel(&self) -> &Channel {
         &self.channel
     }
@@ -120,6 +123,18 @@ impl Member {
     /// Its subscription, of which the client says whether it is live. None once it has left.
     pub fn subscription(&self) -> Option<SubscriptionId> {
         self.subscription
+    }
+
+    /// When [`Self::drive`] is next due: at the channel's deadline, or to try a full outbox again.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        let stalled = self.stalled.as_ref().filter(|_| self.subscription.is_some());
+        earliest([self.channel.poll_timeout(), stalled.map(|(_, retry_at)| *retry_at)])
+    }
+
+    /// Whether the cipher has opened any message of another participant. If it has not, and some
+    /// were undecryptable, the key is probably wrong.
+    pub fn has_opened_any(&self) -> bool {
+        self.has_opened_any
     }
 
     /// Takes note of a notification. Returns whether it is about a send, a query or a readable
@@ -213,6 +228,7 @@ impl Member {
         let Ok(opened) = self.cipher.open(&sealed) else {
             return self.channel.handle_undecryptable();
         };
+        self.has_opened_any = true;
         // A copy that was stamped anew says so in `meta`, and Stores know it by its own hash.
         let hash = match message.meta().is_empty() {
             true => received.hash(),

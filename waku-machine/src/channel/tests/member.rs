@@ -128,6 +128,24 @@ fn copy_waits_for_room_in_the_clients_outbox() {
 }
 
 #[test]
+fn full_outbox_is_tried_again_at_the_members_deadline() {
+    let mut client = Fed::new(|config| config.outbox_capacity(1, 1 << 20)).client;
+    let plain = client.send(at(0), Outgoing::new("t".parse().unwrap(), "plain")).unwrap();
+    let mut alice = Member::join(at(0), &mut client, channel("alice"), Plain).unwrap();
+    alice.channel_mut().send(at(0), "hi").unwrap();
+    alice.drive(at(0), &mut client);
+    // Alice is not shown the outcome that makes room.
+    client.cancel(at(0), plain);
+
+    let retry = at(0) + core::time::Duration::from_secs(1);
+    assert_eq!(alice.poll_timeout(), Some(retry.monotonic()));
+    assert_ne!(alice.channel().poll_timeout(), alice.poll_timeout());
+    alice.drive(retry, &mut client);
+    assert_eq!(client.pending_sends().count(), 1);
+    assert!(alice.poll_timeout().is_none_or(|next| next > retry.monotonic()));
+}
+
+#[test]
 fn longest_content_fits_the_network_and_a_small_network_is_refused() {
     let mut client = Fed::new(|config| config.proofs(true)).client;
     let mut alice = Member::join(at(0), &mut client, channel("alice"), Plain).unwrap();
