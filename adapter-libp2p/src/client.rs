@@ -16,6 +16,7 @@ mod subscription;
 mod trace;
 pub(crate) mod wiring;
 mod writers;
+mod wrong_key;
 
 use std::fmt;
 use std::marker::PhantomData;

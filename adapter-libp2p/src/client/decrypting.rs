@@ -9,6 +9,9 @@ use waku_machine::proto::Cipher;
 use waku_machine::proto::cipher::Opened;
 use waku_machine::{Gap, Item, Received};
 
+use super::Subscription;
+use super::wrong_key::WrongKey;
+
 /// What [`Decrypting`] yields.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -21,18 +24,20 @@ pub enum Decrypted {
 }
 
 /// A [`Subscription`](crate::Subscription) or a [`History`](crate::History), read through a cipher. A
-/// message that does not decrypt is counted and skipped.
+/// message that does not decrypt is counted and skipped. While none has decrypted, that is also logged
+/// as a warning.
 #[must_use = "a stream does nothing unless it is polled"]
 pub struct Decrypting<S> {
     items: S,
     cipher: Box<dyn Cipher>,
     skipped: u64,
+    wrong_key: WrongKey,
 }
 
 impl<S> Decrypting<S> {
     /// Reads `items` through `cipher`.
     pub fn new(items: S, cipher: impl Cipher + 'static) -> Self {
-        Self { items, cipher: Box::new(cipher), skipped: 0 }
+        Self { items, cipher: Box::new(cipher), skipped: 0, wrong_key: WrongKey::default() }
     }
 
     /// How many messages did not decrypt.
@@ -46,6 +51,14 @@ impl<S> Decrypting<S> {
     }
 }
 
+impl Decrypting<Subscription> {
+    /// As [`Subscription::acknowledge`]. Call it before a clean stop, or the last message comes again
+    /// at the next start.
+    pub fn acknowledge(&mut self) {
+        self.items.acknowledge();
+    }
+}
+
 impl<S: Stream<Item = Item> + Unpin> Stream for Decrypting<S> {
     type Item = Decrypted;
 
@@ -54,9 +67,14 @@ impl<S: Stream<Item = Item> + Unpin> Stream for Decrypting<S> {
             None => return Poll::Ready(None),
             Some(Item::Gap(gap)) => Some(Decrypted::Gap(gap)),
             Some(Item::Message(message)) => match self.cipher.open(&message.message().into()) {
-                Ok(opened) => Some(Decrypted::Message(message, opened)),
+                Ok(opened) => {
+                    self.wrong_key.handle_opened();
+                    Some(Decrypted::Message(message, opened))
+                }
                 Err(error) => {
                     self.skipped += 1;
+                    let skipped = self.skipped;
+                    self.wrong_key.handle_failures(skipped);
                     tracing::debug!(target: super::trace::TARGET, hash = %message.hash(), %error, "skipped");
                     None
                 }

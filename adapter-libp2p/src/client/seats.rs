@@ -9,6 +9,7 @@ use waku_machine::proto::Cipher;
 use waku_machine::{Client as Machine, Instant, Notification, Now};
 
 use super::steps::Steps;
+use super::wrong_key::WrongKey;
 use crate::channel::JoinError;
 use crate::keys;
 
@@ -32,6 +33,7 @@ pub(crate) struct Seat {
     /// It has no handle any more, and stays only until it is saved.
     pub(crate) is_abandoned: bool,
     is_saving: bool,
+    wrong_key: WrongKey,
 }
 
 impl Seats {
@@ -76,6 +78,7 @@ impl Seats {
             next: None,
             is_abandoned: false,
             is_saving: false,
+            wrong_key: WrongKey::default(),
         };
         self.count += 1;
         self.seats.insert(self.count, seat);
@@ -89,7 +92,12 @@ impl Seats {
 
     /// Returns true if the notification was a channel's own business.
     pub(super) fn handle_notification(&mut self, now: Now, notification: &Notification) -> bool {
-        self.seats.values_mut().any(|seat| seat.member.handle_notification(now, notification))
+        // Every member must see it: one channel's outcome makes room in the outbox for the others.
+        let mut is_claimed = false;
+        for seat in self.seats.values_mut() {
+            is_claimed |= seat.member.handle_notification(now, notification);
+        }
+        is_claimed
     }
 
     /// Returns true if a send has reached its outcome, and so made room.
@@ -98,7 +106,11 @@ impl Seats {
         for seat in self.seats.values_mut() {
             seat.member.drive(now, machine);
             let has_left = seat.member.subscription().is_none();
+            if seat.member.has_opened_any() {
+                seat.wrong_key.handle_opened();
+            }
             let channel = seat.member.channel_mut();
+            seat.wrong_key.handle_failures(channel.stats().undecryptable);
             while let Some((id, progress)) = channel.poll_progress() {
                 has_made_room |= matches!(progress, Progress::Done(_));
                 seat.deliveries
@@ -152,6 +164,6 @@ impl Seats {
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        self.seats.values().filter_map(|seat| seat.member.channel().poll_timeout()).min()
+        self.seats.values().filter_map(|seat| seat.member.poll_timeout()).min()
     }
 }
