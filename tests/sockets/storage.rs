@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures::FutureExt;
 use tempfile::TempDir;
 use waku_adapter_smol::{
-    Bytes, Changes, Client, Error, Outcome, PeerAddress, Smol, StateDirectory, Storage,
-    StorageError,
+    Bytes, Changes, Client, Decrypted, Decrypting, Error, Outcome, PeerAddress, Plain, Smol,
+    StateDirectory, Storage, StorageError, StreamExt,
 };
 use waku_tests::real::{chat, network, next_message, nodes, soon, tcp, until};
 
@@ -140,4 +140,47 @@ fn a_damaged_database_is_refused_and_left_as_it_was() {
     }
     fs::write(&path, intact).unwrap();
     assert_eq!(start(&directory, &[]).unwrap().resumed().len(), 1);
+}
+
+#[test]
+fn a_database_from_a_crash_is_not_changed_by_reading_or_refusing_it() {
+    let (live, crashed) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let client = start(&live, &[]).unwrap();
+    smol::block_on(soon("the save", client.send(chat(), "hello").unwrap().durable())).unwrap();
+    let left_open = fs::read(live.path().join("state.redb")).unwrap();
+    let path = crashed.path().join("state.redb");
+
+    for len in (0..left_open.len()).step_by(left_open.len() / 16).chain([left_open.len() - 1]) {
+        fs::write(&path, &left_open[..len]).unwrap();
+        let loaded = StateDirectory::open(&crashed).unwrap().load().map(drop);
+        assert!(fs::read(&path).unwrap() == left_open[..len], "changed at {len}: {loaded:?}");
+        assert!(matches!(loaded, Ok(()) | Err(StorageError::Damaged { .. })), "{len}: {loaded:?}");
+    }
+    fs::write(&path, &left_open).unwrap();
+    let restarted = start(&crashed, &[]).unwrap();
+    assert_eq!(restarted.resumed().len(), 1);
+    smol::block_on(soon("the save", restarted.send(chat(), "more").unwrap().durable())).unwrap();
+}
+
+#[test]
+fn a_decrypted_item_can_be_acknowledged_before_a_clean_stop() {
+    smol::block_on(async {
+        let (nodes, directory) = (nodes::<Smol>(1).await, TempDir::new().unwrap());
+        let alice = Client::builder(network()).peers(tcp(&nodes)).spawn().unwrap();
+        for request in ["first", "second"] {
+            let server = start(&directory, &tcp(&nodes)).unwrap();
+            let mut requests = Decrypting::new(server.subscribe([chat()]).unwrap(), Plain);
+            soon("the subscription", requests.get_ref().live()).await.unwrap();
+            // A repeat would come from Store, so this gives it the time to come first.
+            smol::Timer::after(Duration::from_millis(500)).await;
+            alice.send(chat(), request).unwrap();
+            let item = soon("a request", requests.next()).await;
+            assert!(
+                matches!(&item, Some(Decrypted::Message(_, it)) if it.plaintext == request),
+                "{item:?}"
+            );
+            requests.acknowledge();
+            stop(server).await;
+        }
+    });
 }

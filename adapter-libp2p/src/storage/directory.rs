@@ -6,7 +6,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use redb::{Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition};
+use redb::backends::InMemoryBackend;
+use redb::{
+    Database, DatabaseError, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
+};
 use waku_machine::Changes;
 
 use super::{Storage, StorageError};
@@ -46,11 +49,13 @@ impl StateDirectory {
         Ok(self.database.insert(database))
     }
 
-    fn read(&mut self) -> Result<Vec<(Bytes, Bytes)>, redb::Error> {
+    fn read(&self) -> Result<Vec<(Bytes, Bytes)>, redb::Error> {
+        if let Some(database) = &self.database {
+            return read(database);
+        }
         match settings().open_read_only(&self.path) {
             Ok(database) => read(&database),
-            // After a crash, only a writer may work out which commit was the last.
-            Err(DatabaseError::RepairAborted) => read(self.writable()?),
+            Err(DatabaseError::RepairAborted) => read(&repaired_copy(&self.path)?),
             Err(error) => Err(error.into()),
         }
     }
@@ -102,11 +107,17 @@ fn lock(directory: &Path) -> Result<File, StorageError> {
         io::ErrorKind::AlreadyExists => failed(io::ErrorKind::NotADirectory.into()),
         _ => failed(error),
     })?;
-    let file =
-        File::options().create(true).append(true).open(directory.join(LOCK)).map_err(failed)?;
+    let file = File::options()
+        .create(true)
+        .write(true)
+        .truncate(false)
+        .open(directory.join(LOCK))
+        .map_err(failed)?;
     match file.try_lock() {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => Err(StorageError::Locked(directory.into())),
+        // Rust has no file locks on Android, where a directory belongs to one application.
+        Err(TryLockError::Error(error)) if error.kind() == io::ErrorKind::Unsupported => Ok(file),
         Err(TryLockError::Error(error)) => Err(failed(error)),
     }
 }
@@ -124,6 +135,20 @@ fn create(directory: &Path) -> Result<(), redb::Error> {
     #[cfg(unix)]
     File::open(directory)?.sync_all()?;
     Ok(())
+}
+
+/// After a crash, only a writer may work out which commit was the last, and it writes before it has
+/// seen whether the file is whole. So that is done on a copy.
+fn repaired_copy(path: &Path) -> Result<Database, redb::Error> {
+    let bytes = fs::read(path)?;
+    let copy = InMemoryBackend::new();
+    copy.set_len(bytes.len() as u64)?;
+    copy.write(0, &bytes)?;
+    settings().create_with_backend(copy).map_err(|error| match error.into() {
+        // Memory cannot fail to be read, so the file refers to a place beyond its end.
+        redb::Error::Io(_) => redb::Error::Corrupted("it is cut short".into()),
+        error => error,
+    })
 }
 
 fn read(database: &impl ReadableDatabase) -> Result<Vec<(Bytes, Bytes)>, redb::Error> {
