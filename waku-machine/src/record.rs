@@ -21,12 +21,14 @@
 mod entry;
 mod format;
 mod replay;
+mod source;
 
 pub(crate) use entry::Returned;
 pub use entry::{Call, Entry, Output};
 pub(crate) use format::Recorder;
 pub use format::{RecordError, Recording};
 pub use replay::{Divergence, Replay};
+pub use source::Source;
 
 #[cfg(test)]
 mod tests;

@@ -1,19 +1,23 @@
 //! The bytes of a recording: a magic and a version, then CBOR values behind their lengths.
 
 use alloc::string::{String, ToString};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use waku_proto::{Bytes, FrameDecoder};
+use waku_proto::Bytes;
 
-use super::{Call, Entry, Output};
+use super::source::Frames;
+use super::{Call, Entry, Output, Source};
 use crate::{Config, Instant, Now, RestoreError};
 
 /// The line feed and the high bit show a file that was handled as text.
 const MAGIC: &[u8] = b"\x89waku-recording\n";
 /// Raised only if an older reader would misread a file. New fields and variants need not raise it.
 const FORMAT: u8 = 1;
+/// The magic and the format's number.
+const PREAMBLE_LEN: usize = MAGIC.len() + 1;
 
 /// Why a recording cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,6 +46,9 @@ pub enum RecordError {
     /// No client can be made from its settings and saved state.
     #[error("the recorded client cannot be made again: {0}")]
     Client(#[from] RestoreError),
+    /// Its [`Source`] failed, for this reason.
+    #[error("the recording cannot be read: {0}")]
+    Unreadable(String),
 }
 
 /// How the client was made.
@@ -121,21 +128,33 @@ impl Recorder {
 #[derive(Clone, Debug)]
 pub struct Recording {
     pub(super) header: Header,
-    /// Everything after the format's number.
-    body: Bytes,
+    source: Arc<dyn Source>,
 }
 
 impl Recording {
     /// Checks the magic and the format, and reads how the client was made.
     pub fn open(file: impl Into<Bytes>) -> Result<Self, RecordError> {
-        let file = file.into();
-        let body = match file.strip_prefix(MAGIC).ok_or(RecordError::Foreign)? {
-            [FORMAT, body @ ..] => file.slice_ref(body),
+        Self::open_source(file.into())
+    }
+
+    /// As [`Self::open`], but reads `source` a piece at a time whenever its entries are needed.
+    pub fn open_source(source: impl Source + 'static) -> Result<Self, RecordError> {
+        let mut start = Vec::new();
+        while start.len() < PREAMBLE_LEN {
+            let piece = source.read_at(start.len() as u64).map_err(RecordError::Unreadable)?;
+            if piece.is_empty() {
+                break;
+            }
+            start.extend(piece.iter().take(PREAMBLE_LEN));
+        }
+        match start.strip_prefix(MAGIC).ok_or(RecordError::Foreign)? {
+            [FORMAT, ..] => {}
             [format, ..] => return Err(RecordError::Format(*format)),
             [] => return Err(RecordError::Empty),
-        };
-        let header = read(&mut frames(&body), 0)?.ok_or(RecordError::Empty)?;
-        Ok(Self { header, body })
+        }
+        let source: Arc<dyn Source> = Arc::new(source);
+        let header = read(&mut frames(&source), 0)?.ok_or(RecordError::Empty)?;
+        Ok(Self { header, source })
     }
 
     /// The version of this crate that made it, as the file says. Replay is exact only in that one.
@@ -160,12 +179,17 @@ impl Recording {
 
     /// The calls in order, up to the last whole one. Nothing follows an error.
     pub fn entries(&self) -> impl Iterator<Item = Result<Entry, RecordError>> + use<> {
-        let mut frames = frames(&self.body);
+        let mut frames = frames(&self.source);
         // That is the header, which has been read.
-        let mut is_intact = frames.next_frame().is_ok();
+        let mut failure = frames.next(0).err();
+        let mut is_intact = true;
         let (mut now, mut deadline) = (self.header.now, None);
         (0..).map_while(move |count| {
-            let stored = is_intact.then(|| read::<Stored>(&mut frames, count))?.transpose()?;
+            let stored = match failure.take() {
+                Some(error) => Err(error),
+                None if is_intact => read::<Stored>(&mut frames, count).transpose()?,
+                None => return None,
+            };
             is_intact = stored.is_ok();
             Some(stored.map(|stored| {
                 now = stored.now.unwrap_or(now);
@@ -177,25 +201,17 @@ impl Recording {
 
     /// Whether it ends part of the way through an entry, as when its writer was killed.
     pub fn is_truncated(&self) -> bool {
-        let mut frames = frames(&self.body);
-        while let Ok(Some(_)) = frames.next_frame() {}
-        frames.buffered() > 0
+        let mut frames = frames(&self.source);
+        while let Ok(Some(_)) = frames.next(0) {}
+        frames.has_remainder()
     }
 }
 
-/// The file is in memory already, so no length needs a limit.
-fn frames(body: &Bytes) -> FrameDecoder {
-    let mut frames = FrameDecoder::new(usize::MAX);
-    frames.push(body.clone());
-    frames
+fn frames(source: &Arc<dyn Source>) -> Frames {
+    Frames::new(source.clone(), PREAMBLE_LEN as u64)
 }
 
-fn read<T: DeserializeOwned>(
-    frames: &mut FrameDecoder,
-    entries: u64,
-) -> Result<Option<T>, RecordError> {
-    let damaged = |why| RecordError::Damaged { entries, why };
-    let frame = frames.next_frame().map_err(|error| damaged(error.to_string()))?;
-    let value = frame.map(|frame| minicbor_serde::from_slice(&frame));
-    value.transpose().map_err(|error| damaged(error.to_string()))
+fn read<T: DeserializeOwned>(frames: &mut Frames, entries: u64) -> Result<Option<T>, RecordError> {
+    let value = frames.next(entries)?.map(|frame| minicbor_serde::from_slice(&frame));
+    value.transpose().map_err(|error| RecordError::Damaged { entries, why: error.to_string() })
 }

@@ -100,3 +100,32 @@ fn foreign_newer_and_damaged_files_are_told_apart() {
     assert!(matches!(damaged.replay(), Err(RecordError::Damaged { entries: 3, .. })));
     assert!(damaged.entries().map(|entry| entry.is_ok()).eq([true, true, true, false]));
 }
+
+/// Gives three bytes at a time, and fails from `fails_at` on.
+#[derive(Debug)]
+struct Trickle {
+    file: Vec<u8>,
+    fails_at: usize,
+}
+
+impl Source for Trickle {
+    fn read_at(&self, offset: u64) -> Result<waku_proto::Bytes, alloc::string::String> {
+        let start = offset as usize;
+        if start >= self.fails_at {
+            return Err("the disk is gone".into());
+        }
+        Ok(self.file.iter().skip(start).take(3).copied().collect())
+    }
+}
+
+#[test]
+fn source_is_read_a_piece_at_a_time_and_only_as_far_as_needed() {
+    let whole = Recording::open_source(Trickle { file: file(), fails_at: usize::MAX }).unwrap();
+    assert_eq!(whole.entries().map(Result::unwrap).collect::<Vec<_>>(), entries(&file()));
+    assert!(!whole.is_truncated());
+
+    let failing = Trickle { file: file(), fails_at: file().len() - 10 };
+    let failing = Recording::open_source(failing).unwrap();
+    assert!(failing.entries().next().unwrap().is_ok());
+    assert_eq!(failing.replay(), Err(RecordError::Unreadable("the disk is gone".into())));
+}
