@@ -1,7 +1,7 @@
 //! Runs a verb's job beside its client, on one thread.
 
 use std::future::pending;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use async_signal::{Signal, Signals};
@@ -14,6 +14,9 @@ use crate::troubles;
 
 /// How long sends that are under way get once the user has asked to stop.
 const GRACE: Duration = Duration::from_secs(2);
+
+/// GNU `timeout` signals a process and then its group, so signals this close together are one.
+const SAME_INTERRUPT: Duration = Duration::from_millis(500);
 
 /// Does `job`, then shuts the client down. If the client failed, that is the error.
 pub(crate) async fn run<T>(
@@ -40,11 +43,15 @@ pub(crate) async fn run_until_interrupted(
     run(builder, async |client| {
         let stop = async {
             interrupts.next().await;
+            let first = Instant::now();
+            let second = async {
+                while interrupts.next().await.is_some() && first.elapsed() < SAME_INTERRUPT {}
+            };
             let shut_down = async {
                 let _reported_by_run = client.shutdown(GRACE).await;
                 pending().await
             };
-            interrupts.next().or(shut_down).await;
+            second.or(shut_down).await;
             Err(anyhow!("interrupted twice"))
         };
         troubles::log(client, topics).or(job(client)).or(stop).await
