@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Write as _};
 use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
+use serde_json::ser::{Formatter, Serializer};
 
 /// Lines that wait for a flush. Their JSON has an `event` key; their `Display` is for people.
 pub(crate) struct Output {
@@ -25,7 +26,8 @@ impl Output {
 
     pub(crate) fn push(&mut self, line: &(impl Serialize + Display)) {
         if self.json {
-            serde_json::to_writer(&mut self.buffer, line).expect("every line has a JSON form");
+            let mut serializer = Serializer::with_formatter(&mut self.buffer, SafeJson);
+            line.serialize(&mut serializer).expect("every line has a JSON form");
         } else {
             write!(self.buffer, "{line}").expect("a vector takes any bytes");
         }
@@ -91,13 +93,41 @@ pub(crate) struct Escaped<'a>(pub(crate) &'a str);
 impl Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|character| {
-            let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-            if character.is_control() || reorders {
+            if steers_a_terminal(character) {
                 write!(f, "{}", character.escape_default())
             } else {
                 f.write_char(character)
             }
         })
+    }
+}
+
+/// Controls, line separators, and the marks that set the direction of text.
+fn steers_a_terminal(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// JSON needs only the lowest controls escaped, but its lines reach terminals too.
+struct SafeJson;
+
+impl Formatter for SafeJson {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        writer: &mut W,
+        mut text: &str,
+    ) -> io::Result<()> {
+        const DELETE: u8 = 0x7f;
+        // Most text is plain ASCII, which these two tests pass over a word at a time.
+        if !text.is_ascii() || text.as_bytes().contains(&DELETE) {
+            while let Some((at, character)) =
+                text.char_indices().find(|(_, it)| steers_a_terminal(*it))
+            {
+                write!(writer, "{}\\u{:04x}", &text[..at], u32::from(character))?;
+                text = &text[at + character.len_utf8()..];
+            }
+        }
+        writer.write_all(text.as_bytes())
     }
 }
 
