@@ -10,6 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use serde_json::Value;
+use tempfile::TempDir;
 use waku_tests::real::PATIENCE;
 
 pub(crate) const TOPIC: &str = "/toychat/2/lobby/proto";
@@ -43,6 +44,21 @@ pub(crate) fn client(verb: &str, peers: &[String], more: &[&str]) -> Waku {
     let peers = peers.iter().flat_map(|peer| ["--peer", peer]);
     let network = [verb, "--cluster", "66", "--shards", "8"];
     Waku::start(command(network.into_iter().chain(peers).chain(more.iter().copied())))
+}
+
+/// Writes a file into `directory`, and returns its path as an argument.
+pub(crate) fn file(directory: &TempDir, name: &str, content: impl AsRef<[u8]>) -> String {
+    let path = directory.path().join(name);
+    std::fs::write(&path, content).unwrap();
+    path.to_str().unwrap().to_owned()
+}
+
+/// Publishes `text` on [`TOPIC`], and waits until that has succeeded.
+pub(crate) fn publish(peers: &[String], more: &[&str], text: &str) {
+    let mut publisher = client("publish", peers, &[&["--topic", TOPIC], more].concat());
+    publisher.write(text);
+    let ended = publisher.finish();
+    assert_eq!(ended.status, Some(0), "{ended:?}");
 }
 
 /// Nodes that each join those before, and their addresses.

@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 use waku_adapter_smol::proto::BootstrapError;
 use waku_adapter_smol::{Bootstrap, BootstrapList, Builder, Service, Smol, Socks5, Tls};
 
+use crate::files::Input;
 use crate::flags::bad_usage;
 use crate::keys;
 
@@ -49,6 +50,14 @@ impl FindingFlags {
     /// What `--peer` names. `has_others` says whether the client has any other way to a first peer.
     pub(crate) fn peers(&self, has_others: bool) -> anyhow::Result<Vec<Bootstrap>> {
         diallable(&self.peers, has_others)
+    }
+
+    pub(crate) fn inputs(&self) -> Vec<Input> {
+        let inputs = [
+            Input::of("--trust", self.trust.as_ref()),
+            Input::of("--key-file", self.key_file.as_ref()),
+        ];
+        inputs.into_iter().flatten().collect()
     }
 
     pub(crate) fn apply(&self, mut builder: Builder<Smol>) -> anyhow::Result<Builder<Smol>> {

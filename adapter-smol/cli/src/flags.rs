@@ -1,18 +1,17 @@
 //! Flags that several verbs share, and what is wrong with them.
 
 use std::fmt;
-use std::fs::File;
-use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
 use clap::{ArgGroup, Args};
 use waku_adapter_smol::{
-    Builder, Client, Config, ContentTopic, Error, Network, Preset, PubsubTopic, Smol,
-    StateDirectory, Timestamp, timestamp,
+    Builder, Client, Config, ContentTopic, Error, Network, Preset, PubsubTopic, Smol, Timestamp,
+    timestamp,
 };
 
+use crate::files::Input;
 use crate::finding::FindingFlags;
+use crate::names::warn_of_invisible_edge;
 
 /// An error that is the command line's fault, and so ends the program with status 2.
 #[derive(Debug)]
@@ -65,7 +64,10 @@ impl NetworkFlags {
         let (cluster, size) = (whole.cluster_id(), whole.max_message_size());
         let network = match (self.shard, &self.pubsub_topic) {
             (Some(shard), _) => Network::shard(cluster, shard),
-            (None, Some(topic)) => Network::pubsub_topic(cluster, topic.clone()),
+            (None, Some(topic)) => {
+                warn_of_invisible_edge("--pubsub-topic", topic.as_str());
+                Network::pubsub_topic(cluster, topic.clone())
+            }
             (None, None) => whole,
         };
         network.with_max_message_size(self.max_message_size.unwrap_or(size))
@@ -85,6 +87,10 @@ pub(crate) struct ClientFlags {
 }
 
 impl ClientFlags {
+    pub(crate) fn inputs(&self) -> Vec<Input> {
+        self.finding.inputs()
+    }
+
     /// A client for `topics`. One that has no shard is refused before anything is dialled.
     pub(crate) fn builder(&self, topics: &[ContentTopic]) -> anyhow::Result<Builder<Smol>> {
         let peers = self.finding.peers(self.preset.is_some())?;
@@ -98,41 +104,11 @@ impl ClientFlags {
             None => self.network.network(),
         };
         for topic in topics {
+            warn_of_invisible_edge("--topic", topic.as_str());
             network.route(topic).map_err(bad_usage)?;
         }
         let builder = self.finding.apply(Client::builder(network).bootstrap(peers))?;
         Ok(builder.configure(|config| self.preset.into_iter().fold(config, Config::preset)))
-    }
-}
-
-/// The files of a client that runs for long.
-#[derive(Args)]
-pub(crate) struct FileFlags {
-    /// Keep the client's state in this directory, so that a crash loses nothing
-    #[arg(long, value_name = "DIR")]
-    state: Option<PathBuf>,
-    /// Record the run, payloads included, for `waku replay`
-    #[arg(long, value_name = "FILE")]
-    record: Option<PathBuf>,
-}
-
-impl FileFlags {
-    pub(crate) fn has_state(&self) -> bool {
-        self.state.is_some()
-    }
-
-    pub(crate) fn apply(&self, mut builder: Builder<Smol>) -> anyhow::Result<Builder<Smol>> {
-        if let Some(directory) = &self.state {
-            builder = builder.storage(StateDirectory::open(directory)?);
-        }
-        if let Some(path) = &self.record {
-            let mut options = File::options();
-            #[cfg(unix)]
-            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-            let file = options.write(true).create(true).truncate(true).open(path);
-            builder = builder.record(file.with_context(|| format!("cannot record to {path:?}"))?);
-        }
-        Ok(builder)
     }
 }
 

@@ -56,20 +56,41 @@ impl History {
         let query = self.limit.into_iter().fold(query, Query::limit);
         let history = client.history(query).map_err(bad_usage)?;
         let Some(cipher) = cipher else {
-            return print(&mut history.map(ItemLine::from), output).await;
+            if print(&mut history.map(ItemLine::from), output).await? == 0 {
+                self.explain_emptiness(client, output);
+            }
+            return Ok(());
         };
         let mut lines = Decrypting::new(history, cipher).map(ItemLine::from);
         let printed = print(&mut lines, output).await;
         keys::tell_skipped(lines.get_ref());
-        printed
+        // If messages were found and skipped, the key has been named as the cause.
+        if printed? == 0 && lines.get_ref().skipped() == 0 {
+            self.explain_emptiness(client, output);
+        }
+        Ok(())
+    }
+
+    fn explain_emptiness(&self, client: &Client, output: &Output) {
+        let network = client.network();
+        let peers = client.peers();
+        match peers.iter().find_map(|peer| troubles::on_another_shard(&network, &self.topics, peer))
+        {
+            Some(cause) => tracing::warn!("there are no messages, perhaps since {cause}"),
+            None => {
+                output.remark("No messages. Is --topic right, and does --since reach far enough?")
+            }
+        }
     }
 }
 
+/// Returns how many lines it printed.
 async fn print(
     lines: &mut (dyn Stream<Item = ItemLine> + Unpin),
     output: &mut Output,
-) -> anyhow::Result<()> {
-    let (mut is_whole, mut is_empty) = (true, true);
+) -> anyhow::Result<u64> {
+    let mut is_whole = true;
+    let mut count = 0;
     loop {
         let at_hand = if output.is_full() { None } else { lines.next().now_or_never() };
         if at_hand.as_ref().is_none_or(Option::is_none) {
@@ -78,12 +99,9 @@ async fn print(
         let next = if let Some(next) = at_hand { next } else { lines.next().await };
         let Some(line) = next else { break };
         is_whole &= !matches!(line, ItemLine::Gap(_));
-        is_empty = false;
+        count += 1;
         output.push(&line);
     }
     ensure!(is_whole, "part of the history could not be read: `waku peers` shows who offers Store");
-    if is_empty {
-        output.remark("No messages. Is --topic right, and does --since reach far enough?");
-    }
-    Ok(())
+    Ok(count)
 }

@@ -14,6 +14,7 @@ use waku_adapter_smol::encryption::{
 use waku_adapter_smol::{Cipher, Decrypting, PeerId, PeerKey};
 use zeroize::Zeroizing;
 
+use crate::files::Input;
 use crate::flags::bad_usage;
 use crate::output::{Output, as_text};
 
@@ -46,6 +47,16 @@ pub(crate) enum Use {
 }
 
 impl KeyFlags {
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = Input> {
+        let inputs = [
+            Input::of("--symmetric-key-file", self.symmetric_key_file.as_ref()),
+            Input::of("--recipient-key-file", self.recipient_key_file.as_ref()),
+            Input::of("--private-key-file", self.private_key_file.as_ref()),
+            Input::of("--signing-key-file", self.signing_key_file.as_ref()),
+        ];
+        inputs.into_iter().flatten()
+    }
+
     pub(crate) fn cipher(&self, purpose: Use) -> anyhow::Result<Option<Box<dyn Cipher>>> {
         let symmetric = key(self.symmetric_key_file.as_deref(), "WAKU_SYMMETRIC_KEY")?;
         let recipient = key(self.recipient_key_file.as_deref(), "WAKU_RECIPIENT_KEY")?;

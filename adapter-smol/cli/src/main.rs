@@ -2,6 +2,7 @@
 
 mod completions;
 mod demo;
+mod files;
 mod finding;
 mod flags;
 mod history;
@@ -9,6 +10,7 @@ mod input;
 mod items;
 mod keys;
 mod mode;
+mod names;
 mod output;
 mod peers;
 mod probe;

@@ -8,6 +8,7 @@ use waku_adapter_smol::channel::{ChannelId, JoinError};
 use waku_adapter_smol::{Address, Builder, Client, PeerAddress, Smol};
 
 use crate::flags::bad_usage;
+use crate::names::warn_of_invisible_edge;
 use crate::output::{Output, as_text};
 
 #[derive(Args)]
@@ -42,6 +43,9 @@ struct Listening<'a> {
 
 impl ModeFlags {
     pub(crate) fn apply(&self, builder: Builder<Smol>) -> Builder<Smol> {
+        if let Some(channel) = &self.channel {
+            warn_of_invisible_edge("--channel", channel.as_str());
+        }
         if self.drop_rate > 0.0 {
             let percent = (self.drop_rate * 1e4).round() / 100.0;
             tracing::warn!(

@@ -20,7 +20,8 @@ use waku_adapter_smol::{Cipher, Client, ContentTopic, Plain, channel};
 use self::outlet::Outlet;
 use self::report::{Queued, Reports};
 use self::solitude::Solitude;
-use crate::flags::{self, ClientFlags, FileFlags};
+use crate::files::FileFlags;
+use crate::flags::{self, ClientFlags};
 use crate::input::{Line, Lines};
 use crate::keys::{KeyFlags, Use};
 use crate::mode::{self, ModeFlags};
@@ -60,8 +61,9 @@ impl Publish {
         let cipher = cipher.unwrap_or_else(|| Box::new(Plain));
         let topics = std::slice::from_ref(&self.topic);
         let builder = self.mode.apply(self.client.builder(topics)?);
-        let builder =
-            self.files.apply(builder.configure(|config| config.time_to_live(self.ttl)))?;
+        let builder = builder.configure(|config| config.time_to_live(self.ttl));
+        let inputs = self.keys.inputs().chain(self.client.inputs()).collect();
+        let builder = self.files.apply(builder, inputs)?;
         session::run_until_interrupted(builder, topics, async |client| {
             self.start(client, cipher, output).await
         })

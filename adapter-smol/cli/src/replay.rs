@@ -1,19 +1,25 @@
 //! `waku replay`.
 
 use std::fmt::{self, Display};
-use std::fs;
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, ensure};
 use serde::Serialize;
+use waku_adapter_smol::Bytes;
 use waku_sim::Timeline;
-use waku_sim::machine::record::{Divergence, Recording};
+use waku_sim::machine::record::{Divergence, Recording, Source};
 use waku_sim::machine::{Instant, Now};
 
+use crate::files::{Input, refuse_to_replace};
 use crate::output::{Escaped, Output};
 
 /// A call can hold a whole page of messages.
 const MAX_TEXT_CHARS: usize = 500;
+/// How much of the file is read at a time.
+const PIECE_LEN: u64 = 256 << 10;
 
 /// Run a recording through a fresh client, and check that it does the same
 #[derive(clap::Args)]
@@ -36,9 +42,10 @@ impl Replay {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
         let unusable = || format!("cannot replay {:?}", self.file);
         let unopened = || format!("{}, which should be a file from --record", unusable());
-        let bytes = fs::read(&self.file).with_context(unopened)?;
-        let recording = Recording::open(bytes).with_context(unopened)?;
+        let recording = open(&self.file).with_context(unopened)?;
         if let Some(path) = &self.timeline {
+            let input = Input::of("the recording", Some(&self.file));
+            refuse_to_replace("--timeline", path, input.as_slice())?;
             let svg = Timeline::of(&recording).with_context(unusable)?.to_svg();
             fs::write(path, svg).with_context(|| format!("cannot write {path:?}"))?;
         }
@@ -51,6 +58,33 @@ impl Replay {
         output.print(&Line::Summary { events, identical, truncated, recorded_by }).await?;
         ensure!(identical, "the replay differs from the recording after {events} events");
         Ok(())
+    }
+}
+
+/// A pipe can be read only once, so what comes from one is held in memory.
+fn open(path: &Path) -> anyhow::Result<Recording> {
+    let mut file = File::open(path)?;
+    if file.metadata()?.is_file() {
+        return Ok(Recording::open_source(RecordingFile(Mutex::new(file)))?);
+    }
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok(Recording::open(bytes)?)
+}
+
+#[derive(Debug)]
+struct RecordingFile(Mutex<File>);
+
+impl Source for RecordingFile {
+    fn read_at(&self, offset: u64) -> Result<Bytes, String> {
+        let mut file = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut piece = Vec::with_capacity(PIECE_LEN as usize);
+        let mut read = || -> io::Result<usize> {
+            file.seek(SeekFrom::Start(offset))?;
+            file.by_ref().take(PIECE_LEN).read_to_end(&mut piece)
+        };
+        read().map_err(|error| error.to_string())?;
+        Ok(piece.into())
     }
 }
 

@@ -12,7 +12,8 @@ use waku_adapter_smol::{
     PubsubTopic, StreamExt, Timestamp, WaitError, channel,
 };
 
-use crate::flags::{self, ClientFlags, FileFlags, bad_usage};
+use crate::files::FileFlags;
+use crate::flags::{self, ClientFlags, bad_usage};
 use crate::items::ItemLine;
 use crate::keys::{self, KeyFlags, Use};
 use crate::mode::{self, ModeFlags};
@@ -65,7 +66,9 @@ impl Subscribe {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
         let cipher =
             self.keys.cipher(if self.mode.channel.is_some() { Use::Both } else { Use::Open })?;
-        let builder = self.files.apply(self.mode.apply(self.client.builder(&self.topics)?))?;
+        let builder = self.mode.apply(self.client.builder(&self.topics)?);
+        let inputs = self.keys.inputs().chain(self.client.inputs()).collect();
+        let builder = self.files.apply(builder, inputs)?;
         let job = async |client: &Client| self.start(client, cipher, output).await;
         unless_reader_left(session::run_until_interrupted(builder, &self.topics, job).await)
     }

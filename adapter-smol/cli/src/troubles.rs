@@ -79,6 +79,28 @@ fn on_other_shards(peer: &PeerInfo, wanted: &[u16]) -> Option<String> {
     })
 }
 
+/// If `peer` serves the shards from 0 on, and a cluster of that many would carry one of `topics` on
+/// another shard than we use, says so. No protocol reveals a cluster's size, so this is a guess.
+pub(crate) fn on_another_shard(
+    network: &Network,
+    topics: &[ContentTopic],
+    peer: &PeerInfo,
+) -> Option<String> {
+    let count = u16::try_from(peer.shards.len()).ok()?;
+    if !peer.shards.iter().copied().eq(0..count) {
+        return None;
+    }
+    topics.iter().find_map(|topic| {
+        let ours = network.route(topic).ok()?.shard()?.index();
+        let theirs = Shard::auto(network.cluster_id(), count, topic).ok()?.index();
+        (ours != theirs).then(|| {
+            format!(
+                "{topic:?} was looked for on shard {ours}, but a node serves {count} shards, which puts it on shard {theirs}: pass --shards {count}"
+            )
+        })
+    })
+}
+
 /// Sorted shards as `0-3, 7`.
 pub(crate) fn runs(shards: &[u16]) -> String {
     let runs = shards.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
