@@ -55,7 +55,7 @@ pub enum JoinError {
     InUse,
     /// The operating system gave no random bytes.
     #[error("the operating system refused: {0}")]
-    System(Arc<io::Error>),
+    System(#[source] Arc<io::Error>),
 }
 
 /// The items of one channel, in causal order. It ends when the client has shut down.

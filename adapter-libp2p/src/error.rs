@@ -23,7 +23,7 @@ pub enum Error {
     Storage(#[from] StorageError),
     /// The recording ends early. The client went on without it.
     #[error("the recording was cut short: {0}")]
-    Recording(Arc<io::Error>),
+    Recording(#[source] Arc<io::Error>),
     /// Two settings do not go together, as the text says.
     #[error("{0}")]
     Conflict(&'static str),
@@ -38,7 +38,7 @@ pub enum Error {
     },
     /// The operating system gave no random bytes, or no thread.
     #[error("the operating system refused: {0}")]
-    System(Arc<io::Error>),
+    System(#[source] Arc<io::Error>),
     /// The driver, or the swarm with the behaviour, was dropped before the client had shut down.
     #[error("the client's driver was dropped")]
     DriverDropped,

@@ -26,7 +26,7 @@ pub struct PeerKey(pub(crate) Keypair);
 pub enum KeyFileError {
     /// It could not be read, or not be made.
     #[error("cannot use the key file {0:?}: {1}")]
-    Io(PathBuf, Arc<io::Error>),
+    Io(PathBuf, #[source] Arc<io::Error>),
     /// It holds something else.
     #[error(
         "{0:?} holds no secp256k1 key: write 64 hexadecimal digits in UTF-8, or name a file that does not exist yet"

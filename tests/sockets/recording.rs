@@ -43,5 +43,6 @@ fn a_recording_that_fails_does_not_stop_the_client() {
         hear_own_message(&client).await;
         let end = soon("the shutdown", client.shutdown(Duration::ZERO)).await;
         assert!(matches!(end, Err(Error::Recording(_))), "{end:?}");
+        assert!(std::error::Error::source(&end.unwrap_err()).is_some());
     });
 }

@@ -1,5 +1,7 @@
 //! What subscriptions and history queries yield.
 
+use core::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, ContentTopic, MessageHash, PeerId, PubsubTopic, Timestamp, WakuMessage};
 
@@ -25,6 +27,39 @@ pub struct Received {
 }
 
 impl Received {
+    /// A live message of another client, as `peer` would bring it. This is for an application's tests.
+    ///
+    /// ```
+    /// use waku_machine::proto::{PeerId, Timestamp, WakuMessage};
+    /// use waku_machine::{Gap, GapCause, Received};
+    ///
+    /// let message = WakuMessage::new("/toychat/2/lobby/proto".parse()?, "hello");
+    /// let peer: PeerId = "16Uiu2HAmNaeL4p3WEYzC9mgXBmBWSgWjPHRvatZTXnp8Jgv3iKsb".parse()?;
+    /// let received = Received::new(message, "/waku/2/rs/66/3".parse()?, peer).with_recovered(true);
+    /// assert_eq!(received.hash(), received.message().hash(received.pubsub_topic()));
+    /// assert!(received.is_recovered() && !received.is_ours());
+    ///
+    /// let (shard, topic) = (received.pubsub_topic().clone(), received.content_topic().clone());
+    /// let times = Timestamp::from_nanos(1)..=Timestamp::from_nanos(2);
+    /// let gap = Gap::new(shard, topic, times, GapCause::NoStore);
+    /// assert!(gap.start < gap.end);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn new(message: WakuMessage, pubsub_topic: PubsubTopic, peer: PeerId) -> Self {
+        let hash = message.hash(&pubsub_topic);
+        Self { message, pubsub_topic, hash, peer, recovered: false, ours: false }
+    }
+
+    /// Sets whether it came from a Store.
+    pub fn with_recovered(self, recovered: bool) -> Self {
+        Self { recovered, ..self }
+    }
+
+    /// Sets whether this client sent it.
+    pub fn with_ours(self, ours: bool) -> Self {
+        Self { ours, ..self }
+    }
+
     /// Every field, as it was on the wire.
     pub fn message(&self) -> &WakuMessage {
         &self.message
@@ -80,6 +115,19 @@ pub struct Gap {
     pub end: Timestamp,
     /// Why it was not filled.
     pub cause: GapCause,
+}
+
+impl Gap {
+    /// A gap over the timestamps in `times`. This is for an application's tests.
+    pub fn new(
+        pubsub_topic: PubsubTopic,
+        content_topic: ContentTopic,
+        times: RangeInclusive<Timestamp>,
+        cause: GapCause,
+    ) -> Self {
+        let (start, end) = times.into_inner();
+        Self { pubsub_topic, content_topic, start, end, cause }
+    }
 }
 
 /// Why a gap was not filled.

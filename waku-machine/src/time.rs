@@ -1,6 +1,6 @@
 //! Time is an argument: the machines never read a clock.
 
-use core::ops::Add;
+use core::ops::{Add, Sub};
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,24 @@ impl Add<Duration> for Instant {
     /// Saturates, some 584 years after the origin.
     fn add(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)))
+    }
+}
+
+impl Sub for Instant {
+    type Output = Duration;
+
+    /// As [`Instant::since`].
+    fn sub(self, earlier: Self) -> Duration {
+        self.since(earlier)
+    }
+}
+
+impl Sub<Duration> for Instant {
+    type Output = Self;
+
+    /// Saturates at the origin.
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)))
     }
 }
 
@@ -66,4 +84,18 @@ impl Add<Duration> for Now {
 /// The first of some deadlines.
 pub(crate) fn earliest(deadlines: impl IntoIterator<Item = Option<Instant>>) -> Option<Instant> {
     deadlines.into_iter().flatten().min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn subtraction_saturates() {
+        let second = Duration::from_secs(1);
+        let later = Instant::ZERO + 3 * second;
+        assert_eq!((later - second) - Instant::ZERO, 2 * second);
+        assert_eq!(Instant::ZERO - later, Duration::ZERO);
+        assert_eq!(later - Duration::MAX, Instant::ZERO);
+    }
 }

@@ -109,8 +109,8 @@ impl Seats {
             if seat.member.has_opened_any() {
                 seat.wrong_key.handle_opened();
             }
+            seat.wrong_key.handle_failures(seat.member.channel().stats().undecryptable);
             let channel = seat.member.channel_mut();
-            seat.wrong_key.handle_failures(channel.stats().undecryptable);
             while let Some((id, progress)) = channel.poll_progress() {
                 has_made_room |= matches!(progress, Progress::Done(_));
                 seat.deliveries

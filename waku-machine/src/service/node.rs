@@ -107,6 +107,7 @@ impl Node {
         match event {
             Event::Connected { connection, peer } => self.admit(now.mono, connection, peer),
             Event::Closed { connection, .. } => self.forget(now.mono, connection),
+            Event::Relay(event) => return self.handle_relay(now, event),
             Event::Incoming { stream, protocol } => self.accept(now.mono, stream, protocol),
             event => {
                 if let Event::Received { stream, .. } | Event::Ended { stream } = event {
@@ -348,5 +349,20 @@ impl Node {
             self.archive.insert(now.wall, hash, Relayed { topic, message, size });
         }
         Verdict::Accept
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Network;
+
+    #[test]
+    fn relay_event_is_taken_by_handle_too() {
+        let now = Now::new(crate::Instant::ZERO, waku_proto::Timestamp::from_nanos(1));
+        let mut node = Node::new(NodeConfig::new(Network::shard(66, 0)), 1, now).unwrap();
+        let topic: PubsubTopic = "/waku/2/rs/66/0".parse().unwrap();
+        node.handle(now, Event::Relay(RelayEvent::Mesh { topic: topic.clone(), peers: 3 }));
+        assert_eq!(node.mesh_size(&topic), Some(3));
     }
 }

@@ -64,6 +64,25 @@ mod tests {
     use super::*;
     use crate::properties::peer;
 
+    /// The order follows from 64-bit draws alone, which are the same on every target.
+    #[test]
+    fn order_of_records_does_not_depend_on_the_width_of_a_pointer() {
+        let mut records: Vec<_> = (1..=8)
+            .map(|number| {
+                NodeRecord::sign(&SigningKey::from_bytes([number; 32]).unwrap(), &Claims::default())
+                    .unwrap()
+            })
+            .collect();
+        records.sort_by_key(NodeRecord::peer);
+        let mut directory = Directory::new(records.clone(), 5);
+        let offered = directory.answer(peer(1), Request::new(8).to_frame().slice(1..)).records;
+
+        let mut rng = fastrand::Rng::with_seed(5);
+        let by_draw: BTreeMap<_, _> =
+            records.iter().map(|it| (rng.u64(..), it.as_bytes())).collect();
+        assert!(offered.iter().eq(by_draw.into_values()));
+    }
+
     #[test]
     fn node_offers_itself_and_its_neighbours_while_they_are_connected() {
         let [own, neighbour, hearsay] = [1, 2, 3].map(|number| {
