@@ -7,7 +7,7 @@ use waku_adapter_smol::{StateDirectory, Storage};
 use waku_machine::channel::{self, Channel};
 use waku_machine::proto::{Bytes, Timestamp};
 use waku_machine::record::{Output, Recording};
-use waku_machine::{Client, Config, Instant, Item, Now, Origin};
+use waku_machine::{Client, Command, Config, Instant, Item, Now, Origin};
 use waku_sim::Timeline;
 use waku_tests::real::{chat, network};
 
@@ -60,7 +60,20 @@ fn recording_of_format_1_is_read_drawn_and_replayed() {
     assert_eq!((entries.len(), recording.is_truncated()), (291, false));
     assert!(Timeline::of(&recording).unwrap().to_svg().contains("</svg>"));
 
+    // The recorded client began by dialling, and so must the one that is made from its header.
+    let first_dial = entries.iter().find_map(|entry| match &entry.output {
+        Some(Output::Command(Command::Dial { address, .. })) => Some(address.clone()),
+        _ => None,
+    });
+    let mut client =
+        Client::new(recording.config().clone(), recording.seed(), recording.start()).unwrap();
+    let Some(Command::Dial { address, .. }) = client.poll_command() else {
+        panic!("it dials nobody")
+    };
+    assert_eq!(Some(address), first_dial);
+
     // A later version may decide otherwise, and must then say where.
     let replay = recording.replay().unwrap();
-    assert_eq!(replay.divergence.is_none(), replay.events == 291);
+    let Some(divergence) = replay.divergence else { return assert_eq!(replay.events, 291) };
+    assert_eq!(divergence.recorded, entries[replay.events as usize]);
 }
