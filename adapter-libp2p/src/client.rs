@@ -25,10 +25,10 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use waku_machine::proto::{Cipher, ContentTopic, PeerAddress, PubsubTopic};
+use waku_machine::proto::{Cipher, ContentTopic, NetworkDescription, PeerAddress, PubsubTopic};
 use waku_machine::{
-    Health, HealthLevel, Interest, Network, Now, Outgoing, PeerInfo, Query, QueryError, SendError,
-    Stats, SubscribeError,
+    Health, HealthLevel, Interest, Network, Now, Outgoing, PeerInfo, Preset, Query, QueryError,
+    SendError, Stats, SubscribeError,
 };
 
 pub use self::builder::Builder;
@@ -64,6 +64,16 @@ impl<R: Runtime + Default> Client<R> {
     /// Starts to describe a client. [`Builder::new`] takes a runtime that has no default.
     pub fn builder(network: Network) -> Builder<R> {
         Builder::new(R::default(), network)
+    }
+
+    /// Starts to describe a client on the network of a preset, with its peers.
+    pub fn builder_for_preset(preset: Preset) -> Builder<R> {
+        Self::builder(preset.network()).configure(|config| config.preset(preset))
+    }
+
+    /// Starts to describe a client on the network that a file describes, with its peers.
+    pub fn builder_for(description: &NetworkDescription) -> Builder<R> {
+        Self::builder(description.into()).configure(|config| config.description(description))
     }
 }
 

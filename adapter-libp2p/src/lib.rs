@@ -79,15 +79,16 @@ pub use waku_machine as machine;
 pub use waku_machine::proto::cipher::Plain;
 pub use waku_machine::proto::{
     self, Address, Bootstrap, BootstrapList, Bytes, Cipher, ContentTopic, MessageHash, Meta,
-    NodeRecord, PeerAddress, PeerId, PubsubTopic, Shard, Timestamp,
+    NetworkDescription, NodeRecord, PeerAddress, PeerId, PubsubTopic, Shard, Timestamp,
 };
 #[cfg(feature = "service")]
 pub use waku_machine::service::NodeConfig;
 pub use waku_machine::{
     Bookmark, Changes, Config, ConfigError, Failure, FailureCause, Gap, GapCause, Health,
     HealthLevel, Interest, Item, Network, Notification, Origin, Outcome, Outgoing, PeerFailure,
-    PeerInfo, PeerState, Preset, Priority, Progress, Query, QueryError, Received, SendError,
-    Service, Stats, SubscribeError, Unconfirmed, Warning,
+    PeerInfo, PeerState, Preset, Priority, Progress, Query, QueryError, QueryId, Received,
+    RestoreError, RouteError, SendError, SendId, Service, Stats, SubscribeError, SubscriptionId,
+    Unconfirmed, Warning,
 };
 
 /// Version 1 payloads, for plain messages and for channels. Give a cipher

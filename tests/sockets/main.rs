@@ -8,6 +8,7 @@ mod examples;
 mod exchange;
 mod handles;
 mod nwaku;
+mod presets;
 mod proxy;
 mod recording;
 mod relay;

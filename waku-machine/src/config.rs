@@ -12,7 +12,6 @@ use waku_proto::{PeerAddress, WakuMessage};
 use crate::latency::millis;
 use crate::network::{Network, RouteError};
 use crate::peers::FULL_MESH;
-use crate::preset::Preset;
 
 /// How long nwaku keeps messages by default.
 pub(crate) const STORE_RETENTION: Duration = Duration::from_secs(48 * 3600);
@@ -266,6 +265,21 @@ impl Config {
         f64::from(self.drops_per_million) / f64::from(MILLION)
     }
 
+    /// What [`Self::pool_size`] has set.
+    pub fn get_pool_size(&self) -> usize {
+        self.pool_size
+    }
+
+    /// What [`Self::proofs`] has set.
+    pub fn get_proofs(&self) -> bool {
+        self.proofs
+    }
+
+    /// What [`Self::min_relay_peers`] has set.
+    pub fn get_min_relay_peers(&self) -> usize {
+        self.min_relay_peers
+    }
+
     /// What [`Self::max_connections`] has set.
     pub fn get_max_connections(&self) -> usize {
         self.max_connections
@@ -341,7 +355,7 @@ impl Config {
             self.drops_per_million.into(),
             0..=MILLION.into(),
         )?;
-        if self.relay && (self.proofs || self.discovery.preset.is_some_and(Preset::needs_proofs)) {
+        if self.relay && (self.proofs || self.discovery.needs_proofs()) {
             return Err(ConfigError::RelayNeedsProofs);
         }
         check_time_to_live(self.time_to_live)

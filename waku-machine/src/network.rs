@@ -1,7 +1,7 @@
 //! Which Waku network we are on, and how its topics map to shards.
 
 use serde::{Deserialize, Serialize};
-use waku_proto::{ContentTopic, PubsubTopic, Shard, TopicError};
+use waku_proto::{ContentTopic, NetworkDescription, PubsubTopic, Shard, TopicError};
 
 use crate::config::ConfigError;
 
@@ -123,6 +123,18 @@ impl Network {
             }
             _ => Ok(()),
         }
+    }
+}
+
+impl From<&NetworkDescription> for Network {
+    fn from(description: &NetworkDescription) -> Self {
+        let routing = match (description.shard(), description.pubsub_topic()) {
+            (Some(index), _) => Routing::Shard(index),
+            (None, Some(topic)) => Routing::Topic(topic.clone()),
+            (None, None) => Routing::Auto { shards: description.shards() },
+        };
+        let size = description.max_message_size().unwrap_or(DEFAULT_MAX_MESSAGE_SIZE);
+        Self::new(description.cluster(), routing).with_max_message_size(size)
     }
 }
 

@@ -5,7 +5,7 @@ use core::fmt;
 use core::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use waku_proto::Bootstrap;
+use waku_proto::{Bootstrap, NetworkDescription};
 
 use crate::network::Network;
 
@@ -21,45 +21,51 @@ pub enum Preset {
     LogosDev,
     /// `status.prod`.
     StatusProd,
+    /// `status.staging`.
+    StatusStaging,
+    /// `railgun`.
+    Railgun,
 }
 
 impl Preset {
     /// Every preset.
-    pub const ALL: &[Self] = &[Self::Twn, Self::LogosTest, Self::LogosDev, Self::StatusProd];
+    pub const ALL: &[Self] = &[
+        Self::Twn,
+        Self::LogosTest,
+        Self::LogosDev,
+        Self::StatusProd,
+        Self::StatusStaging,
+        Self::Railgun,
+    ];
+
+    /// All that is known of it. Fleets change, so an application that must last should be able to
+    /// read a newer description from a file.
+    pub fn description(self) -> NetworkDescription {
+        let text = match self {
+            Self::Twn => include_str!("preset/twn.network"),
+            Self::LogosTest => include_str!("preset/logos.test.network"),
+            Self::LogosDev => include_str!("preset/logos.dev.network"),
+            Self::StatusProd => include_str!("preset/status.prod.network"),
+            Self::StatusStaging => include_str!("preset/status.staging.network"),
+            Self::Railgun => include_str!("preset/railgun.network"),
+        };
+        text.parse().expect("a preset's file is well formed")
+    }
 
     /// Its cluster, shards and size limit.
     pub fn network(self) -> Network {
-        match self {
-            Self::Twn => Network::cluster(1, 8),
-            Self::LogosTest => Network::cluster(2, 8),
-            Self::LogosDev => Network::cluster(3, 8),
-            Self::StatusProd => Network::cluster(16, 1).with_max_message_size(1 << 20),
-        }
+        Network::from(&self.description())
     }
 
     /// Whether its nodes refuse a message that has no RLN proof. Receiving needs none.
     pub fn needs_proofs(self) -> bool {
-        self == Self::Twn
+        self.description().needs_proofs()
     }
 
     /// Where a client starts.
     pub fn bootstrap(self) -> impl Iterator<Item = Bootstrap> {
-        let entries: &[_] = match self {
-            Self::Twn => &[
-                "enrtree://AIRVQ5DDA4FFWLRBCHJWUWOO6X6S4ZTZ5B667LQ6AJU6PEYDLRD5O@sandbox.waku.nodes.status.im",
-                "enrtree://AOGYWMBYOUIMOENHXCHILPKY3ZRFEULMFI4DOM442QSZ73TT2A7VI@test.waku.nodes.status.im",
-            ],
-            Self::LogosTest => &[
-                "/dns4/node-01.do-ams3.logos.test.status.im/tcp/30303/p2p/16Uiu2HAmQ9X2xDfPG3uL77V9piYDhjq14JhKCtcmNYsTMKNqrKCj",
-            ],
-            Self::LogosDev => &[
-                "/dns4/delivery-01.do-ams3.logos.dev.status.im/tcp/30303/p2p/16Uiu2HAmTUbnxLGT9JvV6mu9oPyDjqHK4Phs1VDJNUgESgNSkuby",
-            ],
-            Self::StatusProd => &[
-                "enrtree://AMOJVZX4V6EXP7NTJPMAYJYST2QP6AJXYW76IU6VGJS7UVSNDYZG4@boot.prod.status.nodes.status.im",
-            ],
-        };
-        entries.iter().map(|entry| entry.parse().expect("a preset's entries are well formed"))
+        let entries = self.description().peers().entries().to_vec();
+        entries.into_iter()
     }
 
     fn name(self) -> &'static str {
@@ -68,13 +74,17 @@ impl Preset {
             Self::LogosTest => "logos.test",
             Self::LogosDev => "logos.dev",
             Self::StatusProd => "status.prod",
+            Self::StatusStaging => "status.staging",
+            Self::Railgun => "railgun",
         }
     }
 }
 
 /// A name that no [`Preset`] has.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} is not a known network: name twn, logos.test, logos.dev or status.prod")]
+#[error(
+    "{0:?} is not a known network: name twn, logos.test, logos.dev, status.prod, status.staging or railgun"
+)]
 pub struct UnknownPreset(String);
 
 impl FromStr for Preset {
@@ -104,6 +114,7 @@ mod tests {
         for &preset in Preset::ALL {
             assert_eq!(preset.to_string().parse(), Ok(preset));
             assert_eq!(preset.network().check(), Ok(()));
+            assert_eq!(preset.description().peers().skipped(), []);
             assert!(preset.bootstrap().count() > 0 && error.contains(preset.name()));
         }
     }

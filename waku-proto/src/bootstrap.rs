@@ -1,7 +1,6 @@
 //! What a user can name to start from, alone or as a list.
 
-use alloc::collections::BTreeSet;
-use alloc::string::{String, ToString};
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
 use core::str::FromStr;
@@ -95,21 +94,27 @@ impl FromStr for BootstrapList {
     type Err = BootstrapError;
 
     fn from_str(text: &str) -> Result<Self, BootstrapError> {
+        let mut list = Self::default();
+        list.append(text)?;
+        Ok(list)
+    }
+}
+
+impl BootstrapList {
+    pub(crate) fn append(&mut self, text: &str) -> Result<(), BootstrapError> {
         let is_separator = |c: char| c.is_whitespace() || ",;\"'“”‘’[]\u{feff}".contains(c);
         let words =
             text.split(['\r', '\n']).flat_map(|line| without_comment(line).split(is_separator));
-        let mut list = Self::default();
-        let mut seen = BTreeSet::new();
         // A lone dash is the bullet of a list in YAML or Markdown.
         for word in words.filter(|word| !matches!(*word, "" | "-")) {
             match word.parse::<Bootstrap>() {
-                Ok(entry) if seen.insert(entry.to_string()) => list.entries.push(entry),
-                Ok(_repeated) => {}
-                Err(error) if error.is_undiallable() => list.skipped.push(error),
+                Ok(entry) if self.entries.contains(&entry) => {}
+                Ok(entry) => self.entries.push(entry),
+                Err(error) if error.is_undiallable() => self.skipped.push(error),
                 Err(error) => return Err(error),
             }
         }
-        Ok(list)
+        Ok(())
     }
 }
 
@@ -158,6 +163,7 @@ impl fmt::Display for Bootstrap {
 #[cfg(test)]
 mod tests {
     use alloc::format;
+    use alloc::string::ToString;
 
     use super::*;
     use crate::SigningKey;

@@ -25,6 +25,7 @@ extern crate alloc;
 
 mod address;
 mod bootstrap;
+mod description;
 mod frame;
 mod hash;
 mod key;
@@ -55,6 +56,7 @@ pub use address::{Address, AddressError, Host, PeerAddress, Transport};
 pub use bootstrap::{Bootstrap, BootstrapError, BootstrapList};
 pub use bytes::Bytes;
 pub use cipher::Cipher;
+pub use description::{DescriptionError, NetworkDescription};
 pub use enr::NodeRecord;
 pub use frame::{FrameDecoder, FrameError};
 pub use hash::MessageHash;

@@ -1,16 +1,17 @@
 //! Flags that several verbs share, and what is wrong with them.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use clap::{ArgGroup, Args};
 use waku_adapter_smol::{
-    Builder, Client, Config, ContentTopic, Error, Network, Preset, PubsubTopic, Smol, Timestamp,
-    timestamp,
+    Builder, Client, ContentTopic, Error, Network, NetworkDescription, Preset, PubsubTopic, Smol,
+    Timestamp, timestamp,
 };
 
 use crate::files::Input;
-use crate::finding::FindingFlags;
+use crate::finding::{self, FindingFlags};
 use crate::names::warn_of_invisible_edge;
 
 /// An error that is the command line's fault, and so ends the program with status 2.
@@ -77,9 +78,12 @@ impl NetworkFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Network")]
 pub(crate) struct ClientFlags {
-    /// A public network: twn, logos.test, logos.dev or status.prod
+    /// A public network: twn, logos.test, logos.dev, status.prod, status.staging or railgun
     #[arg(long = "network", value_name = "NAME", conflicts_with_all = ["cluster", "shards"])]
     preset: Option<Preset>,
+    /// A network that this file describes, in lines such as `cluster = 66`, `shards = 8` and `peer = …`
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["preset", "cluster", "shards"])]
+    network_file: Option<PathBuf>,
     #[command(flatten)]
     finding: FindingFlags,
     #[command(flatten)]
@@ -88,28 +92,52 @@ pub(crate) struct ClientFlags {
 
 impl ClientFlags {
     pub(crate) fn inputs(&self) -> Vec<Input> {
-        self.finding.inputs()
+        let mut inputs = self.finding.inputs();
+        inputs.extend(Input::of("--network-file", self.network_file.as_ref()));
+        inputs
     }
 
     /// A client for `topics`. One that has no shard is refused before anything is dialled.
     pub(crate) fn builder(&self, topics: &[ContentTopic]) -> anyhow::Result<Builder<Smol>> {
-        let peers = self.finding.peers(self.preset.is_some())?;
-        let network = match self.preset {
-            None if peers.is_empty() => {
+        let description = self.network_file.as_deref().map(read_description).transpose()?;
+        let file_has_peers =
+            description.as_ref().is_some_and(|it| !it.peers().entries().is_empty());
+        let peers = self.finding.peers(self.preset.is_some() || file_has_peers)?;
+        let network = match (self.preset, &description) {
+            (Some(preset), _) => self.network.within(preset.network()),
+            (None, Some(description)) => {
+                finding::diallable(std::slice::from_ref(description.peers()), !peers.is_empty())?;
+                if peers.is_empty() && !file_has_peers {
+                    return Err(bad_usage(
+                        "the --network-file names no node: add a line `peer = …`, or pass --peer",
+                    ));
+                }
+                self.network.within(description.into())
+            }
+            (None, None) if peers.is_empty() => {
                 return Err(bad_usage(
-                    "name a node with --peer (`waku serve` starts one), or a public --network",
+                    "name a node with --peer (`waku serve` starts one), a public --network, or a --network-file",
                 ));
             }
-            Some(preset) => self.network.within(preset.network()),
-            None => self.network.network(),
+            (None, None) => self.network.network(),
         };
         for topic in topics {
             warn_of_invisible_edge("--topic", topic.as_str());
             network.route(topic).map_err(bad_usage)?;
         }
         let builder = self.finding.apply(Client::builder(network).bootstrap(peers))?;
-        Ok(builder.configure(|config| self.preset.into_iter().fold(config, Config::preset)))
+        Ok(builder.configure(|config| match (self.preset, &description) {
+            (Some(preset), _) => config.preset(preset),
+            (None, Some(description)) => config.description(description),
+            (None, None) => config,
+        }))
     }
+}
+
+fn read_description(path: &Path) -> anyhow::Result<NetworkDescription> {
+    let text = String::from_utf8(finding::read(path)?)
+        .map_err(|_| bad_usage(format!("{path:?} is not UTF-8 text: save it as that")))?;
+    text.parse().map_err(|error| bad_usage(format!("{path:?}: {error}")))
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {

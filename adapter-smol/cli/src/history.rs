@@ -9,7 +9,7 @@ use crate::flags::{self, ClientFlags, bad_usage};
 use crate::items::ItemLine;
 use crate::keys::{self, KeyFlags, Use};
 use crate::output::{Output, unless_reader_left};
-use crate::{session, troubles};
+use crate::{fleet, session, troubles};
 
 /// Print stored messages
 #[derive(clap::Args)]
@@ -39,7 +39,15 @@ impl History {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
         let cipher = self.keys.cipher(Use::Open)?;
         let job = async |client: &Client| {
-            troubles::log(client, &self.topics).or(self.fetch(client, cipher, output)).await
+            let fetch = async {
+                let result = self.fetch(client, cipher, output).await;
+                // A query ends as soon as no Store is left to try, which the log has not seen yet.
+                if result.is_err() {
+                    fleet::explain(&client.peers())?;
+                }
+                result
+            };
+            troubles::log(client, &self.topics).or(fetch).await
         };
         unless_reader_left(session::run(self.client.builder(&self.topics)?, job).await)
     }

@@ -5,6 +5,7 @@ mod demo;
 mod files;
 mod finding;
 mod flags;
+mod fleet;
 mod history;
 mod input;
 mod items;
@@ -97,8 +98,19 @@ fn main() -> ExitCode {
     let Err(error) = result.unwrap_or_else(|error| Err(error.into())) else {
         return ExitCode::SUCCESS;
     };
-    let _nowhere_to_complain = writeln!(io::stderr(), "error: {error:#}");
+    let _nowhere_to_complain = writeln!(io::stderr(), "error: {}", with_causes(&error));
     ExitCode::from(if error.is::<BadUsage>() { 2 } else { 1 })
+}
+
+/// An error and its causes. One that an error has already quoted is not said again.
+fn with_causes(error: &anyhow::Error) -> String {
+    let mut text = error.to_string();
+    for cause in error.chain().skip(1).map(ToString::to_string) {
+        if !text.ends_with(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
 }
 
 fn log_to_stderr(verbose: u8) {

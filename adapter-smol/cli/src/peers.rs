@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::bail;
 use serde::Serialize;
 use smol::Timer;
 use smol::future::FutureExt;
@@ -14,8 +14,8 @@ use waku_adapter_smol::{
 
 use crate::flags::{self, ClientFlags};
 use crate::output::{Output, millis};
-use crate::session;
 use crate::troubles::{self, CHECK_TRANSPORT};
+use crate::{fleet, session};
 
 /// The most that a client allows.
 const CONNECTIONS: usize = 32;
@@ -65,13 +65,17 @@ impl Peers {
             .configure(|config| config.max_connections(CONNECTIONS));
         let job = async |client: &Client| {
             let _held = client.subscribe(Interest::new(self.topics.clone()))?;
-            Ok(log_warnings(client.notifications()).or(self.survey(client)).await)
+            let peers = log_warnings(client.notifications()).or(self.survey(client)).await;
+            Ok((peers, fleet::check_ids(&client.peers())))
         };
-        let peers = session::run(builder, job).await?;
+        let (peers, ids) = session::run(builder, job).await?;
         for peer in &peers {
             output.print(peer).await?;
         }
-        ensure!(peers.iter().any(|peer| peer.usable), "no peer is usable");
+        if !peers.iter().any(|peer| peer.usable) {
+            ids?;
+            bail!("no peer is usable");
+        }
         Ok(())
     }
 

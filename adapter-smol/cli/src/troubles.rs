@@ -3,10 +3,14 @@
 use std::collections::HashMap;
 use std::future::pending;
 
+use futures::FutureExt;
+use futures::future::try_join;
 use waku_adapter_smol::proto::Shard;
 use waku_adapter_smol::{
     Client, ContentTopic, Network, Notification, Origin, PeerFailure, PeerInfo, StreamExt,
 };
+
+use crate::fleet;
 
 /// A port that speaks another transport waits for us to speak first, and so looks silent.
 pub(crate) const CHECK_TRANSPORT: &str = "check the address; a WebSocket port needs /ws or /wss";
@@ -14,9 +18,14 @@ pub(crate) const CHECK_TRANSPORT: &str = "check the address; a WebSocket port ne
 /// How the adapter begins to say that no known authority has issued a node's certificate.
 const UNTRUSTED: &str = "its certificate is not trusted";
 
+/// Logs the client's troubles, and ends only with one that can never mend.
+pub(crate) async fn log<T>(client: &Client, topics: &[ContentTopic]) -> anyhow::Result<T> {
+    try_join(fleet::watch(client), log_notifications(client, topics).map(Ok)).await?;
+    pending().await
+}
+
 /// Logs why peers are lost, each reason once in a row, and which of the user's cannot serve `topics`.
-/// It never ends.
-pub(crate) async fn log<T>(client: &Client, topics: &[ContentTopic]) -> T {
+async fn log_notifications(client: &Client, topics: &[ContentTopic]) {
     let mut notifications = client.notifications();
     let shards = shards_of(&client.network(), topics);
     let info = |id| client.peers().into_iter().find(|peer| peer.id == id);
@@ -42,7 +51,6 @@ pub(crate) async fn log<T>(client: &Client, topics: &[ContentTopic]) -> T {
             _ => {}
         }
     }
-    pending().await
 }
 
 /// A failure, and what to do about it if the peer is one that the user named.

@@ -4,26 +4,41 @@ use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
-use waku_proto::Bootstrap;
+use waku_proto::{Bootstrap, NetworkDescription, PeerAddress};
 
 use super::{Config, ConfigError, MAX_KNOWN_PEERS};
 use crate::peers::Service;
 use crate::preset::Preset;
 
 const MAX_TREES: u64 = 8;
+/// They are never evicted from the address book, so they may take only a part of it.
+const MAX_FIXED: u64 = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Settings {
     /// Records and trees.
     pub(crate) entries: Vec<Bootstrap>,
     pub(crate) preset: Option<Preset>,
+    /// The fixed addresses of a described network, which count as a preset's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) fixed: Vec<PeerAddress>,
+    /// Whether the described network needs RLN proofs.
+    #[serde(default)]
+    pub(crate) needs_proofs: bool,
     pub(crate) peer_exchange: bool,
     pub(crate) own_only: BTreeSet<Service>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { entries: Vec::new(), preset: None, peer_exchange: true, own_only: BTreeSet::new() }
+        Self {
+            entries: Vec::new(),
+            preset: None,
+            fixed: Vec::new(),
+            needs_proofs: false,
+            peer_exchange: true,
+            own_only: BTreeSet::new(),
+        }
     }
 }
 
@@ -32,9 +47,18 @@ impl Settings {
         Service::ALL.iter().any(|service| !self.own_only.contains(service))
     }
 
+    pub(super) fn needs_proofs(&self) -> bool {
+        self.needs_proofs || self.preset.is_some_and(Preset::needs_proofs)
+    }
+
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         let trees = self.entries.iter().filter(|it| matches!(it, Bootstrap::Tree(_))).count();
         ConfigError::check("the number of trees", trees as u64, 0..=MAX_TREES)?;
+        ConfigError::check(
+            "the number of fixed addresses",
+            self.fixed.len() as u64,
+            0..=MAX_FIXED,
+        )?;
         let records = (self.entries.len() - trees) as u64;
         ConfigError::check("the number of node records", records, 0..=MAX_KNOWN_PEERS as u64)
     }
@@ -56,6 +80,20 @@ impl Config {
     /// for [`Preset::network`], or for a shard of its cluster.
     pub fn preset(mut self, preset: Preset) -> Self {
         self.discovery.preset = Some(preset);
+        self
+    }
+
+    /// Looks for peers where `description` says. Its addresses count as a preset's, and its records
+    /// and trees as if given to [`Self::bootstrap`]. The settings should have been made for
+    /// `Network::from(description)`, or for a shard of its cluster.
+    pub fn description(mut self, description: &NetworkDescription) -> Self {
+        self.discovery.needs_proofs |= description.needs_proofs();
+        for entry in description.peers().entries().iter().cloned() {
+            match entry {
+                Bootstrap::Address(address) => self.discovery.fixed.push(address),
+                entry => self.discovery.entries.push(entry),
+            }
+        }
         self
     }
 

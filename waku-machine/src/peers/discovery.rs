@@ -49,7 +49,8 @@ impl Discovery {
         let mut discovery = Self { spare_dials: max_spare_dials(cx), ..Self::default() };
         let own = settings.entries.iter().map(|entry| (entry.clone(), true));
         let preset = settings.preset.iter().flat_map(|it| it.bootstrap()).map(|it| (it, false));
-        for (entry, is_own) in own.chain(preset) {
+        let fixed = settings.fixed.iter().map(|it| (Bootstrap::Address(it.clone()), false));
+        for (entry, is_own) in own.chain(preset).chain(fixed) {
             match entry {
                 Bootstrap::Record(record) => book.insert_record(now, &record),
                 Bootstrap::Tree(url) if settings.is_on() => discovery.add_tree(url, is_own),
