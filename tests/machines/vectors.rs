@@ -7,14 +7,19 @@ use waku_machine::proto::{
     Address, Bytes, MessageHash, Meta, PeerId, Shard, Timestamp, WakuMessage,
 };
 
-/// A file of vectors. They are not part of the project, so a test skips without them.
+/// A file of vectors. They are not part of the project, so a test skips without their directory. With
+/// it, a missing file is a failure.
 pub(crate) fn load(name: &str) -> Option<Value> {
-    let beside = || concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/vectors").into();
-    let path = std::env::var_os("WAKU_VECTORS").map_or_else(beside, PathBuf::from).join(name);
-    if !path.exists() {
-        waku_tests::skip(&format!("no {name}; set WAKU_VECTORS to its directory"));
+    let beside = PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/vectors"));
+    let named = std::env::var_os("WAKU_VECTORS").map(PathBuf::from);
+    let Some(directory) = named.or_else(|| beside.exists().then_some(beside)) else {
+        waku_tests::skip_for_outside_material(&format!(
+            "no {name}; set WAKU_VECTORS to its directory"
+        ));
         return None;
-    }
+    };
+    let path = directory.join(name);
+    assert!(path.exists(), "{path:?} is missing");
     Some(serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap())
 }
 

@@ -9,14 +9,39 @@ pub mod proxy;
 pub mod real;
 mod rig;
 
+use std::fs::File;
 use std::io::Write;
 
 pub use rig::{Rig, frame, unframe};
 
-/// Reports that the running test checked nothing, past the harness's capture of its output.
+/// Under `.ci/run`, the file that lists the tests which could not run.
+const SKIP_LOG: &str = "WAKU_SKIP_LOG";
+
+/// Reports that the running test checked nothing. Under `.ci/run` that fails the test, unless it
+/// needs nwaku.
 pub fn skip(why: &str) {
-    let test = std::thread::current().name().unwrap_or("test").to_owned();
-    writeln!(std::io::stderr(), "SKIPPED {test}: {why}").expect("stderr is open");
+    if why == nwaku::NO_BINARY {
+        return skip_for_outside_material(why);
+    }
+    assert!(std::env::var_os(SKIP_LOG).is_none(), "no test may be skipped in CI: {why}");
+    report_skip(why);
+}
+
+/// As [`skip`], for want of something that is not part of the project and that CI cannot install.
+/// `.ci/run` lists these at its end.
+pub fn skip_for_outside_material(why: &str) {
+    let line = report_skip(why);
+    if let Some(path) = std::env::var_os(SKIP_LOG) {
+        let mut log = File::options().create(true).append(true).open(path).expect("the log opens");
+        log.write_all(line.as_bytes()).expect("the log is written");
+    }
+}
+
+/// Writes past the harness's capture of a test's output, and returns the line.
+fn report_skip(why: &str) -> String {
+    let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap_or("test"));
+    std::io::stderr().write_all(line.as_bytes()).expect("stderr is open");
+    line
 }
 
 /// The manual's examples must compile.

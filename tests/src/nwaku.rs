@@ -15,6 +15,9 @@ use waku_machine::proto::PeerAddress;
 
 use crate::real::{CLUSTER, PATIENCE};
 
+/// Why a test that needs nwaku is skipped.
+pub(crate) const NO_BINARY: &str = "set WAKUNODE2 to the path of an nwaku binary";
+
 const SHARDS: usize = 8;
 /// The ids of the keys whose bytes are all 1, all 2 and all 3.
 const IDS: [&str; 3] = [
@@ -43,7 +46,7 @@ impl Nwaku {
     /// As [`Self::fleet`], with further flags.
     pub fn fleet_with<const N: usize>(flags: &[String]) -> Option<[Self; N]> {
         let Some(program) = std::env::var_os("WAKUNODE2").map(PathBuf::from) else {
-            crate::skip("set WAKUNODE2 to the path of an nwaku binary");
+            crate::skip(NO_BINARY);
             return None;
         };
         let nodes: [Self; N] =
