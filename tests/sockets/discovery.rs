@@ -160,7 +160,9 @@ fn unusable_certificates_and_keys_are_refused_when_given() {
     assert_eq!(present(&certificate).unwrap_err(), TlsError::NoKey);
     let garbled = certificate.replace("CERTIFICATE", "PRIVATE KEY");
     for key in [garbled, Certificate::generate().key] {
-        assert!(matches!(present(&key), Err(TlsError::Unusable(_))));
+        assert!(
+            matches!(present(&key), Err(TlsError::Unusable(why)) if why.starts_with("the private key is"))
+        );
     }
     let error = standalone("/ip4/127.0.0.1/tcp/0/wss", Tls::default()).unwrap_err().to_string();
     assert!(error.contains("certificate"), "{error}");

@@ -9,6 +9,8 @@ use libp2p_websocket::tls;
 
 use super::trust;
 
+const MALFORMED: &str = "a certificate in it is malformed";
+
 /// Why certificates or a key cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -19,7 +21,7 @@ pub enum TlsError {
     /// The text holds no private key in PEM.
     #[error("there is no private key: one starts with -----BEGIN PRIVATE KEY----- or the like")]
     NoKey,
-    /// rustls does not take it, for this reason.
+    /// TLS cannot use it, for this reason.
     #[error("it cannot be used: {0}")]
     Unusable(String),
 }
@@ -42,8 +44,8 @@ impl Tls {
     /// presents one of these very certificates, whatever names and dates it has.
     pub fn trust(mut self, pem: &[u8]) -> Result<Self, TlsError> {
         self.roots.extend(certificates(pem)?);
-        let connector = trust::connector(&self.roots)
-            .map_err(|_| TlsError::Unusable("a certificate in it is malformed".into()))?;
+        let connector =
+            trust::connector(&self.roots).map_err(|_| TlsError::Unusable(MALFORMED.into()))?;
         Self { connector: Some(connector), ..self }.build()
     }
 
@@ -52,7 +54,8 @@ impl Tls {
         let key = PrivateKeyDer::from_pem_slice(without_byte_order_mark(private_key))
             .map_err(|_| TlsError::NoKey)?;
         // libp2p panics on a key in a form that this does not recognise.
-        PrivateKeyDer::try_from(key.secret_der()).map_err(|why| TlsError::Unusable(why.into()))?;
+        PrivateKeyDer::try_from(key.secret_der())
+            .map_err(|_| TlsError::Unusable("the private key is malformed".into()))?;
         let key = tls::PrivateKey::new(key.secret_der().to_vec());
         let chain =
             certificates(chain)?.iter().map(|der| tls::Certificate::new(der.to_vec())).collect();
@@ -65,13 +68,17 @@ impl Tls {
     }
 
     fn build(self) -> Result<Self, TlsError> {
-        let unusable = |error| TlsError::Unusable(super::describe(&error));
+        let unusable = |reason: &str| TlsError::Unusable(reason.into());
         let mut builder = tls::Config::builder();
         for root in &self.roots {
-            builder.add_trust(&tls::Certificate::new(root.to_vec())).map_err(unusable)?;
+            builder
+                .add_trust(&tls::Certificate::new(root.to_vec()))
+                .map_err(|_| unusable(MALFORMED))?;
         }
         if let Some((key, chain)) = self.server.clone() {
-            builder.server(key, chain).map_err(unusable)?;
+            builder.server(key, chain).map_err(|_| {
+                unusable("the private key is not that of the first certificate, or is not of RSA, ECDSA or Ed25519")
+            })?;
         }
         Ok(Self { config: Some(builder.finish()), ..self })
     }
