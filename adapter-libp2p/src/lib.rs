@@ -32,6 +32,7 @@
 //! | `relay` | relay mode, and with it gossipsub and mplex |
 //! | `service` | `Node`, and `relay` |
 
+mod alarm;
 pub mod channel;
 mod client;
 mod clock;
@@ -77,16 +78,17 @@ pub use transport::{Tls, TlsError};
 pub use waku_machine as machine;
 pub use waku_machine::proto::cipher::Plain;
 pub use waku_machine::proto::{
-    self, Address, Bootstrap, Bytes, Cipher, ContentTopic, MessageHash, Meta, NodeRecord,
-    PeerAddress, PeerId, PubsubTopic, Shard, Timestamp,
+    self, Address, Bootstrap, BootstrapList, Bytes, Cipher, ContentTopic, MessageHash, Meta,
+    NetworkDescription, NodeRecord, PeerAddress, PeerId, PubsubTopic, Shard, Timestamp,
 };
 #[cfg(feature = "service")]
 pub use waku_machine::service::NodeConfig;
 pub use waku_machine::{
     Bookmark, Changes, Config, ConfigError, Failure, FailureCause, Gap, GapCause, Health,
     HealthLevel, Interest, Item, Network, Notification, Origin, Outcome, Outgoing, PeerFailure,
-    PeerInfo, PeerState, Preset, Priority, Progress, Query, QueryError, Received, SendError,
-    Service, Stats, SubscribeError, Unconfirmed, Warning,
+    PeerInfo, PeerState, Preset, Priority, Progress, Query, QueryError, QueryId, Received,
+    RestoreError, RouteError, SendError, SendId, Service, Stats, SubscribeError, SubscriptionId,
+    Unconfirmed, Warning,
 };
 
 /// Version 1 payloads, for plain messages and for channels. Give a cipher

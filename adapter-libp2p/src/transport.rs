@@ -3,12 +3,15 @@
 mod cork;
 #[cfg(feature = "relay")]
 pub(crate) mod listening;
+mod meter;
 #[cfg(feature = "relay")]
 pub(crate) mod prepared;
-#[cfg(feature = "websocket")]
+#[cfg(feature = "relay")]
 mod tcp;
 #[cfg(feature = "websocket")]
 mod tls;
+#[cfg(feature = "websocket")]
+mod trust;
 #[cfg_attr(not(feature = "websocket"), path = "transport/no_websocket.rs")]
 mod websocket;
 
@@ -24,6 +27,7 @@ use waku_machine::CloseCause;
 use waku_machine::proto::{Address, Transport};
 
 use self::cork::Cork;
+pub(crate) use self::meter::Meter;
 #[cfg(feature = "websocket")]
 pub use self::tls::{Tls, TlsError};
 #[cfg(not(feature = "websocket"))]
@@ -40,18 +44,42 @@ const YAMUX_STREAMS: usize = 4093;
 
 pub(crate) type Yamux = libp2p_yamux::Muxer<Cork<Box<dyn Socket>>>;
 
-/// Connects as the holder of `key`, in two round trips over plain TCP.
+/// Who we are on one dial, and whose certificates we trust.
+pub(crate) struct Credentials {
+    pub(crate) key: Keypair,
+    pub(crate) tls: Tls,
+}
+
+/// Connects in two round trips over plain TCP. `meter` counts all that the socket receives.
 pub(crate) async fn dial(
     runtime: Arc<dyn Runtime>,
     address: Address,
-    (key, tls): (Keypair, Tls),
+    Credentials { key, tls }: Credentials,
+    meter: Meter,
 ) -> io::Result<(PeerId, Yamux)> {
-    let socket: Box<dyn Socket> = if address.transport() == Transport::Tcp {
-        runtime.dial(address.host().clone(), address.port()).await?
-    } else {
-        websocket::dial(runtime, &address, tls).await?
-    };
+    let socket =
+        runtime.dial(address.host().clone(), address.port()).await.map_err(not_connected)?;
+    let mut socket = meter.attach(socket);
+    if address.transport() != Transport::Tcp {
+        socket = websocket::upgrade(socket, &address, tls).await?;
+    }
     secure_outbound(socket, &key).await.map_err(|error| handshake_failed("libp2p", &error))
+}
+
+/// Only a refusal says something about the node. Other errors have causes of their own, such as a
+/// name that is not known or a proxy that is down.
+fn not_connected(error: io::Error) -> io::Error {
+    if error.kind() != io::ErrorKind::ConnectionRefused || error.get_ref().is_some() {
+        return error;
+    }
+    let text =
+        "the connection was refused: is the node up, and is this the address that it prints?";
+    io::Error::new(error.kind(), text)
+}
+
+/// Why a dial that reached `found` has failed, since another id was asked for.
+pub(crate) fn another_peer(found: waku_machine::proto::PeerId) -> String {
+    format!("another peer is there: {found}")
 }
 
 /// A node hangs up on the wrong transport without a word, and its ports are easily mixed up.

@@ -1,5 +1,6 @@
 //! The libraries on real sockets, all on loopback.
 
+mod arriving;
 mod channels;
 mod control;
 mod discovery;
@@ -7,6 +8,7 @@ mod examples;
 mod exchange;
 mod handles;
 mod nwaku;
+mod presets;
 mod proxy;
 mod recording;
 mod relay;

@@ -1,18 +1,18 @@
 //! Flags that several verbs share, and what is wrong with them.
 
 use std::fmt;
-use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
 use clap::{ArgGroup, Args};
 use waku_adapter_smol::{
-    Builder, Client, Config, ContentTopic, Error, Network, Preset, PubsubTopic, Smol,
-    StateDirectory, Timestamp, timestamp,
+    Builder, Client, ContentTopic, Error, Network, NetworkDescription, Preset, PubsubTopic, Smol,
+    Timestamp, timestamp,
 };
 
-use crate::finding::FindingFlags;
+use crate::files::Input;
+use crate::finding::{self, FindingFlags};
+use crate::names::warn_of_invisible_edge;
 
 /// An error that is the command line's fault, and so ends the program with status 2.
 #[derive(Debug)]
@@ -65,7 +65,10 @@ impl NetworkFlags {
         let (cluster, size) = (whole.cluster_id(), whole.max_message_size());
         let network = match (self.shard, &self.pubsub_topic) {
             (Some(shard), _) => Network::shard(cluster, shard),
-            (None, Some(topic)) => Network::pubsub_topic(cluster, topic.clone()),
+            (None, Some(topic)) => {
+                warn_of_invisible_edge("--pubsub-topic", topic.as_str());
+                Network::pubsub_topic(cluster, topic.clone())
+            }
             (None, None) => whole,
         };
         network.with_max_message_size(self.max_message_size.unwrap_or(size))
@@ -75,9 +78,12 @@ impl NetworkFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Network")]
 pub(crate) struct ClientFlags {
-    /// A public network: twn, logos.test, logos.dev or status.prod
+    /// A public network: twn, logos.test, logos.dev, status.prod, status.staging or railgun
     #[arg(long = "network", value_name = "NAME", conflicts_with_all = ["cluster", "shards"])]
     preset: Option<Preset>,
+    /// A network that this file describes, in lines such as `cluster = 66`, `shards = 8` and `peer = …`
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["preset", "cluster", "shards"])]
+    network_file: Option<PathBuf>,
     #[command(flatten)]
     finding: FindingFlags,
     #[command(flatten)]
@@ -85,54 +91,53 @@ pub(crate) struct ClientFlags {
 }
 
 impl ClientFlags {
+    pub(crate) fn inputs(&self) -> Vec<Input> {
+        let mut inputs = self.finding.inputs();
+        inputs.extend(Input::of("--network-file", self.network_file.as_ref()));
+        inputs
+    }
+
     /// A client for `topics`. One that has no shard is refused before anything is dialled.
     pub(crate) fn builder(&self, topics: &[ContentTopic]) -> anyhow::Result<Builder<Smol>> {
-        let network = match self.preset {
-            None if !self.finding.has_peers() => {
+        let description = self.network_file.as_deref().map(read_description).transpose()?;
+        let file_has_peers =
+            description.as_ref().is_some_and(|it| !it.peers().entries().is_empty());
+        let peers = self.finding.peers(self.preset.is_some() || file_has_peers)?;
+        let network = match (self.preset, &description) {
+            (Some(preset), _) => self.network.within(preset.network()),
+            (None, Some(description)) => {
+                finding::diallable(std::slice::from_ref(description.peers()), !peers.is_empty())?;
+                if peers.is_empty() && !file_has_peers {
+                    return Err(bad_usage(
+                        "the --network-file names no node: add a line `peer = …`, or pass --peer",
+                    ));
+                }
+                self.network.within(description.into())
+            }
+            (None, None) if peers.is_empty() => {
                 return Err(bad_usage(
-                    "name a node with --peer (`waku serve` starts one), or a public --network",
+                    "name a node with --peer (`waku serve` starts one), a public --network, or a --network-file",
                 ));
             }
-            Some(preset) => self.network.within(preset.network()),
-            None => self.network.network(),
+            (None, None) => self.network.network(),
         };
         for topic in topics {
+            warn_of_invisible_edge("--topic", topic.as_str());
             network.route(topic).map_err(bad_usage)?;
         }
-        let builder = self.finding.apply(Client::builder(network))?;
-        Ok(builder.configure(|config| self.preset.into_iter().fold(config, Config::preset)))
+        let builder = self.finding.apply(Client::builder(network).bootstrap(peers))?;
+        Ok(builder.configure(|config| match (self.preset, &description) {
+            (Some(preset), _) => config.preset(preset),
+            (None, Some(description)) => config.description(description),
+            (None, None) => config,
+        }))
     }
 }
 
-/// The files of a client that runs for long.
-#[derive(Args)]
-pub(crate) struct FileFlags {
-    /// Keep the client's state in this directory, so that a crash loses nothing
-    #[arg(long, value_name = "DIR")]
-    state: Option<PathBuf>,
-    /// Record the run, payloads included, for `waku replay`
-    #[arg(long, value_name = "FILE")]
-    record: Option<PathBuf>,
-}
-
-impl FileFlags {
-    pub(crate) fn has_state(&self) -> bool {
-        self.state.is_some()
-    }
-
-    pub(crate) fn apply(&self, mut builder: Builder<Smol>) -> anyhow::Result<Builder<Smol>> {
-        if let Some(directory) = &self.state {
-            builder = builder.storage(StateDirectory::open(directory)?);
-        }
-        if let Some(path) = &self.record {
-            let mut options = File::options();
-            #[cfg(unix)]
-            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-            let file = options.write(true).create(true).truncate(true).open(path);
-            builder = builder.record(file.with_context(|| format!("cannot record to {path:?}"))?);
-        }
-        Ok(builder)
-    }
+fn read_description(path: &Path) -> anyhow::Result<NetworkDescription> {
+    let text = String::from_utf8(finding::read(path)?)
+        .map_err(|_| bad_usage(format!("{path:?} is not UTF-8 text: save it as that")))?;
+    text.parse().map_err(|error| bad_usage(format!("{path:?}: {error}")))
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {

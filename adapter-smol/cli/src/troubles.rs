@@ -3,17 +3,29 @@
 use std::collections::HashMap;
 use std::future::pending;
 
+use futures::FutureExt;
+use futures::future::try_join;
 use waku_adapter_smol::proto::Shard;
 use waku_adapter_smol::{
     Client, ContentTopic, Network, Notification, Origin, PeerFailure, PeerInfo, StreamExt,
 };
 
+use crate::fleet;
+
 /// A port that speaks another transport waits for us to speak first, and so looks silent.
 pub(crate) const CHECK_TRANSPORT: &str = "check the address; a WebSocket port needs /ws or /wss";
 
+/// How the adapter begins to say that no known authority has issued a node's certificate.
+const UNTRUSTED: &str = "its certificate is not trusted";
+
+/// Logs the client's troubles, and ends only with one that can never mend.
+pub(crate) async fn log<T>(client: &Client, topics: &[ContentTopic]) -> anyhow::Result<T> {
+    try_join(fleet::watch(client), log_notifications(client, topics).map(Ok)).await?;
+    pending().await
+}
+
 /// Logs why peers are lost, each reason once in a row, and which of the user's cannot serve `topics`.
-/// It never ends.
-pub(crate) async fn log<T>(client: &Client, topics: &[ContentTopic]) -> T {
+async fn log_notifications(client: &Client, topics: &[ContentTopic]) {
     let mut notifications = client.notifications();
     let shards = shards_of(&client.network(), topics);
     let info = |id| client.peers().into_iter().find(|peer| peer.id == id);
@@ -39,7 +51,6 @@ pub(crate) async fn log<T>(client: &Client, topics: &[ContentTopic]) -> T {
             _ => {}
         }
     }
-    pending().await
 }
 
 /// A failure, and what to do about it if the peer is one that the user named.
@@ -48,8 +59,8 @@ pub(crate) fn explain(failure: &PeerFailure, origin: Option<&Origin>) -> String 
         _ if origin != Some(&Origin::User) => failure.to_string(),
         PeerFailure::OtherCluster(Some(cluster)) => format!("{failure}: pass --cluster {cluster}"),
         PeerFailure::Unreachable => format!("{failure}: {CHECK_TRANSPORT}"),
-        PeerFailure::Connection(_) => {
-            format!("{failure} (is the node up, and is --peer the address that it prints?)")
+        PeerFailure::Connection(text) if text.starts_with(UNTRUSTED) => {
+            format!("{failure}; pass its own or its authority's to --trust")
         }
         _ => failure.to_string(),
     }
@@ -73,6 +84,28 @@ fn on_other_shards(peer: &PeerInfo, wanted: &[u16]) -> Option<String> {
             "it does not serve shard {first}, but {}: pass the network's --shards, or one --shard",
             runs(has)
         )
+    })
+}
+
+/// If `peer` serves the shards from 0 on, and a cluster of that many would carry one of `topics` on
+/// another shard than we use, says so. No protocol reveals a cluster's size, so this is a guess.
+pub(crate) fn on_another_shard(
+    network: &Network,
+    topics: &[ContentTopic],
+    peer: &PeerInfo,
+) -> Option<String> {
+    let count = u16::try_from(peer.shards.len()).ok()?;
+    if !peer.shards.iter().copied().eq(0..count) {
+        return None;
+    }
+    topics.iter().find_map(|topic| {
+        let ours = network.route(topic).ok()?.shard()?.index();
+        let theirs = Shard::auto(network.cluster_id(), count, topic).ok()?.index();
+        (ours != theirs).then(|| {
+            format!(
+                "{topic:?} was looked for on shard {ours}, but a node serves {count} shards, which puts it on shard {theirs}: pass --shards {count}"
+            )
+        })
     })
 }
 

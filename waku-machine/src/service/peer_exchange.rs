@@ -49,7 +49,8 @@ impl Directory {
         let mut others: BTreeMap<_, _> = others.map(|record| (record.peer(), record)).collect();
         others.remove(&asker);
         let mut others: Vec<_> = others.into_values().collect();
-        self.rng.shuffle(&mut others);
+        // fastrand's own shuffle draws a `usize`, and so differs between 32 and 64 bits.
+        others.sort_by_cached_key(|_| self.rng.u64(..));
         let records = self.own.iter().chain(others).take(count.min(MAX_RECORDS as u64) as usize);
         Response::new(records.map(|record| record.as_bytes().clone()).collect())
     }
@@ -62,6 +63,25 @@ mod tests {
 
     use super::*;
     use crate::properties::peer;
+
+    /// The order follows from 64-bit draws alone, which are the same on every target.
+    #[test]
+    fn order_of_records_does_not_depend_on_the_width_of_a_pointer() {
+        let mut records: Vec<_> = (1..=8)
+            .map(|number| {
+                NodeRecord::sign(&SigningKey::from_bytes([number; 32]).unwrap(), &Claims::default())
+                    .unwrap()
+            })
+            .collect();
+        records.sort_by_key(NodeRecord::peer);
+        let mut directory = Directory::new(records.clone(), 5);
+        let offered = directory.answer(peer(1), Request::new(8).to_frame().slice(1..)).records;
+
+        let mut rng = fastrand::Rng::with_seed(5);
+        let by_draw: BTreeMap<_, _> =
+            records.iter().map(|it| (rng.u64(..), it.as_bytes())).collect();
+        assert!(offered.iter().eq(by_draw.into_values()));
+    }
 
     #[test]
     fn node_offers_itself_and_its_neighbours_while_they_are_connected() {
