@@ -154,7 +154,7 @@ impl Client {
             let topic = message.message.content_topic();
             let shard = cx.config.network.resolve(message.pubsub_topic.as_ref(), topic)?;
             let expects_echo = receiving.wants(&shard, topic);
-            let id = sending.send(cx, peers, (shard.clone(), message), expects_echo)?;
+            let id = sending.send(cx, peers, shard.clone(), message, expects_echo)?;
             peers.join_shard(cx, &shard);
             Ok(id)
         })

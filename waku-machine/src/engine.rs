@@ -4,17 +4,19 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use waku_proto::{PeerId, Protocol, WakuMessage};
+use waku_proto::{Protocol, WakuMessage};
 
-use crate::boundary::{Event, StreamError, StreamId};
+use crate::boundary::{ConnectionId, Event, StreamError, StreamId};
+use crate::clock::{ClockCheck, Offset};
 use crate::config::Config;
-use crate::context::{Context, Purpose, Reply};
+use crate::context::Context;
 use crate::exchange::Step;
 use crate::history::History;
 use crate::notification::Notification;
 use crate::peers::Peers;
 use crate::receiving::Receiving;
 use crate::relay::{RelayCommand, RelayEvent, Verdict};
+use crate::request::{Pending, Purpose, Reply};
 use crate::saved::{Changes, Saved};
 use crate::sending::{FailureCause, Sending};
 use crate::stats::Stats;
@@ -44,6 +46,7 @@ pub(crate) struct Engine {
     pub(crate) sending: Sending,
     pub(crate) receiving: Receiving,
     pub(crate) history: History,
+    clock_check: ClockCheck,
     phase: Phase,
     /// No part has a deadline before this, unless its alarm has rung since. Traffic only puts off
     /// deadlines, so most calls need not look at any.
@@ -65,6 +68,7 @@ impl Engine {
             sending,
             receiving: Receiving::new(&mut cx, feeds, seen),
             history: History::default(),
+            clock_check: ClockCheck::new(),
             phase: Phase::Running,
             at_rest_until: Instant::ZERO,
             needs_header: !has_header,
@@ -83,22 +87,36 @@ impl Engine {
         result
     }
 
-    fn advance(&mut self, now: Now) {
-        let before = self.cx.now;
-        let now = Now::new(now.mono.max(before.mono), now.wall);
-        let elapsed = now.mono.since(before.mono);
-        let expected = before.wall + elapsed;
-        let set_back = expected.since(now.wall);
-        let has_jumped = set_back.max(now.wall.since(expected)) > MAX_DRIFT;
-        let is_late = || self.poll_timeout().is_some_and(|due| due + MAX_LATENESS < now.mono);
+    fn advance(&mut self, device: Now) {
+        let (before, wall_before) = (self.cx.clock.device(), self.cx.now.wall);
+        let device = Now::new(device.mono.max(before.mono), device.wall);
+        let elapsed = device.mono.since(before.mono);
+        let jump = Offset::between(before.wall + elapsed, device.wall);
+        let has_jumped = jump.size() > MAX_DRIFT;
+        let is_late = || self.poll_timeout().is_some_and(|due| due + MAX_LATENESS < device.mono);
         let has_slept = has_jumped || elapsed > MAX_LATENESS && is_late();
-        self.cx.now = now;
-        if has_slept && self.phase != Phase::Closed {
-            self.cx.stats.clock_jumps += 1;
-            self.cx.streams.interrupt_requests();
-            self.peers.handle_wake(&self.cx);
-            let set_back = if has_jumped { set_back } else { Duration::ZERO };
-            self.receiving.handle_wake(&mut self.cx, before.wall, set_back);
+        let cx = &mut self.cx;
+        cx.clock.advance(device);
+        let is_put_right = has_jumped && cx.clock.handle_jump(jump);
+        cx.now = cx.clock.now();
+        if !has_slept || self.phase == Phase::Closed {
+            return;
+        }
+        // A clock that has been put right moves the time that we go by far less than its own.
+        let step = match has_jumped {
+            true => Offset::between(wall_before + elapsed, cx.now.wall),
+            false => Offset::default(),
+        };
+        cx.stats.clock_jumps += 1;
+        cx.streams.interrupt_requests();
+        self.peers.handle_wake(cx);
+        self.receiving.handle_wake(cx, wall_before, step.back());
+        self.history.handle_resume(cx.now.mono);
+        if has_jumped {
+            self.clock_check.handle_jump();
+        }
+        if !is_put_right {
+            self.sending.handle_sleep(step.forward());
         }
     }
 
@@ -111,21 +129,37 @@ impl Engine {
             Event::Closed { connection, cause } => self.peers.handle_closed(cx, connection, cause),
             Event::Incoming { stream, protocol } => self.accept(stream, protocol),
             Event::Resolved { errand, texts } => self.peers.handle_resolved(cx, errand, texts),
-            Event::Proved { errand, proof } => {
-                self.sending.handle_proof(cx, &self.peers, errand, proof)
-            }
+            Event::Proved { errand, proof } => self.sending.handle_proof(cx, errand, proof),
             Event::Relay(event) => self.handle_relay(event),
-            event => {
-                // A stream that ends or breaks is no sign of life: a dying connection does that too.
-                if let Event::Received { stream, .. }
-                | Event::Failed { stream, error: StreamError::Unsupported } = &event
-                {
-                    self.peers.handle_traffic(cx, stream.connection());
-                }
-                self.sending.observe(cx, &event);
-                cx.streams.handle(cx.now.mono, event);
-            }
+            event => self.handle_stream_event(event),
         }
+    }
+
+    fn handle_stream_event(&mut self, event: Event) {
+        match &event {
+            Event::Arriving { connection, len } => self.handle_progress(*connection, *len),
+            Event::Received { stream, bytes } if !stream.is_inbound() => {
+                self.handle_progress(stream.connection(), bytes.len());
+            }
+            // A stream that ends or breaks is no sign of life: a dying connection does that too.
+            Event::Received { stream, .. }
+            | Event::Failed { stream, error: StreamError::Unsupported } => {
+                self.peers.handle_traffic(&mut self.cx, stream.connection());
+            }
+            _ => {}
+        }
+        self.sending.observe(&mut self.cx, &event);
+        self.cx.streams.handle(self.cx.now.mono, event);
+    }
+
+    /// Bytes have arrived that may be part of a response.
+    fn handle_progress(&mut self, connection: ConnectionId, len: usize) {
+        let cx = &mut self.cx;
+        if self.peers.link(connection).is_some() {
+            let transfer = cx.streams.partial_frame_age(cx.now.mono, connection);
+            cx.capacity.handle_progress(cx.now.mono, connection, len, transfer);
+        }
+        self.peers.handle_traffic(cx, connection);
     }
 
     fn handle_relay(&mut self, event: RelayEvent) {
@@ -144,11 +178,11 @@ impl Engine {
                     && let Some(hash) =
                         receiving.handle_relayed(cx, sending.own(), peer, (topic, message))
                 {
-                    sending.handle_echo(cx, peers, peer, hash);
+                    sending.handle_echo(cx, peer, hash);
                 }
             }
             RelayEvent::Published { id, result } => {
-                if let Some(sent) = sending.handle_published(cx, peers, id, result)
+                if let Some(sent) = sending.handle_published(cx, id, result)
                     && let Some(link) = peers.relays().next()
                 {
                     receiving.handle_relayed(cx, sending.own(), link.peer, sent);
@@ -190,6 +224,7 @@ impl Engine {
             && self.is_running()
             && self.cx.reports.is_empty()
             && !self.peers.has_work(&self.cx)
+            && !self.clock_check.has_work(&self.cx)
             && !alarms.iter().any(|alarm| alarm.is_due(self.cx.now.mono))
     }
 
@@ -208,8 +243,14 @@ impl Engine {
                 self.sending.alarm.ring();
                 self.receiving.stir();
                 self.history.alarm.ring();
+                self.clock_check.alarm.ring();
                 // The requests on a connection that has just been dropped are answered first.
                 self.dispatch_steps();
+                self.cx.capacity.retain(|connection| self.peers.link(connection).is_some());
+            }
+            if let Some(step) = self.clock_check.drive(&mut self.cx, &self.peers) {
+                self.receiving.handle_correction(&mut self.cx, step);
+                self.sending.alarm.ring();
             }
             self.sending.drive(&mut self.cx, &self.peers);
             let is_leaving = matches!(self.phase, Phase::Leaving { .. });
@@ -218,6 +259,7 @@ impl Engine {
             if !self.advance_shutdown()
                 && self.cx.reports.is_empty()
                 && !self.peers.has_work(&self.cx)
+                && !self.clock_check.has_work(&self.cx)
             {
                 break;
             }
@@ -237,34 +279,26 @@ impl Engine {
         }
     }
 
-    fn dispatch(&mut self, step: Step<(PeerId, Purpose)>) {
-        let Self { cx, peers, sending, receiving, history, .. } = self;
+    fn dispatch(&mut self, step: Step<Pending>) {
+        let Self { cx, peers, sending, receiving, .. } = self;
         match step {
-            Step::Reply { connection, protocol, tag: (peer, purpose), result, round_trip } => {
-                cx.release(connection, &purpose);
-                let reply = Reply { connection, peer, protocol, result };
+            Step::Reply { connection, protocol, tag, result, timing } => {
+                let (purpose, reply) = cx.conclude(connection, protocol, tag, result, timing);
                 // Its round trip would make this peer look nearer than those that negotiate first.
-                let is_ahead = matches!(purpose, Purpose::Push(copy) if copy.is_ahead);
-                peers.handle_reply(cx, &purpose, &reply, round_trip.filter(|_| !is_ahead));
-                match purpose {
-                    Purpose::Identify | Purpose::Metadata | Purpose::Ping | Purpose::Retire => {}
-                    Purpose::Exchange => peers.handle_records(cx, &reply),
-                    Purpose::Push(copy) => sending.handle_push_reply(cx, peers, copy, &reply),
-                    Purpose::Lookup(asked) => sending.handle_lookup_reply(cx, peers, asked, &reply),
-                    Purpose::Filter => receiving.handle_filter_reply(cx, peers, &reply),
-                    Purpose::Recover(task) => {
-                        receiving.handle_store_reply(cx, (peers, sending.own()), task, &reply)
-                    }
-                    Purpose::History(id, part) => {
-                        history.handle_reply(cx, peers, (id, part), &reply)
-                    }
-                }
+                let is_preopened = matches!(purpose, Purpose::Push(copy) if copy.is_preopened);
+                peers.handle_reply(
+                    cx,
+                    &purpose,
+                    &reply,
+                    timing.round_trip.filter(|_| !is_preopened),
+                );
+                self.dispatch_reply(purpose, &reply);
             }
             Step::Frame { stream, protocol: Protocol::FilterPush, frame } => {
                 let Some(peer) = peers.peer(stream.connection()) else { return };
                 let from = (stream.connection(), peer);
                 if let Some(hash) = receiving.handle_push(cx, (peers, sending.own()), from, frame) {
-                    sending.handle_echo(cx, peers, peer, hash);
+                    sending.handle_echo(cx, peer, hash);
                 }
             }
             Step::Frame { stream, frame, .. } => peers.handle_metadata_request(cx, stream, frame),
@@ -274,6 +308,29 @@ impl Engine {
                 }
                 _ => cx.stats.malformed_frames += 1,
             },
+        }
+    }
+
+    fn dispatch_reply(&mut self, purpose: Purpose, reply: &Reply) {
+        let Self { cx, peers, sending, receiving, history, clock_check, .. } = self;
+        // Those who read from Stores share their streams and the downlink.
+        if reply.protocol == Protocol::Store && !matches!(purpose, Purpose::Lookup(_)) {
+            receiving.alarm.ring();
+            history.handle_capacity();
+            clock_check.alarm.ring();
+        }
+        match purpose {
+            Purpose::Identify | Purpose::Metadata | Purpose::Ping | Purpose::Retire => {}
+            Purpose::Exchange => peers.handle_records(cx, reply),
+            Purpose::Push(copy) => sending.handle_push_reply(cx, peers, copy, reply),
+            Purpose::Lookup(asked) => sending.handle_lookup_reply(cx, peers, asked, reply),
+            Purpose::ClockCheck(round) => clock_check.handle_reply(cx, peers, round, reply),
+            Purpose::Filter => receiving.handle_filter_reply(cx, peers, reply),
+            Purpose::Baseline(task) => receiving.handle_survey_reply(cx, peers, task, reply),
+            Purpose::Recover(task) => {
+                receiving.handle_store_reply(cx, (peers, sending.own()), task, reply)
+            }
+            Purpose::History(id, part) => history.handle_reply(cx, peers, (id, part), reply),
         }
     }
 
@@ -362,6 +419,7 @@ impl Engine {
             self.sending.poll_timeout(),
             self.receiving.poll_timeout(),
             self.history.alarm.deadline(),
+            self.clock_check.alarm.deadline(),
         ])
     }
 
@@ -390,14 +448,16 @@ impl Engine {
         let mut stats = Stats {
             notifications_dropped: self.cx.notifications.dropped,
             connections: self.peers.connection_count() as u64,
-            streams: (self.cx.streams.len() + self.sending.spare_streams()) as u64,
-
+            streams: (self.cx.streams.len() + self.sending.preopened_streams()) as u64,
+            uplink_bytes_per_second: self.cx.capacity.uplink.bytes_per_second(self.cx.now.mono),
+            downlink_bytes_per_second: self.cx.capacity.downlink.bytes_per_second(self.cx.now.mono),
             notifications: self.cx.notifications.len() as u64,
             ..self.cx.stats.clone()
         };
         self.peers.measure(&mut stats);
         self.sending.measure(&mut stats);
         self.receiving.measure(&mut stats);
+        self.clock_check.measure(&self.cx, &mut stats);
         stats
     }
 }

@@ -10,8 +10,15 @@ use waku_proto::{Bytes, FrameDecoder, Protocol};
 use crate::boundary::{Command, ConnectionId, Event, StreamError, StreamId};
 use crate::time::Instant;
 
-/// Bytes a second on the slowest link that we wait for: a poor mobile connection.
-const MIN_BANDWIDTH: u64 = 16_000;
+/// Whole frames on other streams, and answers that we write, are given the time that they need at
+/// this many bytes a second.
+const ASSUMED_BANDWIDTH: u32 = 16_000;
+/// A response is waited for while it arrives at this many bytes a second or more.
+const MIN_BANDWIDTH: u32 = 1000;
+/// A response that has begun to arrive may pause for this long.
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// How long a response may take to arrive, however large it is.
+const LONGEST_TRANSFER: Duration = Duration::from_secs(300);
 /// How long traffic on other streams can put off a deadline. A peer cannot stall us for longer by
 /// sending something else.
 const MAX_CROWDING: Duration = Duration::from_secs(10);
@@ -22,9 +29,34 @@ pub(crate) const MAX_INBOUND_STREAMS: usize = 256;
 /// Unfinished frames on one connection's inbound streams: two of the largest, and some.
 const MAX_INBOUND_BYTES: usize = 4 << 20;
 
-/// How long `bytes` may take on the slowest link.
-pub(crate) fn transfer_time(bytes: usize) -> Duration {
-    Duration::from_micros((bytes as u64).saturating_mul(1_000_000) / MIN_BANDWIDTH)
+fn transfer_time(bytes: usize, bytes_per_second: u32) -> Duration {
+    Duration::from_secs(bytes as u64) / bytes_per_second
+}
+
+/// What a request allows its response.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub(crate) protocol: Protocol,
+    /// How long it may take to begin. It gets more time while its bytes keep coming.
+    pub(crate) timeout: Duration,
+    pub(crate) response_len: usize,
+}
+
+impl Limits {
+    pub(crate) fn new(protocol: Protocol, timeout: Duration) -> Self {
+        Self { protocol, timeout, response_len: protocol.max_response_len() }
+    }
+}
+
+/// What was measured of one exchange.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Timing {
+    /// Set if the exchange was small and had the connection to itself.
+    pub(crate) round_trip: Option<Duration>,
+    /// How many bytes of the response arrived, even if it is not whole.
+    pub(crate) bytes: usize,
+    /// The time from the first of them to the end.
+    pub(crate) transfer: Duration,
 }
 
 /// Why a request has no response.
@@ -48,8 +80,7 @@ pub(crate) enum Step<T> {
         protocol: Protocol,
         tag: T,
         result: Result<Bytes, NoAnswer>,
-        /// Set if the exchange was small and had the connection to itself.
-        round_trip: Option<Duration>,
+        timing: Timing,
     },
     /// A frame on an accepted stream. Unless it is a push, [`Exchanges::answer`] or
     /// [`Exchanges::reset`] must follow.
@@ -64,20 +95,15 @@ enum Role<T> {
         tag: T,
         sent: usize,
         alone_since: Option<Instant>,
+        /// When the response began to arrive, and when it last grew.
+        arriving: Option<(Instant, Instant)>,
     },
     /// Reading an inbound stream. `idle` once it has carried a frame or a ping.
-    Listening {
-        idle: bool,
-    },
+    Listening { idle: bool },
     /// The request has been reported, and waits for its answer.
-    Answering {
-        ended: bool,
-    },
+    Answering { ended: bool },
     /// We have written and finished. Resetting now could discard those bytes.
-    Closing {
-        ended: bool,
-        unwritten: usize,
-    },
+    Closing { ended: bool, unwritten: usize },
 }
 
 #[derive(Debug)]
@@ -98,6 +124,15 @@ struct Traffic {
     /// Bytes of the requests that are still unanswered.
     sent: usize,
     received: usize,
+    partial_frame: Option<PartialFrame>,
+}
+
+/// Bytes that have arrived beneath the muxer, and that belong to no stream yet.
+#[derive(Clone, Copy, Debug)]
+struct PartialFrame {
+    bytes: usize,
+    first_at: Instant,
+    last_at: Instant,
 }
 
 /// All streams of one machine, and the queue of its commands.
@@ -123,27 +158,26 @@ impl<T> Exchanges<T> {
         }
     }
 
-    /// Sends `request` on a new stream. Exactly one [`Step::Reply`] follows. The peer has
-    /// `patience` to answer, plus the time that the connection's bytes need on a slow link.
+    /// Sends `request` on a new stream. Exactly one [`Step::Reply`] follows.
     pub(crate) fn ask(
         &mut self,
         now: Instant,
         (connection, protocol): (ConnectionId, Protocol),
         request: Bytes,
-        patience: Duration,
+        timeout: Duration,
         tag: T,
     ) {
         let stream = self.open(connection, protocol);
-        self.ask_on(now, (stream, protocol), request, patience, tag);
+        self.ask_on(now, stream, request, Limits::new(protocol, timeout), tag);
     }
 
     /// As [`Self::ask`], on an unused stream from [`Self::open`].
     pub(crate) fn ask_on(
         &mut self,
         now: Instant,
-        (stream, protocol): (StreamId, Protocol),
+        stream: StreamId,
         request: Bytes,
-        patience: Duration,
+        limits: Limits,
         tag: T,
     ) {
         let connection = stream.connection();
@@ -151,11 +185,10 @@ impl<T> Exchanges<T> {
         let alone_since = (traffic.requests == 0).then_some(now);
         traffic.requests += 1;
         traffic.sent += request.len();
-        let deadline = now + patience + transfer_time(traffic.sent);
-        let role = Role::Asking { tag, sent: request.len(), alone_since };
+        let role = Role::Asking { tag, sent: request.len(), alone_since, arriving: None };
         // Closing before the response comes frees nwaku's slot without a further round trip.
         self.write_last(stream, request);
-        self.insert(stream, protocol, role, protocol.max_response_len(), Some(deadline));
+        self.insert(stream, limits.protocol, role, limits.response_len, Some(now + limits.timeout));
     }
 
     /// Opens a stream that the caller writes to and looks after.
@@ -214,7 +247,7 @@ impl<T> Exchanges<T> {
         };
         state.role = Role::Closing { ended, unwritten: response.len() };
         state.decoder = FrameDecoder::new(0);
-        self.set_deadline(stream, now + LINGER + transfer_time(response.len()));
+        self.set_deadline(stream, now + LINGER + transfer_time(response.len(), ASSUMED_BANDWIDTH));
         self.write_last(stream, response);
         self.update_closing(stream, false, 0);
     }
@@ -233,7 +266,7 @@ impl<T> Exchanges<T> {
         let streams: Vec<_> =
             self.streams.range(StreamId::all(connection)).map(|(id, _)| *id).collect();
         for stream in streams {
-            self.remove(stream, Err(NoAnswer::Interrupted), None);
+            self.remove(stream, Err(NoAnswer::Interrupted), Timing::default());
         }
         self.connections.remove(&connection);
     }
@@ -250,6 +283,7 @@ impl<T> Exchanges<T> {
     pub(crate) fn handle(&mut self, now: Instant, event: Event) {
         match event {
             Event::Received { stream, bytes } => self.handle_bytes(now, stream, bytes),
+            Event::Arriving { connection, len } => self.handle_partial_frame(now, connection, len),
             Event::Ended { stream } => self.handle_end(stream),
             Event::Written { stream, len } => self.update_closing(stream, false, len),
             Event::Failed { stream, error } => {
@@ -258,7 +292,7 @@ impl<T> Exchanges<T> {
                     StreamError::Reset => NoAnswer::Closed,
                 };
                 self.report_truncation(stream);
-                self.remove(stream, Err(why), None);
+                self.remove(stream, Err(why), Timing::default());
             }
             Event::Connected { .. }
             | Event::Closed { .. }
@@ -266,7 +300,6 @@ impl<T> Exchanges<T> {
             | Event::Opened { .. }
             | Event::Resolved { .. }
             | Event::Proved { .. }
-            | Event::Arriving { .. }
             | Event::Relay(_) => {}
         }
     }
@@ -275,8 +308,8 @@ impl<T> Exchanges<T> {
         while let Some(&(deadline, stream)) = self.deadlines.first()
             && deadline <= now
         {
-            match self.excuse(stream) {
-                Duration::ZERO => self.abort(stream, NoAnswer::TimedOut),
+            match self.extension(stream, deadline) {
+                Duration::ZERO => self.time_out(now, stream),
                 extra => self.set_deadline(stream, deadline + extra),
             }
         }
@@ -297,6 +330,12 @@ impl<T> Exchanges<T> {
     /// Bytes of unanswered requests, behind which anything new on `connection` may have to wait.
     pub(crate) fn unanswered_bytes(&self, connection: ConnectionId) -> usize {
         self.connections.get(&connection).map_or(0, |traffic| traffic.sent)
+    }
+
+    /// For how long a frame has been arriving on `connection` that is not whole yet.
+    pub(crate) fn partial_frame_age(&self, now: Instant, connection: ConnectionId) -> Duration {
+        let frame = self.connections.get(&connection).and_then(|traffic| traffic.partial_frame);
+        frame.map_or(Duration::ZERO, |frame| now.since(frame.first_at))
     }
 
     /// Bytes of our responses that are still in the adapter's buffers.
@@ -345,9 +384,9 @@ impl<T> Exchanges<T> {
         self.deadlines.insert((deadline, id));
     }
 
-    /// How much longer an overdue stream may take, given the bytes that arrived meanwhile. Its own
-    /// count in full, since its frame limit bounds them.
-    fn excuse(&mut self, id: StreamId) -> Duration {
+    /// How much longer a stream may take than until `deadline`, given the bytes that have arrived.
+    /// A frame that is not whole yet may be its own, and counts as such.
+    fn extension(&mut self, id: StreamId, deadline: Instant) -> Duration {
         let (Some(stream), Some(traffic)) =
             (self.streams.get_mut(&id), self.connections.get(&id.connection()))
         else {
@@ -355,29 +394,74 @@ impl<T> Exchanges<T> {
         };
         let arrived = traffic.received.wrapping_sub(stream.mark);
         stream.mark = traffic.received;
-        let allowance = MAX_CROWDING + transfer_time(stream.decoder.buffered());
-        let extra = transfer_time(arrived).min(allowance.saturating_sub(stream.crowded_for));
-        stream.crowded_for += extra;
-        extra
+        let own_progress = match stream.role {
+            Role::Asking { arriving, .. } => arriving.map(|(_, last_at)| last_at),
+            _ => None,
+        };
+        let last_progress = own_progress.max(traffic.partial_frame.map(|frame| frame.last_at));
+        let for_progress = last_progress.map(|at| (at + LONGEST_PAUSE).since(deadline));
+        let wanted = transfer_time(arrived, ASSUMED_BANDWIDTH).min(MAX_CROWDING);
+        let wanted = wanted.max(for_progress.unwrap_or_default());
+
+        let own_bytes = stream.decoder.buffered() + traffic.partial_frame.map_or(0, |it| it.bytes);
+        let allowance =
+            MAX_CROWDING + transfer_time(own_bytes, MIN_BANDWIDTH).min(LONGEST_TRANSFER);
+        let extension = wanted.min(allowance.saturating_sub(stream.crowded_for));
+        stream.crowded_for += extension;
+        extension
+    }
+
+    fn time_out(&mut self, now: Instant, id: StreamId) {
+        let Some(stream) = self.streams.get(&id) else { return };
+        let mut timing = Timing { bytes: stream.decoder.buffered(), ..Timing::default() };
+        if let Role::Asking { arriving: Some((first_at, _)), .. } = stream.role {
+            timing.transfer = now.since(first_at);
+        }
+        self.commands.push_back(Command::Reset { stream: id });
+        self.remove(id, Err(NoAnswer::TimedOut), timing);
+    }
+
+    fn handle_partial_frame(&mut self, now: Instant, connection: ConnectionId, len: usize) {
+        let Some(traffic) = self.connections.get_mut(&connection) else { return };
+        // After a long pause it is another frame. Gossipsub's never reach a stream of ours.
+        let earlier = traffic.partial_frame.filter(|frame| now < frame.last_at + LONGEST_PAUSE);
+        traffic.partial_frame = Some(PartialFrame {
+            bytes: earlier.map_or(0, |frame| frame.bytes).saturating_add(len),
+            first_at: earlier.map_or(now, |frame| frame.first_at),
+            last_at: now,
+        });
     }
 
     fn handle_bytes(&mut self, now: Instant, id: StreamId, bytes: Bytes) {
         let connection = id.connection();
-        let Some(stream) = self.streams.get_mut(&id) else { return };
+        let mut first_at = now;
         if let Some(traffic) = self.connections.get_mut(&connection) {
             traffic.received = traffic.received.wrapping_add(bytes.len());
+            if let Some(frame) = traffic.partial_frame.take()
+                && now < frame.last_at + LONGEST_PAUSE
+            {
+                first_at = frame.first_at;
+            }
         }
+        let Some(stream) = self.streams.get_mut(&id) else { return };
         let protocol = stream.protocol;
         match &mut stream.role {
             Role::Answering { .. } | Role::Closing { .. } => {}
-            Role::Asking { sent, alone_since, .. } => {
+            Role::Asking { sent, alone_since, arriving, .. } => {
+                let first_at = arriving.map_or(first_at, |(earlier, _)| earlier);
+                *arriving = Some((first_at, now));
                 stream.decoder.push(bytes);
+                let bytes = stream.decoder.buffered();
                 let result = stream.decoder.next_frame().map_err(|_| NoAnswer::Malformed);
                 let Some(result) = result.transpose() else { return };
                 let is_small = result.as_ref().is_ok_and(|frame| *sent + frame.len() < 4096);
                 let round_trip = alone_since.filter(|_| is_small).map(|start| now.since(start));
                 self.commands.push_back(Command::Reset { stream: id });
-                self.remove(id, result, round_trip);
+                self.remove(
+                    id,
+                    result,
+                    Timing { round_trip, bytes, transfer: now.since(first_at) },
+                );
             }
             // js-waku sends several pings on one stream. Echoes that the peer does not read would
             // pile up in the adapter, so a stream gets only so many bytes of them.
@@ -422,10 +506,10 @@ impl<T> Exchanges<T> {
         self.report_truncation(id);
         let Some(stream) = self.streams.get_mut(&id) else { return };
         match &mut stream.role {
-            Role::Asking { .. } => self.remove(id, Err(NoAnswer::Closed), None),
+            Role::Asking { .. } => self.remove(id, Err(NoAnswer::Closed), Timing::default()),
             Role::Listening { .. } => {
                 self.commands.push_back(Command::Finish { stream: id });
-                self.remove(id, Err(NoAnswer::Closed), None);
+                self.remove(id, Err(NoAnswer::Closed), Timing::default());
             }
             Role::Answering { ended } => *ended = true,
             Role::Closing { .. } => self.update_closing(id, true, 0),
@@ -450,7 +534,7 @@ impl<T> Exchanges<T> {
             *ended |= has_ended;
             *unwritten = unwritten.saturating_sub(written);
             if *ended && *unwritten == 0 {
-                self.remove(id, Err(NoAnswer::Closed), None);
+                self.remove(id, Err(NoAnswer::Closed), Timing::default());
             }
         }
     }
@@ -458,17 +542,12 @@ impl<T> Exchanges<T> {
     fn abort(&mut self, stream: StreamId, why: NoAnswer) {
         if self.streams.contains_key(&stream) {
             self.commands.push_back(Command::Reset { stream });
-            self.remove(stream, Err(why), None);
+            self.remove(stream, Err(why), Timing::default());
         }
     }
 
     /// Forgets a stream. If it was a request of ours, `result` is its reply.
-    fn remove(
-        &mut self,
-        id: StreamId,
-        result: Result<Bytes, NoAnswer>,
-        round_trip: Option<Duration>,
-    ) {
+    fn remove(&mut self, id: StreamId, result: Result<Bytes, NoAnswer>, timing: Timing) {
         let Some(Stream { protocol, role, deadline, .. }) = self.streams.remove(&id) else {
             return;
         };
@@ -481,7 +560,7 @@ impl<T> Exchanges<T> {
         if let Role::Asking { tag, sent, .. } = role {
             traffic.requests -= 1;
             traffic.sent -= sent;
-            self.steps.push_back(Step::Reply { connection, protocol, tag, result, round_trip });
+            self.steps.push_back(Step::Reply { connection, protocol, tag, result, timing });
         }
     }
 }

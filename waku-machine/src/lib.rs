@@ -26,8 +26,10 @@ extern crate alloc;
 
 mod backoff;
 mod boundary;
+mod capacity;
 pub mod channel;
 mod client;
+mod clock;
 mod config;
 mod context;
 mod dedup;
@@ -38,16 +40,19 @@ mod item;
 mod latency;
 mod network;
 mod notification;
+mod page_size;
 mod pager;
 mod peers;
 mod preset;
 #[cfg(test)]
 mod properties;
 mod receiving;
+mod request;
 mod restamp;
 mod saved;
 mod sending;
 mod stats;
+mod survey;
 mod time;
 
 pub mod record;

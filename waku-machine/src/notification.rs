@@ -3,6 +3,7 @@
 use alloc::collections::VecDeque;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use waku_proto::{ContentTopic, PeerId, PubsubTopic};
@@ -97,6 +98,33 @@ pub enum Warning {
         domain: String,
         /// Why not.
         reason: String,
+    },
+    /// A node has answered 429 to a message. This is said again only after ten minutes without that.
+    #[error(
+        "the nodes are limiting how fast we may send, so messages leave at the rate that they allow"
+    )]
+    RateLimited,
+    /// The device's clock differs from the stamps that Stores take. No message is lost for it.
+    #[error(
+        "this device's clock is about {} s {} the network: set it right",
+        by.as_secs(), if *is_ahead { "ahead of" } else { "behind" }
+    )]
+    #[non_exhaustive]
+    ClockIsOff {
+        /// By how much.
+        by: Duration,
+        /// Whether it shows a later time than the network's.
+        is_ahead: bool,
+    },
+    /// A node keeps closing our connection, as nwaku does when more than five peers share an IP
+    /// address. The client gives up its spare connections, and leaves that node alone for minutes.
+    #[error(
+        "{peer} keeps closing our connection, probably to make room for other clients at the same IP address"
+    )]
+    #[non_exhaustive]
+    Evicted {
+        /// The node.
+        peer: PeerId,
     },
 }
 

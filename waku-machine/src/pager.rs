@@ -1,23 +1,15 @@
 //! Decides which page of a time range to ask a Store for next. Paging always ends.
 
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use waku_proto::store::{MAX_PAGE_LEN, MAX_TIME_RANGE, Request, Response};
-use waku_proto::{ContentTopic, MessageHash, Protocol, PubsubTopic, Timestamp};
+use waku_proto::{ContentTopic, MessageHash, PubsubTopic, Timestamp};
 
-use crate::config::Config;
 use crate::peers::PeerFailure;
 
 /// Pages in a row that may bring no later stamp. Honest ones do that only for equal stamps.
 const MAX_STALLED_PAGES: u32 = 20;
-/// What an entry adds to its message: a hash, a pubsub topic and their tags.
-const ENTRY_OVERHEAD: usize = 128;
-
-/// How many messages fit a response, even if each is as large as the network allows.
-pub(crate) fn bodies_per_page(config: &Config) -> usize {
-    let largest = config.network.max_message_size() + ENTRY_OVERHEAD;
-    (Protocol::Store.max_response_len() / largest).min(MAX_PAGE_LEN)
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Pager {
@@ -30,6 +22,10 @@ pub(crate) struct Pager {
     cursor: Option<MessageHash>,
     is_exhausted: bool,
     stalled_pages: u32,
+    /// The range's later end, if that is only our clock's guess. Queries that reach it name no end.
+    open_end: Option<Timestamp>,
+    /// The longest range of one query.
+    slice: Duration,
 }
 
 impl Pager {
@@ -37,7 +33,27 @@ impl Pager {
     pub(crate) fn new(start: Timestamp, end: Timestamp, forward: bool) -> Self {
         let (near, far) = if forward { (start, end) } else { (end, start) };
         let is_exhausted = start > end;
-        Self { forward, near, far, reached: near, cursor: None, is_exhausted, stalled_pages: 0 }
+        Self {
+            forward,
+            near,
+            far,
+            reached: near,
+            cursor: None,
+            is_exhausted,
+            stalled_pages: 0,
+            open_end: None,
+            slice: MAX_TIME_RANGE,
+        }
+    }
+
+    /// Goes on to the Store's newest message, even if that is stamped after the range's end.
+    pub(crate) fn open_ended(self) -> Self {
+        Self { open_end: Some(self.near.max(self.far)), ..self }
+    }
+
+    /// Asks for the whole range at once, where it may be years of silence.
+    pub(crate) fn in_one_query(self) -> Self {
+        Self { slice: Duration::MAX, ..self }
     }
 
     pub(crate) fn request(&self, pubsub_topic: &PubsubTopic, topics: Vec<ContentTopic>) -> Request {
@@ -45,7 +61,8 @@ impl Pager {
         request.pubsub_topic = Some(pubsub_topic.clone());
         request.content_topics = topics;
         request.time_start = Some(self.near.min(self.query_end()));
-        request.time_end = Some(self.near.max(self.query_end()));
+        let end = self.near.max(self.query_end());
+        request.time_end = self.open_end.is_none_or(|open| end < open).then_some(end);
         request.cursor = self.cursor;
         request.forward = self.forward;
         request.limit = Some(MAX_PAGE_LEN as u64);
@@ -60,7 +77,7 @@ impl Pager {
         }
         let Some(cursor) = page.cursor else {
             (self.near, self.cursor) = (self.query_end(), None);
-            self.is_exhausted = self.near == self.far;
+            self.is_exhausted = !self.is_beyond(self.far, self.near);
             return Ok(());
         };
         self.stalled_pages += 1;
@@ -80,6 +97,10 @@ impl Pager {
     /// The last page has been dealt with. `stamp` is the furthest on it, if that is known.
     pub(crate) fn settle(&mut self, stamp: Option<Timestamp>) {
         let stamp = stamp.filter(|stamp| self.covers(*stamp));
+        // Going backwards, the pages from beyond an open end bring the range no nearer its start.
+        if !self.forward && stamp.is_some() && self.open_end == Some(self.reached) {
+            self.stalled_pages = 0;
+        }
         for mark in [Some(self.near), stamp].into_iter().flatten() {
             if self.is_beyond(mark, self.reached) {
                 (self.reached, self.stalled_pages) = (mark, 0);
@@ -96,7 +117,7 @@ impl Pager {
     /// Leaves out everything before `stamp`.
     pub(crate) fn skip_to(&mut self, stamp: Timestamp) {
         if self.is_beyond(stamp, self.reached) && !self.is_exhausted {
-            let is_past_the_end = self.is_beyond(stamp, self.far);
+            let is_past_the_end = !self.covers(stamp);
             self.reached = if is_past_the_end { self.far } else { stamp };
             self.resume();
             self.is_exhausted = is_past_the_end;
@@ -117,18 +138,29 @@ impl Pager {
         (self.reached.min(self.far), self.reached.max(self.far))
     }
 
-    fn covers(&self, stamp: Timestamp) -> bool {
-        !self.is_beyond(stamp, self.far)
+    /// Whether a message with this stamp belongs to what has not been dealt with.
+    pub(crate) fn is_ahead(&self, stamp: Timestamp) -> bool {
+        let is_in_open_end = !self.forward && self.open_end == Some(self.reached);
+        self.covers(stamp) && (is_in_open_end || !self.is_beyond(self.reached, stamp))
     }
 
-    fn is_beyond(&self, stamp: Timestamp, other: Timestamp) -> bool {
-        if self.forward { stamp > other } else { stamp < other }
+    fn covers(&self, stamp: Timestamp) -> bool {
+        !self.is_beyond(stamp, self.far) || self.forward && self.open_end.is_some()
+    }
+
+    pub(crate) fn is_forward(&self) -> bool {
+        self.forward
+    }
+
+    /// Whether `place` comes after `other` in the order of travel.
+    pub(crate) fn is_beyond<T: Ord>(&self, place: T, other: T) -> bool {
+        if self.forward { place > other } else { place < other }
     }
 
     fn query_end(&self) -> Timestamp {
         match self.forward {
-            true => self.far.min(self.near + MAX_TIME_RANGE),
-            false => self.far.max(self.near - MAX_TIME_RANGE),
+            true => self.far.min(self.near + self.slice).max(self.near),
+            false => self.far.max(self.near - self.slice),
         }
     }
 }

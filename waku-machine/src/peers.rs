@@ -4,6 +4,7 @@ mod book;
 mod connections;
 mod control;
 mod discovery;
+mod eviction;
 mod health;
 mod info;
 mod link;
@@ -14,6 +15,7 @@ mod need;
 mod pool;
 #[cfg(test)]
 mod properties;
+mod refresh;
 mod retirement;
 mod setup;
 mod shard;
@@ -26,6 +28,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use waku_proto::identify::Identify;
 use waku_proto::metadata::Metadata;
 use waku_proto::{Bytes, PeerId, Protocol, PubsubTopic, Wire};
 
@@ -41,10 +44,10 @@ use self::need::Need;
 pub(crate) use self::shard::STORE_POOL_SIZE;
 use self::shard::ShardPeers;
 use crate::boundary::{CloseCause, Command, ConnectionId, ErrandId, StreamId};
-use crate::context::{Alarm, Context, Purpose, Reply};
-use crate::exchange::NoAnswer;
+use crate::context::{Alarm, Context};
 use crate::notification::Notification;
 use crate::relay::RelayCommand;
+use crate::request::{Purpose, Reply};
 use crate::saved::{Changes, Key, SavedPeer};
 use crate::time::{Instant, earliest};
 
@@ -53,6 +56,8 @@ use crate::time::{Instant, earliest};
 const MAINTENANCE: Duration = Duration::from_secs(15);
 /// A shard keeps its pools this long after its last use.
 const SHARD_MEMORY: Duration = Duration::from_secs(600);
+/// A peer that was heard this recently need not be tested for an answer that is overdue.
+const RECENTLY: Duration = Duration::from_secs(3);
 
 /// What the other parts have found out about a peer.
 #[derive(Debug)]
@@ -60,6 +65,8 @@ pub(crate) enum Report {
     Blame(PeerId, Service, PeerFailure),
     /// A failure that a broken path would explain too. It counts once the connection proves sound.
     Suspect(ConnectionId, Service, PeerFailure),
+    /// An answer is overdue, which is no failure yet. The connection may be dead.
+    Unresponsive(ConnectionId),
     Served(PeerId, Service),
     Subscribing(ConnectionId),
     /// It takes this many Filter peers to hold each topic once.
@@ -171,12 +178,14 @@ impl Peers {
     ) {
         let (now, id) = (cx.now.mono, reply.connection);
         if let Some(link) = self.connections.links.get_mut(&id) {
-            match (&reply.result, round_trip) {
-                (Ok(_), Some(sample)) => link.round_trip.update(sample),
-                (Err(NoAnswer::Unsupported), _) if Service::of(reply.protocol).is_some() => {
+            match (reply.failure(), round_trip) {
+                (None | Some(PeerFailure::Refused { .. }), Some(sample)) => {
+                    link.round_trip.update(sample)
+                }
+                (Some(PeerFailure::Unsupported), _) if Service::of(reply.protocol).is_some() => {
                     self.update_profile(id, |it| it.protocols.retain(|p| *p != reply.protocol));
                 }
-                (Err(NoAnswer::TimedOut), _) if reply.protocol != Protocol::Ping => {
+                (Some(PeerFailure::TimedOut), _) if reply.protocol != Protocol::Ping => {
                     cx.stats.timeouts += 1;
                     // If the path is down, the other connections should get no new work either.
                     self.connections.links.values_mut().for_each(|link| link.liveness.alarm(now));
@@ -185,13 +194,14 @@ impl Peers {
                 _ => {}
             }
         }
-        match (purpose, &reply.result) {
-            (Purpose::Identify, _) => {
-                let Some(setup) = self.connections.setups.get_mut(&id) else { return };
-                setup.handle_identify(now, reply);
+        match (purpose, reply.frame()) {
+            (Purpose::Identify, frame) => self.read_identify(cx, id, frame),
+            (Purpose::Metadata, Some(frame)) => self.read_metadata(cx, id, frame),
+            (Purpose::Retire, _) => {
+                let is_answered =
+                    matches!(reply.failure(), None | Some(PeerFailure::Refused { .. }));
+                self.connections.finish_errand(cx, id, is_answered);
             }
-            (Purpose::Metadata, Ok(frame)) => self.read_metadata(cx, id, frame.clone()),
-            (Purpose::Retire, result) => self.connections.finish_errand(cx, id, result.is_ok()),
             _ => return,
         }
         self.alarm.ring();
@@ -229,6 +239,17 @@ impl Peers {
         cx.streams.answer(cx.now.mono, stream, setup::our_metadata(cx));
         self.read_metadata(cx, stream.connection(), frame);
         self.alarm.ring();
+    }
+
+    fn read_identify(&mut self, cx: &Context, id: ConnectionId, frame: Option<Bytes>) {
+        let identify = frame.and_then(|frame| Identify::decode(frame).ok());
+        if let Some(setup) = self.connections.setups.get_mut(&id) {
+            setup.handle_identify(cx.now.mono, identify.as_ref());
+        } else if let (Some(link), Some(identify)) = (self.link(id), identify) {
+            let mut protocols = link::Profile::protocols_of(Some(&identify));
+            self.connections.withhold_reserved(cx, &link.peer, &mut protocols);
+            self.update_profile(id, |profile| profile.protocols = protocols);
+        }
     }
 
     fn read_metadata(&mut self, cx: &mut Context, id: ConnectionId, frame: Bytes) {
@@ -271,9 +292,17 @@ impl Peers {
                 let Some(entry) = book.get_mut(&peer) else { return };
                 entry.standings[service as usize].handle_success(now);
             }
+            // A slow transfer that we asked for explains why its connection was late with the rest.
+            Report::Suspect(id, ..) if cx.capacity.is_congested(now, id) => return,
             Report::Suspect(id, service, failure) => {
                 let Some(link) = links.get_mut(&id) else { return };
                 link.suspect(now, service, failure);
+            }
+            Report::Unresponsive(id) => {
+                let Some(link) = links.get_mut(&id).filter(|it| it.heard + RECENTLY <= now) else {
+                    return;
+                };
+                link.liveness.alarm(now);
             }
             Report::Subscribing(id) => {
                 let Some(link) = links.get_mut(&id) else { return };
@@ -309,9 +338,12 @@ impl Peers {
             return true;
         }
         let is_short = self.is_short(cx) || self.connections.links.is_empty();
+        let next_return = self.connections.return_if_in_need(now, self.shards.keys());
+        self.alarm.set(next_return);
         let next_dial = self.connections.dial(cx, is_short);
         self.alarm.set(next_dial);
         self.alarm.set((!self.connections.links.is_empty()).then(|| now + MAINTENANCE));
+        self.alarm.set(refresh::drive(cx, &self.shards, &mut self.connections.links));
         let need = Need::new(cx, &self.shards, &self.connections.links);
         self.alarm.set(self.discovery.drive(cx, &mut self.connections, &need));
         true
@@ -344,12 +376,14 @@ impl Peers {
         }
     }
 
-    /// Drops the least useful spares while there are more connections than configured.
+    /// Drops the least useful spares while there are more connections than are wanted.
     fn trim(&mut self, cx: &mut Context) {
-        while self.connections.len() - self.connections.dials() > cx.config.max_connections {
+        // At a crowded address, a third Store is a spare too.
+        let is_crowded = self.connections.evictions.is_crowded(cx.now.mono);
+        while self.connections.len() - self.connections.dials() > self.connections.wanted(cx) {
             let is_spare = |link: &&Link| {
                 let is_needed = |(topic, shard): (_, &ShardPeers)| {
-                    shard.has_member(link.id)
+                    shard.needs(link.id, is_crowded)
                         || shard.needs_relay(cx, topic, &self.connections.links, link)
                 };
                 !link.id.is_inbound() && !self.shards.iter().any(is_needed)

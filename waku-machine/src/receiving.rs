@@ -1,6 +1,7 @@
 //! Delivers each message once, live through Filter or relay or late through Store, or says what may
 //! be missing.
 
+mod baseline;
 mod coverage;
 mod feeds;
 mod filter;
@@ -24,21 +25,30 @@ use waku_proto::{
     Bytes, ContentTopic, MessageHash, PeerId, PubsubTopic, Timestamp, WakuMessage, Wire,
 };
 
+pub(crate) use self::baseline::Baseline;
+pub(crate) use self::coverage::Position;
 use self::feeds::{Arrival, Feeds};
 pub(crate) use self::feeds::{FeedId, Topic};
 use self::filter::Filter;
 pub use self::interest::{Interest, SubscribeError, SubscriptionId};
 use self::mesh::Mesh;
 use self::recovery::Recovery;
+use self::task::Recipients;
 pub(crate) use self::task::TaskId;
 use crate::boundary::ConnectionId;
-use crate::context::{Alarm, Context, Reply};
+use crate::clock::Offset;
+use crate::context::{Alarm, Context};
 use crate::dedup::Dedup;
 use crate::item::Item;
 use crate::peers::{PeerFailure, Peers, Report, Service};
+use crate::request::Reply;
 use crate::saved::{Changes, SavedFeed, SavedSeen};
 use crate::stats::Stats;
 use crate::time::{Instant, earliest};
+
+/// A subscription that is younger than this is read again from its start, if our clock turns out to
+/// have been ahead then. It may have taken new messages for old ones.
+const YOUNG: Duration = Duration::from_secs(3600);
 
 #[derive(Debug)]
 pub(crate) struct Receiving {
@@ -200,6 +210,7 @@ impl Receiving {
             self.alarm.ring();
         }
         let arrival = Arrival::new((shard, message), peer, false, own);
+        arrival.compare_clocks(cx);
         let hash = arrival.wire_hash;
         if self.filter.handle_push(cx.now, connection, &arrival.received.pubsub_topic, &hash)
             && self.feeds.is_news(&cx.config, last, &hash)
@@ -231,6 +242,7 @@ impl Receiving {
             return None;
         }
         let arrival = Arrival::new((shard, message), peer, false, own);
+        arrival.compare_clocks(cx);
         for id in ids {
             self.feeds.deliver(cx, id, arrival.clone());
         }
@@ -270,8 +282,23 @@ impl Receiving {
     ) {
         self.alarm.ring();
         let Some(task) = self.recovery.tasks.get_mut(&task) else { return };
-        for arrival in task.handle_reply(cx, (peers, &mut self.feeds, own), reply) {
+        let mut recipients = Recipients { feeds: &mut self.feeds, own, missed: Vec::new() };
+        task.handle_reply(cx, peers, &mut recipients, reply);
+        for arrival in recipients.missed {
             self.filter.handle_news(cx.now.mono, None, &arrival);
+        }
+    }
+
+    pub(crate) fn handle_survey_reply(
+        &mut self,
+        cx: &mut Context,
+        peers: &Peers,
+        task: TaskId,
+        reply: &Reply,
+    ) {
+        self.alarm.ring();
+        if let Some(task) = self.recovery.tasks.get_mut(&task) {
+            task.handle_survey_reply(cx, peers, reply);
         }
     }
 
@@ -282,16 +309,43 @@ impl Receiving {
         let since = proof.map_or(before, |proof| proof.min(before));
         self.recovery.excuse();
         self.feeds.clock_steady_since = cx.now.mono;
-        let shards: Vec<_> = self.feeds.shards().cloned().collect();
-        for id in shards.iter().flat_map(|shard| self.feeds.of_shard(shard)).collect::<Vec<_>>() {
+        for id in self.feeds.subscribed() {
             self.feeds.doubt(cx, id, since);
-            if let Some(feed) = self.feeds.get_mut(id).filter(|_| !set_back.is_zero()) {
-                feed.coverage.handle_set_back(cx.now, set_back);
-                // Storage must not keep a position in the future until the next fetch.
-                self.feeds.handle_progress(cx, id);
+        }
+        self.set_back(cx, set_back);
+        self.alarm.ring();
+    }
+
+    /// Our clock was found wrong, and the time that we go by has moved by `step`.
+    pub(crate) fn handle_correction(&mut self, cx: &mut Context, step: Offset) {
+        self.feeds.clock_steady_since = cx.now.mono;
+        self.filter.handle_correction(step);
+        self.mesh.handle_correction(step);
+        for id in self.feeds.subscribed() {
+            if let Some(feed) = self.feeds.get_mut(id) {
+                feed.coverage.handle_put_forward(step.forward());
             }
         }
+        self.set_back(cx, step.back());
         self.alarm.ring();
+    }
+
+    fn set_back(&mut self, cx: &mut Context, jump: Duration) {
+        if jump.is_zero() {
+            return;
+        }
+        for id in self.feeds.subscribed() {
+            let Some(feed) = self.feeds.get_mut(id) else { continue };
+            if feed.coverage.handle_set_back(cx.now, jump).is_some_and(|age| age < YOUNG) {
+                let start = feed.coverage.start();
+                if let Some(baseline) = &mut feed.baseline {
+                    baseline.before = baseline.before.min(start);
+                }
+                self.feeds.doubt(cx, id, start);
+            }
+            // Storage must not keep a position in the future until the next fetch.
+            self.feeds.handle_progress(cx, id);
+        }
     }
 
     /// Does what is due, and returns false if nothing was.

@@ -4,6 +4,7 @@
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use prost::Message;
@@ -11,7 +12,7 @@ use waku_proto::{Bytes, MessageHash, NodeRecord, PubsubTopic, Timestamp, WakuMes
 
 use crate::channel;
 use crate::config::ConfigError;
-use crate::receiving::{FeedId, Topic};
+use crate::receiving::{Baseline, FeedId, Position, Topic};
 use crate::sending::{Priority, SendId};
 
 const VERSION: u32 = 1;
@@ -183,7 +184,9 @@ impl SavedSend {
 pub(crate) struct SavedFeed {
     pub(crate) topic: Topic,
     pub(crate) start: Timestamp,
-    pub(crate) position: Timestamp,
+    pub(crate) position: Position,
+    pub(crate) is_anchored: bool,
+    pub(crate) baseline: Option<Baseline>,
     pub(crate) floor: Timestamp,
 }
 
@@ -199,6 +202,41 @@ struct RawFeed {
     position: i64,
     #[prost(sint64, tag = "5")]
     floor: i64,
+    #[prost(sint64, optional, tag = "6")]
+    anchor: Option<i64>,
+    #[prost(bool, tag = "7")]
+    is_anchored: bool,
+    #[prost(message, optional, tag = "8")]
+    baseline: Option<RawBaseline>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct RawBaseline {
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    hashes: Vec<Vec<u8>>,
+    #[prost(sint64, tag = "2")]
+    newest: i64,
+    #[prost(sint64, tag = "3")]
+    before: i64,
+}
+
+impl RawBaseline {
+    fn new(baseline: &Baseline) -> Self {
+        Self {
+            hashes: baseline.hashes.iter().map(|hash| hash.as_bytes().to_vec()).collect(),
+            newest: baseline.newest.as_nanos(),
+            before: baseline.before.as_nanos(),
+        }
+    }
+
+    fn check(self) -> Option<Baseline> {
+        let hashes = self.hashes.iter().map(|hash| MessageHash::try_from(&hash[..]).ok());
+        Some(Baseline {
+            hashes: Arc::new(hashes.collect::<Option<_>>()?),
+            newest: Timestamp::from_nanos(self.newest),
+            before: Timestamp::from_nanos(self.before),
+        })
+    }
 }
 
 impl SavedFeed {
@@ -207,17 +245,32 @@ impl SavedFeed {
             pubsub_topic: self.topic.0.as_str().into(),
             content_topic: self.topic.1.as_str().into(),
             start: self.start.as_nanos(),
-            position: self.position.as_nanos(),
+            position: self.position.clock.as_nanos(),
             floor: self.floor.as_nanos(),
+            anchor: Some(self.position.anchor.as_nanos()),
+            is_anchored: self.is_anchored,
+            baseline: self.baseline.as_ref().map(RawBaseline::new),
         })
     }
 
     fn decode(value: Bytes) -> Option<Self> {
         let raw = RawFeed::decode(value).ok()?;
         let topic = (raw.pubsub_topic.parse().ok()?, raw.content_topic.parse().ok()?);
-        let [start, position, floor] =
-            [raw.start, raw.position, raw.floor].map(Timestamp::from_nanos);
-        Some(Self { topic, start, position, floor })
+        let baseline = match raw.baseline {
+            Some(baseline) => Some(baseline.check()?),
+            None => None,
+        };
+        Some(Self {
+            topic,
+            start: Timestamp::from_nanos(raw.start),
+            position: Position {
+                clock: Timestamp::from_nanos(raw.position),
+                anchor: raw.anchor.map_or(Timestamp::MAX, Timestamp::from_nanos),
+            },
+            is_anchored: raw.is_anchored && raw.anchor.is_some(),
+            baseline,
+            floor: Timestamp::from_nanos(raw.floor),
+        })
     }
 }
 

@@ -1,42 +1,51 @@
 //! Takes each message from `send` to its one outcome.
+//!
+//! Each message is an [`Entry`] in one [`State`]. The entry decides its next state from each reply,
+//! and the [`Outbox`] keeps the queue and the deadlines in step with that. A message is given to a
+//! peer only when that peer and the link have room for it, so nothing ever waits at a slow peer.
 
+mod backlog;
+mod checks;
 mod choice;
+mod dispatch;
 mod entry;
-mod gossip;
 mod journal;
-mod lanes;
+mod mesh;
 mod outbox;
 mod outcome;
 mod outgoing;
-mod pacing;
+mod preopened;
 mod proofs;
-#[cfg(test)]
-mod properties;
 mod queue;
 mod replies;
-mod spares;
+mod stamper;
 
-use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
+use core::time::Duration;
 
-use waku_proto::{MessageHash, PubsubTopic, Timestamp};
+use waku_proto::{Bytes, MessageHash, PubsubTopic};
 
-use self::entry::{Copy, Entry, Finding, Next};
-use self::gossip::Gossip;
+use self::backlog::Backlog;
+pub(crate) use self::checks::Checked;
+use self::checks::StoreChecks;
+pub(crate) use self::dispatch::Transmission;
+use self::entry::{CheckResult, Entry, Next, State};
 use self::journal::Journal;
-use self::lanes::Lane;
-pub(crate) use self::lanes::Transmission;
-use self::outbox::{Outbox, Wait};
+use self::mesh::Publishes;
+use self::outbox::Outbox;
 pub use self::outcome::{Failure, FailureCause, Outcome, Progress, Unconfirmed};
 pub use self::outgoing::{Outgoing, Priority, SendError, SendId};
+use self::preopened::PreopenedStreams;
 use self::proofs::Proofs;
-use crate::boundary::ConnectionId;
+use self::stamper::Stamper;
+use crate::boundary::{ErrandId, Event};
+use crate::capacity::Quota;
 use crate::config::check_time_to_live;
 use crate::context::{Alarm, Context};
 use crate::dedup::Dedup;
 use crate::latency::Latencies;
 use crate::notification::Notification;
-use crate::peers::{Link, Peers, Service};
+use crate::peers::{Peers, Report, Service};
 use crate::restamp;
 use crate::saved::{Changes, SavedSend};
 use crate::stats::Stats;
@@ -44,50 +53,61 @@ use crate::time::Instant;
 
 /// How many of our latest messages are recognised as ours when they come back.
 const OWN_MEMORY: usize = 16_384;
+/// How long a message waits for one Store's answer, beyond the time on the wire, before it goes on
+/// without. The answer still counts if it comes later.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub(crate) struct Sending {
     outbox: Outbox,
-    lanes: BTreeMap<ConnectionId, Lane>,
-    journal: Journal,
-    gossip: Gossip,
+    backlog: Backlog,
+    stamper: Stamper,
     proofs: Proofs,
+    journal: Journal,
+    preopened: PreopenedStreams,
+    publishes: Publishes,
+    checks: StoreChecks,
     own: Dedup,
     last_id: u64,
-    last_stamp: Timestamp,
-    /// The state of `Peers` for which the lanes were filled.
+    /// The state of `Peers` that the queues were last brought in line with.
     generation: u64,
     /// The application has been told that Stores do not keep our messages.
-    suspects_clock: bool,
+    has_warned_of_clock: bool,
+    /// When a node last answered 429 to a message.
+    last_limited: Option<Instant>,
     until_sent: Latencies,
     until_confirmed: Latencies,
     pub(crate) alarm: Alarm,
 }
 
+/// What the application asks for.
 impl Sending {
     pub(crate) fn new(cx: &mut Context, saved: Vec<(SendId, SavedSend)>) -> Self {
         let mut sending = Self {
             outbox: Outbox::default(),
-            lanes: BTreeMap::new(),
-            journal: Journal::default(),
-            gossip: Gossip::default(),
+            backlog: Backlog::default(),
+            stamper: Stamper::default(),
             proofs: Proofs::default(),
+            journal: Journal::default(),
+            preopened: PreopenedStreams::default(),
+            publishes: Publishes::default(),
+            checks: StoreChecks::default(),
             own: Dedup::new(cx.rng.u64(..)),
             last_id: saved.iter().map(|(id, _)| id.0).max().unwrap_or(0),
-            last_stamp: Timestamp::MIN,
             generation: 0,
-            suspects_clock: false,
+            has_warned_of_clock: false,
+            last_limited: None,
             until_sent: Latencies::default(),
             until_confirmed: Latencies::default(),
             alarm: Alarm::default(),
         };
-        for (id, send) in saved {
-            sending.journal.restore(cx.now, &cx.config, &mut sending.outbox, (id, send));
-            if let Some(stamp) = sending.outbox.get(id).and_then(|slot| slot.entry.stamp) {
+        for (id, saved) in saved {
+            let entry = sending.journal.restore(cx.clock.device(), &cx.config, id, saved);
+            if let Some(stamp) = entry.stamp {
                 sending.remember(cx, stamp.first_hash);
             }
+            sending.insert(id, entry);
         }
-        sending.alarm.ring();
         sending
     }
 
@@ -95,14 +115,16 @@ impl Sending {
         &mut self,
         cx: &mut Context,
         peers: &Peers,
-        (topic, outgoing): (PubsubTopic, Outgoing),
+        topic: PubsubTopic,
+        outgoing: Outgoing,
         expects_echo: bool,
     ) -> Result<SendId, SendError> {
         let Outgoing { message, time_to_live, priority, .. } = outgoing;
         let time_to_live = time_to_live.unwrap_or(cx.config.time_to_live);
         check_time_to_live(time_to_live)?;
-        let mut entry = Entry::new(&cx.config, topic, message);
-        (entry.priority, entry.expects_echo) = (priority, expects_echo && !cx.config.relay);
+        let mut entry = Entry::new(cx.now.mono, &cx.config, topic, message, time_to_live);
+        entry.priority = priority;
+        entry.expects_echo = expects_echo && !cx.config.relay;
 
         let limit = cx.config.network.safe_message_size(&entry.topic);
         let limit = limit.saturating_sub(if cx.config.proofs { proofs::OVERHEAD } else { 0 });
@@ -116,198 +138,199 @@ impl Sending {
         if !self.outbox.has_room(&cx.config, entry.message.payload().len()) {
             return Err(SendError::Full);
         }
-        if !cx.config.retries
-            && peers.serving(&entry.topic, Service::LightPush).next().is_none()
-            && !choice::has_mesh(&cx.config, peers, &entry.topic)
-        {
+        if !cx.config.retries && !choice::has_way_out(&cx.config, peers, &entry.topic) {
             return Err(SendError::NoPeer(entry.topic));
         }
 
         cx.stats.sends += 1;
         self.last_id = self.last_id.wrapping_add(1);
         let id = SendId(self.last_id);
-        self.outbox.insert(cx.now.mono, id, entry, time_to_live);
+        self.insert(id, entry);
         if cx.has_storage {
             self.journal.touch(id);
         }
-        self.start_round(cx, peers, id);
-        self.alarm.ring();
         Ok(id)
     }
 
-    pub(crate) fn is_backlogged(&self, cx: &Context, _: &Peers, outgoing: &Outgoing) -> bool {
-        !self.outbox.has_room(&cx.config, outgoing.message.payload().len())
+    /// Whether a message would only wait in the queue if it were sent now.
+    pub(crate) fn is_backlogged(&self, cx: &Context, peers: &Peers, outgoing: &Outgoing) -> bool {
+        let message = &outgoing.message;
+        let route =
+            cx.config.network.resolve(outgoing.pubsub_topic.as_ref(), message.content_topic());
+        let Ok(topic) = route else { return false };
+        if !self.outbox.has_room(&cx.config, message.payload().len()) {
+            return true;
+        }
+        // Holding a producer back would keep its messages from storage, or would never end.
+        let is_cut_off = peers.is_offline() && !peers.is_making_first_dials();
+        let must_queue = cx.is_paused || is_cut_off && (cx.has_storage || !peers.knows_any());
+        if must_queue || outgoing.priority == Priority::High {
+            return false;
+        }
+        let now = cx.now.mono;
+        let mut pushers = peers.serving(&topic, Service::LightPush);
+        if self.backlog.is_hopeless()
+            && !pushers.any(|link| cx.capacity.is_limited(now, link.id, Quota::Push))
+        {
+            return false;
+        }
+        self.backlog.is_full(now, &topic, entry::size_of(message), cx.capacity.uplink.window(now))
     }
 
     pub(crate) fn give_up(&mut self, cx: &mut Context, id: SendId, cause: FailureCause) {
-        if let Some(outcome) = self.outbox.get(id).map(|slot| slot.entry.give_up(cause)) {
+        if let Some(outcome) = self.outbox.get(id).map(|entry| entry.give_up(cause)) {
             self.finish(cx, id, outcome);
-        }
-    }
-
-    fn proceed(&mut self, cx: &mut Context, peers: &Peers, id: SendId, next: Next) {
-        if let Some(slot) = self.outbox.get_mut(id)
-            && let Some(stamp) = slot.entry.stamp.filter(|_| slot.entry.is_accepted)
-            && !core::mem::replace(&mut slot.is_announced, true)
-        {
-            self.until_sent.record(cx.now.mono.since(slot.queued));
-            cx.notify(Notification::Delivery(id, Progress::Sent { hash: stamp.first_hash }));
-        }
-        let now = cx.now.mono;
-        match next {
-            Next::Nothing => {}
-            Next::Push => self.start_round(cx, peers, id),
-            Next::Rest(time) => self.outbox.set_wait(id, Wait::Rest { until: now + time }),
-            Next::Look { after, urgent } => {
-                self.outbox.set_wait(id, Wait::look(now + after, urgent))
-            }
-            Next::Finish(outcome) => self.finish(cx, id, outcome),
-        }
-    }
-
-    fn start_round(&mut self, cx: &mut Context, peers: &Peers, id: SendId) {
-        let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { return };
-        if cx.config.relay && choice::takes_mesh(&cx.config, peers, entry) {
-            if entry.mesh_copy == Copy::None {
-                entry.mesh_copy = Copy::Queued;
-                self.gossip.queue.insert(id, entry.priority);
-            }
-        } else {
-            for link in choice::targets(&cx.config, peers, entry) {
-                entry.set_copy(link.peer, Copy::Queued);
-                lane(&mut self.lanes, link).pushes.insert(id, entry.priority);
-            }
-        }
-        entry.start_round();
-        if !entry.round_lacks(Copy::Queued) {
-            self.outbox.set_wait(id, Wait::Round);
-        } else if cx.config.retries {
-            self.outbox.set_wait(id, Wait::Peer);
-        } else {
-            self.give_up(cx, id, FailureCause::NotRetried);
-        }
-    }
-
-    fn finish(&mut self, cx: &mut Context, id: SendId, outcome: Outcome) {
-        let slot = self.outbox.remove(id);
-        let queued = slot.as_ref().map_or(cx.now.mono, |slot| slot.queued);
-        if let Some(slot) = slot.filter(|_| !matches!(outcome, Outcome::Confirmed { .. })) {
-            self.gossip.flushed_by = self.gossip.flushed_by.max(slot.entry.flushed_by);
-        }
-        self.outbox.unreported += 1;
-        if self.proofs.abandon(cx, id) {
             self.alarm.ring();
         }
-        for lane in self.lanes.values_mut() {
-            lane.pushes.remove(id);
-        }
-        self.gossip.queue.remove(id);
-        match &outcome {
-            Outcome::Confirmed { .. } => self.until_confirmed.record(cx.now.mono.since(queued)),
-            Outcome::Accepted { .. } => cx.stats.accepted += 1,
-            Outcome::Failed(_) => cx.stats.failed += 1,
-        }
-        if !matches!(outcome, Outcome::Failed(Failure { cause: FailureCause::ShutDown, .. })) {
-            self.journal.remove(id);
-        }
-        cx.notify(Notification::Delivery(id, Progress::Done(outcome)));
     }
 
+    /// The application has polled an outcome, which frees its place.
+    pub(crate) fn handle_outcome_polled(&mut self) {
+        self.outbox.unreported -= 1;
+    }
+
+    /// Forgets the streams that were opened ahead, whose connections have been closed for good.
+    pub(crate) fn close(&mut self) {
+        self.preopened = PreopenedStreams::default();
+    }
+}
+
+/// Moving messages from state to state.
+impl Sending {
     pub(crate) fn drive(&mut self, cx: &mut Context, peers: &Peers) {
         let now = cx.now.mono;
         if !self.alarm.take(now) {
             return;
         }
         while let Some(id) = self.outbox.expired(now) {
+            if self.outbox.get(id).is_some_and(|entry| !entry.is_accepted()) {
+                self.backlog.handle_expiry();
+            }
             self.give_up(cx, id, FailureCause::Expired);
         }
-        if core::mem::replace(&mut self.generation, peers.generation()) != peers.generation() {
-            self.reassign(cx, peers);
+        if self.generation != peers.generation() {
+            self.generation = peers.generation();
+            self.handle_peers_changed(cx, peers);
         }
         if cx.is_paused {
+            self.alarm.take(now);
             return self.alarm.set(self.outbox.next_expiry());
         }
-        while let Some(id) = self.outbox.rested(now)
-            && let Some(next) = self.outbox.get(id).map(|slot| slot.entry.handle_rested())
-        {
-            self.outbox.set_wait(id, Wait::Round);
-            self.proceed(cx, peers, id, next);
-        }
-        for id in self.outbox.due_looks(now) {
-            self.outbox.set_wait(id, Wait::Finding);
-            let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { continue };
-            if let Some(link) = choice::store(peers, entry) {
-                entry.last_asked = Some(link.peer);
-                lane(&mut self.lanes, link).looks.push_back(id);
-            } else {
-                self.handle_finding(cx, peers, id, Finding::Unknown);
+        // Each step can make a message due for another one at once.
+        let next_push = loop {
+            for id in self.outbox.due(now) {
+                self.handle_deadline(cx, peers, id);
             }
+            let next_push = self.dispatch(cx, peers);
+            if self.outbox.poll_timeout().is_none_or(|due| now < due) {
+                break next_push;
+            }
+        };
+        let next_check =
+            self.checks.send(cx, peers, |checked| self.outbox.get(checked.id).is_some());
+        let next_stale_stream = self.preopened.drive(cx, peers);
+        self.alarm.take(now);
+        for deadline in [self.outbox.poll_timeout(), next_push, next_check, next_stale_stream] {
+            self.alarm.set(deadline);
         }
-        let mut lanes = core::mem::take(&mut self.lanes);
-        for (link, lane) in lanes.iter_mut().filter_map(|(id, lane)| Some((peers.link(*id)?, lane)))
-        {
-            self.drain(cx, link, lane);
-        }
-        self.lanes = lanes;
-        if cx.config.relay {
-            self.drain_gossip(cx, peers);
-        }
-        self.alarm.set(self.outbox.poll_timeout());
     }
 
-    /// Chooses peers afresh for all that has not left yet, since the choice has changed.
-    fn reassign(&mut self, cx: &mut Context, peers: &Peers) {
-        let mut unasked = Vec::new();
-        self.lanes.retain(|connection, lane| {
-            let link = peers.link(*connection);
-            let mut keep = |id: SendId| {
-                let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else {
-                    return false;
-                };
-                let is_good = |link: &Link| {
-                    link.serves(&entry.topic, Service::LightPush)
-                        && !link.is_benched(Service::LightPush)
-                };
-                // A further copy of a round that is under way, or taken, keeps its place.
-                let keep = link.is_some_and(is_good) && !entry.round_lacks(Copy::InFlight);
-                if !keep {
-                    entry.set_copy(lane.peer, Copy::None);
-                }
-                keep
+    fn handle_deadline(&mut self, cx: &mut Context, peers: &Peers, id: SendId) {
+        let Some(entry) = self.outbox.get_mut(id) else { return };
+        match entry.state() {
+            State::Saving { .. } | State::Backoff { .. } => {
+                self.outbox.set_state(id, State::Queued)
+            }
+            State::AwaitingEcho { .. } => {
+                let next = entry.unconfirmed(Unconfirmed::NoWitness);
+                self.proceed(cx, id, next);
+            }
+            State::CheckScheduled { .. } => self.start_check(cx, peers, id),
+            State::Checking { store, .. } => {
+                cx.reports.push(Report::Unresponsive(store));
+                self.handle_check_result(cx, peers, id, CheckResult::Overdue);
+            }
+            State::Queued | State::Proving | State::InFlight => {}
+        }
+    }
+
+    fn start_check(&mut self, cx: &mut Context, peers: &Peers, id: SendId) {
+        let Some(entry) = self.outbox.get_mut(id) else { return };
+        let store = choice::store(cx, peers, entry);
+        let Some((link, checked)) =
+            store.and_then(|it| Some((it, entry.start_check(id, it.peer)?)))
+        else {
+            return self.handle_check_result(cx, peers, id, CheckResult::NoStore);
+        };
+        self.checks.insert(link, checked);
+        let wire = link.round_trip_bound() + cx.capacity.delay(cx.now.mono, 0);
+        let until = cx.now.mono + wire + CHECK_TIMEOUT;
+        self.outbox.set_state(id, State::Checking { store: link.id, until });
+    }
+
+    fn handle_peers_changed(&mut self, cx: &mut Context, peers: &Peers) {
+        self.preopened.retain(|connection| peers.link(connection).is_some());
+        for (store, checked) in self.checks.take_orphans(peers) {
+            self.handle_store_answer(cx, peers, checked, CheckResult::Interrupted(store));
+        }
+        if !cx.config.retries {
+            let is_stranded = |entry: &Entry| {
+                entry.state() == State::Queued
+                    && !choice::has_way_out(&cx.config, peers, &entry.topic)
             };
-            lane.pushes.retain(&mut keep);
-            lane.held.retain(|(id, _)| keep(*id));
-            if link.is_none_or(|link| link.protocol(Service::Store).is_none()) {
-                unasked.extend(lane.looks.drain(..));
-            }
-            link.is_some()
-        });
-        self.recall_from_mesh(cx, peers);
-        for id in unasked {
-            self.outbox.set_wait(id, Wait::look(cx.now.mono, true));
-        }
-
-        let is_stranded =
-            |slot: &outbox::Slot| slot.wait == Wait::Peer || slot.entry.round_lacks(Copy::Queued);
-        let stranded = self.outbox.iter().filter(|(_, slot)| is_stranded(slot));
-        for id in stranded.map(|(id, _)| id).collect::<Vec<_>>() {
-            let Some(slot) = self.outbox.get_mut(id) else { continue };
-            // It may have gone out before the outage, and may be too old by now.
-            if slot.wait == Wait::Peer
-                && slot.entry.is_worth_a_look(cx.now, &cx.config)
-                && choice::store(peers, &slot.entry).is_some()
-            {
-                slot.entry.end_round();
-                self.outbox.set_wait(id, Wait::look(cx.now.mono, true));
-            } else {
-                self.start_round(cx, peers, id);
+            let stranded = self.outbox.iter().filter(|(_, entry)| is_stranded(entry));
+            for id in stranded.map(|(id, _)| id).collect::<Vec<_>>() {
+                self.give_up(cx, id, FailureCause::NotRetried);
             }
         }
     }
 
-    /// Forgets the streams that were opened ahead, whose connections have been closed for good.
-    pub(crate) fn close(&mut self) {
-        self.lanes.clear();
+    fn insert(&mut self, id: SendId, entry: Entry) {
+        self.backlog.insert(&entry.topic, entry.size);
+        self.outbox.insert(id, entry);
+        self.alarm.ring();
+    }
+
+    /// Carries out what an entry has decided.
+    fn proceed(&mut self, cx: &mut Context, id: SendId, next: Next) {
+        if let Some(entry) = self.outbox.get_mut(id)
+            && let Some(hash) = entry.take_first_acceptance()
+        {
+            self.backlog.remove(&entry.topic, entry.size);
+            self.backlog.handle_taken(cx.now.mono);
+            self.until_sent.record(cx.now.mono.since(entry.queued_at));
+            cx.notify(Notification::Delivery(id, Progress::Sent { hash }));
+        }
+        match next {
+            Next::Stay => {}
+            Next::Enter(state) => self.outbox.set_state(id, state),
+            Next::Finish(outcome) => self.finish(cx, id, outcome),
+        }
+    }
+
+    fn finish(&mut self, cx: &mut Context, id: SendId, outcome: Outcome) {
+        let Some(entry) = self.outbox.remove(id) else { return };
+        self.outbox.unreported += 1;
+        if !entry.is_accepted() {
+            self.backlog.remove(&entry.topic, entry.size);
+        }
+        self.proofs.abandon(cx, id);
+        match &outcome {
+            Outcome::Confirmed { .. } => {
+                self.until_confirmed.record(cx.now.mono.since(entry.queued_at))
+            }
+            Outcome::Accepted { .. } => cx.stats.accepted += 1,
+            Outcome::Failed(_) => cx.stats.failed += 1,
+        }
+        if let Some(published_at) = entry.published_at()
+            && !matches!(outcome, Outcome::Confirmed { .. })
+        {
+            self.publishes.handle_unconfirmed(published_at);
+        }
+        if !matches!(outcome, Outcome::Failed(Failure { cause: FailureCause::ShutDown, .. })) {
+            self.journal.remove(id);
+        }
+        cx.notify(Notification::Delivery(id, Progress::Done(outcome)));
     }
 
     fn remember(&mut self, cx: &Context, hash: MessageHash) {
@@ -316,19 +339,42 @@ impl Sending {
             self.own.evict();
         }
     }
+}
 
-    /// The first hashes of the messages that we have sent.
-    pub(crate) fn own(&self) -> &Dedup {
-        &self.own
+/// What the device does.
+impl Sending {
+    /// Looks at an event for the sake of the streams that are opened ahead.
+    pub(crate) fn observe(&mut self, cx: &mut Context, event: &Event) {
+        if self.preopened.observe(cx, event) {
+            self.alarm.ring();
+        }
     }
 
-    /// The application has polled an outcome, which frees its place.
-    pub(crate) fn handle_outcome_polled(&mut self) {
-        self.outbox.unreported -= 1;
+    pub(crate) fn handle_proof(
+        &mut self,
+        cx: &mut Context,
+        errand: ErrandId,
+        proof: Option<Bytes>,
+    ) {
+        let Some(id) = self.proofs.handle_answer(errand) else { return };
+        self.alarm.ring();
+        let Some(proof) = proof.filter(proofs::is_valid) else {
+            return self.give_up(cx, id, FailureCause::NotProved);
+        };
+        if let Some(entry) = self.outbox.get_mut(id) {
+            entry.message = entry.message.clone().with_rate_limit_proof(proof);
+        }
+        self.outbox.set_state(id, State::Queued);
+    }
+
+    /// The device has slept for `time`, while its monotonic clock stood still.
+    pub(crate) fn handle_sleep(&mut self, time: Duration) {
+        self.outbox.shorten_lives(time);
+        self.alarm.ring();
     }
 
     pub(crate) fn save(&mut self, cx: &Context, changes: &mut Changes) {
-        self.journal.save(cx.now, &self.outbox, changes);
+        self.journal.save(cx.clock.device(), &self.outbox, changes);
     }
 
     pub(crate) fn handle_saved(&mut self, cx: &mut Context) {
@@ -338,25 +384,43 @@ impl Sending {
                 cx.notify(Notification::Delivery(id, Progress::Durable));
             }
         }
+        for id in self.outbox.saving().collect::<Vec<_>>() {
+            if !self.journal.is_behind(id) {
+                self.outbox.set_state(id, State::Queued);
+            }
+        }
+    }
+}
+
+/// What the other parts can see.
+impl Sending {
+    /// The first hashes of the messages that we have sent.
+    pub(crate) fn own(&self) -> &Dedup {
+        &self.own
     }
 
     /// Each message without an outcome, and its shard.
     pub(crate) fn pending(&self) -> impl Iterator<Item = (SendId, &PubsubTopic)> {
-        self.outbox.iter().map(|(id, slot)| (id, &slot.entry.topic))
+        self.outbox.iter().map(|(id, entry)| (id, &entry.topic))
     }
 
     /// Until when closing the connections could lose a message that was published.
     pub(crate) fn flushed_by(&self) -> Instant {
-        self.gossip.flushed_by
+        self.publishes.flushed_by()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.outbox.len() == 0
     }
 
+    /// How many streams are open ahead of their requests.
+    pub(crate) fn preopened_streams(&self) -> usize {
+        self.preopened.len()
+    }
+
     pub(crate) fn measure(&self, stats: &mut Stats) {
-        (stats.outbox_messages, stats.outbox_bytes) =
-            (self.outbox.len() as u64, self.outbox.bytes() as u64);
+        stats.outbox_messages = self.outbox.len() as u64;
+        stats.outbox_bytes = self.outbox.bytes() as u64;
         [stats.sent_p50_ms, stats.sent_p95_ms, stats.sent_max_ms] = self.until_sent.summary();
         [stats.confirmed_p50_ms, stats.confirmed_p95_ms, stats.confirmed_max_ms] =
             self.until_confirmed.summary();
@@ -365,8 +429,4 @@ impl Sending {
     pub(crate) fn poll_timeout(&self) -> Option<Instant> {
         self.alarm.deadline()
     }
-}
-
-fn lane<'a>(lanes: &'a mut BTreeMap<ConnectionId, Lane>, link: &Link) -> &'a mut Lane {
-    lanes.entry(link.id).or_insert_with(|| Lane::new(link.peer))
 }

@@ -28,6 +28,8 @@ stats! {
     connections_lost,
     /// Those of them that missed three pings.
     connections_dead,
+    /// Those of them that a node closed soon after it had closed the one before.
+    evictions,
     /// Subscriptions that were ended under an old identity.
     identities_retired,
     /// Connections dropped for being on another cluster.
@@ -58,6 +60,8 @@ stats! {
     peers_replaced,
     /// Times that the device slept or its clock was set.
     clock_jumps,
+    /// Times that the client corrected the time that it goes by, from what Stores hold.
+    clock_corrections,
     /// Messages queued.
     sends,
     /// LightPush requests, of either version.
@@ -66,10 +70,10 @@ stats! {
     pushes_v2,
     /// Those that used a stream which was opened ahead.
     pushes_ahead,
-/// Messages handed to gossipsub.
-publishes,
-/// Those in another encoding, to get past the caches of what has been seen.
-republishes,
+    /// Messages handed to gossipsub.
+    publishes,
+    /// Those in another encoding, to get past the caches of what has been seen.
+    republishes,
     /// Streams opened ahead that the peer ended, or answered unasked.
     stale_streams,
     /// Further rounds for a message that no peer had taken.
@@ -100,18 +104,18 @@ republishes,
     missed_pushes,
     /// Pushes that matched no subscription.
     stray_pushes,
-/// Relayed messages that were let through.
-relayed,
-/// Relayed messages that did not decode, and were not forwarded.
-relay_rejected,
+    /// Relayed messages that were let through.
+    relayed,
+    /// Relayed messages that did not decode, and were not forwarded.
+    relay_rejected,
     /// Messages queued for a subscription as they were pushed or relayed.
     received_live,
     /// Messages queued for a subscription from a Store.
     received_recovered,
     /// Further copies, which were dropped.
     duplicates,
-/// New messages that [`Config::drop_rate`](crate::Config::drop_rate) discarded.
-dropped_on_purpose,
+    /// New messages that [`Config::drop_rate`](crate::Config::drop_rate) discarded.
+    dropped_on_purpose,
     /// Live messages that found their subscription full.
     overflows,
     /// Store requests, for any purpose.
@@ -142,18 +146,26 @@ dropped_on_purpose,
     recoveries,
     /// Now: notifications that wait.
     notifications,
-/// Now: the round-trip time to the nearest peer, or zero without one.
-round_trip_ms,
-/// From `send` until a node first took the message: the median. Percentiles err upwards by at most an eighth.
-sent_p50_ms,
-/// The 95th percentile of that.
-sent_p95_ms,
-/// The longest.
-sent_max_ms,
-/// From `send` until the message was confirmed: the median.
-confirmed_p50_ms,
-/// The 95th percentile of that.
-confirmed_p95_ms,
-/// The longest.
-confirmed_max_ms,
+    /// Now: the round-trip time to the nearest peer, or zero without one.
+    round_trip_ms,
+    /// Now: how far the device's clock has been found ahead of the network's.
+    clock_ahead_ms,
+    /// Now: how far it has been found behind.
+    clock_behind_ms,
+    /// Now: how many bytes a second the link is taken to carry out.
+    uplink_bytes_per_second,
+    /// Now: how many it is taken to carry in.
+    downlink_bytes_per_second,
+    /// From `send` until a node first took the message: the median. Percentiles err upwards by at most an eighth.
+    sent_p50_ms,
+    /// The 95th percentile of that.
+    sent_p95_ms,
+    /// The longest.
+    sent_max_ms,
+    /// From `send` until the message was confirmed: the median.
+    confirmed_p50_ms,
+    /// The 95th percentile of that.
+    confirmed_p95_ms,
+    /// The longest.
+    confirmed_max_ms,
 }

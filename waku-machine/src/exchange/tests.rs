@@ -42,7 +42,7 @@ fn receive(streams: &mut Streams, now: Instant, stream: StreamId, bytes: impl In
 /// The result of the one reply, and its round trip.
 fn reply(streams: &mut Streams) -> Option<(Result<Bytes, NoAnswer>, Option<Duration>)> {
     match streams.poll_step()? {
-        Step::Reply { result, round_trip, .. } => Some((result, round_trip)),
+        Step::Reply { result, timing, .. } => Some((result, timing.round_trip)),
         other => panic!("{other:?} is no reply"),
     }
 }
@@ -101,6 +101,22 @@ fn large_response_may_take_long_while_it_keeps_coming() {
 }
 
 #[test]
+fn frame_that_is_not_whole_yet_keeps_a_request_alive_unless_it_trickles() {
+    for (bytes_per_second, is_answered) in [(4000, true), (100, false)] {
+        let mut streams = Streams::new();
+        let stream = ask(&mut streams, at(0), 0);
+        for second in 1..=60 {
+            streams.handle(at(second), Event::Arriving { connection: LINK, len: bytes_per_second });
+            streams.handle_timeout(at(second));
+        }
+        receive(&mut streams, at(61), stream, "\x02ok");
+
+        let Some(Step::Reply { result, timing, .. }) = streams.poll_step() else { panic!() };
+        assert_eq!((result.is_ok(), timing.transfer == secs(60)), (is_answered, is_answered));
+    }
+}
+
+#[test]
 fn other_traffic_puts_off_a_deadline_only_so_far() {
     let mut streams = Streams::new();
     ask(&mut streams, at(0), 0);
@@ -110,7 +126,7 @@ fn other_traffic_puts_off_a_deadline_only_so_far() {
         streams.handle_timeout(at(second));
         steps(&mut streams).iter().any(|step| matches!(step, Step::Reply { .. }))
     });
-    assert_eq!(timed_out, Some(16));
+    assert_eq!(timed_out, Some(15));
 }
 
 #[test]

@@ -1,175 +1,206 @@
-//! Decides what to ask next for one part of a query: up to ten topics of one shard, or a list of
-//! hashes.
+//! One part of a query: up to ten topics of one shard, or a list of hashes. It holds what is ready
+//! for the application, and decides when the rest is given up.
 
+use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
+use core::time::Duration;
 
-use waku_proto::store::{self, MAX_HASHES_PER_QUERY, MAX_PAGE_LEN};
-use waku_proto::{ContentTopic, MessageHash, PeerId, PubsubTopic, Timestamp};
+use waku_proto::{PubsubTopic, Timestamp};
 
 use super::Bookmark;
+use super::hashes::HashLookup;
+use super::join::Join;
+use super::scope::Scope;
+use crate::capacity::{Quota, Waiting};
+use crate::context::Context;
 use crate::item::{Gap, GapCause, Received};
-use crate::pager::Pager;
-use crate::peers::PeerFailure;
-use crate::restamp;
+use crate::peers::{PeerFailure, Peers, Service};
+use crate::request::Reply;
+use crate::time::Instant;
+
+/// How long a part waits for any Store to answer, before the rest is reported as a gap.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// A 429 is an answer, until a Store has given no other for this long. Under a limit by the minute,
+/// nwaku refills a peer's bucket every three minutes.
+pub(super) const LONGEST_LIMIT: Duration = Duration::from_secs(240);
+pub(super) const FIRST_RETRY: Duration = Duration::from_millis(100);
+pub(super) const LONGEST_RETRY: Duration = Duration::from_secs(4);
+
+/// Messages in the query's order.
+pub(super) type Ready = VecDeque<(Bookmark, Received)>;
 
 #[derive(Debug)]
 pub(super) enum Source {
-    /// `last` is the last message that was taken; anything up to it is a repeat.
-    Range {
-        pager: Pager,
-        forward: bool,
-        last: Option<Bookmark>,
-    },
-    /// `batch` goes to one Store after another, until it is found or all have `answered`.
-    Hashes {
-        rest: Vec<MessageHash>,
-        batch: Vec<MessageHash>,
-        answered: Vec<PeerId>,
-    },
-    Exhausted,
+    Range(Box<Join>),
+    Hashes(HashLookup),
+    GivenUp,
+}
+
+/// What a reply has done for a part.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Effect {
+    Progress,
+    /// It was a good answer, but only makes up for an earlier failure.
+    Answered,
+    /// The request will be made again, smaller or later. Nobody is at fault.
+    Postponed,
+    Failed(PeerFailure),
 }
 
 #[derive(Debug)]
 pub(super) struct Part {
-    pub(super) shard: PubsubTopic,
-    topics: Vec<ContentTopic>,
+    scope: Scope,
     source: Source,
-    /// The Store that gave the last page.
-    pub(super) peer: Option<PeerId>,
-    pub(super) buffer: VecDeque<(Bookmark, Received)>,
+    ready: Ready,
+    /// Set while the application waits for this part.
+    give_up_at: Option<Instant>,
 }
 
 impl Part {
-    pub(super) fn new(shard: PubsubTopic, topics: Vec<ContentTopic>, source: Source) -> Self {
-        Self { shard, topics, source, peer: None, buffer: VecDeque::new() }
+    pub(super) fn new(scope: Scope, source: Source) -> Self {
+        Self { scope, source, ready: Ready::new(), give_up_at: None }
     }
 
-    /// Whether a page must come before anything more can be said about this part.
+    pub(super) fn shard(&self) -> &PubsubTopic {
+        &self.scope.shard
+    }
+
+    /// Whether a Store must answer before anything more can be said about this part.
     pub(super) fn is_starved(&self) -> bool {
-        self.buffer.is_empty()
-            && match &self.source {
-                Source::Range { pager, .. } => !pager.is_exhausted(),
-                Source::Hashes { rest, batch, .. } => !rest.is_empty() || !batch.is_empty(),
-                Source::Exhausted => false,
-            }
+        self.ready.is_empty() && !self.is_fetched()
     }
 
-    /// Whether `peer` has already said that it lacks the hashes in hand.
-    pub(super) fn has_asked(&self, peer: &PeerId) -> bool {
-        matches!(&self.source, Source::Hashes { answered, .. } if answered.contains(peer))
+    pub(super) fn is_awaited(&self) -> bool {
+        self.give_up_at.is_some()
     }
 
-    /// Leaves out the hashes in hand, if any Store has answered for them. Returns true if so.
-    pub(super) fn skip_batch(&mut self) -> bool {
-        let Source::Hashes { batch, answered, .. } = &mut self.source else { return false };
-        let is_answered = !core::mem::take(answered).is_empty();
-        if is_answered {
-            batch.clear();
+    pub(super) fn next_place(&self) -> Option<Bookmark> {
+        self.ready.front().map(|(place, _)| *place)
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Received> {
+        self.ready.pop_front().map(|(_, received)| received)
+    }
+
+    /// The application has asked for the next message, and must wait.
+    pub(super) fn handle_poll(&mut self, now: Instant) {
+        if self.is_starved() {
+            self.give_up_at.get_or_insert(now + PATIENCE);
         }
-        is_answered
     }
 
-    pub(super) fn request(&mut self, peer: PeerId, page_len: usize) -> store::Request {
-        let is_same_peer = self.peer.replace(peer) == Some(peer);
-        let mut request = store::Request::default();
-        match &mut self.source {
-            Source::Range { pager, .. } => {
-                if !is_same_peer {
-                    pager.resume();
-                }
-                request = pager.request(&self.shard, self.topics.clone());
-                request.limit = Some(page_len as u64);
-            }
-            Source::Hashes { rest, batch, answered } => {
-                if batch.is_empty() {
-                    answered.clear();
-                    *batch = rest
-                        .split_off(rest.len().saturating_sub(page_len.min(MAX_HASHES_PER_QUERY)));
-                }
-                (request.hashes, request.forward) = (batch.clone(), true);
-                request.limit = Some(MAX_PAGE_LEN as u64);
-            }
-            Source::Exhausted => {}
+    pub(super) fn handle_resume(&mut self, now: Instant) {
+        self.wait_until(now + PATIENCE);
+        if let Source::Range(join) = &mut self.source {
+            join.handle_resume();
         }
-        request.include_data = true;
-        request
     }
 
-    /// Keeps what was asked for, in order, and nothing twice.
-    pub(super) fn handle_page(
+    pub(super) fn handle_reply(&mut self, cx: &mut Context, peers: &Peers, reply: &Reply) {
+        let effect = match &mut self.source {
+            Source::Range(join) => join.handle_reply(cx, &self.scope, reply),
+            Source::Hashes(lookup) => lookup.handle_reply(cx, &self.scope, reply, &mut self.ready),
+            Source::GivenUp => return,
+        };
+        let is_limited = reply.is_rate_limited()
+            && cx.capacity.refused_for(reply.connection, Quota::History) < LONGEST_LIMIT;
+        if effect == Effect::Progress || effect == Effect::Postponed || is_limited {
+            self.wait_until(cx.now.mono + PATIENCE);
+        }
+        match (effect, peers.link(reply.connection)) {
+            (Effect::Progress | Effect::Answered, Some(link)) => {
+                link.report_success(cx, Service::Store)
+            }
+            (Effect::Failed(failure), _) => cx.blame(reply, &failure),
+            _ => {}
+        }
+    }
+
+    /// Fetches if the application waits for this part. Returns the gaps if that has been given up.
+    pub(super) fn drive(
         &mut self,
-        peer: PeerId,
-        page: &store::Response,
-    ) -> Result<(), PeerFailure> {
-        let mut found = Vec::new();
-        for entry in &page.entries {
-            let Some((pubsub_topic, message)) = entry.data.clone() else { continue };
-            if message.hash(&pubsub_topic) != entry.hash {
-                return Err(PeerFailure::BadPage);
+        cx: &mut Context,
+        peers: &Peers,
+        page_len: usize,
+        waiting: &mut Waiting,
+    ) -> Vec<Gap> {
+        let Some(give_up_at) = self.give_up_at else { return Vec::new() };
+        let (now, is_late) = (cx.now.mono, give_up_at <= cx.now.mono);
+        let is_busy = match &mut self.source {
+            Source::Range(join) => {
+                join.merge(cx, peers, &self.scope, is_late, &mut self.ready, waiting);
+                join.is_busy()
             }
-            if pubsub_topic == self.shard && self.topics.contains(message.content_topic()) {
-                let place =
-                    Bookmark { stamp: message.timestamp().unwrap_or_default(), hash: entry.hash };
-                let hash =
-                    restamp::original(&message).map_or(entry.hash, |it| it.hash(&pubsub_topic));
-                found.push((
-                    place,
-                    Received { message, pubsub_topic, hash, peer, recovered: true, ours: false },
-                ));
-            }
-        }
-        found.sort_by_key(|(place, _)| *place);
-        found.dedup_by_key(|(place, _)| *place);
-
-        match &mut self.source {
-            Source::Range { pager, forward, last } => {
-                let (start, end) = pager.rest();
-                let is_next = |place: &Bookmark| {
-                    last.is_none_or(|it| *place != it && (*place > it) == *forward)
-                };
-                found.retain(|(place, _)| (start..=end).contains(&place.stamp) && is_next(place));
-                if !*forward {
-                    found.reverse();
+            Source::Hashes(lookup) => {
+                if lookup.skip_absent(peers, &self.scope, is_late) {
+                    self.give_up_at = Some(now + PATIENCE);
                 }
-                pager.turn(page)?;
-                *last = found.last().map(|(place, _)| *place).or(*last);
-                pager.settle(last.map(|place| place.stamp));
+                lookup.is_busy()
             }
-            Source::Hashes { batch, answered, .. } => {
-                found.retain(|(place, _)| batch.contains(&place.hash));
-                batch.retain(|hash| found.iter().all(|(place, _)| place.hash != *hash));
-                // A node that cuts the page short has not said that the rest is absent.
-                match page.cursor {
-                    None => answered.push(peer),
-                    Some(_) if found.is_empty() => return Err(PeerFailure::BadPage),
-                    Some(_) => {}
-                }
-            }
-            Source::Exhausted => found.clear(),
+            Source::GivenUp => false,
+        };
+        if !self.is_starved() {
+            self.give_up_at = None;
+            return Vec::new();
         }
-        self.buffer.extend(found);
-        Ok(())
-    }
-
-    /// The next request starts afresh from the last message, whoever gets it.
-    pub(super) fn handle_failure(&mut self) {
-        self.peer = None;
+        let is_late = self.give_up_at.is_some_and(|at| at <= now);
+        if !is_busy && (is_late || !self.scope.has_prospects(peers)) {
+            cx.stats.gaps_reported += 1;
+            return self.give_up();
+        }
+        if !is_late {
+            self.ask(cx, peers, page_len, waiting);
+        }
+        Vec::new()
     }
 
     /// Ends the part, and returns what was not fetched.
-    pub(super) fn give_up(&mut self) -> impl Iterator<Item = Gap> {
-        let (start, end) = match core::mem::replace(&mut self.source, Source::Exhausted) {
-            Source::Range { pager, .. } => pager.rest(),
-            _ => (Timestamp::MIN, Timestamp::MAX),
+    pub(super) fn give_up(&mut self) -> Vec<Gap> {
+        self.give_up_at = None;
+        if self.is_fetched() {
+            return Vec::new();
+        }
+        let (start, end) = match core::mem::replace(&mut self.source, Source::GivenUp) {
+            Source::Range(join) => join.rest(),
+            Source::Hashes(_) | Source::GivenUp => (Timestamp::MIN, Timestamp::MAX),
         };
-        let pubsub_topic = self.shard.clone();
-        self.topics.drain(..).map(move |content_topic| Gap {
-            pubsub_topic: pubsub_topic.clone(),
+        let gap = |content_topic| Gap {
+            pubsub_topic: self.scope.shard.clone(),
             content_topic,
             start,
             end,
             cause: GapCause::NoStore,
-        })
+        };
+        self.scope.topics.iter().cloned().map(gap).collect()
+    }
+
+    fn ask(&mut self, cx: &mut Context, peers: &Peers, page_len: usize, waiting: &mut Waiting) {
+        let mut own_waiting = Waiting::default();
+        match &mut self.source {
+            Source::Range(join) => join.ask(cx, peers, &self.scope, page_len, &mut own_waiting),
+            Source::Hashes(lookup) => lookup.ask(cx, peers, &self.scope, &mut own_waiting),
+            Source::GivenUp => {}
+        }
+        // Time that our other requests cost is not the Stores' fault.
+        if own_waiting.is_for_our_own_traffic() {
+            self.wait_until(cx.now.mono + PATIENCE);
+            waiting.wake_at(cx.now.mono + PATIENCE / 2);
+        }
+        for time in [own_waiting.deadline(), self.give_up_at].into_iter().flatten() {
+            waiting.wake_at(time);
+        }
+    }
+
+    fn wait_until(&mut self, time: Instant) {
+        self.give_up_at = self.give_up_at.map(|earlier| earlier.max(time));
+    }
+
+    fn is_fetched(&self) -> bool {
+        match &self.source {
+            Source::Range(join) => join.is_done(),
+            Source::Hashes(lookup) => lookup.is_done(),
+            Source::GivenUp => true,
+        }
     }
 }

@@ -34,7 +34,8 @@ impl Bookmark {
     }
 }
 
-/// A request for stored messages.
+/// A request for stored messages. It joins what the connected Stores hold, since any one of them may
+/// have begun late or been away.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use]
 pub struct Query {
@@ -66,7 +67,7 @@ impl Query {
     }
 
     /// Up to 100,000 messages of one content topic by their hashes on the wire, in any order.
-    /// Those that no Store of the pool has are left out. Times and order do not apply.
+    /// Those that no connected Store has are left out. Times and order do not apply.
     pub fn by_hash(topic: ContentTopic, hashes: impl IntoIterator<Item = MessageHash>) -> Self {
         Self { hashes: Some(hashes.into_iter().collect()), ..Self::new([topic]) }
     }
@@ -81,7 +82,7 @@ impl Query {
         Self { since: Some(time), ..self }
     }
 
-    /// The latest stamp, inclusive. The default is now, with a margin for clocks that run ahead.
+    /// The latest stamp, inclusive. Without it, a query reaches the newest message that a Store has.
     pub fn until(self, time: Timestamp) -> Self {
         Self { until: Some(time), ..self }
     }

@@ -40,6 +40,8 @@ pub(super) enum Absence {
     Dead,
     /// It worked, but we had enough connections.
     Surplus,
+    /// It closed our connection to make room for another client at our address.
+    Evicted,
     OtherCluster,
 }
 
@@ -131,7 +133,7 @@ impl AddressBook {
         for entry in self.entries.values_mut() {
             (entry.backoff, entry.standings) = Default::default();
         }
-        for absence in [Absence::Failed, Absence::Dead, Absence::Surplus] {
+        for absence in [Absence::Failed, Absence::Dead, Absence::Surplus, Absence::Evicted] {
             self.hurry(now, absence);
         }
     }
@@ -195,7 +197,7 @@ impl AddressBook {
                 (FIRST_WAIT, (time / 10).clamp(OFFLINE_WAIT, LONGEST_WAIT))
             }
             (Absence::Failed | Absence::Dead, _) => (FIRST_WAIT, LONGEST_WAIT),
-            (Absence::Surplus, _) => SURPLUS_WAITS,
+            (Absence::Surplus | Absence::Evicted, _) => SURPLUS_WAITS,
             (Absence::OtherCluster, _) => OTHER_CLUSTER_WAITS,
         };
         let wait = entry.backoff.next(rng, first, cap);
@@ -212,6 +214,17 @@ impl AddressBook {
         }
     }
 
+    /// Of the peers that have evicted us and whose offer `is_wanted`, the one that is due first.
+    pub(super) fn next_evicted(&self, is_wanted: impl Fn(&Profile) -> bool) -> Option<PeerId> {
+        let evicted = self.dependable().filter_map(|(peer, entry)| match entry.waiting {
+            Some((due, Absence::Evicted)) if is_wanted(entry.profile.as_ref()?) => {
+                Some((due, *peer))
+            }
+            _ => None,
+        });
+        evicted.min().map(|(_, peer)| peer)
+    }
+
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
         self.due.first().map(|(due, _)| self.next_dial().max(*due))
     }
@@ -221,7 +234,7 @@ impl AddressBook {
         Instant::ZERO + ahead.saturating_sub(DIAL_INTERVAL * (DIAL_BURST - 1))
     }
 
-    fn schedule(&mut self, peer: PeerId, at: Instant, absence: Absence) {
+    pub(super) fn schedule(&mut self, peer: PeerId, at: Instant, absence: Absence) {
         let Some(entry) = self.entries.get_mut(&peer) else { return };
         if let Some((old, _)) = entry.waiting.replace((at, absence)) {
             self.due.remove(&(old, peer));

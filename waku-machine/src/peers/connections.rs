@@ -3,9 +3,10 @@
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
-use waku_proto::{Bytes, PeerAddress, PeerId, Protocol};
+use waku_proto::{Bytes, PeerAddress, PeerId, Protocol, PubsubTopic};
 
 use super::book::{Absence, AddressBook};
+use super::eviction::Evictions;
 use super::link::{Link, Profile};
 use super::liveness::{MAX_MISSES, Verdict};
 use super::retirement::Retirement;
@@ -13,9 +14,9 @@ use super::setup::Setup;
 use super::shard::{Links, SETTLING_TIME};
 use super::{PeerFailure, Service};
 use crate::boundary::{CloseCause, Command, ConnectionId, Identity};
-use crate::context::{Context, Purpose};
-use crate::exchange::transfer_time;
-use crate::notification::Notification;
+use crate::context::Context;
+use crate::notification::{Notification, Warning};
+use crate::request::Purpose;
 use crate::time::{Instant, earliest};
 
 /// Connections and dials together, whatever the pools lack.
@@ -46,6 +47,7 @@ pub(super) struct Connections {
     pub(super) links: Links,
     /// Grows whenever the links, or what is known of them, change.
     pub(super) generation: u64,
+    pub(super) evictions: Evictions,
     retirement: Retirement,
     /// When the last link was lost. Meaningless while there is one.
     offline_since: Instant,
@@ -69,6 +71,14 @@ impl Connections {
     /// How many of them are not ready yet.
     pub(super) fn dials(&self) -> usize {
         self.setups.keys().filter(|id| !id.is_inbound()).count()
+    }
+
+    /// How many connections to keep while no pool is short.
+    pub(super) fn wanted(&self, cx: &Context) -> usize {
+        match self.evictions.is_crowded(cx.now.mono) {
+            true => cx.config.pool_size.min(cx.config.max_connections),
+            false => cx.config.max_connections,
+        }
     }
 
     pub(super) fn inbound(&self) -> usize {
@@ -126,11 +136,8 @@ impl Connections {
     fn welcome(&mut self, cx: &Context, link: &mut Link) {
         if self.book.kinship(&link.peer).is_some() {
             self.book.prove(cx.now.mono, link.peer);
-            let is_reserved = |service| cx.config.discovery.own_only.contains(&service);
-            link.profile
-                .protocols
-                .retain(|protocol| !Service::of(*protocol).is_some_and(is_reserved));
         }
+        self.withhold_reserved(cx, &link.peer, &mut link.profile.protocols);
         if self.links.is_empty() {
             // The outage was ours, and the other peers are back as well.
             self.book.hurry(cx.now.mono, Absence::Failed);
@@ -145,13 +152,25 @@ impl Connections {
         }
     }
 
+    /// Strikes off the services that only the user's own peers may give, if `peer` was found.
+    pub(super) fn withhold_reserved(
+        &self,
+        cx: &Context,
+        peer: &PeerId,
+        protocols: &mut Vec<Protocol>,
+    ) {
+        if self.book.kinship(peer).is_some() {
+            let is_reserved = |service| cx.config.discovery.own_only.contains(&service);
+            protocols.retain(|protocol| !Service::of(*protocol).is_some_and(is_reserved));
+        }
+    }
+
     pub(super) fn test_links(&mut self, cx: &mut Context) {
         let now = cx.now.mono;
         let any_due = self.links.values().any(|link| link.liveness.poll_timeout() <= now);
         let mut dead = Vec::new();
         for link in self.links.values_mut() {
-            let backlog = transfer_time(cx.streams.unanswered_bytes(link.id));
-            let patience = link.patience(Protocol::Ping) + backlog;
+            let patience = cx.timeout(link, Protocol::Ping, 0);
             match link.liveness.handle_timeout(now, patience, any_due) {
                 Some(Verdict::Ping) => {
                     cx.stats.pings += 1;
@@ -176,6 +195,30 @@ impl Connections {
         }
     }
 
+    /// Goes back to one node that has evicted us, if a job on one of `shards` has nobody else.
+    /// Returns when to come back.
+    pub(super) fn return_if_in_need<'a>(
+        &mut self,
+        now: Instant,
+        shards: impl Iterator<Item = &'a PubsubTopic> + Clone,
+    ) -> Option<Instant> {
+        let is_needed = |profile: &Profile| {
+            let mut jobs = shards.clone().flat_map(|topic| Service::ALL.map(|it| (topic, it)));
+            jobs.any(|(topic, service)| {
+                let does_it =
+                    |link: &Link| link.serves(topic, service) && !link.is_benched(service);
+                profile.serves(topic, service) && !self.links.values().any(does_it)
+            })
+        };
+        let is_wanted = |profile: &Profile| self.links.is_empty() || is_needed(profile);
+        let peer = self.book.next_evicted(is_wanted)?;
+        if let Err(time) = self.evictions.take_return(now) {
+            return Some(time);
+        }
+        self.book.schedule(peer, now, Absence::Failed);
+        None
+    }
+
     /// Dials whoever of the user's peers is due. `is_short` allows more than the configured number
     /// of connections, and found peers do not count towards it. Returns when to come back.
     pub(super) fn dial(&mut self, cx: &mut Context, is_short: bool) -> Option<Instant> {
@@ -193,8 +236,7 @@ impl Connections {
             self.book.hurry(now + SECOND_THOUGHT, Absence::Surplus);
         }
         let found = self.peers().filter_map(|peer| self.book.kinship(&peer)).count();
-        let limit =
-            if is_short { HARD_LIMIT } else { HARD_LIMIT.min(cx.config.max_connections + found) };
+        let limit = if is_short { HARD_LIMIT } else { HARD_LIMIT.min(self.wanted(cx) + found) };
         while self.has_room(limit) {
             let Some((address, identity)) = self.book.take_due(now) else {
                 return self.book.poll_timeout();
@@ -265,7 +307,18 @@ impl Connections {
         } else if let Some(link) = link {
             self.forget_link(cx, &link, failure.is_some(), is_orderly);
             self.release(cx, link.peer, failure);
-        } else if let Some(setup) = setup.filter(|setup| !setup.is_errand) {
+            if is_orderly {
+                self.handle_orderly_close(cx, &link);
+            }
+        } else if let Some(errand) = setup.as_ref().filter(|setup| setup.is_errand) {
+            // A node that has turned the old identity away once will do so again.
+            if is_orderly {
+                self.retirement.remove(errand.identity);
+            }
+        } else if let Some(setup) = setup {
+            if setup.is_dialling() && failure.is_some() {
+                self.evictions.handle_failed_dial(&setup.peer);
+            }
             cx.stats.dials_failed += u64::from(failure.is_some());
             if let Some(entry) = self.book.get_mut(&setup.peer) {
                 entry.addresses.rotate_left(1);
@@ -298,13 +351,26 @@ impl Connections {
         if has_failed && !is_orderly {
             if cx.config.fixed_identity {
                 entry.shadowed_until = now + SHADOW;
-            } else if link.has_subscribed {
+            } else if link.has_subscribed && link.can_retire {
                 self.retirement.insert(now, link.peer, link.identity);
             }
         }
         entry.reusable_identity = is_orderly.then_some(link.identity);
         if link.since + SETTLING_TIME <= now {
             entry.backoff.reset();
+        }
+    }
+
+    fn handle_orderly_close(&mut self, cx: &mut Context, link: &Link) {
+        let (now, peer) = (cx.now.mono, link.peer);
+        let was_crowded = self.evictions.is_crowded(now);
+        let Some(wait) = self.evictions.handle_close(now, &mut cx.rng, peer, link.since) else {
+            return;
+        };
+        cx.stats.evictions += 1;
+        self.book.schedule(peer, now + wait, Absence::Evicted);
+        if !was_crowded {
+            cx.notify(Notification::Warning(Warning::Evicted { peer }));
         }
     }
 

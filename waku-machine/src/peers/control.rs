@@ -43,6 +43,7 @@ impl Peers {
     pub(crate) fn start_afresh(&mut self, cx: &mut Context) {
         self.discovery.restart(cx);
         self.connections.book.pardon(cx.now.mono);
+        self.connections.evictions = Default::default();
         self.alarm.ring();
     }
 

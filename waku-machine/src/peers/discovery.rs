@@ -18,8 +18,9 @@ use super::locality::{Scope, Subnet};
 use super::need::{self, Need};
 use super::{Origin, Service};
 use crate::boundary::{Command, ErrandId};
-use crate::context::{Context, Purpose, Reply, Response};
+use crate::context::Context;
 use crate::notification::{Notification, Warning};
+use crate::request::{Purpose, Reply};
 use crate::saved::SavedPeer;
 use crate::time::{Instant, earliest};
 
@@ -113,7 +114,7 @@ impl Discovery {
 
     fn ask(&mut self, cx: &mut Context, connections: &Connections, need: &Need) -> Option<Instant> {
         let links = &connections.links;
-        let urge = match links.len() < cx.config.max_connections {
+        let urge = match links.len() < connections.wanted(cx) {
             _ if need.is_urgent() => Urge::Short,
             true => Urge::Curious,
             false => Urge::Content,
@@ -143,7 +144,7 @@ impl Discovery {
             let book = &connections.book;
             let held: Vec<_> =
                 connections.peers().filter_map(|peer| book.kinship(&peer).cloned()).collect();
-            let has_room = connections.len() < cx.config.max_connections;
+            let has_room = connections.len() < connections.wanted(cx);
             // One more connection is worth it if all that we have could be one party's.
             let is_monopoly = connections.dials() == 0
                 && !held.is_empty()
@@ -178,7 +179,15 @@ impl Discovery {
     ) {
         self.exchange.handle_reply();
         self.allow_dials(cx, 1);
-        let Ok(response) = cx.read::<peer_exchange::Response>(reply) else { return };
+        let Some(frame) = reply.frame() else { return };
+        let Ok(response) = peer_exchange::Response::decode(frame) else {
+            cx.stats.malformed_frames += 1;
+            return;
+        };
+        if !response.status.is_success() {
+            cx.stats.rate_limited += u64::from(response.status == Status::TooManyRequests);
+            return;
+        }
         cx.stats.peer_exchanges_answered += 1;
         let Some(addresses) = book.get(&reply.peer).map(|entry| &entry.addresses) else { return };
         let Some(subnet) = addresses.first().map(|it| Subnet::of(it.address())) else { return };
@@ -260,10 +269,4 @@ fn offer(
     cx.stats.records_taken += u64::from(offer == Offer::Taken);
     cx.stats.records_refused += u64::from(offer == Offer::Refused);
     offer != Offer::Refused
-}
-
-impl Response for peer_exchange::Response {
-    fn status(&self) -> (Status, Option<&str>) {
-        (self.status, self.description.as_deref())
-    }
 }

@@ -3,10 +3,12 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use waku_proto::identify::Identify;
 use waku_proto::{PeerId, Protocol, PubsubTopic};
 
 use super::liveness::{Liveness, RoundTrip};
 use super::metadata::Shards;
+use super::refresh::Refresh;
 use super::standing::Rank;
 use super::{PeerFailure, Report, Service};
 use crate::boundary::{ConnectionId, Identity};
@@ -17,6 +19,8 @@ use crate::time::Instant;
 /// peer that proves to be alive but slow.
 const FIRST_THINKING_TIME: Duration = Duration::from_secs(3);
 const LONGEST_THINKING_TIME: Duration = Duration::from_secs(12);
+/// A busy database takes many seconds, and asking again only adds to its load.
+const STORE_THINKING_TIME: Duration = Duration::from_secs(30);
 /// A lost segment is resent within this time.
 const MIN_PING_PATIENCE: Duration = Duration::from_secs(1);
 /// An answer to a probe that is this much later than usual was held up on the way.
@@ -30,6 +34,14 @@ pub(super) struct Profile {
 }
 
 impl Profile {
+    /// Without an answer to identify, each protocol is tried, and struck off when it is refused.
+    pub(super) fn protocols_of(identify: Option<&Identify>) -> Vec<Protocol> {
+        let offers = |protocol: &Protocol| {
+            identify.is_none_or(|peer| peer.known_protocols().any(|it| it == *protocol))
+        };
+        Protocol::ALL.iter().copied().filter(offers).collect()
+    }
+
     pub(super) fn serves(&self, topic: &PubsubTopic, service: Service) -> bool {
         self.protocol(service).is_some() && self.shards.carry(topic)
     }
@@ -62,6 +74,9 @@ pub(crate) struct Link {
     pub(super) ranks: [Rank; 3],
     /// Whether the node may hold a Filter subscription for `identity`.
     pub(super) has_subscribed: bool,
+    /// Whether the node would let `identity` connect again while it holds this connection.
+    pub(super) can_retire: bool,
+    pub(super) refresh: Refresh,
     /// Failures that are the peer's fault only if the connection turns out to be sound.
     suspicions: [Option<PeerFailure>; 3],
     thinking_times: [Duration; 3],
@@ -86,6 +101,8 @@ impl Link {
             round_trip: RoundTrip::new(round_trip),
             ranks: Default::default(),
             has_subscribed: false,
+            can_retire: true,
+            refresh: Refresh::new(now),
             suspicions: Default::default(),
             thinking_times: [FIRST_THINKING_TIME; 3],
         }
@@ -112,6 +129,11 @@ impl Link {
         self.rank(service).benched_at.is_some()
     }
 
+    /// Whether the peer has been at fault lately, even if it is no longer benched.
+    pub(crate) fn has_failed(&self, service: Service) -> bool {
+        self.rank(service).strikes > 0
+    }
+
     /// Something has failed, and the connection is being tested. New work should wait.
     pub(crate) fn is_in_doubt(&self) -> bool {
         self.liveness.is_alarmed()
@@ -121,10 +143,16 @@ impl Link {
         self.round_trip.smoothed()
     }
 
+    /// What a round trip takes when it is slow but not stuck.
+    pub(crate) fn round_trip_bound(&self) -> Duration {
+        self.round_trip.upper_bound()
+    }
+
     /// How long an exchange of `protocol` may take.
     pub(crate) fn patience(&self, protocol: Protocol) -> Duration {
         let wire = self.round_trip.upper_bound();
         match Service::of(protocol) {
+            Some(Service::Store) => wire + STORE_THINKING_TIME,
             Some(service) => wire + self.thinking_times[service as usize],
             None => wire.max(MIN_PING_PATIENCE),
         }

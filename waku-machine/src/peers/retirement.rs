@@ -16,6 +16,14 @@ const RETRY: Duration = Duration::from_secs(25);
 const ATTEMPTS: u32 = 2;
 const CAPACITY: usize = 32;
 
+/// Whether the software that calls itself `agent` lets one peer id connect twice, which is what
+/// retirement needs. nwaku stopped doing so after release 0.38, by when it was logos-delivery.
+pub(super) fn takes_second_connection(agent: &str) -> bool {
+    let Some(version) = agent.strip_prefix("logos-delivery-") else { return true };
+    let patch = version.strip_prefix("v0.37.").or_else(|| version.strip_prefix("v0.38."));
+    patch.is_some_and(|patch| patch.parse::<u32>().is_ok())
+}
+
 #[derive(Debug)]
 struct Leftover {
     peer: PeerId,
@@ -66,6 +74,19 @@ impl Retirement {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_releases_up_to_0_38_take_a_second_connection() {
+        for agent in ["nwaku-v0.36.0-114-g7d1c6a", "logos-delivery-v0.38.1", "go-waku"] {
+            assert!(takes_second_connection(agent), "{agent}");
+        }
+        for version in ["69fbffa", "v0.38.1-200-g69fbff", "v0.39.0"] {
+            assert!(
+                !takes_second_connection(&alloc::format!("logos-delivery-{version}")),
+                "{version}"
+            );
+        }
+    }
 
     #[test]
     fn leftover_waits_for_its_peer_and_is_tried_twice() {

@@ -10,8 +10,10 @@ use waku_proto::{Bytes, PeerId, Protocol, PubsubTopic, Shard, Wire, filter};
 use super::PeerFailure;
 use super::link::{Link, Profile};
 use super::metadata::{Handshake, Shards};
+use super::retirement::takes_second_connection;
 use crate::boundary::{ConnectionId, Identity};
-use crate::context::{Context, Purpose, Reply};
+use crate::context::Context;
+use crate::request::Purpose;
 use crate::time::{Instant, earliest};
 
 /// For the dial, and again for what follows it. A full nwaku lets a dial hang.
@@ -43,6 +45,7 @@ pub(super) struct Setup {
     stage: Stage,
     stage_started: Instant,
     round_trip: Option<Duration>,
+    can_retire: bool,
 }
 
 impl Setup {
@@ -52,7 +55,16 @@ impl Setup {
         is_errand: bool,
     ) -> Self {
         let stage = Stage::Dialling;
-        Self { id, peer, identity, is_errand, stage, stage_started: now, round_trip: None }
+        Self {
+            id,
+            peer,
+            identity,
+            is_errand,
+            stage,
+            stage_started: now,
+            round_trip: None,
+            can_retire: true,
+        }
     }
 
     pub(super) fn handle_connected(&mut self, cx: &mut Context) {
@@ -70,14 +82,10 @@ impl Setup {
         }
     }
 
-    pub(super) fn handle_identify(&mut self, now: Instant, reply: &Reply) {
+    pub(super) fn handle_identify(&mut self, now: Instant, identify: Option<&Identify>) {
         let Stage::Greeting { protocols, .. } = &mut self.stage else { return };
-        let identify = reply.result.clone().ok().and_then(|frame| Identify::decode(frame).ok());
-        // Without an answer, each protocol is tried, and struck off when it is refused.
-        let offers = |protocol: &Protocol| {
-            identify.as_ref().is_none_or(|peer| peer.known_protocols().any(|it| it == *protocol))
-        };
-        *protocols = Some(Protocol::ALL.iter().copied().filter(offers).collect());
+        *protocols = Some(Profile::protocols_of(identify));
+        self.can_retire = identify.is_none_or(|peer| takes_second_connection(&peer.agent));
         self.round_trip = Some(now.since(self.stage_started));
     }
 
@@ -100,7 +108,9 @@ impl Setup {
             if let (Handshake::Known(shards), Some(protocols)) = (&*handshake, protocols) {
                 let profile = Profile { protocols: protocols.clone(), shards: shards.clone() };
                 let names = (self.id, self.peer, self.identity);
-                return Some(Ok(Link::new(now, names, profile, self.round_trip?)));
+                let mut link = Link::new(now, names, profile, self.round_trip?);
+                link.can_retire = self.can_retire;
+                return Some(Ok(link));
             }
             if handshake.should_ask(now, in_a_hurry) {
                 cx.stats.metadata_asked += 1;

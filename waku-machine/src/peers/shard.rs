@@ -55,8 +55,13 @@ impl ShardPeers {
         self.pools.get(service as usize).map_or(&[], Pool::members)
     }
 
-    pub(super) fn has_member(&self, id: ConnectionId) -> bool {
-        self.pools.iter().any(|pool| pool.members().contains(&id))
+    /// Whether a pool needs the connection. If `is_sparing`, one Store is enough.
+    pub(super) fn needs(&self, id: ConnectionId, is_sparing: bool) -> bool {
+        let can_spare =
+            |service| is_sparing && service == Service::Store && self.members(service).len() > 1;
+        Service::ALL
+            .into_iter()
+            .any(|service| self.members(service).contains(&id) && !can_spare(service))
     }
 
     /// Members that are not benched.

@@ -40,6 +40,11 @@ impl Peers {
         self.links().filter(move |link| link.serves(topic, service))
     }
 
+    /// The link to `peer`, if that is a Store for `topic`.
+    pub(crate) fn store(&self, topic: &PubsubTopic, peer: &PeerId) -> Option<&Link> {
+        self.links().find(|link| link.peer == *peer && link.serves(topic, Service::Store))
+    }
+
     pub(crate) fn pool(&self, topic: &PubsubTopic, service: Service) -> &[ConnectionId] {
         self.shards.get(topic).map_or(&[], |shard| shard.members(service))
     }
@@ -72,6 +77,18 @@ impl Peers {
     /// Whether a dial is under way that may bring another peer.
     pub(crate) fn is_dialling(&self) -> bool {
         self.connections.setups.values().any(|setup| !setup.is_errand)
+    }
+
+    /// Whether a dial is under way to a peer that has failed at most once since it last worked.
+    pub(crate) fn is_making_first_dials(&self) -> bool {
+        let is_fresh =
+            |peer| self.connections.book.get(peer).is_some_and(|it| it.backoff.failures() <= 1);
+        self.connections.setups.values().any(|setup| !setup.is_errand && is_fresh(&setup.peer))
+    }
+
+    /// Whether there is any peer to dial, now or once discovery has found it.
+    pub(crate) fn knows_any(&self) -> bool {
+        self.connections.book.iter().next().is_some() || self.discovery.searches() > 0
     }
 
     pub(crate) fn knows(&self, peer: &PeerId) -> bool {

@@ -1,7 +1,9 @@
 //! Decides up to when one topic is known to be complete, and what to fetch from Store.
 //!
-//! Marks are the times at which messages arrived, by our clock. A message's stamp can differ from
-//! that by a margin, so the range of stamps to fetch is wider.
+//! It keeps two accounts, and a fetch starts from the earlier. One is in the times at which messages
+//! arrived, by our clock. A stamp can differ from that by a margin, so the range to fetch is wider.
+//! The other is the anchor, a stamp that moves only by what Stores have shown. So neither a wrong
+//! clock nor a lying Store can make us pass over a message.
 
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -14,45 +16,96 @@ use crate::time::{Instant, Now};
 /// Fetches for one topic at once. While there are this many, a new doubt waits.
 const MAX_FETCHES: usize = 8;
 
+/// How far one topic is complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Position {
+    /// Everything that arrived before this time of our clock has been delivered or reported.
+    pub(crate) clock: Timestamp,
+    /// Every stored message with an earlier stamp has been delivered, or is from before the start.
+    /// It is [`Timestamp::MAX`] until the first fetch.
+    pub(crate) anchor: Timestamp,
+}
+
+impl Position {
+    pub(super) fn at(clock: Timestamp) -> Self {
+        Self { clock, anchor: Timestamp::MAX }
+    }
+
+    /// As far as both have come.
+    pub(super) fn earliest(self, other: Self) -> Self {
+        Self { clock: self.clock.min(other.clock), anchor: self.anchor.min(other.anchor) }
+    }
+}
+
 /// A range of stamps to compare with Stores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Plan {
     /// The earliest stamp to deliver.
     pub(super) from: Timestamp,
+    /// Only our own clock says so, and the Stores must first be asked what they hold before it.
+    pub(super) needs_baseline: bool,
     /// From when messages are suspected missing. A routine comparison has no such time.
     pub(super) doubt: Option<Timestamp>,
     /// Stamps in doubt that are beyond the recovery window.
     pub(super) too_old: Option<(Timestamp, Timestamp)>,
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Fetch {
+    task: TaskId,
+    reached: Position,
+}
+
 #[derive(Debug)]
 pub(super) struct Coverage {
-    /// Nothing stamped earlier is recovered.
+    /// When the subscription began, by our clock.
     start: Timestamp,
     born: Instant,
     window: Duration,
-    /// What arrived before this has been fetched, is being fetched, or has been given up.
-    planned: Timestamp,
+    /// What came before this has been fetched, is being fetched, or has been given up.
+    planned: Position,
+    /// Whether Stores have shown that the anchor is not in the network's future.
+    is_anchored: bool,
+    /// The earliest stamp of a fetch that no Store answered.
+    unread: Timestamp,
     doubt: Option<Timestamp>,
-    /// How far each unfinished fetch has come.
-    fetches: Vec<(TaskId, Timestamp)>,
+    fetches: Vec<Fetch>,
 }
 
 impl Coverage {
     /// Complete from `start` up to `position`, and in doubt from there until it is live.
-    pub(super) fn new(now: Now, start: Timestamp, position: Timestamp, window: Duration) -> Self {
+    pub(super) fn new(
+        now: Now,
+        start: Timestamp,
+        position: Position,
+        is_anchored: bool,
+        window: Duration,
+    ) -> Self {
         // With no recovery, a new subscription starts when it is live.
-        let doubt = (!window.is_zero() || position < now.wall).then_some(position);
-        Self { start, born: now.mono, window, planned: position, doubt, fetches: Vec::new() }
+        let doubt = (!window.is_zero() || position.clock < now.wall).then_some(position.clock);
+        Self {
+            start,
+            born: now.mono,
+            window,
+            planned: position,
+            is_anchored,
+            unread: Timestamp::MAX,
+            doubt,
+            fetches: Vec::new(),
+        }
     }
 
     pub(super) fn start(&self) -> Timestamp {
         self.start
     }
 
-    /// Everything that arrived before this has been delivered or reported.
-    pub(super) fn position(&self) -> Timestamp {
-        self.fetches.iter().map(|(_, at)| *at).chain(self.doubt).fold(self.planned, Timestamp::min)
+    pub(super) fn is_anchored(&self) -> bool {
+        self.is_anchored
+    }
+
+    pub(super) fn position(&self) -> Position {
+        let reached = self.fetches.iter().map(|fetch| fetch.reached);
+        reached.fold(self.unplanned(), Position::earliest)
     }
 
     /// Returns true if there was no doubt before.
@@ -71,7 +124,7 @@ impl Coverage {
     }
 
     pub(super) fn has_fetch(&self, task: TaskId) -> bool {
-        self.fetches.iter().any(|(it, _)| *it == task)
+        self.fetches.iter().any(|fetch| fetch.task == task)
     }
 
     /// Nothing is in doubt or being fetched.
@@ -79,97 +132,179 @@ impl Coverage {
         self.doubt.is_none() && self.fetches.is_empty()
     }
 
+    /// A fetch that is finding the anchor is the only one, since any other would start from it.
     pub(super) fn can_fetch(&self) -> bool {
-        self.fetches.len() < MAX_FETCHES
+        self.fetches.len() < if self.is_anchored { MAX_FETCHES } else { 1 }
     }
 
-    /// What has to be fetched to be complete up to now.
-    pub(super) fn plan(&self, now: Timestamp, margin: Duration) -> Plan {
+    /// What has to be fetched to be complete up to now. `earliest_to_come` is the earliest stamp
+    /// that Stores accept now, if they have shown a time.
+    pub(super) fn plan(
+        &self,
+        now: Timestamp,
+        margin: Duration,
+        earliest_to_come: Option<Timestamp>,
+    ) -> Plan {
         let oldest = now - self.window;
         let widen = |mark: Timestamp| (mark - margin).max(self.start);
         let too_old =
             self.doubt.filter(|doubt| *doubt < oldest).map(|doubt| (widen(doubt), oldest));
         let doubt = self.doubt.map(|doubt| widen(doubt).max(oldest));
-        Plan { from: widen(self.unplanned()).max(oldest), doubt, too_old }
+        let by_clock = widen(self.unplanned().clock).max(oldest);
+        // What is too old is reported, and the anchor is then found anew.
+        let from = if too_old.is_some() { by_clock } else { by_clock.min(self.unplanned().anchor) };
+        let is_sure = self.is_anchored && too_old.is_none() || Some(from) <= earliest_to_come;
+        Plan { from, needs_baseline: !is_sure, doubt, too_old }
     }
 
     /// The plan is being carried out by `task`, or is given up if there is none. A doubt goes on
     /// for as long as the topic is not live.
-    pub(super) fn begin(&mut self, now: Timestamp, task: Option<TaskId>, is_live: bool) {
-        self.fetches.extend(task.map(|task| (task, self.unplanned())));
-        self.planned = now.max(self.start);
-        self.doubt = self.doubt.filter(|_| !is_live).map(|_| self.planned);
+    pub(super) fn begin(
+        &mut self,
+        now: Timestamp,
+        plan: &Plan,
+        task: Option<TaskId>,
+        is_live: bool,
+    ) {
+        if plan.too_old.is_some() || !self.is_anchored {
+            self.planned.anchor = plan.from;
+            self.unread = Timestamp::MAX;
+        }
+        self.is_anchored = !plan.needs_baseline;
+        if let Some(task) = task {
+            self.fetches.push(Fetch { task, reached: self.unplanned() });
+            self.unread = Timestamp::MAX;
+        }
+        self.planned.clock = now.max(self.start);
+        self.doubt = self.doubt.filter(|_| !is_live).map(|_| self.planned.clock);
     }
 
-    pub(super) fn advance(&mut self, task: TaskId, reached: Timestamp) {
-        for (_, at) in self.fetches.iter_mut().filter(|(it, _)| *it == task) {
-            *at = reached.max(*at);
+    /// The Stores have shown that nothing new is stamped before `anchor`, where `task` now starts.
+    pub(super) fn set_anchor(&mut self, task: TaskId, anchor: Timestamp) {
+        self.is_anchored = true;
+        self.planned.anchor = anchor;
+        for fetch in self.fetches.iter_mut().filter(|fetch| fetch.task == task) {
+            fetch.reached.anchor = anchor;
+        }
+    }
+
+    /// A fetch that has begun reads all that was stored by some moment, from which on no Store
+    /// accepts a stamp before `earliest_to_come`. Later fetches need not reach back further.
+    pub(super) fn raise_anchor(&mut self, earliest_to_come: Option<Timestamp>) {
+        if let Some(anchor) = earliest_to_come.filter(|anchor| *anchor >= self.planned.anchor) {
+            self.planned.anchor = anchor;
+            self.is_anchored = true;
+        }
+    }
+
+    /// A task that was made at `made` has read every stamp before `reached`.
+    pub(super) fn advance(&mut self, task: TaskId, reached: Timestamp, made: Timestamp) {
+        for fetch in self.fetches.iter_mut().filter(|fetch| fetch.task == task) {
+            fetch.reached.clock = fetch.reached.clock.max(reached.min(made));
+            fetch.reached.anchor = fetch.reached.anchor.max(reached);
         }
     }
 
     /// Hands a fetch to another task.
     pub(super) fn transfer(&mut self, from: TaskId, to: TaskId) {
-        self.fetches.iter_mut().filter(|(it, _)| *it == from).for_each(|(it, _)| *it = to);
+        self.fetches.iter_mut().filter(|it| it.task == from).for_each(|fetch| fetch.task = to);
     }
 
-    /// Ends a fetch. With `again`, what it did not reach is left for the next one.
-    pub(super) fn end(&mut self, task: TaskId, again: bool) {
-        for (_, at) in self.fetches.extract_if(.., |(it, _)| *it == task) {
-            if again {
-                self.planned = self.planned.min(at);
+    /// Ends a fetch. Unless it `is_answered`, what it did not reach is left for the next one.
+    pub(super) fn end(&mut self, task: TaskId, is_answered: bool) {
+        for fetch in self.fetches.extract_if(.., |fetch| fetch.task == task) {
+            if !is_answered {
+                self.unread = self.unread.min(fetch.reached.anchor).min(fetch.reached.clock);
             }
         }
     }
 
     /// The wall clock has been set back by `jump`, so marks may lie in what is now the future.
-    pub(super) fn handle_set_back(&mut self, now: Now, jump: Duration) {
-        self.start = self.start.min(now.wall - now.mono.since(self.born));
-        self.planned = (self.planned - jump).max(self.start);
+    /// Returns how old the subscription is, if even its start did.
+    pub(super) fn handle_set_back(&mut self, now: Now, jump: Duration) -> Option<Duration> {
+        let age = now.mono.since(self.born);
+        let was_early = now.wall - age < self.start;
+        self.start = self.start.min(now.wall - age);
+        self.planned.clock = (self.planned.clock - jump).max(self.start);
         self.doubt = self.doubt.map(|doubt| (doubt - jump).max(self.start));
+        was_early.then_some(age)
     }
 
-    fn unplanned(&self) -> Timestamp {
-        self.doubt.map_or(self.planned, |doubt| doubt.min(self.planned))
+    /// Our clock was found to be behind, and has been put forward by `step` with no time passing.
+    /// The anchor stands for all that the marks pass over.
+    pub(super) fn handle_put_forward(&mut self, step: Duration) {
+        if self.is_anchored {
+            self.planned.clock = self.planned.clock + step;
+            self.doubt = self.doubt.map(|doubt| doubt + step);
+        }
+    }
+
+    fn unplanned(&self) -> Position {
+        let clock = self.doubt.unwrap_or(Timestamp::MAX);
+        self.planned.earliest(Position { clock, anchor: self.unread })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::properties::{both, secs, wall};
 
     const MARGIN: Duration = Duration::from_secs(30);
 
-    fn at(secs: u64) -> Timestamp {
-        Timestamp::default() + Duration::from_secs(secs)
+    fn coverage(window_secs: u64) -> Coverage {
+        Coverage::new(both(1000), wall(1000), Position::at(wall(1000)), false, secs(window_secs))
     }
 
-    fn coverage(window_secs: u64) -> Coverage {
-        let now = Now::new(Instant::ZERO, at(1000));
-        Coverage::new(now, at(1000), at(1000), Duration::from_secs(window_secs))
+    /// Begins a fetch at `now`, while Stores accept stamps from `earliest_to_come` on.
+    fn begin(coverage: &mut Coverage, task: u64, now: u64, earliest_to_come: Option<u64>) -> Plan {
+        let plan = coverage.plan(wall(now), MARGIN, earliest_to_come.map(wall));
+        coverage.begin(wall(now), &plan, Some(TaskId(task)), true);
+        coverage.raise_anchor(earliest_to_come.map(wall));
+        plan
     }
 
     #[test]
     fn position_never_passes_what_is_unfetched() {
         let mut coverage = coverage(3600);
-        assert_eq!(coverage.plan(at(1100), MARGIN).from, at(1000));
-        coverage.begin(at(1100), Some(TaskId(1)), true);
-        coverage.doubt(at(1150));
-        assert_eq!(
-            coverage.plan(at(1200), MARGIN),
-            Plan { from: at(1070), doubt: Some(at(1120)), too_old: None }
-        );
-        coverage.begin(at(1200), Some(TaskId(2)), true);
-        coverage.end(TaskId(2), false);
-        coverage.advance(TaskId(1), at(1050));
-        assert_eq!(coverage.position(), at(1050));
+        assert_eq!(begin(&mut coverage, 1, 1100, Some(1080)).from, wall(1000));
+        coverage.doubt(wall(1150));
+        let plan = begin(&mut coverage, 2, 1200, Some(1180));
+        assert_eq!((plan.from, plan.doubt), (wall(1070), Some(wall(1120))));
+        coverage.end(TaskId(2), true);
+        coverage.advance(TaskId(1), wall(1050), wall(1100));
+        assert_eq!(coverage.position(), Position { clock: wall(1050), anchor: wall(1050) });
+        coverage.end(TaskId(1), true);
+        assert_eq!(coverage.position(), Position { clock: wall(1200), anchor: wall(1180) });
+    }
+
+    #[test]
+    fn clock_that_is_ahead_does_not_move_where_a_fetch_starts() {
+        let mut coverage = coverage(3600);
+        assert!(begin(&mut coverage, 1, 1000, None).needs_baseline && !coverage.can_fetch());
+        coverage.set_anchor(TaskId(1), wall(400));
+        coverage.end(TaskId(1), true);
+
+        let plan = begin(&mut coverage, 2, 2000, None);
+
+        assert_eq!((plan.from, plan.needs_baseline), (wall(400), false));
+    }
+
+    #[test]
+    fn range_that_no_store_answered_for_is_asked_for_again() {
+        let mut coverage = coverage(3600);
+        begin(&mut coverage, 1, 1100, Some(1080));
+        begin(&mut coverage, 2, 1200, Some(1180));
         coverage.end(TaskId(1), false);
-        assert_eq!(coverage.position(), at(1200));
+        coverage.end(TaskId(2), true);
+
+        assert_eq!(begin(&mut coverage, 3, 1300, Some(1280)).from, wall(1000));
     }
 
     #[test]
     fn doubt_beyond_the_window_is_too_old() {
-        let plan = coverage(60).plan(at(2000), MARGIN);
-        assert_eq!((plan.from, plan.too_old), (at(1940), Some((at(1000), at(1940)))));
+        let plan = coverage(60).plan(wall(2000), MARGIN, None);
+        assert_eq!((plan.from, plan.too_old), (wall(1940), Some((wall(1000), wall(1940)))));
         assert!(!coverage(0).is_in_doubt());
     }
 }

@@ -14,7 +14,8 @@ use waku_proto::{ContentTopic, PubsubTopic, Timestamp};
 pub(super) use self::delivery::Arrival;
 use self::dropped::Dropped;
 use self::journal::Journal;
-use super::coverage::Coverage;
+use super::baseline::Baseline;
+use super::coverage::{Coverage, Position};
 use super::inbox::Inbox;
 use super::interest::{Interest, MAX_TOPICS, SubscribeError, SubscriptionId};
 use crate::context::Context;
@@ -38,10 +39,11 @@ pub(super) struct Feed {
     pub(super) subscription: Option<SubscriptionId>,
     pub(super) coverage: Coverage,
     pub(super) seen: Dedup,
+    pub(super) baseline: Option<Baseline>,
     /// Some Filter peer holds the topic, or its shard has a mesh.
     pub(super) is_live: bool,
     /// The position for storage, which follows the application's acknowledgements.
-    saved: Timestamp,
+    saved: Position,
     /// The stamps that have been reported as a gap most recently.
     reported: Option<(Timestamp, Timestamp)>,
 }
@@ -56,7 +58,7 @@ struct Subscription {
     /// What the application was last told.
     is_live: bool,
     /// Positions that hold once the inbox has settled up to a mark.
-    checkpoints: BTreeMap<FeedId, (u64, Timestamp)>,
+    checkpoints: BTreeMap<FeedId, (u64, Position)>,
 }
 
 #[derive(Debug, Default)]
@@ -159,8 +161,12 @@ impl Feeds {
             it.feeds_not_live += usize::from(!is_live);
         });
 
-        let feed = self.feeds.entry(id).or_insert_with(|| Feed::new(cx, topic, start, start));
-        feed.coverage = Coverage::new(cx.now, feed.coverage.start(), feed.saved, window);
+        let feed = self
+            .feeds
+            .entry(id)
+            .or_insert_with(|| Feed::new(cx, topic, start, Position::at(start), false));
+        let (start, is_anchored) = (feed.coverage.start(), feed.coverage.is_anchored());
+        feed.coverage = Coverage::new(cx.now, start, feed.saved, is_anchored, window);
         (feed.subscription, feed.is_live, feed.reported) = (Some(subscription), is_live, None);
         if feed.coverage.is_in_doubt() {
             cx.stats.gaps_opened += 1;
@@ -308,6 +314,11 @@ impl Feeds {
         self.wanted.values().map(BTreeMap::len).sum()
     }
 
+    /// Every feed that belongs to a subscription.
+    pub(super) fn subscribed(&self) -> Vec<FeedId> {
+        self.wanted.values().flat_map(BTreeMap::values).flatten().copied().collect()
+    }
+
     pub(super) fn of_shard(&self, shard: &PubsubTopic) -> Vec<FeedId> {
         self.wanted.get(shard).into_iter().flat_map(BTreeMap::values).flatten().copied().collect()
     }
@@ -335,12 +346,19 @@ impl Feeds {
 }
 
 impl Feed {
-    fn new(cx: &mut Context, topic: Topic, start: Timestamp, position: Timestamp) -> Self {
+    fn new(
+        cx: &mut Context,
+        topic: Topic,
+        start: Timestamp,
+        position: Position,
+        is_anchored: bool,
+    ) -> Self {
         Self {
             topic,
             subscription: None,
-            coverage: Coverage::new(cx.now, start, position, Duration::ZERO),
+            coverage: Coverage::new(cx.now, start, position, is_anchored, Duration::ZERO),
             seen: Dedup::new(cx.rng.u64(..)),
+            baseline: None,
             is_live: false,
             saved: position,
             reported: None,

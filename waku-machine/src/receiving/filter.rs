@@ -13,8 +13,10 @@ use super::feeds::{Arrival, Feeds};
 use super::monitor::Monitor;
 use super::session::{Answer, Session};
 use crate::boundary::ConnectionId;
-use crate::context::{Context, Purpose, Reply};
+use crate::clock::Offset;
+use crate::context::Context;
 use crate::peers::{Link, PeerFailure, Peers, Report, Service};
+use crate::request::{Purpose, Reply};
 use crate::time::{Instant, Now, earliest};
 
 #[derive(Debug, Default)]
@@ -42,7 +44,7 @@ impl Filter {
         feeds: &mut Feeds,
         reply: &Reply,
     ) {
-        let result = cx.read::<filter::Response>(reply);
+        let result = reply.failure().map_or(Ok(()), Err);
         let Some(session) = self.sessions.get_mut(&reply.connection) else { return };
         let answer = match &result {
             Ok(_) => Answer::Done,
@@ -178,6 +180,10 @@ impl Filter {
         self.sessions.values_mut().for_each(|session| session.verify(now));
         let holders = self.sessions.values().filter(|session| session.held().next().is_some());
         holders.map(|session| session.proof().wall).min()
+    }
+
+    pub(super) fn handle_correction(&mut self, step: Offset) {
+        self.sessions.values_mut().for_each(|session| session.handle_correction(step));
     }
 
     pub(super) fn leave(&mut self, now: Instant) {

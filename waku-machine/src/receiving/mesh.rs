@@ -7,6 +7,7 @@ use waku_proto::{PubsubTopic, Timestamp};
 
 use super::feeds::Feeds;
 use crate::boundary::ConnectionId;
+use crate::clock::Offset;
 use crate::context::Context;
 use crate::peers::Peers;
 use crate::time::{Instant, Now};
@@ -69,6 +70,12 @@ impl Mesh {
             .filter(|it| !is_covered(it))
             .map(|it| it.wall)
             .min()
+    }
+
+    pub(super) fn handle_correction(&mut self, step: Offset) {
+        for carrier in self.carriers.values_mut() {
+            carrier.proof.wall = step.apply(carrier.proof.wall);
+        }
     }
 
     pub(super) fn oldest_proof(&self) -> Option<Timestamp> {

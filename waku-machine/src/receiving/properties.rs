@@ -11,7 +11,7 @@ use proptest::sample::select;
 use waku_proto::Status;
 use waku_proto::filter::Action;
 
-use super::coverage::Coverage;
+use super::coverage::{Coverage, Position};
 use super::monitor::Monitor;
 use super::session::{Answer, Request, Session};
 use super::{TaskId, Topic};
@@ -127,7 +127,7 @@ proptest! {
     /// The model lists each second that is in doubt, with the fetch that has taken it on.
     #[test]
     fn position_never_passes_a_second_in_doubt(steps in vec((0..6u8, 0..30u64), 0..40)) {
-        let mut coverage = Coverage::new(both(100), wall(100), wall(100), secs(1_000_000));
+        let mut coverage = Coverage::new(both(100), wall(100), Position::at(wall(100)), false, secs(1_000_000));
         let (mut now, mut tasks) = (100, Vec::new());
         let mut owed = BTreeSet::from([(100, None)]);
         for (number, (action, amount)) in (0..).zip(steps) {
@@ -138,32 +138,34 @@ proptest! {
                     owed.extend(((now - amount).max(100)..=now).map(|second| (second, None)));
                 }
                 (2, Some(task)) => {
-                    coverage.advance(task, wall(now - amount));
+                    coverage.advance(task, wall(now - amount), wall(now));
                     owed.retain(|(second, by)| *by != Some(task) || *second >= now - amount);
                 }
                 (3 | 4, Some(task)) => {
-                    coverage.end(task, action == 4);
+                    coverage.end(task, action == 3);
                     let left: Vec<_> = owed.extract_if(.., |(_, by)| *by == Some(task)).collect();
                     owed.extend(left.iter().filter(|_| action == 4).map(|(second, _)| (*second, None)));
                     tasks.retain(|it| *it != task);
                 }
                 _ if coverage.can_fetch() => {
-                    let (plan, task) = (coverage.plan(wall(now), secs(5)), TaskId(number));
+                    let (plan, task) = (coverage.plan(wall(now), secs(5), Some(wall(now))), TaskId(number));
                     for (second, _) in owed.clone().into_iter().filter(|(_, by)| by.is_none()) {
-                        prop_assert!((wall(100)..=wall(100.max(second - 5))).contains(&plan.from));
+                        prop_assert!((wall(100)..=wall(second)).contains(&plan.from));
                         owed.remove(&(second, None));
                         owed.insert((second, Some(task)));
                     }
-                    coverage.begin(wall(now), Some(task), true);
+                    coverage.begin(wall(now), &plan, Some(task), true);
+                    coverage.raise_anchor(Some(wall(now - 5)));
                     tasks.push(task);
                 }
                 _ => {}
             }
-            prop_assert!(owed.iter().all(|(second, _)| coverage.position() <= wall(*second)));
+            let Position { clock, anchor } = coverage.position();
+            prop_assert!(owed.iter().all(|(second, _)| clock.min(anchor) <= wall(*second)));
         }
-        tasks.into_iter().for_each(|task| coverage.end(task, false));
-        coverage.begin(wall(now), None, true);
-        prop_assert_eq!(coverage.position(), wall(now));
+        tasks.into_iter().for_each(|task| coverage.end(task, true));
+        coverage.begin(wall(now), &coverage.plan(wall(now), secs(5), None), None, true);
+        prop_assert_eq!(coverage.position().clock, wall(now));
     }
 
     /// The model is a prompt peer, one that is late by a fixed time, and a mute one.

@@ -10,6 +10,7 @@ use waku_proto::store::Response;
 use waku_proto::{MessageHash, PeerId, Timestamp};
 
 use crate::backoff::Backoff;
+use crate::capacity::DownloadId;
 use crate::pager::Pager;
 use crate::peers::PeerFailure;
 use crate::time::Instant;
@@ -20,25 +21,28 @@ const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// still in dedup.
 const MAX_LEAD: usize = 4;
 /// How long a page waits for the slowest, which may be crawling on purpose.
-const LEAD_PATIENCE: Duration = Duration::from_secs(3);
+const LEAD_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// A request that is in flight.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Asked {
-    Nothing,
-    Page,
-    Bodies(Vec<MessageHash>),
+    Listing,
+    /// A page with its bodies, which saves requests where nearly every message is new to us.
+    FullPage(DownloadId),
+    Bodies(Vec<MessageHash>, DownloadId),
 }
 
 #[derive(Debug)]
 pub(super) struct Reader {
     pub(super) peer: PeerId,
     pub(super) pager: Pager,
-    pub(super) asked: Asked,
-    /// The hashes on the last page that are not dealt with.
-    unknown: Vec<MessageHash>,
+    pub(super) asked: Option<Asked>,
+    /// Its last answer was 429.
+    pub(super) is_limited: bool,
+    /// The hashes on the last page that are not dealt with, or `None` between pages.
+    unknown: Option<Vec<MessageHash>>,
     /// The latest stamp among those that are.
     page_end: Option<Timestamp>,
-    has_page: bool,
     /// The ends of the pages that the slowest Store has not passed.
     lead: VecDeque<Timestamp>,
     idle_since: Instant,
@@ -47,14 +51,19 @@ pub(super) struct Reader {
 }
 
 impl Reader {
+    /// It reads from `start` to the Store's newest message, which should be stamped before `end`.
     pub(super) fn new(peer: PeerId, start: Timestamp, end: Timestamp) -> Self {
+        Self::at(peer, Pager::new(start, end.max(start), true).open_ended().in_one_query())
+    }
+
+    fn at(peer: PeerId, pager: Pager) -> Self {
         Self {
             peer,
-            pager: Pager::new(start, end, true),
-            asked: Asked::Nothing,
-            unknown: Vec::new(),
+            pager,
+            asked: None,
+            is_limited: false,
+            unknown: None,
             page_end: None,
-            has_page: false,
             lead: VecDeque::new(),
             idle_since: Instant::ZERO,
             retry_at: Instant::ZERO,
@@ -64,65 +73,66 @@ impl Reader {
 
     pub(super) fn handle_page(&mut self, page: &Response) -> Result<(), PeerFailure> {
         self.pager.turn(page)?;
-        self.unknown = page.entries.iter().map(|entry| entry.hash).collect();
-        self.has_page = true;
+        self.unknown = Some(page.entries.iter().map(|entry| entry.hash).collect());
         Ok(())
     }
 
     /// This Store's word on a listed message, with its stamp if the message is readable.
     pub(super) fn handle_body(&mut self, hash: &MessageHash, stamp: Option<Timestamp>) {
-        self.unknown.retain(|it| it != hash);
+        if let Some(unknown) = &mut self.unknown {
+            unknown.retain(|it| it != hash);
+        }
         self.page_end = self.page_end.max(stamp);
     }
 
-    /// Strikes off the hashes for which `known` gives a stamp. Returns true if that ends a page.
+    /// Strikes off the hashes for which `known` gives a stamp. Returns the latest stamp of the page,
+    /// if that has ended it.
     pub(super) fn review(
         &mut self,
         now: Instant,
         known: impl Fn(&MessageHash) -> Option<Timestamp>,
-    ) -> bool {
-        self.unknown.retain(|hash| {
+    ) -> Option<Timestamp> {
+        let unknown = self.unknown.as_mut()?;
+        unknown.retain(|hash| {
             let stamp = known(hash);
             self.page_end = self.page_end.max(stamp);
             stamp.is_none()
         });
-        if !self.has_page || !self.unknown.is_empty() || self.asked != Asked::Nothing {
-            return false;
+        if !unknown.is_empty() || self.asked.is_some() {
+            return None;
         }
         let before = self.pager.reached();
-        self.has_page = false;
-        self.pager.settle(self.page_end.take());
+        self.unknown = None;
+        self.pager.settle(self.page_end);
         if self.lead.len() == MAX_LEAD {
             self.lead.pop_front();
         }
         self.lead.push_back(self.pager.reached());
         self.idle_since = now;
-        let has_advanced = self.pager.reached() > before;
-        if has_advanced {
+        if self.pager.reached() > before || self.pager.is_exhausted() {
             self.backoff.reset();
         }
-        has_advanced
+        self.page_end.take()
     }
 
-    /// Returns how many times in a row it has failed.
-    pub(super) fn handle_failure(&mut self, now: Instant, rng: &mut Rng) -> u32 {
+    pub(super) fn handle_failure(&mut self, now: Instant, rng: &mut Rng) {
         self.restart();
         self.retry_at = now + self.backoff.next(rng, FIRST_RETRY, LONGEST_RETRY);
-        self.backoff.failures()
     }
 
     /// Goes back to the end of the last page that was dealt with.
     pub(super) fn restart(&mut self) {
         self.pager.resume();
-        self.unknown.clear();
-        (self.asked, self.page_end, self.has_page) = (Asked::Nothing, None, false);
+        self.asked = None;
+        self.unknown = None;
+        self.page_end = None;
     }
 
     /// When it may ask again, given how far the slowest working Store has come.
     pub(super) fn ready_at(&self, slowest: Timestamp) -> Instant {
         let is_far_ahead = self.lead.len() == MAX_LEAD && self.lead[0] > slowest;
-        if is_far_ahead && !self.has_page {
-            self.retry_at.max(self.idle_since + LEAD_PATIENCE)
+        if is_far_ahead && self.unknown.is_none() {
+            self.retry_at.max(self.idle_since + LEAD_TIMEOUT)
         } else {
             self.retry_at
         }
@@ -130,26 +140,62 @@ impl Reader {
 
     /// The hashes to fetch, or `None` if a page comes next.
     pub(super) fn unknown(&self) -> Option<&[MessageHash]> {
-        self.has_page.then_some(&self.unknown)
+        self.unknown.as_deref()
     }
 
     pub(super) fn is_failing(&self) -> bool {
         self.backoff.failures() > 0
     }
 
-    pub(super) fn is_done(&self) -> bool {
-        self.pager.is_exhausted() && !self.has_page
+    /// Whether it has come to the Store's newest message, or beyond `end`.
+    pub(super) fn is_done(&self, end: Timestamp) -> bool {
+        self.unknown.is_none() && (self.pager.is_exhausted() || self.pager.reached() > end)
     }
 
     /// The same place for another task, with nothing in flight.
     pub(super) fn fork(&self) -> Self {
-        let mut fork = Self {
-            pager: self.pager.clone(),
-            ..Self::new(self.peer, Timestamp::MIN, Timestamp::MIN)
-        };
-        if !self.is_done() {
+        let mut fork = Self::at(self.peer, self.pager.clone());
+        if !self.is_done(Timestamp::MAX) {
             fork.restart();
         }
         fork
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use waku_proto::RequestId;
+    use waku_proto::store::Entry;
+
+    use super::*;
+    use crate::properties::{at, hash, peer, wall};
+
+    fn page(numbers: &[u32], has_more: bool) -> Response {
+        let entries = numbers.iter().map(|number| Entry::new(hash(*number), None)).collect();
+        Response::page(RequestId::default(), entries, has_more.then(|| hash(numbers[0])))
+    }
+
+    #[test]
+    fn page_ends_when_each_hash_is_known_or_fetched() {
+        let mut reader = Reader::new(peer(1), wall(0), wall(100));
+        reader.handle_page(&page(&[1, 2], true)).unwrap();
+        let known = |listed: &MessageHash| (*listed == hash(1)).then_some(wall(10));
+        assert_eq!(reader.review(at(0), known), None);
+        assert_eq!(reader.unknown(), Some(&[hash(2)][..]));
+
+        reader.handle_body(&hash(2), Some(wall(20)));
+
+        assert_eq!(reader.review(at(0), known), Some(wall(20)));
+        assert_eq!((reader.pager.reached(), reader.is_done(wall(100))), (wall(20), false));
+    }
+
+    #[test]
+    fn stamps_beyond_our_own_clock_are_read_until_they_pass_the_given_end() {
+        let mut reader = Reader::new(peer(1), wall(0), wall(100));
+        reader.handle_page(&page(&[1], true)).unwrap();
+        reader.review(at(0), |_| Some(wall(700)));
+
+        assert_eq!(reader.pager.request(&"shard".parse().unwrap(), Vec::new()).time_end, None);
+        assert!(!reader.is_done(wall(800)) && reader.is_done(wall(600)));
     }
 }

@@ -9,7 +9,7 @@ use waku_proto::store::MAX_TOPICS_PER_QUERY;
 
 use super::feeds::{FeedId, Feeds};
 use super::interest::everything;
-use super::task::{Member, Task, TaskId};
+use super::task::{Member, Task, TaskId, earliest_to_come};
 use crate::context::Context;
 use crate::item::GapCause;
 use crate::peers::{Peers, Service};
@@ -26,6 +26,9 @@ const SETTLING_TIME: Duration = Duration::from_millis(200);
 const MIN_INTERVAL: Duration = Duration::from_secs(2);
 /// How often Stores stand in for Filter while no peer holds a topic.
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// How long we may be online with no node for a shard, before that time is reported as a gap. The
+/// peers have been asked for their shards several times by then.
+const UNSERVED_TIMEOUT: Duration = Duration::from_secs(120);
 /// Feeds share a task if their ranges start this close together.
 const SHARING: Duration = Duration::from_secs(300);
 
@@ -38,6 +41,8 @@ struct Schedule {
     recover_at: Option<Instant>,
     not_before: Instant,
     poll_at: Option<Instant>,
+    /// When to report that no known peer serves the shard, if that is so.
+    unserved_report_at: Option<Instant>,
     /// Feeds in doubt that could not be fetched yet.
     waiting: BTreeSet<FeedId>,
 }
@@ -66,6 +71,7 @@ impl Recovery {
         self.take_doubts(cx.now.mono, feeds);
         for shard in self.schedules.keys().cloned().collect::<Vec<_>>() {
             let Some(schedule) = self.schedules.get_mut(&shard) else { continue };
+            schedule.report_unserved(cx, peers, feeds, &shard);
             let due = schedule.due(cx.now.mono, peers, feeds, &shard);
             self.start(cx, feeds, &shard, due);
         }
@@ -94,6 +100,7 @@ impl Recovery {
                 recover_at: None,
                 not_before: now,
                 poll_at: None,
+                unserved_report_at: None,
                 waiting: BTreeSet::new(),
             });
         }
@@ -121,17 +128,18 @@ impl Recovery {
         (ids, has_prospect): (Vec<FeedId>, bool),
     ) {
         let (now, margin) = (cx.now.wall, cx.config.margin());
+        let earliest_to_come = earliest_to_come(cx, cx.clock.moment());
         let mut members = Vec::new();
         for id in ids {
             let Some(feed) = feeds.get_mut(id) else { continue };
-            let plan = feed.coverage.plan(now, margin);
+            let plan = feed.coverage.plan(now, margin, earliest_to_come);
             let recovers = feed.coverage.recovers();
             if recovers && has_prospect {
                 let topic =
                     Some(feed.topic.1.clone()).filter(|it| !cx.config.relay || *it != everything());
                 members.push(Member { feed: id, topic, plan });
             } else {
-                feed.coverage.begin(now, None, feed.is_live);
+                feed.coverage.begin(now, &plan, None, feed.is_live);
             }
             if let Some((start, end)) = plan.too_old {
                 feeds.report(
@@ -169,7 +177,10 @@ impl Recovery {
             let id = TaskId(self.last_task);
             for member in &group {
                 let Some(feed) = feeds.get_mut(member.feed) else { continue };
-                feed.coverage.begin(now, Some(id), feed.is_live);
+                feed.coverage.begin(now, &member.plan, Some(id), feed.is_live);
+                if !member.plan.needs_baseline {
+                    feed.coverage.raise_anchor(earliest_to_come);
+                }
             }
             self.tasks.insert(id, Task::new(cx, id, shard.clone(), group));
         }
@@ -182,18 +193,55 @@ impl Recovery {
     }
 
     pub(super) fn poll_timeout(&self, now: Instant) -> Option<Instant> {
-        let times =
-            |it: &Schedule| [Some(it.sync_by), it.recover_at, it.poll_at.filter(|at| *at > now)];
+        let times = |it: &Schedule| {
+            [
+                Some(it.sync_by),
+                it.recover_at,
+                it.poll_at.filter(|at| *at > now),
+                it.unserved_report_at,
+            ]
+        };
         earliest(
             self.schedules
                 .values()
                 .flat_map(times)
-                .chain(self.tasks.values().map(|it| it.deadline)),
+                .chain(self.tasks.values().map(Task::poll_timeout)),
         )
     }
 }
 
 impl Schedule {
+    /// Reports the feeds that can be neither pushed nor fetched, since no node that we know has their
+    /// shard. They stay in doubt, so they are fetched all the same if one takes it on.
+    fn report_unserved(
+        &mut self,
+        cx: &mut Context,
+        peers: &Peers,
+        feeds: &mut Feeds,
+        shard: &PubsubTopic,
+    ) {
+        let now = cx.now.mono;
+        let is_unserved = self.poll_at.is_some()
+            && !peers.is_offline()
+            && peers.prospects(shard, Service::Store).next().is_none();
+        if !is_unserved {
+            self.unserved_report_at = None;
+            return;
+        }
+        if now < *self.unserved_report_at.get_or_insert(now + UNSERVED_TIMEOUT) {
+            return;
+        }
+        self.unserved_report_at = Some(now + UNSERVED_TIMEOUT);
+        let margin = cx.config.margin();
+        for &id in &self.waiting {
+            let Some(feed) = feeds.get(id).filter(|feed| !feed.is_live) else { continue };
+            let plan = feed.coverage.plan(cx.now.wall, margin, None);
+            if let Some(start) = plan.too_old.map(|(start, _)| start).or(plan.doubt) {
+                feeds.report(cx, id, (start, cx.now.wall + margin), GapCause::NoStore);
+            }
+        }
+    }
+
     /// The feeds of `shard` to compare now, and whether any known peer may be a Store for it.
     fn due(
         &mut self,

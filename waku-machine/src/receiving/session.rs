@@ -11,6 +11,7 @@ use waku_proto::filter::{Action, MAX_TOPICS_PER_PEER, MAX_TOPICS_PER_REQUEST};
 
 use super::Topic;
 use crate::backoff::Backoff;
+use crate::clock::Offset;
 use crate::time::{Instant, Now};
 
 /// A node counts repeated topics twice against its limit, so room is left for one request of them.
@@ -248,6 +249,13 @@ impl Session {
     /// What the node has held so far has done us no good.
     pub(super) fn hold_from(&mut self, now: Now) {
         self.held.values_mut().for_each(|since| *since = now);
+    }
+
+    /// The time that we go by has moved by `step`, and earlier readings move with it.
+    pub(super) fn handle_correction(&mut self, step: Offset) {
+        for reading in self.held.values_mut().chain([&mut self.proof]) {
+            reading.wall = step.apply(reading.wall);
+        }
     }
 
     /// Pings at once, and then repeats every topic.

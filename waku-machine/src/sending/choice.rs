@@ -1,85 +1,343 @@
-//! Decides which peers get a message, and which Store is asked for it.
+//! Decides which way a message takes, and which Store is asked for it.
 
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use waku_proto::PubsubTopic;
 
-use super::entry::{Copy, Entry, Outlook};
+use super::entry::{Answer, Attempt, Entry, Outlook, SecondOpinion};
+use crate::boundary::ConnectionId;
+use crate::capacity::{Availability, Quota, is_bulk};
 use crate::config::Config;
+use crate::context::Context;
 use crate::peers::{Link, Peers, Service};
+use crate::time::{Instant, earliest};
 
 /// How often one stamp is handed to gossipsub because Stores lack it.
 const MAX_PUBLISHES: u8 = 3;
+/// nwaku ends a connection on which a stream's unread bytes pass 256,000.
+const MAX_UNANSWERED_BYTES: usize = 256_000;
+/// A peer that has refused everything for longer than one of nwaku's refills is not waited for.
+const LONGEST_WAIT_FOR_TOKENS: Duration = Duration::from_secs(12);
+/// Round trips to one data centre differ by less than this, or than a quarter.
+const SAME_SITE: Duration = Duration::from_millis(5);
 
-pub(super) fn has_mesh(config: &Config, peers: &Peers, topic: &PubsubTopic) -> bool {
-    peers.mesh(topic) >= config.min_relay_peers
+/// Which way a message can leave now.
+#[derive(Debug)]
+pub(super) enum Route<'a> {
+    Mesh,
+    /// To each of these peers. The first is the one that it needs.
+    LightPush(Vec<&'a Link>),
+    /// Nowhere yet. If it is rate limits that hold it back, they let it go at this time.
+    Blocked {
+        paced_until: Option<Instant>,
+    },
 }
 
-/// Whether the next round of `entry` goes to the mesh. Once that has not worked LightPush is better,
-/// since it gets an answer, but only while some peer has not had the message that way.
-pub(super) fn takes_mesh(config: &Config, peers: &Peers, entry: &Entry) -> bool {
-    let is_untried = |link: &Link| entry.attempt(&link.peer).is_none_or(|it| !it.is_spent());
-    let is_first = entry.publishes == 0 && !entry.is_refused_by_mesh;
-    has_mesh(config, peers, &entry.topic)
-        && (is_first || !peers.serving(&entry.topic, Service::LightPush).any(is_untried))
+/// How good a bet a peer is for one message. Earlier variants are tried first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Grade {
+    Good,
+    /// It is needed to confirm the message, which it cannot do once it has had a copy.
+    Witness,
+    Benched,
+    /// It has had its chances. When all have, they take turns.
+    Spent {
+        tries: u32,
+    },
 }
 
-/// The peers for the next round of `entry`: the pool at first, then whoever has not failed it.
-pub(super) fn targets<'a>(config: &Config, peers: &'a Peers, entry: &Entry) -> Vec<&'a Link> {
-    let topic = &entry.topic;
-    let pool = peers.pool(topic, Service::LightPush);
-    let can_be_confirmed = !entry.message.is_ephemeral() || entry.expects_echo;
-    let (mut fan_out, mut witness) = (config.pool_size, None);
-    if config.confirmation && can_be_confirmed {
-        let is_usable = |link: &&Link| Service::ALL.iter().any(|it| link.serves(topic, *it));
-        fan_out = fan_out.min(peers.links().filter(is_usable).count().saturating_sub(1)).max(1);
-        let service = if entry.message.is_ephemeral() { Service::Filter } else { Service::Store };
-        let witnesses = peers.serving(topic, service).filter(|link| entry.is_witness(&link.peer));
-        let reserve = |link: &&Link| {
-            let holds_us = peers.pool(topic, Service::Filter).contains(&link.id);
-            let is_deaf = link.is_benched(service) || service == Service::Filter && !holds_us;
-            (!is_deaf, !pool.contains(&link.id), link.rank(Service::LightPush), link.round_trip())
-        };
-        witness = witnesses.max_by_key(reserve).map(|link| link.id);
+/// The order of LightPush peers for one message. The fields are compared from the top.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct PushOrder {
+    grade: Grade,
+    tries: u32,
+    /// Bulk keeps to one connection, and small messages keep off it.
+    would_mix_sizes: bool,
+    /// Under a rate limit the peers take turns. Otherwise this is the same for all.
+    last_push: Instant,
+    is_spare: bool,
+    round_trip: Duration,
+}
+
+pub(super) fn has_way_out(config: &Config, peers: &Peers, topic: &PubsubTopic) -> bool {
+    has_mesh(config, peers, topic) || peers.serving(topic, Service::LightPush).next().is_some()
+}
+
+/// `is_alone` says that no other message of the shard is waiting.
+pub(super) fn route<'a>(
+    cx: &Context,
+    peers: &'a Peers,
+    entry: &Entry,
+    is_alone: bool,
+) -> Route<'a> {
+    let now = cx.now.mono;
+    if takes_mesh(cx, peers, entry) {
+        let is_open = peers.relays().any(|link| !link.is_in_doubt());
+        return if is_open { Route::Mesh } else { Route::Blocked { paced_until: None } };
     }
+    if !cx.capacity.uplink.has_room(now, entry.size) {
+        return Route::Blocked { paced_until: None };
+    }
+    let candidates = rank_pushers(cx, peers, entry);
+    let mut paced_until = None;
+    let mut waits_for: Option<(PushOrder, Availability)> = None;
+    for (index, &(order, link)) in candidates.iter().enumerate() {
+        // A peer that is merely busy is waited for, unless an equal one is free. Only a rate limit
+        // brings in the spares.
+        if let Some((better, why)) = waits_for {
+            let is_equal =
+                order.grade == better.grade || matches!(better.grade, Grade::Spent { .. });
+            let is_extra = order.is_spare && !better.is_spare && order.tries >= better.tries;
+            if !is_equal || why == Availability::NoStream && is_extra && paced_until.is_none() {
+                break;
+            }
+        }
+        let availability = push_availability(cx, link);
+        match availability {
+            Availability::Ready => {
+                let mut targets = Vec::from([link]);
+                if is_alone {
+                    add_second_copies(cx, peers, entry, &candidates[index + 1..], &mut targets);
+                }
+                return Route::LightPush(targets);
+            }
+            Availability::PacedUntil(at) => paced_until = earliest([paced_until, Some(at)]),
+            Availability::NoStream => {}
+        }
+        if cx.capacity.refused_for(link.id, Quota::Push) < LONGEST_WAIT_FOR_TOKENS {
+            waits_for.get_or_insert((order, availability));
+        }
+    }
+    Route::Blocked { paced_until }
+}
 
-    let last_resort = |link: &Link| {
-        let is_spent = entry.attempt(&link.peer).is_some_and(|attempt| attempt.is_spent());
-        (is_spent, link.is_benched(Service::LightPush), witness == Some(link.id))
+fn has_mesh(config: &Config, peers: &Peers, topic: &PubsubTopic) -> bool {
+    config.relay && peers.mesh(topic) >= config.min_relay_peers
+}
+
+/// Whether the next round of `entry` goes to the mesh. LightPush is better once the mesh has not
+/// worked, since it gets an answer, and for bulk on a slow link, since it needs only one copy. But it
+/// is so only while some peer has not had the message that way.
+fn takes_mesh(cx: &Context, peers: &Peers, entry: &Entry) -> bool {
+    if !has_mesh(&cx.config, peers, &entry.topic) {
+        return false;
+    }
+    let is_untried = |link: &Link| !entry.attempt(&link.peer).is_some_and(Attempt::is_spent);
+    let fits_the_link = !is_bulk(entry.size)
+        || cx.capacity.uplink.has_room_for_mesh(cx.now.mono, bytes_on_mesh(peers, entry));
+    entry.is_new_to_mesh() && fits_the_link
+        || !peers.serving(&entry.topic, Service::LightPush).any(is_untried)
+}
+
+/// Gossipsub sends our own messages to every peer of the topic.
+pub(super) fn bytes_on_mesh(peers: &Peers, entry: &Entry) -> usize {
+    entry.size * peers.serving(&entry.topic, Service::Relay).count()
+}
+
+fn rank_pushers<'a>(cx: &Context, peers: &'a Peers, entry: &Entry) -> Vec<(PushOrder, &'a Link)> {
+    let pool = peers.pool(&entry.topic, Service::LightPush);
+    let pushers = peers.serving(&entry.topic, Service::LightPush);
+    let is_limited =
+        pool.iter().any(|member| cx.capacity.is_limited(cx.now.mono, *member, Quota::Push));
+    let witness = reserved_witness(&cx.config, peers, entry, is_limited);
+    let order = |link: &Link| {
+        let attempt = entry.attempt(&link.peer);
+        let tries = attempt.map_or(0, |attempt| attempt.tries);
+        let grade = if attempt.is_some_and(Attempt::is_spent) {
+            Grade::Spent { tries }
+        } else if link.is_benched(Service::LightPush) {
+            Grade::Benched
+        } else if witness == Some(link.id) {
+            Grade::Witness
+        } else {
+            Grade::Good
+        };
+        PushOrder {
+            grade,
+            tries,
+            would_mix_sizes: cx.capacity.uplink.carries_bulk(link.id) != is_bulk(entry.size),
+            last_push: if is_limited { cx.capacity.last_push(link.id) } else { Instant::ZERO },
+            is_spare: !pool.contains(&link.id),
+            round_trip: link.round_trip(),
+        }
     };
-    let is_free = |link: &&Link| entry.attempt(&link.peer).is_none_or(|it| it.copy == Copy::None);
-    let mut links: Vec<_> = peers.serving(topic, Service::LightPush).filter(is_free).collect();
-    links.sort_by_key(|link| {
-        let tries = entry.attempt(&link.peer).map_or(0, |attempt| attempt.tries);
-        // When all have failed it, they take turns, the benched ones too.
-        let turn = if last_resort(link).0 { tries + 1 } else { 0 };
-        (turn, last_resort(link), tries, !pool.contains(&link.id), link.round_trip())
-    });
-    let good = links.iter().take_while(|link| last_resort(link) == (false, false, false)).count();
-    links.truncate(good.clamp(1, fan_out));
-    links
+    // With retries off, each peer has one chance.
+    let is_free = |link: &&Link| {
+        let attempt = entry.attempt(&link.peer);
+        attempt.is_none_or(|it| !it.is_in_flight && (cx.config.retries || it.tries == 0))
+    };
+    let mut ranked: Vec<_> = pushers.filter(is_free).map(|link| (order(link), link)).collect();
+    ranked.sort_by_key(|(order, _)| *order);
+    ranked
+}
+
+/// The peer that is kept from the message, so that it can confirm it. Under a rate limit every peer
+/// is needed for sending, and one is kept back only if it is the last.
+fn reserved_witness(
+    config: &Config,
+    peers: &Peers,
+    entry: &Entry,
+    is_limited: bool,
+) -> Option<ConnectionId> {
+    #[derive(PartialEq, Eq, PartialOrd, Ord)]
+    struct Fitness<R> {
+        is_listening: bool,
+        is_spare: bool,
+        push_rank: R,
+        round_trip: Duration,
+    }
+    let service = witness_service(config, entry)?;
+    let fitness = |link: &&Link| Fitness {
+        is_listening: is_listening(peers, entry, link, service),
+        is_spare: !peers.pool(&entry.topic, Service::LightPush).contains(&link.id),
+        push_rank: link.rank(Service::LightPush),
+        round_trip: link.round_trip(),
+    };
+    let witnesses =
+        peers.serving(&entry.topic, service).filter(|link| entry.is_witness(&link.peer));
+    let listening = witnesses.clone().filter(|link| is_listening(peers, entry, link, service));
+    if is_limited && listening.count() > 1 {
+        return None;
+    }
+    witnesses.max_by_key(fitness).map(|link| link.id)
+}
+
+/// The service through which the message can be seen at another node, if it is to be confirmed.
+fn witness_service(config: &Config, entry: &Entry) -> Option<Service> {
+    match entry.message.is_ephemeral() {
+        _ if !config.confirmation => None,
+        false => Some(Service::Store),
+        true => entry.expects_echo.then_some(Service::Filter),
+    }
+}
+
+fn is_listening(peers: &Peers, entry: &Entry, link: &Link, service: Service) -> bool {
+    let holds_us = || peers.pool(&entry.topic, Service::Filter).contains(&link.id);
+    !link.is_benched(service) && (service != Service::Filter || holds_us())
+}
+
+fn push_availability(cx: &Context, link: &Link) -> Availability {
+    if link.is_in_doubt() || cx.streams.unanswered_bytes(link.id) >= MAX_UNANSWERED_BYTES {
+        return Availability::NoStream;
+    }
+    cx.capacity.availability(cx.now.mono, link.id, Quota::Push)
+}
+
+/// Adds peers up to the size of the pool, as far as they and the link have capacity to spare, and a
+/// witness is left.
+fn add_second_copies<'a>(
+    cx: &Context,
+    peers: &Peers,
+    entry: &Entry,
+    candidates: &[(PushOrder, &'a Link)],
+    targets: &mut Vec<&'a Link>,
+) {
+    let (now, topic) = (cx.now.mono, &entry.topic);
+    let mut fan_out = cx.config.pool_size;
+    let witness_service = witness_service(&cx.config, entry);
+    if witness_service.is_some() {
+        let is_usable = |link: &&Link| Service::ALL.iter().any(|it| link.serves(topic, *it));
+        fan_out = fan_out.min(peers.links().filter(is_usable).count().saturating_sub(1));
+    }
+    let has_spare = |link: &Link| cx.capacity.has_spare_push(now, link.id);
+    if !cx.capacity.uplink.has_room_for_two(now, entry.size) || !has_spare(targets[0]) {
+        return;
+    }
+    let good = candidates.iter().filter(|(order, _)| order.grade == Grade::Good);
+    for &(_, link) in good.take(fan_out.saturating_sub(1)) {
+        let is_last_witness = witness_service.is_some_and(|service| {
+            let mut witnesses = peers.serving(topic, service).filter(|other| {
+                entry.is_witness(&other.peer) && targets.iter().all(|target| target.id != other.id)
+            });
+            link.serves(topic, service) && witnesses.all(|other| other.id == link.id)
+        });
+        if !is_last_witness && has_spare(link) && push_availability(cx, link) == Availability::Ready
+        {
+            targets.push(link);
+        }
+    }
+}
+
+/// Whether the pool has a peer that has not had its chance at `entry`.
+pub(super) fn has_untried_member(peers: &Peers, entry: &Entry) -> bool {
+    let mut members = peers.pool(&entry.topic, Service::LightPush).iter();
+    members.any(|id| peers.link(*id).is_some_and(|link| entry.attempt(&link.peer).is_none()))
 }
 
 /// The Store to ask for `entry`. Any Store can show that it is absent, but once one has it, only a
-/// witness can tell us more.
-pub(super) fn store<'a>(peers: &'a Peers, entry: &Entry) -> Option<&'a Link> {
-    let stores = peers.serving(&entry.topic, Service::Store).filter(|link| !link.is_in_doubt());
-    let useful = stores.filter(|link| !entry.is_stored || entry.is_witness(&link.peer));
-    useful.min_by_key(|link| {
-        let was_just_asked = entry.last_asked == Some(link.peer);
-        let has_just_failed = was_just_asked && link.is_benched(Service::Store);
-        let is_witness = entry.is_witness(&link.peer);
-        (has_just_failed, !is_witness, was_just_asked, link.rank(Service::Store), link.round_trip())
-    })
+/// witness can tell us more, unless a second opinion is wanted.
+pub(super) fn store<'a>(cx: &Context, peers: &'a Peers, entry: &Entry) -> Option<&'a Link> {
+    /// The fields are compared from the top, and lower is better.
+    #[derive(PartialEq, Eq, PartialOrd, Ord)]
+    struct Order<R> {
+        has_just_failed: bool,
+        had_a_copy: bool,
+        was_just_asked: bool,
+        rank: R,
+        may_share_a_database: bool,
+        round_trip: Duration,
+    }
+    let evidence = &entry.evidence;
+    let wants_second_opinion =
+        wants_new_stamp(cx, entry) && second_opinion(peers, entry) == SecondOpinion::Outstanding;
+    let is_useful = |link: &&Link| match wants_second_opinion {
+        true => evidence.answer_of(&link.peer).is_none(),
+        false => !evidence.is_stored() || entry.is_witness(&link.peer),
+    };
+    let order = |link: &&Link| Order {
+        has_just_failed: evidence.was_asked_last(&link.peer) && link.is_benched(Service::Store),
+        had_a_copy: !entry.is_witness(&link.peer),
+        was_just_asked: evidence.was_asked_last(&link.peer),
+        rank: link.rank(Service::Store),
+        may_share_a_database: !is_far_from_copies(peers, entry, link),
+        round_trip: link.round_trip(),
+    };
+    let stores = peers.serving(&entry.topic, Service::Store);
+    let free = stores.filter(|link| !link.is_in_doubt() && !evidence.is_asking(&link.peer));
+    free.filter(is_useful).min_by_key(order)
 }
 
-pub(super) fn outlook(config: &Config, peers: &Peers, entry: &Entry) -> Outlook {
+/// Whether `store` seems to be in another data centre than every peer that had a copy. Nodes say
+/// nothing of their databases, so this goes by round-trip times.
+pub(super) fn is_far_from_copies(peers: &Peers, entry: &Entry, store: &Link) -> bool {
+    let mut pushed = peers.links().filter(|link| entry.was_sent_to(&link.peer)).peekable();
+    pushed.peek().is_some()
+        && pushed.all(|link| {
+            let (ours, theirs) = (store.round_trip(), link.round_trip());
+            ours.abs_diff(theirs) > SAME_SITE.max(ours.max(theirs) / 4)
+        })
+}
+
+pub(super) fn second_opinion(peers: &Peers, entry: &Entry) -> SecondOpinion {
+    let evidence = &entry.evidence;
+    let others_say = |answer| {
+        let mut stores = peers.serving(&entry.topic, Service::Store);
+        stores.any(|link| {
+            !link.is_benched(Service::Store) && evidence.answer_of(&link.peer) == answer
+        })
+    };
+    match evidence.count(Answer::Absent) {
+        0 => SecondOpinion::NotAgreed,
+        1 if others_say(None) => SecondOpinion::Outstanding,
+        1 if others_say(Some(Answer::Present)) => SecondOpinion::NotAgreed,
+        _ => SecondOpinion::Agreed,
+    }
+}
+
+pub(super) fn wants_new_stamp(cx: &Context, entry: &Entry) -> bool {
+    entry.wants_new_stamp(cx.now, cx.capacity.uplink.time_for(cx.now.mono, entry.size))
+}
+
+pub(super) fn outlook(cx: &Context, peers: &Peers, entry: &Entry) -> Outlook {
     let mut stores = peers.prospects(&entry.topic, Service::Store);
     let mut pushers = peers.serving(&entry.topic, Service::LightPush);
     Outlook {
-        is_offline: peers.is_offline(),
-        store_may_come: stores.any(|peer| !entry.is_stored || entry.is_witness(peer)),
+        is_online: !peers.is_offline(),
+        store_may_come: stores.any(|peer| !entry.evidence.is_stored() || entry.is_witness(peer)),
         has_untried_peer: pushers.any(|link| !entry.was_sent_to(&link.peer))
-            || config.relay && entry.publishes < MAX_PUBLISHES,
+            || cx.config.relay && entry.sound_publishes() < MAX_PUBLISHES,
+        second_opinion: second_opinion(peers, entry),
+        wants_new_stamp: wants_new_stamp(cx, entry),
     }
 }

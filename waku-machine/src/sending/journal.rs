@@ -44,7 +44,7 @@ impl Journal {
     pub(super) fn save(&mut self, now: Now, outbox: &Outbox, changes: &mut Changes) {
         self.saving = core::mem::take(&mut self.dirty);
         for &id in &self.saving {
-            let Some(slot) = outbox.get(id) else {
+            let Some(entry) = outbox.get(id) else {
                 self.written.remove(&id);
                 changes.delete(Key::Send(id));
                 continue;
@@ -52,15 +52,15 @@ impl Journal {
             if self.written.insert(id) {
                 self.fresh.push(id);
             }
-            let Entry { topic, message, stamp, is_stamp_fixed, restamps_left, .. } = &slot.entry;
+            let Entry { topic, message, stamp, is_stamp_fixed, restamps_left, .. } = entry;
             let saved = SavedSend {
                 topic: topic.clone(),
                 message: message.clone(),
-                expires: now.wall + slot.expires.since(now.mono),
+                expires: now.wall + entry.expires.since(now.mono),
                 is_stamped: stamp.is_some(),
                 is_stamp_fixed: *is_stamp_fixed,
                 restamps_left: *restamps_left,
-                priority: slot.entry.priority,
+                priority: entry.priority,
             };
             changes.put(Key::Send(id), saved.encode());
         }
@@ -76,16 +76,18 @@ impl Journal {
         &mut self,
         now: Now,
         config: &Config,
-        outbox: &mut Outbox,
-        (id, saved): (SendId, SavedSend),
-    ) {
-        let mut entry = Entry::new(config, saved.topic, saved.message);
-        (entry.is_stamp_fixed, entry.priority) = (saved.is_stamp_fixed, saved.priority);
+        id: SendId,
+        saved: SavedSend,
+    ) -> Entry {
+        let time_to_live = saved.expires.since(now.wall).min(MAX_TIME_TO_LIVE);
+        let mut entry = Entry::new(now.mono, config, saved.topic, saved.message, time_to_live);
+        entry.is_stamp_fixed = saved.is_stamp_fixed;
+        entry.priority = saved.priority;
         entry.restamps_left = if config.restamping { saved.restamps_left } else { 0 };
         if saved.is_stamped {
             entry.inherit(now.mono);
         }
-        outbox.insert(now.mono, id, entry, saved.expires.since(now.wall).min(MAX_TIME_TO_LIVE));
         self.written.insert(id);
+        entry
     }
 }

@@ -129,7 +129,10 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.cause)?;
         if self.peers.is_empty() && self.cause == FailureCause::Expired {
-            write!(f, " before any peer offered LightPush on its shard")?;
+            write!(
+                f,
+                " before any node had it: no peer offered LightPush on its shard, or it was still in our queue"
+            )?;
         }
         for (peer, failure) in &self.peers {
             write!(f, "; {peer}: {failure}")?;

@@ -1,184 +1,196 @@
-//! Decides what a peer's answer means, for the message and for the peer.
+//! Hands each answer of the network to the message that it concerns, and decides what it says about
+//! the peer.
 
 use alloc::vec::Vec;
 
-use waku_proto::{MessageHash, PeerId, Protocol, Status, lightpush, store};
+use waku_proto::{MessageHash, PeerId, PubsubTopic, Status, WakuMessage};
 
-use super::entry::{Entry, Finding, Next};
-use super::outbox::{self, Wait};
-use super::{Outcome, SendId, Sending, Transmission, choice};
-use crate::context::{Context, Reply};
+use super::entry::{CheckResult, Entry, Next, State};
+use super::{Checked, Outcome, SendId, Sending, Transmission, choice};
+use crate::context::Context;
 use crate::notification::{Notification, Warning};
 use crate::peers::{PeerFailure, Peers, Report, Service};
+use crate::relay::{PublishError, PublishId};
+use crate::request::Reply;
 
 impl Sending {
     pub(crate) fn handle_push_reply(
         &mut self,
         cx: &mut Context,
         peers: &Peers,
-        Transmission { id, hash, is_ahead }: Transmission,
+        Transmission { id, hash, is_preopened }: Transmission,
         reply: &Reply,
     ) {
         self.alarm.ring();
-        let result = match reply.protocol {
-            Protocol::LightPushV2 => cx.read::<lightpush::V2<_>>(reply).map(drop),
-            _ => cx.read::<lightpush::Response>(reply).map(drop),
-        };
-        if is_ahead
-            && result == Err(PeerFailure::Unanswered)
-            && self.retry_on_a_fresh_stream(cx, id, reply)
-        {
-            return;
+        let link = peers.link(reply.connection);
+        let failure = reply.failure();
+        let was_served = failure.is_none_or(|it| it.status().is_some() && !reply.is_rate_limited());
+        self.preopened.handle_result(reply.connection, was_served);
+        if reply.is_rate_limited() {
+            self.note_rate_limit(cx);
         }
-        self.judge(cx, peers, id, reply, &result);
-        let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { return };
-        let next = match result {
-            Ok(()) if entry.stamp.is_some_and(|stamp| stamp.hash == hash) => {
-                entry.handle_accepted(&cx.config, reply.peer)
+        let is_stale_stream =
+            is_preopened && failure == Some(&PeerFailure::Unanswered) && link.is_some();
+        match (failure, link) {
+            _ if is_stale_stream => cx.stats.stale_streams += 1,
+            (None, Some(link)) => link.report_success(cx, Service::LightPush),
+            (Some(failure), Some(_))
+                if is_peers_fault(self.outbox.get(id), reply.peer, failure) =>
+            {
+                cx.blame(reply, failure);
             }
+            _ => {}
+        }
+
+        let Some(entry) = self.outbox.get_mut(id) else { return };
+        let next = if is_stale_stream {
+            entry.handle_stale_stream(reply.peer)
+        } else if failure.is_none() && entry.stamp.is_some_and(|stamp| stamp.hash == hash) {
+            entry.handle_accepted(cx.now.mono, &cx.config, reply.peer)
+        } else {
             // An acceptance of an earlier stamp does nothing for the present one.
-            result => {
-                let failure = (reply.peer, result.err().unwrap_or(PeerFailure::TimedOut));
-                let next = entry.handle_failure(cx.now, &cx.config, &mut cx.rng, failure);
-                if entry.stamp.is_none() {
-                    self.outbox.rehash(id, Some(hash), None);
-                }
-                cx.stats.retries += u64::from(matches!(next, Next::Rest(_) | Next::Look { .. }));
-                next
+            let failure = failure.cloned().unwrap_or(PeerFailure::TimedOut);
+            let has_untried = choice::has_untried_member(peers, entry);
+            let next = entry.handle_failure(
+                cx.now,
+                &cx.config,
+                &mut cx.rng,
+                reply.peer,
+                failure,
+                has_untried,
+            );
+            if matches!(next, Next::Enter(_)) {
+                cx.stats.retries += 1;
             }
+            next
         };
-        self.proceed(cx, peers, id, next);
+        self.proceed(cx, id, next);
     }
 
-    /// A stream that was opened ahead may have gone stale, which is nobody's fault. Returns false if
-    /// the connection is gone as well.
-    fn retry_on_a_fresh_stream(&mut self, cx: &mut Context, id: SendId, reply: &Reply) -> bool {
-        let Some(lane) = self.lanes.get_mut(&reply.connection) else { return false };
-        cx.stats.stale_streams += 1;
-        lane.spares.handle_result(false);
-        if let Some(slot) = self.outbox.get_mut(id) {
-            slot.entry.handle_stale_stream(reply.peer);
-            lane.pushes.insert(id, slot.entry.priority);
-        }
-        true
-    }
-
-    /// Decides what a LightPush reply says about the peer.
-    fn judge(
+    /// Returns a message that has gone out, since gossipsub will not bring it back to us.
+    pub(crate) fn handle_published(
         &mut self,
         cx: &mut Context,
-        peers: &Peers,
-        id: SendId,
-        reply: &Reply,
-        result: &Result<(), PeerFailure>,
-    ) {
-        let (Some(link), Some(lane)) =
-            (peers.link(reply.connection), self.lanes.get_mut(&reply.connection))
-        else {
-            return;
-        };
-        let status = result.as_ref().map_or_else(PeerFailure::status, |()| Some(Status::Ok));
-        let was_served = status.is_some_and(|status| status != Status::TooManyRequests);
-        lane.spares.handle_result(was_served);
-        if was_served {
-            lane.pacer.handle_success();
-        }
-        let Err(failure) = result else { return link.report_success(cx, Service::LightPush) };
-        let is_at_fault = match status {
-            Some(Status::TooManyRequests) => lane.pacer.handle_refusal(cx.now.mono, cx.rng.u8(..)),
-            Some(Status::NoPeers) => {
-                self.outbox.get(id).is_some_and(|slot| !slot.entry.may_be_duplicate(&reply.peer))
+        publish: PublishId,
+        result: Result<u32, PublishError>,
+    ) -> Option<(PubsubTopic, WakuMessage)> {
+        let published = self.publishes.handle_answer(publish)?;
+        self.alarm.ring();
+        let is_taken = result.is_ok_and(|peers| peers > 0);
+        if let Some(entry) = self.outbox.get_mut(published.send) {
+            let next = entry.handle_published(cx.now, &cx.config, &mut cx.rng, is_taken);
+            if !is_taken {
+                cx.stats.retries += 1;
             }
-            Some(status) => !status.is_message_fault(),
-            None => true,
-        };
-        if is_at_fault {
-            cx.blame(reply, failure);
+            self.proceed(cx, published.send, next);
         }
+        is_taken.then_some((published.topic, published.message))
     }
 
     pub(crate) fn handle_lookup_reply(
         &mut self,
         cx: &mut Context,
         peers: &Peers,
-        asked: Vec<(SendId, MessageHash)>,
+        asked: Vec<Checked>,
         reply: &Reply,
     ) {
         self.alarm.ring();
-        let link = peers.link(reply.connection);
-        let page = cx.read::<store::Response>(reply);
+        let (store, link, page) = (reply.peer, peers.link(reply.connection), reply.page());
         match (&page, link) {
             (Ok(_), Some(link)) => link.report_success(cx, Service::Store),
             (Err(failure), _) => cx.blame(reply, failure),
             (Ok(_), None) => {}
         }
-        for (id, hash) in asked {
-            let is_current =
-                |slot: &outbox::Slot| slot.entry.stamp.is_some_and(|it| it.hash == hash);
-            let Some(slot) = self.outbox.get(id).filter(|slot| slot.wait == Wait::Finding) else {
-                continue;
-            };
-            let finding = match (&page, link) {
-                _ if !is_current(slot) => Finding::Unknown,
-                (Ok(page), _) if page.entries.iter().any(|entry| entry.hash == hash) => {
-                    Finding::Present(reply.peer)
+        if let Some(link) = link.filter(|_| reply.is_rate_limited()) {
+            return self.checks.put_back(link, asked);
+        }
+        for checked in asked {
+            let Some(entry) = self.outbox.get(checked.id) else { continue };
+            let result = match (&page, link) {
+                (Ok(page), _) if page.entries.iter().any(|it| it.hash == checked.hash) => {
+                    let is_far =
+                        link.is_some_and(|it| choice::is_far_from_copies(peers, entry, it));
+                    CheckResult::Present { store, is_far }
                 }
                 // A node that cuts the page short has not said that the rest is absent.
                 (Ok(page), Some(link)) if page.cursor.is_none() => {
-                    Finding::Absent { peer: link.peer, connected_since: link.since }
+                    CheckResult::Absent { store, connected_since: link.since }
                 }
-                _ => Finding::Unknown,
+                (Err(PeerFailure::Disconnected), _) => CheckResult::Interrupted(store),
+                _ => CheckResult::Failed(store),
             };
-            self.handle_finding(cx, peers, id, finding);
+            self.handle_store_answer(cx, peers, checked, result);
         }
     }
 
-    pub(super) fn handle_finding(
+    /// The request in which a Store was asked for `checked` has ended.
+    pub(super) fn handle_store_answer(
+        &mut self,
+        cx: &mut Context,
+        peers: &Peers,
+        checked: Checked,
+        result: CheckResult,
+    ) {
+        let Some(entry) = self.outbox.get_mut(checked.id) else { return };
+        if let Some(store) = result.store() {
+            entry.evidence.handle_request_ended(store);
+        }
+        if entry.is_answered_by(&checked, result) {
+            self.handle_check_result(cx, peers, checked.id, result);
+        }
+    }
+
+    pub(super) fn handle_check_result(
         &mut self,
         cx: &mut Context,
         peers: &Peers,
         id: SendId,
-        finding: Finding,
+        result: CheckResult,
     ) {
-        let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { return };
-        if let Finding::Present(holder) = finding {
-            entry.is_stored = true;
-            blame_discarders(cx, entry, &holder);
-            self.suspects_clock = false;
+        let Some(entry) = self.outbox.get_mut(id) else { return };
+        entry.record(result);
+        let outlook = choice::outlook(cx, peers, entry);
+        if let CheckResult::Present { store, .. } = result {
+            blame_discarders(cx, entry, &store);
+            self.has_warned_of_clock = false;
+        } else if entry.is_refused_by_stores(result) {
+            cx.clock
+                .handle_stamp_refused(&entry.topic, entry.message.timestamp().unwrap_or_default());
+            if !outlook.has_untried_peer && !self.has_warned_of_clock {
+                self.has_warned_of_clock = true;
+                cx.notify(Notification::Warning(Warning::ClockMayBeOff));
+            }
         }
-        let outlook = choice::outlook(&cx.config, peers, entry);
-        if entry.is_shunned_by_stores(finding, outlook)
-            && !core::mem::replace(&mut self.suspects_clock, true)
-        {
-            cx.notify(Notification::Warning(Warning::ClockMayBeOff));
-        }
-        let next = entry.handle_finding(cx.now, &cx.config, finding, outlook);
+        let next = entry.decide(cx.now.mono, &cx.config, result, outlook);
         match next {
-            Next::Push if entry.is_accepted => cx.stats.resends += 1,
+            Next::Enter(State::Queued) if entry.is_accepted() => cx.stats.resends += 1,
             Next::Finish(Outcome::Confirmed { .. }) => cx.stats.confirmed_by_store += 1,
             _ => {}
         }
-        self.proceed(cx, peers, id, next);
+        self.proceed(cx, id, next);
     }
 
     /// `peer` has pushed or relayed us a message with this hash.
-    pub(crate) fn handle_echo(
-        &mut self,
-        cx: &mut Context,
-        peers: &Peers,
-        peer: PeerId,
-        hash: MessageHash,
-    ) {
+    pub(crate) fn handle_echo(&mut self, cx: &mut Context, peer: PeerId, hash: MessageHash) {
         for id in self.outbox.with_hash(hash) {
-            let Some(entry) = self.outbox.get_mut(id).map(|slot| &mut slot.entry) else { continue };
+            let Some(entry) = self.outbox.get_mut(id) else { continue };
             if cx.config.confirmation && entry.is_witness(&peer) {
                 cx.stats.confirmed_by_echo += 1;
                 blame_discarders(cx, entry, &peer);
                 let next = entry.confirmed(peer);
-                self.proceed(cx, peers, id, next);
+                self.proceed(cx, id, next);
                 self.alarm.ring();
             }
         }
+    }
+}
+
+/// Whether a failed push counts against the peer. `entry` is gone if the send has had its outcome.
+fn is_peers_fault(entry: Option<&Entry>, peer: PeerId, failure: &PeerFailure) -> bool {
+    match failure.status() {
+        Some(Status::NoPeers) => entry.is_some_and(|entry| !entry.may_be_duplicate(&peer)),
+        Some(status) => !status.is_message_fault(),
+        None => true,
     }
 }
 

@@ -82,14 +82,15 @@ fn message_that_is_sent_again_after_a_night_is_delivered_once() {
     world.subscribe(BOB, CHAT);
     world.settle();
     (0..2).for_each(|node| world.inject_for(Fault::StoreHole(NodeId(node)), secs(5)));
-    let sent = world.send_many(ALICE, CHAT, 1);
+    let message = Outgoing::new(topic(CHAT), "good night").time_to_live(secs(9 * 3600));
+    world.client(ALICE).send(message).unwrap();
     world.run_for(secs(1));
 
     world.inject_for(Fault::Sleep(ALICE), secs(8 * 3600));
     world.run_for(secs(8 * 3600 + 60));
 
-    assert_eq!(world.copies(&sent[0]).len(), 2);
-    assert_eq!(world.received(BOB), sent);
+    assert_eq!(world.copies(b"good night").len(), 2);
+    assert_eq!(world.received(BOB), ["good night"]);
 }
 
 #[test]

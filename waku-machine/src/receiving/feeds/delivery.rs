@@ -44,6 +44,13 @@ impl Arrival {
         let received = Received { message, pubsub_topic, hash, peer, recovered, ours };
         Self { received, wire_hash, stamp, first_stamp }
     }
+
+    /// Shows the stamp of a live message to the clock, which may doubt itself.
+    pub(in crate::receiving) fn compare_clocks(&self, cx: &mut Context) {
+        if let Some(stamp) = self.received.message.timestamp().filter(|_| !self.received.ours) {
+            cx.clock.handle_live(&self.received.pubsub_topic, stamp);
+        }
+    }
 }
 
 impl Feeds {
@@ -184,12 +191,12 @@ impl Feeds {
     /// A feed's coverage has moved.
     pub(in crate::receiving) fn handle_progress(&mut self, cx: &mut Context, id: FeedId) {
         let Some(position) = self.feeds.get(&id).map(|it| it.coverage.position()) else { return };
-        if let Some(range) = self.dropped.take_lost(id, position) {
+        if let Some(range) = self.dropped.take_lost(id, position.clock) {
             self.report(cx, id, range, GapCause::Overflow);
         }
         // Across a jump of the clock, an age says nothing of how long ago a message came.
         let is_steady = self.clock_steady_since + HORIZON <= cx.now.mono;
-        let horizon = position - HORIZON - cx.config.margin();
+        let horizon = position.clock.min(position.anchor) - HORIZON - cx.config.margin();
         let latest = cx.now.wall + cx.config.margin();
         let is_old = |feed: &mut Feed| {
             feed.seen.correct_ages(latest);
@@ -199,6 +206,12 @@ impl Feeds {
             self.evict(cx, id);
         }
         self.checkpoint(cx, id);
+        if let Some(feed) = self.feeds.get_mut(&id) {
+            // No later fetch reaches back that far, in this run or the next.
+            let passed = if cx.has_storage { feed.saved } else { position };
+            feed.baseline
+                .take_if(|baseline| baseline.newest < passed.anchor && feed.coverage.is_settled());
+        }
     }
 
     /// Over the cap, feeds that remember more than the average give up their oldest hashes.

@@ -51,10 +51,12 @@ impl Feeds {
         seen: Vec<(FeedId, MessageHash, SavedSeen)>,
     ) -> Self {
         let mut feeds = Self { clock_steady_since: cx.now.mono, ..Self::default() };
-        for (id, SavedFeed { topic, start, position, floor }) in saved {
+        for (id, SavedFeed { topic, start, mut position, is_anchored, baseline, floor }) in saved {
             // The clock may have been set back since.
-            let [start, position] = [start, position].map(|mark| mark.min(cx.now.wall));
-            let mut feed = Feed::new(cx, topic.clone(), start, position);
+            position.clock = position.clock.min(cx.now.wall);
+            let mut feed =
+                Feed::new(cx, topic.clone(), start.min(cx.now.wall), position, is_anchored);
+            feed.baseline = baseline;
             feed.seen.raise_floor(floor);
             feeds.feeds.insert(id, feed);
             feeds.dormant.insert((topic, id));
@@ -84,7 +86,9 @@ impl Feeds {
         let settled = subscription.inbox.settled();
         let passed = subscription.checkpoints.extract_if(.., |_, (mark, _)| *mark <= settled);
         for (id, (_, position)) in passed.collect::<Vec<_>>() {
-            self.feeds.entry(id).and_modify(|feed| feed.saved = position);
+            self.feeds
+                .entry(id)
+                .and_modify(|feed| feed.saved = position.earliest(feed.coverage.position()));
             self.journal.touch(cx, id);
             self.checkpoint(cx, id);
         }
@@ -98,13 +102,26 @@ impl Feeds {
             return;
         };
         let (position, mark) = (feed.coverage.position(), subscription.inbox.mark());
-        if position > feed.saved && subscription.inbox.settled() < mark {
-            subscription.checkpoints.entry(id).or_insert((mark, position));
-        } else if position != feed.saved {
+        // It may always move back, and forward once the application has all that came before.
+        let mut safe = position;
+        if subscription.inbox.settled() < mark {
+            safe = position.earliest(feed.saved);
+        }
+        if safe == position {
             subscription.checkpoints.remove(&id);
-            feed.saved = position;
+        } else {
+            subscription.checkpoints.entry(id).or_insert((mark, position));
+        }
+        if safe != feed.saved {
+            feed.saved = safe;
             self.journal.touch(cx, id);
         }
+    }
+
+    /// A feed has its anchor and its baseline, which storage must get together.
+    pub(in crate::receiving) fn handle_anchored(&mut self, cx: &Context, id: FeedId) {
+        self.checkpoint(cx, id);
+        self.journal.touch(cx, id);
     }
 
     pub(in crate::receiving) fn save(&mut self, changes: &mut Changes) {
@@ -114,8 +131,14 @@ impl Feeds {
                 changes.delete(Key::Feed(id));
                 continue;
             };
-            let (start, floor) = (feed.coverage.start(), feed.seen.floor());
-            let saved = SavedFeed { topic: feed.topic.clone(), start, position: feed.saved, floor };
+            let saved = SavedFeed {
+                topic: feed.topic.clone(),
+                start: feed.coverage.start(),
+                position: feed.saved,
+                is_anchored: feed.coverage.is_anchored(),
+                baseline: feed.baseline.clone(),
+                floor: feed.seen.floor(),
+            };
             changes.put(Key::Feed(id), saved.encode());
         }
         for ((id, hash), seen) in seen {

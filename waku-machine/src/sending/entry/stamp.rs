@@ -4,12 +4,12 @@ use core::time::Duration;
 
 use waku_proto::{MessageHash, Timestamp, WakuMessage};
 
-use super::Entry;
+use super::{Attempt, Entry, Reach};
 use crate::restamp;
 use crate::time::{Instant, Now};
 
-/// Well above the wait for storage, and well below what Stores allow.
-const STALE: Duration = Duration::from_secs(5);
+/// A stamp that has not gone out is replaced at this age, which is well above the wait for storage.
+const STALE: Duration = Duration::from_secs(3);
 /// A proof takes time and quota, and the next would take as long.
 const STALE_WITH_PROOF: Duration = Duration::from_secs(15);
 
@@ -19,72 +19,75 @@ pub(in crate::sending) struct Stamp {
     pub(in crate::sending) hash: MessageHash,
     /// Of the message under its first stamp.
     pub(in crate::sending) first_hash: MessageHash,
-    pub(super) at: Instant,
-    /// It has not been transmitted, so another can take its place unnoticed.
-    is_unused: bool,
+    pub(in crate::sending) at: Instant,
+    /// It was given before a restart, so any peer may have had it.
+    pub(super) is_inherited: bool,
 }
 
 impl Entry {
-    /// Whether the message needs a stamp, or a new one, before it is transmitted.
-    pub(in crate::sending) fn needs_stamp(&self, now: Now) -> bool {
-        self.stamp.is_none()
-            || self.has_stale_stamp(now)
-            || self.in_round && self.absences > 0 && self.can_restamp(now)
+    /// Takes up a message that may have gone out before a restart.
+    pub(in crate::sending) fn inherit(&mut self, now: Instant) {
+        self.stamp = Some(Stamp { is_inherited: true, ..self.describe_stamp(now) });
+        self.reach = Reach::MayHaveGoneOut;
     }
 
-    /// Whether its stamp has waited for storage, and then for a peer, and has never gone out.
-    pub(in crate::sending) fn has_stale_stamp(&self, now: Now) -> bool {
-        let is_unused = self.stamp.is_some_and(|stamp| stamp.is_unused) && !self.is_stamp_fixed;
-        is_unused && self.age(now) >= if self.has_proof() { STALE_WITH_PROOF } else { STALE }
+    /// Whether it has no stamp, or one that has grown stale without reaching any node. Another can
+    /// then take its place unnoticed.
+    pub(in crate::sending) fn needs_stamp(&self, now: Now) -> bool {
+        let stale = if self.has_proof() { STALE_WITH_PROOF } else { STALE };
+        let is_stale = |stamp: Stamp| {
+            now.mono.since(stamp.at) >= stale || self.is_too_old(now, Duration::ZERO)
+        };
+        self.stamp.is_none_or(|stamp| !self.is_stamp_fixed && !self.has_left() && is_stale(stamp))
+    }
+
+    /// Whether its stamp has gone out, would be too old for Stores after a further `transfer`, and
+    /// may be replaced if they lack it.
+    pub(in crate::sending) fn wants_new_stamp(&self, now: Now, transfer: Duration) -> bool {
+        self.restamps_left > 0 && self.has_left() && self.is_too_old(now, transfer)
     }
 
     pub(in crate::sending) fn apply_stamp(&mut self, now: Instant, time: Timestamp) -> Stamp {
-        if self.has_proof() && !self.is_stamp_fixed {
-            self.message = self.message.clone().with_rate_limit_proof(&[][..]);
-        }
-        if self.stamp.is_some_and(|stamp| !stamp.is_unused) {
-            self.message = restamp::copy(&self.message, time);
-            self.restamps_left -= 1;
-            (self.is_inherited, self.lost_a_reply, self.is_stored) = (false, false, false);
-            self.publishes = 0;
-            for attempt in &mut self.attempts {
-                (attempt.reached, attempt.took, attempt.tries) = (false, false, 0);
+        if !self.is_stamp_fixed {
+            if self.has_proof() {
+                self.message = self.message.clone().with_rate_limit_proof(&[][..]);
             }
-        } else if !self.is_stamp_fixed {
-            self.message = self.message.clone().with_timestamp(time);
+            if self.has_left() {
+                self.message = restamp::copy(&self.message, time);
+                self.restamps_left = self.restamps_left.saturating_sub(1);
+                self.attempts.iter_mut().for_each(Attempt::handle_new_stamp);
+                self.mesh.publishes = 0;
+                self.mesh.sound_publishes = 0;
+                self.evidence.handle_new_stamp();
+            } else {
+                self.message = self.message.clone().with_timestamp(time);
+            }
         }
-        self.seal(now, true)
+        *self.stamp.insert(self.describe_stamp(now))
     }
 
-    pub(super) fn seal(&mut self, at: Instant, is_unused: bool) -> Stamp {
+    pub(super) fn is_restamped(&self) -> bool {
+        self.stamp.is_some_and(|stamp| stamp.hash != stamp.first_hash)
+    }
+
+    /// Whether any node may have read the present stamp.
+    fn has_left(&self) -> bool {
+        self.stamp.is_some_and(|stamp| stamp.is_inherited)
+            || self.mesh.publishes > 0
+            || self.attempts.iter().any(Attempt::may_have_it)
+    }
+
+    fn describe_stamp(&self, at: Instant) -> Stamp {
         let hash = self.message.hash(&self.topic);
         let first_hash = restamp::original(&self.message).map_or(hash, |it| it.hash(&self.topic));
-        *self.stamp.insert(Stamp { hash, first_hash, at, is_unused })
+        Stamp { hash, first_hash, at, is_inherited: false }
     }
 
-    pub(super) fn use_stamp(&mut self) {
-        self.stamp = self.stamp.map(|stamp| Stamp { is_unused: false, ..stamp });
-        if self.in_round {
-            self.absences = 0;
-        }
-    }
-
-    /// Returns true if the message has never reached any node.
-    pub(super) fn forget_unsent_stamp(&mut self) -> bool {
-        let is_untransmitted = !self.is_inherited && self.attempts.iter().all(|it| !it.reached);
-        if is_untransmitted && !self.may_have_gone_out {
-            self.stamp = None;
-        }
-        is_untransmitted
-    }
-
-    pub(super) fn can_restamp(&self, now: Now) -> bool {
-        self.restamps_left > 0 && self.age(now) >= WakuMessage::STAMP_TOLERANCE
-    }
-
-    fn age(&self, now: Now) -> Duration {
-        let stamp = self.message.timestamp().unwrap_or_default();
-        // A clock that was set back leaves a stamp in the future, which Stores refuse as well.
-        now.wall.since(stamp).max(stamp.since(now.wall))
+    /// A clock that was set back or corrected shows that a stamp was in the future when it was given,
+    /// which Stores refuse as well.
+    fn is_too_old(&self, now: Now, transfer: Duration) -> bool {
+        let (stamp, arrival) = (self.message.timestamp().unwrap_or_default(), now.wall + transfer);
+        let age = self.stamp.map_or(Duration::ZERO, |stamp| now.mono.since(stamp.at));
+        arrival.since(stamp).max(stamp.since(arrival - age)) >= WakuMessage::STAMP_TOLERANCE
     }
 }

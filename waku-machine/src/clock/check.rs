@@ -1,0 +1,206 @@
+//! Decides when our clock is compared with the Stores, and what is done if it is wrong.
+
+use core::time::Duration;
+
+use waku_proto::{PubsubTopic, WakuMessage};
+
+use super::estimate::{Estimate, Sample, Verdict};
+use super::{Offset, Suspicion};
+use crate::capacity::Waiting;
+use crate::context::{Alarm, Context};
+use crate::latency::millis;
+use crate::notification::{Notification, Warning};
+use crate::peers::Peers;
+use crate::request::{Purpose, Reply};
+use crate::stats::Stats;
+use crate::survey::Survey;
+use crate::time::Instant;
+
+/// The time between two questions. The estimate is uncertain by half of it.
+const ROUND_INTERVAL: Duration = Duration::from_secs(4);
+/// How many rounds wait for a new message on the shard.
+const MAX_ROUNDS: u32 = 8;
+/// Anyone can publish an odd stamp, so that starts a check no more often than this.
+const AFTER_ODD_STAMP: Duration = Duration::from_secs(600);
+/// The same while Stores refuse our own stamps.
+const AFTER_REFUSAL: Duration = Duration::from_secs(15);
+/// With our own stamps refused, an offset of this size is the likely cause.
+const TOLERANCE_WHEN_REFUSED: Duration = Duration::from_secs(15);
+/// Senders can shift the estimate by 20 s. From this offset on, a correction is a gain all the same.
+const SURELY_HARMFUL: Duration = Duration::from_secs(40);
+
+#[derive(Debug)]
+enum Stage {
+    Idle,
+    Asking(Survey),
+    BetweenRounds { until: Instant },
+}
+
+#[derive(Debug)]
+pub(crate) struct ClockCheck {
+    stage: Stage,
+    /// Why the present or last check was made.
+    reason: Option<Suspicion>,
+    rounds_left: u32,
+    /// Names the present round.
+    round: u64,
+    last_ended: Option<Instant>,
+    estimate: Estimate,
+    /// An offset that is proved, but that is too small to be corrected on that evidence.
+    uncorrected: Offset,
+    /// The offset that the application was last warned of.
+    reported: Offset,
+    pub(crate) alarm: Alarm,
+}
+
+impl ClockCheck {
+    pub(crate) fn new() -> Self {
+        Self {
+            stage: Stage::Idle,
+            reason: None,
+            rounds_left: 0,
+            round: 0,
+            last_ended: None,
+            estimate: Estimate::default(),
+            uncorrected: Offset::default(),
+            reported: Offset::default(),
+            alarm: Alarm::default(),
+        }
+    }
+
+    pub(crate) fn has_work(&self, cx: &Context) -> bool {
+        cx.clock.suspicion.is_some() || self.alarm.is_due(cx.now.mono)
+    }
+
+    /// The wall clock has jumped, so what was measured with it no longer holds.
+    pub(crate) fn handle_jump(&mut self) {
+        *self = Self { round: self.round + 1, reported: self.reported, ..Self::new() };
+    }
+
+    pub(crate) fn handle_reply(
+        &mut self,
+        cx: &mut Context,
+        peers: &Peers,
+        round: u64,
+        reply: &Reply,
+    ) {
+        if let Stage::Asking(survey) = &mut self.stage
+            && round == self.round
+        {
+            survey.handle_reply(cx, peers, reply);
+        }
+        self.alarm.ring();
+    }
+
+    /// Does what is due. Returns by how much it has moved the client's time, if it has.
+    pub(crate) fn drive(&mut self, cx: &mut Context, peers: &Peers) -> Option<Offset> {
+        let now = cx.now.mono;
+        if let Some(suspicion) = cx.clock.suspicion.take() {
+            self.handle_suspicion(now, suspicion);
+        }
+        if !self.alarm.take(now) {
+            return None;
+        }
+        if cx.is_paused || cx.is_metered {
+            self.stage = Stage::Idle;
+        }
+        if let Stage::BetweenRounds { until } = self.stage {
+            if now < until {
+                self.alarm.set(Some(until));
+                return None;
+            }
+            self.round += 1;
+            self.stage = Stage::Asking(Survey::of_the_newest(now, self.shard()?.clone()));
+        }
+        let Stage::Asking(survey) = &mut self.stage else { return None };
+        let mut waiting = Waiting::default();
+        if !survey.drive(cx, peers, &Purpose::ClockCheck(self.round), &mut waiting) {
+            self.alarm.set(waiting.deadline());
+            return None;
+        }
+        let by_our_clock = |instant: Instant| cx.now.wall - now.since(instant);
+        for finding in survey.findings() {
+            let (asked_at, answered_at) =
+                (by_our_clock(finding.asked_at), by_our_clock(finding.answered_at));
+            self.estimate
+                .add(finding.store, Sample { asked_at, answered_at, newest: finding.newest });
+        }
+        let quorum = survey.findings().count().clamp(1, 2);
+        self.conclude_round(cx, quorum)
+    }
+
+    pub(crate) fn measure(&self, cx: &Context, stats: &mut Stats) {
+        let offset = cx.clock.correction.plus(self.uncorrected);
+        stats.clock_ahead_ms = millis(offset.back());
+        stats.clock_behind_ms = millis(offset.forward());
+    }
+
+    fn shard(&self) -> Option<&PubsubTopic> {
+        self.reason.as_ref().map(|reason| &reason.shard)
+    }
+
+    fn handle_suspicion(&mut self, now: Instant, suspicion: Suspicion) {
+        if !matches!(self.stage, Stage::Idle) {
+            if let Some(reason) = &mut self.reason {
+                reason.are_stamps_refused |= suspicion.are_stamps_refused;
+            }
+            return;
+        }
+        let pause = if suspicion.are_stamps_refused { AFTER_REFUSAL } else { AFTER_ODD_STAMP };
+        if self.last_ended.is_some_and(|ended| now < ended + pause) {
+            return;
+        }
+        // Answers are compared with earlier ones only within one shard.
+        if self.shard() != Some(&suspicion.shard) {
+            self.estimate = Estimate::default();
+        }
+        self.reason = Some(suspicion);
+        self.rounds_left = MAX_ROUNDS;
+        self.stage = Stage::BetweenRounds { until: now };
+        self.alarm.ring();
+    }
+
+    fn conclude_round(&mut self, cx: &mut Context, quorum: usize) -> Option<Offset> {
+        let now = cx.now.mono;
+        let is_refused = self.reason.as_ref().is_some_and(|reason| reason.are_stamps_refused);
+        let tolerance =
+            if is_refused { TOLERANCE_WHEN_REFUSED } else { WakuMessage::STAMP_TOLERANCE };
+        let verdict = self.estimate.verdict(quorum, tolerance);
+        self.rounds_left -= 1;
+        if verdict == Verdict::Unknown && self.rounds_left > 0 {
+            self.stage = Stage::BetweenRounds { until: now + ROUND_INTERVAL };
+            self.alarm.set(Some(now + ROUND_INTERVAL));
+            return None;
+        }
+        self.stage = Stage::Idle;
+        self.last_ended = Some(now);
+        if verdict != Verdict::Unknown {
+            self.estimate = Estimate::default();
+            self.uncorrected = Offset::default();
+        }
+        let Verdict::Wrong { offset, at_least } = verdict else { return None };
+        let total = cx.clock.correction.plus(offset);
+        self.warn(cx, total);
+        if !is_refused && at_least <= SURELY_HARMFUL {
+            self.uncorrected = offset;
+            return None;
+        }
+        cx.stats.clock_corrections += 1;
+        cx.clock.correction = total;
+        cx.now = cx.clock.now();
+        Some(offset)
+    }
+
+    /// Tells the application of the device's offset, unless it has been told of about the same.
+    fn warn(&mut self, cx: &mut Context, offset: Offset) {
+        let change = offset.0.abs_diff(self.reported.0);
+        if Duration::from_nanos(change) < TOLERANCE_WHEN_REFUSED
+            || offset.size() < TOLERANCE_WHEN_REFUSED
+        {
+            return;
+        }
+        self.reported = offset;
+        let by = Duration::from_secs(offset.size().as_secs());
+        cx.notify(Notification::Warning(Warning::ClockIsOff { by, is_ahead: offset.0 < 0 }));
+    }
+}

@@ -1,0 +1,65 @@
+//! Which messages one part of a query is about, and whom it may ask for them.
+
+use alloc::vec::Vec;
+
+use waku_proto::{ContentTopic, PeerId, PubsubTopic, store};
+
+use super::Bookmark;
+use crate::item::Received;
+use crate::peers::{Link, PeerFailure, Peers, Service};
+use crate::request::Purpose;
+use crate::restamp;
+
+#[derive(Debug)]
+pub(super) struct Scope {
+    pub(super) shard: PubsubTopic,
+    pub(super) topics: Vec<ContentTopic>,
+    /// The Store that the application has named.
+    pub(super) only_peer: Option<PeerId>,
+    /// What brings the replies back to this part.
+    pub(super) purpose: Purpose,
+}
+
+impl Scope {
+    /// The connected Stores that may be asked, the best first.
+    pub(super) fn stores<'a>(&self, peers: &'a Peers) -> Vec<&'a Link> {
+        let serves = |link: &&Link| link.serves(&self.shard, Service::Store);
+        let mut stores: Vec<_> =
+            peers.links().filter(serves).filter(|link| self.allows(&link.peer)).collect();
+        stores.sort_by_key(|link| (link.rank(Service::Store), link.round_trip()));
+        stores
+    }
+
+    /// Whether a Store that may be asked is connected, or may yet be.
+    pub(super) fn has_prospects(&self, peers: &Peers) -> bool {
+        peers.prospects(&self.shard, Service::Store).any(|peer| self.allows(peer))
+    }
+
+    /// The messages on a page that are in scope, each with its place in the order of Stores.
+    pub(super) fn read(
+        &self,
+        peer: PeerId,
+        page: &store::Response,
+    ) -> Result<Vec<(Bookmark, Received)>, PeerFailure> {
+        let mut found = Vec::new();
+        for entry in &page.entries {
+            let Some((pubsub_topic, message)) = entry.data.clone() else { continue };
+            if message.hash(&pubsub_topic) != entry.hash {
+                return Err(PeerFailure::BadPage);
+            }
+            if pubsub_topic != self.shard || !self.topics.contains(message.content_topic()) {
+                continue;
+            }
+            let stamp = message.timestamp().unwrap_or_default();
+            let hash = restamp::original(&message).map_or(entry.hash, |it| it.hash(&pubsub_topic));
+            let received =
+                Received { message, pubsub_topic, hash, peer, recovered: true, ours: false };
+            found.push((Bookmark { stamp, hash: entry.hash }, received));
+        }
+        Ok(found)
+    }
+
+    fn allows(&self, peer: &PeerId) -> bool {
+        self.only_peer.is_none_or(|only| only == *peer)
+    }
+}
