@@ -67,7 +67,7 @@ fn wrong_version_and_absent_key_are_named() {
         keyless.seal("hi".into()).unwrap_err(),
     ];
     let expected = [
-        "the payload has version 0, but this cipher reads version 1",
+        "the payload does not decrypt: it is for another key, or it was altered",
         "the payload has version 1, but this cipher reads version 0",
         "the cipher has no private key to decrypt with",
         "the cipher has no public key to encrypt to",

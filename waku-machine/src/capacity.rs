@@ -192,7 +192,7 @@ impl Capacity {
             node.streams_in_use[quota as usize] += 1;
             node.pacer_mut(quota).handle_request(now);
         }
-        let upload = (quota == Some(Quota::Push)).then(|| self.uplink.start(connection, size));
+        let upload = (quota == Some(Quota::Push)).then(|| self.uplink.start(now, connection, size));
         let was_crowded = self.uplink.time_to_send(now, 0) >= CROWDED;
         Ticket { connection, quota, sent_at: now, round_trip, upload, download: None, was_crowded }
     }

@@ -166,6 +166,7 @@ impl Engine {
         let Self { cx, peers, sending, receiving, .. } = self;
         match event {
             RelayEvent::Received { id, peer, topic, data } => {
+                peers.handle_gossip(cx, peer);
                 let (verdict, message) = match WakuMessage::from_bytes(data) {
                     _ if cx.is_paused || !cx.joined.contains(&topic) => (Verdict::Ignore, None),
                     Ok(message) => (Verdict::Accept, Some(message)),

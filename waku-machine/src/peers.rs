@@ -168,6 +168,15 @@ impl Peers {
         }
     }
 
+    /// Gossipsub names no connection, so this shows life only if the peer has just one.
+    pub(crate) fn handle_gossip(&mut self, cx: &mut Context, peer: PeerId) {
+        let mut links =
+            self.connections.links.values().filter(|link| link.peer == peer).map(|link| link.id);
+        if let (Some(id), None) = (links.next(), links.next()) {
+            self.handle_traffic(cx, id);
+        }
+    }
+
     /// Learns what any reply says about its connection, and acts on those that are ours.
     pub(crate) fn handle_reply(
         &mut self,

@@ -29,8 +29,16 @@ pub(crate) fn is_bulk(size: usize) -> bool {
 pub(super) struct Upload {
     connection: ConnectionId,
     size: usize,
-    /// [`Uplink::delivered`] when it left.
-    delivered_before: usize,
+    number: u64,
+    /// From when its delivery measures the link.
+    since: Mark,
+}
+
+/// A moment, and [`Uplink::delivered`] at that moment.
+#[derive(Clone, Copy, Debug)]
+struct Mark {
+    at: Instant,
+    delivered: usize,
 }
 
 /// How an upload ended.
@@ -50,6 +58,9 @@ pub(crate) struct Uplink {
     throughput: Throughput,
     small_bytes: usize,
     bulk_bytes: BTreeMap<ConnectionId, usize>,
+    /// When each bulk upload in flight began, by its number.
+    bulk_starts: BTreeMap<u64, Mark>,
+    uploads: u64,
     /// All bytes that nodes have read. It wraps around.
     delivered: usize,
     /// Until when bytes that no request waits for may still be leaving.
@@ -106,17 +117,23 @@ impl Uplink {
         self.busy_until = until.min(now + DRAIN_TIME);
     }
 
-    pub(super) fn start(&mut self, connection: ConnectionId, size: usize) -> Upload {
+    pub(super) fn start(&mut self, now: Instant, connection: ConnectionId, size: usize) -> Upload {
+        self.uploads += 1;
+        let own_start = Mark { at: now, delivered: self.delivered };
+        // A large message counts as delivered all at once, though its bytes left ever since it began.
+        let since = self.bulk_starts.values().next().copied().unwrap_or(own_start);
         if is_bulk(size) {
             *self.bulk_bytes.entry(connection).or_default() += size;
+            self.bulk_starts.insert(self.uploads, own_start);
         } else {
             self.small_bytes += size;
         }
-        Upload { connection, size, delivered_before: self.delivered }
+        Upload { connection, size, number: self.uploads, since }
     }
 
     pub(super) fn finish(&mut self, now: Instant, upload: Upload, elapsed: Duration, end: End) {
-        let Upload { connection, size, delivered_before } = upload;
+        let Upload { connection, size, number, since } = upload;
+        self.bulk_starts.remove(&number);
         let in_flight = self.in_flight();
         if !is_bulk(size) {
             self.small_bytes -= size;
@@ -126,7 +143,8 @@ impl Uplink {
                 self.bulk_bytes.remove(&connection);
             }
         }
-        let delivered_meanwhile = self.delivered.wrapping_sub(delivered_before);
+        let (delivered_meanwhile, span) =
+            (self.delivered.wrapping_sub(since.delivered), now.since(since.at));
         match end {
             End::Delivered { round_trip } => {
                 self.delivered = self.delivered.wrapping_add(size);
@@ -134,16 +152,16 @@ impl Uplink {
                 // A small message that was slow may have waited for the node, or beside bulk.
                 let had_the_link = is_bulk(size) || self.bulk_bytes.is_empty() && is_bulk(bytes);
                 if had_the_link && elapsed > round_trip + QUEUEING {
-                    self.throughput.handle_measured(now, bytes, elapsed);
+                    self.throughput.handle_measured(now, bytes, span);
                 } else {
-                    self.throughput.handle_at_least(now, bytes, elapsed);
+                    self.throughput.handle_at_least(now, bytes, span);
                 }
             }
             // Less than this has passed, or the node is stuck. A prompt answer will show which.
             End::TimedOut if is_bulk(size) => {
                 let at_most = delivered_meanwhile + in_flight;
-                if self.throughput.time_for(now, at_most) < elapsed {
-                    self.throughput.handle_measured(now, at_most, elapsed);
+                if self.throughput.time_for(now, at_most) < span {
+                    self.throughput.handle_measured(now, at_most, span);
                 }
                 self.busy_until = now + DRAIN_TIME;
             }
@@ -167,7 +185,7 @@ mod tests {
     /// An uplink that has just carried 100,000 bytes in `time`.
     fn measured(time: Duration) -> Uplink {
         let mut uplink = Uplink::default();
-        let upload = uplink.start(NODE, 100_000);
+        let upload = uplink.start(Instant::ZERO + (secs(100) - time), NODE, 100_000);
         uplink.finish(at(100), upload, time, DELIVERED);
         uplink
     }
@@ -176,7 +194,7 @@ mod tests {
     fn slow_link_takes_one_large_message_at_a_time_and_small_ones_beside_it() {
         let mut uplink = measured(secs(10));
         assert!(uplink.has_room(at(100), 100_000) && !uplink.has_room_for_two(at(100), 100_000));
-        uplink.start(NODE, 100_000);
+        uplink.start(at(100), NODE, 100_000);
         assert!(!uplink.has_room(at(100), 10_000) && uplink.has_room(at(100), 100));
         assert!(!uplink.has_room_for_two(at(100), 100));
     }
@@ -184,15 +202,25 @@ mod tests {
     #[test]
     fn fast_link_takes_many_and_their_second_copies() {
         let mut uplink = measured(Duration::from_millis(10));
-        uplink.start(NODE, 100_000);
+        uplink.start(at(100), NODE, 100_000);
         assert!(uplink.has_room(at(100), 1_000_000) && uplink.has_room_for_two(at(100), 100_000));
+    }
+
+    #[test]
+    fn small_message_that_ends_just_after_a_large_one_does_not_inflate_the_estimate() {
+        let mut uplink = Uplink::default();
+        let large = uplink.start(at(100), NODE, 100_000);
+        let small = uplink.start(at(104), NODE, 100);
+        uplink.finish(at(105), large, secs(5), DELIVERED);
+        uplink.finish(at(105), small, secs(1), DELIVERED);
+        assert_eq!(uplink.bytes_per_second(at(105)), 20_020);
     }
 
     #[test]
     fn timeout_lowers_the_estimate_and_a_refusal_does_not() {
         for (end, rate) in [(End::TimedOut, 5000), (End::Cut, 100_000)] {
             let mut uplink = measured(secs(1));
-            let upload = uplink.start(NODE, 100_000);
+            let upload = uplink.start(at(100), NODE, 100_000);
             uplink.finish(at(120), upload, secs(20), end);
             assert_eq!(uplink.bytes_per_second(at(120)), rate);
             assert!(!uplink.carries_bulk(NODE));

@@ -100,7 +100,8 @@ impl Receipts {
                 topic,
                 called_at: view.now(),
                 first_called_at: view.now(),
-                start: since.unwrap_or(view.wall),
+                // It may know that its clock is behind, and then begins at the network's time.
+                start: since.unwrap_or(view.wall.max(view.out.env.clocks().wall())),
                 recovery: interest.get_recovery(),
                 delivered: FxHashMap::default(),
                 unsaved: FxHashSet::default(),

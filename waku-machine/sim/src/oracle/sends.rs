@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use waku_machine::proto::{Bytes, ContentTopic, MessageHash, PubsubTopic, WakuMessage};
+use waku_machine::proto::{Bytes, ContentTopic, MessageHash, PubsubTopic, Status, WakuMessage};
 use waku_machine::{FailureCause, Outcome, Outgoing, Progress, SendId, Service};
 
 use super::{RECOVERY, Verdict, View, ensure};
@@ -18,6 +18,8 @@ use crate::weather::Spell;
 const SLACK: Duration = secs(1);
 /// How far the two clocks of a device may drift apart before it must notice.
 const UNNOTICED_SLEEP: Duration = secs(2);
+/// Nothing tells a client that its device has woken, until one of its timers runs out.
+const NEXT_TIMER: Duration = secs(30);
 /// How old a stamp may be when it first goes out, having waited for storage: half of what Stores allow.
 const FRESH: Duration = secs(10);
 /// How many stamps one run of the client may give a message.
@@ -44,6 +46,8 @@ struct Content {
     was_rejected: bool,
     /// How many pushes and publishes have not been answered with a refusal.
     unrefused: usize,
+    /// How many have been answered with 429.
+    rate_limited: usize,
     /// How many stamps have left in this run while storage was too slow to be waited for.
     unsaved_stamps: usize,
     /// Each hash under a first stamp, with the hashes on the wire that this run has given it.
@@ -129,12 +133,12 @@ impl Sends {
         sends.for_each(|(_, send)| send.is_cut_short = true);
     }
 
-    /// A time to live runs on through sleep, so an outcome that fell due then is due now. A sleep
-    /// that is too short to be told from drift may go uncounted.
+    /// A time to live runs on through sleep, so an outcome that fell due then is due once the client
+    /// is next called. A sleep that is too short to be told from drift may go uncounted.
     pub(crate) fn woke(&mut self, now: Duration, slept: Duration) {
         let unnoticed = if slept <= UNNOTICED_SLEEP { slept } else { Duration::ZERO };
         for send in self.sends.values_mut() {
-            send.deadline = (send.deadline + unnoticed).max(now);
+            send.deadline = (send.deadline + unnoticed).max(now + NEXT_TIMER);
         }
     }
 
@@ -181,6 +185,7 @@ impl Sends {
             Seen::Answered(_, status, _) => {
                 content.was_accepted |= status.is_success();
                 content.was_rejected |= status.is_message_fault();
+                content.rate_limited += usize::from(*status == Status::TooManyRequests);
                 if !status.is_success() {
                     content.unrefused -= 1;
                 }
@@ -274,7 +279,13 @@ impl Content {
             || self.has_old_stamp || view.saw_clock_move(view.now().saturating_sub(FRESH));
         ensure!(age <= FRESH || is_excused(), SameBytes, "first sent {} {age:?} old", name(key));
         ensure!(original.is_none() || self.may_restamp, SameBytes, "stamped {} anew", name(key));
-        ensure!(stamps.len() <= MAX_STAMPS, SameBytes, "stamped {} without end", name(key));
+        // A stamp that was turned away unread is replaced at no cost to anyone.
+        ensure!(
+            stamps.len() <= MAX_STAMPS + self.rate_limited,
+            SameBytes,
+            "stamped {} without end",
+            name(key)
+        );
         Ok(())
     }
 

@@ -69,9 +69,7 @@ impl Summary {
     pub fn add(&mut self, run: &Run) {
         let world = run.world();
         let mut paths = BTreeMap::new();
-        for (name, count) in
-            world.counters().filter(|(name, _)| !NOT_PATHS.contains(name) && !name.ends_with("_ms"))
-        {
+        for (name, count) in world.counters().filter(|(name, _)| is_path(name)) {
             *paths.entry(name).or_default() += count;
         }
         self.merge(Self {
@@ -108,4 +106,9 @@ impl Summary {
         let paths = self.paths.iter().map(|(name, count)| (*name, count));
         faults.chain(paths).filter(|(_, count)| **count == 0).map(|(name, _)| name)
     }
+}
+
+/// Whether a field of `Stats` counts something that random runs should make happen.
+fn is_path(name: &str) -> bool {
+    !NOT_PATHS.contains(&name) && !name.ends_with("_ms") && !name.ends_with("_per_second")
 }

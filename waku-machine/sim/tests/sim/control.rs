@@ -172,7 +172,8 @@ fn clock_that_stores_refuse_is_reported_once() {
         world.inject(Fault::ClockBehind(BOB, secs(error)));
         world.settle();
 
-        world.send_many(BOB, CHAT, 3);
+        // He does not listen to this topic, so no echo can confirm the messages.
+        world.send_many(BOB, "/toychat/2/other/proto", 3);
         world.run_for(secs(300));
 
         let expected = vec![&Warning::ClockMayBeOff; usize::from(error > 20)];
