@@ -54,7 +54,8 @@ async fn exchange(peers: Vec<PeerAddress>) {
             assert_eq!(received, sent);
         }
     }
-    assert_eq!(alice.stats().publishes, 20);
+    // Large messages take LightPush, which needs one copy, until the link has proved fast.
+    assert!(alice.stats().publishes >= 10, "{:?}", alice.stats());
     let stats = bob.stats();
     assert!(
         stats.relayed > 0 && stats.received_recovered > 0 && stats.filter_subscribes == 0,

@@ -127,7 +127,8 @@ fn hash_lookup_sizes() {
     world.settle();
     let hashes: Vec<MessageHash> = sent.iter().map(|payload| world.copies(payload)[0].0).collect();
 
-    for (count, requests) in [(0, 0), (21, 1), (3000, 60)] {
+    // The first request of a query asks for few bodies, since their size is not known yet.
+    for (count, requests) in [(0, 0), (5, 1), (21, 2), (3000, 61)] {
         let start = world.now();
         let query = Query::by_hash(topic(CHAT), hashes[..count].iter().copied());
         let mut found = payloads(&read(&mut world, query));

@@ -65,7 +65,8 @@ fn push_refused_but_delivered() {
     let sent = world.send_many(ALICE, CHAT, 5);
     world.run_for(secs(15));
 
-    assert_eq!(confirmed(&world, ALICE), 5);
+    // No node said that it took them, so a Store's word makes them accepted, and not confirmed.
+    assert_eq!(world.machine(ALICE).stats().accepted, 5);
     assert!(sent.iter().all(|payload| world.copies(payload).len() == 1));
     assert_eq!(world.received(BOB), sent);
     world.finish().unwrap();
@@ -197,7 +198,8 @@ fn confirmation_cannot_happen() {
         assert_eq!(world.received(BOB), ["hello"]);
         let stats = world.machine(ALICE).stats();
         assert_eq!((stats.outbox_messages, stats.outbox_bytes), (0, 0));
-        assert!(stats.pushes <= 16 && stats.store_requests <= 60, "{stats:?}");
+        // Some of the requests ask whether our clock is the cause.
+        assert!(stats.pushes <= 16 && stats.store_requests <= 80, "{stats:?}");
         world.finish().unwrap();
     }
 }

@@ -217,7 +217,7 @@ impl Device {
             let (stats, subscriptions) = (machine.stats(), self.subscriptions.len());
             let topics = self.subscriptions.iter().map(|it| it.topics.len()).sum();
             self.check(out, |oracle, view| {
-                oracle.throughput.audit(view)?;
+                oracle.audit_throughput(view)?;
                 oracle.conduct.audit(view, &stats, oracle.sends.pending(), (subscriptions, topics))
             });
         }

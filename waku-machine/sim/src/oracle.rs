@@ -166,6 +166,16 @@ impl View<'_> {
         })
     }
 
+    /// The latest time that the client may go by. It adds what it has found its clock to be behind,
+    /// and takes a later step towards the right time for sleep.
+    fn latest_own_time(&self) -> Timestamp {
+        let spells = self.out.weather.spells().iter().filter(|spell| spell.concerns(self.client));
+        spells.fold(self.wall, |time, spell| match spell.fault {
+            Some(Fault::ClockBehind(_, by)) => time + by,
+            _ => time,
+        })
+    }
+
     /// An application that allows fewer connections than it has nodes may have ruled out a witness,
     /// or a second Store.
     fn may_connect_to_all(&self) -> bool {
@@ -187,6 +197,10 @@ pub(crate) struct Oracle {
 }
 
 impl Oracle {
+    pub(crate) fn audit_throughput(&mut self, view: View) -> Verdict {
+        self.throughput.audit(view, |shard| self.receipts.listens_on(shard))
+    }
+
     pub(crate) fn observe(&mut self, view: View, seen: &Seen) -> Verdict {
         ensure!(!matches!(seen, Seen::ForwardedJunk), Genuine, "relayed what is no message");
         restraint::check_metering(view, seen, self.receipts.has_query())?;

@@ -13,6 +13,8 @@ use crate::time::Instant;
 const MEMORY: Duration = Duration::from_secs(30);
 /// While a node serves all that we ask, the rate grows by a factor of e in this time.
 const GROWTH_TIME: Duration = Duration::from_secs(24);
+/// The same until the first pace has been refused, since that is only a guess.
+const FIRST_GROWTH_TIME: Duration = Duration::from_secs(4);
 /// The pace is this many twentieths of the measured interval, so that no token is left unused.
 const EAGERNESS: u32 = 19;
 /// A limit is forgotten when the node has not refused us for this long.
@@ -68,6 +70,7 @@ pub(super) struct Pacer {
     time_asking: Duration,
     served: u32,
     served_since_refusal: u32,
+    growth_time: Duration,
 }
 
 impl Pacer {
@@ -81,6 +84,7 @@ impl Pacer {
             time_asking: Duration::ZERO,
             served: 0,
             served_since_refusal: 0,
+            growth_time: FIRST_GROWTH_TIME,
         }
     }
 
@@ -126,7 +130,7 @@ impl Pacer {
         if let State::Paced { interval } = &mut self.state
             && idle < *interval * 3 / 2
         {
-            let share = (GROWTH_TIME.as_micros() / interval.as_micros().max(1)).clamp(4, 128);
+            let share = (self.growth_time.as_micros() / interval.as_micros().max(1)).clamp(4, 128);
             *interval -= *interval / share as u32;
         }
     }
@@ -159,9 +163,11 @@ impl Pacer {
         self.state = match self.state {
             State::Unlimited => {
                 self.resumed_at = Instant::ZERO;
+                self.growth_time = FIRST_GROWTH_TIME;
                 State::Refused { interval: self.policy.first_interval, since: self.last_request }
             }
             State::Paced { interval } if sent > self.resumed_at => {
+                self.growth_time = GROWTH_TIME;
                 State::Refused { interval, since: sent }
             }
             unchanged => unchanged,

@@ -50,6 +50,8 @@ pub(crate) struct ClockCheck {
     uncorrected: Offset,
     /// The offset that the application was last warned of.
     reported: Offset,
+    /// The device's clock has jumped since the last correction, which may no longer fit.
+    is_correction_stale: bool,
     pub(crate) alarm: Alarm,
 }
 
@@ -64,6 +66,7 @@ impl ClockCheck {
             estimate: Estimate::default(),
             uncorrected: Offset::default(),
             reported: Offset::default(),
+            is_correction_stale: false,
             alarm: Alarm::default(),
         }
     }
@@ -74,7 +77,12 @@ impl ClockCheck {
 
     /// The wall clock has jumped, so what was measured with it no longer holds.
     pub(crate) fn handle_jump(&mut self) {
-        *self = Self { round: self.round + 1, reported: self.reported, ..Self::new() };
+        *self = Self {
+            round: self.round + 1,
+            reported: self.reported,
+            is_correction_stale: true,
+            ..Self::new()
+        };
     }
 
     pub(crate) fn handle_reply(
@@ -178,17 +186,36 @@ impl ClockCheck {
             self.estimate = Estimate::default();
             self.uncorrected = Offset::default();
         }
-        let Verdict::Wrong { offset, at_least } = verdict else { return None };
+        let Verdict::Wrong { offset, at_least } = verdict else {
+            return self.drop_stale_correction(cx, verdict == Verdict::Unknown && is_refused);
+        };
         let total = cx.clock.correction.plus(offset);
         self.warn(cx, total);
         if !is_refused && at_least <= SURELY_HARMFUL {
             self.uncorrected = offset;
             return None;
         }
+        Some(self.correct(cx, offset))
+    }
+
+    /// A quiet shard cannot show that our time is ahead. If Stores refuse stamps whose correction is
+    /// from before a jump, the device's own clock is the better bet, unless they have disproved it.
+    fn drop_stale_correction(&mut self, cx: &mut Context, is_useless: bool) -> Option<Offset> {
+        let device = cx.clock.device().wall;
+        let is_disproved =
+            cx.clock.lower_bound(cx.clock.moment()).is_some_and(|time| device < time);
+        let step = Offset::between(cx.now.wall, device);
+        let drops =
+            is_useless && self.is_correction_stale && !is_disproved && !step.size().is_zero();
+        drops.then(|| self.correct(cx, step))
+    }
+
+    fn correct(&mut self, cx: &mut Context, step: Offset) -> Offset {
+        self.is_correction_stale = false;
         cx.stats.clock_corrections += 1;
-        cx.clock.correction = total;
+        cx.clock.correction = cx.clock.correction.plus(step);
         cx.now = cx.clock.now();
-        Some(offset)
+        step
     }
 
     /// Tells the application of the device's offset, unless it has been told of about the same.

@@ -11,6 +11,8 @@ use crate::fault::Fault;
 
 /// How long nwaku waits for one push.
 pub(super) const PUSH_TIMEOUT: Duration = Duration::from_secs(20);
+/// A push stream that takes this long to open makes the requests behind it time out.
+const NOTICEABLE_STALL: Duration = Duration::from_secs(2);
 /// nwaku closes a stream that has been idle for this long.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 /// Above the numbers that the net gives to streams.
@@ -83,6 +85,11 @@ impl Node {
         };
         if matches!(event, Event::Opened { .. }) {
             self.outlets[index].is_open = true;
+            // A subscriber on a slow link holds up the topic for everyone, as a dead one does.
+            let since = self.outlets[index].used_at;
+            if since + NOTICEABLE_STALL <= out.env.now {
+                out.weather.note(None, Some(self.id), since, out.env.now);
+            }
         } else {
             self.outlets.remove(index);
             self.command(out, Command::Finish { stream });

@@ -138,6 +138,9 @@ pub(crate) fn check_leaks(view: View, stats: &Stats) -> Verdict {
     Ok(())
 }
 
+/// What it may cost to compare a clock with three Stores, in eight rounds.
+const CLOCK_CHECK: usize = 8 * 4;
+
 /// Holds those of `requests` that are from the last [`IDLE`] against the budget of a healthy client
 /// with `topics`, which are sorted.
 pub(crate) fn check_idling(
@@ -175,7 +178,9 @@ pub(crate) fn check_idling(
     ];
     for (protocol, budget) in per_minute {
         let count = nodes(protocol, start, view.now()).len();
-        let budget = budget * (IDLE.as_secs() / 60) as usize;
+        let may_check_clock = protocol == Protocol::Store && view.saw_clock_move(Duration::ZERO);
+        let budget =
+            budget * (IDLE.as_secs() / 60) as usize + if may_check_clock { CLOCK_CHECK } else { 0 };
         ensure!(count <= budget, Budget, "made {count} {protocol} requests in {IDLE:?} of idling");
     }
     Ok(())

@@ -64,7 +64,11 @@ impl Throughput {
         }
     }
 
-    pub(crate) fn audit(&mut self, view: View) -> Verdict {
+    pub(super) fn audit(
+        &mut self,
+        view: View,
+        listens_on: impl Fn(&PubsubTopic) -> bool,
+    ) -> Verdict {
         let now = view.now();
         let Some(oldest) = self.waiting.values().next().filter(|it| it.since + BACKLOG_AGE <= now)
         else {
@@ -78,9 +82,14 @@ impl Throughput {
         let Some(allowance) = allowance(view, &oldest.topic, tally.since) else { return Ok(()) };
         let seconds = (now - tally.since).as_secs_f64();
         let of_the_nodes = tally.messages as f64 / seconds / allowance;
+        // Each Filter peer pushes a subscriber's own messages back, which fills the link's other
+        // direction first.
+        let copies = if listens_on(&oldest.topic) { view.config.get_pool_size() } else { 1 };
         // The oldest message may be nearly through.
         let of_the_link = view.out.env.faults.bandwidth(view.client).map_or(0.0, |rate| {
-            (tally.bytes + oldest.bytes + 200 * tally.messages) as f64 / seconds / f64::from(rate)
+            ((tally.bytes + oldest.bytes + 200 * tally.messages) * copies) as f64
+                / seconds
+                / f64::from(rate)
         });
         ensure!(
             of_the_nodes.max(of_the_link) >= MIN_SHARE,

@@ -178,7 +178,9 @@ impl Receipts {
                 else {
                     return;
                 };
-                if query.hashes.is_empty() {
+                // A question for a shard's newest message is about the time, not the message.
+                let is_about_time = query.content_topics.is_empty() && query.limit == Some(1);
+                if query.hashes.is_empty() && !is_about_time {
                     self.note_listing(view, node, request, page);
                 }
             }
@@ -195,7 +197,10 @@ impl Receipts {
         // A hash is needed for each delivery, and for each further stamp.
         let delivered: usize = self.watches.iter().map(|watch| watch.delivered.len()).sum();
         let stamps = view.out.ledger.copies.len() - view.out.ledger.messages.len();
-        let is_past_the_cap = delivered + stamps >= view.config.get_dedup_capacity();
+        // So is one for each message that is dropped on purpose.
+        let drops_some = view.config.get_drop_rate() > 0.0;
+        let seen = if drops_some { delivered.max(self.pushed_at.len()) } else { delivered };
+        let is_past_the_cap = seen + stamps >= view.config.get_dedup_capacity();
         let mut watches = self.watches.iter_mut().filter(|watch| watch.subscription == Some(id));
         let Some(watch) = watches.find(|watch| watch.covers(topic)) else {
             return Err((
@@ -280,6 +285,11 @@ impl Receipts {
         }
     }
 
+    /// Whether pushes of `shard` come back over the client's link.
+    pub(super) fn listens_on(&self, shard: &PubsubTopic) -> bool {
+        self.watches.iter().any(|watch| watch.subscription.is_some() && watch.topic.0 == *shard)
+    }
+
     fn watching(&mut self, message: &Message) -> impl Iterator<Item = &mut Watch> {
         self.watches
             .iter_mut()
@@ -329,7 +339,7 @@ impl Watch {
             GapCause::TooOld => {
                 let margin =
                     WakuMessage::STAMP_TOLERANCE + view.config.get_clock_skew() + TIME_TO_PUSH;
-                let is_old = gap.end <= view.wall - self.recovery + margin;
+                let is_old = gap.end <= view.latest_own_time() - self.recovery + margin;
                 ensure!(is_old || self.recovery < USEFUL_WINDOW, NoGivingUp, "reported {gap:?}");
             }
             _ => {}

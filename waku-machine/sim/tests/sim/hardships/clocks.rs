@@ -131,6 +131,23 @@ fn correction_ends_when_the_clock_is_put_right() {
 }
 
 #[test]
+fn correction_is_dropped_when_the_clock_is_put_right_in_two_steps_on_a_quiet_shard() {
+    let mut world = fleet(Software::Nwaku038).clients(1);
+    let errors = [600, 3600].map(|by| Fault::ClockBehind(ALICE, secs(by)));
+    errors.into_iter().for_each(|error| world.inject(error));
+    world.send(ALICE, CHAT, "first");
+    run_with_bystanders(&mut world, 45);
+    for error in errors {
+        world.lift(error);
+        world.run_for(secs(60));
+    }
+
+    world.send(ALICE, CHAT, "second");
+
+    run_until(&mut world, secs(90), |world| confirmed(world, ALICE) == 2);
+}
+
+#[test]
 fn history_reaches_the_newest_messages_though_the_clock_is_behind() {
     let mut world = fleet(Software::Nwaku038).clients(1);
     let sent = world.publish_many(CHAT, 5);
