@@ -104,6 +104,7 @@ pub(crate) struct NetworkClock {
     correction: Offset,
     /// How often the wall clock has jumped.
     jumps: u64,
+    /// The one that was renewed last comes last.
     bounds: Vec<LowerBound>,
     suspicion: Option<Suspicion>,
 }
@@ -162,7 +163,6 @@ impl NetworkClock {
         {
             new = LowerBound { renewed_at: now, ..old };
         }
-        self.bounds.retain(|bound| now < bound.renewed_at + SAY_LIFETIME);
         if self.bounds.len() == MAX_STORES {
             self.bounds.remove(0);
         }
@@ -194,7 +194,9 @@ impl NetworkClock {
             return None;
         }
         let (mut highest, mut second) = (None, None);
-        for time in self.bounds.iter().map(|bound| Some(bound.time_at(moment.mono))) {
+        let latest = self.bounds.last()?.renewed_at;
+        let with_a_say = self.bounds.iter().filter(|bound| latest < bound.renewed_at + SAY_LIFETIME);
+        for time in with_a_say.map(|bound| Some(bound.time_at(moment.mono))) {
             second = second.max(time.min(highest));
             highest = highest.max(time);
         }

@@ -334,6 +334,7 @@ impl Receiving {
         if jump.is_zero() {
             return;
         }
+        self.feeds.handle_set_back(jump);
         for id in self.feeds.subscribed() {
             let Some(feed) = self.feeds.get_mut(id) else { continue };
             if feed.coverage.handle_set_back(cx.now, jump).is_some_and(|age| age < YOUNG) {

@@ -56,6 +56,10 @@ const OWN_MEMORY: usize = 16_384;
 /// How long a message waits for one Store's answer, beyond the time on the wire, before it goes on
 /// without. The answer still counts if it comes later.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
+/// The most that our own traffic adds to that.
+const LONGEST_CHECK_DELAY: Duration = Duration::from_secs(8);
+/// Only a call shows that the device has slept, so while messages can expire, one is asked for this often.
+const SLEEP_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(crate) struct Sending {
@@ -230,7 +234,8 @@ impl Sending {
             self.checks.send(cx, peers, |checked| self.outbox.get(checked.id).is_some());
         let next_stale_stream = self.preopened.drive(cx, peers);
         self.alarm.take(now);
-        for deadline in [self.outbox.poll_timeout(), next_push, next_check, next_stale_stream] {
+        let sleep_check = (!self.is_empty()).then(|| now + SLEEP_CHECK_INTERVAL);
+        for deadline in [self.outbox.poll_timeout(), sleep_check, next_push, next_check, next_stale_stream] {
             self.alarm.set(deadline);
         }
     }
@@ -263,7 +268,7 @@ impl Sending {
             return self.handle_check_result(cx, peers, id, CheckResult::NoStore);
         };
         self.checks.insert(link, checked);
-        let wire = link.round_trip_bound() + cx.capacity.delay(cx.now.mono, 0);
+        let wire = link.round_trip_bound() + cx.capacity.delay(cx.now.mono, 0).min(LONGEST_CHECK_DELAY);
         let until = cx.now.mono + wire + CHECK_TIMEOUT;
         self.outbox.set_state(id, State::Checking { store: link.id, until });
     }

@@ -48,6 +48,7 @@ pub(crate) enum Task {
     /// A node with the same database has stored this copy.
     StoredNextDoor(usize),
     Push(ConnectionId, Bytes),
+    NoteStall(StreamId),
     GiveUpOutlet(StreamId),
 }
 
@@ -194,6 +195,7 @@ impl Node {
                 self.push(out, connection, frame);
                 self.awaited.clear();
             }
+            Task::NoteStall(stream) => self.note_stall(out, stream),
             Task::GiveUpOutlet(stream) => self.give_up_outlet(out, stream),
         }
         self.drain(out, None);

@@ -85,16 +85,19 @@ impl Node {
         };
         if matches!(event, Event::Opened { .. }) {
             self.outlets[index].is_open = true;
-            // A subscriber on a slow link holds up the topic for everyone, as a dead one does.
-            let since = self.outlets[index].used_at;
-            if since + NOTICEABLE_STALL <= out.env.now {
-                out.weather.note(None, Some(self.id), since, out.env.now);
-            }
         } else {
             self.outlets.remove(index);
             self.command(out, Command::Finish { stream });
         }
         self.release(out, |awaited| awaited == stream);
+    }
+
+    /// A subscriber whose link is too slow to open a push stream holds up the topic for everyone, as
+    /// a dead one does.
+    pub(super) fn note_stall(&self, out: &mut Outside, stream: StreamId) {
+        if let Some(outlet) = self.outlets.iter().find(|it| it.stream == stream && !it.is_open) {
+            out.weather.note(None, Some(self.id), outlet.used_at, outlet.used_at + PUSH_TIMEOUT);
+        }
     }
 
     /// Drops a push stream that has not opened in time.
@@ -148,6 +151,7 @@ impl Node {
                 self.outlets.push(Outlet { stream, is_open: false, used_at: now });
                 self.command(out, Command::Open { stream, protocol: Protocol::FilterPush });
                 self.command(out, Command::Write { stream, bytes });
+                self.schedule(out, NOTICEABLE_STALL, Task::NoteStall(stream));
                 stream
             }
         };

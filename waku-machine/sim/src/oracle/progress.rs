@@ -6,7 +6,7 @@ use std::time::Duration;
 use waku_machine::proto::PubsubTopic;
 use waku_machine::{Outgoing, Progress, SendId, Service};
 
-use super::{RECOVERY, Verdict, View, ensure};
+use super::{Verdict, View, ensure};
 use crate::fault::Fault;
 use crate::names::{NodeId, secs};
 
@@ -67,7 +67,7 @@ impl Throughput {
     pub(super) fn audit(
         &mut self,
         view: View,
-        listens_on: impl Fn(&PubsubTopic) -> bool,
+        listens_since: impl Fn(&PubsubTopic) -> Option<Duration>,
     ) -> Verdict {
         let now = view.now();
         let Some(oldest) = self.waiting.values().next().filter(|it| it.since + BACKLOG_AGE <= now)
@@ -84,7 +84,12 @@ impl Throughput {
         let of_the_nodes = tally.messages as f64 / seconds / allowance;
         // Each Filter peer pushes a subscriber's own messages back, which fills the link's other
         // direction first.
-        let copies = if listens_on(&oldest.topic) { view.config.get_pool_size() } else { 1 };
+        let copies = match listens_since(&oldest.topic) {
+            None => 1,
+            Some(at) if at + BACKLOG_AGE <= tally.since => view.config.get_pool_size(),
+            // A new subscription may be fetching the earlier ones as well.
+            Some(_) => view.config.get_pool_size() + 1,
+        };
         // The oldest message may be nearly through.
         let of_the_link = view.out.env.faults.bandwidth(view.client).map_or(0.0, |rate| {
             ((tally.bytes + oldest.bytes + 200 * tally.messages) * copies) as f64
@@ -104,7 +109,7 @@ impl Throughput {
 /// a witness. `None` if anything but steady scarcity was wrong, or another client had a share.
 fn allowance(view: View, topic: &PubsubTopic, from: Duration) -> Option<f64> {
     let spells = view.out.weather.spells().iter().filter(|spell| spell.concerns(view.client));
-    let mut recent = spells.filter(|spell| spell.excuses_until().saturating_add(RECOVERY) >= from);
+    let mut recent = spells.filter(|spell| spell.excuses_until().saturating_add(view.recovery()) >= from);
     let is_steady = recent.all(|spell| match spell.fault {
         Some(Fault::Bandwidth(..) | Fault::TokenBuckets(_, Service::LightPush, ..)) => {
             spell.from + BACKLOG_AGE <= from && spell.to == Duration::MAX

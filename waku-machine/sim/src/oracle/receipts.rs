@@ -285,9 +285,10 @@ impl Receipts {
         }
     }
 
-    /// Whether pushes of `shard` come back over the client's link.
-    pub(super) fn listens_on(&self, shard: &PubsubTopic) -> bool {
-        self.watches.iter().any(|watch| watch.subscription.is_some() && watch.topic.0 == *shard)
+    /// When the application last subscribed on `shard`, if it listens there.
+    pub(super) fn listens_since(&self, shard: &PubsubTopic) -> Option<Duration> {
+        let watches = self.watches.iter().filter(|it| it.subscription.is_some() && it.topic.0 == *shard);
+        watches.map(|watch| watch.called_at).max()
     }
 
     fn watching(&mut self, message: &Message) -> impl Iterator<Item = &mut Watch> {

@@ -188,6 +188,10 @@ impl Feeds {
         self.subscriptions.get_mut(&id)?.inbox.pop(cx.has_storage)
     }
 
+    pub(in crate::receiving) fn handle_set_back(&mut self, jump: Duration) {
+        self.dropped.handle_set_back(jump);
+    }
+
     /// A feed's coverage has moved.
     pub(in crate::receiving) fn handle_progress(&mut self, cx: &mut Context, id: FeedId) {
         let Some(position) = self.feeds.get(&id).map(|it| it.coverage.position()) else { return };

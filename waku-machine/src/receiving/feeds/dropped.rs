@@ -2,6 +2,7 @@
 //! No Store need have kept them, and then the application must hear of it.
 
 use alloc::collections::BTreeMap;
+use core::time::Duration;
 
 use waku_proto::{MessageHash, Timestamp};
 
@@ -28,6 +29,11 @@ impl Dropped {
 
     pub(super) fn remove(&mut self, key: &Key) {
         self.messages.remove(key);
+    }
+
+    /// The time that we go by has moved back by `jump`, and the feeds' positions with it.
+    pub(super) fn handle_set_back(&mut self, jump: Duration) {
+        self.messages.values_mut().for_each(|due| *due = *due - jump);
     }
 
     /// Gives up those that `feed` has passed, and returns their first and last stamp.

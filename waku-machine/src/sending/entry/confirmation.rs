@@ -134,17 +134,19 @@ impl Entry {
             }
             // A node stores a message even as it answers that it has nobody to relay it to, and the
             // nodes of one data centre share a database. So after refusals alone it takes a Store
-            // elsewhere, or a second one, to show that the message went out.
-            if is_witness && (is_far || self.evidence.count(Answer::Present) >= 2) {
-                self.reach = self.reach.max(Reach::Accepted);
-                return self.unconfirmed(Unconfirmed::NoWitness);
-            }
+            // elsewhere, or a second one, to suggest that the message went out.
+            self.evidence.seems_relayed |= is_witness && (is_far || self.evidence.count(Answer::Present) >= 2);
             if self.has_lost_a_reply() {
                 self.reach = self.reach.max(Reach::Accepted);
             }
         }
         match result {
             _ if !self.is_being_checked() => Next::Stay,
+            // That is no proof, so every peer gets its chance first.
+            _ if !self.is_accepted() && self.evidence.seems_relayed && !outlook.has_untried_peer => {
+                self.reach = Reach::Accepted;
+                self.unconfirmed(Unconfirmed::NoWitness)
+            }
             _ if !self.is_accepted() => Next::Enter(State::Queued),
             CheckResult::Absent { store, connected_since } => {
                 if self.evidence.absences() == 1 {

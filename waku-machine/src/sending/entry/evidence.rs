@@ -32,6 +32,8 @@ pub(in crate::sending) struct Evidence {
     /// Some Store has had its time to answer in this round.
     is_checked: bool,
     last_asked: Option<PeerId>,
+    /// Every push was refused, but a Store that should share no database with those nodes has it.
+    pub(super) seems_relayed: bool,
     /// Since when we have been online, and no witness has answered.
     pub(super) unwitnessed_since: Option<Instant>,
 }

@@ -77,14 +77,16 @@ fn refusal_for_a_missing_proof_says_so_and_ends_the_retries() {
 
 #[test]
 fn store_hit_confirms_only_what_some_node_did_not_refuse() {
-    let hit = |status, is_far| {
+    let hit = |status, is_far, has_untried_peer| {
         let mut entry = stamped();
         push(&mut entry, status, "");
-        check(&mut entry, at(1), CheckResult::Present { store: peer(2), is_far }, OUTLOOK)
+        let outlook = Outlook { has_untried_peer, ..OUTLOOK };
+        check(&mut entry, at(1), CheckResult::Present { store: peer(2), is_far }, outlook)
     };
-    assert!(matches!(hit(Status::Ok, false), Next::Finish(Outcome::Confirmed { .. })));
-    assert!(matches!(hit(Status::NoPeers, true), Next::Finish(Outcome::Accepted { .. })));
-    assert_eq!(hit(Status::NoPeers, false), Next::Enter(State::Queued));
+    assert!(matches!(hit(Status::Ok, false, true), Next::Finish(Outcome::Confirmed { .. })));
+    assert!(matches!(hit(Status::NoPeers, true, false), Next::Finish(Outcome::Accepted { .. })));
+    assert_eq!(hit(Status::NoPeers, true, true), Next::Enter(State::Queued));
+    assert_eq!(hit(Status::NoPeers, false, false), Next::Enter(State::Queued));
 }
 
 #[test]

@@ -104,6 +104,20 @@ fn shared_database_confirms_no_message_whose_every_push_was_refused() {
 }
 
 #[test]
+fn far_store_that_shares_a_database_ends_no_attempts_while_a_peer_is_untried() {
+    let world = World::new(seed(1)).with_node(at(20).database(0)).with_node(at(20));
+    let mut world = world.with_node(at(100).database(0)).with_node(at(110)).clients(1);
+    world.settle();
+    world.inject(Fault::Partition(NodeId(0)));
+    world.inject(Fault::Partition(NodeId(1)));
+
+    world.send(ALICE, CHAT, "hello");
+    world.run_for(secs(30));
+
+    assert!(world.stores_of(world.copies(b"hello")[0].0).contains(&NodeId(3)));
+}
+
+#[test]
 fn witness_in_another_data_centre_is_preferred() {
     let alice = ClientSpec::new().configure(|config| config.pool_size(1));
     let (first, second) = (at(20).database(0), at(21).database(0));
