@@ -93,7 +93,7 @@ fn paused_client_sends_no_byte_and_catches_up_after() {
             until("the connections to close", || proxy.open() == 0).await;
             let before = (proxy.bytes_sent(), proxy.requests());
             let mut waiting = bob.send(chat(), "from the background").unwrap();
-            soon("the outcome", alice.send(chat(), "missed").unwrap()).await;
+            soon("the outcome", alice.send(chat(), "missed").unwrap()).await.into_result().unwrap();
             assert_eq!((proxy.bytes_sent(), proxy.requests()), before);
 
             bob.resume();
@@ -190,7 +190,10 @@ fn log_follows_a_message_by_its_hash_and_shows_no_payload() {
     let exchange = async {
         let mut subscription = client.subscribe([chat()]).unwrap();
         connected(&client).await;
-        soon("the outcome", client.send(chat(), "top secret").unwrap()).await;
+        soon("the outcome", client.send(chat(), "top secret").unwrap())
+            .await
+            .into_result()
+            .unwrap();
 
         next_message(&mut subscription).await.hash().to_string()
     };

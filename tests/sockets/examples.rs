@@ -38,7 +38,7 @@ async fn bot_answers_what_came_while_it_was_down_and_nothing_twice() {
     let mut lobby = user.subscribe([bot::LOBBY.parse().unwrap()]).unwrap();
     let ping = async |number: u8| {
         let delivery = user.send(bot::LOBBY.parse().unwrap(), format!("ping {number}")).unwrap();
-        soon("the outcome", delivery).await;
+        soon("the outcome", delivery).await.into_result().unwrap();
     };
     let log = RefCell::new(Vec::new());
 
@@ -66,7 +66,10 @@ async fn wallet_takes_a_stored_fee_and_a_live_response_through_the_proxy() {
     let nodes = nodes_on::<Smol>(network.clone(), 3).await;
     let broadcaster = Client::builder(network).peers(tcp(&nodes)).spawn().unwrap();
     let say = async |topic: &str, text: &'static str| {
-        soon("the outcome", broadcaster.send(topic.parse().unwrap(), text).unwrap()).await;
+        soon("the outcome", broadcaster.send(topic.parse().unwrap(), text).unwrap())
+            .await
+            .into_result()
+            .unwrap();
     };
     let mut requests = broadcaster.subscribe([wallet::REQUESTS.parse().unwrap()]).unwrap();
     say(wallet::FEES, "7").await;
@@ -100,8 +103,8 @@ fn chat_on_threads_hears_a_room_only_while_it_is_there() {
     assert_eq!(enter("red hello"), r#""/toychat/2/red/proto" "hello""#);
     assert_eq!(enter("/join blue"), "joined blue");
     assert_eq!(enter("/leave red"), "left red");
-    say("red", "unheard");
-    say("blue", "heard");
+    say("red", "unheard").into_result().unwrap();
+    say("blue", "heard").into_result().unwrap();
     assert_eq!(next(), r#""/toychat/2/blue/proto" "heard""#);
 
     drop(typed);

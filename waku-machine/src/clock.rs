@@ -195,7 +195,8 @@ impl NetworkClock {
         }
         let (mut highest, mut second) = (None, None);
         let latest = self.bounds.last()?.renewed_at;
-        let with_a_say = self.bounds.iter().filter(|bound| latest < bound.renewed_at + SAY_LIFETIME);
+        let with_a_say =
+            self.bounds.iter().filter(|bound| latest < bound.renewed_at + SAY_LIFETIME);
         for time in with_a_say.map(|bound| Some(bound.time_at(moment.mono))) {
             second = second.max(time.min(highest));
             highest = highest.max(time);

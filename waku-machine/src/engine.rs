@@ -1,7 +1,6 @@
 //! Joins the parts of the client: hands each event to the one that it concerns, and lets them work
 //! until all are at rest.
 
-use alloc::vec::Vec;
 use core::time::Duration;
 
 use waku_proto::{Protocol, WakuMessage};
@@ -18,7 +17,7 @@ use crate::receiving::Receiving;
 use crate::relay::{RelayCommand, RelayEvent, Verdict};
 use crate::request::{Pending, Purpose, Reply};
 use crate::saved::{Changes, Saved};
-use crate::sending::{FailureCause, Sending};
+use crate::sending::Sending;
 use crate::stats::Stats;
 use crate::time::{Instant, Now, earliest};
 
@@ -51,7 +50,8 @@ pub(crate) struct Engine {
     /// No part has a deadline before this, unless its alarm has rung since. Traffic only puts off
     /// deadlines, so most calls need not look at any.
     at_rest_until: Instant,
-    needs_header: bool,
+    /// The number of the latest send that storage has been told of, once it has a header.
+    saved_last_send: Option<u64>,
     is_saving: bool,
 }
 
@@ -59,9 +59,9 @@ impl Engine {
     /// `saved` is `None` without storage.
     pub(crate) fn new(config: Config, seed: u64, now: Now, saved: Option<Saved>) -> Self {
         let mut cx = Context::new(config, seed, now, saved.is_some());
-        let Saved { has_header, peers, sends, feeds, seen } = saved.unwrap_or_default();
+        let Saved { last_send, peers, sends, feeds, seen } = saved.unwrap_or_default();
         let mut peers = Peers::new(&mut cx, peers);
-        let sending = Sending::new(&mut cx, sends);
+        let sending = Sending::new(&mut cx, sends, last_send.unwrap_or(0));
         sending.pending().for_each(|(_, shard)| peers.join_shard(&mut cx, shard));
         let mut engine = Self {
             peers,
@@ -71,7 +71,7 @@ impl Engine {
             clock_check: ClockCheck::new(),
             phase: Phase::Running,
             at_rest_until: Instant::ZERO,
-            needs_header: !has_header,
+            saved_last_send: last_send,
             is_saving: false,
             cx,
         };
@@ -167,6 +167,7 @@ impl Engine {
         match event {
             RelayEvent::Received { id, peer, topic, data } => {
                 peers.handle_gossip(cx, peer);
+                let frame_len = data.len();
                 let (verdict, message) = match WakuMessage::from_bytes(data) {
                     _ if cx.is_paused || !cx.joined.contains(&topic) => (Verdict::Ignore, None),
                     Ok(message) => (Verdict::Accept, Some(message)),
@@ -176,8 +177,13 @@ impl Engine {
                 cx.stats.relay_rejected += u64::from(verdict == Verdict::Reject);
                 cx.relay(RelayCommand::Verdict { id, verdict });
                 if let Some(message) = message
-                    && let Some(hash) =
-                        receiving.handle_relayed(cx, sending.own(), peer, (topic, message))
+                    && let Some(hash) = receiving.handle_relayed(
+                        cx,
+                        sending.own(),
+                        peer,
+                        (topic, message),
+                        frame_len,
+                    )
                 {
                     sending.handle_echo(cx, peer, hash);
                 }
@@ -186,7 +192,7 @@ impl Engine {
                 if let Some(sent) = sending.handle_published(cx, id, result)
                     && let Some(link) = peers.relays().next()
                 {
-                    receiving.handle_relayed(cx, sending.own(), link.peer, sent);
+                    receiving.handle_relayed(cx, sending.own(), link.peer, sent, 0);
                 }
             }
             RelayEvent::Mesh { topic, peers: size } => peers.handle_mesh(&topic, size),
@@ -386,9 +392,7 @@ impl Engine {
         let has_left = matches!(self.phase, Phase::Leaving { .. }) && has_left();
         self.phase = match self.phase {
             Phase::Draining { until } if until <= now || self.sending.is_empty() => {
-                for id in self.sending.pending().map(|(id, _)| id).collect::<Vec<_>>() {
-                    self.sending.give_up(cx, id, FailureCause::ShutDown);
-                }
+                self.sending.shut_down(cx);
                 self.receiving.leave(cx);
                 let until =
                     if cx.config.relay { self.sending.flushed_by() } else { now + LEAVE_TIMEOUT };
@@ -429,8 +433,10 @@ impl Engine {
             return None;
         }
         let mut changes = Changes::default();
-        if core::mem::take(&mut self.needs_header) {
-            changes.put_header(self.cx.config.network.cluster_id());
+        let last_send = self.sending.last_id();
+        if self.saved_last_send != Some(last_send) {
+            self.saved_last_send = Some(last_send);
+            changes.put_header(self.cx.config.network.cluster_id(), last_send);
         }
         self.peers.save(&mut changes);
         self.sending.save(&self.cx, &mut changes);

@@ -188,6 +188,7 @@ impl Receiving {
         (connection, peer): (ConnectionId, PeerId),
         frame: Bytes,
     ) -> Option<MessageHash> {
+        let frame_len = frame.len();
         let Ok(Push { pubsub_topic, message, .. }) = Push::decode(frame) else {
             self.handle_garbled_push(cx, connection, peer);
             return None;
@@ -209,7 +210,7 @@ impl Receiving {
         if self.filter.lift_shadow(cx, &mut self.feeds, connection) {
             self.alarm.ring();
         }
-        let arrival = Arrival::new((shard, message), peer, false, own);
+        let arrival = Arrival::new((shard, message), peer, false, own).detach_from(frame_len);
         arrival.compare_clocks(cx);
         let hash = arrival.wire_hash;
         if self.filter.handle_push(cx.now, connection, &arrival.received.pubsub_topic, &hash)
@@ -235,13 +236,14 @@ impl Receiving {
         own: &Dedup,
         peer: PeerId,
         (shard, message): (PubsubTopic, WakuMessage),
+        frame_len: usize,
     ) -> Option<MessageHash> {
         let mut ids = self.feeds.of(&shard, message.content_topic()).to_vec();
         ids.extend(self.feeds.of(&shard, &self.everything));
         if ids.is_empty() {
             return None;
         }
-        let arrival = Arrival::new((shard, message), peer, false, own);
+        let arrival = Arrival::new((shard, message), peer, false, own).detach_from(frame_len);
         arrival.compare_clocks(cx);
         for id in ids {
             self.feeds.deliver(cx, id, arrival.clone());
@@ -282,7 +284,8 @@ impl Receiving {
     ) {
         self.alarm.ring();
         let Some(task) = self.recovery.tasks.get_mut(&task) else { return };
-        let mut recipients = Recipients { feeds: &mut self.feeds, own, missed: Vec::new() };
+        let mut recipients =
+            Recipients { feeds: &mut self.feeds, own, page_len: reply.bytes, missed: Vec::new() };
         task.handle_reply(cx, peers, &mut recipients, reply);
         for arrival in recipients.missed {
             self.filter.handle_news(cx.now.mono, None, &arrival);

@@ -35,8 +35,11 @@ impl Changes {
         self.0.insert(key.encode(), None);
     }
 
-    pub(crate) fn put_header(&mut self, cluster: u16) {
-        self.put(Key::Header, encode(&Header { version: VERSION, cluster: cluster.into() }));
+    pub(crate) fn put_header(&mut self, cluster: u16, last_send: u64) {
+        self.put(
+            Key::Header,
+            encode(&Header { version: VERSION, cluster: cluster.into(), last_send }),
+        );
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -115,6 +118,8 @@ struct Header {
     version: u32,
     #[prost(uint32, tag = "2")]
     cluster: u32,
+    #[prost(uint64, tag = "3")]
+    last_send: u64,
 }
 
 /// A message that has no outcome yet.
@@ -324,7 +329,8 @@ pub(crate) fn encode(value: &impl Message) -> Bytes {
 /// Everything that storage holds, checked.
 #[derive(Debug, Default)]
 pub(crate) struct Saved {
-    pub(crate) has_header: bool,
+    /// The number of the latest send, if there is a header.
+    pub(crate) last_send: Option<u64>,
     pub(crate) peers: Vec<SavedPeer>,
     pub(crate) sends: Vec<(SendId, SavedSend)>,
     pub(crate) feeds: Vec<(FeedId, SavedFeed)>,
@@ -341,7 +347,7 @@ impl Saved {
         }
         // The version comes first, since a newer format's records need not be readable.
         let key = Key::Header.encode();
-        match records.get(&key).and_then(|value| Header::decode(&value[..]).ok()) {
+        let last_send = match records.get(&key).and_then(|value| Header::decode(&value[..]).ok()) {
             None | Some(Header { version: 0, .. }) => return Err(RestoreError::Damaged(key)),
             Some(header) if header.version > VERSION => {
                 return Err(RestoreError::Newer(header.version));
@@ -349,9 +355,9 @@ impl Saved {
             Some(header) if header.cluster != u32::from(cluster) => {
                 return Err(RestoreError::OtherCluster(header.cluster));
             }
-            Some(_) => {}
-        }
-        let mut saved = Self { has_header: true, ..Self::default() };
+            Some(header) => Some(header.last_send),
+        };
+        let mut saved = Self { last_send, ..Self::default() };
         for (key, value) in records.into_iter().filter(|(key, _)| !channel::owns_key(key)) {
             saved.add(&key, value).ok_or(RestoreError::Damaged(key))?;
         }

@@ -86,7 +86,7 @@ pub(crate) struct Sending {
 
 /// What the application asks for.
 impl Sending {
-    pub(crate) fn new(cx: &mut Context, saved: Vec<(SendId, SavedSend)>) -> Self {
+    pub(crate) fn new(cx: &mut Context, saved: Vec<(SendId, SavedSend)>, last_id: u64) -> Self {
         let mut sending = Self {
             outbox: Outbox::default(),
             backlog: Backlog::default(),
@@ -97,7 +97,7 @@ impl Sending {
             publishes: Publishes::default(),
             checks: StoreChecks::default(),
             own: Dedup::new(cx.rng.u64(..)),
-            last_id: saved.iter().map(|(id, _)| id.0).max().unwrap_or(0),
+            last_id: saved.iter().map(|(id, _)| id.0).fold(last_id, u64::max),
             generation: 0,
             has_warned_of_clock: false,
             last_limited: None,
@@ -182,7 +182,24 @@ impl Sending {
     }
 
     pub(crate) fn give_up(&mut self, cx: &mut Context, id: SendId, cause: FailureCause) {
-        if let Some(outcome) = self.outbox.get(id).map(|entry| entry.give_up(cause)) {
+        self.end_attempts(cx, id, |entry| entry.give_up(cause));
+    }
+
+    /// Ends every send. With storage, those that may still need work are kept for the next start.
+    pub(crate) fn shut_down(&mut self, cx: &mut Context) {
+        let has_storage = cx.has_storage;
+        for id in self.outbox.iter().map(|(id, _)| id).collect::<Vec<_>>() {
+            self.end_attempts(cx, id, |entry| entry.shut_down(has_storage));
+        }
+    }
+
+    fn end_attempts(
+        &mut self,
+        cx: &mut Context,
+        id: SendId,
+        conclude: impl FnOnce(&Entry) -> Outcome,
+    ) {
+        if let Some(outcome) = self.outbox.get(id).map(conclude) {
             self.finish(cx, id, outcome);
             self.alarm.ring();
         }
@@ -210,7 +227,11 @@ impl Sending {
             if self.outbox.get(id).is_some_and(|entry| !entry.is_accepted()) {
                 self.backlog.handle_expiry();
             }
-            self.give_up(cx, id, FailureCause::Expired);
+            let has_way_out = self
+                .outbox
+                .get(id)
+                .is_some_and(|it| choice::has_way_out(&cx.config, peers, &it.topic));
+            self.end_attempts(cx, id, |entry| entry.expire(has_way_out));
         }
         if self.generation != peers.generation() {
             self.generation = peers.generation();
@@ -235,7 +256,9 @@ impl Sending {
         let next_stale_stream = self.preopened.drive(cx, peers);
         self.alarm.take(now);
         let sleep_check = (!self.is_empty()).then(|| now + SLEEP_CHECK_INTERVAL);
-        for deadline in [self.outbox.poll_timeout(), sleep_check, next_push, next_check, next_stale_stream] {
+        for deadline in
+            [self.outbox.poll_timeout(), sleep_check, next_push, next_check, next_stale_stream]
+        {
             self.alarm.set(deadline);
         }
     }
@@ -268,7 +291,8 @@ impl Sending {
             return self.handle_check_result(cx, peers, id, CheckResult::NoStore);
         };
         self.checks.insert(link, checked);
-        let wire = link.round_trip_bound() + cx.capacity.delay(cx.now.mono, 0).min(LONGEST_CHECK_DELAY);
+        let wire =
+            link.round_trip_bound() + cx.capacity.delay(cx.now.mono, 0).min(LONGEST_CHECK_DELAY);
         let until = cx.now.mono + wire + CHECK_TIMEOUT;
         self.outbox.set_state(id, State::Checking { store: link.id, until });
     }
@@ -332,7 +356,9 @@ impl Sending {
         {
             self.publishes.handle_unconfirmed(published_at);
         }
-        if !matches!(outcome, Outcome::Failed(Failure { cause: FailureCause::ShutDown, .. })) {
+        if outcome.is_kept() {
+            self.journal.keep(cx.clock.device(), id, &entry);
+        } else {
             self.journal.remove(id);
         }
         cx.notify(Notification::Delivery(id, Progress::Done(outcome)));
@@ -399,6 +425,11 @@ impl Sending {
 
 /// What the other parts can see.
 impl Sending {
+    /// The number of the latest [`SendId`].
+    pub(crate) fn last_id(&self) -> u64 {
+        self.last_id
+    }
+
     /// The first hashes of the messages that we have sent.
     pub(crate) fn own(&self) -> &Dedup {
         &self.own

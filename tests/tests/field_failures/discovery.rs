@@ -235,6 +235,22 @@ fn one_source_does_not_get_every_place_in_a_pool() {
 }
 
 #[test]
+fn found_peer_that_is_added_while_connected_takes_on_the_reserved_services() {
+    let mut world = World::new(seed(1)).with_node(informant()).nodes(1);
+    offer(&mut world, all(2));
+    let alice = knowing_the_first().configure(|it| it.own_peers_only([Service::Store]));
+    let mut world = world.with_client(alice);
+    world.subscribe(ALICE, CHAT);
+    world.run_for(secs(60));
+    assert_eq!((world.filter_peers(ALICE).len(), world.peers(ALICE, Service::Store).len()), (2, 1));
+
+    world.client(ALICE).add_peer(NodeId(1));
+    world.run_for(secs(1));
+
+    assert_eq!(world.peers(ALICE, Service::Store).len(), 2);
+}
+
+#[test]
 fn own_peers_are_preferred_and_can_be_the_only_ones() {
     let own = NodeId(0);
     let mut world = World::new(seed(1)).with_node(informant().round_trip(millis(200))).nodes(10);

@@ -166,12 +166,12 @@ impl View<'_> {
         })
     }
 
-    /// The latest time that the client may go by. It adds what it has found its clock to be behind,
+    /// The latest time that the client may have gone by. It adds what it has found its clock to be behind,
     /// and takes a later step towards the right time for sleep.
     fn latest_own_time(&self) -> Timestamp {
         let spells = self.out.weather.spells().iter().filter(|spell| spell.concerns(self.client));
         spells.fold(self.wall, |time, spell| match spell.fault {
-            Some(Fault::ClockBehind(_, by)) => time + by,
+            Some(Fault::ClockBehind(_, by) | Fault::ClockAhead(_, by)) => time + by,
             _ => time,
         })
     }

@@ -14,7 +14,7 @@ impl Client {
     /// room. It fails if that would make more than 4,096.
     pub fn add_peer(&mut self, now: Now, address: PeerAddress) -> Result<(), ConfigError> {
         let call = self.copy(|| Call::AddPeer(address.clone()));
-        self.run(now, call, |engine| engine.peers.add(&engine.cx, address))
+        self.run(now, call, |engine| engine.peers.add(&mut engine.cx, address))
     }
 
     /// Disconnects and forgets a peer. Discovery brings back none of the last 1,024 that were removed.

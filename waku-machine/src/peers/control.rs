@@ -1,22 +1,33 @@
 //! What the application can have done to the peers and their connections.
 
-use waku_proto::{PeerAddress, PeerId};
+use waku_proto::{Bytes, PeerAddress, PeerId, Protocol};
 
 use super::book::Absence;
 use super::connections::End;
-use super::{PeerFailure, Peers};
+use super::{Link, PeerFailure, Peers};
 use crate::config::{ConfigError, MAX_KNOWN_PEERS};
 use crate::context::Context;
+use crate::request::Purpose;
 
 impl Peers {
-    pub(crate) fn add(&mut self, cx: &Context, address: PeerAddress) -> Result<(), ConfigError> {
+    pub(crate) fn add(
+        &mut self,
+        cx: &mut Context,
+        address: PeerAddress,
+    ) -> Result<(), ConfigError> {
         let book = &mut self.connections.book;
         let is_new = book.get(&address.peer()).is_none() || book.kinship(&address.peer()).is_some();
         let count = book.own_count() + usize::from(is_new);
         if is_new {
             ConfigError::check("the number of peers", count as u64, 0..=MAX_KNOWN_PEERS as u64)?;
         }
+        let peer = address.peer();
         book.claim(cx.now.mono, address);
+        // While it was only found, the services that are reserved for the user's own were struck off.
+        let is_promoted = |link: &&Link| is_new && link.peer == peer && !link.id.is_inbound();
+        for link in self.connections.links.values().filter(is_promoted) {
+            cx.ask(link, Protocol::Identify, Bytes::new(), Purpose::Identify);
+        }
         self.connections.generation += 1;
         self.alarm.ring();
         Ok(())

@@ -48,7 +48,7 @@ impl Inbox {
 
     pub(super) fn push(&mut self, receipt: Receipt, received: Received) {
         let queue = if received.recovered { &mut self.recovered } else { &mut self.live };
-        queue.bytes += received.payload().len();
+        queue.bytes += weight(&received);
         queue.items.push_back((self.next_number, receipt, received));
         self.next_number += 1;
     }
@@ -78,7 +78,7 @@ impl Inbox {
             let queue =
                 if self.live.items.is_empty() { &mut self.recovered } else { &mut self.live };
             let (number, receipt, received) = queue.items.pop_front()?;
-            queue.bytes -= received.payload().len();
+            queue.bytes -= weight(&received);
             self.unacknowledged.extend(track.then_some(receipt));
             (number, Item::Message(received))
         };
@@ -112,7 +112,7 @@ impl Inbox {
         self.gaps.remove(&feed);
         for queue in [&mut self.live, &mut self.recovered] {
             queue.items.retain(|(_, receipt, _)| receipt.feed != feed);
-            queue.bytes = queue.items.iter().map(|(_, _, received)| received.payload().len()).sum();
+            queue.bytes = queue.items.iter().map(|(_, _, received)| weight(received)).sum();
         }
     }
 
@@ -129,4 +129,9 @@ impl Inbox {
     pub(super) fn is_empty(&self) -> bool {
         self.messages() == 0 && self.gaps.is_empty()
     }
+}
+
+/// The bytes of a message whose number a sender can choose, to within a few hundred.
+fn weight(received: &Received) -> usize {
+    received.payload().len() + received.message.rate_limit_proof().len()
 }

@@ -21,6 +21,19 @@ pub(super) fn everything() -> ContentTopic {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SubscriptionId(pub(crate) u64);
 
+impl SubscriptionId {
+    /// Its number, for logs and for the application's own tables.
+    pub fn number(self) -> u64 {
+        self.0
+    }
+}
+
+impl core::fmt::Display for SubscriptionId {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 /// The topics of a new subscription, and how far back it reaches.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use]

@@ -115,13 +115,13 @@ proptest! {
         // Long enough for the routine repeat of all topics.
         (0..400).for_each(|_| pair.step(Mishap::None));
         prop_assert_eq!(&pair.reported, &wanted);
-        prop_assert!(pair.node.is_superset(&wanted));
+        prop_assert_eq!(&pair.node, &wanted);
 
         pair.session.leave(at(pair.now));
         pair.reported.clear();
         pair.step(Mishap::None);
         prop_assert!(pair.session.is_blank());
-        prop_assert!(pair.node.is_empty() || wanted.is_empty());
+        prop_assert!(pair.node.is_empty());
     }
 
     /// The model lists each second that is in doubt, with the fetch that has taken it on.

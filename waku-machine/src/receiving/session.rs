@@ -65,6 +65,8 @@ pub(super) struct Session {
     /// Wanted topics that are new, or to be repeated.
     to_add: BTreeSet<Topic>,
     to_remove: BTreeSet<Topic>,
+    /// Wanted topics that the node may hold, though it has not said so.
+    unsure: BTreeSet<Topic>,
     /// The node may hold topics that we know nothing of.
     needs_wipe: bool,
     in_flight: Option<(Request, Now)>,
@@ -86,6 +88,7 @@ impl Session {
             held: BTreeMap::new(),
             to_add: BTreeSet::new(),
             to_remove: BTreeSet::new(),
+            unsure: BTreeSet::new(),
             needs_wipe: false,
             in_flight: None,
             proof: now,
@@ -110,9 +113,12 @@ impl Session {
         let mut released = Vec::new();
         for topic in self.wanted.extract_if(.., |topic| !keep(topic)) {
             self.to_add.remove(&topic);
-            if self.held.remove(&topic).is_some() {
+            let was_held = self.held.remove(&topic).is_some();
+            if self.unsure.remove(&topic) || was_held {
                 self.strays_count_from = now + STRAY_GRACE;
                 self.to_remove.insert(topic.clone());
+            }
+            if was_held {
                 released.push(topic);
             }
         }
@@ -121,7 +127,9 @@ impl Session {
                 break;
             }
             if self.wanted.insert(topic.clone()) {
-                self.to_remove.remove(&topic);
+                if self.to_remove.remove(&topic) {
+                    self.unsure.insert(topic.clone());
+                }
                 self.to_add.insert(topic);
             }
         }
@@ -153,11 +161,16 @@ impl Session {
     pub(super) fn handle_answer(&mut self, now: Now, rng: &mut Rng, answer: Answer) -> Change {
         let Some((request, sent)) = self.in_flight.take() else { return Change::default() };
         let mut change = Change::default();
+        if request.action == Action::Subscribe
+            && matches!(answer, Answer::Silence | Answer::Interrupted)
+        {
+            request.topics.iter().for_each(|topic| self.suspect_held(topic.clone()));
+        }
         match (request.action, answer) {
             (_, Answer::Interrupted) => return change,
             (Action::UnsubscribeAll, Answer::Done | Answer::Refused(Status::NotFound)) => {
                 self.needs_wipe = false;
-                change.lost = self.lose_all();
+                change.lost = self.handle_wiped();
             }
             (Action::Unsubscribe, Answer::Done) => {
                 request.topics.iter().for_each(|topic| _ = self.to_remove.remove(topic));
@@ -175,7 +188,7 @@ impl Session {
             (Action::Ping | Action::Unsubscribe, Answer::Refused(Status::NotFound)) => {
                 // nwaku stops half way through an unsubscribe that names an unknown topic.
                 self.needs_wipe |= request.action == Action::Unsubscribe;
-                change.lost = self.lose_all();
+                change.lost = self.handle_wiped();
             }
             (action, failure) => {
                 self.retry_at = now.mono + self.backoff.next(rng, FIRST_RETRY, LONGEST_RETRY);
@@ -208,6 +221,7 @@ impl Session {
         let mut gained = Vec::new();
         for topic in topics {
             self.to_add.remove(&topic);
+            self.unsure.remove(&topic);
             if !self.wanted.contains(&topic) {
                 self.strays_count_from = now.mono + STRAY_GRACE;
                 self.to_remove.insert(topic);
@@ -219,11 +233,29 @@ impl Session {
         gained
     }
 
-    /// The node holds nothing any more. Returns what it held.
+    /// The node can no longer be relied on for any topic, though it may hold them. Returns those that
+    /// it held.
     pub(super) fn lose_all(&mut self) -> Vec<Topic> {
-        self.to_remove.clear();
         self.to_add = self.wanted.clone();
-        core::mem::take(&mut self.held).into_keys().collect()
+        let lost: Vec<_> = core::mem::take(&mut self.held).into_keys().collect();
+        lost.iter().for_each(|topic| self.suspect_held(topic.clone()));
+        lost
+    }
+
+    /// The node has said that it holds nothing, or is about to be wiped. Returns what it held.
+    fn handle_wiped(&mut self) -> Vec<Topic> {
+        let lost = self.lose_all();
+        self.to_remove.clear();
+        self.unsure.clear();
+        lost
+    }
+
+    fn suspect_held(&mut self, topic: Topic) {
+        if !self.wanted.contains(&topic) {
+            self.to_remove.insert(topic);
+        } else if !self.held.contains_key(&topic) {
+            self.unsure.insert(topic);
+        }
     }
 
     /// The subscription was alive `at` that time, as a wanted push shows.
@@ -267,7 +299,7 @@ impl Session {
     pub(super) fn leave(&mut self, now: Instant) {
         self.needs_wipe |= !self.is_blank();
         self.wanted.clear();
-        self.lose_all();
+        self.handle_wiped();
         self.retry_at = now;
     }
 
@@ -299,6 +331,7 @@ impl Session {
     /// The node holds nothing of ours, as far as we know.
     pub(super) fn is_blank(&self) -> bool {
         self.held.is_empty()
+            && self.unsure.is_empty()
             && self.to_remove.is_empty()
             && !self.needs_wipe
             && self.in_flight.is_none()

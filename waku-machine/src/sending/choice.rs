@@ -19,6 +19,8 @@ const MAX_PUBLISHES: u8 = 3;
 const MAX_UNANSWERED_BYTES: usize = 256_000;
 /// A peer that has refused everything for longer than one of nwaku's refills is not waited for.
 const LONGEST_WAIT_FOR_TOKENS: Duration = Duration::from_secs(12);
+/// Nor is one that has been silent this long, though an upload may excuse it for longer.
+const LONGEST_WAIT_FOR_LIFE: Duration = Duration::from_secs(25);
 /// Round trips to one data centre differ by less than this, or than a quarter.
 const SAME_SITE: Duration = Duration::from_millis(5);
 
@@ -28,9 +30,9 @@ pub(super) enum Route<'a> {
     Mesh,
     /// To each of these peers. The first is the one that it needs.
     LightPush(Vec<&'a Link>),
-    /// Nowhere yet. If it is rate limits that hold it back, they let it go at this time.
+    /// Nowhere yet. If time alone may change that, this is when.
     Blocked {
-        paced_until: Option<Instant>,
+        retry_at: Option<Instant>,
     },
 }
 
@@ -74,13 +76,14 @@ pub(super) fn route<'a>(
     let now = cx.now.mono;
     if takes_mesh(cx, peers, entry) {
         let is_open = peers.relays().any(|link| !link.is_in_doubt());
-        return if is_open { Route::Mesh } else { Route::Blocked { paced_until: None } };
+        return if is_open { Route::Mesh } else { Route::Blocked { retry_at: None } };
     }
     if !cx.capacity.uplink.has_room(now, entry.size) {
-        return Route::Blocked { paced_until: None };
+        return Route::Blocked { retry_at: None };
     }
     let candidates = rank_pushers(cx, peers, entry);
-    let mut paced_until = None;
+    let mut retry_at = None;
+    let mut is_paced = false;
     let mut waits_for: Option<(PushOrder, Availability)> = None;
     for (index, &(order, link)) in candidates.iter().enumerate() {
         // A peer that is merely busy is waited for, unless an equal one is free. Only a rate limit
@@ -89,7 +92,7 @@ pub(super) fn route<'a>(
             let is_equal =
                 order.grade == better.grade || matches!(better.grade, Grade::Spent { .. });
             let is_extra = order.is_spare && !better.is_spare && order.tries >= better.tries;
-            if !is_equal || why == Availability::NoStream && is_extra && paced_until.is_none() {
+            if !is_equal || why == Availability::NoStream && is_extra && !is_paced {
                 break;
             }
         }
@@ -102,14 +105,21 @@ pub(super) fn route<'a>(
                 }
                 return Route::LightPush(targets);
             }
-            Availability::PacedUntil(at) => paced_until = earliest([paced_until, Some(at)]),
+            Availability::PacedUntil(at) => {
+                is_paced = true;
+                retry_at = earliest([retry_at, Some(at)]);
+            }
             Availability::NoStream => {}
         }
-        if cx.capacity.refused_for(link.id, Quota::Push) < LONGEST_WAIT_FOR_TOKENS {
+        let silent_at = link.is_in_doubt().then(|| link.heard + LONGEST_WAIT_FOR_LIFE);
+        retry_at = earliest([retry_at, silent_at.filter(|at| now < *at)]);
+        let is_worth_waiting = silent_at.is_none_or(|at| now < at)
+            && cx.capacity.refused_for(link.id, Quota::Push) < LONGEST_WAIT_FOR_TOKENS;
+        if is_worth_waiting {
             waits_for.get_or_insert((order, availability));
         }
     }
-    Route::Blocked { paced_until }
+    Route::Blocked { retry_at }
 }
 
 fn has_mesh(config: &Config, peers: &Peers, topic: &PubsubTopic) -> bool {

@@ -44,8 +44,8 @@ pub(crate) struct Transmission {
 enum Turn {
     /// It has left the queue.
     Taken,
-    /// It stays. If it is rate limits that hold it back, they let it go at this time.
-    Blocked { paced_until: Option<Instant> },
+    /// It stays. If time alone may change that, this is when.
+    Blocked { retry_at: Option<Instant> },
 }
 
 impl Sending {
@@ -56,7 +56,7 @@ impl Sending {
             for (head, line) in self.outbox.queue().heads() {
                 match self.serve_line(cx, peers, &line, head) {
                     Turn::Taken => continue 'queue,
-                    Turn::Blocked { paced_until } => next = earliest([next, paced_until]),
+                    Turn::Blocked { retry_at } => next = earliest([next, retry_at]),
                 }
             }
             return next;
@@ -68,22 +68,21 @@ impl Sending {
         let is_alone = !self.outbox.queue().has_company(line);
         let (mut place, mut next) = (head, None);
         for _ in 0..MAX_OVERTAKEN {
-            let Turn::Blocked { paced_until } = self.take_turn(cx, peers, place.id, is_alone)
-            else {
+            let Turn::Blocked { retry_at } = self.take_turn(cx, peers, place.id, is_alone) else {
                 return Turn::Taken;
             };
-            next = earliest([next, paced_until]);
+            next = earliest([next, retry_at]);
             let blocks_all = self.outbox.get(place.id).is_none_or(Entry::is_untried);
             match self.outbox.queue().after(line, place) {
                 Some(following) if !blocks_all => place = following,
                 _ => break,
             }
         }
-        Turn::Blocked { paced_until: next }
+        Turn::Blocked { retry_at: next }
     }
 
     fn take_turn(&mut self, cx: &mut Context, peers: &Peers, id: SendId, is_alone: bool) -> Turn {
-        const BLOCKED: Turn = Turn::Blocked { paced_until: None };
+        const BLOCKED: Turn = Turn::Blocked { retry_at: None };
         let now = cx.now.mono;
         let Some(entry) = self.outbox.get(id) else { return BLOCKED };
 
@@ -99,7 +98,7 @@ impl Sending {
 
         let route = choice::route(cx, peers, entry, is_alone);
         match route {
-            Route::Blocked { paced_until } => return Turn::Blocked { paced_until },
+            Route::Blocked { retry_at } => return Turn::Blocked { retry_at },
             Route::Mesh if !self.publishes.has_room() => return BLOCKED,
             Route::Mesh | Route::LightPush(_) => {}
         }

@@ -295,6 +295,10 @@ impl Entry {
         self.mesh.was_refused = true;
         if self.reach == Reach::Nowhere {
             self.mesh = MeshAttempt { was_refused: true, ..MeshAttempt::default() };
+        } else if self.mesh.publishes == 1 && !self.has_left_by_other_ways() {
+            // The present stamp has gone nowhere, so it can be replaced when it grows stale.
+            self.mesh.publishes = 0;
+            self.mesh.sound_publishes = 0;
         }
         if self.state != State::InFlight {
             return Next::Stay;
@@ -394,6 +398,29 @@ impl Entry {
         self.stamp.map_or(Next::Stay, |stamp| Next::Finish(accepted(stamp)))
     }
 
+    pub(super) fn expire(&self, has_way_out: bool) -> Outcome {
+        match self.give_up(FailureCause::Expired) {
+            Outcome::Failed(failure) => {
+                Outcome::Failed(Failure { had_a_way_out: has_way_out, ..failure })
+            }
+            accepted => accepted,
+        }
+    }
+
+    /// A node's acceptance is no proof, so only a Store could spare the next run its work.
+    pub(super) fn shut_down(&self, has_storage: bool) -> Outcome {
+        let is_unproved = !self.message.is_ephemeral() && !self.evidence.is_stored();
+        match self.give_up(FailureCause::ShutDown) {
+            Outcome::Failed(failure) => {
+                Outcome::Failed(Failure { is_kept: has_storage, ..failure })
+            }
+            Outcome::Accepted { hash, .. } if has_storage && is_unproved => {
+                Outcome::Accepted { hash, unconfirmed: Unconfirmed::Kept }
+            }
+            other => other,
+        }
+    }
+
     /// The outcome of a message whose attempts end here.
     pub(super) fn give_up(&self, cause: FailureCause) -> Outcome {
         if let Some(stamp) = self.stamp.filter(|_| self.is_accepted()) {
@@ -408,6 +435,8 @@ impl Entry {
             cause,
             peers: self.attempts.iter().filter_map(Attempt::reason).collect(),
             may_have_gone_out: self.reach > Reach::Nowhere || self.has_copy_in_flight(),
+            is_kept: false,
+            had_a_way_out: false,
         })
     }
 }

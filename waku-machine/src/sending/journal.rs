@@ -20,6 +20,8 @@ pub(super) struct Journal {
     fresh: Vec<SendId>,
     /// Every message that storage has or is getting.
     written: BTreeSet<SendId>,
+    /// Messages that have left the outbox at a shutdown, and that storage lacks in their last state.
+    kept: Vec<(SendId, SavedSend)>,
 }
 
 impl Journal {
@@ -32,6 +34,13 @@ impl Journal {
             self.dirty.insert(id);
         } else {
             self.dirty.remove(&id);
+        }
+    }
+
+    /// The message leaves the outbox, but not storage.
+    pub(super) fn keep(&mut self, now: Now, id: SendId, entry: &Entry) {
+        if self.dirty.remove(&id) {
+            self.kept.push((id, record(now, entry)));
         }
     }
 
@@ -52,16 +61,9 @@ impl Journal {
             if self.written.insert(id) {
                 self.fresh.push(id);
             }
-            let Entry { topic, message, stamp, is_stamp_fixed, restamps_left, .. } = entry;
-            let saved = SavedSend {
-                topic: topic.clone(),
-                message: message.clone(),
-                expires: now.wall + entry.expires.since(now.mono),
-                is_stamped: stamp.is_some(),
-                is_stamp_fixed: *is_stamp_fixed,
-                restamps_left: *restamps_left,
-                priority: entry.priority,
-            };
+            changes.put(Key::Send(id), record(now, entry).encode());
+        }
+        for (id, saved) in self.kept.drain(..) {
             changes.put(Key::Send(id), saved.encode());
         }
     }
@@ -89,5 +91,17 @@ impl Journal {
         }
         self.written.insert(id);
         entry
+    }
+}
+
+fn record(now: Now, entry: &Entry) -> SavedSend {
+    SavedSend {
+        topic: entry.topic.clone(),
+        message: entry.message.clone(),
+        expires: now.wall + entry.expires.since(now.mono),
+        is_stamped: entry.stamp.is_some(),
+        is_stamp_fixed: entry.is_stamp_fixed,
+        restamps_left: entry.restamps_left,
+        priority: entry.priority,
     }
 }

@@ -34,8 +34,10 @@ pub enum Progress {
 /// How a send ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[must_use = "the send may have failed"]
 pub enum Outcome {
-    /// It was seen at a node to which we had not sent it.
+    /// It was seen at a node to which we had not sent it. In relay mode, where every peer gets a
+    /// copy, it was seen in a Store.
     #[non_exhaustive]
     Confirmed {
         /// The hash under its first stamp.
@@ -55,6 +57,31 @@ pub enum Outcome {
     Failed(Failure),
 }
 
+impl Outcome {
+    /// The hash under its first stamp, unless it failed.
+    pub fn hash(&self) -> Option<MessageHash> {
+        self.clone().into_result().ok()
+    }
+
+    /// The hash of a message that a node took, confirmed or not, or else the failure.
+    pub fn into_result(self) -> Result<MessageHash, Failure> {
+        match self {
+            Self::Confirmed { hash, .. } | Self::Accepted { hash, .. } => Ok(hash),
+            Self::Failed(failure) => Err(failure),
+        }
+    }
+
+    /// Whether the message stays in storage, to be taken up at the next start. Sending it again
+    /// would then double it.
+    pub fn is_kept(&self) -> bool {
+        match self {
+            Self::Confirmed { .. } => false,
+            Self::Accepted { unconfirmed, .. } => *unconfirmed == Unconfirmed::Kept,
+            Self::Failed(failure) => failure.is_kept(),
+        }
+    }
+}
+
 /// Why an accepted message is not confirmed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
@@ -68,9 +95,12 @@ pub enum Unconfirmed {
     /// The last Store that was asked did not have it. The clock may be off, or it may be lost.
     #[error("the last Store that was asked did not have it")]
     Absent,
-    /// It was cancelled, or the client was shut down.
+    /// It was cancelled, or the client was shut down and has not kept it.
     #[error("the wait was cut short")]
     CutShort,
+    /// The client was shut down. The message stays in storage, and is checked at the next start.
+    #[error("the client was shut down, and will check it at the next start")]
+    Kept,
 }
 
 /// Why a send failed.
@@ -79,6 +109,11 @@ pub struct Failure {
     pub(crate) cause: FailureCause,
     pub(crate) peers: Vec<(PeerId, PeerFailure)>,
     pub(crate) may_have_gone_out: bool,
+    #[serde(default)]
+    pub(crate) is_kept: bool,
+    /// Some peer could have taken it at the end, had it not waited in our own queue.
+    #[serde(default)]
+    pub(crate) had_a_way_out: bool,
 }
 
 /// What ended the attempts.
@@ -119,9 +154,15 @@ impl Failure {
         &self.peers
     }
 
-    /// Whether a node may have relayed it all the same, as when a response is lost.
+    /// Whether a node may have relayed it all the same, as when a response is lost, or may yet, as
+    /// when it [is kept](Self::is_kept). If not, it is safe to send it again.
     pub fn may_have_gone_out(&self) -> bool {
-        self.may_have_gone_out
+        self.may_have_gone_out || self.is_kept
+    }
+
+    /// Whether the message stays in storage, and goes out at the next start.
+    pub fn is_kept(&self) -> bool {
+        self.is_kept
     }
 }
 
@@ -129,15 +170,17 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.cause)?;
         if self.peers.is_empty() && self.cause == FailureCause::Expired {
-            write!(
-                f,
-                " before any node had it: no peer offered LightPush on its shard, or it was still in our queue"
-            )?;
+            f.write_str(match self.had_a_way_out {
+                true => " while it waited in our own queue, behind other messages or a limit",
+                false => " while no peer offered LightPush on its shard",
+            })?;
         }
         for (peer, failure) in &self.peers {
             write!(f, "; {peer}: {failure}")?;
         }
-        if self.may_have_gone_out {
+        if self.is_kept {
+            write!(f, "; it is kept, and goes out at the next start")?;
+        } else if self.may_have_gone_out {
             write!(f, "; it may have gone out all the same")?;
         }
         Ok(())

@@ -8,9 +8,23 @@ use waku_proto::{Bytes, ContentTopic, Meta, PubsubTopic, Timestamp, WakuMessage}
 use crate::config::ConfigError;
 use crate::network::RouteError;
 
-/// Names one call of [`Client::send`](crate::Client::send). With storage, it survives a restart.
+/// Names one call of [`Client::send`](crate::Client::send). With storage, it survives a restart,
+/// and is not given again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SendId(pub(crate) u64);
+
+impl SendId {
+    /// Its number, for logs and for the application's own tables.
+    pub fn number(self) -> u64 {
+        self.0
+    }
+}
+
+impl core::fmt::Display for SendId {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 /// Which of the messages that wait for a peer goes first. Among equals it is the oldest.
 #[derive(
@@ -98,6 +112,11 @@ impl Outgoing {
     /// What [`Self::time_to_live`] has set.
     pub fn get_time_to_live(&self) -> Option<Duration> {
         self.time_to_live
+    }
+
+    /// Its place in the queue, among other messages.
+    pub fn get_priority(&self) -> Priority {
+        self.priority
     }
 }
 

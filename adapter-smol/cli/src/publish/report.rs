@@ -43,10 +43,14 @@ pub(super) enum Step {
         #[serde(serialize_with = "as_text")]
         hash: MessageHash,
         reason: String,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        kept: bool,
     },
     Failed {
         reason: String,
         may_have_gone_out: bool,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        kept: bool,
     },
 }
 
@@ -74,7 +78,8 @@ impl Report {
 
 impl Queued {
     pub(super) fn refused(reason: impl fmt::Display) -> Self {
-        let step = Step::Failed { reason: reason.to_string(), may_have_gone_out: false };
+        let step =
+            Step::Failed { reason: reason.to_string(), may_have_gone_out: false, kept: false };
         Self::new(stream::iter([Some(step)]), None)
     }
 
@@ -118,12 +123,13 @@ impl Step {
             Progress::Sent { hash, .. } => Self::Sent { hash },
             Progress::Restamped { hash, .. } => Self::Restamped { hash },
             Progress::Done(Outcome::Confirmed { hash, .. }) => Self::Confirmed { hash },
-            Progress::Done(Outcome::Accepted { hash, unconfirmed, .. }) => {
-                Self::Accepted { hash, reason: unconfirmed.to_string() }
+            Progress::Done(outcome @ Outcome::Accepted { hash, unconfirmed, .. }) => {
+                Self::Accepted { hash, reason: unconfirmed.to_string(), kept: outcome.is_kept() }
             }
             Progress::Done(Outcome::Failed(failure)) => Self::Failed {
                 reason: failure.to_string(),
                 may_have_gone_out: failure.may_have_gone_out(),
+                kept: failure.is_kept(),
             },
             _ => return None,
         })
@@ -137,13 +143,16 @@ impl Step {
             Progress::Done(Outcome::Confirmed { by, .. }) => {
                 Self::Acknowledged { by: by.as_str().into() }
             }
-            Progress::Done(Outcome::Accepted { hash, .. }) => {
-                Self::Accepted { hash, reason: "no participant acknowledged it".into() }
-            }
+            Progress::Done(Outcome::Accepted { hash, .. }) => Self::Accepted {
+                hash,
+                reason: "no participant acknowledged it".into(),
+                kept: false,
+            },
             // It stays in the log, so another participant can still ask for it.
             Progress::Done(Outcome::Failed(failure)) => Self::Failed {
                 may_have_gone_out: !matches!(failure, Failure::Cipher(_)),
                 reason: failure.to_string(),
+                kept: false,
             },
             _ => return None,
         })

@@ -86,7 +86,9 @@ impl Throughput {
         // direction first.
         let copies = match listens_since(&oldest.topic) {
             None => 1,
-            Some(at) if at + BACKLOG_AGE <= tally.since => view.config.get_pool_size(),
+            Some(at) if at <= oldest.since || at + WINDOW <= tally.since => {
+                view.config.get_pool_size()
+            }
             // A new subscription may be fetching the earlier ones as well.
             Some(_) => view.config.get_pool_size() + 1,
         };
@@ -109,7 +111,8 @@ impl Throughput {
 /// a witness. `None` if anything but steady scarcity was wrong, or another client had a share.
 fn allowance(view: View, topic: &PubsubTopic, from: Duration) -> Option<f64> {
     let spells = view.out.weather.spells().iter().filter(|spell| spell.concerns(view.client));
-    let mut recent = spells.filter(|spell| spell.excuses_until().saturating_add(view.recovery()) >= from);
+    let mut recent =
+        spells.filter(|spell| spell.excuses_until().saturating_add(view.recovery()) >= from);
     let is_steady = recent.all(|spell| match spell.fault {
         Some(Fault::Bandwidth(..) | Fault::TokenBuckets(_, Service::LightPush, ..)) => {
             spell.from + BACKLOG_AGE <= from && spell.to == Duration::MAX

@@ -287,7 +287,8 @@ impl Receipts {
 
     /// When the application last subscribed on `shard`, if it listens there.
     pub(super) fn listens_since(&self, shard: &PubsubTopic) -> Option<Duration> {
-        let watches = self.watches.iter().filter(|it| it.subscription.is_some() && it.topic.0 == *shard);
+        let watches =
+            self.watches.iter().filter(|it| it.subscription.is_some() && it.topic.0 == *shard);
         watches.map(|watch| watch.called_at).max()
     }
 

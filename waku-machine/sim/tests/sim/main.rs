@@ -3,6 +3,7 @@
 mod budgets;
 mod control;
 mod hardships;
+mod outcomes;
 mod relay;
 mod seeds;
 mod world;

@@ -19,6 +19,9 @@ use crate::restamp;
 /// sure of a message sends it again when it wakes, which may be the next morning.
 const HORIZON: Duration = Duration::from_secs(24 * 3600);
 
+/// More than a frame needs around one message's payload, for topics, stamp and `meta`.
+const FRAMING: usize = 1024;
+
 /// A message that a peer has handed us, with its hashes recomputed.
 #[derive(Clone, Debug)]
 pub(in crate::receiving) struct Arrival {
@@ -43,6 +46,19 @@ impl Arrival {
         let ours = own.get(&hash).is_some();
         let received = Received { message, pubsub_topic, hash, peer, recovered, ours };
         Self { received, wire_hash, stamp, first_stamp }
+    }
+
+    /// A decoded message shares the bytes of its frame, and keeps all of them alive. This copies it
+    /// out of one that is mostly something else.
+    pub(in crate::receiving) fn detach_from(mut self, frame_len: usize) -> Self {
+        let message = &mut self.received.message;
+        let own_len = message.payload().len() + message.rate_limit_proof().len();
+        if frame_len > own_len * 2 + FRAMING
+            && let Ok(copy) = WakuMessage::from_bytes(message.to_bytes())
+        {
+            *message = copy;
+        }
+        self
     }
 
     /// Shows the stamp of a live message to the clock, which may doubt itself.

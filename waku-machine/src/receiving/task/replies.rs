@@ -18,6 +18,8 @@ pub(in crate::receiving) struct Recipients<'a> {
     pub(in crate::receiving) feeds: &'a mut Feeds,
     /// The hashes of our own messages.
     pub(in crate::receiving) own: &'a Dedup,
+    /// The size in bytes of the page that they come on.
+    pub(in crate::receiving) page_len: usize,
     /// Gathers what a routine comparison has found, which Filter should have pushed.
     pub(in crate::receiving) missed: Vec<Arrival>,
 }
@@ -118,7 +120,9 @@ impl Task {
         }
         let arrival = arrival.filter(|arrival| arrival.received.pubsub_topic == self.shard);
         reader.handle_body(&entry.hash, arrival.as_ref().map(|arrival| arrival.stamp));
-        let Some(arrival) = arrival else { return Ok(()) };
+        let Some(arrival) = arrival.map(|it| it.detach_from(recipients.page_len)) else {
+            return Ok(());
+        };
         let topic = arrival.received.content_topic();
         let mut is_new = false;
         for member in &self.members {

@@ -135,7 +135,8 @@ impl Entry {
             // A node stores a message even as it answers that it has nobody to relay it to, and the
             // nodes of one data centre share a database. So after refusals alone it takes a Store
             // elsewhere, or a second one, to suggest that the message went out.
-            self.evidence.seems_relayed |= is_witness && (is_far || self.evidence.count(Answer::Present) >= 2);
+            self.evidence.seems_relayed |=
+                is_witness && (is_far || self.evidence.count(Answer::Present) >= 2);
             if self.has_lost_a_reply() {
                 self.reach = self.reach.max(Reach::Accepted);
             }
@@ -143,7 +144,10 @@ impl Entry {
         match result {
             _ if !self.is_being_checked() => Next::Stay,
             // That is no proof, so every peer gets its chance first.
-            _ if !self.is_accepted() && self.evidence.seems_relayed && !outlook.has_untried_peer => {
+            _ if !self.is_accepted()
+                && self.evidence.seems_relayed
+                && !outlook.has_untried_peer =>
+            {
                 self.reach = Reach::Accepted;
                 self.unconfirmed(Unconfirmed::NoWitness)
             }

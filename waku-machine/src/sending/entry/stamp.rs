@@ -72,8 +72,12 @@ impl Entry {
 
     /// Whether any node may have read the present stamp.
     fn has_left(&self) -> bool {
+        self.mesh.publishes > 0 || self.has_left_by_other_ways()
+    }
+
+    /// The same, leaving out what gossipsub has been given in this run.
+    pub(super) fn has_left_by_other_ways(&self) -> bool {
         self.stamp.is_some_and(|stamp| stamp.is_inherited)
-            || self.mesh.publishes > 0
             || self.attempts.iter().any(Attempt::may_have_it)
     }
 
