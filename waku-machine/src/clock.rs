@@ -145,6 +145,9 @@ impl NetworkClock {
         let is_put_right = remaining.size() < PUT_RIGHT.min(self.correction.size() / 2);
         if is_put_right {
             self.correction = Offset::default();
+        } else if !jump.back().is_zero() && self.correction != Offset::default() {
+            // No sleep leads back, so the network's time has gone on as before.
+            self.correction = remaining;
         }
         is_put_right
     }

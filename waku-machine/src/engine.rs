@@ -255,7 +255,9 @@ impl Engine {
                 self.dispatch_steps();
                 self.cx.capacity.retain(|connection| self.peers.link(connection).is_some());
             }
-            if let Some(step) = self.clock_check.drive(&mut self.cx, &self.peers) {
+            if let Some(step) =
+                self.clock_check.drive(&mut self.cx, &self.peers, self.sending.own())
+            {
                 self.receiving.handle_correction(&mut self.cx, step);
                 self.sending.alarm.ring();
             }

@@ -6,6 +6,7 @@ use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use prost::Message;
 use waku_proto::{Bytes, MessageHash, NodeRecord, PubsubTopic, Timestamp, WakuMessage};
@@ -128,6 +129,8 @@ pub(crate) struct SavedSend {
     pub(crate) topic: PubsubTopic,
     pub(crate) message: WakuMessage,
     pub(crate) expires: Timestamp,
+    /// The most that can be left of its time to live, whatever the clock does.
+    pub(crate) time_left: Option<Duration>,
     /// It may have been transmitted.
     pub(crate) is_stamped: bool,
     pub(crate) is_stamp_fixed: bool,
@@ -151,6 +154,8 @@ struct RawSend {
     restamps_left: u32,
     #[prost(sint32, tag = "7")]
     priority: i32,
+    #[prost(uint64, optional, tag = "8")]
+    millis_left: Option<u64>,
 }
 
 impl SavedSend {
@@ -159,6 +164,7 @@ impl SavedSend {
             topic: self.topic.as_str().into(),
             message: self.message.to_bytes(),
             expires: self.expires.as_nanos(),
+            millis_left: self.time_left.map(crate::latency::millis),
             is_stamped: self.is_stamped,
             is_stamp_fixed: self.is_stamp_fixed,
             restamps_left: self.restamps_left.into(),
@@ -172,6 +178,7 @@ impl SavedSend {
             topic: raw.topic.parse().ok()?,
             message: WakuMessage::from_bytes(raw.message).ok()?,
             expires: Timestamp::from_nanos(raw.expires),
+            time_left: raw.millis_left.map(Duration::from_millis),
             is_stamped: raw.is_stamped,
             is_stamp_fixed: raw.is_stamp_fixed,
             restamps_left: raw.restamps_left.try_into().ok()?,

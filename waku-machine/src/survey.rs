@@ -16,6 +16,7 @@ use crate::context::Context;
 use crate::page_size::PageSizer;
 use crate::peers::{Link, PeerFailure, Peers, STORE_POOL_SIZE, Service};
 use crate::request::{Purpose, Reply};
+use crate::restamp;
 use crate::time::Instant;
 
 /// How long, while we are online, a survey waits for a first Store to be asked.
@@ -64,6 +65,8 @@ pub(crate) struct Finding {
     pub(crate) asked_at: Instant,
     pub(crate) answered_at: Instant,
     pub(crate) newest: Option<Timestamp>,
+    /// The hash of that message under its first stamp.
+    pub(crate) first_hash: Option<MessageHash>,
 }
 
 /// What the Stores held before some time.
@@ -84,7 +87,8 @@ pub(crate) struct Survey {
     /// If set, later stamps are left out, and the recent hashes are listed too.
     before: Option<Timestamp>,
     visits: Vec<Visit>,
-    stamps: BTreeMap<MessageHash, Timestamp>,
+    /// The stamps of the newest messages, and their hashes under their first stamps.
+    bodies: BTreeMap<MessageHash, (Timestamp, MessageHash)>,
     recent: BTreeSet<MessageHash>,
     online_since: Instant,
     was_offline: bool,
@@ -99,7 +103,7 @@ impl Survey {
             topics: Vec::new(),
             before: None,
             visits: Vec::new(),
-            stamps: BTreeMap::new(),
+            bodies: BTreeMap::new(),
             recent: BTreeSet::new(),
             online_since: now,
             was_offline: false,
@@ -183,12 +187,12 @@ impl Survey {
     }
 
     pub(crate) fn findings(&self) -> impl Iterator<Item = Finding> {
-        self.visits.iter().filter_map(
-            |&Visit { store, step, asked_at, answered_at, .. }| match step {
-                Step::Done { newest, .. } => Some(Finding { store, asked_at, answered_at, newest }),
-                _ => None,
-            },
-        )
+        self.visits.iter().filter_map(|&Visit { store, step, asked_at, answered_at, .. }| {
+            let Step::Done { newest, .. } = step else { return None };
+            let body = self.bodies.values().find(|(stamp, _)| Some(*stamp) == newest);
+            let first_hash = body.map(|(_, hash)| *hash);
+            Some(Finding { store, asked_at, answered_at, newest, first_hash })
+        })
     }
 
     /// `None` if no Store has answered.
@@ -198,7 +202,7 @@ impl Survey {
             _ => None,
         };
         let anchor = self.visits.iter().filter_map(known_from).max()?;
-        let newest = self.stamps.into_values().max().unwrap_or(anchor);
+        let newest = self.bodies.into_values().map(|(stamp, _)| stamp).max().unwrap_or(anchor);
         Some(Past { anchor, hashes: self.recent, newest })
     }
 
@@ -227,7 +231,7 @@ impl Survey {
     fn advance(&mut self, cx: &mut Context, index: usize) {
         let visit = &mut self.visits[index];
         if let Step::FetchNewest(hash) = visit.step
-            && let Some(&newest) = self.stamps.get(&hash).filter(|_| !visit.is_asking)
+            && let Some(&(newest, _)) = self.bodies.get(&hash).filter(|_| !visit.is_asking)
         {
             cx.clock.handle_stored(visit.store, &self.shard, newest);
             visit.step = match self.before {
@@ -319,7 +323,9 @@ impl Survey {
                     bodies.find(|(topic, it)| *topic == self.shard && it.hash(topic) == hash);
                 let stamp = body.and_then(|(_, message)| message.timestamp());
                 let stamp = stamp.filter(|stamp| self.before.is_none_or(|before| *stamp < before));
-                self.stamps.insert(hash, stamp.ok_or(PeerFailure::BadPage)?);
+                let original = body.and_then(|(_, message)| restamp::original(message));
+                let first_hash = original.map_or(hash, |message| message.hash(&self.shard));
+                self.bodies.insert(hash, (stamp.ok_or(PeerFailure::BadPage)?, first_hash));
                 step
             }
             Step::ListRecent { newest, pages, .. } => {

@@ -8,12 +8,13 @@ use super::estimate::{Estimate, Sample, Verdict};
 use super::{Offset, Suspicion};
 use crate::capacity::Waiting;
 use crate::context::{Alarm, Context};
+use crate::dedup::Dedup;
 use crate::latency::millis;
 use crate::notification::{Notification, Warning};
 use crate::peers::Peers;
 use crate::request::{Purpose, Reply};
 use crate::stats::Stats;
-use crate::survey::Survey;
+use crate::survey::{Finding, Survey};
 use crate::time::Instant;
 
 /// The time between two questions. The estimate is uncertain by half of it.
@@ -101,7 +102,7 @@ impl ClockCheck {
     }
 
     /// Does what is due. Returns by how much it has moved the client's time, if it has.
-    pub(crate) fn drive(&mut self, cx: &mut Context, peers: &Peers) -> Option<Offset> {
+    pub(crate) fn drive(&mut self, cx: &mut Context, peers: &Peers, own: &Dedup) -> Option<Offset> {
         let now = cx.now.mono;
         if let Some(suspicion) = cx.clock.suspicion.take() {
             self.handle_suspicion(now, suspicion);
@@ -127,7 +128,10 @@ impl ClockCheck {
             return None;
         }
         let by_our_clock = |instant: Instant| cx.now.wall - now.since(instant);
-        for finding in survey.findings() {
+        // Our own messages say nothing of the senders' time, least of all those that were sent again.
+        let is_ours =
+            |finding: &Finding| finding.first_hash.is_some_and(|it| own.get(&it).is_some());
+        for finding in survey.findings().filter(|finding| !is_ours(finding)) {
             let (asked_at, answered_at) =
                 (by_our_clock(finding.asked_at), by_our_clock(finding.answered_at));
             self.estimate

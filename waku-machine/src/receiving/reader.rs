@@ -39,6 +39,8 @@ pub(super) struct Reader {
     pub(super) asked: Option<Asked>,
     /// Its last answer was 429.
     pub(super) is_limited: bool,
+    /// It has given this task a page.
+    pub(super) has_listed: bool,
     /// The hashes on the last page that are not dealt with, or `None` between pages.
     unknown: Option<Vec<MessageHash>>,
     /// The latest stamp among those that are.
@@ -62,6 +64,7 @@ impl Reader {
             pager,
             asked: None,
             is_limited: false,
+            has_listed: false,
             unknown: None,
             page_end: None,
             lead: VecDeque::new(),
@@ -73,6 +76,7 @@ impl Reader {
 
     pub(super) fn handle_page(&mut self, page: &Response) -> Result<(), PeerFailure> {
         self.pager.turn(page)?;
+        self.has_listed = true;
         self.unknown = Some(page.entries.iter().map(|entry| entry.hash).collect());
         Ok(())
     }

@@ -137,7 +137,7 @@ impl Recovery {
             if recovers && has_prospect {
                 let topic =
                     Some(feed.topic.1.clone()).filter(|it| !cx.config.relay || *it != everything());
-                members.push(Member { feed: id, topic, plan });
+                members.push(Member { feed: id, topic, plan, baseline: feed.baseline.clone() });
             } else {
                 feed.coverage.begin(now, &plan, None, feed.is_live);
             }

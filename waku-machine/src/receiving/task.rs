@@ -47,6 +47,8 @@ pub(super) struct Member {
     /// `None` for all of them.
     pub(super) topic: Option<ContentTopic>,
     pub(super) plan: Plan,
+    /// The feed's as it was when this fetch began. A later one is about a later range.
+    pub(super) baseline: Option<Baseline>,
 }
 
 #[derive(Debug)]
@@ -196,11 +198,12 @@ impl Task {
         let hashes = Arc::new(past.hashes);
         self.waiting_since = cx.now.mono;
         self.moment = cx.clock.moment();
-        for Member { feed: id, plan, .. } in &mut self.members {
+        for Member { feed: id, plan, baseline: own_baseline, .. } in &mut self.members {
             let Some(feed) = feeds.get_mut(*id).filter(|_| plan.needs_baseline) else { continue };
             let baseline =
                 Baseline { hashes: hashes.clone(), newest: past.newest, before: plan.from };
             feed.baseline = (!hashes.is_empty()).then_some(baseline);
+            own_baseline.clone_from(&feed.baseline);
             plan.from = plan.from.min(past.anchor);
             feed.coverage.set_anchor(self.id, plan.from);
             self.position = self.position.min(plan.from);
@@ -295,19 +298,21 @@ impl Task {
     }
 
     /// Ends the task. What no Store has answered for is reported if it was in doubt. Either way it is
-    /// asked for again in the next comparison.
+    /// asked for again in the next comparison, as is the rest of a Store that a limit has cut short.
     fn close(&mut self, cx: &mut Context, feeds: &mut Feeds, is_answered: bool) {
-        let best = self.best();
+        let (best, end) = (self.best(), self.end(cx));
+        let is_cut_short = |it: &Reader| it.is_limited && it.has_listed && !it.is_done(end);
+        let is_complete = is_answered && !self.readers.iter().any(is_cut_short);
         for &Member { feed: id, plan, .. } in &self.members {
             if let Some(doubt) = plan.doubt.filter(|_| !is_answered) {
                 let end = self.made + cx.config.margin();
                 feeds.report(cx, id, (doubt.max(best), end), GapCause::NoStore);
             }
             let Some(feed) = feeds.get_mut(id) else { continue };
-            if is_answered {
+            if is_complete {
                 feed.coverage.raise_anchor(earliest_to_come(cx, self.moment));
             }
-            feed.coverage.end(self.id, is_answered);
+            feed.coverage.end(self.id, is_complete);
             feeds.handle_progress(cx, id);
         }
     }
@@ -327,7 +332,7 @@ impl Member {
         let Some(feed) = feeds.get(self.feed) else { return false };
         self.plan.from <= stamp
             && feed.seen.floor() < stamp
-            && !feed.baseline.as_ref().is_some_and(|baseline| baseline.excludes(hash, stamp))
+            && !self.baseline.as_ref().is_some_and(|baseline| baseline.excludes(hash, stamp))
     }
 }
 
@@ -345,7 +350,7 @@ fn known(members: &[Member], feeds: &Feeds, hash: &MessageHash) -> Option<Timest
         let is_needless = twins.all(|it| stamp_in(it).is_some() || !it.wants(feeds, hash, stamp));
         return is_needless.then_some(stamp);
     }
-    let mut baselines = members.iter().filter_map(|it| feeds.get(it.feed)?.baseline.as_ref());
+    let mut baselines = members.iter().filter_map(|it| it.baseline.as_ref());
     let newest = baselines.find(|baseline| baseline.hashes.contains(hash))?.newest;
     let is_old = members.iter().all(|member| !member.wants(feeds, hash, newest));
     members.iter().map(|member| member.plan.from.min(newest)).min().filter(|_| is_old)

@@ -25,6 +25,7 @@ use super::Priority;
 use super::outcome::{Failure, FailureCause, Outcome, Unconfirmed};
 use crate::backoff::Backoff;
 use crate::boundary::ConnectionId;
+use crate::capacity::is_bulk;
 use crate::config::Config;
 use crate::peers::PeerFailure;
 use crate::time::{Instant, Now};
@@ -39,6 +40,8 @@ pub(super) const BATCHING: Duration = Duration::from_secs(1);
 const ECHO_TIMEOUT: Duration = Duration::from_secs(3);
 /// Each new stamp can show as a further message in other clients.
 const MAX_RESTAMPS: u8 = 3;
+/// As the public fleets are set up.
+const NODES_PER_DATABASE: usize = 2;
 /// What a request adds to a payload, roughly: topics, stamp and framing.
 const REQUEST_OVERHEAD: usize = 100;
 
@@ -334,7 +337,12 @@ impl Entry {
             self.reach = self.reach.max(Reach::MayHaveGoneOut);
         }
         let is_other_version = failure == PeerFailure::Unsupported;
-        self.attempt_mut(peer).handle_failure(failure);
+        let is_costly_timeout = failure == PeerFailure::TimedOut && is_bulk(self.size);
+        let attempt = self.attempt_mut(peer);
+        attempt.handle_failure(failure);
+        if is_costly_timeout {
+            attempt.spend();
+        }
         if self.state != State::InFlight {
             return Next::Stay;
         }
@@ -399,6 +407,17 @@ impl Entry {
     }
 
     pub(super) fn expire(&self, has_way_out: bool) -> Outcome {
+        // Nodes refuse a duplicate as they do a message that they cannot relay. If a witness had it,
+        // and more nodes refused it than share a database, it was a duplicate.
+        let refusals = self.attempts.iter().filter(|attempt| attempt.may_have_it()).count();
+        if let Some(stamp) =
+            self.stamp.filter(|_| self.evidence.was_witnessed && refusals > NODES_PER_DATABASE)
+        {
+            return Outcome::Accepted {
+                hash: stamp.first_hash,
+                unconfirmed: Unconfirmed::NoWitness,
+            };
+        }
         match self.give_up(FailureCause::Expired) {
             Outcome::Failed(failure) => {
                 Outcome::Failed(Failure { had_a_way_out: has_way_out, ..failure })

@@ -2,6 +2,7 @@
 
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use super::SendId;
 use super::entry::Entry;
@@ -81,7 +82,8 @@ impl Journal {
         id: SendId,
         saved: SavedSend,
     ) -> Entry {
-        let time_to_live = saved.expires.since(now.wall).min(MAX_TIME_TO_LIVE);
+        let longest = saved.time_left.unwrap_or(Duration::MAX).min(MAX_TIME_TO_LIVE);
+        let time_to_live = saved.expires.since(now.wall).min(longest);
         let mut entry = Entry::new(now.mono, config, saved.topic, saved.message, time_to_live);
         entry.is_stamp_fixed = saved.is_stamp_fixed;
         entry.priority = saved.priority;
@@ -99,6 +101,7 @@ fn record(now: Now, entry: &Entry) -> SavedSend {
         topic: entry.topic.clone(),
         message: entry.message.clone(),
         expires: now.wall + entry.expires.since(now.mono),
+        time_left: Some(entry.expires.since(now.mono)),
         is_stamped: entry.stamp.is_some(),
         is_stamp_fixed: entry.is_stamp_fixed,
         restamps_left: entry.restamps_left,

@@ -10,6 +10,7 @@ use waku_machine::{Service, Stats};
 
 use super::{Verdict, View, ensure, is_everything};
 use crate::device::Request;
+use crate::fault::Fault;
 use crate::names::{Host, secs};
 use crate::net::StreamUse;
 use crate::tap::Seen;
@@ -138,6 +139,8 @@ pub(crate) fn check_leaks(view: View, stats: &Stats) -> Verdict {
     Ok(())
 }
 
+/// How long a client goes on at a careful pace after a Store's limit, with the work that is left.
+const AFTER_STORE_LIMIT: Duration = Duration::from_secs(300);
 /// What it may cost to compare a clock with three Stores, in eight rounds.
 const CLOCK_CHECK: usize = 8 * 4;
 
@@ -151,6 +154,13 @@ pub(crate) fn check_idling(
     let can_be_live =
         |(shard, _): &(_, _)| view.offering(view.or_relay(Service::Filter), shard).next().is_some();
     if !topics.iter().all(can_be_live) || !view.could_rely_on_all(view.now() - IDLE, view.now()) {
+        return Ok(());
+    }
+    let was_limited = view.out.weather.spells().iter().any(|spell| {
+        matches!(spell.fault, Some(Fault::TokenBuckets(_, Service::Store, ..)))
+            && view.now() - IDLE < spell.to.saturating_add(AFTER_STORE_LIMIT)
+    });
+    if was_limited {
         return Ok(());
     }
     let shards = topics.chunk_by(|a, b| a.0 == b.0);

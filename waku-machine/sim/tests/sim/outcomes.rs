@@ -86,6 +86,18 @@ fn expiry_tells_a_backlog_from_having_no_peer() {
 }
 
 #[test]
+fn message_that_every_node_refuses_as_a_duplicate_does_not_end_failed() {
+    let mut world = chat();
+    all().for_each(|node| world.inject(Fault::RefusesButDelivers(node)));
+
+    let id = world.send(ALICE, CHAT, "hello");
+    world.run_for(secs(301));
+
+    assert!(matches!(world.outcome(ALICE, id), Some(Outcome::Accepted { .. })));
+    assert_eq!(world.received(BOB), ["hello"]);
+}
+
+#[test]
 fn suspension_does_not_end_a_query_with_a_gap() {
     let mut world = chat();
     world.publish_many(CHAT, 3);

@@ -52,6 +52,10 @@ impl Task {
             Asked::FullPage(_) => self.sizer.handle_reply(MAX_PAGE_LEN, reply),
             Asked::Bodies(hashes, _) => self.sizer.handle_reply(hashes.len(), reply),
         };
+        // The time under a limit must not count against the shorter wait that follows it.
+        if self.readers[index].is_limited && !reply.is_rate_limited() {
+            self.waiting_since = cx.now.mono;
+        }
         self.readers[index].is_limited = reply.is_rate_limited();
         match reply.page().and_then(|page| self.read(cx, recipients, index, &asked, page)) {
             Ok(()) => {

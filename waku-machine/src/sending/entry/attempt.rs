@@ -97,6 +97,11 @@ impl Attempt {
         self.failure = Some(failure);
     }
 
+    /// A further try would take too long to be worth it while any other peer is left.
+    pub(super) fn spend(&mut self) {
+        self.tries = self.tries.max(MAX_TRIES);
+    }
+
     pub(super) fn handle_new_stamp(&mut self) {
         self.fate = Fate::Unread;
         self.tries = 0;

@@ -135,6 +135,7 @@ impl Entry {
             // A node stores a message even as it answers that it has nobody to relay it to, and the
             // nodes of one data centre share a database. So after refusals alone it takes a Store
             // elsewhere, or a second one, to suggest that the message went out.
+            self.evidence.was_witnessed |= is_witness;
             self.evidence.seems_relayed |=
                 is_witness && (is_far || self.evidence.count(Answer::Present) >= 2);
             if self.has_lost_a_reply() {

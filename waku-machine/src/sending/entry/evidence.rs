@@ -32,7 +32,9 @@ pub(in crate::sending) struct Evidence {
     /// Some Store has had its time to answer in this round.
     is_checked: bool,
     last_asked: Option<PeerId>,
-    /// Every push was refused, but a Store that should share no database with those nodes has it.
+    /// Every push was refused, but a Store that had no copy from us has it.
+    pub(super) was_witnessed: bool,
+    /// That Store should share no database with those nodes.
     pub(super) seems_relayed: bool,
     /// Since when we have been online, and no witness has answered.
     pub(super) unwitnessed_since: Option<Instant>,

@@ -1,11 +1,11 @@
 //! Devices whose clocks are wrong by seconds or by days.
 
-use waku_sim::machine::{FailureCause, Outcome, Query};
+use waku_sim::machine::{FailureCause, Interest, Outcome, Query};
 use waku_sim::{ALICE, BOB, CHAT, ClientId, ClientSpec, Fault, Software, World, secs, topic};
 
 use waku_sim::machine::proto::WakuMessage;
 
-use super::{confirmed, fleet, history, run_until, stat, warnings};
+use super::{confirmed, fleet, history, payloads, publish, run_until, stat, warnings};
 
 /// Another topic of the same shard.
 const BYSTANDERS: &str = "/toychat/2/others/proto";
@@ -145,6 +145,22 @@ fn correction_is_dropped_when_the_clock_is_put_right_in_two_steps_on_a_quiet_sha
     world.send(ALICE, CHAT, "second");
 
     run_until(&mut world, secs(90), |world| confirmed(world, ALICE) == 2);
+}
+
+#[test]
+fn backlog_that_is_being_fetched_survives_a_jump_beyond_the_recovery_window() {
+    let mut world = fleet(Software::Nwaku036).clients(1);
+    let sent = payloads(12, 100_000);
+    publish(&mut world, &sent);
+    world.run_for(secs(30));
+    world.inject(Fault::Bandwidth(ALICE, 20_000));
+    let interest = Interest::new([topic(CHAT)]).since(world.wall() - secs(100));
+    world.client(ALICE).subscribe(interest).unwrap();
+    world.run_for(secs(10));
+
+    world.inject(Fault::ClockAhead(ALICE, secs(3 * 86_400)));
+
+    run_until(&mut world, secs(200), |world| world.received(ALICE) == sent);
 }
 
 #[test]

@@ -88,6 +88,22 @@ fn recovery_from_stores_that_ration_requests_is_whole() {
 }
 
 #[test]
+fn limited_stores_are_read_to_the_end_though_one_that_began_late_is_done() {
+    let (mut world, sent) = (fleet(Software::Nwaku036), payloads(600, 10));
+    world.inject_for(Fault::StoreHole(NODES[1]), secs(1));
+    publish(&mut world, &sent);
+    for node in [NODES[0], NODES[2]] {
+        world.inject_for(Fault::TokenBuckets(node, Service::Store, 3, secs(60)), secs(150));
+    }
+    world = world.clients(1);
+
+    let interest = Interest::new([topic(CHAT)]).since(world.wall() - secs(3600));
+    world.client(ALICE).subscribe(interest).unwrap();
+
+    run_until(&mut world, secs(400), |world| world.received(ALICE) == sent);
+}
+
+#[test]
 fn history_waits_out_a_limit_and_keeps_its_place() {
     let (mut world, sent) = (fleet(Software::Nwaku038).clients(1), payloads(1000, 10));
     publish(&mut world, &sent);

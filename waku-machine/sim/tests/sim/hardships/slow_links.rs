@@ -1,6 +1,6 @@
 //! A phone on 2G.
 
-use waku_sim::machine::{Interest, Query};
+use waku_sim::machine::{Interest, Query, Service};
 use waku_sim::{ALICE, CHAT, Fault, NodeId, Software, World, millis, secs, seed, topic};
 
 use super::{confirmed, fleet, history, payloads, publish, run_until, stat};
@@ -42,14 +42,16 @@ fn link_that_turns_slow_in_the_middle_of_an_upload_loses_nothing() {
 
 #[test]
 fn large_message_leaves_a_node_that_hangs_for_the_witness() {
-    let mut world = World::new(seed(1)).nodes(2).clients(1);
-    world.inject(Fault::Distant(NodeId(1), millis(200)));
-    world.run_for(secs(60));
-    world.inject(Fault::Hang(NodeId(0)));
+    for fault in [Fault::Hang(NodeId(0)), Fault::Stalls(NodeId(0), Service::LightPush)] {
+        let mut world = World::new(seed(1)).nodes(2).clients(1);
+        world.inject(Fault::Distant(NodeId(1), millis(200)));
+        world.run_for(secs(60));
+        world.inject(fault);
 
-    world.send(ALICE, CHAT, vec![0; 135_000]);
+        world.send(ALICE, CHAT, vec![0; 135_000]);
 
-    run_until(&mut world, secs(35), |world| !world.copies(&[0; 135_000]).is_empty());
+        run_until(&mut world, secs(35), |world| !world.copies(&[0; 135_000]).is_empty());
+    }
 }
 
 #[test]
