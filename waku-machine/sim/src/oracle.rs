@@ -198,7 +198,7 @@ pub(crate) struct Oracle {
 
 impl Oracle {
     pub(crate) fn audit_throughput(&mut self, view: View) -> Verdict {
-        self.throughput.audit(view, |shard| self.receipts.listens_since(shard))
+        self.throughput.audit(view, |shard| self.receipts.listens_on(shard))
     }
 
     pub(crate) fn observe(&mut self, view: View, seen: &Seen) -> Verdict {

@@ -15,7 +15,7 @@ use super::baseline::Baseline;
 use super::coverage::Plan;
 use super::feeds::{FeedId, Feeds};
 use super::reader::Reader;
-use crate::capacity::Waiting;
+use crate::capacity::{Quota, Waiting};
 use crate::clock::Moment;
 use crate::context::Context;
 use crate::item::GapCause;
@@ -170,9 +170,10 @@ impl Task {
         let end = self.end(cx);
         let done = self.readers.iter().filter(|reader| reader.is_done(end)).count();
         let is_asking = self.readers.iter().any(|reader| reader.asked.is_some());
-        let give_up = self.waiting_since + self.timeout(peers, done > 0);
-        if done >= wanted || give_up <= now && !is_asking {
-            self.close(cx, feeds, done > 0);
+        let give_up = self.waiting_since + self.timeout(cx, peers, done > 0);
+        let is_complete = done >= wanted && !self.awaits_listed_bodies(cx, peers);
+        if is_complete || give_up <= now && !is_asking {
+            self.close(cx, peers, feeds, done > 0);
             return false;
         }
 
@@ -212,9 +213,22 @@ impl Task {
         true
     }
 
-    fn timeout(&self, peers: &Peers, is_answered: bool) -> Duration {
-        let is_limited = |reader: &Reader| reader.is_limited && self.link(peers, reader).is_some();
-        let waits_for_limit = !self.is_routine() && self.readers.iter().any(is_limited);
+    /// Whether a Store has more to read, and a rate limit sets the pace of that.
+    fn is_paced(&self, cx: &Context, peers: &Peers, reader: &Reader) -> bool {
+        let is_limited = |link: &Link| cx.capacity.is_limited(cx.now.mono, link.id, Quota::Recover);
+        !reader.is_done(self.end(cx)) && self.link(peers, reader).is_some_and(is_limited)
+    }
+
+    /// Whether only a rate limit keeps us from messages that a Store has listed. The next comparison
+    /// may ask other Stores, which need not have them.
+    fn awaits_listed_bodies(&self, cx: &Context, peers: &Peers) -> bool {
+        self.readers.iter().any(|it| it.unknown().is_some() && self.is_paced(cx, peers, it))
+    }
+
+    fn timeout(&self, cx: &Context, peers: &Peers, is_answered: bool) -> Duration {
+        let is_limited = |reader: &Reader| self.is_paced(cx, peers, reader);
+        let waits_for_limit = self.awaits_listed_bodies(cx, peers)
+            || !self.is_routine() && self.readers.iter().any(is_limited);
         match (waits_for_limit, is_answered) {
             (false, false) => FIRST_STORE_TIMEOUT,
             (false, true) => FURTHER_STORE_TIMEOUT,
@@ -299,9 +313,9 @@ impl Task {
 
     /// Ends the task. What no Store has answered for is reported if it was in doubt. Either way it is
     /// asked for again in the next comparison, as is the rest of a Store that a limit has cut short.
-    fn close(&mut self, cx: &mut Context, feeds: &mut Feeds, is_answered: bool) {
-        let (best, end) = (self.best(), self.end(cx));
-        let is_cut_short = |it: &Reader| it.is_limited && it.has_listed && !it.is_done(end);
+    fn close(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds, is_answered: bool) {
+        let best = self.best();
+        let is_cut_short = |it: &Reader| it.has_listed && self.is_paced(cx, peers, it);
         let is_complete = is_answered && !self.readers.iter().any(is_cut_short);
         for &Member { feed: id, plan, .. } in &self.members {
             if let Some(doubt) = plan.doubt.filter(|_| !is_answered) {

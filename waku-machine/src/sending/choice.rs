@@ -150,7 +150,10 @@ fn rank_pushers<'a>(cx: &Context, peers: &'a Peers, entry: &Entry) -> Vec<(PushO
     let pushers = peers.serving(&entry.topic, Service::LightPush);
     let is_limited =
         pool.iter().any(|member| cx.capacity.is_limited(cx.now.mono, *member, Quota::Push));
-    let witness = reserved_witness(&cx.config, peers, entry, is_limited);
+    // To be sent matters more than to be confirmed, once half of its life has passed in the queue.
+    let is_urgent = entry.expires.since(cx.now.mono) < cx.now.mono.since(entry.queued_at);
+    let witness = reserved_witness(&cx.config, peers, entry, is_limited)
+        .filter(|_| !(is_limited && is_urgent));
     let order = |link: &Link| {
         let attempt = entry.attempt(&link.peer);
         let tries = attempt.map_or(0, |attempt| attempt.tries);

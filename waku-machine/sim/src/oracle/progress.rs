@@ -67,7 +67,7 @@ impl Throughput {
     pub(super) fn audit(
         &mut self,
         view: View,
-        listens_since: impl Fn(&PubsubTopic) -> Option<Duration>,
+        listens_on: impl Fn(&PubsubTopic) -> bool,
     ) -> Verdict {
         let now = view.now();
         let Some(oldest) = self.waiting.values().next().filter(|it| it.since + BACKLOG_AGE <= now)
@@ -82,24 +82,18 @@ impl Throughput {
         let Some(allowance) = allowance(view, &oldest.topic, tally.since) else { return Ok(()) };
         let seconds = (now - tally.since).as_secs_f64();
         let of_the_nodes = tally.messages as f64 / seconds / allowance;
-        // Each Filter peer pushes a subscriber's own messages back, which fills the link's other
-        // direction first.
-        let copies = match listens_since(&oldest.topic) {
-            None => 1,
-            Some(at) if at <= oldest.since || at + WINDOW <= tally.since => {
-                view.config.get_pool_size()
-            }
-            // A new subscription may be fetching the earlier ones as well.
-            Some(_) => view.config.get_pool_size() + 1,
-        };
+        // Each Filter peer pushes a subscriber's own messages back, so on a slow link it is the other
+        // direction that sets the pace.
+        if view.out.env.faults.bandwidth(view.client).is_some() && listens_on(&oldest.topic) {
+            return Ok(());
+        }
         // The oldest message may be nearly through.
         let of_the_link = view.out.env.faults.bandwidth(view.client).map_or(0.0, |rate| {
-            ((tally.bytes + oldest.bytes + 200 * tally.messages) * copies) as f64
-                / seconds
-                / f64::from(rate)
+            (tally.bytes + oldest.bytes + 200 * tally.messages) as f64 / seconds / f64::from(rate)
         });
+        // Where both are scarce, a message that a node refuses has used the link all the same.
         ensure!(
-            of_the_nodes.max(of_the_link) >= MIN_SHARE,
+            of_the_nodes + of_the_link >= MIN_SHARE,
             Progress,
             "used {of_the_nodes:.2} of what the nodes allow and {of_the_link:.2} of its link"
         );

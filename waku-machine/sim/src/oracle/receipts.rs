@@ -194,12 +194,10 @@ impl Receipts {
             Item::Gap(gap) => (&gap.pubsub_topic, &gap.content_topic),
             _ => return Ok(()),
         };
-        // A hash is needed for each delivery, and for each further stamp.
-        let delivered: usize = self.watches.iter().map(|watch| watch.delivered.len()).sum();
+        // A hash is needed for each message that has come, read or not, and for each further stamp.
+        let seen: usize =
+            self.watches.iter().map(|it| it.delivered.len().max(it.pushed.len())).sum();
         let stamps = view.out.ledger.copies.len() - view.out.ledger.messages.len();
-        // So is one for each message that is dropped on purpose.
-        let drops_some = view.config.get_drop_rate() > 0.0;
-        let seen = if drops_some { delivered.max(self.pushed_at.len()) } else { delivered };
         let is_past_the_cap = seen + stamps >= view.config.get_dedup_capacity();
         let mut watches = self.watches.iter_mut().filter(|watch| watch.subscription == Some(id));
         let Some(watch) = watches.find(|watch| watch.covers(topic)) else {
@@ -285,11 +283,9 @@ impl Receipts {
         }
     }
 
-    /// When the application last subscribed on `shard`, if it listens there.
-    pub(super) fn listens_since(&self, shard: &PubsubTopic) -> Option<Duration> {
-        let watches =
-            self.watches.iter().filter(|it| it.subscription.is_some() && it.topic.0 == *shard);
-        watches.map(|watch| watch.called_at).max()
+    /// Whether pushes of `shard` come back over the client's link.
+    pub(super) fn listens_on(&self, shard: &PubsubTopic) -> bool {
+        self.watches.iter().any(|watch| watch.subscription.is_some() && watch.topic.0 == *shard)
     }
 
     fn watching(&mut self, message: &Message) -> impl Iterator<Item = &mut Watch> {

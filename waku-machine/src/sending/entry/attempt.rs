@@ -104,7 +104,10 @@ impl Attempt {
 
     pub(super) fn handle_new_stamp(&mut self) {
         self.fate = Fate::Unread;
-        self.tries = 0;
+        // A new stamp makes it no duplicate, but mends no peer that does not answer.
+        if self.failure != Some(PeerFailure::TimedOut) {
+            self.tries = 0;
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use waku_sim::machine::proto::Protocol;
 use waku_sim::machine::{Interest, Item, Outgoing, Query, Service};
-use waku_sim::{ALICE, BOB, CHAT, Fault, Software, World, millis, secs, topic};
+use waku_sim::{ALICE, BOB, CHAT, Fault, NodeSpec, Software, World, millis, secs, seed, topic};
 
 use super::{NODES, confirmed, fleet, history, payloads, publish, requests, run_until, warnings};
 
@@ -68,6 +68,18 @@ fn producer_that_waits_for_room_gets_most_of_the_allowance_and_loses_nothing() {
             assert!(pushes <= count * 3 / 2, "{pushes} pushes for {count} on {software:?}");
         }
     }
+}
+
+#[test]
+fn witness_is_used_for_sending_before_a_backlog_would_expire() {
+    let mut world =
+        World::new(seed(1)).nodes(1).with_node(NodeSpec::new(Software::GoWaku)).clients(1);
+    world.settle();
+
+    world.send_many(ALICE, CHAT, 400);
+    world.run_for(secs(301));
+
+    assert!(world.outcomes(ALICE).iter().all(|(_, outcome)| outcome.hash().is_some()));
 }
 
 #[test]
