@@ -237,8 +237,10 @@ impl Sending {
             self.generation = peers.generation();
             self.handle_peers_changed(cx, peers);
         }
+        let sleep_check = (!self.is_empty()).then(|| now + SLEEP_CHECK_INTERVAL);
         if cx.is_paused {
             self.alarm.take(now);
+            self.alarm.set(sleep_check);
             return self.alarm.set(self.outbox.next_expiry());
         }
         // Each step can make a message due for another one at once.
@@ -255,7 +257,6 @@ impl Sending {
             self.checks.send(cx, peers, |checked| self.outbox.get(checked.id).is_some());
         let next_stale_stream = self.preopened.drive(cx, peers);
         self.alarm.take(now);
-        let sleep_check = (!self.is_empty()).then(|| now + SLEEP_CHECK_INTERVAL);
         for deadline in
             [self.outbox.poll_timeout(), sleep_check, next_push, next_check, next_stale_stream]
         {

@@ -25,7 +25,6 @@ use super::Priority;
 use super::outcome::{Failure, FailureCause, Outcome, Unconfirmed};
 use crate::backoff::Backoff;
 use crate::boundary::ConnectionId;
-use crate::capacity::is_bulk;
 use crate::config::Config;
 use crate::peers::PeerFailure;
 use crate::time::{Instant, Now};
@@ -322,6 +321,11 @@ impl Entry {
         Next::Enter(State::Queued)
     }
 
+    /// A further try at `peer` would take too long to be worth it while any other is left.
+    pub(super) fn handle_long_timeout(&mut self, peer: PeerId) {
+        self.attempt_mut(peer).spend();
+    }
+
     /// `has_untried_member` says whether the pool has a peer that has not had its chance.
     pub(super) fn handle_failure(
         &mut self,
@@ -337,12 +341,7 @@ impl Entry {
             self.reach = self.reach.max(Reach::MayHaveGoneOut);
         }
         let is_other_version = failure == PeerFailure::Unsupported;
-        let is_costly_timeout = failure == PeerFailure::TimedOut && is_bulk(self.size);
-        let attempt = self.attempt_mut(peer);
-        attempt.handle_failure(failure);
-        if is_costly_timeout {
-            attempt.spend();
-        }
+        self.attempt_mut(peer).handle_failure(failure);
         if self.state != State::InFlight {
             return Next::Stay;
         }

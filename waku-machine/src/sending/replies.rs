@@ -2,6 +2,7 @@
 //! the peer.
 
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use waku_proto::{MessageHash, PeerId, PubsubTopic, Status, WakuMessage};
 
@@ -12,6 +13,10 @@ use crate::notification::{Notification, Warning};
 use crate::peers::{PeerFailure, Peers, Report, Service};
 use crate::relay::{PublishError, PublishId};
 use crate::request::Reply;
+
+/// A push that took this long to time out, as one does with or behind a large message, is not repeated
+/// at the same peer.
+const LONG_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Sending {
     pub(crate) fn handle_push_reply(
@@ -43,6 +48,9 @@ impl Sending {
         }
 
         let Some(entry) = self.outbox.get_mut(id) else { return };
+        if failure == Some(&PeerFailure::TimedOut) && reply.sent_at + LONG_TIMEOUT <= cx.now.mono {
+            entry.handle_long_timeout(reply.peer);
+        }
         let next = if is_stale_stream {
             entry.handle_stale_stream(reply.peer)
         } else if failure.is_none() && entry.stamp.is_some_and(|stamp| stamp.hash == hash) {

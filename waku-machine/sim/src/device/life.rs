@@ -60,7 +60,11 @@ impl Device {
             }
             (Some(since), false) => {
                 (self.asleep_since, self.awake_since) = (None, now);
-                self.oracle.sends.woke(now, now - since);
+                let was_clock_set = out.weather.spells().iter().any(|spell| {
+                    let moves = [spell.from, spell.to].iter().any(|at| (since..=now).contains(at));
+                    spell.is_a_wrong_clock() && spell.concerns(self.id) && moves
+                });
+                self.oracle.sends.woke(now, now - since, was_clock_set);
                 if matches!(fault, Fault::Sleep(_)) {
                     self.clock.stood_still(now - since);
                 }

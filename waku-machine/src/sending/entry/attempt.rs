@@ -97,7 +97,7 @@ impl Attempt {
         self.failure = Some(failure);
     }
 
-    /// A further try would take too long to be worth it while any other peer is left.
+    /// Uses up its chances.
     pub(super) fn spend(&mut self) {
         self.tries = self.tries.max(MAX_TRIES);
     }

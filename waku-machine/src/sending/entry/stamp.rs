@@ -36,7 +36,10 @@ impl Entry {
     pub(in crate::sending) fn needs_stamp(&self, now: Now) -> bool {
         let stale = if self.has_proof() { STALE_WITH_PROOF } else { STALE };
         let is_stale = |stamp: Stamp| {
-            now.mono.since(stamp.at) >= stale || self.is_too_old(now, Duration::ZERO)
+            // The monotonic clock may have stood still in sleep.
+            let by_wall_clock = now.wall.since(self.message.timestamp().unwrap_or_default());
+            now.mono.since(stamp.at).max(by_wall_clock) >= stale
+                || self.is_too_old(now, Duration::ZERO)
         };
         self.stamp.is_none_or(|stamp| !self.is_stamp_fixed && !self.has_left() && is_stale(stamp))
     }
