@@ -92,8 +92,9 @@ impl Throughput {
             (tally.bytes + oldest.bytes + 200 * tally.messages) as f64 / seconds / f64::from(rate)
         });
         // Where both are scarce, a message that a node refuses has used the link all the same.
+        let is_enough = of_the_nodes + of_the_link >= MIN_SHARE;
         ensure!(
-            of_the_nodes + of_the_link >= MIN_SHARE,
+            is_enough,
             Progress,
             "used {of_the_nodes:.2} of what the nodes allow and {of_the_link:.2} of its link"
         );
