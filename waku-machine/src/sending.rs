@@ -58,7 +58,7 @@ const OWN_MEMORY: usize = 16_384;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 /// The most that our own traffic adds to that.
 const LONGEST_CHECK_DELAY: Duration = Duration::from_secs(8);
-/// Only a call shows that the device has slept, so while messages can expire, one is asked for this often.
+/// Only a call shows that the device has slept, so an unpaused client with messages asks for one this often.
 const SLEEP_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
@@ -237,10 +237,8 @@ impl Sending {
             self.generation = peers.generation();
             self.handle_peers_changed(cx, peers);
         }
-        let sleep_check = (!self.is_empty()).then(|| now + SLEEP_CHECK_INTERVAL);
         if cx.is_paused {
             self.alarm.take(now);
-            self.alarm.set(sleep_check);
             return self.alarm.set(self.outbox.next_expiry());
         }
         // Each step can make a message due for another one at once.
@@ -257,6 +255,7 @@ impl Sending {
             self.checks.send(cx, peers, |checked| self.outbox.get(checked.id).is_some());
         let next_stale_stream = self.preopened.drive(cx, peers);
         self.alarm.take(now);
+        let sleep_check = (!self.is_empty()).then(|| now + SLEEP_CHECK_INTERVAL);
         for deadline in
             [self.outbox.poll_timeout(), sleep_check, next_push, next_check, next_stale_stream]
         {

@@ -27,6 +27,9 @@ const AFTER_ODD_STAMP: Duration = Duration::from_secs(600);
 const AFTER_REFUSAL: Duration = Duration::from_secs(15);
 /// With our own stamps refused, an offset of this size is the likely cause.
 const TOLERANCE_WHEN_REFUSED: Duration = Duration::from_secs(15);
+/// One late sender can fake an offset of that size. A step of 9 s mends a real one, and does no harm
+/// if it is false.
+const CAUTIOUS_STEP_NANOS: i64 = 9_000_000_000;
 /// Senders can shift the estimate by 20 s. From this offset on, a correction is a gain all the same.
 const SURELY_HARMFUL: Duration = Duration::from_secs(40);
 
@@ -193,6 +196,10 @@ impl ClockCheck {
         let Verdict::Wrong { offset, at_least } = verdict else {
             return self.drop_stale_correction(cx, verdict == Verdict::Unknown && is_refused);
         };
+        if at_least <= WakuMessage::STAMP_TOLERANCE {
+            let step = Offset(offset.0.signum() * CAUTIOUS_STEP_NANOS);
+            return Some(self.correct(cx, step));
+        }
         let total = cx.clock.correction.plus(offset);
         self.warn(cx, total);
         if !is_refused && at_least <= SURELY_HARMFUL {

@@ -147,8 +147,10 @@ impl Coverage {
     ) -> Plan {
         let oldest = now - self.window;
         let widen = |mark: Timestamp| (mark - margin).max(self.start);
-        let too_old =
-            self.doubt.filter(|doubt| *doubt < oldest).map(|doubt| (widen(doubt), oldest));
+        // If our clock is ahead, it is the anchor that says from when stamps are given up.
+        let anchor = self.unplanned().anchor.max(self.start);
+        let too_old = self.doubt.filter(|doubt| *doubt < oldest);
+        let too_old = too_old.map(|doubt| (widen(doubt).min(anchor), oldest));
         let doubt = self.doubt.map(|doubt| widen(doubt).max(oldest));
         let by_clock = widen(self.unplanned().clock).max(oldest);
         // What is too old is reported, and the anchor is then found anew.

@@ -171,7 +171,13 @@ impl Task {
         let done = self.readers.iter().filter(|reader| reader.is_done(end)).count();
         let is_asking = self.readers.iter().any(|reader| reader.asked.is_some());
         let give_up = self.waiting_since + self.timeout(cx, peers, done > 0);
-        let is_complete = done >= wanted && !self.awaits_listed_bodies(cx, peers);
+        // A Store that has left the shard is no longer among those wanted, so it stands in for none.
+        let still_counts = |reader: &&Reader| {
+            reader.is_done(end)
+                && peers.prospects(&self.shard, Service::Store).any(|it| *it == reader.peer)
+        };
+        let is_complete = self.readers.iter().filter(still_counts).count() >= wanted
+            && !self.awaits_listed_bodies(cx, peers);
         if is_complete || give_up <= now && !is_asking {
             self.close(cx, peers, feeds, done > 0);
             return false;

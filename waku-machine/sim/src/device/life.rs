@@ -64,7 +64,8 @@ impl Device {
                     let moves = [spell.from, spell.to].iter().any(|at| (since..=now).contains(at));
                     spell.is_a_wrong_clock() && spell.concerns(self.id) && moves
                 });
-                self.oracle.sends.woke(now, now - since, was_clock_set);
+                let is_paused = out.env.faults.has(Fault::Paused(self.id));
+                self.oracle.sends.woke(now, now - since, was_clock_set || is_paused);
                 if matches!(fault, Fault::Sleep(_)) {
                     self.clock.stood_still(now - since);
                 }

@@ -134,11 +134,10 @@ impl Sends {
     }
 
     /// A time to live runs on through sleep, so an outcome that fell due then is due once the client
-    /// is next called. A sleep that is too short to be told from drift, or in which the clock was set,
-    /// may go uncounted.
-    pub(crate) fn woke(&mut self, now: Duration, slept: Duration, was_clock_set: bool) {
-        let unnoticed =
-            if slept <= UNNOTICED_SLEEP || was_clock_set { slept } else { Duration::ZERO };
+    /// is next called. A sleep that is too short to be told from drift, may go uncounted. So may
+    /// one that `is_hidden`, by a clock that was set meanwhile or by a pause, which has no timers.
+    pub(crate) fn woke(&mut self, now: Duration, slept: Duration, is_hidden: bool) {
+        let unnoticed = if slept <= UNNOTICED_SLEEP || is_hidden { slept } else { Duration::ZERO };
         for send in self.sends.values_mut() {
             send.deadline = (send.deadline + unnoticed).max(now + NEXT_TIMER);
         }

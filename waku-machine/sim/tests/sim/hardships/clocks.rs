@@ -164,6 +164,26 @@ fn backlog_that_is_being_fetched_survives_a_jump_beyond_the_recovery_window() {
 }
 
 #[test]
+fn clock_that_is_just_beyond_what_stores_allow_is_corrected_within_two_messages() {
+    for wrong_clock in [Fault::ClockAhead(ALICE, secs(22)), Fault::ClockBehind(ALICE, secs(22))] {
+        let mut world = fleet(Software::Nwaku038).clients(1);
+        world.inject(wrong_clock);
+        for _ in 0..2 {
+            world.send_many(ALICE, CHAT, 1);
+            run_with_bystanders(&mut world, 45);
+        }
+
+        let id = world.send(ALICE, CHAT, "third");
+        run_with_bystanders(&mut world, 3);
+
+        assert!(
+            matches!(world.outcome(ALICE, id), Some(Outcome::Confirmed { .. })),
+            "with {wrong_clock}"
+        );
+    }
+}
+
+#[test]
 fn history_reaches_the_newest_messages_though_the_clock_is_behind() {
     let mut world = fleet(Software::Nwaku038).clients(1);
     let sent = world.publish_many(CHAT, 5);

@@ -42,6 +42,22 @@ fn history_joins_stores_with_different_holes_in_order() {
 }
 
 #[test]
+fn recovery_goes_on_when_the_store_that_was_done_leaves_the_shard() {
+    let (mut world, sent) = (World::new(seed(1)).nodes(2), payloads(100, 10_000));
+    world.inject_for(Fault::StoreHole(NodeId(0)), secs(1));
+    publish(&mut world, &sent);
+    world = world.clients(1);
+    world.inject(Fault::Bandwidth(ALICE, 20_000));
+    let interest = Interest::new([topic(CHAT)]).since(world.wall() - secs(3600));
+    world.client(ALICE).subscribe(interest).unwrap();
+    world.run_for(secs(15));
+
+    world.inject(Fault::WrongShard(NodeId(0)));
+
+    run_until(&mut world, secs(90), |world| world.received(ALICE) == sent);
+}
+
+#[test]
 fn store_that_takes_25_seconds_is_waited_for() {
     let mut world = World::new(seed(1)).nodes(2).clients(1);
     let sent = world.publish_many(CHAT, 3);
