@@ -35,6 +35,7 @@ mod context;
 mod dedup;
 mod engine;
 mod exchange;
+mod fetch;
 mod history;
 mod item;
 mod latency;

@@ -12,6 +12,7 @@ use super::scope::Scope;
 use crate::backoff::Backoff;
 use crate::capacity::{Quota, Waiting};
 use crate::context::Context;
+use crate::fetch;
 use crate::page_size::PageSizer;
 use crate::peers::{Link, PeerFailure, Peers, Service};
 use crate::request::Reply;
@@ -84,9 +85,7 @@ impl HashLookup {
         let Some(link) = scope.stores(peers).into_iter().find(is_usable) else { return };
         let Some(budget) = waiting.for_downlink(now, &cx.capacity) else { return };
         let size = self.sizer.fit(self.batch.len(), budget);
-        let mut request = store::Request::default();
-        request.hashes = self.batch.clone();
-        request.forward = true;
+        let mut request = fetch::by_hash(self.batch.clone());
         // With room for one more, a Store that has them all need not offer a cursor.
         request.limit = Some(size.messages as u64 + u64::from(size.messages == self.batch.len()));
         cx.ask_for_bodies(link, request, size, scope.purpose.clone());

@@ -13,11 +13,12 @@ use waku_proto::{Timestamp, store};
 
 use super::Bookmark;
 use super::part::{Effect, LONGEST_LIMIT, Ready};
-use super::reader::{Asked, Reader};
+use super::reader::Reader;
 use super::scope::Scope;
 use crate::capacity::Waiting;
 use crate::context::Context;
 use crate::dedup::Dedup;
+use crate::fetch::Asked;
 use crate::item::Received;
 use crate::page_size::PageSizer;
 use crate::pager::Pager;
@@ -99,11 +100,8 @@ impl Join {
         else {
             return Effect::Answered;
         };
-        let was_too_large = match &asked {
-            Asked::Listing => false,
-            Asked::FullPage(len, _) => self.sizer.handle_reply(*len, reply),
-            Asked::Bodies(hashes, _) => self.sizer.handle_reply(hashes.len(), reply),
-        };
+        let was_too_large =
+            asked.bodies().is_some_and(|count| self.sizer.handle_reply(count, reply));
         match reply.page().and_then(|page| self.read(scope, index, &asked, page)) {
             // A Store may page for ever between failures, without giving a message.
             Ok(()) if self.readers[index].is_failing() => Effect::Answered,

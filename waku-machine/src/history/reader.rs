@@ -1,7 +1,6 @@
 //! How far one Store has been read for a range of time.
 
 use alloc::collections::VecDeque;
-use alloc::vec::Vec;
 
 use fastrand::Rng;
 use waku_proto::{MessageHash, PeerId, store};
@@ -9,21 +8,11 @@ use waku_proto::{MessageHash, PeerId, store};
 use super::Bookmark;
 use super::part::{FIRST_RETRY, LONGEST_RETRY};
 use crate::backoff::Backoff;
-use crate::capacity::DownloadId;
 use crate::dedup::Dedup;
+use crate::fetch::Asked;
 use crate::pager::Pager;
 use crate::peers::PeerFailure;
 use crate::time::Instant;
-
-/// A request that is in flight.
-#[derive(Debug)]
-pub(super) enum Asked {
-    /// A page of hashes.
-    Listing,
-    /// A page of this many messages, with their bodies.
-    FullPage(usize, DownloadId),
-    Bodies(Vec<MessageHash>, DownloadId),
-}
 
 #[derive(Debug)]
 pub(super) struct Reader {

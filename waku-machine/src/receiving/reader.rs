@@ -10,7 +10,7 @@ use waku_proto::store::Response;
 use waku_proto::{MessageHash, PeerId, Timestamp};
 
 use crate::backoff::Backoff;
-use crate::capacity::DownloadId;
+use crate::fetch::Asked;
 use crate::pager::Pager;
 use crate::peers::PeerFailure;
 use crate::time::Instant;
@@ -22,15 +22,6 @@ const LONGEST_RETRY: Duration = Duration::from_secs(10);
 const MAX_LEAD: usize = 4;
 /// How long a page waits for the slowest, which may be crawling on purpose.
 const LEAD_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// A request that is in flight.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Asked {
-    Listing,
-    /// A page with its bodies, which saves requests where nearly every message is new to us.
-    FullPage(DownloadId),
-    Bodies(Vec<MessageHash>, DownloadId),
-}
 
 #[derive(Debug)]
 pub(super) struct Reader {

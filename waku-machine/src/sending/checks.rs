@@ -3,13 +3,14 @@
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 
-use waku_proto::store::{self, MAX_HASHES_PER_QUERY, MAX_PAGE_LEN};
+use waku_proto::store::MAX_HASHES_PER_QUERY;
 use waku_proto::{MessageHash, PeerId};
 
 use super::SendId;
 use crate::boundary::ConnectionId;
 use crate::capacity::{Availability, Quota};
 use crate::context::Context;
+use crate::fetch;
 use crate::peers::{Link, Peers, Service};
 use crate::request::Purpose;
 use crate::time::{Instant, earliest};
@@ -92,9 +93,6 @@ impl StoreChecks {
 }
 
 fn ask(cx: &mut Context, link: &Link, checks: Vec<Checked>) {
-    let mut request = store::Request::default();
-    request.hashes = checks.iter().map(|checked| checked.hash).collect();
-    request.limit = Some(MAX_PAGE_LEN as u64);
-    request.forward = true;
+    let request = fetch::by_hash(checks.iter().map(|checked| checked.hash).collect());
     cx.ask_store(link, request, Purpose::Lookup(checks));
 }

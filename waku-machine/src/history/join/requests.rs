@@ -3,12 +3,13 @@
 use alloc::vec::Vec;
 
 use waku_proto::MessageHash;
-use waku_proto::store::{self, MAX_HASHES_PER_QUERY, MAX_PAGE_LEN};
+use waku_proto::store::MAX_HASHES_PER_QUERY;
 
 use super::Join;
 use crate::capacity::{Quota, Waiting};
 use crate::context::Context;
-use crate::history::reader::{Asked, Reader};
+use crate::fetch::{self, Asked};
+use crate::history::reader::Reader;
 use crate::history::scope::Scope;
 use crate::peers::{Link, Peers};
 use crate::time::Instant;
@@ -95,10 +96,7 @@ impl Join {
         let mut hashes: Vec<MessageHash> = wanted.collect();
         let size = self.sizer.fit(hashes.len(), budget);
         hashes.truncate(size.messages);
-        let mut request = store::Request::default();
-        request.hashes = hashes.clone();
-        request.forward = true;
-        request.limit = Some(MAX_PAGE_LEN as u64);
+        let request = fetch::by_hash(hashes.clone());
         Some(Asked::Bodies(hashes, cx.ask_for_bodies(link, request, size, scope.purpose.clone())))
     }
 }

@@ -2,15 +2,15 @@
 
 use alloc::vec::Vec;
 
-use waku_proto::store::{self, MAX_PAGE_LEN};
+use waku_proto::store;
 
 use super::{Task, known};
 use crate::capacity::Waiting;
 use crate::context::Context;
 use crate::dedup::Dedup;
+use crate::fetch::Asked;
 use crate::peers::{PeerFailure, Peers, Service};
 use crate::receiving::feeds::{Arrival, Feeds};
-use crate::receiving::reader::Asked;
 use crate::request::Reply;
 
 /// Where the messages of a reply go.
@@ -47,11 +47,8 @@ impl Task {
         self.waiting = Waiting::until(cx.now.mono);
         let Some(index) = self.readers.iter().position(|it| it.peer == reply.peer) else { return };
         let Some(asked) = self.readers[index].asked.take() else { return };
-        let was_too_large = match &asked {
-            Asked::Listing => false,
-            Asked::FullPage(_) => self.sizer.handle_reply(MAX_PAGE_LEN, reply),
-            Asked::Bodies(hashes, _) => self.sizer.handle_reply(hashes.len(), reply),
-        };
+        let was_too_large =
+            asked.bodies().is_some_and(|count| self.sizer.handle_reply(count, reply));
         // The time under a limit must not count against the shorter wait that follows it.
         if self.readers[index].is_limited && !reply.is_rate_limited() {
             self.waiting_since = cx.now.mono;
@@ -96,13 +93,13 @@ impl Task {
                 |it: &&store::Entry| known(&self.members, recipients.feeds, &it.hash).is_none();
             let news = page.entries.iter().filter(is_new).count();
             // A listing that comes just after another Store's bodies finds nothing new.
-            if news > 0 || matches!(asked, Asked::FullPage(_)) {
+            if news > 0 || matches!(asked, Asked::FullPage(..)) {
                 self.news_on_last_page = news;
             }
         }
         let mut bodies = page.entries.iter().filter(|entry| entry.data.is_some());
         match asked {
-            Asked::FullPage(_) => {
+            Asked::FullPage(..) => {
                 bodies.try_for_each(|it| self.take_body(cx, recipients, index, it))
             }
             _ => Ok(()),

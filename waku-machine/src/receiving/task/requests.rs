@@ -3,14 +3,15 @@
 
 use alloc::vec::Vec;
 
-use waku_proto::store::{self, MAX_HASHES_PER_QUERY, MAX_PAGE_LEN};
+use waku_proto::store::{MAX_HASHES_PER_QUERY, MAX_PAGE_LEN};
 use waku_proto::{MessageHash, Timestamp};
 
 use super::Task;
 use crate::capacity::Quota;
 use crate::context::Context;
+use crate::fetch::{self, Asked};
 use crate::peers::{Link, Peers, Service};
-use crate::receiving::reader::{Asked, Reader};
+use crate::receiving::reader::Reader;
 use crate::request::Purpose;
 
 /// With this many new messages on a page, the next is asked for with its bodies.
@@ -49,7 +50,7 @@ impl Task {
         let request = reader.pager.request(&self.shard, self.topics.clone());
         let others_fetch = |other: &Reader| {
             let has_unknown = other.unknown().is_some() && !other.is_limited;
-            has_unknown || matches!(other.asked, Some(Asked::FullPage(_) | Asked::Bodies(..)))
+            has_unknown || matches!(other.asked, Some(Asked::FullPage(..) | Asked::Bodies(..)))
         };
         let is_first_to_read_it = reader.pager.reached() >= self.best()
             && !reader.is_failing()
@@ -60,7 +61,10 @@ impl Task {
             && is_first_to_read_it
             && size.messages == MAX_PAGE_LEN
         {
-            Asked::FullPage(cx.ask_for_bodies(link, request, size, Purpose::Recover(self.id)))
+            Asked::FullPage(
+                MAX_PAGE_LEN,
+                cx.ask_for_bodies(link, request, size, Purpose::Recover(self.id)),
+            )
         } else {
             cx.ask_store(link, request, Purpose::Recover(self.id));
             Asked::Listing
@@ -73,7 +77,7 @@ impl Task {
         let mut hashes: Vec<MessageHash> = self.readers[index].unknown()?.into();
         // A Store that has been failing is not relied on for bodies that others have listed too.
         for other in self.readers.iter().filter(|other| !other.is_failing()) {
-            let (Some(Asked::FullPage(download) | Asked::Bodies(_, download)), false) =
+            let (Some(Asked::FullPage(_, download) | Asked::Bodies(_, download)), false) =
                 (&other.asked, hashes.is_empty())
             else {
                 continue;
@@ -98,10 +102,7 @@ impl Task {
         };
         let size = self.sizer.fit(hashes.len().min(MAX_HASHES_PER_QUERY), budget);
         hashes.truncate(size.messages);
-        let mut request = store::Request::default();
-        request.hashes = hashes.clone();
-        request.forward = true;
-        request.limit = Some(MAX_PAGE_LEN as u64);
+        let request = fetch::by_hash(hashes.clone());
         Some(Asked::Bodies(
             hashes,
             cx.ask_for_bodies(link, request, size, Purpose::Recover(self.id)),
