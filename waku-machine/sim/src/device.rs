@@ -99,10 +99,13 @@ impl Device {
         network: &Network,
     ) -> Self {
         let known = spec.nodes.unwrap_or_else(|| (0..out.nodes.len()).map(NodeId).collect());
-        let config = known
-            .iter()
-            .map(|node| out.directory.address(*node))
-            .fold(Config::new(network.clone()), Config::peer);
+        let config = Config::new(network.clone());
+        let config = match spec.tree {
+            Some(tree) => config.bootstrap(proto::Bootstrap::Tree(tree)),
+            None => {
+                known.iter().map(|node| out.directory.address(*node)).fold(config, Config::peer)
+            }
+        };
         let protocols = Client::INBOUND_PROTOCOLS.to_vec();
         let adapter = Adapter { lazy: spec.lazy, protocols, ..Adapter::default() };
         out.net.attach(Host::Client(id), adapter, Duration::ZERO);
@@ -217,7 +220,7 @@ impl Device {
             let (stats, subscriptions) = (machine.stats(), self.subscriptions.len());
             let topics = self.subscriptions.iter().map(|it| it.topics.len()).sum();
             self.check(out, |oracle, view| {
-                oracle.audit_throughput(view)?;
+                oracle.audit_sends(view)?;
                 oracle.conduct.audit(view, &stats, oracle.sends.pending(), (subscriptions, topics))
             });
         }
@@ -247,6 +250,7 @@ impl Device {
             if self.application.is_some() { Vec::new() } else { self.log.requests.clone() };
         self.check(out, |oracle, view| {
             oracle.sends.finish(view)?;
+            oracle.queries.finish()?;
             oracle.receipts.finish(view)?;
             oracle::check_leaks(view, &stats)?;
             oracle::check_idling(view, &requests, &topics)
@@ -290,8 +294,9 @@ impl Device {
                 let answer = Event::Resolved { errand, texts };
                 self.schedule(out, DNS_ROUND_TRIP, Task::Answer(self.run, Box::new(answer)));
             }
-            Command::Prove { errand, .. } => {
-                let answer = Event::Proved { errand, proof: Some("proof".into()) };
+            Command::Prove { errand, topic, message } => {
+                let proof = Some(oracle::proof_of(&topic, &message));
+                let answer = Event::Proved { errand, proof };
                 self.schedule(out, PROVING_TIME, Task::Answer(self.run, Box::new(answer)));
             }
             Command::Relay(command) => self.relay(out, command),
@@ -340,9 +345,13 @@ impl Device {
         let (id, now) = (subscription.id, self.clock.read(&out.env));
         let Some(item) = machine.poll_received(now, id) else {
             subscription.is_readable = false;
+            self.oracle.held.emptied();
             return true;
         };
-        self.check(out, |oracle, view| oracle.receipts.delivered(view, id, &item));
+        self.check(out, |oracle, view| {
+            oracle.held.read(view, &item)?;
+            oracle.receipts.delivered(view, id, &item)
+        });
         self.note(out, &item);
         self.tell(out, |application, session| application.item(session, id, &item));
         if let Some(machine) = &mut self.machine {
@@ -360,13 +369,10 @@ impl Device {
         let Poll::Ready(item) = machine.poll_history(self.clock.read(&out.env), id) else {
             return true;
         };
-        match &item {
-            Some(item) => {
-                self.readable_queries.push(id);
-                self.check(out, |oracle, view| oracle.receipts.found(view, id, item));
-                self.note(out, item);
-            }
-            None => self.oracle.receipts.query_ended(id),
+        self.check(out, |oracle, view| oracle.queries.yielded(view, id, item.as_ref()));
+        if let Some(item) = &item {
+            self.readable_queries.push(id);
+            self.note(out, item);
         }
         self.tell(out, |application, session| application.history(session, id, item.as_ref()));
         self.log.history.push((id, item));
@@ -421,6 +427,7 @@ impl Device {
             client: self.id,
             config: &self.config,
             known: &self.known,
+            has_storage: self.disk.is_some(),
             choices: &self.choices,
             wall,
         };

@@ -201,6 +201,22 @@ impl Fault {
         )
     }
 
+    /// The one service that it harms, if it leaves the others working.
+    pub(crate) fn service(self) -> Option<Service> {
+        use Fault::*;
+        match self {
+            RateLimit(_, service, _) | TokenBuckets(_, service, ..) => Some(service),
+            Refuses(_, service) | Stalls(_, service) => Some(service),
+            HangsUp(_, service) | Junk(_, service) => Some(service),
+            Discards(_) | Hoards(_) | RefusesButDelivers(_) => Some(Service::LightPush),
+            ForgetsSubscriptions(_) | StopsPushing(_) => Some(Service::Filter),
+            PushesLate(..) | PushesTwice(_) | PushesStrays(_) => Some(Service::Filter),
+            StoreHole(_) | SlowStore(..) | Paging(..) => Some(Service::Store),
+            Prunes(_) => Some(Service::Relay),
+            _ => None,
+        }
+    }
+
     /// Whether it stands for calls that the application makes.
     pub(crate) fn is_choice(self) -> bool {
         matches!(self, Self::Paused(_) | Self::Metered(_) | Self::Removed(..))

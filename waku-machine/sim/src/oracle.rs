@@ -4,6 +4,8 @@
 //! with the client but the wire formats.
 
 mod conduct;
+mod held;
+mod history;
 mod progress;
 mod receipts;
 mod restraint;
@@ -16,19 +18,22 @@ use waku_machine::proto::{PubsubTopic, Status, Timestamp};
 use waku_machine::{Config, Service};
 
 pub(crate) use self::conduct::{Conduct, IDLE, check_idling, check_leaks};
+use self::held::Held;
+use self::history::Queries;
 use self::progress::Throughput;
 pub(crate) use self::receipts::{Receipts, excerpt, is_everything};
 pub(crate) use self::restraint::{check_command, check_connections};
-pub(crate) use self::sends::Sends;
+pub(crate) use self::sends::{Sends, proof_of};
 use crate::env::Outside;
 use crate::fault::Fault;
 use crate::names::{ClientId, NodeId, Seed, secs};
 use crate::tap::Seen;
+use crate::weather::{LONGEST_RECOVERY, Spell};
 
-/// How long a client has to find and use a node that works, whatever went before.
-pub(crate) const RECOVERY: Duration = secs(150);
 /// How long a node may hold a dead connection, and refuse its peer id or push into it.
 const SHADOW: Duration = secs(20 * 60);
+/// How many Stores a client promises to ask for what it has missed, if it has that many.
+const STORES_ASKED: usize = 3;
 
 /// What a client promises.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -78,6 +83,15 @@ pub enum Promise {
     /// Promise 8.
     #[error("under a rate limit or on a slow link, the client uses most of what there is")]
     Progress,
+    /// Promise 6.
+    #[error("a query yields what the Stores hold, in order, or reports a gap")]
+    History,
+    /// Promise 5.
+    #[error("a gap is no wider than its cause")]
+    NarrowGap,
+    /// Promise 2.
+    #[error("with storage, a send that a shutdown leaves unconfirmed is kept for the next start")]
+    Kept,
 }
 
 /// A promise that was broken.
@@ -124,6 +138,8 @@ pub(crate) struct View<'a> {
     pub(crate) config: &'a Config,
     /// The nodes whose addresses the client has.
     pub(crate) known: &'a [NodeId],
+    /// Whether the client saves its state.
+    pub(crate) has_storage: bool,
     /// The [choices](Fault::is_choice) that the client has been told of.
     pub(crate) choices: &'a [Fault],
     /// What the client's wall clock reads.
@@ -146,15 +162,31 @@ impl View<'_> {
         if self.config.get_relay() { Service::Relay } else { service }
     }
 
-    /// How long the client has to get over a fault.
-    fn recovery(&self) -> Duration {
-        if self.config.get_fixed_identity() { RECOVERY + SHADOW } else { RECOVERY }
+    /// What a fixed identity adds to the time that the client has to get over a fault.
+    fn extra_recovery(&self) -> Duration {
+        if self.config.get_fixed_identity() { SHADOW } else { Duration::ZERO }
     }
 
-    /// Whether all has been well between the client and `node` from `from` to `to`, and for long
+    /// The longest time that the client has to get over a fault.
+    fn longest_recovery(&self) -> Duration {
+        LONGEST_RECOVERY + self.extra_recovery()
+    }
+
+    /// Whether `spell`, or the time to get over it, overlaps the time from `from` to `to`.
+    fn is_felt(&self, spell: &Spell, from: Duration, to: Duration) -> bool {
+        spell.from <= to && from <= spell.recovered_by().saturating_add(self.extra_recovery())
+    }
+
+    /// Whether `service` has worked between the client and `node` from `from` to `to`, and for long
     /// enough before that.
-    fn could_rely_on(&self, node: NodeId, from: Duration, to: Duration) -> bool {
-        self.out.weather.was_calm((self.client, node), from.saturating_sub(self.recovery()), to)
+    fn could_rely_on(&self, node: NodeId, service: Service, from: Duration, to: Duration) -> bool {
+        let mut spells = self.out.weather.between(self.client, node);
+        !spells.any(|spell| spell.harms(Some(service)) && self.is_felt(spell, from, to))
+    }
+
+    /// Whether the client's wall clock has been wrong at any time so far.
+    fn had_a_wrong_clock(&self) -> bool {
+        self.saw_clock_move(Duration::ZERO)
     }
 
     /// Whether the client's wall clock has been set at any time from `from` on.
@@ -183,7 +215,9 @@ impl View<'_> {
     }
 
     fn could_rely_on_all(&self, from: Duration, to: Duration) -> bool {
-        self.known.iter().all(|node| self.could_rely_on(*node, from, to))
+        let mut spells =
+            self.known.iter().flat_map(|node| self.out.weather.between(self.client, *node));
+        !spells.any(|spell| self.is_felt(spell, from, to))
     }
 }
 
@@ -192,20 +226,23 @@ impl View<'_> {
 pub(crate) struct Oracle {
     pub(crate) sends: Sends,
     pub(crate) receipts: Receipts,
+    pub(crate) queries: Queries,
+    pub(crate) held: Held,
     pub(crate) conduct: Conduct,
     pub(crate) throughput: Throughput,
 }
 
 impl Oracle {
-    pub(crate) fn audit_throughput(&mut self, view: View) -> Verdict {
+    pub(crate) fn audit_sends(&mut self, view: View) -> Verdict {
+        self.sends.check_bytes(view)?;
         self.throughput.audit(view, |shard| self.receipts.listens_on(shard))
     }
 
     pub(crate) fn observe(&mut self, view: View, seen: &Seen) -> Verdict {
         ensure!(!matches!(seen, Seen::ForwardedJunk), Genuine, "relayed what is no message");
-        restraint::check_metering(view, seen, self.receipts.has_query())?;
+        restraint::check_metering(view, seen, self.queries.is_any_open())?;
         self.conduct.observe(view, seen)?;
-        self.receipts.observe(view, seen);
+        self.receipts.observe(view, seen, self.queries.is_any_open());
         self.sends.observe(view, seen)
     }
 }

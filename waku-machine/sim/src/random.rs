@@ -9,6 +9,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+use waku_machine::proto::enrtree::TreeUrl;
 use waku_machine::{Config, Network};
 
 use self::step::{Action, Step};
@@ -38,6 +39,11 @@ enum Setting {
     OutboxCapacity(usize),
     SubscriptionCapacity(usize),
     DedupCapacity(usize),
+    /// The outbox and each subscription hold only this many bytes.
+    ByteCapacity(usize),
+    Proofs,
+    /// It is given a DNS tree in place of the nodes' addresses.
+    Discovery,
 }
 
 /// A world and all that happens in it. It is shown as a list that a person can follow.
@@ -80,8 +86,14 @@ impl Scenario {
 
     fn run_in(&self, world: World) -> Run {
         let mut world = world.with_network(self.network.clone());
-        world = self.nodes.iter().cloned().fold(world, World::with_node);
-        world = self.clients.iter().map(|settings| spec(settings)).fold(world, World::with_client);
+        let has_discovery = self.clients.iter().any(|it| it.contains(&Setting::Discovery));
+        for node in &self.nodes {
+            world = world.with_node(node.clone().peer_exchange(has_discovery));
+        }
+        let tree = has_discovery.then(|| world.announce_nodes());
+        for settings in &self.clients {
+            world = world.with_client(spec(settings, tree.as_ref()));
+        }
         let played = catch_unwind(AssertUnwindSafe(|| {
             for step in &self.steps {
                 world.try_run_for(step.at - world.now())?;
@@ -124,19 +136,22 @@ impl Run {
     }
 }
 
-fn spec(settings: &[Setting]) -> ClientSpec {
+/// `tree` lists all nodes, if any client is to discover them.
+fn spec(settings: &[Setting], tree: Option<&TreeUrl>) -> ClientSpec {
     settings.iter().fold(ClientSpec::new(), |spec, setting| match *setting {
         Setting::Storage => spec.storage(true),
         Setting::EagerNegotiation => spec.lazy_negotiation(false),
+        Setting::Discovery => spec.discovering(tree.cloned()),
         setting => spec.configure(move |config| setting.apply(config)),
     })
 }
 
 impl Setting {
     fn apply(self, config: Config) -> Config {
-        const BYTES: usize = 16 << 20;
+        let (outbox_messages, outbox_bytes) = config.get_outbox_capacity();
+        let (inbox_messages, inbox_bytes) = config.get_subscription_capacity();
         match self {
-            Self::Storage | Self::EagerNegotiation => config,
+            Self::Storage | Self::EagerNegotiation | Self::Discovery => config,
             Self::PoolSize(peers) => config.pool_size(peers),
             Self::MaxConnections(connections) => config.max_connections(connections),
             Self::Relay => config.relay(true),
@@ -148,8 +163,14 @@ impl Setting {
             Self::NoRestamping => config.restamping(false),
             Self::NoOwnMessages => config.own_messages(false),
             Self::TimeToLive(time) => config.time_to_live(time),
-            Self::OutboxCapacity(messages) => config.outbox_capacity(messages, BYTES),
-            Self::SubscriptionCapacity(messages) => config.subscription_capacity(messages, BYTES),
+            Self::OutboxCapacity(messages) => config.outbox_capacity(messages, outbox_bytes),
+            Self::SubscriptionCapacity(messages) => {
+                config.subscription_capacity(messages, inbox_bytes)
+            }
+            Self::ByteCapacity(bytes) => config
+                .outbox_capacity(outbox_messages, bytes)
+                .subscription_capacity(inbox_messages, bytes),
+            Self::Proofs => config.proofs(true),
             Self::DedupCapacity(hashes) => config.dedup_capacity(hashes),
         }
     }

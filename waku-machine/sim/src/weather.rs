@@ -2,9 +2,16 @@
 
 use std::time::Duration;
 
+use waku_machine::Service;
+
 use crate::fault::Fault;
 use crate::names::{ClientId, NodeId};
 
+/// How long a client has to get over a fault that lasted no time. A node that has forgotten a
+/// subscription is found out by the next Filter ping, which comes within 32 s.
+const SHORTEST_RECOVERY: Duration = Duration::from_secs(40);
+/// How long a client has to find and use a node that works, whatever went before.
+pub(crate) const LONGEST_RECOVERY: Duration = Duration::from_secs(150);
 /// A peer on another cluster is not to be redialled in a loop, so it may be left alone for long.
 const ESTRANGEMENT: Duration = Duration::from_secs(6 * 3600);
 /// A node that keeps evicting a client is to be left alone for minutes.
@@ -32,6 +39,23 @@ impl Spell {
             Some(Fault::CrowdedAddress(..)) => EVICTION_BACKOFF,
             _ => Duration::ZERO,
         })
+    }
+
+    /// By when a client must have got over it. Backoffs grow while a fault lasts, so a long one
+    /// takes longer to get over.
+    pub(crate) fn recovered_by(&self) -> Duration {
+        let recovery = SHORTEST_RECOVERY.saturating_add(self.to - self.from);
+        self.excuses_until().saturating_add(recovery.min(LONGEST_RECOVERY))
+    }
+
+    /// Whether it can keep `service` from working. `None` stands for any service.
+    pub(crate) fn harms(&self, service: Option<Service>) -> bool {
+        match (self.fault.and_then(Fault::service), service) {
+            (Some(harmed), Some(service)) => harmed == service,
+            // Pushes come whatever the subscriber's clock says.
+            (None, Some(Service::Filter)) => !self.is_a_wrong_clock(),
+            _ => true,
+        }
     }
 
     pub(crate) fn concerns(&self, client: ClientId) -> bool {
@@ -130,11 +154,6 @@ impl Weather {
         longest.max(to.saturating_sub(calm_since))
     }
 
-    /// Whether all was well between the two from `from` to `to`.
-    pub(crate) fn was_calm(&self, pair: (ClientId, NodeId), from: Duration, to: Duration) -> bool {
-        !self.between(pair.0, pair.1).any(|spell| spell.from <= to && from <= spell.excuses_until())
-    }
-
     /// When anything was last wrong.
     pub(crate) fn calm_since(&self) -> Duration {
         self.spells.iter().map(|spell| spell.to).max().unwrap_or_default()
@@ -152,7 +171,8 @@ impl Weather {
         })
     }
 
-    fn between(&self, client: ClientId, node: NodeId) -> impl Iterator<Item = &Spell> {
+    /// The spells that may excuse what the client does with the node.
+    pub(crate) fn between(&self, client: ClientId, node: NodeId) -> impl Iterator<Item = &Spell> {
         self.spells.iter().filter(move |spell| {
             spell.concerns(client)
                 && spell.node.is_none_or(|other| other == node)
@@ -176,7 +196,19 @@ mod tests {
 
         assert_eq!(weather.longest_calm((ALICE, NodeId(0)), secs(0), secs(100)), secs(30));
         assert_eq!(weather.longest_calm((BOB, NodeId(1)), secs(0), secs(100)), secs(85));
-        assert!(weather.was_calm((BOB, NodeId(0)), secs(0), secs(49)));
-        assert!(!weather.was_calm((BOB, NodeId(0)), secs(60), secs(70)));
+    }
+
+    #[test]
+    fn long_fault_takes_longer_to_get_over_and_one_service_does_not_excuse_another() {
+        let mut weather = Weather::default();
+        let fault = Fault::Stalls(NodeId(0), Service::Store);
+        for (from, to) in [(0, 5), (100, 400)] {
+            weather.begin(secs(from), fault);
+            weather.end(secs(to), fault);
+        }
+        let [short, long] = weather.spells() else { panic!("there are not two spells") };
+
+        assert_eq!((short.recovered_by(), long.recovered_by()), (secs(50), secs(550)));
+        assert!(short.harms(Some(Service::Store)) && !short.harms(Some(Service::Filter)));
     }
 }

@@ -19,8 +19,9 @@ use crate::fault::Fault;
 use crate::names::{ClientId, Host, NodeId, Seed, secs, topic};
 use crate::net::Arrival;
 use crate::node::{Node, NodeSpec, Profile};
-use crate::oracle::{IDLE, Promise, RECOVERY, Violation};
+use crate::oracle::{IDLE, Promise, Violation};
 use crate::timeline::Timeline;
+use crate::weather::LONGEST_RECOVERY;
 
 /// Long enough to dial, subscribe and look for what came in between, also over slow links.
 const SETTLE: Duration = secs(5);
@@ -230,13 +231,13 @@ impl World {
             self.lift(fault);
         }
         // A dead subscription can go on doing harm, and then the wait starts again.
-        let give_up = self.now() + 8 * RECOVERY;
+        let give_up = self.now() + 8 * LONGEST_RECOVERY;
         loop {
             let sends =
                 self.devices.iter().filter_map(|device| device.oracle.sends.last_deadline());
             let last_message = self.out.ledger.messages.last().map(|message| message.published_at);
             let quiet_since = last_message.unwrap_or_default().max(self.out.weather.calm_since());
-            let until = sends.fold((quiet_since + RECOVERY).min(give_up), Ord::max);
+            let until = sends.fold((quiet_since + LONGEST_RECOVERY).min(give_up), Ord::max);
             if self.now() > until {
                 break;
             }

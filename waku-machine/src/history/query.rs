@@ -119,6 +119,26 @@ impl Query {
     pub fn peer(self, peer: PeerId) -> Self {
         Self { peer: Some(peer), ..self }
     }
+
+    /// The content topics that it was made with.
+    pub fn get_topics(&self) -> &[ContentTopic] {
+        &self.topics
+    }
+
+    /// What [`Self::since`] has set.
+    pub fn get_since(&self) -> Option<Timestamp> {
+        self.since
+    }
+
+    /// What [`Self::until`] has set.
+    pub fn get_until(&self) -> Option<Timestamp> {
+        self.until
+    }
+
+    /// What [`Self::newest_first`] has set.
+    pub fn get_newest_first(&self) -> bool {
+        self.newest_first
+    }
 }
 
 /// Why a query was not started.

@@ -84,7 +84,7 @@ impl Device {
             None if !is_killed && !has_quit => self.start(out),
             Some(machine) if has_quit && self.stage == Stage::Running => {
                 self.stage = Stage::Quitting;
-                self.oracle.sends.cut_short(None);
+                self.oracle.sends.shutting_down();
                 machine.shutdown(now, GRACE);
             }
             _ => {}
@@ -164,6 +164,8 @@ impl Device {
         (self.overdue, self.readable_queries, self.choices, self.gossip) = Default::default();
         let last_ran = self.asleep_since.unwrap_or(out.env.now);
         self.oracle.receipts.exited(last_ran, self.awake_since, is_clean);
+        self.oracle.sends.exited(is_clean);
+        self.oracle.queries = Default::default();
         self.tap.exit();
         self.report(out);
         if let Some(timeline) = &mut out.timeline {

@@ -52,7 +52,7 @@ impl Session<'_> {
 
     /// See [`Client::cancel`].
     pub fn cancel(&mut self, id: SendId) {
-        self.device.oracle.sends.cut_short(Some(id));
+        self.device.oracle.sends.cancelled(id);
         self.call(|client, now| client.cancel(now, id));
     }
 
@@ -122,15 +122,18 @@ impl Session<'_> {
 
     /// See [`Client::query`]. It is read to its end.
     pub fn query(&mut self, query: Query) -> Result<QueryId, QueryError> {
-        let id = self.call(|client, now| client.query(now, query))?;
-        self.device.oracle.receipts.queried(id);
+        let id = self.call(|client, now| client.query(now, query.clone()))?;
+        self.device.check(self.out, |oracle, view| {
+            oracle.queries.started(view, id, query);
+            Ok(())
+        });
         self.device.readable_queries.push(id);
         Ok(id)
     }
 
     /// See [`Client::cancel_query`].
     pub fn cancel_query(&mut self, id: QueryId) {
-        self.device.oracle.receipts.query_ended(id);
+        self.device.oracle.queries.cancelled(id);
         self.call(|client, now| client.cancel_query(now, id));
     }
 

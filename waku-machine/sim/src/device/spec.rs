@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt;
 
+use waku_machine::proto::enrtree::TreeUrl;
 use waku_machine::{Config, Item, Notification, QueryId, SubscriptionId};
 
 use super::Session;
@@ -36,6 +37,8 @@ pub trait Application: Any {
 pub struct ClientSpec {
     pub(super) configure: Box<dyn FnOnce(Config) -> Config>,
     pub(super) nodes: Option<Vec<NodeId>>,
+    /// It lists the nodes, whose addresses the client is then not given.
+    pub(super) tree: Option<TreeUrl>,
     pub(super) storage: bool,
     pub(super) lazy: bool,
     pub(super) recorded: bool,
@@ -48,6 +51,7 @@ impl Default for ClientSpec {
         Self {
             configure,
             nodes: None,
+            tree: None,
             storage: false,
             lazy: true,
             recorded: false,
@@ -71,6 +75,11 @@ impl ClientSpec {
     /// Gives it the addresses of only these nodes.
     pub fn nodes(self, nodes: impl IntoIterator<Item = NodeId>) -> Self {
         Self { nodes: Some(nodes.into_iter().collect()), ..self }
+    }
+
+    /// Has it find its nodes in `tree`. The oracle expects as much as if it had their addresses.
+    pub(crate) fn discovering(self, tree: Option<TreeUrl>) -> Self {
+        Self { tree, ..self }
     }
 
     /// Whether it saves its state, and restarts from it. Default: off.

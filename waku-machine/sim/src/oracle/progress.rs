@@ -106,8 +106,7 @@ impl Throughput {
 /// a witness. `None` if anything but steady scarcity was wrong, or another client had a share.
 fn allowance(view: View, topic: &PubsubTopic, from: Duration) -> Option<f64> {
     let spells = view.out.weather.spells().iter().filter(|spell| spell.concerns(view.client));
-    let mut recent =
-        spells.filter(|spell| spell.excuses_until().saturating_add(view.recovery()) >= from);
+    let mut recent = spells.filter(|spell| view.is_felt(spell, from, view.now()));
     let is_steady = recent.all(|spell| match spell.fault {
         Some(Fault::Bandwidth(..) | Fault::TokenBuckets(_, Service::LightPush, ..)) => {
             spell.from + BACKLOG_AGE <= from && spell.to == Duration::MAX

@@ -1,14 +1,14 @@
-//! Whether subscriptions and queries get what they are owed, once, and nothing else.
+//! Whether subscriptions get what they are owed, once, and nothing else.
 
 mod debts;
+mod gaps;
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use waku_machine::proto::{ContentTopic, MessageHash, PubsubTopic, Timestamp, WakuMessage, store};
-use waku_machine::{Gap, GapCause, Interest, Item, QueryId, Received, Service, SubscriptionId};
+use waku_machine::proto::{ContentTopic, PubsubTopic, Timestamp, store};
+use waku_machine::{Gap, Interest, Item, Received, SubscriptionId};
 
 use super::{Promise, Verdict, View, ensure};
 use crate::fault::{Fault, PagingBug};
@@ -36,6 +36,8 @@ struct Watch {
     start: Timestamp,
     /// When the application first subscribed, in this run or an earlier one.
     first_called_at: Duration,
+    /// Storage may have given it the position of a subscription that had ended.
+    has_inherited_position: bool,
     recovery: Duration,
     /// When each was delivered, which is also when it was acknowledged.
     delivered: FxHashMap<usize, Duration>,
@@ -65,7 +67,6 @@ pub(crate) struct Receipts {
     saved: FxHashSet<ContentTopic>,
     pushed_at: FxHashMap<usize, Duration>,
     listings: Vec<Listing>,
-    queries: BTreeMap<QueryId, FxHashSet<MessageHash>>,
     started_at: Duration,
     pub(crate) has_storage: bool,
 }
@@ -102,6 +103,7 @@ impl Receipts {
                 first_called_at: view.now(),
                 // It may know that its clock is behind, and then begins at the network's time.
                 start: since.unwrap_or(view.wall.max(view.out.env.clocks().wall())),
+                has_inherited_position: has_position,
                 recovery: interest.get_recovery(),
                 delivered: FxHashMap::default(),
                 unsaved: FxHashSet::default(),
@@ -132,32 +134,20 @@ impl Receipts {
                 .extend(watch.delivered.iter().filter(|(_, at)| !is_saved(**at)).map(|(m, _)| m));
             // Subscriptions have no names, so the next may take the position of one that had ended.
             for twin in self.ended.iter().filter(|twin| twin.topic == watch.topic) {
+                watch.has_inherited_position = true;
                 let delivered = watch.delivered.keys();
                 watch.unsaved.extend(delivered.filter(|it| !twin.delivered.contains_key(it)));
             }
             watch.pushed.clear();
             watch.listed.clear();
         }
-        self.queries.clear();
     }
 
     pub(crate) fn restarted(&mut self, now: Duration) {
         self.started_at = now;
     }
 
-    pub(crate) fn queried(&mut self, id: QueryId) {
-        self.queries.insert(id, FxHashSet::default());
-    }
-
-    pub(super) fn has_query(&self) -> bool {
-        !self.queries.is_empty()
-    }
-
-    pub(crate) fn query_ended(&mut self, id: QueryId) {
-        self.queries.remove(&id);
-    }
-
-    pub(super) fn observe(&mut self, view: View, seen: &Seen) {
+    pub(super) fn observe(&mut self, view: View, seen: &Seen, has_query: bool) {
         let (ledger, now) = (&view.out.ledger, view.now());
         match seen {
             Seen::Pushed(push) => {
@@ -181,7 +171,8 @@ impl Receipts {
                 // A question for a shard's newest message is about the time, not the message.
                 let is_about_time = query.content_topics.is_empty() && query.limit == Some(1);
                 if query.hashes.is_empty() && !is_about_time {
-                    self.note_listing(view, node, request, page);
+                    // The application's own queries look the same, and owe a subscription nothing.
+                    self.note_listing(view, node, request, if has_query { &[] } else { page });
                 }
             }
             _ => {}
@@ -240,16 +231,6 @@ impl Receipts {
         Ok(())
     }
 
-    pub(crate) fn found(&mut self, view: View, id: QueryId, item: &Item) -> Verdict {
-        let (Item::Message(received), Some(found)) = (item, self.queries.get_mut(&id)) else {
-            return Ok(());
-        };
-        genuine(view, received)?;
-        let is_new = found.insert(received.message().hash(received.pubsub_topic()));
-        ensure!(is_new, NoDuplicate, "found {} twice in one query", excerpt(received.payload()));
-        Ok(())
-    }
-
     fn note_listing(
         &mut self,
         view: View,
@@ -266,11 +247,10 @@ impl Receipts {
                 .iter()
                 .any(|s| s.fault == skipping && s.to >= request.at),
         });
-        // The application's own queries look the same, and owe a subscription nothing. Nor do those
-        // for another subscription to the same topic.
-        for entry in page.iter().filter(|_| self.queries.is_empty()).collect::<Vec<_>>() {
+        for entry in page {
             let Some(copy) = ledger.find_copy(entry.hash) else { continue };
             let message = &ledger.messages[copy.of];
+            // The listing may have been for another subscription to the same topic.
             if self.watching(message).count() > 1 {
                 continue;
             }
@@ -318,37 +298,14 @@ impl Watch {
         let (from, to) = (self.first_called_at, self.first_called_at + TIME_TO_ANCHOR);
         let mut spells =
             view.out.weather.spells().iter().filter(|spell| spell.concerns(view.client));
-        let was_hindered = spells.any(|spell| {
-            let is_near =
-                spell.from <= to && from <= spell.excuses_until().saturating_add(view.recovery());
-            is_near && !spell.is_a_wrong_clock()
-        });
+        let was_hindered =
+            spells.any(|spell| view.is_felt(spell, from, to) && !spell.is_a_wrong_clock());
         (!was_hindered).then_some(to)
-    }
-
-    fn note_gap(&mut self, view: View, gap: &Gap) -> Verdict {
-        let now = view.now();
-        match gap.cause {
-            GapCause::NoStore => {
-                let mut stores = view.offering(Service::Store, &gap.pubsub_topic);
-                let store = stores.find(|node| view.could_rely_on(*node, now, now));
-                ensure!(store.is_none(), NoGivingUp, "reported {gap:?} despite {store:?}");
-            }
-            GapCause::TooOld => {
-                let margin =
-                    WakuMessage::STAMP_TOLERANCE + view.config.get_clock_skew() + TIME_TO_PUSH;
-                let is_old = gap.end <= view.latest_own_time() - self.recovery + margin;
-                ensure!(is_old || self.recovery < USEFUL_WINDOW, NoGivingUp, "reported {gap:?}");
-            }
-            _ => {}
-        }
-        self.gaps.push(gap.clone());
-        Ok(())
     }
 }
 
 /// The place in the ledger of what was received.
-fn genuine(view: View, received: &Received) -> Result<usize, (Promise, String)> {
+pub(super) fn genuine(view: View, received: &Received) -> Result<usize, (Promise, String)> {
     let ledger = &view.out.ledger;
     let copy = ledger.find_copy(received.message().hash(received.pubsub_topic()));
     let copy = copy.filter(|copy| ledger.messages[copy.of].hash == received.hash());
@@ -365,4 +322,10 @@ pub(crate) fn is_everything(topic: &ContentTopic) -> bool {
 pub(crate) fn excerpt(payload: &[u8]) -> String {
     let start = &payload[..payload.len().min(24)];
     format!("\"{}\"", start.trim_ascii_end().escape_ascii())
+}
+
+/// A message as a violation names it.
+pub(super) fn describe(message: &Message) -> String {
+    let at = message.published_at.as_secs_f64();
+    format!("{} (published at {at:.3} s)", excerpt(message.original.payload()))
 }

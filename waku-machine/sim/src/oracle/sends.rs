@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use waku_machine::proto::{Bytes, ContentTopic, MessageHash, PubsubTopic, Status, WakuMessage};
-use waku_machine::{FailureCause, Outcome, Outgoing, Progress, SendId, Service};
+use waku_machine::{FailureCause, Outcome, Outgoing, Progress, SendId, Service, Unconfirmed};
 
-use super::{RECOVERY, Verdict, View, ensure};
+use super::{Verdict, View, ensure};
 use crate::fault::{Fault, SLOW_WRITE};
 use crate::ledger::{self, Ledger};
 use crate::names::{NodeId, secs};
 use crate::tap::{Body, Seen};
-use crate::weather::Spell;
+use crate::weather::{LONGEST_RECOVERY, Spell};
 
 /// How late an outcome may be.
 const SLACK: Duration = secs(1);
@@ -66,10 +66,14 @@ struct Send {
     deadline: Duration,
     /// Whether a Store would keep it, given a fresh stamp.
     is_storable: bool,
+    is_ephemeral: bool,
     is_durable: bool,
-    is_cut_short: bool,
+    is_cancelled: bool,
+    is_shutting_down: bool,
     /// Whether it has had its outcome, which a crash may bring back.
     is_done: bool,
+    /// Whether that outcome said that the next run would take it up.
+    is_kept: bool,
 }
 
 #[derive(Debug, Default)]
@@ -78,11 +82,23 @@ pub(crate) struct Sends {
     contents: Vec<(Key, Content)>,
     index: FxHashMap<Key, usize>,
     pending: usize,
+    /// The size of the pending sends' payloads.
+    pending_bytes: usize,
+    /// The last run ended in good order, with all saved that it wanted saved.
+    has_exited_cleanly: bool,
 }
 
 impl Sends {
     pub(crate) fn pending(&self) -> usize {
         self.pending
+    }
+
+    /// To be called when the client has told all outcomes. An empty outbox takes a message of any size.
+    pub(super) fn check_bytes(&self, view: View) -> Verdict {
+        let (bytes, (_, capacity)) = (self.pending_bytes, view.config.get_outbox_capacity());
+        let fits = self.pending <= 1 || bytes <= capacity;
+        ensure!(fits, Bounded, "holds sends of {bytes} bytes, above its cap of {capacity}");
+        Ok(())
     }
 
     /// When the last outcome is due.
@@ -117,20 +133,33 @@ impl Sends {
             time_to_live,
             deadline: view.now() + time_to_live,
             is_storable,
+            is_ephemeral: message.is_ephemeral(),
             is_durable: false,
-            is_cut_short: false,
+            is_cancelled: false,
+            is_shutting_down: false,
             is_done: false,
+            is_kept: false,
         };
+        self.pending_bytes += send.key.2.len();
         self.pending += 1;
         let replaced = self.sends.insert(id, send);
         ensure!(replaced.is_none_or(|old| old.is_done), OneOutcome, "gave {id:?} to two sends");
         Ok(())
     }
 
-    /// The application has cancelled one send, or shut the client down.
-    pub(crate) fn cut_short(&mut self, only: Option<SendId>) {
-        let sends = self.sends.iter_mut().filter(|(id, _)| only.is_none_or(|only| only == **id));
-        sends.for_each(|(_, send)| send.is_cut_short = true);
+    pub(crate) fn cancelled(&mut self, id: SendId) {
+        if let Some(send) = self.sends.get_mut(&id) {
+            send.is_cancelled = true;
+        }
+    }
+
+    /// The application has begun to shut the client down.
+    pub(crate) fn shutting_down(&mut self) {
+        self.sends.values_mut().for_each(|send| send.is_shutting_down = true);
+    }
+
+    pub(crate) fn exited(&mut self, is_clean: bool) {
+        self.has_exited_cleanly = is_clean;
     }
 
     /// A time to live runs on through sleep, so an outcome that fell due then is due once the client
@@ -145,12 +174,23 @@ impl Sends {
 
     /// A new run of the client has taken up `resumed`.
     pub(crate) fn restarted(&mut self, view: View, resumed: &[SendId]) -> Verdict {
+        self.pending_bytes = 0;
         for (id, send) in &mut self.sends {
             let is_resumed = resumed.contains(id);
+            ensure!(
+                is_resumed == send.is_kept || !self.has_exited_cleanly,
+                Kept,
+                "said of {} that it was kept: {}, but resumed it: {is_resumed}",
+                name(&send.key),
+                send.is_kept
+            );
+            send.is_kept = false;
+            send.is_shutting_down = false;
             let is_lost = send.is_durable && !send.is_done && !is_resumed;
             ensure!(!is_lost, OneOutcome, "lost the durable send {} in a restart", name(&send.key));
             (send.is_done, send.deadline) = (!is_resumed, view.now() + send.time_to_live);
             if is_resumed {
+                self.pending_bytes += send.key.2.len();
                 let content = &mut self.contents[send.content].1;
                 (content.has_old_stamp, content.may_go_out) = (true, content.may_go_out.max(1));
                 content.may_go_out += std::mem::take(&mut content.unsaved_stamps);
@@ -219,11 +259,14 @@ impl Sends {
             }
             Progress::Done(outcome) => {
                 send.is_done = true;
+                send.is_kept = outcome.is_kept();
                 self.pending -= 1;
+                self.pending_bytes -= send.key.2.len();
                 let late = view.now().saturating_sub(send.deadline);
                 ensure!(late <= SLACK, OneOutcome, "ended {} {late:?} late", name(&send.key));
                 send.check_truth(view, content, outcome)?;
-                if !send.is_cut_short {
+                send.check_kept(view, outcome)?;
+                if !send.is_cancelled && !is_cut_short(outcome) {
                     send.check_effort(view, content, outcome)?;
                 }
             }
@@ -257,6 +300,13 @@ impl Content {
     fn offer(&mut self, view: View, key: &Key, message: &WakuMessage) -> Verdict {
         let (wire, original) = (message.hash(&key.0), ledger::original(message));
         let first = original.as_ref().map_or(wire, |original| original.hash(&key.0));
+        let is_proved = *message.rate_limit_proof() == proof_of(&key.0, message);
+        ensure!(
+            is_proved == view.config.get_proofs(),
+            SameBytes,
+            "sent {} with a wrong proof",
+            name(key)
+        );
         let index = self.offered.iter().position(|(hash, _)| *hash == first).unwrap_or_else(|| {
             self.offered.push((first, Vec::new()));
             self.offered.len() - 1
@@ -335,7 +385,9 @@ impl Send {
                         self.queued_at + self.time_to_live <= view.now() + SLACK
                             || view.saw_clock_move(self.queued_at)
                     }
-                    _ => self.is_cut_short,
+                    FailureCause::Cancelled => self.is_cancelled,
+                    FailureCause::ShutDown => self.is_shutting_down,
+                    _ => false,
                 };
                 ensure!(is_true, TrueOutcome, "failed {} for a false reason: {failure}", name());
                 let may_resume = failure.cause() == FailureCause::ShutDown && self.is_durable;
@@ -343,6 +395,25 @@ impl Send {
             }
             _ => {}
         }
+        Ok(())
+    }
+
+    /// With storage, a shutdown drops no message that a crash would have kept, unless a Store has it.
+    fn check_kept(&self, view: View, outcome: &Outcome) -> Verdict {
+        let name = || name(&self.key);
+        let has_cause = self.is_shutting_down || self.is_cancelled;
+        ensure!(has_cause || !is_cut_short(outcome), TrueOutcome, "cut {} short", name());
+        ensure!(view.has_storage || !outcome.is_kept(), Kept, "kept {} without storage", name());
+        if !view.has_storage || self.is_cancelled || !is_cut_short(outcome) || outcome.is_kept() {
+            return Ok(());
+        }
+        let ledger = &view.out.ledger;
+        let message = outcome.hash().and_then(|hash| ledger.find(hash));
+        let is_stored = message.is_some_and(|message| {
+            ledger.copies_of(message).any(|copy| copy.stores().next().is_some())
+        });
+        let is_done_with = is_stored || self.is_ephemeral && outcome.hash().is_some();
+        ensure!(is_done_with, Kept, "dropped {} at its shutdown: {outcome:?}", name());
         Ok(())
     }
 
@@ -354,21 +425,23 @@ impl Send {
         let relayed_at = ledger.find(hash).and_then(|message| ledger.relayed_at(message));
         let is_limited = |node: &NodeId| {
             let mut troubles = view.out.weather.troubles((view.client, *node));
-            troubles.any(|spell| spell.fault.is_none() && spell.to + RECOVERY >= from)
+            troubles.any(|spell| spell.fault.is_none() && spell.recovered_by() >= from)
         };
         if relayed_at.unwrap_or(view.now()) <= to || view.known.iter().any(is_limited) {
             return Ok(());
         }
-        let mut nodes = view.offering(view.or_relay(Service::LightPush), &self.key.0);
-        let willing = nodes.find(|node| view.could_rely_on(*node, from, to));
+        let service = view.or_relay(Service::LightPush);
+        let mut nodes = view.offering(service, &self.key.0);
+        let willing = nodes.find(|node| view.could_rely_on(*node, service, from, to));
         ensure!(willing.is_none(), NoGivingUp, "held {} back from {willing:?}", name(&self.key));
         Ok(())
     }
 
     fn check_effort(&self, view: View, content: &Content, outcome: &Outcome) -> Verdict {
         let (topic, from, to) = (&self.key.0, self.queued_at, view.now());
-        let reliable =
-            |service| view.offering(service, topic).filter(|n| view.could_rely_on(*n, from, to));
+        let reliable = |service| {
+            view.offering(service, topic).filter(move |n| view.could_rely_on(*n, service, from, to))
+        };
         let has_witness = || {
             reliable(view.or_relay(Service::LightPush))
                 .any(|node| reliable(Service::Store).any(|other| other != node))
@@ -381,7 +454,7 @@ impl Send {
                 let willing =
                     view.offering(view.or_relay(Service::LightPush), topic).find(|node| {
                         view.out.weather.longest_calm((view.client, *node), from, to)
-                            >= view.recovery()
+                            >= view.longest_recovery()
                             || view.could_rely_on_all(from, to)
                     });
                 let name = name(&self.key);
@@ -401,7 +474,7 @@ impl Send {
                 let ledger = &view.out.ledger;
                 let is_relayed = ledger.find(*hash).and_then(|m| ledger.relayed_at(m)).is_some();
                 let could_relay =
-                    !is_relayed && self.time_to_live >= RECOVERY && content.may_restamp;
+                    !is_relayed && self.time_to_live >= LONGEST_RECOVERY && content.may_restamp;
                 // With a Store on every node, one is left over whichever the client pushes to.
                 let could_confirm = view.could_rely_on_all(from, to)
                     && view
@@ -418,6 +491,24 @@ impl Send {
         }
         Ok(())
     }
+}
+
+/// Whether a cancellation or a shutdown has ended the send.
+fn is_cut_short(outcome: &Outcome) -> bool {
+    match outcome {
+        Outcome::Accepted { unconfirmed, .. } => {
+            matches!(unconfirmed, Unconfirmed::CutShort | Unconfirmed::Kept)
+        }
+        Outcome::Failed(failure) => {
+            matches!(failure.cause(), FailureCause::Cancelled | FailureCause::ShutDown)
+        }
+        _ => false,
+    }
+}
+
+/// What the simulated prover gives for a message. It fits no other stamp.
+pub(crate) fn proof_of(topic: &PubsubTopic, message: &WakuMessage) -> Bytes {
+    Bytes::copy_from_slice(message.hash(topic).as_bytes())
 }
 
 fn name(key: &Key) -> String {

@@ -25,7 +25,12 @@ struct Theme {
     settings: &'static [Setting],
 }
 
-const THEMES: [Theme; 5] = [
+const THEMES: [Theme; 6] = [
+    Theme {
+        faults: &["SlowConsumer", "Quit", "Discards"],
+        victim: BOB,
+        settings: &[Setting::Storage, Setting::ByteCapacity(10_000)],
+    },
     Theme {
         faults: &["Kill", "Quit", "SlowConsumer", "SlowDisk"],
         victim: BOB,
@@ -155,11 +160,19 @@ impl Dice {
             (12, Setting::OutboxCapacity(self.pick(&[1, 16]))),
             (6, Setting::SubscriptionCapacity(self.pick(&[2, 16]))),
             (8, Setting::DedupCapacity(1000)),
+            (10, Setting::ByteCapacity(10_000)),
+            (12, Setting::Proofs),
+            (16, Setting::Discovery),
         ];
-        odds.into_iter()
-            .filter(|(odds, _)| self.one_in(*odds))
-            .map(|(_, setting)| setting)
-            .collect()
+        let mut settings = Vec::new();
+        for (odds, setting) in odds {
+            // A relay client cannot verify proofs, and is refused on a network that needs them.
+            let is_refused = setting == Setting::Proofs && settings.contains(&Setting::Relay);
+            if self.one_in(odds) && !is_refused {
+                settings.push(setting);
+            }
+        }
+        settings
     }
 
     fn traffic(&mut self, length: Duration) -> Vec<Step> {
@@ -177,7 +190,8 @@ impl Dice {
             let client = if self.one_in(3) { self.client() } else { ClientId(0) };
             let action = match self.rng.u8(..40) {
                 0 => Action::Call(client, Call::SendAndCancel(batch)),
-                1..=6 => Action::Publish(batch),
+                1..=5 => Action::Publish(batch),
+                6 => Action::Publish(Batch { kind: Kind::Padded, ..batch }),
                 _ => Action::Call(client, Call::Send(batch)),
             };
             steps.push(Step { at: self.time(length), action });
@@ -188,6 +202,11 @@ impl Dice {
                 let action = Action::Publish(Batch { count, size: 16, ..self.batch(false) });
                 steps.push(Step { at: self.time(length), action });
             }
+        }
+        for _ in 0..self.pick(&[0, 0, 1, 2]) {
+            let topic = self.rng.usize(..self.topics);
+            let query = Call::Query { topic, newest_first: self.rng.bool() };
+            steps.push(Step { at: self.time(length), action: Action::Call(self.client(), query) });
         }
         for _ in 0..self.pick(&[0, 0, 1, 3, 8]) {
             steps.push(Step {

@@ -12,6 +12,8 @@ use crate::world::World;
 
 /// How many topics a scenario can choose from. They are of two applications, so of two shards.
 pub(super) const TOPICS: usize = 14;
+/// The size of the proof of a [`Kind::Padded`] message.
+const PADDING: usize = 3000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Step {
@@ -86,6 +88,8 @@ pub(super) enum Kind {
     Stamped(u64),
     ShortLived,
     Urgent,
+    /// A stranger has filled its proof with junk, which is far larger than the payload.
+    Padded,
 }
 
 fn numbered(number: usize) -> ContentTopic {
@@ -108,7 +112,8 @@ impl Action {
                     let message = WakuMessage::new(numbered(batch.topic), payload)
                         .with_timestamp(world.wall() - age + Duration::from_nanos(nanos))
                         .with_ephemeral(batch.kind == Kind::Ephemeral);
-                    world.publish(message);
+                    let padding = if batch.kind == Kind::Padded { PADDING } else { 0 };
+                    world.publish(message.with_rate_limit_proof(vec![0; padding]));
                 }
             }
         }
@@ -126,7 +131,7 @@ impl Call {
                 for (nanos, payload) in (0..).zip(batch.payloads()) {
                     let message = Outgoing::new(numbered(batch.topic), payload);
                     let sent = client.send(match batch.kind {
-                        Kind::Plain | Kind::Equal => message,
+                        Kind::Plain | Kind::Equal | Kind::Padded => message,
                         Kind::Ephemeral => message.ephemeral(true),
                         Kind::WithMeta => message.meta(Meta::new("meta").expect("it is short")),
                         Kind::Stamped(age) => {

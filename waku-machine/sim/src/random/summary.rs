@@ -8,15 +8,9 @@ use rustc_hash::FxHasher;
 
 use super::{Run, generate};
 
-/// The fields of `Stats` that count no path of recovery: the sizes of tables, what happens only to
-/// an application that never polls, and discovery, as a random run's clients are given every node.
-/// Nor do the times, whose names end in `_ms`.
-const NOT_PATHS: [&str; 16] = [
-    "peer_exchanges",
-    "peer_exchanges_answered",
-    "dns_lookups",
-    "records_taken",
-    "records_refused",
+/// The fields of `Stats` that count no path of recovery: the sizes of tables, and what happens only to
+/// an application that never polls. Nor do the times, whose names end in `_ms`.
+const NOT_PATHS: [&str; 11] = [
     "found_peers",
     "searches",
     "connections",

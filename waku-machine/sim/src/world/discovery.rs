@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use waku_machine::proto::enr::{Capabilities, Claims, Shards};
-use waku_machine::proto::{Bytes, NodeRecord, Shard};
+use waku_machine::proto::enrtree::{TreeUrl, zone};
+use waku_machine::proto::{Bytes, NodeRecord, Shard, SigningKey};
 
 use super::World;
 use crate::discovery::KEYS;
@@ -44,6 +45,17 @@ impl World {
     /// Has DNS answer with these TXT records from now on. At first, and with `None`, it is silent.
     pub fn serve_dns(&mut self, zone: Option<BTreeMap<String, String>>) {
         self.out.directory.zone = zone;
+    }
+
+    /// Offers the record of every node by peer exchange and in a DNS tree, which it returns.
+    pub(crate) fn announce_nodes(&mut self) -> TreeUrl {
+        let nodes = (0..self.nodes.len()).map(NodeId);
+        let records: Vec<_> = nodes.map(|node| self.record(node, |_| ())).collect();
+        let key = SigningKey::from_bytes([7; 32]).expect("it is below the curve's order");
+        let tree = TreeUrl::new(&key, "nodes.example.org").expect("it is a domain name");
+        self.serve_dns(Some(zone((&tree, &key), 1, &records, &[])));
+        self.offer_records(records.iter().map(|record| record.as_bytes().clone()));
+        tree
     }
 
     /// Gives a node a new address, which ends its connections. Its next record is a newer one.

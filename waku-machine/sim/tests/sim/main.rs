@@ -6,4 +6,5 @@ mod hardships;
 mod outcomes;
 mod relay;
 mod seeds;
+mod shrunk;
 mod world;

@@ -5,12 +5,13 @@ use std::time::Duration;
 use waku_machine::proto::{PubsubTopic, Timestamp};
 use waku_machine::{GapCause, Service};
 
-use super::{Listing, Receipts, TIME_TO_PUSH, Watch, excerpt};
+use super::{Listing, Receipts, TIME_TO_PUSH, Watch, describe};
 use crate::fault::Fault;
 use crate::ledger::{Copy, Message};
 use crate::names::{NodeId, secs};
-use crate::oracle::{RECOVERY, Verdict, View, ensure};
+use crate::oracle::{STORES_ASKED, Verdict, View, ensure};
 use crate::tap::Body;
+use crate::weather::LONGEST_RECOVERY;
 
 /// How long a subscription may take to go live, when nothing is wrong.
 const TIME_TO_SUBSCRIBE: Duration = secs(30);
@@ -20,13 +21,16 @@ const TIME_TO_ASK: Duration = secs(60);
 const TIME_TO_CATCH_UP: Duration = secs(40);
 /// How long it may be until the next routine comparison with the Stores has begun.
 const TIME_TO_COMPARE: Duration = secs(80);
+/// How long a client that quits may still be connected.
+const LEAVING: Duration = secs(5);
+/// How many Stores a client asks when it has no reason to think that it has missed anything.
+const ROUTINE_STORES: usize = 2;
 /// The bytes of a message's hash in three listings, and of its place in a page.
 const ENTRY_OVERHEAD: usize = 250;
 
 impl Receipts {
     /// To be called when the client has had the time to fetch all that it can.
     pub(crate) fn finish(&self, view: View) -> Verdict {
-        ensure!(self.queries.is_empty(), Recovery, "never ended a query");
         let ledger = &view.out.ledger;
         for watch in self.watches.iter().filter(|watch| watch.subscription.is_some()) {
             let messages = ledger.messages.iter().enumerate().filter(|(_, m)| watch.matches(m));
@@ -52,10 +56,16 @@ impl Receipts {
         if self.pushed_at.get(&index).is_some_and(|at| *at <= to) {
             return Ok(());
         }
+        let service = view.or_relay(Service::Filter);
+        let (sound, unsound): (Vec<_>, Vec<_>) = view
+            .offering(service, &message.topic)
+            .partition(|node| view.could_rely_on(*node, service, from, to));
+        // Each topic is held by a whole pool of peers, of which it takes only one to work.
+        let holders = if view.may_connect_to_all() { view.config.get_pool_size() } else { 1 };
         let is_owed = watch.called_at + TIME_TO_SUBSCRIBE <= from
-            && view.offering(view.or_relay(Service::Filter), &message.topic).next().is_some()
-            && (0..view.out.nodes.len()).all(|node| view.could_rely_on(NodeId(node), from, to));
-        ensure!(!is_owed, Recovery, "was not pushed {}, long after any fault", describe(message));
+            && !sound.is_empty()
+            && unsound.len() < holders;
+        ensure!(!is_owed, Recovery, "was not pushed {} despite {sound:?}", describe(message));
         Ok(())
     }
 
@@ -135,11 +145,11 @@ impl Receipts {
                 let removal = Some(Fault::Removed(view.client, *node));
                 let mut spells = view.out.weather.spells().iter();
                 view.known.contains(node)
-                    && view.could_rely_on(*node, view.now(), view.now())
+                    && view.could_rely_on(*node, Service::Store, view.now(), view.now())
                     && !spells.any(|it| it.fault == removal && it.to >= message.published_at)
             });
             ensure!(
-                holder.is_none() || self.has_looked_for(view, message, copy),
+                holder.is_none() || self.has_looked_for(view, watch, message, copy),
                 NoLoss,
                 "never fetched {} from {holder:?}",
                 describe(message)
@@ -149,8 +159,11 @@ impl Receipts {
     }
 
     /// Whether the client has asked enough Stores, and one of them was never going to list it.
-    fn has_looked_for(&self, view: View, message: &Message, copy: &Copy) -> bool {
-        let (mut asked, mut at_hand, mut was_denied) = (Vec::new(), 2, false);
+    fn has_looked_for(&self, view: View, watch: &Watch, message: &Message, copy: &Copy) -> bool {
+        let mut asked = Vec::new();
+        let mut at_hand =
+            if watch.knew_it_was_away(view, copy) { STORES_ASKED } else { ROUTINE_STORES };
+        let mut was_denied = false;
         for Listing { request, is_deceptive } in &self.listings {
             let (Body::Store(query), Some(node)) = (&request.body, NodeId::of(request.peer)) else {
                 continue;
@@ -172,6 +185,21 @@ impl Receipts {
 }
 
 impl Watch {
+    /// Whether the copy was stored before the subscription began, or while the client was not on
+    /// the network by its own doing.
+    fn knew_it_was_away(&self, view: View, copy: &Copy) -> bool {
+        let stored_at = copy.stores().filter_map(|store| copy.fate(store).stored_at).max();
+        let Some(at) = stored_at.filter(|_| !view.had_a_wrong_clock()) else { return false };
+        let absences = [Fault::Kill, Fault::Quit, Fault::Paused].map(|it| Some(it(view.client)));
+        let published_at = view.out.ledger.messages[copy.of].published_at;
+        at < self.first_called_at
+            || view.out.weather.spells().iter().any(|spell| {
+                absences.contains(&spell.fault)
+                    && spell.from + LEAVING < published_at
+                    && at < spell.to
+            })
+    }
+
     /// What the client's own short outage made it miss is not left to the next routine comparison.
     fn check_catching_up(&self, view: View, index: usize) -> Verdict {
         let (ledger, message) = (&view.out.ledger, &view.out.ledger.messages[index]);
@@ -206,12 +234,11 @@ fn back_online(view: View, from: Duration) -> Option<Duration> {
     use Fault::*;
     let mut back = from;
     for spell in view.out.weather.spells() {
-        let is_near = spell.from <= back + TIME_TO_CATCH_UP
-            && from <= spell.excuses_until().saturating_add(RECOVERY);
+        let is_near = spell.from <= back + TIME_TO_CATCH_UP && from <= spell.recovered_by();
         match spell.fault {
             _ if !is_near || !spell.concerns(view.client) => {}
             Some(Reset(_) | HalfReset(_) | SilentBreak(_) | BlackHole(_) | Paused(_))
-                if spell.to - spell.from <= RECOVERY =>
+                if spell.to - spell.from <= LONGEST_RECOVERY =>
             {
                 back = back.max(spell.to)
             }
@@ -228,19 +255,11 @@ fn back_online(view: View, from: Duration) -> Option<Duration> {
 fn stores_at_hand(view: View, topic: &PubsubTopic, at: Duration) -> usize {
     let is_at_hand = |store: &NodeId| {
         view.out.weather.troubles((view.client, *store)).all(|spell| {
-            let grudge = if spell.is_the_clients_own() && !view.config.get_fixed_identity() {
-                Duration::ZERO
-            } else {
-                view.recovery()
-            };
-            spell.excuses_until().saturating_add(grudge) < at || at + TIME_TO_ASK < spell.from
+            let is_our_own = spell.is_the_clients_own() && !view.config.get_fixed_identity();
+            let is_over = is_our_own && spell.to < at;
+            is_over || !view.is_felt(spell, at, at + TIME_TO_ASK)
         })
     };
     let most = if view.may_connect_to_all() { usize::MAX } else { 1 };
     view.offering(Service::Store, topic).filter(is_at_hand).take(most).count()
-}
-
-fn describe(message: &Message) -> String {
-    let at = message.published_at.as_secs_f64();
-    format!("{} (published at {at:.3} s)", excerpt(message.original.payload()))
 }

@@ -1,0 +1,170 @@
+//! Random runs that once broke a promise, with only the steps that it took.
+//!
+//! A seed picks another scenario in each version, so the steps are written out. The oracle makes the
+//! assertions, as it does in a random run.
+
+mod release;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use waku_sim::Fault::{self, *};
+use waku_sim::Software::{self, GoWaku, Nwaku036, Nwaku038, Ours};
+use waku_sim::machine::Service::{Filter, LightPush, Relay, Store};
+use waku_sim::machine::proto::{Bytes, ContentTopic, Meta, WakuMessage};
+use waku_sim::machine::{Interest, Network, Outgoing, Priority, SendId};
+use waku_sim::{ALICE, BOB, CAROL, ClientId, ClientSpec, NodeId, NodeSpec, World};
+use waku_sim::{millis, secs, seed, topic};
+
+use self::Kind::*;
+
+fn node(software: Software, round_trip_millis: u64) -> NodeSpec {
+    NodeSpec::new(software).round_trip(millis(round_trip_millis))
+}
+
+/// The topics of a random run. Every seventh is on another shard than the rest.
+fn numbered(number: usize) -> ContentTopic {
+    topic(format!("/{}/2/t{number}/proto", if number % 7 == 1 { "wallet" } else { "toychat" }))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Plain,
+    /// All have one payload.
+    Equal,
+    Ephemeral,
+    WithMeta,
+    /// Stamped by the application, this many seconds in the past.
+    Stamped(u64),
+    ShortLived,
+    Urgent,
+}
+
+/// Messages that are sent at once.
+#[derive(Clone, Copy)]
+struct Batch {
+    number: usize,
+    count: usize,
+    size: usize,
+    topic: usize,
+    kind: Kind,
+}
+
+/// One small message on the first topic. `number` tells its payload from all others.
+fn batch(number: usize) -> Batch {
+    Batch { number, count: 1, size: 40, topic: 0, kind: Plain }
+}
+
+impl Batch {
+    fn count(self, count: usize) -> Self {
+        Self { count, ..self }
+    }
+
+    fn size(self, size: usize) -> Self {
+        Self { size, ..self }
+    }
+
+    fn topic(self, topic: usize) -> Self {
+        Self { topic, ..self }
+    }
+
+    fn kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
+    }
+
+    fn payloads(self) -> impl Iterator<Item = Bytes> {
+        (0..self.count).map(move |index| {
+            let index = if self.kind == Equal { 0 } else { index };
+            let text = format!("#{}.{index}", self.number);
+            let mut payload = text.into_bytes();
+            payload.resize(self.size, b' ');
+            payload.into()
+        })
+    }
+}
+
+struct Story {
+    world: World,
+    /// When the last fault is over.
+    calm_at: Duration,
+}
+
+impl Story {
+    fn new(world: World) -> Self {
+        Self { world, calm_at: Duration::ZERO }
+    }
+
+    /// Runs until this many milliseconds have passed since the start.
+    fn at(&mut self, time: u64) -> &mut Self {
+        self.world.run_for(millis(time) - self.world.now());
+        self
+    }
+
+    fn inject(&mut self, fault: Fault) {
+        self.world.inject(fault);
+    }
+
+    fn inject_for(&mut self, fault: Fault, duration: Duration) {
+        self.calm_at = self.calm_at.max(self.world.now() + duration);
+        self.world.inject_for(fault, duration);
+    }
+
+    fn subscribe(&mut self, client: ClientId, topics: Range<usize>) {
+        self.world.client(client).subscribe(topics.map(numbered)).unwrap();
+    }
+
+    fn subscribe_to_the_past(&mut self, client: ClientId, topics: Range<usize>) {
+        let mut client = self.world.client(client);
+        let since = client.now().wall() - secs(100);
+        client.subscribe(Interest::new(topics.map(numbered)).since(since)).unwrap();
+    }
+
+    fn unsubscribe(&mut self, client: ClientId) {
+        let mut client = self.world.client(client);
+        client.unsubscribe(client.subscriptions()[0]);
+    }
+
+    fn sync(&mut self, client: ClientId) {
+        let mut client = self.world.client(client);
+        client.sync(client.subscriptions()[0]);
+    }
+
+    fn send(&mut self, client: ClientId, batch: Batch) -> Vec<SendId> {
+        let mut client = self.world.client(client);
+        let wall = client.now().wall();
+        let mut ids = Vec::new();
+        for payload in batch.payloads() {
+            let message = Outgoing::new(numbered(batch.topic), payload);
+            let message = match batch.kind {
+                Plain | Equal => message,
+                Ephemeral => message.ephemeral(true),
+                WithMeta => message.meta(Meta::new("meta").unwrap()),
+                Stamped(age) => message.timestamp(wall - secs(age)),
+                ShortLived => message.time_to_live(secs(4)),
+                Urgent => message.priority(Priority::High),
+            };
+            ids.push(client.send(message).unwrap());
+        }
+        ids
+    }
+
+    fn send_and_cancel(&mut self, client: ClientId, batch: Batch) {
+        for id in self.send(client, batch) {
+            self.world.client(client).cancel(id);
+        }
+    }
+
+    /// Somebody elsewhere on the network publishes the batch.
+    fn publish(&mut self, batch: Batch) {
+        for (nanos, payload) in (0..).zip(batch.payloads()) {
+            let stamp = self.world.wall() + Duration::from_nanos(nanos);
+            let message = WakuMessage::new(numbered(batch.topic), payload);
+            self.world.publish(message.with_timestamp(stamp));
+        }
+    }
+
+    fn assert_promises_hold(mut self) {
+        self.world.run_for(self.calm_at.saturating_sub(self.world.now()));
+        assert_eq!(self.world.finish(), Ok(()));
+    }
+}
