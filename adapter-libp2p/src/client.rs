@@ -111,10 +111,13 @@ impl<R> Client<R> {
     }
 
     /// The sends of an earlier run that were taken up from storage. They go out whether or not this
-    /// is called, and only the first call returns them.
+    /// is called, and only the first call returns them. [`Delivery::message`] tells which is which.
     pub fn resumed(&self) -> Vec<Delivery> {
         let resumed = std::mem::take(&mut self.hold.lock().resumed);
-        resumed.into_iter().map(|id| Delivery::new(self.hold.clone(), id)).collect()
+        resumed
+            .into_iter()
+            .map(|(id, message)| Delivery::resumed(self.hold.clone(), id, message))
+            .collect()
     }
 
     /// Subscribes to content topics, or to an [`Interest`]. It needs no peer yet.

@@ -54,8 +54,11 @@ fn a_send_is_taken_up_again_by_the_next_run() {
     smol::block_on(async {
         let nodes = nodes::<Smol>(1).await;
         let client = start(&directory, &tcp(&nodes)).unwrap();
-        let [delivery] = client.resumed().try_into().unwrap();
-        assert!(matches!(soon("the outcome", delivery).await, Outcome::Accepted { .. }));
+        let [mut delivery] = client.resumed().try_into().unwrap();
+        assert!(matches!(soon("the outcome", &mut delivery).await, Outcome::Accepted { .. }));
+        let message = delivery.message().unwrap();
+        assert_eq!(message.content_topic(), &chat());
+        assert_eq!(message.payload(), "from before");
         stop(client).await;
         assert!(start(&directory, &[]).unwrap().resumed().is_empty());
     });

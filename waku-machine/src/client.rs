@@ -2,12 +2,12 @@
 
 mod control;
 
-use alloc::collections::BTreeSet;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::task::Poll;
 use core::time::Duration;
 
-use waku_proto::{Bytes, ContentTopic, Protocol, PubsubTopic};
+use waku_proto::{Bytes, ContentTopic, Protocol, PubsubTopic, WakuMessage};
 
 use crate::boundary::{Command, Event};
 use crate::config::{Config, ConfigError};
@@ -33,6 +33,8 @@ use crate::time::{Instant, Now};
 pub struct Client {
     engine: Engine,
     recorder: Option<Recorder>,
+    /// The messages that were taken up from storage, each until its outcome is polled.
+    resumed: BTreeMap<SendId, WakuMessage>,
 }
 
 /// Making one, and driving it.
@@ -44,7 +46,8 @@ impl Client {
     /// A client that keeps nothing across a restart. `seed` drives jitter and request ids, never keys.
     pub fn new(config: Config, seed: u64, now: Now) -> Result<Self, ConfigError> {
         config.check()?;
-        Ok(Self { engine: Engine::new(config, seed, now, None), recorder: None })
+        let engine = Engine::new(config, seed, now, None);
+        Ok(Self { engine, recorder: None, resumed: BTreeMap::new() })
     }
 
     /// A client with storage. `records` is all that [`Self::poll_save`] has put there, so nothing the
@@ -57,7 +60,8 @@ impl Client {
     ) -> Result<Self, RestoreError> {
         config.check()?;
         let saved = Saved::read(records.into_iter().collect(), config.network.cluster_id())?;
-        Ok(Self { engine: Engine::new(config, seed, now, Some(saved)), recorder: None })
+        let resumed = saved.sends.iter().map(|(id, send)| (*id, send.message.clone())).collect();
+        Ok(Self { engine: Engine::new(config, seed, now, Some(saved)), recorder: None, resumed })
     }
 
     /// A client that [records](crate::record) every call. It is made as by [`Self::restore`] if there
@@ -109,7 +113,8 @@ impl Client {
     /// The next thing for the application to know.
     pub fn poll_notification(&mut self) -> Option<Notification> {
         let notification = self.engine.cx.notifications.pop();
-        if let Some(Notification::Delivery(_, Progress::Done(_))) = notification {
+        if let Some(Notification::Delivery(id, Progress::Done(_))) = notification {
+            self.resumed.remove(&id);
             self.engine.sending.handle_outcome_polled();
         }
         self.record(None, Call::PollNotification, notification)
@@ -179,6 +184,12 @@ impl Client {
     pub fn pending_sends(&self) -> impl Iterator<Item = SendId> {
         let open = self.engine.sending.pending().map(|(id, _)| id);
         open.chain(self.engine.cx.notifications.outcomes()).collect::<BTreeSet<_>>().into_iter()
+    }
+
+    /// The message of a send that [`Self::restore`] took up, as storage held it. It is there for as
+    /// long as the send is among [`Self::pending_sends`].
+    pub fn resumed_message(&self, id: SendId) -> Option<&WakuMessage> {
+        self.resumed.get(&id)
     }
 }
 
@@ -362,7 +373,9 @@ mod tests {
 
         let mut client = Client::restore(config, 1, both(3600), records).unwrap();
         assert!(client.pending_sends().eq([id]));
+        assert_eq!(client.resumed_message(id).unwrap().payload(), "hi");
         while client.poll_notification().is_some() {}
         assert_eq!(client.pending_sends().count(), 0);
+        assert_eq!(client.resumed_message(id), None);
     }
 }

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use waku_machine::proto::MessageHash;
+use waku_machine::proto::{MessageHash, WakuMessage};
 use waku_machine::{Failure, Outcome, Progress, SendId};
 
 use super::shared::Hold;
@@ -18,11 +18,22 @@ pub struct Delivery {
     id: SendId,
     /// How many steps [`Self::progress`] has returned.
     seen: usize,
+    resumed_message: Option<Box<WakuMessage>>,
 }
 
 impl Delivery {
     pub(super) fn new(hold: Arc<Hold>, id: SendId) -> Self {
-        Self { hold, id, seen: 0 }
+        Self { hold, id, seen: 0, resumed_message: None }
+    }
+
+    pub(super) fn resumed(hold: Arc<Hold>, id: SendId, message: WakuMessage) -> Self {
+        Self { hold, id, seen: 0, resumed_message: Some(Box::new(message)) }
+    }
+
+    /// The message as storage held it, if this is one of [`Client::resumed`](crate::Client::resumed).
+    /// A send of this run gives `None`, so that holding its delivery does not hold its payload.
+    pub fn message(&self) -> Option<&WakuMessage> {
+        self.resumed_message.as_deref()
     }
 
     /// Its name, which with storage survives a restart.

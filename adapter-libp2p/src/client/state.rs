@@ -6,6 +6,7 @@ use std::sync::mpsc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use waku_machine::proto::WakuMessage;
 use waku_machine::{
     Changes, Client as Machine, Command, Instant, Notification, Now, Progress, QueryId, SendId,
     SubscriptionId,
@@ -26,7 +27,7 @@ pub(crate) struct State {
     pub(super) deliveries: HashMap<SendId, Steps<Progress>>,
     pub(crate) seats: Seats,
     /// Sends from storage for which no handle has been given out.
-    pub(super) resumed: Vec<SendId>,
+    pub(super) resumed: Vec<(SendId, WakuMessage)>,
     pub(super) subscriptions: HashMap<SubscriptionId, Waker>,
     pub(super) queries: HashMap<QueryId, Waker>,
     pub(super) inboxes: HashMap<u64, Inbox>,
@@ -64,7 +65,9 @@ impl State {
     ) -> Self {
         Self {
             deliveries: machine.pending_sends().map(|id| (id, Steps::default())).collect(),
-            resumed: machine.pending_sends().collect(),
+            resumed: (machine.pending_sends())
+                .filter_map(|id| Some((id, machine.resumed_message(id)?.clone())))
+                .collect(),
             machine,
             seats,
             subscriptions: HashMap::new(),
