@@ -113,10 +113,10 @@ impl Link {
             State::Dialling(dial) => {
                 let (peer, muxer) = match ready!(dial.poll_unpin(cx)) {
                     Ok((peer, muxer)) => (keys::peer_id(peer), muxer),
-                    Err(error) => return CloseCause::Error(transport::describe(&error)).into(),
+                    Err(error) => return Poll::Ready(transport::close_cause(&error)),
                 };
                 if peer != self.peer {
-                    return CloseCause::Error(transport::another_peer(peer)).into();
+                    return Poll::Ready(CloseCause::OtherPeer(peer));
                 }
                 tracing::debug!(%peer, "connected");
                 events.push(Event::Connected { connection: self.connection, peer });

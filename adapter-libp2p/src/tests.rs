@@ -212,8 +212,10 @@ fn an_orderly_close_is_told_from_a_broken_connection() {
         let closed = bench.until(|event| matches!(event, Event::Closed { .. })).await;
         assert_eq!(closed, Event::Closed { connection: CONNECTION, cause: CloseCause::ByPeer });
     });
-    let reset = transport::close_cause(&io::ErrorKind::ConnectionReset.into());
+    let reset = transport::close_cause(&io::Error::from(io::ErrorKind::ConnectionReset));
     assert_eq!(reset, CloseCause::Error("connection reset".into()));
+    let same_words = io::Error::other(yamux::ConnectionError::Closed.to_string());
+    assert_ne!(transport::close_cause(&same_words), CloseCause::ByPeer);
 }
 
 /// An application's swarm, with or without lazy negotiation, that runs as a task.

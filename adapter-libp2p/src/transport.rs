@@ -5,6 +5,8 @@ mod cork;
 pub(crate) mod listening;
 mod meter;
 #[cfg(feature = "relay")]
+mod muxer;
+#[cfg(feature = "relay")]
 pub(crate) mod prepared;
 #[cfg(feature = "relay")]
 mod tcp;
@@ -44,6 +46,11 @@ const YAMUX_STREAMS: usize = 4093;
 
 pub(crate) type Yamux = libp2p_yamux::Muxer<Cork<Box<dyn Socket>>>;
 
+/// No trusted authority has issued a node's certificate.
+#[derive(Debug, thiserror::Error)]
+#[error("its certificate is not trusted")]
+struct UntrustedCertificate;
+
 /// Who we are on one dial, and whose certificates we trust.
 pub(crate) struct Credentials {
     pub(crate) key: Keypair,
@@ -77,11 +84,6 @@ fn not_connected(error: io::Error) -> io::Error {
     io::Error::new(error.kind(), text)
 }
 
-/// Why a dial that reached `found` has failed, since another id was asked for.
-pub(crate) fn another_peer(found: waku_machine::proto::PeerId) -> String {
-    format!("another peer is there: {found}")
-}
-
 /// A node hangs up on the wrong transport without a word, and its ports are easily mixed up.
 fn handshake_failed(kind: &str, error: &(dyn Error + 'static)) -> io::Error {
     let error = describe(error);
@@ -113,13 +115,33 @@ pub(crate) fn multiaddr(address: &Address) -> Multiaddr {
     address.to_string().parse().expect("every address is a multiaddr")
 }
 
-/// Why a connection that was up has ended.
-pub(crate) fn close_cause(error: &io::Error) -> CloseCause {
-    // libp2p-yamux hides the variant of its error, and shows only the text.
+/// Why a dial has failed, or why a connection that was up has ended.
+pub(crate) fn close_cause(error: &(dyn Error + 'static)) -> CloseCause {
+    for cause in std::iter::successors(Some(error), |error| inner_error(*error)) {
+        if let Some(yamux::ConnectionError::Closed) = cause.downcast_ref() {
+            return CloseCause::ByPeer;
+        }
+        if cause.is::<UntrustedCertificate>() {
+            return CloseCause::UntrustedCertificate;
+        }
+    }
+    CloseCause::Error(describe(error))
+}
+
+/// As [`close_cause`], for a connection of the application's own transport. That hands us yamux's
+/// error inside a type that hides the variant, so its text is the only sign of an orderly close.
+pub(crate) fn foreign_close_cause(error: &io::Error) -> CloseCause {
     if error.to_string() == yamux::ConnectionError::Closed.to_string() {
-        CloseCause::ByPeer
-    } else {
-        CloseCause::Error(describe(error))
+        return CloseCause::ByPeer;
+    }
+    close_cause(error)
+}
+
+/// The `source` of an `io::Error` skips the error that it wraps, and this does not.
+fn inner_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
+    match error.downcast_ref::<io::Error>() {
+        Some(error) => Some(error.get_ref()?),
+        None => error.source(),
     }
 }
 

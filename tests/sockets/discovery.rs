@@ -8,8 +8,8 @@ use waku_adapter_libp2p::tokio::Tokio;
 use waku_adapter_libp2p::{Builder, Client, Node, PeerKey, Runtime};
 use waku_adapter_smol::proto::Protocol;
 use waku_adapter_smol::{
-    Bootstrap, Bytes, FailureCause, NodeRecord, Origin, Outcome, PeerAddress, PeerState, Smol,
-    StateDirectory, Tls, TlsError,
+    Bootstrap, Bytes, FailureCause, NodeRecord, Origin, Outcome, PeerAddress, PeerFailure,
+    PeerState, Smol, StateDirectory, Tls, TlsError,
 };
 use waku_tests::certificate::Certificate;
 use waku_tests::dns::NameServer;
@@ -54,6 +54,32 @@ async fn from_a_tree<R: Runtime + Default>() {
     says_hello(&bob, &alice).await;
     for client in [&alice, &bob] {
         assert_eq!(ready(client, 3).await, vec![Origin::Tree("nodes.test".into()); 3]);
+    }
+}
+
+#[test]
+fn a_wrong_id_and_an_untrusted_certificate_are_typed_in_both_modes() {
+    let Certificate { certificate, key, .. } = Certificate::generate();
+    let tls = Tls::default().present(certificate.as_bytes(), key.as_bytes()).unwrap();
+    let secure = standalone("/ip4/127.0.0.1/tcp/0/wss", tls).unwrap();
+    for is_relay in [false, true] {
+        let node = standalone("/ip4/127.0.0.1/tcp/0", Tls::default()).unwrap();
+        let address = node.addresses()[0].clone();
+        let start = |peer| {
+            builder::<Smol>().peer(peer).configure(|config| config.relay(is_relay)).spawn().unwrap()
+        };
+        let first_failure = async |client: &Client<Smol>| {
+            until("a failure", || client.peers()[0].last_failure.is_some()).await;
+            client.peers().remove(0).last_failure.unwrap()
+        };
+        smol::block_on(async {
+            let other_id = secure.addresses()[0].peer();
+            let client = start(PeerAddress::new(address.address().clone(), other_id));
+            assert_eq!(first_failure(&client).await, PeerFailure::OtherPeer(address.peer()));
+
+            let client = start(secure.addresses()[0].clone());
+            assert_eq!(first_failure(&client).await, PeerFailure::UntrustedCertificate);
+        });
     }
 }
 

@@ -252,6 +252,10 @@ pub enum CloseCause {
     ByPeer,
     /// It was refused, was reset or broke, as the text says. The peer may still hold it.
     Error(String),
+    /// The dial reached a node that proved this id, and not the one in its address.
+    OtherPeer(PeerId),
+    /// The dial reached a node whose TLS certificate no trusted authority has issued.
+    UntrustedCertificate,
 }
 
 /// Why a stream is gone.

@@ -61,8 +61,10 @@ impl RelayDriver {
         let runtime = shared.runtime.clone();
         let listening =
             listening::transport(runtime, key.0.clone(), wiring.tls.clone(), Some(sender));
-        let transport =
-            prepared.clone().or_transport(listening).map(|either, _| either.into_inner());
+        // `Either` would hide the type of an error, by which a failed dial is told apart.
+        let transport = (prepared.clone().or_transport(listening))
+            .map(|either, _| either.into_inner())
+            .map_err(|either| either.into_inner());
         let mut swarm =
             RelaySwarm::new(transport.boxed(), key.0.public().to_peer_id(), max_message_size);
 

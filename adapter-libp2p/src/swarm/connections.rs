@@ -211,22 +211,25 @@ impl NetworkBehaviour for Connections {
             }
             FromSwarm::ConnectionClosed(closed) => {
                 let cause = match closed.cause {
+                    Some(ConnectionError::IO(error)) if self.strangers == Strangers::Ignore => {
+                        transport::foreign_close_cause(error)
+                    }
                     Some(ConnectionError::IO(error)) => transport::close_cause(error),
                     _ => CloseCause::Error("the swarm closed it".into()),
                 };
                 self.handle_closed(closed.connection_id, cause);
             }
             FromSwarm::DialFailure(failure) => {
-                let text = match failure.error {
+                let cause = match failure.error {
                     DialError::Transport(errors) if errors.len() == 1 => {
-                        transport::describe(&errors[0].1)
+                        transport::close_cause(&errors[0].1)
                     }
                     DialError::WrongPeerId { obtained, .. } => {
-                        transport::another_peer(keys::peer_id(*obtained))
+                        CloseCause::OtherPeer(keys::peer_id(*obtained))
                     }
-                    error => transport::describe(error),
+                    error => transport::close_cause(error),
                 };
-                self.handle_closed(failure.connection_id, CloseCause::Error(text));
+                self.handle_closed(failure.connection_id, cause);
             }
             FromSwarm::ListenFailure(failure) => {
                 let cause = CloseCause::Error(transport::describe(failure.error));

@@ -1,15 +1,11 @@
 //! The transport that accepts connections, under one key. A service node dials with it too.
 
 use std::io;
-use std::pin::Pin;
 use std::sync::{Arc, mpsc};
-use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures::future::{self, Either};
-use libp2p_core::muxing::{
-    StreamMuxer, StreamMuxerBox, StreamMuxerEvent, StreamMuxerExt, SubstreamBox,
-};
+use libp2p_core::muxing::StreamMuxerBox;
 use libp2p_core::transport::Boxed;
 use libp2p_core::upgrade::InboundConnectionUpgrade;
 use libp2p_core::{ConnectedPoint, Transport};
@@ -19,7 +15,7 @@ use waku_machine::proto;
 
 use super::cork::Cork;
 use super::tcp::Tcp;
-use super::{Meter, NOISE, Tls, YAMUX, noise, secure_outbound, websocket, yamux};
+use super::{Meter, NOISE, Tls, YAMUX, muxer, noise, secure_outbound, websocket, yamux};
 use crate::keys;
 use crate::runtime::{Runtime, Socket};
 
@@ -57,7 +53,7 @@ pub(crate) fn transport(
                 return secure_inbound(socket, &key).await;
             }
             let (peer, muxer) = secure_outbound(socket, &key).await?;
-            Ok((peer, StreamMuxerBox::new(muxer)))
+            Ok((peer, muxer::for_swarm(muxer)))
         };
         let timeout = runtime.sleep_until(Instant::now() + HANDSHAKE_TIMEOUT);
         let Either::Left((done, _)) = future::select(Box::pin(handshake), timeout).await else {
@@ -68,7 +64,7 @@ pub(crate) fn transport(
             let _driver_may_be_gone =
                 handshakes.send(Handshake { peer: keys::peer_id(peer), meter });
         }
-        Ok((peer, StreamMuxerBox::new(Abrupt(muxer))))
+        Ok((peer, muxer))
     };
     sockets.and_then(upgrade).boxed()
 }
@@ -82,41 +78,9 @@ async fn secure_inbound(
     let (id, socket) = listener_select_proto(socket, [YAMUX, MPLEX]).await?;
     let socket: Box<dyn Socket> = Box::new(socket);
     let muxer = if id == YAMUX {
-        StreamMuxerBox::new(yamux().upgrade_inbound(Cork::new(socket), id).await?)
+        muxer::for_swarm(yamux().upgrade_inbound(Cork::new(socket), id).await?)
     } else {
-        StreamMuxerBox::new(libp2p_mplex::Config::new().upgrade_inbound(socket, id).await?)
+        muxer::for_swarm(libp2p_mplex::Config::new().upgrade_inbound(socket, id).await?)
     };
     Ok((peer, muxer))
-}
-
-/// Closes without waiting. A swarm keeps a connection until its muxer has said goodbye, which on a
-/// dead link with a full socket is never.
-pub(super) struct Abrupt(pub(super) StreamMuxerBox);
-
-impl StreamMuxer for Abrupt {
-    type Substream = SubstreamBox;
-    type Error = io::Error;
-
-    fn poll_inbound(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<io::Result<SubstreamBox>> {
-        self.0.poll_inbound_unpin(cx)
-    }
-
-    fn poll_outbound(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<io::Result<SubstreamBox>> {
-        self.0.poll_outbound_unpin(cx)
-    }
-
-    fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let _sent_or_stuck = self.0.poll_close_unpin(cx);
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<StreamMuxerEvent>> {
-        self.0.poll_unpin(cx)
-    }
 }

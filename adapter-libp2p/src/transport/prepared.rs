@@ -17,8 +17,7 @@ use libp2p_core::transport::{DialOpts, ListenerId, TransportError, TransportEven
 use libp2p_core::{Multiaddr, Transport};
 use libp2p_identity::PeerId;
 
-use super::Yamux;
-use super::listening::Abrupt;
+use super::{Yamux, muxer};
 
 type Connection = io::Result<(PeerId, StreamMuxerBox)>;
 
@@ -48,7 +47,7 @@ impl Prepared {
         let (dial, abort) = future::abortable(dial);
         let dial = dial.map(|result| {
             let (peer, muxer) = result.map_err(io::Error::other)??;
-            Ok((peer, StreamMuxerBox::new(Abrupt(StreamMuxerBox::new(muxer)))))
+            Ok((peer, muxer::for_swarm(muxer)))
         });
         let mut dials = self.lock();
         dials.count += 1;

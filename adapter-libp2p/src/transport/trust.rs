@@ -15,7 +15,7 @@ use futures_rustls::rustls::{
 };
 use waku_machine::proto::{Address, Host};
 
-use super::handshake_failed;
+use super::{UntrustedCertificate, handshake_failed};
 use crate::runtime::Socket;
 
 /// Trusts Mozilla's roots, and each of `trusted` both as an authority and as a node's own certificate.
@@ -52,15 +52,15 @@ pub(super) async fn connect(
     match connector.connect(server_name, socket).await {
         Ok(socket) => Ok(Box::new(socket)),
         Err(error) => Err(match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-            Some(Error::InvalidCertificate(problem)) => io::Error::other(explain(problem, &name)),
+            Some(Error::InvalidCertificate(problem)) => explain(problem, &name),
             _ => handshake_failed("TLS", &error),
         }),
     }
 }
 
-fn explain(problem: &CertificateError, name: &str) -> String {
+fn explain(problem: &CertificateError, name: &str) -> io::Error {
     use CertificateError::*;
-    match problem {
+    let text = match problem {
         Expired | ExpiredContext { .. } => {
             "its certificate has expired, or this device's clock is ahead".into()
         }
@@ -74,8 +74,9 @@ fn explain(problem: &CertificateError, name: &str) -> String {
         InvalidPurpose | InvalidPurposeContext { .. } => {
             "its certificate is not one for a server".into()
         }
-        _ => "its certificate is not trusted: no known authority has issued it".into(),
-    }
+        _ => return io::Error::other(UntrustedCertificate),
+    };
+    io::Error::other::<String>(text)
 }
 
 /// `openssl req -x509` makes a certificate that is marked as an authority and lists no name, so no

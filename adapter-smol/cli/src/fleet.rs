@@ -7,8 +7,6 @@ use anyhow::bail;
 use smol::Timer;
 use waku_adapter_smol::{Client, Origin, PeerFailure, PeerInfo, PeerState};
 
-/// How the adapter begins to say that a node proved another id. That id follows.
-const ANOTHER_PEER: &str = "another peer is there: ";
 /// A found peer that has never worked fails without a notification.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
@@ -52,8 +50,7 @@ pub(crate) fn check_ids(peers: &[PeerInfo]) -> anyhow::Result<()> {
     let mut changed = 0;
     let mut lines = String::new();
     for peer in &fixed {
-        if let Some(PeerFailure::Connection(text)) = &peer.last_failure
-            && let Some(found) = text.strip_prefix(ANOTHER_PEER)
+        if let Some(PeerFailure::OtherPeer(found)) = &peer.last_failure
             && let Some(address) = peer.addresses.first()
         {
             changed += 1;

@@ -15,9 +15,6 @@ use crate::fleet;
 /// A port that speaks another transport waits for us to speak first, and so looks silent.
 pub(crate) const CHECK_TRANSPORT: &str = "check the address; a WebSocket port needs /ws or /wss";
 
-/// How the adapter begins to say that no known authority has issued a node's certificate.
-const UNTRUSTED: &str = "its certificate is not trusted";
-
 /// Logs the client's troubles, and ends only with one that can never mend.
 pub(crate) async fn log<T>(client: &Client, topics: &[ContentTopic]) -> anyhow::Result<T> {
     try_join(fleet::watch(client), log_notifications(client, topics).map(Ok)).await?;
@@ -59,7 +56,7 @@ pub(crate) fn explain(failure: &PeerFailure, origin: Option<&Origin>) -> String 
         _ if origin != Some(&Origin::User) => failure.to_string(),
         PeerFailure::OtherCluster(Some(cluster)) => format!("{failure}: pass --cluster {cluster}"),
         PeerFailure::Unreachable => format!("{failure}: {CHECK_TRANSPORT}"),
-        PeerFailure::Connection(text) if text.starts_with(UNTRUSTED) => {
+        PeerFailure::UntrustedCertificate => {
             format!("{failure}; pass its own or its authority's to --trust")
         }
         _ => failure.to_string(),

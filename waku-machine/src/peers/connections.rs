@@ -296,6 +296,10 @@ impl Connections {
         let failure = match end {
             End::Closed(CloseCause::ByPeer) => Some(PeerFailure::Disconnected),
             End::Closed(CloseCause::Error(text)) => Some(PeerFailure::Connection(text)),
+            End::Closed(CloseCause::OtherPeer(found)) => Some(PeerFailure::OtherPeer(found)),
+            End::Closed(CloseCause::UntrustedCertificate) => {
+                Some(PeerFailure::UntrustedCertificate)
+            }
             End::Dropped(failure) => Some(failure),
             End::Surplus => None,
         };

@@ -100,6 +100,12 @@ pub enum PeerFailure {
     /// Its pages were out of order, endless, or at odds with the query.
     #[error("its Store results do not fit the query")]
     BadPage,
+    /// The node at its address proved this other id.
+    #[error("another peer is there: {0}")]
+    OtherPeer(PeerId),
+    /// No trusted authority has issued its TLS certificate.
+    #[error("its certificate is not trusted: no known authority has issued it")]
+    UntrustedCertificate,
 }
 
 impl PeerFailure {
