@@ -54,7 +54,11 @@ fn the_nodes_own_certificate_can_be_trusted_and_a_refusal_names_its_cause() {
         listening(&["--listen", "/ip4/127.0.0.1/tcp/0/wss", "--certificate", &both]);
 
     let from_notepad = format!("\u{feff}{}\r\n", certificate.replace('\n', "\r\n"));
-    for pem in [certificate, from_notepad] {
+    let from_yaml = certificate.lines().map(|line| format!("    {line}\n")).collect();
+    let in_utf16 = from_notepad.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let ended = survey(&address, &["--trust", &file(&directory, "trusted.pem", in_utf16)]);
+    assert!(ended.status == Some(2) && ended.stderr.contains("UTF-16"), "{ended:?}");
+    for pem in [certificate, from_notepad, from_yaml] {
         let ended = survey(&address, &["--trust", &file(&directory, "trusted.pem", pem)]);
         assert_eq!(ended.status, Some(0), "{ended:?}");
     }
@@ -153,6 +157,23 @@ fn a_name_with_an_invisible_character_at_its_edge_is_warned_of() {
         assert!(stderr.contains(shown), "{flags:?}: {stderr}");
     }
     assert!(!stderr(&["--topic", "/a/1/two words/c"]).contains("ends with"));
+}
+
+#[test]
+fn empty_lines_and_lines_that_end_in_a_bare_return_are_warned_of_once() {
+    let (_nodes, peers) = serve(1);
+    for (input, warning, count) in [
+        ("one\r\n\r\ntwo\n\n", "line 2 is empty", 1),
+        ("one\r\n\r\ntwo\n\n", "is empty", 1),
+        ("one\rtwo\r", "carriage returns", 1),
+        ("one\r\ntw\ro", "WARN", 0),
+    ] {
+        let mut publisher = client("publish", &peers, &["--topic", TOPIC]);
+        publisher.write(input);
+        let ended = publisher.finish();
+        assert_eq!(ended.status, Some(0), "{ended:?}");
+        assert_eq!(ended.stderr.matches(warning).count(), count, "{input:?}: {ended:?}");
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ use futures_rustls::TlsConnector;
 use futures_rustls::pki_types::pem::PemObject;
 use futures_rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use libp2p_websocket::tls;
+use zeroize::Zeroizing;
 
 use super::trust;
 
@@ -51,7 +52,7 @@ impl Tls {
 
     /// Has a node's `/wss` listeners present this chain, its own certificate first. Both are in PEM.
     pub fn present(self, chain: &[u8], private_key: &[u8]) -> Result<Self, TlsError> {
-        let key = PrivateKeyDer::from_pem_slice(without_byte_order_mark(private_key))
+        let key = PrivateKeyDer::from_pem_slice(&normalized(private_key)?)
             .map_err(|_| TlsError::NoKey)?;
         // libp2p panics on a key in a form that this does not recognise.
         PrivateKeyDer::try_from(key.secret_der())
@@ -85,13 +86,18 @@ impl Tls {
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-    let all: Result<Vec<_>, _> =
-        CertificateDer::pem_slice_iter(without_byte_order_mark(pem)).collect();
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&normalized(pem)?).collect();
     all.ok().filter(|all| !all.is_empty()).ok_or(TlsError::NoCertificate)
 }
 
-fn without_byte_order_mark(pem: &[u8]) -> &[u8] {
-    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
+/// Removes a byte order mark, and the indentation of text that was copied out of a YAML file.
+fn normalized(pem: &[u8]) -> Result<Zeroizing<Vec<u8>>, TlsError> {
+    if pem.starts_with(b"\xff\xfe") || pem.starts_with(b"\xfe\xff") {
+        return Err(TlsError::Unusable("it is UTF-16 text: save it as UTF-8".into()));
+    }
+    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
+    let lines: Vec<_> = pem.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii).collect();
+    Ok(Zeroizing::new(lines.join(&b'\n')))
 }
 
 impl fmt::Debug for Tls {

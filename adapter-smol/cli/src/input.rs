@@ -18,46 +18,91 @@ pub(crate) enum Line {
 pub(crate) struct Lines<R> {
     reader: R,
     limit: usize,
-    at_start: bool,
+    /// How many lines have been read.
+    count: u64,
+    has_warned_of_empty_line: bool,
+}
+
+/// One line as it was read, up to its line feed or the end of the input.
+#[derive(Default)]
+struct RawLine {
+    /// Its first bytes: all of them, unless it is too long.
+    start: Vec<u8>,
+    len: usize,
+    ends_in_return: bool,
+    has_line_feed: bool,
 }
 
 impl<R: AsyncBufRead + Unpin> Lines<R> {
     pub(crate) fn new(reader: R, limit: usize) -> Self {
-        Self { reader, limit, at_start: true }
+        Self { reader, limit, count: 0, has_warned_of_empty_line: false }
     }
 
     pub(crate) async fn next(&mut self) -> io::Result<Option<Line>> {
-        let (mut line, mut len, mut ended) = (Vec::new(), 0, false);
-        let mut ends_in_return = false;
-        while !ended {
+        let mut line = self.read().await?;
+        if self.count == 0 {
+            if UTF16_BOMS.iter().any(|bom| line.start.starts_with(bom)) {
+                let text = "it is UTF-16: convert it, as with `iconv -f UTF-16 -t UTF-8`";
+                return Err(io::Error::new(io::ErrorKind::InvalidData, text));
+            }
+            if line.start.starts_with(UTF8_BOM) {
+                line.start.drain(..UTF8_BOM.len());
+                line.len -= UTF8_BOM.len();
+            }
+        }
+        if line.len == 0 && !line.has_line_feed {
+            return Ok(None);
+        }
+        if line.ends_in_return {
+            line.len -= 1;
+            line.start.truncate(line.len);
+        }
+        self.count += 1;
+        self.warn_of_likely_mistake(&line);
+        if line.len > self.limit {
+            return Ok(Some(Line::TooLong(line.len)));
+        }
+        Ok(Some(Line::Payload(line.start)))
+    }
+
+    async fn read(&mut self) -> io::Result<RawLine> {
+        let mut line = RawLine::default();
+        while !line.has_line_feed {
             let available = self.reader.fill_buf().await?;
             if available.is_empty() {
                 break;
             }
-            let end = available.iter().position(|byte| *byte == b'\n');
-            let part = &available[..end.unwrap_or(available.len())];
-            let room = (self.limit + UTF8_BOM.len()).saturating_sub(line.len());
-            line.extend_from_slice(&part[..part.len().min(room)]);
-            ends_in_return = part.last().map_or(ends_in_return, |byte| *byte == b'\r');
-            (len, ended) = (len + part.len(), end.is_some());
-            let used = part.len() + usize::from(ended);
+            let line_feed = available.iter().position(|byte| *byte == b'\n');
+            let part = &available[..line_feed.unwrap_or(available.len())];
+            let room = (self.limit + UTF8_BOM.len()).saturating_sub(line.start.len());
+            line.start.extend_from_slice(&part[..part.len().min(room)]);
+            line.len += part.len();
+            if let Some(last) = part.last() {
+                line.ends_in_return = *last == b'\r';
+            }
+            line.has_line_feed = line_feed.is_some();
+            let used = line_feed.map_or(available.len(), |position| position + 1);
             self.reader.consume_unpin(used);
         }
-        if std::mem::take(&mut self.at_start) {
-            if UTF16_BOMS.iter().any(|bom| line.starts_with(bom)) {
-                let text = "it is UTF-16: convert it, as with `iconv -f UTF-16 -t UTF-8`";
-                return Err(io::Error::new(io::ErrorKind::InvalidData, text));
-            }
-            if line.starts_with(UTF8_BOM) {
-                len -= line.drain(..UTF8_BOM.len()).len();
-            }
+        Ok(line)
+    }
+
+    /// A payload can be any bytes, so these are taken as they are. They are seldom meant, though.
+    fn warn_of_likely_mistake(&mut self, line: &RawLine) {
+        if line.len == 0 && !self.has_warned_of_empty_line {
+            self.has_warned_of_empty_line = true;
+            tracing::warn!(
+                "line {} is empty, and each empty line is a message too: `grep .` leaves them out",
+                self.count
+            );
         }
-        if len == 0 && !ended {
-            return Ok(None);
+        let is_whole_input = self.count == 1 && !line.has_line_feed;
+        if is_whole_input && line.start.contains(&b'\r') {
+            tracing::warn!(
+                "the input has carriage returns and no line feed, so it is one message: if those \
+                 end its lines, convert it with `tr '\\r' '\\n'`"
+            );
         }
-        len -= usize::from(ends_in_return);
-        line.truncate(len);
-        Ok(Some(if len > self.limit { Line::TooLong(len) } else { Line::Payload(line) }))
     }
 }
 
