@@ -33,6 +33,8 @@ const CROWDED: Duration = Duration::from_secs(1);
 const AFTERMATH: Duration = Duration::from_secs(10);
 /// How long a Store gets to start a large response, before the link is given to another.
 const RESPONSE_START: Duration = Duration::from_secs(4);
+/// How long a node at which a push has timed out comes last for large messages.
+const STALL_MEMORY: Duration = Duration::from_secs(60);
 /// Fewer bytes than this are a ping or a status, and show no response in progress.
 const MIN_PROGRESS: usize = 256;
 
@@ -100,6 +102,8 @@ struct Node {
     store_delay: Duration,
     /// Until when a slow transfer explains that its pushes and answers are late.
     congested_until: Instant,
+    /// When a push to it last timed out, unless it has answered one since.
+    push_timed_out_at: Option<Instant>,
 }
 
 impl Node {
@@ -156,6 +160,13 @@ impl Capacity {
 
     pub(crate) fn last_push(&self, connection: ConnectionId) -> Instant {
         self.pacer(connection, Quota::Push).map_or(Instant::ZERO, Pacer::last_request)
+    }
+
+    /// Whether the node's latest push has just timed out. Our own link may explain that, so the node
+    /// is not blamed, but a large message is better tried elsewhere.
+    pub(crate) fn may_be_stalled(&self, now: Instant, connection: ConnectionId) -> bool {
+        let timed_out_at = self.nodes.get(&connection).and_then(|node| node.push_timed_out_at);
+        timed_out_at.is_some_and(|at| now < at + STALL_MEMORY)
     }
 
     /// Whether a slow transfer on this connection may have held up what else the node sent.
@@ -233,7 +244,9 @@ impl Capacity {
             Verdict::RateLimited => node.pacer_mut(quota).handle_refused(now, ticket.sent_at),
             Verdict::TimedOut | Verdict::Unanswered => {}
         }
-        if quota != Quota::Push {
+        if quota == Quota::Push {
+            node.push_timed_out_at = (verdict == Verdict::TimedOut).then_some(now);
+        } else {
             if verdict == Verdict::Served {
                 node.store_delay = elapsed.saturating_sub(timing.transfer);
             }
@@ -269,6 +282,7 @@ impl Capacity {
             store_pacer: Pacer::new(now, Policy::STORE),
             store_delay: Duration::ZERO,
             congested_until: Instant::ZERO,
+            push_timed_out_at: None,
         })
     }
 }

@@ -5,6 +5,9 @@ use core::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, ContentTopic, MessageHash, PeerId, PubsubTopic, Timestamp, WakuMessage};
 
+/// More than a frame needs around one message's payload, for topics, stamp and `meta`.
+const FRAMING: usize = 1024;
+
 /// A message, or word that some may be missing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -99,6 +102,17 @@ impl Received {
     pub fn is_ours(&self) -> bool {
         self.ours
     }
+
+    /// A decoded message shares the bytes of its frame, and keeps all of them alive. This copies it
+    /// out of one that is mostly something else.
+    pub(crate) fn detach_from(&mut self, frame_len: usize) {
+        let own_len = self.payload().len() + self.message.rate_limit_proof().len();
+        if frame_len > own_len * 2 + FRAMING
+            && let Ok(copy) = WakuMessage::from_bytes(self.message.to_bytes())
+        {
+            self.message = copy;
+        }
+    }
 }
 
 /// Messages of one topic, stamped from `start` to `end` inclusive, may be missing.
@@ -144,4 +158,25 @@ pub enum GapCause {
     /// that old messages can no longer be told from new ones.
     #[error("more arrived than could be held")]
     Overflow,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::properties::peer;
+
+    #[test]
+    fn message_does_not_keep_a_far_larger_frame_alive() {
+        for (padding, is_shared) in [(0, true), (100_000, false)] {
+            let encoded = WakuMessage::new("t".parse().unwrap(), "hello").to_bytes();
+            let frame = Bytes::from([&encoded[..], &alloc::vec![0; padding]].concat());
+            let message = WakuMessage::from_bytes(frame.slice(..encoded.len())).unwrap();
+            let mut received = Received::new(message.clone(), "shard".parse().unwrap(), peer(1));
+
+            received.detach_from(frame.len());
+
+            assert_eq!(received.message(), &message);
+            assert_eq!(frame.as_ptr_range().contains(&received.payload().as_ptr()), is_shared);
+        }
+    }
 }

@@ -223,7 +223,7 @@ impl Receiving {
             self.feeds.deliver(cx, id, arrival.clone());
         }
         self.feeds.deliver(cx, last, arrival);
-        if !self.feeds.doubted.is_empty() {
+        if self.feeds.needs_recovery(&cx.config) {
             self.alarm.ring();
         }
         Some(hash)
@@ -248,7 +248,7 @@ impl Receiving {
         for id in ids {
             self.feeds.deliver(cx, id, arrival.clone());
         }
-        if !self.feeds.doubted.is_empty() {
+        if self.feeds.needs_recovery(&cx.config) {
             self.alarm.ring();
         }
         Some(arrival.wire_hash)

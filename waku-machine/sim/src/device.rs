@@ -253,7 +253,7 @@ impl Device {
             oracle.queries.finish()?;
             oracle.receipts.finish(view)?;
             oracle::check_leaks(view, &stats)?;
-            oracle::check_idling(view, &requests, &topics)
+            oracle::check_idling(view, &oracle.conduct, &requests, &topics)
         });
     }
 
@@ -411,6 +411,9 @@ impl Device {
             }
             if let Some(node) = oracle::rate_limiter(&seen) {
                 out.weather.note(Some(self.id), Some(node), now, now + secs(1));
+            }
+            if let Some(node) = oracle::large_upload(&seen) {
+                out.weather.note_upload(now, self.id, node);
             }
             if let Some(timeline) = &mut out.timeline {
                 timeline.add_seen(now, self.id, &seen);

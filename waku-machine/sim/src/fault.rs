@@ -208,7 +208,7 @@ impl Fault {
             RateLimit(_, service, _) | TokenBuckets(_, service, ..) => Some(service),
             Refuses(_, service) | Stalls(_, service) => Some(service),
             HangsUp(_, service) | Junk(_, service) => Some(service),
-            Discards(_) | Hoards(_) | RefusesButDelivers(_) => Some(Service::LightPush),
+            Discards(_) | RefusesButDelivers(_) => Some(Service::LightPush),
             ForgetsSubscriptions(_) | StopsPushing(_) => Some(Service::Filter),
             PushesLate(..) | PushesTwice(_) | PushesStrays(_) => Some(Service::Filter),
             StoreHole(_) | SlowStore(..) | Paging(..) => Some(Service::Store),

@@ -27,7 +27,7 @@ pub(crate) use self::sends::{Sends, proof_of};
 use crate::env::Outside;
 use crate::fault::Fault;
 use crate::names::{ClientId, NodeId, Seed, secs};
-use crate::tap::Seen;
+use crate::tap::{Body, Seen};
 use crate::weather::{LONGEST_RECOVERY, Spell};
 
 /// How long a node may hold a dead connection, and refuse its peer id or push into it.
@@ -258,4 +258,12 @@ pub(crate) fn check_clock_warning(view: View) -> Verdict {
 pub(crate) fn rate_limiter(seen: &Seen) -> Option<NodeId> {
     let Seen::Answered(request, Status::TooManyRequests, _) = seen else { return None };
     NodeId::of(request.peer)
+}
+
+/// The node to which a client has just written a message that takes seconds on a slow link.
+pub(crate) fn large_upload(seen: &Seen) -> Option<NodeId> {
+    const LARGE: usize = 16_000;
+    let Seen::Asked(request) = seen else { return None };
+    let Body::LightPush(push) = &request.body else { return None };
+    NodeId::of(request.peer).filter(|_| push.message.payload().len() >= LARGE)
 }

@@ -29,6 +29,8 @@ pub(crate) struct Spell {
     pub(crate) to: Duration,
     /// `None` for a node's own limits, the harm of a dead subscription, and an application's hint.
     pub(crate) fault: Option<Fault>,
+    /// A large message was on its way up, which makes a dead connection look like a slow one.
+    is_hard_to_notice: bool,
 }
 
 impl Spell {
@@ -44,7 +46,11 @@ impl Spell {
     /// By when a client must have got over it. Backoffs grow while a fault lasts, so a long one
     /// takes longer to get over.
     pub(crate) fn recovered_by(&self) -> Duration {
-        let recovery = SHORTEST_RECOVERY.saturating_add(self.to - self.from);
+        let recovery = if self.is_hard_to_notice {
+            LONGEST_RECOVERY
+        } else {
+            SHORTEST_RECOVERY.saturating_add(self.to - self.from)
+        };
         self.excuses_until().saturating_add(recovery.min(LONGEST_RECOVERY))
     }
 
@@ -107,7 +113,14 @@ impl Weather {
     pub(crate) fn begin(&mut self, now: Duration, fault: Fault) {
         let ((client, node), fault_end) = (fault.scope(), fault.happens_once().then_some(now));
         let to = fault_end.unwrap_or(Duration::MAX);
-        self.spells.push(Spell { client, node, from: now, to, fault: Some(fault) });
+        self.spells.push(Spell {
+            client,
+            node,
+            from: now,
+            to,
+            fault: Some(fault),
+            is_hard_to_notice: false,
+        });
     }
 
     pub(crate) fn end(&mut self, now: Duration, fault: Fault) {
@@ -130,8 +143,28 @@ impl Weather {
             Some(last) if from <= last.to => last.to = to.max(last.to),
             _ => {
                 let place = self.spells.partition_point(|spell| spell.from <= from);
-                self.spells.insert(place, Spell { client, node, from, to, fault: None });
+                self.spells.insert(
+                    place,
+                    Spell { client, node, from, to, fault: None, is_hard_to_notice: false },
+                );
             }
+        }
+    }
+
+    /// Notes that `client` has written a large request to `node`.
+    pub(crate) fn note_upload(&mut self, now: Duration, client: ClientId, node: NodeId) {
+        for spell in &mut self.spells {
+            let is_silent = matches!(
+                spell.fault,
+                Some(
+                    Fault::SilentBreak(_)
+                        | Fault::BlackHole(_)
+                        | Fault::Unreachable(..)
+                        | Fault::Hang(_)
+                )
+            );
+            let is_between = spell.concerns(client) && spell.node.is_none_or(|it| it == node);
+            spell.is_hard_to_notice |= is_silent && is_between && now <= spell.recovered_by();
         }
     }
 

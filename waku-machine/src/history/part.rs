@@ -21,6 +21,8 @@ use crate::time::Instant;
 
 /// How long a part waits for any Store to answer, before the rest is reported as a gap.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a Store that is not connected gets to stand in for one that has let all that time pass.
+const REPLACEMENT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A 429 is an answer, until a Store has given no other for this long. Under a limit by the minute,
 /// nwaku refills a peer's bucket every three minutes.
 pub(super) const LONGEST_LIMIT: Duration = Duration::from_secs(240);
@@ -55,11 +57,13 @@ pub(super) struct Part {
     ready: Ready,
     /// Set while the application waits for this part.
     give_up_at: Option<Instant>,
+    /// A Store has timed out since the last progress.
+    has_timed_out: bool,
 }
 
 impl Part {
     pub(super) fn new(scope: Scope, source: Source) -> Self {
-        Self { scope, source, ready: Ready::new(), give_up_at: None }
+        Self { scope, source, ready: Ready::new(), give_up_at: None, has_timed_out: false }
     }
 
     pub(super) fn shard(&self) -> &PubsubTopic {
@@ -107,6 +111,14 @@ impl Part {
             && cx.capacity.refused_for(reply.connection, Quota::History) < LONGEST_LIMIT;
         if effect == Effect::Progress || effect == Effect::Postponed || is_limited {
             self.wait_until(cx.now.mono + PATIENCE);
+        }
+        if effect == Effect::Progress {
+            self.has_timed_out = false;
+        } else if effect == Effect::Failed(PeerFailure::TimedOut) && !self.has_timed_out {
+            self.has_timed_out = true;
+            if self.scope.has_unconnected_prospects(peers) {
+                self.wait_until(cx.now.mono + REPLACEMENT_TIMEOUT);
+            }
         }
         match (effect, peers.link(reply.connection)) {
             (Effect::Progress | Effect::Answered, Some(link)) => {

@@ -35,6 +35,12 @@ impl Scope {
         peers.prospects(&self.shard, Service::Store).any(|peer| self.allows(peer))
     }
 
+    /// Whether a Store that may be asked is known, and is not connected.
+    pub(super) fn has_unconnected_prospects(&self, peers: &Peers) -> bool {
+        let mut prospects = peers.prospects(&self.shard, Service::Store);
+        prospects.any(|peer| self.allows(peer) && peers.store(&self.shard, peer).is_none())
+    }
+
     /// The messages on a page that are in scope, each with its place in the order of Stores.
     pub(super) fn read(
         &self,

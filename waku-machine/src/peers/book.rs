@@ -214,6 +214,20 @@ impl AddressBook {
         }
     }
 
+    /// Makes the peers that were dropped as surplus due by `time`, if their offer `is_wanted` and they
+    /// have done nothing wrong lately.
+    pub(super) fn recall_surplus(&mut self, time: Instant, is_wanted: impl Fn(&Profile) -> bool) {
+        let is_recalled = |entry: &Entry| {
+            entry.waiting.is_some_and(|(due, why)| due > time && why == Absence::Surplus)
+                && entry.profile.as_ref().is_some_and(&is_wanted)
+                && entry.standings.iter().all(|it| it.rank(time).benched_at.is_none())
+        };
+        let recalled = self.dependable().filter(|(_, entry)| is_recalled(entry));
+        for peer in recalled.map(|(peer, _)| *peer).collect::<Vec<_>>() {
+            self.schedule(peer, time, Absence::Surplus);
+        }
+    }
+
     /// Of the peers that have evicted us and whose offer `is_wanted`, the one that is due first.
     pub(super) fn next_evicted(&self, is_wanted: impl Fn(&Profile) -> bool) -> Option<PeerId> {
         let evicted = self.dependable().filter_map(|(peer, entry)| match entry.waiting {

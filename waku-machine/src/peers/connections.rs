@@ -27,6 +27,8 @@ const MAX_INBOUND: usize = 32;
 /// While a pool lacks peers, one that we dropped as surplus is tried again within this time. It may
 /// have been of no use only for the moment.
 const SECOND_THOUGHT: core::time::Duration = core::time::Duration::from_secs(60);
+/// The same for one that can do a job which no connected peer does.
+const URGENT_REDIAL: core::time::Duration = core::time::Duration::from_secs(3);
 /// nwaku lets go of a dead connection after 10 minutes if it is quiet, and 16 if it is busy.
 const SHADOW: core::time::Duration = core::time::Duration::from_secs(20 * 60);
 
@@ -76,7 +78,8 @@ impl Connections {
     /// How many connections to keep while no pool is short.
     pub(super) fn wanted(&self, cx: &Context) -> usize {
         match self.evictions.is_crowded(cx.now.mono) {
-            true => cx.config.pool_size.min(cx.config.max_connections),
+            // It takes a second node to confirm a message.
+            true => cx.config.pool_size.max(2).min(cx.config.max_connections),
             false => cx.config.max_connections,
         }
     }
@@ -195,21 +198,24 @@ impl Connections {
         }
     }
 
-    /// Goes back to one node that has evicted us, if a job on one of `shards` has nobody else.
-    /// Returns when to come back.
+    /// Goes back to the nodes that we dropped as surplus, and to one that has evicted us, if a job on
+    /// one of `shards` has nobody else. Returns when to come back.
     pub(super) fn return_if_in_need<'a>(
         &mut self,
         now: Instant,
         shards: impl Iterator<Item = &'a PubsubTopic> + Clone,
     ) -> Option<Instant> {
-        let is_needed = |profile: &Profile| {
-            let mut jobs = shards.clone().flat_map(|topic| Service::ALL.map(|it| (topic, it)));
-            jobs.any(|(topic, service)| {
-                let does_it =
-                    |link: &Link| link.serves(topic, service) && !link.is_benched(service);
-                profile.serves(topic, service) && !self.links.values().any(does_it)
-            })
+        let is_done = |topic, service| {
+            self.links.values().any(|link| link.serves(topic, service) && !link.is_benched(service))
         };
+        let jobs = shards.flat_map(|topic| Service::ALL.map(|service| (topic, service)));
+        let undone: Vec<_> = jobs.filter(|(topic, service)| !is_done(topic, *service)).collect();
+        let is_needed = |profile: &Profile| {
+            undone.iter().any(|(topic, service)| profile.serves(topic, *service))
+        };
+        if !undone.is_empty() {
+            self.book.recall_surplus(now + URGENT_REDIAL, is_needed);
+        }
         let is_wanted = |profile: &Profile| self.links.is_empty() || is_needed(profile);
         let peer = self.book.next_evicted(is_wanted)?;
         if let Err(time) = self.evictions.take_return(now) {

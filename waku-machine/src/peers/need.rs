@@ -17,6 +17,8 @@ pub(super) struct Need<'a> {
     shards: &'a BTreeMap<PubsubTopic, ShardPeers>,
     services: Vec<Service>,
     lacking: Vec<(&'a PubsubTopic, Service)>,
+    /// Those of `lacking` that no connected peer offers.
+    unserved: Vec<(&'a PubsubTopic, Service)>,
     is_offline: bool,
     has_informant: bool,
 }
@@ -33,8 +35,11 @@ impl<'a> Need<'a> {
             let short = services.iter().filter(|service| shard.lacks(cx, topic, links, **service));
             lacking.extend(short.map(|service| (topic, *service)));
         }
+        let mut unserved = lacking.clone();
+        unserved
+            .retain(|(topic, service)| !links.values().any(|link| link.serves(topic, *service)));
         let has_informant = links.values().any(|link| link.offers(Protocol::PeerExchange));
-        Self { shards, services, lacking, is_offline: links.is_empty(), has_informant }
+        Self { shards, services, lacking, unserved, is_offline: links.is_empty(), has_informant }
     }
 
     pub(super) fn is_urgent(&self) -> bool {
@@ -49,7 +54,12 @@ impl<'a> Need<'a> {
                 .profile
                 .as_ref()
                 .is_none_or(|it| it.protocols.contains(&Protocol::PeerExchange));
+        // A node that offered less than its record claims may have been starting, or has been mended.
+        let may_have_changed = entry.record.as_ref().is_some_and(|record| {
+            self.unserved.iter().any(|(topic, service)| claims_on(record, Some(topic), *service))
+        });
         self.lacking.iter().any(|(topic, service)| promises(entry, Some(topic), *service))
+            || may_have_changed
             || self.is_offline && self.has_use_for(entry)
             || self.is_urgent() && !self.has_informant && may_inform
     }
@@ -68,13 +78,15 @@ pub(super) fn promises(entry: &Entry, topic: Option<&PubsubTopic>, service: Serv
         (Some(profile), _) => {
             profile.protocol(service).is_some() && topic.is_none_or(|it| profile.shards.carry(it))
         }
-        (None, Some(record)) => {
-            let shards = topic.and_then(PubsubTopic::shard).zip(record.claims().shards.as_ref());
-            claims(record, service)
-                && shards.is_none_or(|(shard, its)| its.indexes().contains(&shard.index()))
-        }
+        (None, Some(record)) => claims_on(record, topic, service),
         (None, None) => true,
     }
+}
+
+fn claims_on(record: &NodeRecord, topic: Option<&PubsubTopic>, service: Service) -> bool {
+    let shards = topic.and_then(PubsubTopic::shard).zip(record.claims().shards.as_ref());
+    claims(record, service)
+        && shards.is_none_or(|(shard, its)| its.indexes().contains(&shard.index()))
 }
 
 pub(super) fn claims(record: &NodeRecord, service: Service) -> bool {

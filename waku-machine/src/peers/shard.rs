@@ -23,6 +23,8 @@ pub(crate) const STORE_POOL_SIZE: usize = 3;
 const MAX_FILTER_PEERS: usize = 24;
 /// A peer that keeps reconnecting never lasts this long, and so displaces nobody.
 pub(super) const SETTLING_TIME: Duration = Duration::from_secs(30);
+/// Gossipsub fills its mesh within a few heartbeats, if the peers let it.
+const GRAFT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) type Links = BTreeMap<ConnectionId, Link>;
 
@@ -35,6 +37,8 @@ pub(super) struct ShardPeers {
     pub(super) last_used: Instant,
     /// The size of gossipsub's mesh, once the shard is joined.
     pub(super) mesh: Option<usize>,
+    /// Since when the mesh has been too small to publish in.
+    mesh_short_since: Option<Instant>,
     /// How many Filter peers it takes to hold each of the client's topics once.
     pub(super) shares: usize,
 }
@@ -47,6 +51,7 @@ impl ShardPeers {
             gauge: Gauge::new(Health::new(&cx.config, |_| 0)),
             last_used: cx.now.mono,
             mesh: None,
+            mesh_short_since: None,
             shares: 1,
         }
     }
@@ -105,8 +110,12 @@ impl ShardPeers {
     }
 
     /// How many more of the peers that we dialled relay the shard than the mesh needs. Peers that
-    /// dialled us could all be one party's.
+    /// dialled us could all be one party's. `None` means that it needs more.
     fn relay_surplus(&self, cx: &Context, topic: &PubsubTopic, links: &Links) -> Option<usize> {
+        // Peers that keep us out of their mesh are of no use, however many they are.
+        if self.mesh_short_since.is_some_and(|since| since + GRAFT_TIMEOUT <= cx.now.mono) {
+            return None;
+        }
         let wanted = FULL_MESH.min(cx.config.max_connections).max(cx.config.min_relay_peers);
         let relays =
             links.values().filter(|it| !it.id.is_inbound() && it.serves(topic, Service::Relay));
@@ -130,6 +139,8 @@ impl ShardPeers {
         links: &Links,
         book: &AddressBook,
     ) -> bool {
+        let is_mesh_short = self.mesh.is_some_and(|size| size < cx.config.min_relay_peers);
+        self.mesh_short_since = is_mesh_short.then(|| self.mesh_short_since.unwrap_or(cx.now.mono));
         let mut changed = false;
         for service in Service::ALL {
             let candidate = |(link, tier): (&Link, Tier)| Candidate {

@@ -6,6 +6,7 @@
 //! clock nor a lying Store can make us pass over a message.
 
 use alloc::vec::Vec;
+use core::ops::RangeInclusive;
 use core::time::Duration;
 
 use waku_proto::Timestamp;
@@ -46,6 +47,8 @@ pub(super) struct Plan {
     pub(super) needs_baseline: bool,
     /// From when messages are suspected missing. A routine comparison has no such time.
     pub(super) doubt: Option<Timestamp>,
+    /// From when no Store has been asked before.
+    pub(super) uncompared: Timestamp,
     /// Stamps in doubt that are beyond the recovery window.
     pub(super) too_old: Option<(Timestamp, Timestamp)>,
 }
@@ -53,6 +56,8 @@ pub(super) struct Plan {
 #[derive(Clone, Copy, Debug)]
 struct Fetch {
     task: TaskId,
+    /// The stamp at which it began to read.
+    from: Timestamp,
     reached: Position,
 }
 
@@ -70,6 +75,8 @@ pub(super) struct Coverage {
     unread: Timestamp,
     doubt: Option<Timestamp>,
     fetches: Vec<Fetch>,
+    /// The latest stretch of stamps that fetches have read without a break.
+    read: Option<RangeInclusive<Timestamp>>,
 }
 
 impl Coverage {
@@ -92,6 +99,7 @@ impl Coverage {
             unread: Timestamp::MAX,
             doubt,
             fetches: Vec::new(),
+            read: None,
         }
     }
 
@@ -127,6 +135,10 @@ impl Coverage {
         self.fetches.iter().any(|fetch| fetch.task == task)
     }
 
+    pub(super) fn is_fetching(&self) -> bool {
+        !self.fetches.is_empty()
+    }
+
     /// Nothing is in doubt or being fetched.
     pub(super) fn is_settled(&self) -> bool {
         self.doubt.is_none() && self.fetches.is_empty()
@@ -148,7 +160,9 @@ impl Coverage {
         let oldest = now - self.window;
         let widen = |mark: Timestamp| (mark - margin).max(self.start);
         // If our clock is ahead, it is the anchor that says from when stamps are given up.
-        let anchor = self.unplanned().anchor.max(self.start);
+        // Without recovery no Store is asked, so the anchor never moves and says nothing.
+        let anchor = if self.recovers() { self.unplanned().anchor } else { Timestamp::MAX };
+        let anchor = anchor.max(self.start);
         let too_old = self.doubt.filter(|doubt| *doubt < oldest);
         let too_old = too_old.map(|doubt| (widen(doubt).min(anchor), oldest));
         let doubt = self.doubt.map(|doubt| widen(doubt).max(oldest));
@@ -156,7 +170,8 @@ impl Coverage {
         // What is too old is reported, and the anchor is then found anew.
         let from = if too_old.is_some() { by_clock } else { by_clock.min(self.unplanned().anchor) };
         let is_sure = self.is_anchored && too_old.is_none() || Some(from) <= earliest_to_come;
-        Plan { from, needs_baseline: !is_sure, doubt, too_old }
+        let uncompared = self.unplanned().clock.max(self.start).max(oldest);
+        Plan { from, needs_baseline: !is_sure, doubt, uncompared, too_old }
     }
 
     /// The plan is being carried out by `task`, or is given up if there is none. A doubt goes on
@@ -174,7 +189,7 @@ impl Coverage {
         }
         self.is_anchored = !plan.needs_baseline;
         if let Some(task) = task {
-            self.fetches.push(Fetch { task, reached: self.unplanned() });
+            self.fetches.push(Fetch { task, from: plan.from, reached: self.unplanned() });
             self.unread = Timestamp::MAX;
         }
         self.planned.clock = now.max(self.start);
@@ -204,7 +219,19 @@ impl Coverage {
         for fetch in self.fetches.iter_mut().filter(|fetch| fetch.task == task) {
             fetch.reached.clock = fetch.reached.clock.max(reached.min(made));
             fetch.reached.anchor = fetch.reached.anchor.max(reached);
+            self.read = Some(match self.read.take() {
+                Some(read) if fetch.from <= *read.end() && *read.start() <= reached => {
+                    fetch.from.min(*read.start())..=reached.max(*read.end())
+                }
+                _ => fetch.from..=reached,
+            });
         }
+    }
+
+    /// The first stamp from `start` on that no fetch is known to have read. Fetches overlap by a
+    /// margin, and one may run on far beyond its own range.
+    pub(super) fn first_unread(&self, start: Timestamp) -> Timestamp {
+        self.read.as_ref().filter(|read| read.contains(&start)).map_or(start, |read| *read.end())
     }
 
     /// Hands a fetch to another task.

@@ -71,6 +71,8 @@ pub(super) struct Feeds {
     pub(super) doubted: BTreeSet<FeedId>,
     /// Hashes in all feeds, and how many feeds have any.
     remembered: (usize, usize),
+    /// How many live messages have been delivered since that last called for a comparison.
+    uncompared: usize,
     /// The feed that gave up a hash last.
     victim: FeedId,
     /// Since when the wall clock has kept pace with the monotonic one.

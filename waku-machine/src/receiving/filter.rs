@@ -157,18 +157,21 @@ impl Filter {
         is_too_many
     }
 
-    /// A push from this peer may have been lost on the way.
+    /// A push from this peer may have been lost on the way. That is harmless only for the topics that
+    /// another peer holds, and only if that one has lost none.
     pub(super) fn handle_lost_push(
         &mut self,
         cx: &mut Context,
         feeds: &mut Feeds,
         from: ConnectionId,
     ) {
-        let Some(session) = self.sessions.get(&from) else { return };
-        let is_alone = |topic: &&Topic| {
-            self.sessions.values().filter_map(|it| it.held_since(topic)).count() == 1
+        let now = cx.now.mono;
+        let Some(session) = self.sessions.get_mut(&from) else { return };
+        session.handle_lost_push(now);
+        let is_covered = |topic: &Topic| {
+            self.sound().any(|(_, it)| it.held_since(topic).is_some() && !it.is_losing_pushes(now))
         };
-        for topic in session.held().filter(is_alone) {
+        for topic in self.sessions[&from].held().filter(|topic| !is_covered(topic)) {
             feeds.doubt_topic(cx, topic, cx.now.wall);
         }
     }

@@ -7,6 +7,7 @@ use core::time::Duration;
 use waku_proto::PubsubTopic;
 use waku_proto::store::MAX_TOPICS_PER_QUERY;
 
+use super::coverage::Coverage;
 use super::feeds::{FeedId, Feeds};
 use super::interest::everything;
 use super::task::{Member, Task, TaskId, earliest_to_come};
@@ -24,6 +25,10 @@ const SYNC_SLACK: Duration = Duration::from_secs(11);
 const SETTLING_TIME: Duration = Duration::from_millis(200);
 /// However often doubts arise, they start fetches on a shard no more often than this.
 const MIN_INTERVAL: Duration = Duration::from_secs(2);
+/// nwaku waits up to 20 s for a dead subscriber, such as we were, before it stores a message. It does
+/// not push that message to a subscription that was made meanwhile. So a recovery is followed by a
+/// routine comparison this much later.
+const FOLLOW_UP: Duration = Duration::from_secs(22);
 /// How often Stores stand in for Filter while no peer holds a topic.
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// How long we may be online with no node for a shard, before that time is reported as a gap. The
@@ -61,14 +66,18 @@ impl Recovery {
     pub(super) fn sync(&mut self, now: Instant, feeds: &Feeds, ids: &[FeedId]) {
         for feed in ids.iter().filter_map(|id| feeds.get(*id)) {
             if let Some(schedule) = self.schedules.get_mut(&feed.topic.0) {
-                schedule.sync_at = schedule.sync_at.min(schedule.not_before.max(now));
-                schedule.sync_by = schedule.sync_at;
+                schedule.sync_no_later_than(schedule.not_before.max(now));
             }
         }
     }
 
     pub(super) fn drive(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds) {
         self.take_doubts(cx.now.mono, feeds);
+        if feeds.take_need_to_compare(&cx.config) {
+            for schedule in self.schedules.values_mut() {
+                schedule.sync_no_later_than(schedule.not_before.max(cx.now.mono));
+            }
+        }
         for shard in self.schedules.keys().cloned().collect::<Vec<_>>() {
             let Some(schedule) = self.schedules.get_mut(&shard) else { continue };
             schedule.report_unserved(cx, peers, feeds, &shard);
@@ -211,6 +220,11 @@ impl Recovery {
 }
 
 impl Schedule {
+    fn sync_no_later_than(&mut self, time: Instant) {
+        self.sync_at = self.sync_at.min(time);
+        self.sync_by = self.sync_by.min(time);
+    }
+
     /// Reports the feeds that can be neither pushed nor fetched, since no node that we know has their
     /// shard. They stay in doubt, so they are fetched all the same if one takes it on.
     fn report_unserved(
@@ -260,13 +274,25 @@ impl Schedule {
         }
         let has_prospect = peers.prospects(shard, Service::Store).next().is_some();
 
+        // While every Store fails, a further fetch would only add its retries to those of the first.
+        let mut stores = peers.serving(shard, Service::Store);
+        let are_stores_failing = has_store && stores.all(|link| link.is_benched(Service::Store));
+        // Nor is one started beside a backlog of dropped messages. It would run ahead, and push the
+        // hashes out of dedup that the first needs.
+        let can_fetch = |id: FeedId, coverage: &Coverage| {
+            let must_be_alone = are_stores_failing || feeds.has_dropped(id);
+            coverage.can_fetch() && !(must_be_alone && coverage.is_fetching())
+        };
+
         let mut due = Vec::new();
+        let mut follows_an_outage = false;
         self.waiting.retain(|id| {
             let Some(feed) = feeds.get(*id).filter(|it| it.coverage.is_in_doubt()) else {
                 return false;
             };
             let is_due = feed.is_live || poll && feed.coverage.recovers();
-            let starts = is_due && feed.coverage.can_fetch();
+            let starts = is_due && can_fetch(*id, &feed.coverage);
+            follows_an_outage |= starts && feed.is_live && feed.coverage.is_anchored();
             due.extend(starts.then_some(*id));
             match (feed.is_live, starts) {
                 (true, true) => return false,
@@ -283,9 +309,12 @@ impl Schedule {
                     return false;
                 };
                 let can_start = has_store || !has_prospect || !coverage.recovers();
-                can_start && !coverage.is_in_doubt() && coverage.can_fetch()
+                can_start && !coverage.is_in_doubt() && can_fetch(*id, coverage)
             };
             due.extend(feeds.of_shard(shard).into_iter().filter(is_due));
+        }
+        if follows_an_outage {
+            self.sync_no_later_than(now + FOLLOW_UP);
         }
         if !due.is_empty() {
             self.not_before = now + MIN_INTERVAL;

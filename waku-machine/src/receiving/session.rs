@@ -31,6 +31,8 @@ const MAX_REFUSALS: u32 = 4;
 const STRAY_GRACE: Duration = Duration::from_secs(10);
 /// Unwanted pushes that are put up with between two pings.
 const MAX_STRAYS: u32 = 10;
+/// Two peers push the same message within this time of each other.
+const PUSH_SPREAD: Duration = Duration::from_secs(10);
 
 /// A request to send. Its topics share a pubsub topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,6 +81,8 @@ pub(super) struct Session {
     missed_ping: bool,
     strays: u32,
     strays_count_from: Instant,
+    /// When a push was last refused or could not be read.
+    lost_push_at: Option<Instant>,
 }
 
 impl Session {
@@ -99,6 +103,7 @@ impl Session {
             missed_ping: false,
             strays: 0,
             strays_count_from: now.mono,
+            lost_push_at: None,
         }
     }
 
@@ -263,6 +268,15 @@ impl Session {
         if self.proof.mono <= at.mono {
             self.proof = at;
         }
+    }
+
+    pub(super) fn handle_lost_push(&mut self, now: Instant) {
+        self.lost_push_at = Some(now);
+    }
+
+    /// Whether its push of a message that is arriving now may have been lost.
+    pub(super) fn is_losing_pushes(&self, now: Instant) -> bool {
+        self.lost_push_at.is_some_and(|at| now < at + PUSH_SPREAD)
     }
 
     /// Counts a push that matches no subscription. Returns true when they have become too many.

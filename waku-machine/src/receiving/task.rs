@@ -283,15 +283,16 @@ impl Task {
             }
         }
         // Below its floor a feed cannot tell new from delivered, so that time is not read again.
+        // Whatever of it no Store has been asked for is reported.
         let best = self.best();
         let mut lowest_floor = Timestamp::MAX;
-        for Member { feed, plan, .. } in &self.members {
-            let Some(floor) = feeds.get(*feed).map(|feed| feed.seen.floor()) else { continue };
+        for Member { feed: id, plan, .. } in &self.members {
+            let Some(feed) = feeds.get(*id) else { continue };
+            let floor = feed.seen.floor();
             lowest_floor = lowest_floor.min(floor);
-            if let Some(start) =
-                plan.doubt.map(|doubt| doubt.max(best)).filter(|it| *it < floor.min(self.made))
-            {
-                feeds.report(cx, *feed, (start, floor), GapCause::Overflow);
+            let start = feed.coverage.first_unread(plan.doubt.unwrap_or(plan.uncompared).max(best));
+            if start < floor.min(self.made) {
+                feeds.report(cx, *id, (start, floor), GapCause::Overflow);
             }
         }
         for reader in &mut self.readers {

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use waku_proto::PubsubTopic;
+use waku_proto::{PeerId, PubsubTopic};
 
 use super::entry::{Answer, Attempt, Entry, Outlook, SecondOpinion};
 use crate::boundary::ConnectionId;
@@ -159,7 +159,9 @@ fn rank_pushers<'a>(cx: &Context, peers: &'a Peers, entry: &Entry) -> Vec<(PushO
         let tries = attempt.map_or(0, |attempt| attempt.tries);
         let grade = if attempt.is_some_and(Attempt::is_spent) {
             Grade::Spent { tries }
-        } else if link.is_benched(Service::LightPush) {
+        } else if link.is_benched(Service::LightPush)
+            || is_bulk(entry.size) && cx.capacity.may_be_stalled(cx.now.mono, link.id)
+        {
             Grade::Benched
         } else if witness == Some(link.id) {
             Grade::Witness
@@ -278,8 +280,13 @@ pub(super) fn has_untried_member(peers: &Peers, entry: &Entry) -> bool {
     members.any(|id| peers.link(*id).is_some_and(|link| entry.attempt(&link.peer).is_none()))
 }
 
-/// The Store to ask for `entry`. Any Store can show that it is absent, but once one has it, only a
-/// witness can tell us more, unless a second opinion is wanted.
+/// A witness can show that a message was relayed. Any other Store can show only that it was not, by
+/// lacking it.
+fn can_tell_more(entry: &Entry, store: &PeerId) -> bool {
+    entry.is_witness(store) || entry.evidence.answer_of(store) != Some(Answer::Present)
+}
+
+/// The Store to ask for `entry`.
 pub(super) fn store<'a>(cx: &Context, peers: &'a Peers, entry: &Entry) -> Option<&'a Link> {
     /// The fields are compared from the top, and lower is better.
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -296,7 +303,7 @@ pub(super) fn store<'a>(cx: &Context, peers: &'a Peers, entry: &Entry) -> Option
         wants_new_stamp(cx, entry) && second_opinion(peers, entry) == SecondOpinion::Outstanding;
     let is_useful = |link: &&Link| match wants_second_opinion {
         true => evidence.answer_of(&link.peer).is_none(),
-        false => !evidence.is_stored() || entry.is_witness(&link.peer),
+        false => can_tell_more(entry, &link.peer),
     };
     let order = |link: &&Link| Order {
         has_just_failed: evidence.was_asked_last(&link.peer) && link.is_benched(Service::Store),
@@ -347,7 +354,7 @@ pub(super) fn outlook(cx: &Context, peers: &Peers, entry: &Entry) -> Outlook {
     let mut pushers = peers.serving(&entry.topic, Service::LightPush);
     Outlook {
         is_online: !peers.is_offline(),
-        store_may_come: stores.any(|peer| !entry.evidence.is_stored() || entry.is_witness(peer)),
+        store_may_come: stores.any(|peer| can_tell_more(entry, peer)),
         has_untried_peer: pushers.any(|link| !entry.was_sent_to(&link.peer))
             || cx.config.relay && entry.sound_publishes() < MAX_PUBLISHES,
         second_opinion: second_opinion(peers, entry),

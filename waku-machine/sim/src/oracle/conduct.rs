@@ -13,7 +13,7 @@ use crate::device::Request;
 use crate::fault::Fault;
 use crate::names::{Host, secs};
 use crate::net::StreamUse;
-use crate::tap::Seen;
+use crate::tap::{Body, Seen};
 
 /// nwaku closes the eleventh stream of one protocol unread.
 const MAX_IN_FLIGHT: usize = 10;
@@ -44,6 +44,8 @@ pub(crate) struct Conduct {
     pending_sends: usize,
     /// As of the last audit. Stores take only ten in a query.
     topics: usize,
+    /// When a Store was asked for a further page of a listing, or for bodies.
+    continuations: Vec<Duration>,
 }
 
 impl Conduct {
@@ -63,7 +65,15 @@ impl Conduct {
                 (view.now(), self.pending_sends, self.topics);
             // A call just before the turn of a period is worked off in the next.
             let jobs = pending_sends + self.jobs.min(4);
-            *self = Self { period_start, pending_sends, topics, jobs, ..Self::default() };
+            let continuations = std::mem::take(&mut self.continuations);
+            *self = Self {
+                period_start,
+                pending_sends,
+                topics,
+                jobs,
+                continuations,
+                ..Self::default()
+            };
         }
         match seen {
             Seen::Dialled(peer) => {
@@ -81,6 +91,12 @@ impl Conduct {
                 *requests += 1;
                 let budget = REQUESTS + PER_JOB * self.jobs + self.news + self.topics;
                 ensure!(*requests <= budget, Budget, "asked {peer} {requests} times in a minute");
+            }
+            Seen::Asked(request) => {
+                if matches!(&request.body, Body::Store(it) if it.cursor.is_some() || it.include_data)
+                {
+                    self.continuations.push(view.now());
+                }
             }
             Seen::Pushed(_) => self.news += 1,
             Seen::Answered(_, _, page) => self.news += page.len().div_ceil(10),
@@ -141,6 +157,8 @@ pub(crate) fn check_leaks(view: View, stats: &Stats) -> Verdict {
 
 /// How long a client goes on at a careful pace after a Store's limit, with the work that is left.
 const AFTER_STORE_LIMIT: Duration = Duration::from_secs(300);
+/// The longest time between two routine comparisons.
+const FIRST_COMPARISON: Duration = secs(75);
 /// What it may cost to compare a clock with three Stores, in eight rounds.
 const CLOCK_CHECK: usize = 8 * 4;
 
@@ -148,6 +166,7 @@ const CLOCK_CHECK: usize = 8 * 4;
 /// with `topics`, which are sorted.
 pub(crate) fn check_idling(
     view: View,
+    conduct: &Conduct,
     requests: &[Request],
     topics: &[(PubsubTopic, ContentTopic)],
 ) -> Verdict {
@@ -187,7 +206,13 @@ pub(crate) fn check_idling(
         (Protocol::LightPushV2, 0),
     ];
     for (protocol, budget) in per_minute {
-        let count = nodes(protocol, start, view.now()).len();
+        let mut count = nodes(protocol, start, view.now()).len();
+        if protocol == Protocol::Store {
+            // The first comparison after the last message has as many pages as there are to read.
+            let is_in_the_first = |at: &&Duration| start < **at && **at <= start + FIRST_COMPARISON;
+            count =
+                count.saturating_sub(conduct.continuations.iter().filter(is_in_the_first).count());
+        }
         let may_check_clock = protocol == Protocol::Store && view.saw_clock_move(Duration::ZERO);
         let budget =
             budget * (IDLE.as_secs() / 60) as usize + if may_check_clock { CLOCK_CHECK } else { 0 };

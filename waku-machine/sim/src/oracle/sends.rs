@@ -22,6 +22,8 @@ const UNNOTICED_SLEEP: Duration = secs(2);
 const NEXT_TIMER: Duration = secs(30);
 /// How old a stamp may be when it first goes out, having waited for storage: half of what Stores allow.
 const FRESH: Duration = secs(10);
+/// The same with an RLN proof, which takes time and quota to make again.
+const FRESH_WITH_PROOF: Duration = secs(15);
 /// How many stamps one run of the client may give a message.
 const MAX_STAMPS: usize = 8;
 /// How long it may take to get past the failing peers to a sound one.
@@ -326,9 +328,10 @@ impl Content {
         let is_clock_right = view.wall == view.out.env.clocks().wall();
         let clock = if is_clock_right { view.wall } else { clock };
         let age = clock.since(message.timestamp().unwrap_or_default());
+        let fresh = if is_proved { FRESH_WITH_PROOF } else { FRESH };
         let is_excused =
-            || self.has_old_stamp || view.saw_clock_move(view.now().saturating_sub(FRESH));
-        ensure!(age <= FRESH || is_excused(), SameBytes, "first sent {} {age:?} old", name(key));
+            || self.has_old_stamp || view.saw_clock_move(view.now().saturating_sub(fresh));
+        ensure!(age <= fresh || is_excused(), SameBytes, "first sent {} {age:?} old", name(key));
         ensure!(original.is_none() || self.may_restamp, SameBytes, "stamped {} anew", name(key));
         // A stamp that was turned away unread is replaced at no cost to anyone.
         ensure!(

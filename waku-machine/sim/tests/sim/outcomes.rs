@@ -134,3 +134,40 @@ fn proofs_count_towards_the_bytes_that_a_subscription_holds() {
     world.run_for(secs(60));
     assert_eq!(world.received(BOB).len(), 100);
 }
+
+#[test]
+fn reader_that_stalls_for_more_messages_than_are_remembered_gets_them_all_and_no_gap() {
+    let bob = ClientSpec::new()
+        .configure(|config| config.subscription_capacity(100, 1 << 20).dedup_capacity(1000));
+    let mut world = World::new(seed(1)).nodes(3).clients(1).with_client(bob);
+    world.subscribe(BOB, CHAT);
+    world.settle();
+
+    world.inject_for(Fault::SlowConsumer(BOB), secs(40));
+    let mut sent = Vec::new();
+    for _ in 0..30 {
+        sent.extend(world.publish_many(CHAT, 100));
+        world.run_for(secs(1));
+    }
+    world.run_for(secs(200));
+
+    assert_eq!((world.received(BOB) == sent, world.gaps(BOB)), (true, Vec::new()));
+}
+
+#[test]
+fn traffic_that_outruns_dedup_between_two_routine_comparisons_is_compared_in_time() {
+    let bob = ClientSpec::new().configure(|config| config.dedup_capacity(1000));
+    let mut world = World::new(seed(1)).nodes(2).clients(1).with_client(bob);
+    world.subscribe(BOB, CHAT);
+    world.settle();
+
+    (0..2).for_each(|node| world.inject_for(Fault::StopsPushing(NodeId(node)), secs(1)));
+    let mut sent = world.publish_many(CHAT, 1);
+    for _ in 0..40 {
+        world.run_for(secs(1));
+        sent.extend(world.publish_many(CHAT, 100));
+    }
+    world.run_for(secs(200));
+
+    assert_eq!((world.received(BOB) == sent, world.gaps(BOB)), (true, Vec::new()));
+}

@@ -5,6 +5,7 @@ use core::time::Duration;
 
 use waku_proto::{MessageHash, PeerId, PubsubTopic, Timestamp, WakuMessage};
 
+use super::dropped::Key;
 use super::{Feed, FeedId, Feeds};
 use crate::config::{Config, MILLION};
 use crate::context::Context;
@@ -18,9 +19,6 @@ use crate::restamp;
 /// A hash is kept this long behind a feed's position, unless the cap evicts it. A sender that is not
 /// sure of a message sends it again when it wakes, which may be the next morning.
 const HORIZON: Duration = Duration::from_secs(24 * 3600);
-
-/// More than a frame needs around one message's payload, for topics, stamp and `meta`.
-const FRAMING: usize = 1024;
 
 /// A message that a peer has handed us, with its hashes recomputed.
 #[derive(Clone, Debug)]
@@ -48,16 +46,9 @@ impl Arrival {
         Self { received, wire_hash, stamp, first_stamp }
     }
 
-    /// A decoded message shares the bytes of its frame, and keeps all of them alive. This copies it
-    /// out of one that is mostly something else.
+    /// See [`Received::detach_from`].
     pub(in crate::receiving) fn detach_from(mut self, frame_len: usize) -> Self {
-        let message = &mut self.received.message;
-        let own_len = message.payload().len() + message.rate_limit_proof().len();
-        if frame_len > own_len * 2 + FRAMING
-            && let Ok(copy) = WakuMessage::from_bytes(message.to_bytes())
-        {
-            *message = copy;
-        }
+        self.received.detach_from(frame_len);
         self
     }
 
@@ -83,7 +74,7 @@ impl Feeds {
         let Some(subscription) = self.subscriptions.get_mut(&subscription_id) else { return false };
         let (now, margin) = (cx.now.wall, cx.config.margin());
 
-        let key = (id, first_stamp, received.hash);
+        let key = Key::new(id, first_stamp, &received.hash);
         let is_hidden = received.ours && !cx.config.own_messages;
         let is_full = !received.recovered && !subscription.inbox.has_room(&cx.config, false);
         if is_full && !is_hidden && feed.seen.get(&received.hash).is_none() {
@@ -91,14 +82,14 @@ impl Feeds {
             let reach = (now - margin).max(feed.coverage.start())..=now + margin;
             // A node may store a message as late as a margin after pushing it.
             let due = stamp.max(now) + margin;
-            let is_fetchable = feed.coverage.recovers()
+            let is_stored = feed.coverage.recovers()
                 && !received.message.is_ephemeral()
-                && reach.contains(&stamp)
-                && self.dropped.insert(key, due, cx.config.dedup_capacity);
+                && reach.contains(&stamp);
+            let is_fetchable = is_stored && self.dropped.insert(key, due, &cx.config);
             if !is_fetchable {
                 self.report(cx, id, (stamp, stamp), GapCause::Overflow);
             }
-            if !received.message.is_ephemeral() && reach.contains(&stamp) {
+            if is_stored {
                 self.doubt(cx, id, now);
             }
             return false;
@@ -114,6 +105,9 @@ impl Feeds {
         }
         self.remembered.0 += feed.seen.len() - before;
         self.remembered.1 += usize::from(before == 0);
+        if !received.recovered {
+            self.uncompared += feed.seen.len() - before;
+        }
 
         let receipt = Receipt { feed: id, hashes: [wire_hash, received.hash], age };
         if !is_new {
@@ -140,6 +134,30 @@ impl Feeds {
         }
         self.limit_memory(cx);
         is_new
+    }
+
+    /// Whether messages that found the feed's subscription full have yet to come from a Store.
+    pub(in crate::receiving) fn has_dropped(&self, id: FeedId) -> bool {
+        self.dropped.first(id).is_some()
+    }
+
+    /// Whether recovery has something to look at.
+    pub(in crate::receiving) fn needs_recovery(&self, config: &Config) -> bool {
+        !self.doubted.is_empty() || self.needs_to_compare(config)
+    }
+
+    /// A feed can be compared with the Stores only as far back as it remembers. So under heavy
+    /// traffic that cannot wait for its usual time. This returns true once for each such occasion.
+    pub(in crate::receiving) fn take_need_to_compare(&mut self, config: &Config) -> bool {
+        let is_needed = self.needs_to_compare(config);
+        if is_needed {
+            self.uncompared = 0;
+        }
+        is_needed
+    }
+
+    fn needs_to_compare(&self, config: &Config) -> bool {
+        self.uncompared >= config.dedup_capacity / 2
     }
 
     /// Whether this is the first push of a message. In a feed that overflows, that cannot be told.

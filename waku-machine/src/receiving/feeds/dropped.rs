@@ -7,9 +7,27 @@ use core::time::Duration;
 use waku_proto::{MessageHash, Timestamp};
 
 use super::FeedId;
+use crate::config::Config;
 
-/// A message of one feed, by its first stamp and its hash under that.
-pub(super) type Key = (FeedId, Timestamp, MessageHash);
+/// So many times as many dropped messages are remembered as delivered ones. They are smaller, and
+/// are kept only while an application does not read.
+const CAPACITY_FACTOR: usize = 10;
+
+/// A message of one feed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key {
+    feed: FeedId,
+    first_stamp: Timestamp,
+    /// The start of its hash, which is enough to tell it from others with the same stamp.
+    fingerprint: [u8; 8],
+}
+
+impl Key {
+    pub(super) fn new(feed: FeedId, first_stamp: Timestamp, hash: &MessageHash) -> Self {
+        let fingerprint = core::array::from_fn(|index| hash.as_bytes()[index]);
+        Self { feed, first_stamp, fingerprint }
+    }
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Dropped {
@@ -19,8 +37,8 @@ pub(super) struct Dropped {
 
 impl Dropped {
     /// Returns false if there is no room to remember it.
-    pub(super) fn insert(&mut self, key: Key, due: Timestamp, capacity: usize) -> bool {
-        let has_room = self.messages.len() < capacity;
+    pub(super) fn insert(&mut self, key: Key, due: Timestamp, config: &Config) -> bool {
+        let has_room = self.messages.len() < config.dedup_capacity.saturating_mul(CAPACITY_FACTOR);
         if has_room {
             self.messages.entry(key).or_insert(due);
         }
@@ -36,19 +54,24 @@ impl Dropped {
         self.messages.values_mut().for_each(|due| *due = *due - jump);
     }
 
+    /// The message of `feed` with the earliest stamp, and when it is due.
+    pub(super) fn first(&self, feed: FeedId) -> Option<(Key, Timestamp)> {
+        let earliest = Key { feed, first_stamp: Timestamp::MIN, fingerprint: [0; 8] };
+        let (key, due) = self.messages.range(earliest..).next()?;
+        (key.feed == feed).then_some((*key, *due))
+    }
+
     /// Gives up those that `feed` has passed, and returns their first and last stamp.
     pub(super) fn take_lost(
         &mut self,
         feed: FeedId,
         position: Timestamp,
     ) -> Option<(Timestamp, Timestamp)> {
-        let earliest = (feed, Timestamp::MIN, MessageHash::from_bytes([0; 32]));
         let mut lost = None;
-        while let Some((&key @ (_, stamp, _), _)) = (self.messages.range(earliest..).next())
-            .filter(|((id, ..), due)| *id == feed && **due <= position)
-        {
+        while let Some((key, _)) = self.first(feed).filter(|(_, due)| *due <= position) {
             self.messages.remove(&key);
-            lost.get_or_insert((stamp, stamp)).1 = stamp;
+            let first = lost.map_or(key.first_stamp, |(first, _)| first);
+            lost = Some((first, key.first_stamp));
         }
         lost
     }

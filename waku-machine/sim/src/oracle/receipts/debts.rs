@@ -110,6 +110,11 @@ impl Receipts {
 
     fn check_missing(&self, view: View, watch: &Watch, index: usize) -> Verdict {
         let (ledger, message) = (&view.out.ledger, &view.out.ledger.messages[index]);
+        // With storage, a subscription goes on where an earlier one to its topic has ended.
+        let mut earlier = self.ended.iter().filter(|it| it.topic == watch.topic);
+        if watch.has_inherited_position && earlier.any(|it| it.delivered.contains_key(&index)) {
+            return Ok(());
+        }
         let is_reported = |causes: &dyn Fn(GapCause) -> bool| {
             watch.gaps.iter().filter(|gap| causes(gap.cause)).any(|gap| {
                 ledger.copies_of(index).any(|copy| (gap.start..=gap.end).contains(&copy.stamp()))
