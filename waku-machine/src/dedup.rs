@@ -2,9 +2,13 @@
 
 use alloc::collections::{BinaryHeap, VecDeque};
 use core::cmp::Reverse;
+use core::time::Duration;
 
 use hashbrown::HashTable;
-use waku_proto::{MessageHash, Timestamp};
+use waku_proto::{MessageHash, Timestamp, WakuMessage};
+
+/// Messages that are sent at the same time have stamps within this of each other.
+const NEAR: Duration = WakuMessage::STAMP_TOLERANCE.saturating_mul(2);
 
 /// A set of hashes that is emptied from its old end.
 #[derive(Debug)]
@@ -13,13 +17,21 @@ pub(crate) struct Dedup {
     table: HashTable<(MessageHash, Timestamp)>,
     by_age: AgeQueue,
     floor: Timestamp,
+    /// The stamp of the last message to be forgotten that was in the future by our clock.
+    forgotten_ahead: Option<Timestamp>,
     /// Keeps a sender from crafting hashes that crowd one bucket.
     secret: u64,
 }
 
 impl Dedup {
     pub(crate) fn new(secret: u64) -> Self {
-        Self { table: HashTable::new(), by_age: AgeQueue::default(), floor: Timestamp::MIN, secret }
+        Self {
+            table: HashTable::new(),
+            by_age: AgeQueue::default(),
+            floor: Timestamp::MIN,
+            forgotten_ahead: None,
+            secret,
+        }
     }
 
     /// The stamp of a message that has been seen.
@@ -49,6 +61,10 @@ impl Dedup {
         let (age, hash) = self.by_age.pop()?;
         if let Some(stamp) = self.remove(&hash) {
             self.raise_floor(stamp.min(age));
+            if age < stamp {
+                let earlier = self.forgotten_ahead.filter(|it| *it <= stamp + NEAR);
+                self.forgotten_ahead = earlier.max(Some(stamp));
+            }
         }
         if self.len() < self.table.capacity() / 8 {
             self.by_age.in_order.shrink_to_fit();
@@ -66,6 +82,16 @@ impl Dedup {
         {
             self.by_age.pop();
             self.by_age.push(stamp, hash);
+        }
+    }
+
+    /// A Store has a message with this stamp, so that time has come, whatever our clock says. If
+    /// messages from about then have been forgotten, the floor now rises above them.
+    pub(crate) fn handle_stored(&mut self, stamp: Timestamp) {
+        if let Some(forgotten) = self.forgotten_ahead.take_if(|it| *it <= stamp + NEAR)
+            && stamp <= forgotten
+        {
+            self.raise_floor(forgotten);
         }
     }
 

@@ -159,7 +159,7 @@ impl History {
     /// Reports the rest of every query as a gap.
     pub(crate) fn close(&mut self, cx: &mut Context) {
         for (id, run) in &mut self.runs {
-            run.gaps.extend(run.parts.iter_mut().flat_map(Part::give_up));
+            run.gaps.extend(run.parts.iter_mut().flat_map(|part| part.give_up(cx)));
             cx.notifications.push_once(Notification::HistoryReadable(*id));
         }
     }

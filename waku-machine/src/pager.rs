@@ -133,9 +133,11 @@ impl Pager {
         self.is_exhausted
     }
 
-    /// The start and end of what has not been dealt with.
-    pub(crate) fn rest(&self) -> (Timestamp, Timestamp) {
-        (self.reached.min(self.far), self.reached.max(self.far))
+    /// The start and end of what has not been dealt with. An open end reaches up to `latest`.
+    pub(crate) fn rest(&self, latest: Timestamp) -> (Timestamp, Timestamp) {
+        let (start, end) = (self.reached.min(self.far), self.reached.max(self.far));
+        let is_open = self.open_end.is_some_and(|open| open <= end);
+        (start, if is_open { end.max(latest) } else { end })
     }
 
     /// Whether a message with this stamp belongs to what has not been dealt with.

@@ -31,14 +31,30 @@ pub(crate) struct Spell {
     pub(crate) fault: Option<Fault>,
     /// A large message was on its way up, which makes a dead connection look like a slow one.
     is_hard_to_notice: bool,
+    /// The node has closed connections in good order before, which is all that a client sees of an
+    /// eviction.
+    is_repeated_close: bool,
 }
 
 impl Spell {
+    fn new(client: Option<ClientId>, node: Option<NodeId>, from: Duration, to: Duration) -> Self {
+        Self {
+            client,
+            node,
+            from,
+            to,
+            fault: None,
+            is_hard_to_notice: false,
+            is_repeated_close: false,
+        }
+    }
+
     /// Until when it excuses a client.
     pub(crate) fn excuses_until(&self) -> Duration {
         self.to.saturating_add(match self.fault {
             Some(Fault::WrongCluster(_)) => ESTRANGEMENT,
             Some(Fault::CrowdedAddress(..)) => EVICTION_BACKOFF,
+            _ if self.is_repeated_close => EVICTION_BACKOFF,
             _ => Duration::ZERO,
         })
     }
@@ -113,14 +129,10 @@ impl Weather {
     pub(crate) fn begin(&mut self, now: Duration, fault: Fault) {
         let ((client, node), fault_end) = (fault.scope(), fault.happens_once().then_some(now));
         let to = fault_end.unwrap_or(Duration::MAX);
-        self.spells.push(Spell {
-            client,
-            node,
-            from: now,
-            to,
-            fault: Some(fault),
-            is_hard_to_notice: false,
-        });
+        let is_repeated_close = matches!(fault, Fault::ClosesConnections(_))
+            && self.spells.iter().any(|spell| spell.fault == Some(fault));
+        let spell = Spell::new(client, node, now, to);
+        self.spells.push(Spell { fault: Some(fault), is_repeated_close, ..spell });
     }
 
     pub(crate) fn end(&mut self, now: Duration, fault: Fault) {
@@ -143,10 +155,7 @@ impl Weather {
             Some(last) if from <= last.to => last.to = to.max(last.to),
             _ => {
                 let place = self.spells.partition_point(|spell| spell.from <= from);
-                self.spells.insert(
-                    place,
-                    Spell { client, node, from, to, fault: None, is_hard_to_notice: false },
-                );
+                self.spells.insert(place, Spell::new(client, node, from, to));
             }
         }
     }

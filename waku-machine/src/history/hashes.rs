@@ -4,7 +4,7 @@
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
-use waku_proto::store::{self, MAX_HASHES_PER_QUERY};
+use waku_proto::store::MAX_HASHES_PER_QUERY;
 use waku_proto::{MessageHash, PeerId};
 
 use super::part::{Effect, FIRST_RETRY, LONGEST_RETRY, Ready};
@@ -102,7 +102,7 @@ impl HashLookup {
         if self.asked.take().is_some_and(|asked| self.sizer.handle_reply(asked, reply)) {
             return Effect::Postponed;
         }
-        match reply.page().and_then(|page| self.read(scope, reply.peer, page, ready)) {
+        match self.read(scope, reply, ready) {
             Ok(()) => {
                 self.backoff.reset();
                 Effect::Progress
@@ -116,15 +116,9 @@ impl HashLookup {
         }
     }
 
-    fn read(
-        &mut self,
-        scope: &Scope,
-        peer: PeerId,
-        page: &store::Response,
-        ready: &mut Ready,
-    ) -> Result<(), PeerFailure> {
-        let sought = self.batch.len();
-        let mut found = scope.read(peer, page)?;
+    fn read(&mut self, scope: &Scope, reply: &Reply, ready: &mut Ready) -> Result<(), PeerFailure> {
+        let (page, sought) = (reply.page()?, self.batch.len());
+        let mut found = scope.read(reply)?;
         found.sort_by_key(|(place, _)| *place);
         for (place, received) in found {
             if self.batch.extract_if(.., |hash| *hash == place.hash).count() > 0 {
@@ -136,7 +130,7 @@ impl HashLookup {
             .retain(|hash| !page.entries.iter().any(|it| it.hash == *hash && it.data.is_some()));
         // A node that cuts the page short has not said that the rest is absent.
         match page.cursor {
-            None => self.answered.push(peer),
+            None => self.answered.push(reply.peer),
             Some(_) if self.batch.len() == sought => return Err(PeerFailure::BadPage),
             Some(_) => {}
         }

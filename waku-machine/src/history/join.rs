@@ -9,7 +9,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use waku_proto::{Timestamp, store};
+use waku_proto::Timestamp;
 
 use super::Bookmark;
 use super::part::{Effect, LONGEST_LIMIT, Ready};
@@ -80,9 +80,9 @@ impl Join {
         self.active().any(|reader| reader.asked.is_some())
     }
 
-    /// The start and end of what is not ready.
-    pub(super) fn rest(&self) -> (Timestamp, Timestamp) {
-        self.range.rest()
+    /// The start and end of what is not ready. An open end reaches up to `latest`.
+    pub(super) fn rest(&self, latest: Timestamp) -> (Timestamp, Timestamp) {
+        self.range.rest(latest)
     }
 
     pub(super) fn handle_resume(&mut self) {
@@ -102,7 +102,7 @@ impl Join {
         };
         let was_too_large =
             asked.bodies().is_some_and(|count| self.sizer.handle_reply(count, reply));
-        match reply.page().and_then(|page| self.read(scope, index, &asked, page)) {
+        match self.read(scope, index, &asked, reply) {
             // A Store may page for ever between failures, without giving a message.
             Ok(()) if self.readers[index].is_failing() => Effect::Answered,
             Ok(()) => Effect::Progress,
@@ -202,10 +202,10 @@ impl Join {
         scope: &Scope,
         index: usize,
         asked: &Asked,
-        page: &store::Response,
+        reply: &Reply,
     ) -> Result<(), PeerFailure> {
         let reader = &mut self.readers[index];
-        let found = scope.read(reader.peer, page)?;
+        let (page, found) = (reply.page()?, scope.read(reply)?);
         match asked {
             Asked::Listing | Asked::FullPage(..) => reader.handle_page(page)?,
             Asked::Bodies(hashes, _) if page.entries.iter().any(|it| hashes.contains(&it.hash)) => {

@@ -12,7 +12,7 @@ use super::Bookmark;
 use super::hashes::HashLookup;
 use super::join::Join;
 use super::scope::Scope;
-use crate::capacity::{Quota, Waiting};
+use crate::capacity::{Availability, Quota, Waiting};
 use crate::context::Context;
 use crate::item::{Gap, GapCause, Received};
 use crate::peers::{PeerFailure, Peers, Service};
@@ -159,7 +159,7 @@ impl Part {
         let is_late = self.give_up_at.is_some_and(|at| at <= now);
         if !is_busy && (is_late || !self.scope.has_prospects(peers)) {
             cx.stats.gaps_reported += 1;
-            return self.give_up();
+            return self.give_up(cx);
         }
         if !is_late {
             self.ask(cx, peers, page_len, waiting);
@@ -168,13 +168,13 @@ impl Part {
     }
 
     /// Ends the part, and returns what was not fetched.
-    pub(super) fn give_up(&mut self) -> Vec<Gap> {
+    pub(super) fn give_up(&mut self, cx: &Context) -> Vec<Gap> {
         self.give_up_at = None;
         if self.is_fetched() {
             return Vec::new();
         }
         let (start, end) = match core::mem::replace(&mut self.source, Source::GivenUp) {
-            Source::Range(join) => join.rest(),
+            Source::Range(join) => join.rest(cx.now.wall + cx.config.margin()),
             Source::Hashes(_) | Source::GivenUp => (Timestamp::MIN, Timestamp::MAX),
         };
         let gap = |content_topic| Gap {
@@ -198,6 +198,15 @@ impl Part {
         if own_waiting.is_for_our_own_traffic() {
             self.wait_until(cx.now.mono + PATIENCE);
             waiting.wake_at(cx.now.mono + PATIENCE / 2);
+        }
+        // A 429 to any of our requests is an answer, and sets the pace for this part too.
+        for store in self.scope.stores(peers) {
+            let availability = cx.capacity.availability(cx.now.mono, store.id, Quota::History);
+            if let Availability::PacedUntil(turn) = availability
+                && cx.capacity.refused_for(store.id, Quota::History) < LONGEST_LIMIT
+            {
+                self.wait_until(turn + PATIENCE);
+            }
         }
         for time in [own_waiting.deadline(), self.give_up_at].into_iter().flatten() {
             waiting.wake_at(time);

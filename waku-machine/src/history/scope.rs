@@ -2,12 +2,12 @@
 
 use alloc::vec::Vec;
 
-use waku_proto::{ContentTopic, PeerId, PubsubTopic, store};
+use waku_proto::{ContentTopic, PeerId, PubsubTopic};
 
 use super::Bookmark;
 use crate::item::Received;
 use crate::peers::{Link, PeerFailure, Peers, Service};
-use crate::request::Purpose;
+use crate::request::{Purpose, Reply};
 use crate::restamp;
 
 #[derive(Debug)]
@@ -42,11 +42,8 @@ impl Scope {
     }
 
     /// The messages on a page that are in scope, each with its place in the order of Stores.
-    pub(super) fn read(
-        &self,
-        peer: PeerId,
-        page: &store::Response,
-    ) -> Result<Vec<(Bookmark, Received)>, PeerFailure> {
+    pub(super) fn read(&self, reply: &Reply) -> Result<Vec<(Bookmark, Received)>, PeerFailure> {
+        let (peer, page) = (reply.peer, reply.page()?);
         let mut found = Vec::new();
         for entry in &page.entries {
             let Some((pubsub_topic, message)) = entry.data.clone() else { continue };
@@ -58,8 +55,9 @@ impl Scope {
             }
             let stamp = message.timestamp().unwrap_or_default();
             let hash = restamp::original(&message).map_or(entry.hash, |it| it.hash(&pubsub_topic));
-            let received =
+            let mut received =
                 Received { message, pubsub_topic, hash, peer, recovered: true, ours: false };
+            received.detach_from(reply.bytes);
             found.push((Bookmark { stamp, hash: entry.hash }, received));
         }
         Ok(found)

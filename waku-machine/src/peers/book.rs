@@ -54,6 +54,8 @@ pub(super) struct Entry {
     pub(super) record: Option<NodeRecord>,
     /// What it offered when last connected.
     pub(super) profile: Option<Profile>,
+    /// That connection has failed, so the node may have restarted with another offer.
+    pub(super) may_have_restarted: bool,
     pub(super) standings: [Standing; 3],
     pub(super) last_failure: Option<PeerFailure>,
     /// Set only when the peer is known to have let go of our last connection.

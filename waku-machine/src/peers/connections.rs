@@ -365,6 +365,7 @@ impl Connections {
                 self.retirement.insert(now, link.peer, link.identity);
             }
         }
+        entry.may_have_restarted = has_failed;
         entry.reusable_identity = is_orderly.then_some(link.identity);
         if link.since + SETTLING_TIME <= now {
             entry.backoff.reset();
@@ -397,6 +398,7 @@ impl Connections {
         if absence == Absence::OtherCluster {
             cx.stats.other_clusters += 1;
             entry.profile = Some(Profile::default());
+            entry.may_have_restarted = false;
         }
         entry.last_failure = Some(failure.clone());
         // Most of what others offer may be dead, and that is no news.

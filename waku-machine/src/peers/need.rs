@@ -72,15 +72,12 @@ impl<'a> Need<'a> {
 }
 
 /// Whether a peer is said to offer `service`, on `topic` if one is given. What it told us when we
-/// were connected counts for more than its record.
+/// were connected counts for more than its record, unless it may have restarted since.
 pub(super) fn promises(entry: &Entry, topic: Option<&PubsubTopic>, service: Service) -> bool {
-    match (&entry.profile, &entry.record) {
-        (Some(profile), _) => {
-            profile.protocol(service).is_some() && topic.is_none_or(|it| profile.shards.carry(it))
-        }
-        (None, Some(record)) => claims_on(record, topic, service),
-        (None, None) => true,
-    }
+    let is_claimed = entry.record.as_ref().map(|record| claims_on(record, topic, service));
+    let Some(profile) = &entry.profile else { return is_claimed.unwrap_or(true) };
+    profile.protocol(service).is_some() && topic.is_none_or(|it| profile.shards.carry(it))
+        || entry.may_have_restarted && is_claimed == Some(true)
 }
 
 fn claims_on(record: &NodeRecord, topic: Option<&PubsubTopic>, service: Service) -> bool {

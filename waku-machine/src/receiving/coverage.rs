@@ -219,13 +219,18 @@ impl Coverage {
         for fetch in self.fetches.iter_mut().filter(|fetch| fetch.task == task) {
             fetch.reached.clock = fetch.reached.clock.max(reached.min(made));
             fetch.reached.anchor = fetch.reached.anchor.max(reached);
-            self.read = Some(match self.read.take() {
-                Some(read) if fetch.from <= *read.end() && *read.start() <= reached => {
-                    fetch.from.min(*read.start())..=reached.max(*read.end())
-                }
-                _ => fetch.from..=reached,
-            });
         }
+    }
+
+    /// A task has read every stamp from its start up to `reached`, which is not in the future.
+    pub(super) fn note_read(&mut self, task: TaskId, reached: Timestamp) {
+        let Some(fetch) = self.fetches.iter().find(|fetch| fetch.task == task) else { return };
+        self.read = Some(match self.read.take() {
+            Some(read) if fetch.from <= *read.end() && *read.start() <= reached => {
+                fetch.from.min(*read.start())..=reached.max(*read.end())
+            }
+            _ => fetch.from..=reached,
+        });
     }
 
     /// The first stamp from `start` on that no fetch is known to have read. Fetches overlap by a

@@ -313,6 +313,7 @@ impl Task {
         for member in &self.members {
             let Some(feed) = feeds.get_mut(member.feed) else { continue };
             feed.coverage.advance(self.id, position, self.made);
+            feed.coverage.note_read(self.id, position.min(cx.now.wall));
             feed.coverage.raise_anchor(earliest_to_come(cx, self.moment));
             feeds.handle_progress(cx, member.feed);
         }

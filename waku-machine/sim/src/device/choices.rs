@@ -13,6 +13,8 @@ impl Device {
         }
         let is_ours = |fault: &Fault| fault.is_choice() && fault.scope().0 == Some(self.id);
         let wanted: Vec<_> = out.env.faults.iter().filter(is_ours).collect();
+        // A peer is added again before the client resumes, or a waiting query would find none.
+        self.choices.sort_by_key(|choice| matches!(choice, Fault::Paused(_)));
         while let Some(&choice) = self.choices.iter().find(|choice| !wanted.contains(choice)) {
             self.choose(out, choice, false);
         }

@@ -89,7 +89,12 @@ impl Open {
 
     /// Time in which the client did not run says nothing of the Stores, so it is no reason for a gap.
     fn check_gap(&mut self, view: View, gap: &Gap) -> Verdict {
-        self.gaps.push(gap.clone());
+        let mut reported = gap.clone();
+        // The client can tell that the rest is missing only up to the time on its own clock.
+        if view.wall <= gap.end {
+            reported.end = Timestamp::MAX;
+        }
+        self.gaps.push(reported);
         let is_sound = |store: &NodeId| {
             view.out.weather.troubles((view.client, *store)).all(|spell| {
                 let did_not_run = matches!(

@@ -16,6 +16,8 @@ const BACKLOG_AGE: Duration = secs(10);
 const WINDOW: Duration = secs(60);
 /// The share of the nodes' allowance, or of the link, that useful traffic must reach.
 const MIN_SHARE: f64 = 0.6;
+/// The same where each message must also wait for its proof, once its turn has come.
+const MIN_SHARE_WITH_PROOFS: f64 = 0.4;
 /// What a node without a limit is taken to allow in a second. Round trips bound even that one.
 const UNLIMITED: f64 = 10.0;
 
@@ -92,7 +94,8 @@ impl Throughput {
             (tally.bytes + oldest.bytes + 200 * tally.messages) as f64 / seconds / f64::from(rate)
         });
         // Where both are scarce, a message that a node refuses has used the link all the same.
-        let is_enough = of_the_nodes + of_the_link >= MIN_SHARE;
+        let least = if view.config.get_proofs() { MIN_SHARE_WITH_PROOFS } else { MIN_SHARE };
+        let is_enough = of_the_nodes + of_the_link >= least;
         ensure!(
             is_enough,
             Progress,

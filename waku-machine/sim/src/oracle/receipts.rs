@@ -34,6 +34,8 @@ struct Watch {
     called_at: Duration,
     /// The earliest stamp that it is owed from Store.
     start: Timestamp,
+    /// Whether the application has asked for the past.
+    reaches_back: bool,
     /// When the application first subscribed, in this run or an earlier one.
     first_called_at: Duration,
     /// Storage may have given it the position of a subscription that had ended.
@@ -103,6 +105,7 @@ impl Receipts {
                 first_called_at: view.now(),
                 // It may know that its clock is behind, and then begins at the network's time.
                 start: since.unwrap_or(view.wall.max(view.out.env.clocks().wall())),
+                reaches_back: since.is_some(),
                 has_inherited_position: has_position,
                 recovery: interest.get_recovery(),
                 delivered: FxHashMap::default(),
@@ -287,7 +290,9 @@ impl Watch {
     /// Whether it is to fetch this copy from a Store that has it.
     fn is_owed(&self, view: View, message: &Message, copy: &Copy) -> bool {
         let first_stamp = message.original.timestamp().unwrap_or_default();
-        let is_after_the_start = first_stamp.min(copy.stamp()) >= self.start
+        // A message from before the subscription is not new because its sender's clock was ahead.
+        let is_in_time = self.reaches_back || self.first_called_at <= message.published_at;
+        let is_after_the_start = is_in_time && first_stamp.min(copy.stamp()) >= self.start
             || self.anchored_at(view).is_some_and(|at| at <= message.published_at);
         self.recovery >= USEFUL_WINDOW && is_after_the_start
     }

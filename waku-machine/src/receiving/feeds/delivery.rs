@@ -85,7 +85,7 @@ impl Feeds {
             let is_stored = feed.coverage.recovers()
                 && !received.message.is_ephemeral()
                 && reach.contains(&stamp);
-            let is_fetchable = is_stored && self.dropped.insert(key, due, &cx.config);
+            let is_fetchable = is_stored && self.dropped.insert(&cx.config, key, stamp, due);
             if !is_fetchable {
                 self.report(cx, id, (stamp, stamp), GapCause::Overflow);
             }
@@ -138,7 +138,7 @@ impl Feeds {
 
     /// Whether messages that found the feed's subscription full have yet to come from a Store.
     pub(in crate::receiving) fn has_dropped(&self, id: FeedId) -> bool {
-        self.dropped.first(id).is_some()
+        self.dropped.has_any(id)
     }
 
     /// Whether recovery has something to look at.

@@ -29,18 +29,31 @@ impl Key {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Message {
+    /// Its stamp on the wire.
+    stamp: Timestamp,
+    /// The position by which its feed has asked the Stores for it.
+    due: Timestamp,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Dropped {
-    /// Each with the position by which its feed has asked the Stores for it.
-    messages: BTreeMap<Key, Timestamp>,
+    messages: BTreeMap<Key, Message>,
 }
 
 impl Dropped {
     /// Returns false if there is no room to remember it.
-    pub(super) fn insert(&mut self, key: Key, due: Timestamp, config: &Config) -> bool {
+    pub(super) fn insert(
+        &mut self,
+        config: &Config,
+        key: Key,
+        stamp: Timestamp,
+        due: Timestamp,
+    ) -> bool {
         let has_room = self.messages.len() < config.dedup_capacity.saturating_mul(CAPACITY_FACTOR);
         if has_room {
-            self.messages.entry(key).or_insert(due);
+            self.messages.entry(key).or_insert(Message { stamp, due });
         }
         has_room || self.messages.contains_key(&key)
     }
@@ -51,28 +64,33 @@ impl Dropped {
 
     /// The time that we go by has moved back by `jump`, and the feeds' positions with it.
     pub(super) fn handle_set_back(&mut self, jump: Duration) {
-        self.messages.values_mut().for_each(|due| *due = *due - jump);
+        self.messages.values_mut().for_each(|message| message.due = message.due - jump);
     }
 
-    /// The message of `feed` with the earliest stamp, and when it is due.
-    pub(super) fn first(&self, feed: FeedId) -> Option<(Key, Timestamp)> {
-        let earliest = Key { feed, first_stamp: Timestamp::MIN, fingerprint: [0; 8] };
-        let (key, due) = self.messages.range(earliest..).next()?;
-        (key.feed == feed).then_some((*key, *due))
+    pub(super) fn has_any(&self, feed: FeedId) -> bool {
+        self.first(feed).is_some()
     }
 
-    /// Gives up those that `feed` has passed, and returns their first and last stamp.
+    /// Gives up those that `feed` has passed, and returns their earliest and latest stamp.
     pub(super) fn take_lost(
         &mut self,
         feed: FeedId,
         position: Timestamp,
     ) -> Option<(Timestamp, Timestamp)> {
         let mut lost = None;
-        while let Some((key, _)) = self.first(feed).filter(|(_, due)| *due <= position) {
+        while let Some((key, Message { stamp, due })) = self.first(feed)
+            && due <= position
+        {
             self.messages.remove(&key);
-            let first = lost.map_or(key.first_stamp, |(first, _)| first);
-            lost = Some((first, key.first_stamp));
+            let (earliest, latest) = lost.unwrap_or((stamp, stamp));
+            lost = Some((earliest.min(stamp), latest.max(stamp)));
         }
         lost
+    }
+
+    fn first(&self, feed: FeedId) -> Option<(Key, Message)> {
+        let earliest = Key { feed, first_stamp: Timestamp::MIN, fingerprint: [0; 8] };
+        let (key, message) = self.messages.range(earliest..).next()?;
+        (key.feed == feed).then_some((*key, *message))
     }
 }

@@ -127,6 +127,9 @@ impl Task {
         let topic = arrival.received.content_topic();
         let mut is_new = false;
         for member in &self.members {
+            if let Some(feed) = recipients.feeds.get_mut(member.feed) {
+                feed.seen.handle_stored(arrival.stamp);
+            }
             if member.topic.as_ref().is_none_or(|it| it == topic)
                 && member.wants(recipients.feeds, &entry.hash, arrival.stamp)
             {
