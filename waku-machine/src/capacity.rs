@@ -42,18 +42,18 @@ const MIN_PROGRESS: usize = 256;
 /// for streams that we have let go and it has not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Quota {
-    Push,
-    Lookup,
-    Recover,
+    LightPush,
+    Confirmation,
+    Recovery,
     History,
 }
 
 impl Quota {
     fn streams(self) -> usize {
         match self {
-            Self::Push => 8,
-            Self::Recover => 4,
-            Self::Lookup | Self::History => 2,
+            Self::LightPush => 8,
+            Self::Recovery => 4,
+            Self::Confirmation | Self::History => 2,
         }
     }
 }
@@ -108,11 +108,11 @@ struct Node {
 
 impl Node {
     fn pacer(&self, quota: Quota) -> &Pacer {
-        if quota == Quota::Push { &self.push_pacer } else { &self.store_pacer }
+        if quota == Quota::LightPush { &self.push_pacer } else { &self.store_pacer }
     }
 
     fn pacer_mut(&mut self, quota: Quota) -> &mut Pacer {
-        if quota == Quota::Push { &mut self.push_pacer } else { &mut self.store_pacer }
+        if quota == Quota::LightPush { &mut self.push_pacer } else { &mut self.store_pacer }
     }
 }
 
@@ -154,12 +154,12 @@ impl Capacity {
     }
 
     /// Whether a second copy would take nothing from the node's allowance that a first one needs.
-    pub(crate) fn has_spare_push(&self, now: Instant, connection: ConnectionId) -> bool {
-        self.pacer(connection, Quota::Push).is_none_or(|pacer| pacer.has_spare(now))
+    pub(crate) fn has_spare_allowance(&self, now: Instant, connection: ConnectionId) -> bool {
+        self.pacer(connection, Quota::LightPush).is_none_or(|pacer| pacer.has_spare(now))
     }
 
-    pub(crate) fn last_push(&self, connection: ConnectionId) -> Instant {
-        self.pacer(connection, Quota::Push).map_or(Instant::ZERO, Pacer::last_request)
+    pub(crate) fn last_lightpush(&self, connection: ConnectionId) -> Instant {
+        self.pacer(connection, Quota::LightPush).map_or(Instant::ZERO, Pacer::last_request)
     }
 
     /// Whether the node's latest push has just timed out. Our own link may explain that, so the node
@@ -203,7 +203,8 @@ impl Capacity {
             node.streams_in_use[quota as usize] += 1;
             node.pacer_mut(quota).handle_request(now);
         }
-        let upload = (quota == Some(Quota::Push)).then(|| self.uplink.start(now, connection, size));
+        let upload =
+            (quota == Some(Quota::LightPush)).then(|| self.uplink.start(now, connection, size));
         let was_crowded = self.uplink.time_to_send(now, 0) >= CROWDED;
         Ticket { connection, quota, sent_at: now, round_trip, upload, download: None, was_crowded }
     }
@@ -244,7 +245,7 @@ impl Capacity {
             Verdict::RateLimited => node.pacer_mut(quota).handle_refused(now, ticket.sent_at),
             Verdict::TimedOut | Verdict::Unanswered => {}
         }
-        if quota == Quota::Push {
+        if quota == Quota::LightPush {
             node.push_timed_out_at = (verdict == Verdict::TimedOut).then_some(now);
         } else {
             if verdict == Verdict::Served {

@@ -12,16 +12,20 @@ use waku_proto::{Bytes, ContentTopic, Protocol, PubsubTopic, WakuMessage};
 use crate::boundary::{Command, Event};
 use crate::config::{Config, ConfigError};
 use crate::engine::Engine;
-use crate::history::{Query, QueryError, QueryId};
+use crate::health::Health;
+use crate::ids::{QueryId, SendId, SubscriptionId};
+use crate::interest::{Interest, SubscribeError};
 use crate::item::Item;
 use crate::notification::Notification;
-use crate::peers::{Health, PeerInfo};
-use crate::receiving::{Interest, SubscribeError, SubscriptionId};
+use crate::outcome::{FailureCause, Progress};
+use crate::outgoing::{Outgoing, SendError};
+use crate::peer_info::PeerInfo;
+use crate::query::{Query, QueryError};
 use crate::record::{Call, Recorder, Returned};
 use crate::saved::{Changes, RestoreError, Saved};
-use crate::sending::{FailureCause, Outgoing, Progress, SendError, SendId};
 use crate::stats::Stats;
 use crate::time::{Instant, Now};
+use crate::wake::TimeoutReason;
 
 /// A Waku light client, as a state machine that does no I/O.
 ///
@@ -101,7 +105,20 @@ impl Client {
 
     /// When something is next due. It is later than the last `now`.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.engine.poll_timeout()
+        self.engine.deadline().time()
+    }
+
+    /// What is due at the time that [`Self::poll_timeout`] names.
+    pub fn timeout_reason(&self) -> Option<TimeoutReason> {
+        self.engine.deadline().reason()
+    }
+
+    /// Has the client check itself in every further call, and panic if the call has left work undone
+    /// that it should have started. This is for the simulator. It makes the client several times
+    /// slower, and a recording of such a client does not replay.
+    #[doc(hidden)]
+    pub fn audit_wake_ups(&mut self) {
+        self.engine.is_audited = true;
     }
 
     /// The next thing for the network to do.
@@ -115,7 +132,7 @@ impl Client {
         let notification = self.engine.cx.notifications.pop();
         if let Some(Notification::Delivery(id, Progress::Done(_))) = notification {
             self.resumed.remove(&id);
-            self.engine.sending.handle_outcome_polled();
+            self.engine.sending.without_waking().handle_outcome_polled();
         }
         self.record(None, Call::PollNotification, notification)
     }
@@ -151,18 +168,7 @@ impl Client {
     /// [`Progress::Done`].
     pub fn send(&mut self, now: Now, message: Outgoing) -> Result<SendId, SendError> {
         let call = self.copy(|| Call::Send(message.clone()));
-        self.run(now, call, |engine| {
-            if !engine.is_running() {
-                return Err(SendError::ShutDown);
-            }
-            let Engine { cx, peers, sending, receiving, .. } = engine;
-            let topic = message.message.content_topic();
-            let shard = cx.config.network.resolve(message.pubsub_topic.as_ref(), topic)?;
-            let expects_echo = receiving.wants(&shard, topic);
-            let id = sending.send(cx, peers, shard.clone(), message, expects_echo)?;
-            peers.join_shard(cx, &shard);
-            Ok(id)
-        })
+        self.run(now, call, |engine| engine.send(message))
     }
 
     /// Whether `message` would only wait in our own queue if it were sent now, using up its time to
@@ -175,7 +181,7 @@ impl Client {
     /// Ends a send now, if it has no outcome yet. What has left cannot be called back.
     pub fn cancel(&mut self, now: Now, id: SendId) {
         self.run(now, Call::Cancel(id), |engine| {
-            engine.sending.give_up(&mut engine.cx, id, FailureCause::Cancelled)
+            engine.sending.wake().give_up(&mut engine.cx, id, FailureCause::Cancelled)
         });
     }
 
@@ -204,7 +210,7 @@ impl Client {
     ) -> Result<SubscriptionId, SubscribeError> {
         let interest = interest.into();
         let call = self.copy(|| Call::Subscribe(interest.clone()));
-        self.extend(now, call, |engine| engine.receiving.subscribe(&mut engine.cx, interest))
+        self.run(now, call, |engine| engine.subscribe(interest))
     }
 
     /// Adds topics to a subscription, from now on. Those that it has are left as they are, and one
@@ -217,19 +223,7 @@ impl Client {
     ) -> Result<(), SubscribeError> {
         let topics: Vec<_> = topics.into_iter().collect();
         let call = self.copy(|| Call::AddTopics(id, topics.clone()));
-        self.extend(now, call, |engine| engine.receiving.add_topics(&mut engine.cx, id, topics))
-    }
-
-    fn extend<T: Returned>(
-        &mut self,
-        now: Now,
-        call: Option<Call>,
-        work: impl FnOnce(&mut Engine) -> Result<T, SubscribeError>,
-    ) -> Result<T, SubscribeError> {
-        self.run(now, call, |engine| match engine.is_running() {
-            true => work(engine).inspect(|_| engine.use_shards()),
-            false => Err(SubscribeError::Closed),
-        })
+        self.run(now, call, |engine| engine.add_topics(id, topics))
     }
 
     /// Removes topics from a subscription, with what is queued for them and their saved positions.
@@ -241,20 +235,18 @@ impl Client {
     ) {
         let topics: Vec<_> = topics.into_iter().collect();
         let call = self.copy(|| Call::RemoveTopics(id, topics.clone()));
-        self.run(now, call, |engine| engine.receiving.remove_topics(&mut engine.cx, id, &topics));
+        self.run(now, call, |engine| engine.remove_topics(id, &topics));
     }
 
     /// Ends a subscription. With storage its positions are kept, and the next subscription to each
     /// of its topics goes on from there.
     pub fn unsubscribe(&mut self, now: Now, id: SubscriptionId) {
-        self.run(now, Call::Unsubscribe(id), |engine| {
-            engine.receiving.unsubscribe(&mut engine.cx, id)
-        });
+        self.run(now, Call::Unsubscribe(id), |engine| engine.unsubscribe(id));
     }
 
     /// Compares a subscription with Stores now, instead of at the next routine time.
     pub fn sync(&mut self, now: Now, id: SubscriptionId) {
-        self.run(now, Call::Sync(id), |engine| engine.receiving.sync(&engine.cx, id));
+        self.run(now, Call::Sync(id), |engine| engine.receiving.wake().sync(&engine.cx, id));
     }
 
     /// Whether some Filter peer holds each topic of the subscription, or in relay mode, its shard has a mesh.
@@ -264,13 +256,13 @@ impl Client {
 
     /// The next item of a subscription. After `None`, wait for [`Notification::Readable`].
     pub fn poll_received(&mut self, now: Now, id: SubscriptionId) -> Option<Item> {
-        self.run(now, Call::PollReceived(id), |engine| engine.receiving.pop(&engine.cx, id))
+        self.run(now, Call::PollReceived(id), |engine| engine.poll_received(id))
     }
 
     /// The application is done with every item that it has polled. Needed only with storage: what
     /// is not acknowledged keeps its place in the queue, and comes again after a restart.
     pub fn acknowledge(&mut self, now: Now, id: SubscriptionId) {
-        self.run(now, Call::Acknowledge(id), |engine| engine.receiving.acknowledge(&engine.cx, id));
+        self.run(now, Call::Acknowledge(id), |engine| engine.acknowledge(id));
     }
 }
 
@@ -279,26 +271,18 @@ impl Client {
     /// Starts a query. Nothing is fetched until it is polled.
     pub fn query(&mut self, now: Now, query: Query) -> Result<QueryId, QueryError> {
         let call = self.copy(|| Call::Query(query.clone()));
-        self.run(now, call, |engine| match engine.is_running() {
-            true => engine
-                .history
-                .start(&mut engine.cx, &engine.peers, query)
-                .inspect(|_| engine.use_shards()),
-            false => Err(QueryError::ShutDown),
-        })
+        self.run(now, call, |engine| engine.query(query))
     }
 
     /// The next item of a query, or `None` at its end. After `Pending`, wait for
     /// [`Notification::HistoryReadable`].
     pub fn poll_history(&mut self, now: Now, id: QueryId) -> Poll<Option<Item>> {
-        self.run(now, Call::PollHistory(id), |engine| {
-            engine.history.poll(&mut engine.cx, engine.sending.own(), id)
-        })
+        self.run(now, Call::PollHistory(id), |engine| engine.poll_history(id))
     }
 
     /// Drops a query that has not been read to its end.
     pub fn cancel_query(&mut self, now: Now, id: QueryId) {
-        self.run(now, Call::CancelQuery(id), |engine| engine.history.cancel(&mut engine.cx, id));
+        self.run(now, Call::CancelQuery(id), |engine| engine.cancel_query(id));
     }
 }
 
@@ -351,7 +335,7 @@ impl Client {
         if let Some(recorder) = &mut self.recorder
             && let Some(call) = call.into()
         {
-            recorder.record(now, call, returned.output(), self.engine.poll_timeout());
+            recorder.record(now, call, returned.output(), self.engine.deadline().time());
         }
         returned
     }

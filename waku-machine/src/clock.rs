@@ -4,15 +4,11 @@
 //! Store's own clock, so every stored stamp shows a time that has come. No sender can shift that by
 //! more than those 20 s, and no single Store can while a second one answers.
 
-mod check;
-mod estimate;
-
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use waku_proto::{PeerId, PubsubTopic, Timestamp, WakuMessage};
 
-pub(crate) use self::check::ClockCheck;
 use crate::time::{Instant, Now};
 
 /// How far a stamp may be from our clock before we ask who is wrong. Stores allow 20 s, and a push
@@ -28,7 +24,7 @@ const DRIFT: u32 = 1000;
 
 /// A signed difference between two times, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Offset(i64);
+pub(crate) struct Offset(pub(crate) i64);
 
 impl Offset {
     /// What has to be added to `from` to get `to`.
@@ -54,11 +50,11 @@ impl Offset {
         Self(self.0.min(0)).size()
     }
 
-    fn plus(self, other: Self) -> Self {
+    pub(crate) fn plus(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
     }
 
-    fn midpoint(self, other: Self) -> Self {
+    pub(crate) fn midpoint(self, other: Self) -> Self {
         Self(self.0.midpoint(other.0))
     }
 }
@@ -90,10 +86,10 @@ impl LowerBound {
 
 /// A reason to compare our clock with the Stores of a shard.
 #[derive(Clone, Debug)]
-struct Suspicion {
-    shard: PubsubTopic,
+pub(crate) struct Suspicion {
+    pub(crate) shard: PubsubTopic,
     /// Stores do not keep our own messages. Otherwise we have only seen an odd stamp.
-    are_stamps_refused: bool,
+    pub(crate) are_stamps_refused: bool,
 }
 
 #[derive(Debug)]
@@ -205,6 +201,25 @@ impl NetworkClock {
             highest = highest.max(time);
         }
         second.or(highest)
+    }
+
+    /// What is added to the device's wall clock to get the time that the client goes by.
+    pub(crate) fn correction(&self) -> Offset {
+        self.correction
+    }
+
+    /// Moves the time that the client goes by.
+    pub(crate) fn correct(&mut self, step: Offset) {
+        self.correction = self.correction.plus(step);
+    }
+
+    pub(crate) fn has_suspicion(&self) -> bool {
+        self.suspicion.is_some()
+    }
+
+    /// Takes the latest reason to check the clock, if there has been one since the last call.
+    pub(crate) fn take_suspicion(&mut self) -> Option<Suspicion> {
+        self.suspicion.take()
     }
 
     fn suspect(&mut self, shard: &PubsubTopic) {

@@ -9,9 +9,9 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 use waku_proto::{PeerAddress, WakuMessage};
 
+use crate::health::FULL_MESH;
 use crate::latency::millis;
 use crate::network::{Network, RouteError};
-use crate::peers::FULL_MESH;
 
 /// How long nwaku keeps messages by default.
 pub(crate) const STORE_RETENTION: Duration = Duration::from_secs(48 * 3600);

@@ -327,6 +327,11 @@ impl<T> Exchanges<T> {
         self.commands.pop_front()
     }
 
+    /// How many commands have not been polled.
+    pub(crate) fn queued_commands(&self) -> usize {
+        self.commands.len()
+    }
+
     /// Bytes of unanswered requests, behind which anything new on `connection` may have to wait.
     pub(crate) fn unanswered_bytes(&self, connection: ConnectionId) -> usize {
         self.connections.get(&connection).map_or(0, |traffic| traffic.sent)

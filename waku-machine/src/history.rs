@@ -4,7 +4,6 @@ mod hashes;
 mod join;
 mod part;
 mod plan;
-mod query;
 mod reader;
 mod scope;
 
@@ -16,16 +15,17 @@ use waku_proto::store::MAX_PAGE_LEN;
 use waku_proto::{PubsubTopic, Timestamp};
 
 use self::part::Part;
-use self::query::MAX_QUERIES;
-pub use self::query::{Bookmark, Query, QueryError, QueryId};
 use crate::capacity::Waiting;
-use crate::context::{Alarm, Context};
+use crate::context::Context;
 use crate::dedup::Dedup;
+use crate::ids::QueryId;
 use crate::item::{Gap, Item, Received};
 use crate::notification::Notification;
 use crate::peers::Peers;
+use crate::query::{MAX_QUERIES, Query, QueryError};
 use crate::request::Reply;
 use crate::time::Instant;
+use crate::wake::{Deadline, Timed, TimeoutReason};
 
 /// Shorter pages would take too many to get past messages with equal stamps.
 const MIN_PAGE_LEN: usize = 20;
@@ -48,7 +48,8 @@ struct Run {
 pub(crate) struct History {
     runs: BTreeMap<QueryId, Run>,
     last_id: u64,
-    pub(crate) alarm: Alarm,
+    /// When the queries that are being read must next be driven.
+    wake_at: Option<Instant>,
 }
 
 impl History {
@@ -97,7 +98,6 @@ impl History {
             // The next message in order could be in any part, so each must have one or be done.
             if run.parts.iter().any(Part::is_starved) {
                 run.parts.iter_mut().for_each(|part| part.handle_poll(cx.now.mono));
-                self.alarm.ring();
                 return Poll::Pending;
             }
             let Some(mut received) = run.pop_next() else { break };
@@ -115,24 +115,18 @@ impl History {
         &mut self,
         cx: &mut Context,
         peers: &Peers,
-        (id, index): (QueryId, usize),
+        id: QueryId,
+        index: usize,
         reply: &Reply,
     ) {
-        self.alarm.ring();
         if let Some(part) = self.runs.get_mut(&id).and_then(|run| run.parts.get_mut(index)) {
             part.handle_reply(cx, peers, reply);
         }
     }
 
-    /// Capacity that a query may be waiting for has come free.
-    pub(crate) fn handle_capacity(&mut self) {
-        if !self.runs.is_empty() {
-            self.alarm.ring();
-        }
-    }
-
     pub(crate) fn drive(&mut self, cx: &mut Context, peers: &Peers) {
-        if !self.alarm.take(cx.now.mono) || cx.is_paused {
+        if cx.restrictions.is_paused {
+            self.wake_at = None;
             return;
         }
         let mut waiting = Waiting::default();
@@ -146,14 +140,13 @@ impl History {
                 cx.notifications.push_once(Notification::HistoryReadable(id));
             }
         }
-        self.alarm.set(waiting.deadline());
+        self.wake_at = waiting.deadline();
     }
 
     /// The time of a pause, or of the device's sleep, does not count against the Stores.
     pub(crate) fn handle_resume(&mut self, now: Instant) {
         let parts = self.runs.values_mut().flat_map(|run| &mut run.parts);
         parts.for_each(|part| part.handle_resume(now));
-        self.alarm.ring();
     }
 
     /// Reports the rest of every query as a gap.
@@ -166,6 +159,12 @@ impl History {
 
     pub(crate) fn shards(&self) -> impl Iterator<Item = &PubsubTopic> {
         self.runs.values().flat_map(|run| &run.parts).map(Part::shard)
+    }
+}
+
+impl Timed for History {
+    fn deadline(&self) -> Deadline {
+        Deadline::new(TimeoutReason::History, self.wake_at)
     }
 }
 

@@ -25,29 +25,40 @@
 extern crate alloc;
 
 mod backoff;
+mod baseline;
 mod boundary;
 mod capacity;
 pub mod channel;
 mod client;
 mod clock;
+mod clock_check;
 mod config;
 mod context;
 mod dedup;
 mod engine;
 mod exchange;
 mod fetch;
+mod health;
 mod history;
+mod ids;
+mod interest;
 mod item;
 mod latency;
 mod network;
 mod notification;
+mod outcome;
+mod outgoing;
 mod page_size;
 mod pager;
+mod peer_info;
 mod peers;
+mod position;
 mod preset;
 #[cfg(test)]
 mod properties;
+mod query;
 mod receiving;
+mod report;
 mod request;
 mod restamp;
 mod saved;
@@ -55,6 +66,7 @@ mod sending;
 mod stats;
 mod survey;
 mod time;
+mod wake;
 
 pub mod record;
 pub mod relay;
@@ -65,17 +77,19 @@ pub use boundary::{
 };
 pub use client::Client;
 pub use config::{Config, ConfigError};
-pub use history::{Bookmark, Query, QueryError, QueryId};
+pub use health::{Health, HealthLevel};
+pub use ids::{QueryId, SendId, SubscriptionId};
+pub use interest::{Interest, SubscribeError};
 pub use item::{Gap, GapCause, Item, Received};
 pub use network::{Network, RouteError};
 pub use notification::{Notification, Warning};
-pub use peers::{Health, HealthLevel, Origin, PeerFailure, PeerInfo, PeerState, Service};
+pub use outcome::{Failure, FailureCause, Outcome, Progress, Unconfirmed};
+pub use outgoing::{Outgoing, Priority, SendError};
+pub use peer_info::{Origin, PeerFailure, PeerInfo, PeerState, Service};
 pub use preset::{Preset, UnknownPreset};
-pub use receiving::{Interest, SubscribeError, SubscriptionId};
+pub use query::{Bookmark, Query, QueryError};
 pub use saved::{Changes, RestoreError};
-pub use sending::{
-    Failure, FailureCause, Outcome, Outgoing, Priority, Progress, SendError, SendId, Unconfirmed,
-};
 pub use stats::Stats;
 pub use time::{Instant, Now};
+pub use wake::TimeoutReason;
 pub use waku_proto as proto;

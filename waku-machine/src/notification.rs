@@ -8,10 +8,10 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 use waku_proto::{ContentTopic, PeerId, PubsubTopic};
 
-use crate::history::QueryId;
-use crate::peers::{Health, PeerFailure, Service};
-use crate::receiving::SubscriptionId;
-use crate::sending::{Progress, SendId};
+use crate::health::Health;
+use crate::ids::{QueryId, SendId, SubscriptionId};
+use crate::outcome::Progress;
+use crate::peer_info::{PeerFailure, Service};
 
 /// How many notifications about health and peers wait for an application that does not poll.
 const MAX_NEWS: usize = 1024;

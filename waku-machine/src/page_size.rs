@@ -3,7 +3,7 @@
 
 use waku_proto::store::MAX_PAGE_LEN;
 
-use crate::peers::PeerFailure;
+use crate::peer_info::PeerFailure;
 use crate::request::Reply;
 
 /// The size that is assumed until a response has shown one: the most that most networks allow.

@@ -6,7 +6,7 @@ use core::time::Duration;
 use waku_proto::store::{MAX_PAGE_LEN, MAX_TIME_RANGE, Request, Response};
 use waku_proto::{ContentTopic, MessageHash, PubsubTopic, Timestamp};
 
-use crate::peers::PeerFailure;
+use crate::peer_info::PeerFailure;
 
 /// Pages in a row that may bring no later stamp. Honest ones do that only for equal stamps.
 const MAX_STALLED_PAGES: u32 = 20;

@@ -1,13 +1,11 @@
 //! Who we are connected to, and who does which job on which shard.
 
 mod book;
+mod connection;
 mod connections;
 mod control;
 mod discovery;
 mod eviction;
-mod health;
-mod info;
-mod link;
 mod liveness;
 mod locality;
 mod metadata;
@@ -33,23 +31,24 @@ use waku_proto::metadata::Metadata;
 use waku_proto::{Bytes, PeerId, Protocol, PubsubTopic, Wire};
 
 use self::book::Absence;
+pub(crate) use self::connection::Connection;
 use self::connections::{Connections, End};
 use self::discovery::Discovery;
-pub(crate) use self::health::FULL_MESH;
-pub use self::health::{Health, HealthLevel};
-pub use self::info::{Origin, PeerFailure, PeerInfo, PeerState, Service};
-pub(crate) use self::link::Link;
 use self::metadata::Shards;
 use self::need::Need;
 pub(crate) use self::shard::STORE_POOL_SIZE;
 use self::shard::ShardPeers;
 use crate::boundary::{CloseCause, Command, ConnectionId, ErrandId, StreamId};
-use crate::context::{Alarm, Context};
+use crate::context::Context;
+use crate::health::Health;
 use crate::notification::Notification;
+use crate::peer_info::{PeerFailure, Service};
 use crate::relay::RelayCommand;
-use crate::request::{Purpose, Reply};
+use crate::report::Report;
+use crate::request::Reply;
 use crate::saved::{Changes, Key, SavedPeer};
 use crate::time::{Instant, earliest};
+use crate::wake::{Deadline, Timed, TimeoutReason};
 
 /// The pools are looked at again at least this often, since round-trip times change. On quiet
 /// connections the pings come first, so this wakes nobody.
@@ -59,20 +58,6 @@ const SHARD_MEMORY: Duration = Duration::from_secs(600);
 /// A peer that was heard this recently need not be tested for an answer that is overdue.
 const RECENTLY: Duration = Duration::from_secs(3);
 
-/// What the other parts have found out about a peer.
-#[derive(Debug)]
-pub(crate) enum Report {
-    Blame(PeerId, Service, PeerFailure),
-    /// A failure that a broken path would explain too. It counts once the connection proves sound.
-    Suspect(ConnectionId, Service, PeerFailure),
-    /// An answer is overdue, which is no failure yet. The connection may be dead.
-    Unresponsive(ConnectionId),
-    Served(PeerId, Service),
-    Subscribing(ConnectionId),
-    /// It takes this many Filter peers to hold each topic once.
-    Shares(usize),
-}
-
 #[derive(Debug)]
 pub(crate) struct Peers {
     connections: Connections,
@@ -80,16 +65,15 @@ pub(crate) struct Peers {
     /// Stands for a peer that is yet to be found. No key has this id.
     unknown: PeerId,
     shards: BTreeMap<PubsubTopic, ShardPeers>,
-    /// The last [`Report::Shares`].
-    shares: usize,
-    alarm: Alarm,
+    /// The deadlines that the last drive has worked out. Those of the connections come on top.
+    planned: Deadline,
+    /// When the pools were last compared with the round-trip times.
+    round_trips_compared_at: Instant,
     health_due: Option<Instant>,
 }
 
 impl Peers {
     pub(crate) fn new(cx: &mut Context, saved: Vec<SavedPeer>) -> Self {
-        let mut alarm = Alarm::default();
-        alarm.ring();
         let mut connections = Connections::new(cx);
         let discovery = Discovery::new(cx, &mut connections.book, saved);
         let unknown = PeerId::from_bytes(&[0, 0]).expect("the empty multihash");
@@ -98,44 +82,58 @@ impl Peers {
             discovery,
             unknown,
             shards: BTreeMap::new(),
-            shares: 1,
-            alarm,
+            planned: Deadline::NONE,
+            round_trips_compared_at: Instant::ZERO,
             health_due: None,
         }
     }
 
-    /// Keeps pools for `topic` from now on.
-    pub(crate) fn use_shard(&mut self, cx: &Context, topic: &PubsubTopic) {
+    /// Keeps pools for `topic` from now on. Returns true if it had none.
+    pub(crate) fn use_shard(&mut self, cx: &Context, topic: &PubsubTopic) -> bool {
         if let Some(shard) = self.shards.get_mut(topic) {
             shard.last_used = cx.now.mono;
-        } else {
-            self.shards.insert(topic.clone(), ShardPeers::new(cx));
-            self.alarm.ring();
+            return false;
         }
+        self.shards.insert(topic.clone(), ShardPeers::new(cx));
+        true
     }
 
     /// As [`Self::use_shard`], for a shard on which we send or listen. A relay client joins its mesh.
-    pub(crate) fn join_shard(&mut self, cx: &mut Context, topic: &PubsubTopic) {
-        self.use_shard(cx, topic);
+    /// Returns true if the pools or the mesh are new.
+    pub(crate) fn join_shard(&mut self, cx: &mut Context, topic: &PubsubTopic) -> bool {
+        let is_new = self.use_shard(cx, topic);
         if cx.config.relay
             && let Some(shard) = self.shards.get_mut(topic).filter(|shard| shard.mesh.is_none())
         {
             shard.mesh = Some(0);
-            cx.joined.insert(topic.clone());
             cx.relay(RelayCommand::Join { topic: topic.clone() });
-            self.alarm.ring();
+            return true;
+        }
+        is_new
+    }
+
+    /// Sets for each shard how many Filter peers it takes to hold each topic once.
+    pub(crate) fn set_filter_shares(&mut self, shares: impl Fn(&PubsubTopic) -> usize) {
+        for (topic, shard) in &mut self.shards {
+            shard.shares = shares(topic);
         }
     }
 
     pub(crate) fn handle_mesh(&mut self, topic: &PubsubTopic, peers: usize) {
         if let Some(mesh) = self.shards.get_mut(topic).and_then(|shard| shard.mesh.as_mut()) {
-            self.connections.generation += u64::from(core::mem::replace(mesh, peers) != peers);
-            self.alarm.ring();
+            self.connections.has_changed |= *mesh != peers;
+            *mesh = peers;
         }
     }
 
-    pub(crate) fn handle_connected(&mut self, cx: &mut Context, id: ConnectionId, peer: PeerId) {
-        self.alarm.ring();
+    /// A relay client takes connections that others make, as long as it `takes_traffic`.
+    pub(crate) fn handle_connected(
+        &mut self,
+        cx: &mut Context,
+        id: ConnectionId,
+        peer: PeerId,
+        takes_traffic: bool,
+    ) {
         match self.connections.setups.get_mut(&id) {
             Some(setup) if setup.peer == peer => setup.handle_connected(cx),
             Some(_) => {
@@ -144,7 +142,7 @@ impl Peers {
             }
             None if self.connections.links.contains_key(&id) => {}
             None => {
-                let is_welcome = id.is_inbound() && cx.config.relay && !cx.is_paused;
+                let is_welcome = id.is_inbound() && cx.config.relay && takes_traffic;
                 if !(is_welcome && self.connections.accept(cx, id, peer)) {
                     cx.streams.command(Command::Disconnect { connection: id });
                 }
@@ -153,72 +151,64 @@ impl Peers {
     }
 
     pub(crate) fn handle_closed(&mut self, cx: &mut Context, id: ConnectionId, cause: CloseCause) {
-        self.alarm.ring();
         self.connections.end(cx, id, End::Closed(cause));
     }
 
-    /// The peer has sent something.
-    pub(crate) fn handle_traffic(&mut self, cx: &mut Context, id: ConnectionId) {
-        let Some(link) = self.connections.links.get_mut(&id) else { return };
-        link.heard = cx.now.mono;
-        if let Some(time) = link.liveness.handle_traffic(cx.now.mono) {
-            self.alarm.ring();
-            let (peer, faults) = (link.peer, link.conclude(time));
-            cx.reports.extend(faults.into_iter().map(|(it, fault)| Report::Blame(peer, it, fault)));
+    /// The peer has sent something. Returns true if that has ended a test of the connection.
+    pub(crate) fn handle_traffic(&mut self, cx: &mut Context, id: ConnectionId) -> bool {
+        let Some(conn) = self.connections.links.get_mut(&id) else { return false };
+        conn.last_heard = cx.now.mono;
+        let Some(time) = conn.liveness.handle_traffic(cx.now.mono) else { return false };
+        let peer = conn.peer;
+        for (service, failure) in conn.conclude(time) {
+            self.blame(cx, peer, service, failure);
+        }
+        true
+    }
+
+    /// A request on this connection was answered after `sample`.
+    pub(crate) fn handle_round_trip(&mut self, id: ConnectionId, sample: Duration) {
+        if let Some(conn) = self.connections.links.get_mut(&id) {
+            conn.round_trip.update(sample);
         }
     }
 
-    /// Gossipsub names no connection, so this shows life only if the peer has just one.
-    pub(crate) fn handle_gossip(&mut self, cx: &mut Context, peer: PeerId) {
-        let mut links =
-            self.connections.links.values().filter(|link| link.peer == peer).map(|link| link.id);
-        if let (Some(id), None) = (links.next(), links.next()) {
-            self.handle_traffic(cx, id);
+    /// A request of any part has ended without a response that could be read.
+    pub(crate) fn handle_unanswered(&mut self, cx: &mut Context, reply: &Reply) {
+        let id = reply.connection;
+        match reply.failure() {
+            _ if self.connection(id).is_none() => {}
+            Some(PeerFailure::Unsupported) if Service::of(reply.protocol).is_some() => {
+                self.update_profile(id, |it| it.protocols.retain(|p| *p != reply.protocol));
+            }
+            Some(PeerFailure::TimedOut) if reply.protocol != Protocol::Ping => {
+                cx.stats.timeouts += 1;
+                // If the path is down, the other connections should get no new work either.
+                for conn in self.connections.links.values_mut() {
+                    conn.liveness.alarm(cx.now.mono);
+                }
+            }
+            _ => {}
         }
     }
 
-    /// Learns what any reply says about its connection, and acts on those that are ours.
-    pub(crate) fn handle_reply(
-        &mut self,
-        cx: &mut Context,
-        purpose: &Purpose,
-        reply: &Reply,
-        round_trip: Option<Duration>,
-    ) {
-        let (now, id) = (cx.now.mono, reply.connection);
-        if let Some(link) = self.connections.links.get_mut(&id) {
-            match (reply.failure(), round_trip) {
-                (None | Some(PeerFailure::Refused { .. }), Some(sample)) => {
-                    link.round_trip.update(sample)
-                }
-                (Some(PeerFailure::Unsupported), _) if Service::of(reply.protocol).is_some() => {
-                    self.update_profile(id, |it| it.protocols.retain(|p| *p != reply.protocol));
-                }
-                (Some(PeerFailure::TimedOut), _) if reply.protocol != Protocol::Ping => {
-                    cx.stats.timeouts += 1;
-                    // If the path is down, the other connections should get no new work either.
-                    self.connections.links.values_mut().for_each(|link| link.liveness.alarm(now));
-                    self.alarm.ring();
-                }
-                _ => {}
-            }
+    pub(crate) fn handle_identify_reply(&mut self, cx: &Context, reply: &Reply) {
+        self.read_identify(cx, reply.connection, reply.frame());
+    }
+
+    pub(crate) fn handle_metadata_reply(&mut self, cx: &mut Context, reply: &Reply) {
+        if let Some(frame) = reply.frame() {
+            self.read_metadata(cx, reply.connection, frame);
         }
-        match (purpose, reply.frame()) {
-            (Purpose::Identify, frame) => self.read_identify(cx, id, frame),
-            (Purpose::Metadata, Some(frame)) => self.read_metadata(cx, id, frame),
-            (Purpose::Retire, _) => {
-                let is_answered =
-                    matches!(reply.failure(), None | Some(PeerFailure::Refused { .. }));
-                self.connections.finish_errand(cx, id, is_answered);
-            }
-            _ => return,
-        }
-        self.alarm.ring();
+    }
+
+    pub(crate) fn handle_cleanup_reply(&mut self, cx: &mut Context, reply: &Reply) {
+        let is_answered = matches!(reply.failure(), None | Some(PeerFailure::Refused { .. }));
+        self.connections.finish_errand(cx, reply.connection, is_answered);
     }
 
     pub(crate) fn handle_records(&mut self, cx: &mut Context, reply: &Reply) {
         self.discovery.handle_records(cx, &mut self.connections.book, reply);
-        self.alarm.ring();
     }
 
     pub(crate) fn handle_resolved(
@@ -228,7 +218,6 @@ impl Peers {
         texts: Result<Vec<String>, String>,
     ) {
         self.discovery.handle_resolved(cx, &mut self.connections.book, errand, texts);
-        self.alarm.ring();
     }
 
     pub(crate) fn save(&mut self, changes: &mut Changes) {
@@ -245,18 +234,17 @@ impl Peers {
         frame: Bytes,
     ) {
         cx.stats.metadata_answered += 1;
-        cx.streams.answer(cx.now.mono, stream, setup::our_metadata(cx));
+        cx.streams.answer(cx.now.mono, stream, setup::our_metadata(cx, &self.shards));
         self.read_metadata(cx, stream.connection(), frame);
-        self.alarm.ring();
     }
 
     fn read_identify(&mut self, cx: &Context, id: ConnectionId, frame: Option<Bytes>) {
         let identify = frame.and_then(|frame| Identify::decode(frame).ok());
         if let Some(setup) = self.connections.setups.get_mut(&id) {
             setup.handle_identify(cx.now.mono, identify.as_ref());
-        } else if let (Some(link), Some(identify)) = (self.link(id), identify) {
-            let mut protocols = link::Profile::protocols_of(Some(&identify));
-            self.connections.withhold_reserved(cx, &link.peer, &mut protocols);
+        } else if let (Some(conn), Some(identify)) = (self.connection(id), identify) {
+            let mut protocols = connection::Profile::protocols_of(Some(&identify));
+            self.connections.withhold_reserved(cx, &conn.peer, &mut protocols);
             self.update_profile(id, |profile| profile.protocols = protocols);
         }
     }
@@ -274,16 +262,15 @@ impl Peers {
         }
     }
 
-    fn update_profile(&mut self, id: ConnectionId, change: impl FnOnce(&mut link::Profile)) {
-        let Connections { links, book, generation, .. } = &mut self.connections;
-        let Some(link) = links.get_mut(&id) else { return };
-        change(&mut link.profile);
-        if let Some(entry) = book.get_mut(&link.peer).filter(|_| !id.is_inbound())
-            && entry.profile.as_ref() != Some(&link.profile)
+    fn update_profile(&mut self, id: ConnectionId, change: impl FnOnce(&mut connection::Profile)) {
+        let Connections { links, book, has_changed, .. } = &mut self.connections;
+        let Some(conn) = links.get_mut(&id) else { return };
+        change(&mut conn.profile);
+        if let Some(entry) = book.get_mut(&conn.peer).filter(|_| !id.is_inbound())
+            && entry.profile.as_ref() != Some(&conn.profile)
         {
-            entry.profile = Some(link.profile.clone());
-            *generation += 1;
-            self.alarm.ring();
+            entry.profile = Some(conn.profile.clone());
+            *has_changed = true;
         }
     }
 
@@ -291,97 +278,107 @@ impl Peers {
         let Connections { links, book, .. } = &mut self.connections;
         let now = cx.now.mono;
         match report {
-            Report::Blame(peer, service, failure) => {
-                let Some(entry) = book.get_mut(&peer) else { return };
-                entry.last_failure = Some(failure.clone());
-                let is_new = entry.standings[service as usize].blame(now, failure);
-                cx.stats.peers_blamed += u64::from(is_new);
-            }
+            Report::Blame(peer, service, failure) => self.blame(cx, peer, service, failure),
             Report::Served(peer, service) => {
                 let Some(entry) = book.get_mut(&peer) else { return };
                 entry.standings[service as usize].handle_success(now);
             }
             // A slow transfer that we asked for explains why its connection was late with the rest.
-            Report::Suspect(id, ..) if cx.capacity.is_congested(now, id) => return,
+            Report::Suspect(id, ..) if cx.capacity.is_congested(now, id) => {}
             Report::Suspect(id, service, failure) => {
-                let Some(link) = links.get_mut(&id) else { return };
-                link.suspect(now, service, failure);
+                let Some(conn) = links.get_mut(&id) else { return };
+                conn.suspect(now, service, failure);
             }
             Report::Unresponsive(id) => {
-                let Some(link) = links.get_mut(&id).filter(|it| it.heard + RECENTLY <= now) else {
+                let Some(conn) = links.get_mut(&id).filter(|it| it.last_heard + RECENTLY <= now)
+                else {
                     return;
                 };
-                link.liveness.alarm(now);
+                conn.liveness.alarm(now);
             }
             Report::Subscribing(id) => {
-                let Some(link) = links.get_mut(&id) else { return };
-                link.has_subscribed = true;
+                let Some(conn) = links.get_mut(&id) else { return };
+                conn.has_subscribed = true;
             }
-            Report::Shares(shares) => self.shares = shares,
         }
-        self.alarm.ring();
+    }
+
+    fn blame(&mut self, cx: &mut Context, peer: PeerId, service: Service, failure: PeerFailure) {
+        let Some(entry) = self.connections.book.get_mut(&peer) else { return };
+        entry.last_failure = Some(failure.clone());
+        let is_new = entry.standings[service as usize].blame(cx.now.mono, failure);
+        if is_new {
+            cx.stats.peers_blamed += 1;
+        }
     }
 
     /// After sleep nothing is known of any connection, and nobody is to blame.
-    pub(crate) fn handle_wake(&mut self, cx: &Context) {
-        self.connections.links.values_mut().for_each(|link| link.handle_wake(cx.now.mono));
+    pub(crate) fn handle_sleep(&mut self, cx: &Context) {
+        self.connections.links.values_mut().for_each(|conn| conn.handle_wake(cx.now.mono));
         self.discovery.hurry(cx);
         self.connections.book.hurry(cx.now.mono, Absence::Failed);
-        self.alarm.ring();
     }
 
-    /// Does what is due, and returns false if nothing was.
-    pub(crate) fn drive(&mut self, cx: &mut Context) -> bool {
+    pub(crate) fn drive(&mut self, cx: &mut Context) {
         let now = cx.now.mono;
-        self.alarm.set(self.connections.poll_timeout().filter(|due| *due <= now));
-        self.alarm.set(self.health_due.filter(|due| *due <= now));
-        if !self.alarm.take(now) {
-            return false;
-        }
         self.connections.test_links(cx);
-        self.connections.drive_setups(cx, self.is_short(cx));
-        self.update_ranks(now);
+        self.connections.drive_setups(cx, &self.shards, self.is_short(cx));
+        let penalty_over = self.update_ranks(now);
         self.update_pools(cx);
         self.trim(cx);
-        if cx.is_paused {
-            return true;
+        self.planned = Deadline::new(TimeoutReason::PenaltyOver, penalty_over);
+        if cx.restrictions.is_paused {
+            return;
         }
-        let is_short = self.is_short(cx) || self.connections.links.is_empty();
+        let is_short = self.is_short(cx) || self.is_offline();
         let next_return = self.connections.return_if_in_need(now, self.shards.keys());
-        self.alarm.set(next_return);
         let next_dial = self.connections.dial(cx, is_short);
-        self.alarm.set(next_dial);
-        self.alarm.set((!self.connections.links.is_empty()).then(|| now + MAINTENANCE));
-        self.alarm.set(refresh::drive(cx, &self.shards, &mut self.connections.links));
+        let next_review = (!self.is_offline()).then(|| now + MAINTENANCE);
+        let next_refresh = refresh::drive(cx, &self.shards, &mut self.connections.links);
         let need = Need::new(cx, &self.shards, &self.connections.links);
-        self.alarm.set(self.discovery.drive(cx, &mut self.connections, &need));
-        true
+        let next_discovery = self.discovery.drive(cx, &mut self.connections, &need);
+        self.planned = self
+            .planned
+            .or(TimeoutReason::Dial, next_return)
+            .or(TimeoutReason::Dial, next_dial)
+            .or(TimeoutReason::PoolReview, next_review)
+            .or(TimeoutReason::OfferRefresh, next_refresh)
+            .or(TimeoutReason::Discovery, next_discovery);
     }
 
-    /// Whether something has rung the alarm since the last drive.
-    pub(crate) fn has_work(&self, cx: &Context) -> bool {
-        self.alarm.is_due(cx.now.mono)
+    /// Whether the connections, their offers, their ranks or the pools have changed since the last
+    /// call.
+    pub(crate) fn take_change(&mut self) -> bool {
+        core::mem::take(&mut self.connections.has_changed)
     }
 
     fn is_short(&self, cx: &Context) -> bool {
         self.shards.iter().any(|(topic, shard)| shard.is_short(cx, topic, &self.connections.links))
     }
 
-    fn update_ranks(&mut self, now: Instant) {
-        let Connections { links, book, generation, .. } = &mut self.connections;
-        for link in links.values_mut() {
-            let Some(entry) = book.get(&link.peer) else { continue };
+    /// Returns when the first penalty of a connected peer is over.
+    fn update_ranks(&mut self, now: Instant) -> Option<Instant> {
+        let Connections { links, book, has_changed, .. } = &mut self.connections;
+        let mut penalty_over = None;
+        for conn in links.values_mut() {
+            let Some(entry) = book.get(&conn.peer) else { continue };
             let ranks = entry.standings.each_ref().map(|standing| standing.rank(now));
-            *generation += u64::from(core::mem::replace(&mut link.ranks, ranks) != ranks);
-            self.alarm.set(earliest(entry.standings.iter().map(|it| it.poll_timeout(now))));
+            *has_changed |= conn.ranks != ranks;
+            conn.ranks = ranks;
+            for standing in &entry.standings {
+                penalty_over = earliest([penalty_over, standing.poll_timeout(now)]);
+            }
         }
+        penalty_over
     }
 
     fn update_pools(&mut self, cx: &mut Context) {
-        let Connections { links, book, generation, .. } = &mut self.connections;
+        // A new round-trip time wakes nobody. It counts from the next moment at which we are driven.
+        let compares_round_trips = self.round_trips_compared_at < cx.now.mono;
+        self.round_trips_compared_at = cx.now.mono;
+        let Connections { links, book, has_changed, .. } = &mut self.connections;
         for (topic, shard) in &mut self.shards {
-            shard.shares = self.shares;
-            *generation += u64::from(shard.update(cx, topic, links, book));
+            *has_changed |= shard.update(cx, topic, links, book, compares_round_trips);
         }
     }
 
@@ -390,23 +387,26 @@ impl Peers {
         // At a crowded address, a third Store is a spare too.
         let is_crowded = self.connections.evictions.is_crowded(cx.now.mono);
         while self.connections.len() - self.connections.dials() > self.connections.wanted(cx) {
-            let is_spare = |link: &&Link| {
+            let is_spare = |conn: &&Connection| {
                 let is_needed = |(topic, shard): (_, &ShardPeers)| {
-                    shard.needs(link.id, is_crowded)
-                        || shard.needs_relay(cx, topic, &self.connections.links, link)
+                    shard.needs(conn.id, is_crowded)
+                        || shard.needs_relay(cx, topic, &self.connections.links, conn)
                 };
-                !link.id.is_inbound() && !self.shards.iter().any(is_needed)
+                !conn.id.is_inbound() && !self.shards.iter().any(is_needed)
             };
-            let uses = |link: &Link| {
+            let uses = |conn: &Connection| {
                 let jobs = self.shards.keys().flat_map(|topic| Service::ALL.map(|it| (topic, it)));
-                jobs.filter(|(topic, it)| link.serves(topic, *it) && !link.is_benched(*it)).count()
+                jobs.filter(|(topic, it)| conn.serves(topic, *it) && !conn.is_penalized(*it))
+                    .count()
             };
-            let spares = self.links().filter(is_spare);
+            let spares = self.connections().filter(is_spare);
             let book = &self.connections.book;
-            let kin = |link: &Link| book.count_kin(&link.peer, self.links().map(|it| &it.peer));
-            let flaws = |link: &Link| core::cmp::Reverse((kin(link), link.round_trip()));
-            let worst = spares.min_by_key(|link| (uses(link), flaws(link)));
-            let Some(id) = worst.map(|link| link.id) else { return };
+            let kin = |conn: &Connection| {
+                book.count_kin(&conn.peer, self.connections().map(|it| &it.peer))
+            };
+            let flaws = |conn: &Connection| core::cmp::Reverse((kin(conn), conn.round_trip()));
+            let worst = spares.min_by_key(|conn| (uses(conn), flaws(conn)));
+            let Some(id) = worst.map(|conn| conn.id) else { return };
             self.connections.end(cx, id, End::Surplus);
         }
     }
@@ -437,15 +437,19 @@ impl Peers {
                 shard.last_used = now;
             }
             let is_kept = now < shard.last_used + SHARD_MEMORY;
-            if !is_kept && cx.joined.remove(topic) {
+            if !is_kept && shard.mesh.is_some() {
                 cx.relay(RelayCommand::Leave { topic: topic.clone() });
             }
             is_kept
         });
         self.health_due = earliest(self.shards.values().map(|shard| shard.gauge.poll_timeout()));
     }
+}
 
-    pub(crate) fn poll_timeout(&self) -> Option<Instant> {
-        earliest([self.alarm.deadline(), self.connections.poll_timeout(), self.health_due])
+impl Timed for Peers {
+    fn deadline(&self) -> Deadline {
+        self.planned
+            .min(self.connections.deadline())
+            .or(TimeoutReason::HealthReport, self.health_due)
     }
 }

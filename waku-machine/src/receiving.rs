@@ -1,12 +1,10 @@
 //! Delivers each message once, live through Filter or relay or late through Store, or says what may
 //! be missing.
 
-mod baseline;
 mod coverage;
 mod feeds;
 mod filter;
 mod inbox;
-mod interest;
 mod mesh;
 mod monitor;
 #[cfg(test)]
@@ -25,26 +23,25 @@ use waku_proto::{
     Bytes, ContentTopic, MessageHash, PeerId, PubsubTopic, Timestamp, WakuMessage, Wire,
 };
 
-pub(crate) use self::baseline::Baseline;
-pub(crate) use self::coverage::Position;
 use self::feeds::{Arrival, Feeds};
-pub(crate) use self::feeds::{FeedId, Topic};
 use self::filter::Filter;
-pub use self::interest::{Interest, SubscribeError, SubscriptionId};
 use self::mesh::Mesh;
 use self::recovery::Recovery;
 use self::task::Recipients;
-pub(crate) use self::task::TaskId;
 use crate::boundary::ConnectionId;
 use crate::clock::Offset;
-use crate::context::{Alarm, Context};
+use crate::context::Context;
 use crate::dedup::Dedup;
+use crate::ids::{FeedId, RecoveryId, SubscriptionId};
+use crate::interest::{Interest, SubscribeError, everything};
 use crate::item::Item;
-use crate::peers::{PeerFailure, Peers, Report, Service};
+use crate::peer_info::{PeerFailure, Service};
+use crate::peers::Peers;
+use crate::report::Report;
 use crate::request::Reply;
 use crate::saved::{Changes, SavedFeed, SavedSeen};
 use crate::stats::Stats;
-use crate::time::{Instant, earliest};
+use crate::wake::{Deadline, Timed};
 
 /// A subscription that is younger than this is read again from its start, if our clock turns out to
 /// have been ahead then. It may have taken new messages for old ones.
@@ -58,7 +55,30 @@ pub(crate) struct Receiving {
     mesh: Mesh,
     /// Made once, since every relayed message is looked up under it.
     everything: ContentTopic,
-    pub(crate) alarm: Alarm,
+    /// The client is shutting down, and starts no further comparison with the Stores.
+    is_leaving: bool,
+    /// When recovery must next be driven.
+    recovery_deadline: Deadline,
+}
+
+/// A message that gossipsub has brought or has taken from us.
+#[derive(Debug)]
+pub(crate) struct Relayed {
+    pub(crate) peer: PeerId,
+    pub(crate) shard: PubsubTopic,
+    pub(crate) message: WakuMessage,
+    /// The size in bytes of the buffer that the message was decoded from.
+    pub(crate) frame_len: usize,
+}
+
+/// What came of a message that was pushed or relayed.
+#[derive(Debug, Default)]
+#[must_use]
+pub(crate) struct Live {
+    /// Its hash on the wire, if a subscription wanted it.
+    pub(crate) hash: Option<MessageHash>,
+    /// Whether [`Receiving::drive`] now has something to do. That is rare.
+    pub(crate) has_made_work: bool,
 }
 
 /// What the application asks for.
@@ -94,44 +114,47 @@ impl Receiving {
     }
 
     fn change_topics(&mut self) -> &mut Feeds {
-        (self.filter.is_stale, self.mesh.is_stale) = (true, true);
-        self.stir();
+        self.filter.is_stale = true;
+        self.mesh.is_stale = true;
+        self.review_recoveries();
         &mut self.feeds
     }
 
-    /// Has every fetch looked at again.
-    pub(crate) fn stir(&mut self) {
+    /// Has the next drive look at every recovery, and not only at those whose wait is over.
+    pub(crate) fn review_recoveries(&mut self) {
         self.recovery.is_stirred = true;
-        self.alarm.ring();
+    }
+
+    /// The peers have been driven. `has_changed` says whether the connections or the pools differ.
+    pub(crate) fn handle_peers_driven(&mut self, has_changed: bool) {
+        self.filter.is_stale |= has_changed;
+        self.review_recoveries();
     }
 
     pub(crate) fn sync(&mut self, cx: &Context, id: SubscriptionId) {
         self.recovery.sync(cx.now.mono, &self.feeds, &self.feeds.of_subscription(id));
-        self.alarm.ring();
     }
 
     pub(crate) fn pop(&mut self, cx: &Context, id: SubscriptionId) -> Option<Item> {
-        self.make_room(cx, id, |feeds| feeds.pop(cx, id))
+        self.feeds.pop(cx, id)
     }
 
     pub(crate) fn acknowledge(&mut self, cx: &Context, id: SubscriptionId) {
-        self.make_room(cx, id, |feeds| feeds.acknowledge(cx, id));
+        self.feeds.acknowledge(cx, id);
     }
 
-    /// Wakes the fetches that `action` has made room for.
-    fn make_room<T>(
-        &mut self,
-        cx: &Context,
-        id: SubscriptionId,
-        action: impl FnOnce(&mut Feeds) -> T,
-    ) -> T {
-        let is_awaited =
-            !self.recovery.tasks.is_empty() && !self.feeds.subscription_has_room(cx, id);
-        let result = action(&mut self.feeds);
-        if is_awaited && self.feeds.subscription_has_room(cx, id) {
-            self.stir();
+    /// Whether a recovery may be waiting for room in this subscription.
+    pub(crate) fn is_blocking_recovery(&self, cx: &Context, id: SubscriptionId) -> bool {
+        !self.recovery.tasks.is_empty() && !self.feeds.subscription_has_room(cx, id)
+    }
+
+    /// How many Filter peers it takes to hold each topic once. A peer's limit is over all shards,
+    /// so every shard with subscriptions needs as many as all topics together.
+    pub(crate) fn filter_shares(&self, shard: &PubsubTopic) -> usize {
+        if self.feeds.topic_count(shard) == 0 {
+            return 1;
         }
-        result
+        self.feeds.total_topics().div_ceil(session::CAPACITY)
     }
 
     pub(crate) fn is_live(&self, id: SubscriptionId) -> bool {
@@ -153,8 +176,8 @@ impl Receiving {
 
     /// Frees the nodes' Filter slots. What is queued can still be taken.
     pub(crate) fn leave(&mut self, cx: &Context) {
+        self.is_leaving = true;
         self.filter.leave(cx.now.mono);
-        self.alarm.ring();
     }
 
     pub(crate) fn has_left(&self) -> bool {
@@ -175,23 +198,26 @@ impl Receiving {
             filter: Filter::default(),
             recovery: Recovery::default(),
             mesh: Mesh::default(),
-            everything: interest::everything(),
-            alarm: Alarm::default(),
+            everything: everything(),
+            is_leaving: false,
+            recovery_deadline: Deadline::NONE,
         }
     }
 
-    /// Returns the hash of a push that we wanted.
+    /// Takes a Filter push. `own` has the hashes of our own messages.
     pub(crate) fn handle_push(
         &mut self,
         cx: &mut Context,
-        (peers, own): (&Peers, &Dedup),
-        (connection, peer): (ConnectionId, PeerId),
+        peers: &Peers,
+        own: &Dedup,
+        connection: ConnectionId,
         frame: Bytes,
-    ) -> Option<MessageHash> {
+    ) -> Live {
+        let Some(peer) = peers.peer(connection) else { return Live::default() };
         let frame_len = frame.len();
         let Ok(Push { pubsub_topic, message, .. }) = Push::decode(frame) else {
             self.handle_garbled_push(cx, connection, peer);
-            return None;
+            return Live { hash: None, has_made_work: true };
         };
         // go-waku may leave out the pubsub topic.
         let guess =
@@ -200,16 +226,13 @@ impl Receiving {
         let ids =
             shard.as_ref().map_or(&[][..], |shard| self.feeds.of(shard, message.content_topic()));
         let (Some(shard), Some((&last, others))) = (shard, ids.split_last()) else {
-            if peers.link(connection).is_some_and(|link| self.filter.handle_stray(cx, link)) {
-                self.alarm.ring();
-            }
-            return None;
+            let has_made_work =
+                peers.connection(connection).is_some_and(|conn| self.filter.handle_stray(cx, conn));
+            return Live { hash: None, has_made_work };
         };
         let others = others.to_vec();
 
-        if self.filter.lift_shadow(cx, &mut self.feeds, connection) {
-            self.alarm.ring();
-        }
+        let mut has_made_work = self.filter.lift_shadow(cx, &mut self.feeds, connection);
         let arrival = Arrival::new((shard, message), peer, false, own).detach_from(frame_len);
         arrival.compare_clocks(cx);
         let hash = arrival.wire_hash;
@@ -217,41 +240,35 @@ impl Receiving {
             && self.feeds.is_news(&cx.config, last, &hash)
         {
             self.filter.handle_news(cx.now.mono, Some(connection), &arrival);
-            self.alarm.ring();
+            has_made_work = true;
         }
         for id in others {
             self.feeds.deliver(cx, id, arrival.clone());
         }
         self.feeds.deliver(cx, last, arrival);
-        if self.feeds.needs_recovery(&cx.config) {
-            self.alarm.ring();
-        }
-        Some(hash)
+        has_made_work |= self.feeds.needs_recovery(&cx.config);
+        Live { hash: Some(hash), has_made_work }
     }
 
-    /// Returns the hash of a relayed message that we wanted.
+    /// Takes a relayed message. `own` has the hashes of our own messages.
     pub(crate) fn handle_relayed(
         &mut self,
         cx: &mut Context,
         own: &Dedup,
-        peer: PeerId,
-        (shard, message): (PubsubTopic, WakuMessage),
-        frame_len: usize,
-    ) -> Option<MessageHash> {
+        relayed: Relayed,
+    ) -> Live {
+        let Relayed { peer, shard, message, frame_len } = relayed;
         let mut ids = self.feeds.of(&shard, message.content_topic()).to_vec();
         ids.extend(self.feeds.of(&shard, &self.everything));
         if ids.is_empty() {
-            return None;
+            return Live::default();
         }
         let arrival = Arrival::new((shard, message), peer, false, own).detach_from(frame_len);
         arrival.compare_clocks(cx);
         for id in ids {
             self.feeds.deliver(cx, id, arrival.clone());
         }
-        if self.feeds.needs_recovery(&cx.config) {
-            self.alarm.ring();
-        }
-        Some(arrival.wire_hash)
+        Live { hash: Some(arrival.wire_hash), has_made_work: self.feeds.needs_recovery(&cx.config) }
     }
 
     pub(crate) fn handle_garbled_push(
@@ -267,22 +284,20 @@ impl Receiving {
 
     pub(crate) fn handle_lost_push(&mut self, cx: &mut Context, connection: ConnectionId) {
         self.filter.handle_lost_push(cx, &mut self.feeds, connection);
-        self.alarm.ring();
     }
 
     pub(crate) fn handle_filter_reply(&mut self, cx: &mut Context, peers: &Peers, reply: &Reply) {
         self.filter.handle_reply(cx, peers, &mut self.feeds, reply);
-        self.alarm.ring();
     }
 
     pub(crate) fn handle_store_reply(
         &mut self,
         cx: &mut Context,
-        (peers, own): (&Peers, &Dedup),
-        task: TaskId,
+        peers: &Peers,
+        own: &Dedup,
+        task: RecoveryId,
         reply: &Reply,
     ) {
-        self.alarm.ring();
         let Some(task) = self.recovery.tasks.get_mut(&task) else { return };
         let mut recipients =
             Recipients { feeds: &mut self.feeds, own, page_len: reply.bytes, missed: Vec::new() };
@@ -296,10 +311,9 @@ impl Receiving {
         &mut self,
         cx: &mut Context,
         peers: &Peers,
-        task: TaskId,
+        task: RecoveryId,
         reply: &Reply,
     ) {
-        self.alarm.ring();
         if let Some(task) = self.recovery.tasks.get_mut(&task) {
             task.handle_survey_reply(cx, peers, reply);
         }
@@ -307,7 +321,7 @@ impl Receiving {
 
     /// The device slept or its clock was set. `before` is the last wall reading that we had, and
     /// `set_back` how far the clock has gone the wrong way.
-    pub(crate) fn handle_wake(&mut self, cx: &mut Context, before: Timestamp, set_back: Duration) {
+    pub(crate) fn handle_sleep(&mut self, cx: &mut Context, before: Timestamp, set_back: Duration) {
         let proof = self.filter.handle_wake(cx.now.mono).or(self.mesh.oldest_proof());
         let since = proof.map_or(before, |proof| proof.min(before));
         self.recovery.excuse();
@@ -316,7 +330,6 @@ impl Receiving {
             self.feeds.doubt(cx, id, since);
         }
         self.set_back(cx, set_back);
-        self.alarm.ring();
     }
 
     /// Our clock was found wrong, and the time that we go by has moved by `step`.
@@ -330,7 +343,6 @@ impl Receiving {
             }
         }
         self.set_back(cx, step.back());
-        self.alarm.ring();
     }
 
     fn set_back(&mut self, cx: &mut Context, jump: Duration) {
@@ -352,25 +364,19 @@ impl Receiving {
         }
     }
 
-    /// Does what is due, and returns false if nothing was.
-    pub(crate) fn drive(&mut self, cx: &mut Context, peers: &Peers, is_leaving: bool) -> bool {
-        let now = cx.now.mono;
-        self.alarm.set(self.filter.poll_timeout().filter(|due| *due <= now));
-        if !self.alarm.take(now) {
-            return false;
-        }
+    pub(crate) fn drive(&mut self, cx: &mut Context, peers: &Peers) {
         if cx.config.relay {
             self.mesh.drive(cx, peers, &mut self.feeds);
         } else {
             self.filter.drive(cx, peers, &mut self.feeds);
         }
-        if cx.is_paused || cx.is_metered {
+        self.recovery_deadline = Deadline::NONE;
+        if !cx.restrictions.allow_background_fetches() {
             self.recovery.excuse();
-        } else if !is_leaving {
+        } else if !self.is_leaving {
             self.recovery.drive(cx, peers, &mut self.feeds);
-            self.alarm.set(self.recovery.poll_timeout(now));
+            self.recovery_deadline = self.recovery.deadline(cx.now.mono);
         }
-        true
     }
 
     pub(crate) fn save(&mut self, changes: &mut Changes) {
@@ -382,8 +388,10 @@ impl Receiving {
         (stats.queued_messages, stats.dedup_entries) = (queued as u64, remembered as u64);
         stats.recoveries = self.recovery.tasks.len() as u64;
     }
+}
 
-    pub(crate) fn poll_timeout(&self) -> Option<Instant> {
-        earliest([self.alarm.deadline(), self.filter.poll_timeout()])
+impl Timed for Receiving {
+    fn deadline(&self) -> Deadline {
+        self.recovery_deadline.min(self.filter.deadline())
     }
 }

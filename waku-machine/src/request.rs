@@ -3,50 +3,83 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use waku_proto::{Bytes, PeerId, Protocol, Status, Wire, filter, lightpush, store};
+use waku_proto::{Bytes, MessageHash, PeerId, Protocol, Status, Wire, filter, lightpush, store};
 
 use crate::boundary::{ConnectionId, StreamId};
 use crate::capacity::{DownloadId, Quota, Ticket, Verdict, is_bulk};
 use crate::context::Context;
 use crate::exchange::{Limits, NoAnswer, Timing};
-use crate::history::QueryId;
+use crate::ids::{QueryId, RecoveryId, SendId};
 use crate::page_size::PageSize;
-use crate::peers::{Link, PeerFailure, Report, Service};
-use crate::receiving::TaskId;
-use crate::sending::{Checked, Transmission};
+use crate::peer_info::{PeerFailure, Service};
+use crate::report::Report;
 use crate::time::Instant;
 
 /// A node that has answered nothing but 429 for this long is of no use for now, and counts as failing.
 const LONGEST_REFUSAL: Duration = Duration::from_secs(30);
 
-/// What a request is for, and so who gets its reply.
+/// A connection that is ready for requests.
+pub(crate) trait Destination {
+    fn connection(&self) -> ConnectionId;
+
+    fn peer(&self) -> PeerId;
+
+    /// The smoothed round-trip time.
+    fn round_trip(&self) -> Duration;
+
+    /// How long a request in `protocol` may take, if none of our own traffic is ahead of it.
+    fn timeout(&self, protocol: Protocol) -> Duration;
+}
+
+/// What a request is for, and so which part gets its reply.
 #[derive(Clone, Debug)]
 pub(crate) enum Purpose {
     Identify,
     Metadata,
     Ping,
-    Retire,
-    Exchange,
-    Push(Transmission),
-    Lookup(Vec<Checked>),
-    /// One round of comparing our clock with the newest stored message.
+    /// Ends the Filter subscription that an earlier identity of ours has left behind.
+    Cleanup,
+    PeerExchange,
+    LightPush(Transmission),
+    /// Asks a Store whether it has these messages of ours.
+    Confirmation(Vec<StoreCheck>),
+    /// Compares our clock with the newest stored message, in the round with this number.
     ClockCheck(u64),
     Filter,
-    /// What the Stores hold from before a subscription, ahead of this task.
-    Baseline(TaskId),
-    Recover(TaskId),
+    /// Asks what the Stores hold from before a subscription, ahead of its first recovery.
+    Baseline(RecoveryId),
+    Recovery(RecoveryId),
+    /// Reads for the part of a query that has this index.
     History(QueryId, usize),
+}
+
+/// One copy of a message on its way to one LightPush peer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transmission {
+    pub(crate) id: SendId,
+    pub(crate) hash: MessageHash,
+    /// Whether its stream was opened ahead of the request.
+    pub(crate) is_preopened: bool,
+}
+
+/// One message of ours that a Store is asked for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct StoreCheck {
+    pub(crate) id: SendId,
+    pub(crate) hash: MessageHash,
+    /// The number of the message's round of transmissions that the check follows.
+    pub(crate) round: u32,
 }
 
 impl Purpose {
     pub(crate) fn quota(&self) -> Option<Quota> {
         match self {
-            Self::Push(_) => Some(Quota::Push),
-            Self::Lookup(_) => Some(Quota::Lookup),
-            Self::Baseline(_) | Self::Recover(_) | Self::ClockCheck(_) => Some(Quota::Recover),
+            Self::LightPush(_) => Some(Quota::LightPush),
+            Self::Confirmation(_) => Some(Quota::Confirmation),
+            Self::Baseline(_) | Self::Recovery(_) | Self::ClockCheck(_) => Some(Quota::Recovery),
             Self::History(..) => Some(Quota::History),
             Self::Identify | Self::Metadata | Self::Ping => None,
-            Self::Retire | Self::Exchange | Self::Filter => None,
+            Self::Cleanup | Self::PeerExchange | Self::Filter => None,
         }
     }
 }
@@ -111,35 +144,46 @@ impl Reply {
 
 /// Sending requests.
 impl Context {
-    pub(crate) fn ask(&mut self, link: &Link, protocol: Protocol, frame: Bytes, purpose: Purpose) {
-        let stream = self.streams.open(link.id, protocol);
-        self.ask_on(link, stream, protocol, frame, purpose);
+    pub(crate) fn ask(
+        &mut self,
+        to: &impl Destination,
+        protocol: Protocol,
+        frame: Bytes,
+        purpose: Purpose,
+    ) {
+        let stream = self.streams.open(to.connection(), protocol);
+        self.ask_on(to, stream, protocol, frame, purpose);
     }
 
     /// As [`Self::ask`], on a stream that is open already.
     pub(crate) fn ask_on(
         &mut self,
-        link: &Link,
+        to: &impl Destination,
         stream: StreamId,
         protocol: Protocol,
         frame: Bytes,
         purpose: Purpose,
     ) {
-        let pending = self.take_ticket(link, frame.len(), purpose);
-        let limits = Limits::new(protocol, self.timeout(link, protocol, frame.len()));
+        let pending = self.take_ticket(to, frame.len(), purpose);
+        let limits = Limits::new(protocol, self.timeout(to, protocol, frame.len()));
         self.streams.ask_on(self.now.mono, stream, frame, limits, pending);
     }
 
     /// Asks a Store for hashes alone.
-    pub(crate) fn ask_store(&mut self, link: &Link, request: store::Request, purpose: Purpose) {
+    pub(crate) fn ask_store(
+        &mut self,
+        to: &impl Destination,
+        request: store::Request,
+        purpose: Purpose,
+    ) {
         let frame = self.store_frame(request);
-        self.ask(link, Protocol::Store, frame, purpose);
+        self.ask(to, Protocol::Store, frame, purpose);
     }
 
     /// Asks a Store for messages with their bodies, out of the budget of the downlink.
     pub(crate) fn ask_for_bodies(
         &mut self,
-        link: &Link,
+        to: &impl Destination,
         mut request: store::Request,
         size: PageSize,
         purpose: Purpose,
@@ -148,14 +192,14 @@ impl Context {
         request.include_data = true;
         let frame = self.store_frame(request);
         let mut limits =
-            Limits::new(Protocol::Store, self.timeout(link, Protocol::Store, frame.len()));
+            Limits::new(Protocol::Store, self.timeout(to, Protocol::Store, frame.len()));
         if size.messages > 1 {
             limits.response_len =
                 limits.response_len.min(self.capacity.downlink.largest_response(now));
         }
-        let mut pending = self.take_ticket(link, frame.len(), purpose);
+        let mut pending = self.take_ticket(to, frame.len(), purpose);
         let download = self.capacity.expect_download(&mut pending.ticket, size.bytes);
-        let stream = self.streams.open(link.id, Protocol::Store);
+        let stream = self.streams.open(to.connection(), Protocol::Store);
         self.streams.ask_on(now, stream, frame, limits, pending);
         download
     }
@@ -176,15 +220,25 @@ impl Context {
     }
 
     /// How long an exchange may take whose request has `size` bytes, behind our other traffic.
-    pub(crate) fn timeout(&self, link: &Link, protocol: Protocol, size: usize) -> Duration {
-        let bytes_ahead = self.streams.unanswered_bytes(link.id) + size;
-        link.patience(protocol) + self.capacity.delay(self.now.mono, bytes_ahead)
+    pub(crate) fn timeout(
+        &self,
+        to: &impl Destination,
+        protocol: Protocol,
+        size: usize,
+    ) -> Duration {
+        let bytes_ahead = self.streams.unanswered_bytes(to.connection()) + size;
+        to.timeout(protocol) + self.capacity.delay(self.now.mono, bytes_ahead)
     }
 
-    fn take_ticket(&mut self, link: &Link, size: usize, purpose: Purpose) -> Pending {
-        let ticket =
-            self.capacity.take(self.now.mono, link.id, purpose.quota(), size, link.round_trip());
-        Pending { peer: link.peer, purpose, ticket }
+    fn take_ticket(&mut self, to: &impl Destination, size: usize, purpose: Purpose) -> Pending {
+        let ticket = self.capacity.take(
+            self.now.mono,
+            to.connection(),
+            purpose.quota(),
+            size,
+            to.round_trip(),
+        );
+        Pending { peer: to.peer(), purpose, ticket }
     }
 
     fn store_frame(&mut self, mut request: store::Request) -> Bytes {

@@ -11,10 +11,12 @@ use core::time::Duration;
 use prost::Message;
 use waku_proto::{Bytes, MessageHash, NodeRecord, PubsubTopic, Timestamp, WakuMessage};
 
+use crate::baseline::Baseline;
 use crate::channel;
 use crate::config::ConfigError;
-use crate::receiving::{Baseline, FeedId, Position, Topic};
-use crate::sending::{Priority, SendId};
+use crate::ids::{FeedId, SendId};
+use crate::outgoing::Priority;
+use crate::position::{Position, Topic};
 
 const VERSION: u32 = 1;
 

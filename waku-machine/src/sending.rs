@@ -12,8 +12,6 @@ mod entry;
 mod journal;
 mod mesh;
 mod outbox;
-mod outcome;
-mod outgoing;
 mod preopened;
 mod proofs;
 mod queue;
@@ -26,30 +24,32 @@ use core::time::Duration;
 use waku_proto::{Bytes, MessageHash, PubsubTopic};
 
 use self::backlog::Backlog;
-pub(crate) use self::checks::Checked;
 use self::checks::StoreChecks;
-pub(crate) use self::dispatch::Transmission;
 use self::entry::{CheckResult, Entry, Next, State};
 use self::journal::Journal;
 use self::mesh::Publishes;
 use self::outbox::Outbox;
-pub use self::outcome::{Failure, FailureCause, Outcome, Progress, Unconfirmed};
-pub use self::outgoing::{Outgoing, Priority, SendError, SendId};
 use self::preopened::PreopenedStreams;
 use self::proofs::Proofs;
 use self::stamper::Stamper;
 use crate::boundary::{ErrandId, Event};
 use crate::capacity::Quota;
 use crate::config::check_time_to_live;
-use crate::context::{Alarm, Context};
+use crate::context::Context;
 use crate::dedup::Dedup;
+use crate::ids::SendId;
 use crate::latency::Latencies;
 use crate::notification::Notification;
-use crate::peers::{Peers, Report, Service};
+use crate::outcome::{FailureCause, Outcome, Progress, Unconfirmed};
+use crate::outgoing::{Outgoing, Priority, SendError};
+use crate::peer_info::Service;
+use crate::peers::Peers;
+use crate::report::Report;
 use crate::restamp;
 use crate::saved::{Changes, SavedSend};
 use crate::stats::Stats;
 use crate::time::Instant;
+use crate::wake::{Deadline, Timed, TimeoutReason};
 
 /// How many of our latest messages are recognised as ours when they come back.
 const OWN_MEMORY: usize = 16_384;
@@ -73,15 +73,16 @@ pub(crate) struct Sending {
     checks: StoreChecks,
     own: Dedup,
     last_id: u64,
-    /// The state of `Peers` that the queues were last brought in line with.
-    generation: u64,
+    /// The connections or the pools have changed since the last drive.
+    have_peers_changed: bool,
     /// The application has been told that Stores do not keep our messages.
     has_warned_of_clock: bool,
     /// When a node last answered 429 to a message.
     last_limited: Option<Instant>,
     until_sent: Latencies,
     until_confirmed: Latencies,
-    pub(crate) alarm: Alarm,
+    /// The deadline that the last drive has worked out.
+    deadline: Deadline,
 }
 
 /// What the application asks for.
@@ -98,12 +99,12 @@ impl Sending {
             checks: StoreChecks::default(),
             own: Dedup::new(cx.rng.u64(..)),
             last_id: saved.iter().map(|(id, _)| id.0).fold(last_id, u64::max),
-            generation: 0,
+            have_peers_changed: false,
             has_warned_of_clock: false,
             last_limited: None,
             until_sent: Latencies::default(),
             until_confirmed: Latencies::default(),
-            alarm: Alarm::default(),
+            deadline: Deadline::NONE,
         };
         for (id, saved) in saved {
             let entry = sending.journal.restore(cx.clock.device(), &cx.config, id, saved);
@@ -167,14 +168,15 @@ impl Sending {
         }
         // Holding a producer back would keep its messages from storage, or would never end.
         let is_cut_off = peers.is_offline() && !peers.is_making_first_dials();
-        let must_queue = cx.is_paused || is_cut_off && (cx.has_storage || !peers.knows_any());
+        let must_queue =
+            cx.restrictions.is_paused || is_cut_off && (cx.has_storage || !peers.knows_any());
         if must_queue || outgoing.priority == Priority::High {
             return false;
         }
         let now = cx.now.mono;
         let mut pushers = peers.serving(&topic, Service::LightPush);
         if self.backlog.is_hopeless()
-            && !pushers.any(|link| cx.capacity.is_limited(now, link.id, Quota::Push))
+            && !pushers.any(|conn| cx.capacity.is_limited(now, conn.id, Quota::LightPush))
         {
             return false;
         }
@@ -201,7 +203,6 @@ impl Sending {
     ) {
         if let Some(outcome) = self.outbox.get(id).map(conclude) {
             self.finish(cx, id, outcome);
-            self.alarm.ring();
         }
     }
 
@@ -220,9 +221,6 @@ impl Sending {
 impl Sending {
     pub(crate) fn drive(&mut self, cx: &mut Context, peers: &Peers) {
         let now = cx.now.mono;
-        if !self.alarm.take(now) {
-            return;
-        }
         while let Some(id) = self.outbox.expired(now) {
             if self.outbox.get(id).is_some_and(|entry| !entry.is_accepted()) {
                 self.backlog.handle_expiry();
@@ -233,13 +231,13 @@ impl Sending {
                 .is_some_and(|it| choice::has_way_out(&cx.config, peers, &it.topic));
             self.end_attempts(cx, id, |entry| entry.expire(has_way_out));
         }
-        if self.generation != peers.generation() {
-            self.generation = peers.generation();
+        if self.have_peers_changed {
+            self.have_peers_changed = false;
             self.handle_peers_changed(cx, peers);
         }
-        if cx.is_paused {
-            self.alarm.take(now);
-            return self.alarm.set(self.outbox.next_expiry());
+        if cx.restrictions.is_paused {
+            self.deadline = Deadline::new(TimeoutReason::SendExpiry, self.outbox.next_expiry());
+            return;
         }
         // Each step can make a message due for another one at once.
         let next_push = loop {
@@ -247,20 +245,20 @@ impl Sending {
                 self.handle_deadline(cx, peers, id);
             }
             let next_push = self.dispatch(cx, peers);
-            if self.outbox.poll_timeout().is_none_or(|due| now < due) {
+            if self.outbox.next_step().is_none_or(|due| now < due) {
                 break next_push;
             }
         };
         let next_check =
             self.checks.send(cx, peers, |checked| self.outbox.get(checked.id).is_some());
         let next_stale_stream = self.preopened.drive(cx, peers);
-        self.alarm.take(now);
         let sleep_check = (!self.is_empty()).then(|| now + SLEEP_CHECK_INTERVAL);
-        for deadline in
-            [self.outbox.poll_timeout(), sleep_check, next_push, next_check, next_stale_stream]
-        {
-            self.alarm.set(deadline);
-        }
+        self.deadline = Deadline::new(TimeoutReason::SendExpiry, self.outbox.next_expiry())
+            .or(TimeoutReason::SendStep, self.outbox.next_step())
+            .or(TimeoutReason::RateLimit, next_push)
+            .or(TimeoutReason::RateLimit, next_check)
+            .or(TimeoutReason::PreopenedStream, next_stale_stream)
+            .or(TimeoutReason::SleepCheck, sleep_check);
     }
 
     fn handle_deadline(&mut self, cx: &mut Context, peers: &Peers, id: SendId) {
@@ -285,20 +283,20 @@ impl Sending {
     fn start_check(&mut self, cx: &mut Context, peers: &Peers, id: SendId) {
         let Some(entry) = self.outbox.get_mut(id) else { return };
         let store = choice::store(cx, peers, entry);
-        let Some((link, checked)) =
+        let Some((conn, checked)) =
             store.and_then(|it| Some((it, entry.start_check(id, it.peer)?)))
         else {
             return self.handle_check_result(cx, peers, id, CheckResult::NoStore);
         };
-        self.checks.insert(link, checked);
+        self.checks.insert(conn, checked);
         let wire =
-            link.round_trip_bound() + cx.capacity.delay(cx.now.mono, 0).min(LONGEST_CHECK_DELAY);
+            conn.round_trip_bound() + cx.capacity.delay(cx.now.mono, 0).min(LONGEST_CHECK_DELAY);
         let until = cx.now.mono + wire + CHECK_TIMEOUT;
-        self.outbox.set_state(id, State::Checking { store: link.id, until });
+        self.outbox.set_state(id, State::Checking { store: conn.id, until });
     }
 
     fn handle_peers_changed(&mut self, cx: &mut Context, peers: &Peers) {
-        self.preopened.retain(|connection| peers.link(connection).is_some());
+        self.preopened.retain(|connection| peers.connection(connection).is_some());
         for (store, checked) in self.checks.take_orphans(peers) {
             self.handle_store_answer(cx, peers, checked, CheckResult::Interrupted(store));
         }
@@ -317,7 +315,6 @@ impl Sending {
     fn insert(&mut self, id: SendId, entry: Entry) {
         self.backlog.insert(&entry.topic, entry.size);
         self.outbox.insert(id, entry);
-        self.alarm.ring();
     }
 
     /// Carries out what an entry has decided.
@@ -374,11 +371,15 @@ impl Sending {
 
 /// What the device does.
 impl Sending {
-    /// Looks at an event for the sake of the streams that are opened ahead.
-    pub(crate) fn observe(&mut self, cx: &mut Context, event: &Event) {
-        if self.preopened.observe(cx, event) {
-            self.alarm.ring();
-        }
+    /// Looks at an event for the sake of the streams that are opened ahead. Returns true if
+    /// [`Self::drive`] now has work.
+    pub(crate) fn observe(&mut self, cx: &mut Context, event: &Event) -> bool {
+        self.preopened.observe(cx, event)
+    }
+
+    /// The peers have been driven. `has_changed` says whether the connections or the pools differ.
+    pub(crate) fn handle_peers_driven(&mut self, has_changed: bool) {
+        self.have_peers_changed |= has_changed;
     }
 
     pub(crate) fn handle_proof(
@@ -388,7 +389,6 @@ impl Sending {
         proof: Option<Bytes>,
     ) {
         let Some(id) = self.proofs.handle_answer(errand) else { return };
-        self.alarm.ring();
         let Some(proof) = proof.filter(proofs::is_valid) else {
             return self.give_up(cx, id, FailureCause::NotProved);
         };
@@ -401,7 +401,6 @@ impl Sending {
     /// The device has slept for `time`, while its monotonic clock stood still.
     pub(crate) fn handle_sleep(&mut self, time: Duration) {
         self.outbox.shorten_lives(time);
-        self.alarm.ring();
     }
 
     pub(crate) fn save(&mut self, cx: &Context, changes: &mut Changes) {
@@ -409,7 +408,6 @@ impl Sending {
     }
 
     pub(crate) fn handle_saved(&mut self, cx: &mut Context) {
-        self.alarm.ring();
         for id in self.journal.handle_saved() {
             if self.outbox.get(id).is_some() {
                 cx.notify(Notification::Delivery(id, Progress::Durable));
@@ -440,6 +438,11 @@ impl Sending {
         self.outbox.iter().map(|(id, entry)| (id, &entry.topic))
     }
 
+    /// Whether a send without an outcome has this hash on the wire.
+    pub(crate) fn is_pending(&self, hash: MessageHash) -> bool {
+        !self.outbox.with_hash(hash).is_empty()
+    }
+
     /// Until when closing the connections could lose a message that was published.
     pub(crate) fn flushed_by(&self) -> Instant {
         self.publishes.flushed_by()
@@ -461,8 +464,10 @@ impl Sending {
         [stats.confirmed_p50_ms, stats.confirmed_p95_ms, stats.confirmed_max_ms] =
             self.until_confirmed.summary();
     }
+}
 
-    pub(crate) fn poll_timeout(&self) -> Option<Instant> {
-        self.alarm.deadline()
+impl Timed for Sending {
+    fn deadline(&self) -> Deadline {
+        self.deadline
     }
 }

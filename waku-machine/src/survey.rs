@@ -14,7 +14,8 @@ use waku_proto::{ContentTopic, MessageHash, PeerId, PubsubTopic, Timestamp, Waku
 use crate::capacity::{Quota, Waiting};
 use crate::context::Context;
 use crate::page_size::PageSizer;
-use crate::peers::{Link, PeerFailure, Peers, STORE_POOL_SIZE, Service};
+use crate::peer_info::{PeerFailure, Service};
+use crate::peers::{Connection, Peers, STORE_POOL_SIZE};
 use crate::request::{Purpose, Reply};
 use crate::restamp;
 use crate::time::Instant;
@@ -148,8 +149,8 @@ impl Survey {
             return true;
         }
         for index in 0..self.visits.len() {
-            if let Some(link) = peers.store(&self.shard, &self.visits[index].store) {
-                self.ask(cx, link, index, purpose, waiting);
+            if let Some(conn) = peers.store(&self.shard, &self.visits[index].store) {
+                self.ask(cx, conn, index, purpose, waiting);
             }
         }
         if now < deadline && !self.was_offline {
@@ -170,8 +171,8 @@ impl Survey {
         match reply.page().and_then(|page| self.read(cx, step, page)) {
             Ok(next) => {
                 self.visits[index].step = next;
-                if let Some(link) = peers.link(reply.connection) {
-                    link.report_success(cx, Service::Store);
+                if let Some(conn) = peers.connection(reply.connection) {
+                    conn.report_success(cx, Service::Store);
                 }
             }
             // The same question goes out again, when the Store's pace allows or it is back.
@@ -211,8 +212,9 @@ impl Survey {
             let is_finished = matches!(visit.step, Step::Done { .. } | Step::Failed);
             is_finished || visit.is_asking || peers.store(&self.shard, &visit.store).is_some()
         });
-        let pool = peers.pool(&self.shard, Service::Store).iter().filter_map(|id| peers.link(*id));
-        for store in pool.map(|link| link.peer) {
+        let pool =
+            peers.pool(&self.shard, Service::Store).iter().filter_map(|id| peers.connection(*id));
+        for store in pool.map(|conn| conn.peer) {
             let is_new = self.visits.iter().all(|visit| visit.store != store);
             if is_new && self.visits.len() < 2 * STORE_POOL_SIZE {
                 let step = Step::ListNewest;
@@ -260,7 +262,7 @@ impl Survey {
     fn ask(
         &mut self,
         cx: &mut Context,
-        link: &Link,
+        conn: &Connection,
         index: usize,
         purpose: &Purpose,
         waiting: &mut Waiting,
@@ -277,14 +279,15 @@ impl Survey {
         if is_on_its_way && now < *answered_at + SHARING_TIMEOUT {
             return waiting.wake_at(*answered_at + SHARING_TIMEOUT);
         }
-        if link.is_in_doubt() || !waiting.for_node(now, &cx.capacity, link.id, Quota::Recover) {
+        if conn.is_being_tested() || !waiting.for_node(now, &cx.capacity, conn.id, Quota::Recovery)
+        {
             return;
         }
         let mut request = store::Request::default();
         if let Step::FetchNewest(hash) = *step {
             let Some(budget) = waiting.for_downlink(now, &cx.capacity) else { return };
             request.hashes = Vec::from([hash]);
-            cx.ask_for_bodies(link, request, PageSizer::default().fit(1, budget), purpose.clone());
+            cx.ask_for_bodies(conn, request, PageSizer::default().fit(1, budget), purpose.clone());
         } else {
             request.pubsub_topic = Some(self.shard.clone());
             request.content_topics = self.topics.clone();
@@ -298,7 +301,7 @@ impl Survey {
                 request.time_end = self.before.map(|before| before - NANOSECOND);
                 request.limit = Some(1);
             }
-            cx.ask_store(link, request, purpose.clone());
+            cx.ask_store(conn, request, purpose.clone());
         }
         self.visits[index].is_asking = true;
     }

@@ -10,6 +10,12 @@ use bytes::Bytes;
 pub use self::v2::V2;
 use crate::{DecodeError, PubsubTopic, RequestId, Status, WakuMessage, Wire, message, wire};
 
+/// Whether the description of a refusal with [`Status::InvalidMessage`] says that the message's RLN
+/// proof is missing or wrong. Nodes have no status code for that.
+pub fn is_about_rln(description: &str) -> bool {
+    description.contains("RLN")
+}
+
 /// Asks a node to publish one message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -65,6 +65,7 @@ struct Subscription {
 pub(crate) struct Device {
     id: ClientId,
     config: Config,
+    is_audited: bool,
     known: Vec<NodeId>,
     rng: Rng,
     /// `None` while there is no process.
@@ -112,6 +113,7 @@ impl Device {
         let mut device = Self {
             id,
             config: (spec.configure)(config),
+            is_audited: spec.audited,
             known,
             rng: out.env.seed.rng("client", id.0),
             machine: None,

@@ -44,6 +44,8 @@ enum Setting {
     Proofs,
     /// It is given a DNS tree in place of the nodes' addresses.
     Discovery,
+    /// It checks after each call that no part has missed a wake-up.
+    Audited,
 }
 
 /// A world and all that happens in it. It is shown as a list that a person can follow.
@@ -141,6 +143,7 @@ fn spec(settings: &[Setting], tree: Option<&TreeUrl>) -> ClientSpec {
     settings.iter().fold(ClientSpec::new(), |spec, setting| match *setting {
         Setting::Storage => spec.storage(true),
         Setting::EagerNegotiation => spec.lazy_negotiation(false),
+        Setting::Audited => spec.audited(true),
         Setting::Discovery => spec.discovering(tree.cloned()),
         setting => spec.configure(move |config| setting.apply(config)),
     })
@@ -151,7 +154,7 @@ impl Setting {
         let (outbox_messages, outbox_bytes) = config.get_outbox_capacity();
         let (inbox_messages, inbox_bytes) = config.get_subscription_capacity();
         match self {
-            Self::Storage | Self::EagerNegotiation | Self::Discovery => config,
+            Self::Storage | Self::EagerNegotiation | Self::Discovery | Self::Audited => config,
             Self::PoolSize(peers) => config.pool_size(peers),
             Self::MaxConnections(connections) => config.max_connections(connections),
             Self::Relay => config.relay(true),

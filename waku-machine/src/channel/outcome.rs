@@ -4,7 +4,7 @@ use waku_proto::MessageHash;
 use waku_proto::cipher::CipherError;
 use waku_proto::sds::ParticipantId;
 
-use crate::sending::FailureCause;
+use crate::outcome::FailureCause;
 
 /// A step on a message's way. [`Progress::Done`] comes exactly once, and last.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -14,30 +14,28 @@ impl Client {
     /// room. It fails if that would make more than 4,096.
     pub fn add_peer(&mut self, now: Now, address: PeerAddress) -> Result<(), ConfigError> {
         let call = self.copy(|| Call::AddPeer(address.clone()));
-        self.run(now, call, |engine| engine.peers.add(&mut engine.cx, address))
+        self.run(now, call, |engine| engine.peers.wake().add(&mut engine.cx, address))
     }
 
     /// Disconnects and forgets a peer. Discovery brings back none of the last 1,024 that were removed.
     pub fn remove_peer(&mut self, now: Now, peer: PeerId) {
-        self.run(now, Call::RemovePeer(peer), |engine| engine.peers.remove(&mut engine.cx, peer));
+        self.run(now, Call::RemovePeer(peer), |engine| {
+            engine.peers.wake().remove(&mut engine.cx, peer)
+        });
     }
 
     /// Finds peers for a shard, and reports its health, as if a message had just been sent there. A
     /// shard that is then not used is forgotten after 10 minutes.
     pub fn prepare(&mut self, now: Now, topic: PubsubTopic) {
         let call = self.copy(|| Call::Prepare(topic.clone()));
-        self.run(now, call, |engine| {
-            if engine.is_running() && engine.cx.config.network.check_cluster(&topic).is_ok() {
-                engine.peers.join_shard(&mut engine.cx, &topic);
-            }
-        });
+        self.run(now, call, |engine| engine.prepare(&topic));
     }
 
     /// The device has moved to another network. Every connection is dropped and dialled again at
     /// once, instead of when its silence is noticed.
     pub fn network_changed(&mut self, now: Now) {
         self.run(now, Call::NetworkChanged, |engine| {
-            engine.peers.handle_network_change(&mut engine.cx)
+            engine.peers.wake().handle_network_change(&mut engine.cx)
         });
     }
 

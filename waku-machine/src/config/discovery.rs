@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use waku_proto::{Bootstrap, NetworkDescription, PeerAddress};
 
 use super::{Config, ConfigError, MAX_KNOWN_PEERS};
-use crate::peers::Service;
+use crate::peer_info::Service;
 use crate::preset::Preset;
 
 const MAX_TREES: u64 = 8;

@@ -14,7 +14,8 @@ use crate::capacity::{Quota, Waiting};
 use crate::context::Context;
 use crate::fetch;
 use crate::page_size::PageSizer;
-use crate::peers::{Link, PeerFailure, Peers, Service};
+use crate::peer_info::{PeerFailure, Service};
+use crate::peers::{Connection, Peers};
 use crate::request::Reply;
 use crate::time::Instant;
 
@@ -47,8 +48,9 @@ impl HashLookup {
     /// Leaves out the rest of the batch once a Store has answered for it, and no other is worth
     /// waiting for. Returns true if so.
     pub(super) fn skip_absent(&mut self, peers: &Peers, scope: &Scope, is_late: bool) -> bool {
-        let is_left =
-            |link: &Link| !self.answered.contains(&link.peer) && !link.is_benched(Service::Store);
+        let is_left = |conn: &Connection| {
+            !self.answered.contains(&conn.peer) && !conn.is_penalized(Service::Store)
+        };
         let may_find_more = scope.stores(peers).into_iter().any(is_left)
             || scope.only_peer.is_none() && peers.is_making_first_dials();
         let is_absent = !self.is_busy() && !self.answered.is_empty() && (is_late || !may_find_more);
@@ -77,18 +79,18 @@ impl HashLookup {
             self.answered.clear();
             self.batch = self.rest.split_off(self.rest.len().saturating_sub(MAX_HASHES_PER_QUERY));
         }
-        let is_usable = |link: &&Link| {
-            !link.is_in_doubt()
-                && !self.answered.contains(&link.peer)
-                && waiting.for_node(now, &cx.capacity, link.id, Quota::History)
+        let is_usable = |conn: &&Connection| {
+            !conn.is_being_tested()
+                && !self.answered.contains(&conn.peer)
+                && waiting.for_node(now, &cx.capacity, conn.id, Quota::History)
         };
-        let Some(link) = scope.stores(peers).into_iter().find(is_usable) else { return };
+        let Some(conn) = scope.stores(peers).into_iter().find(is_usable) else { return };
         let Some(budget) = waiting.for_downlink(now, &cx.capacity) else { return };
         let size = self.sizer.fit(self.batch.len(), budget);
         let mut request = fetch::by_hash(self.batch.clone());
         // With room for one more, a Store that has them all need not offer a cursor.
         request.limit = Some(size.messages as u64 + u64::from(size.messages == self.batch.len()));
-        cx.ask_for_bodies(link, request, size, scope.purpose.clone());
+        cx.ask_for_bodies(conn, request, size, scope.purpose.clone());
         self.asked = Some(size.messages);
     }
 

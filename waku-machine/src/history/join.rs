@@ -11,7 +11,6 @@ use core::time::Duration;
 
 use waku_proto::Timestamp;
 
-use super::Bookmark;
 use super::part::{Effect, LONGEST_LIMIT, Ready};
 use super::reader::Reader;
 use super::scope::Scope;
@@ -22,7 +21,9 @@ use crate::fetch::Asked;
 use crate::item::Received;
 use crate::page_size::PageSizer;
 use crate::pager::Pager;
-use crate::peers::{Link, PeerFailure, Peers, Service};
+use crate::peer_info::{PeerFailure, Service};
+use crate::peers::{Connection, Peers};
+use crate::query::Bookmark;
 use crate::request::Reply;
 use crate::time::Instant;
 
@@ -157,8 +158,8 @@ impl Join {
 
     /// Starts to read the Stores that have connected. Those that were left out come back if no
     /// other works.
-    fn enlist(&mut self, stores: &[&Link]) {
-        let is_connected = |reader: &Reader| stores.iter().any(|link| link.peer == reader.peer);
+    fn enlist(&mut self, stores: &[&Connection]) {
+        let is_connected = |reader: &Reader| stores.iter().any(|conn| conn.peer == reader.peer);
         self.readers.retain(|it| !it.is_left_out || it.asked.is_some() || is_connected(it));
         let works =
             |reader: &&Reader| reader.is_done() || is_connected(reader) && !reader.is_failing();
@@ -167,14 +168,16 @@ impl Join {
             let idle = self.readers.iter_mut().filter(|it| it.is_left_out && it.asked.is_none());
             idle.for_each(|reader| reader.rejoin(self.range.clone()));
         }
-        let is_new = |link: &&&Link| self.readers.iter().all(|reader| reader.peer != link.peer);
+        let is_new =
+            |conn: &&&Connection| self.readers.iter().all(|reader| reader.peer != conn.peer);
         // A benched Store would only be waited for and left out, unless it is the last hope.
-        let has_better = working > 0 || stores.iter().any(|link| !link.is_benched(Service::Store));
-        let is_fit = |link: &&&Link| !has_better || !link.is_benched(Service::Store);
+        let has_better =
+            working > 0 || stores.iter().any(|conn| !conn.is_penalized(Service::Store));
+        let is_fit = |conn: &&&Connection| !has_better || !conn.is_penalized(Service::Store);
         let joining =
             stores.iter().filter(is_new).filter(is_fit).take(MAX_READERS.saturating_sub(working));
         let joining: Vec<_> =
-            joining.map(|link| Reader::new(link.peer, self.range.clone())).collect();
+            joining.map(|conn| Reader::new(conn.peer, self.range.clone())).collect();
         self.readers.extend(joining);
     }
 
@@ -250,8 +253,8 @@ impl Join {
 }
 
 /// Whether a Store is failing, or has failed lately and not yet shown this query that it works.
-fn is_doubtful(reader: &Reader, stores: &[&Link]) -> bool {
-    let link = stores.iter().find(|link| link.peer == reader.peer);
+fn is_doubtful(reader: &Reader, stores: &[&Connection]) -> bool {
+    let conn = stores.iter().find(|conn| conn.peer == reader.peer);
     reader.is_failing()
-        || link.is_none_or(|link| link.has_failed(Service::Store) && !reader.has_answered)
+        || conn.is_none_or(|conn| conn.has_failed(Service::Store) && !reader.has_answered)
 }

@@ -8,14 +8,15 @@ use core::time::Duration;
 
 use waku_proto::{PubsubTopic, Timestamp};
 
-use super::Bookmark;
 use super::hashes::HashLookup;
 use super::join::Join;
 use super::scope::Scope;
 use crate::capacity::{Availability, Quota, Waiting};
 use crate::context::Context;
 use crate::item::{Gap, GapCause, Received};
-use crate::peers::{PeerFailure, Peers, Service};
+use crate::peer_info::{PeerFailure, Service};
+use crate::peers::Peers;
+use crate::query::Bookmark;
 use crate::request::Reply;
 use crate::time::Instant;
 
@@ -120,9 +121,9 @@ impl Part {
                 self.wait_until(cx.now.mono + REPLACEMENT_TIMEOUT);
             }
         }
-        match (effect, peers.link(reply.connection)) {
-            (Effect::Progress | Effect::Answered, Some(link)) => {
-                link.report_success(cx, Service::Store)
+        match (effect, peers.connection(reply.connection)) {
+            (Effect::Progress | Effect::Answered, Some(conn)) => {
+                conn.report_success(cx, Service::Store)
             }
             (Effect::Failed(failure), _) => cx.blame(reply, &failure),
             _ => {}

@@ -8,12 +8,12 @@ use waku_proto::store::MAX_TOPICS_PER_QUERY;
 use super::hashes::HashLookup;
 use super::join::Join;
 use super::part::{Part, Source};
-use super::query::{MAX_HASHES, MAX_RANGE, MAX_TOPICS};
 use super::scope::Scope;
-use super::{Query, QueryError, QueryId};
 use crate::config::STORE_RETENTION;
 use crate::context::Context;
+use crate::ids::QueryId;
 use crate::pager::Pager;
+use crate::query::{MAX_HASHES, MAX_RANGE, MAX_TOPICS, Query, QueryError};
 use crate::request::Purpose;
 
 pub(super) fn split(cx: &mut Context, id: QueryId, query: &Query) -> Result<Vec<Part>, QueryError> {

@@ -5,13 +5,13 @@ use alloc::collections::VecDeque;
 use fastrand::Rng;
 use waku_proto::{MessageHash, PeerId, store};
 
-use super::Bookmark;
 use super::part::{FIRST_RETRY, LONGEST_RETRY};
 use crate::backoff::Backoff;
 use crate::dedup::Dedup;
 use crate::fetch::Asked;
 use crate::pager::Pager;
-use crate::peers::PeerFailure;
+use crate::peer_info::PeerFailure;
+use crate::query::Bookmark;
 use crate::time::Instant;
 
 #[derive(Debug)]

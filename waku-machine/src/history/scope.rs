@@ -4,9 +4,10 @@ use alloc::vec::Vec;
 
 use waku_proto::{ContentTopic, PeerId, PubsubTopic};
 
-use super::Bookmark;
 use crate::item::Received;
-use crate::peers::{Link, PeerFailure, Peers, Service};
+use crate::peer_info::{PeerFailure, Service};
+use crate::peers::{Connection, Peers};
+use crate::query::Bookmark;
 use crate::request::{Purpose, Reply};
 use crate::restamp;
 
@@ -22,22 +23,22 @@ pub(super) struct Scope {
 
 impl Scope {
     /// The connected Stores that may be asked, the best first.
-    pub(super) fn stores<'a>(&self, peers: &'a Peers) -> Vec<&'a Link> {
-        let serves = |link: &&Link| link.serves(&self.shard, Service::Store);
+    pub(super) fn stores<'a>(&self, peers: &'a Peers) -> Vec<&'a Connection> {
+        let serves = |conn: &&Connection| conn.serves(&self.shard, Service::Store);
         let mut stores: Vec<_> =
-            peers.links().filter(serves).filter(|link| self.allows(&link.peer)).collect();
-        stores.sort_by_key(|link| (link.rank(Service::Store), link.round_trip()));
+            peers.connections().filter(serves).filter(|conn| self.allows(&conn.peer)).collect();
+        stores.sort_by_key(|conn| (conn.rank(Service::Store), conn.round_trip()));
         stores
     }
 
     /// Whether a Store that may be asked is connected, or may yet be.
     pub(super) fn has_prospects(&self, peers: &Peers) -> bool {
-        peers.prospects(&self.shard, Service::Store).any(|peer| self.allows(peer))
+        peers.candidates(&self.shard, Service::Store).any(|peer| self.allows(peer))
     }
 
     /// Whether a Store that may be asked is known, and is not connected.
     pub(super) fn has_unconnected_prospects(&self, peers: &Peers) -> bool {
-        let mut prospects = peers.prospects(&self.shard, Service::Store);
+        let mut prospects = peers.candidates(&self.shard, Service::Store);
         prospects.any(|peer| self.allows(peer) && peers.store(&self.shard, peer).is_none())
     }
 

@@ -10,11 +10,11 @@ use fastrand::Rng;
 use waku_proto::{NodeRecord, PeerAddress, PeerId};
 
 use self::found::Found;
-use super::link::Profile;
+use super::connection::Profile;
 use super::standing::Standing;
-use super::{Origin, PeerFailure};
 use crate::backoff::Backoff;
 use crate::boundary::Identity;
+use crate::peer_info::{Origin, PeerFailure};
 use crate::time::Instant;
 
 const FIRST_WAIT: Duration = Duration::from_millis(250);
@@ -61,7 +61,7 @@ pub(super) struct Entry {
     /// Set only when the peer is known to have let go of our last connection.
     pub(super) reusable_identity: Option<Identity>,
     /// Until then the peer may push into a dead connection of our only identity.
-    pub(super) shadowed_until: Instant,
+    pub(super) stale_connection_until: Instant,
     pub(super) backoff: Backoff,
     /// `None` while it is dialled or connected.
     waiting: Option<(Instant, Absence)>,
@@ -222,7 +222,7 @@ impl AddressBook {
         let is_recalled = |entry: &Entry| {
             entry.waiting.is_some_and(|(due, why)| due > time && why == Absence::Surplus)
                 && entry.profile.as_ref().is_some_and(&is_wanted)
-                && entry.standings.iter().all(|it| it.rank(time).benched_at.is_none())
+                && entry.standings.iter().all(|it| it.rank(time).penalized_at.is_none())
         };
         let recalled = self.dependable().filter(|(_, entry)| is_recalled(entry));
         for peer in recalled.map(|(peer, _)| *peer).collect::<Vec<_>>() {

@@ -6,18 +6,19 @@ use alloc::vec::Vec;
 use waku_proto::{Bytes, PeerAddress, PeerId, Protocol, PubsubTopic};
 
 use super::book::{Absence, AddressBook};
+use super::connection::{Connection, Profile};
 use super::eviction::Evictions;
-use super::link::{Link, Profile};
 use super::liveness::{MAX_MISSES, Verdict};
 use super::retirement::Retirement;
 use super::setup::Setup;
-use super::shard::{Links, SETTLING_TIME};
-use super::{PeerFailure, Service};
+use super::shard::{Links, SETTLING_TIME, ShardPeers};
 use crate::boundary::{CloseCause, Command, ConnectionId, Identity};
 use crate::context::Context;
 use crate::notification::{Notification, Warning};
+use crate::peer_info::{PeerFailure, Service};
 use crate::request::Purpose;
 use crate::time::{Instant, earliest};
+use crate::wake::{Deadline, TimeoutReason};
 
 /// Connections and dials together, whatever the pools lack.
 const HARD_LIMIT: usize = 32;
@@ -47,8 +48,10 @@ pub(super) struct Connections {
     pub(super) book: AddressBook,
     pub(super) setups: BTreeMap<ConnectionId, Setup>,
     pub(super) links: Links,
-    /// Grows whenever the links, or what is known of them, change.
-    pub(super) generation: u64,
+    /// The ready connections, or what is known of them, have changed since the other parts were told.
+    pub(super) has_changed: bool,
+    /// How many ready connections have failed since discovery was told.
+    pub(super) losses: usize,
     pub(super) evictions: Evictions,
     retirement: Retirement,
     /// When the last link was lost. Meaningless while there is one.
@@ -105,42 +108,49 @@ impl Connections {
 
     pub(super) fn ends(&self) -> impl Iterator<Item = (ConnectionId, PeerId)> {
         let setups = self.setups.iter().map(|(id, setup)| (*id, setup.peer));
-        self.links.values().map(|link| (link.id, link.peer)).chain(setups)
+        self.links.values().map(|conn| (conn.id, conn.peer)).chain(setups)
     }
 
     pub(super) fn ids(&self) -> Vec<ConnectionId> {
         self.links.keys().chain(self.setups.keys()).copied().collect()
     }
 
-    pub(super) fn drive_setups(&mut self, cx: &mut Context, in_a_hurry: bool) {
-        let ended =
-            self.setups.iter_mut().filter_map(|(id, it)| Some((*id, it.drive(cx, in_a_hurry)?)));
+    pub(super) fn drive_setups(
+        &mut self,
+        cx: &mut Context,
+        shards: &BTreeMap<PubsubTopic, ShardPeers>,
+        in_a_hurry: bool,
+    ) {
+        let ended = self
+            .setups
+            .iter_mut()
+            .filter_map(|(id, it)| Some((*id, it.drive(cx, shards, in_a_hurry)?)));
         for (id, result) in ended.collect::<Vec<_>>() {
             match result {
-                Ok(link) => self.promote(cx, link),
+                Ok(conn) => self.promote(cx, conn),
                 Err(failure) => self.end(cx, id, End::Dropped(failure)),
             }
         }
     }
 
-    fn promote(&mut self, cx: &mut Context, mut link: Link) {
-        self.setups.remove(&link.id);
-        if link.id.is_inbound() {
+    fn promote(&mut self, cx: &mut Context, mut conn: Connection) {
+        self.setups.remove(&conn.id);
+        if conn.id.is_inbound() {
             // Anyone can dial us, so such a peer is given no job but what gossipsub gives it.
-            link.profile.protocols.retain(|protocol| *protocol == Protocol::Relay);
+            conn.profile.protocols.retain(|protocol| *protocol == Protocol::Relay);
         } else {
-            self.welcome(cx, &mut link);
+            self.welcome(cx, &mut conn);
         }
-        cx.notify(Notification::PeerReady(link.peer));
-        self.links.insert(link.id, link);
-        self.generation += 1;
+        cx.notify(Notification::PeerReady(conn.peer));
+        self.links.insert(conn.id, conn);
+        self.has_changed = true;
     }
 
-    fn welcome(&mut self, cx: &Context, link: &mut Link) {
-        if self.book.kinship(&link.peer).is_some() {
-            self.book.prove(cx.now.mono, link.peer);
+    fn welcome(&mut self, cx: &Context, conn: &mut Connection) {
+        if self.book.kinship(&conn.peer).is_some() {
+            self.book.prove(cx.now.mono, conn.peer);
         }
-        self.withhold_reserved(cx, &link.peer, &mut link.profile.protocols);
+        self.withhold_reserved(cx, &conn.peer, &mut conn.profile.protocols);
         if self.links.is_empty() {
             // The outage was ours, and the other peers are back as well.
             self.book.hurry(cx.now.mono, Absence::Failed);
@@ -149,9 +159,9 @@ impl Connections {
                 self.book.get_mut(&setup.peer).into_iter().for_each(|it| it.backoff.reset());
             }
         }
-        if let Some(entry) = self.book.get_mut(&link.peer) {
-            entry.profile = Some(link.profile.clone());
-            link.shadowed_until = entry.shadowed_until;
+        if let Some(entry) = self.book.get_mut(&conn.peer) {
+            entry.profile = Some(conn.profile.clone());
+            conn.stale_connection_until = entry.stale_connection_until;
         }
     }
 
@@ -170,25 +180,25 @@ impl Connections {
 
     pub(super) fn test_links(&mut self, cx: &mut Context) {
         let now = cx.now.mono;
-        let any_due = self.links.values().any(|link| link.liveness.poll_timeout() <= now);
+        let any_due = self.links.values().any(|conn| conn.liveness.poll_timeout() <= now);
         let mut dead = Vec::new();
-        for link in self.links.values_mut() {
-            let patience = cx.timeout(link, Protocol::Ping, 0);
-            match link.liveness.handle_timeout(now, patience, any_due) {
+        for conn in self.links.values_mut() {
+            let patience = cx.timeout(conn, Protocol::Ping, 0);
+            match conn.liveness.handle_timeout(now, patience, any_due) {
                 Some(Verdict::Ping) => {
                     cx.stats.pings += 1;
                     let ping = (0..Protocol::PING_LEN).map(|_| cx.rng.u8(..)).collect::<Bytes>();
                     // The stream outlives its own miss, since a late echo is proof of life too.
                     let patience = patience * (MAX_MISSES + 1);
                     cx.ask_within(
-                        (link.id, link.peer),
+                        (conn.id, conn.peer),
                         Protocol::Ping,
                         ping,
                         patience,
                         Purpose::Ping,
                     );
                 }
-                Some(Verdict::Dead) => dead.push(link.id),
+                Some(Verdict::Dead) => dead.push(conn.id),
                 None => {}
             }
         }
@@ -206,7 +216,9 @@ impl Connections {
         shards: impl Iterator<Item = &'a PubsubTopic> + Clone,
     ) -> Option<Instant> {
         let is_done = |topic, service| {
-            self.links.values().any(|link| link.serves(topic, service) && !link.is_benched(service))
+            self.links
+                .values()
+                .any(|conn| conn.serves(topic, service) && !conn.is_penalized(service))
         };
         let jobs = shards.flat_map(|topic| Service::ALL.map(|service| (topic, service)));
         let undone: Vec<_> = jobs.filter(|(topic, service)| !is_done(topic, *service)).collect();
@@ -289,8 +301,8 @@ impl Connections {
     }
 
     pub(super) fn end(&mut self, cx: &mut Context, id: ConnectionId, end: End) {
-        let (link, setup) = (self.links.remove(&id), self.setups.remove(&id));
-        if link.is_none() && setup.is_none() {
+        let (conn, setup) = (self.links.remove(&id), self.setups.remove(&id));
+        if conn.is_none() && setup.is_none() {
             return;
         }
         if !matches!(end, End::Closed(_)) {
@@ -309,16 +321,16 @@ impl Connections {
             End::Dropped(failure) => Some(failure),
             End::Surplus => None,
         };
-        if let Some(link) = link.as_ref().filter(|_| failure.is_none() || id.is_inbound()) {
-            cx.notify(Notification::PeerDropped(link.peer));
+        if let Some(conn) = conn.as_ref().filter(|_| failure.is_none() || id.is_inbound()) {
+            cx.notify(Notification::PeerDropped(conn.peer));
         }
         if id.is_inbound() {
-            self.generation += 1;
-        } else if let Some(link) = link {
-            self.forget_link(cx, &link, failure.is_some(), is_orderly);
-            self.release(cx, link.peer, failure);
+            self.has_changed = true;
+        } else if let Some(conn) = conn {
+            self.forget_link(cx, &conn, failure.is_some(), is_orderly);
+            self.release(cx, conn.peer, failure);
             if is_orderly {
-                self.handle_orderly_close(cx, &link);
+                self.handle_orderly_close(cx, &conn);
             }
         } else if let Some(errand) = setup.as_ref().filter(|setup| setup.is_errand) {
             // A node that has turned the old identity away once will do so again.
@@ -341,7 +353,7 @@ impl Connections {
     /// then the node still holds it.
     pub(super) fn hang_up(&mut self, cx: &mut Context, is_unwanted: impl Fn(&PeerId) -> bool) {
         for (id, _) in self.ends().filter(|(_, peer)| is_unwanted(peer)).collect::<Vec<_>>() {
-            let end = match self.links.get(&id).is_some_and(Link::is_in_doubt) {
+            let end = match self.links.get(&id).is_some_and(Connection::is_being_tested) {
                 true => End::Dropped(PeerFailure::Disconnected),
                 false => End::Surplus,
             };
@@ -349,33 +361,40 @@ impl Connections {
         }
     }
 
-    fn forget_link(&mut self, cx: &mut Context, link: &Link, has_failed: bool, is_orderly: bool) {
+    fn forget_link(
+        &mut self,
+        cx: &mut Context,
+        conn: &Connection,
+        has_failed: bool,
+        is_orderly: bool,
+    ) {
         let now = cx.now.mono;
         self.offline_since = now;
         if has_failed {
             cx.stats.connections_lost += 1;
+            self.losses = self.losses.saturating_add(1);
             self.book.hurry(now, Absence::Surplus);
         }
-        let Some(entry) = self.book.get_mut(&link.peer) else { return };
+        let Some(entry) = self.book.get_mut(&conn.peer) else { return };
         // A node that still holds the connection pushes into it, even for a subscription made later.
         if has_failed && !is_orderly {
             if cx.config.fixed_identity {
-                entry.shadowed_until = now + SHADOW;
-            } else if link.has_subscribed && link.can_retire {
-                self.retirement.insert(now, link.peer, link.identity);
+                entry.stale_connection_until = now + SHADOW;
+            } else if conn.has_subscribed && conn.can_retire {
+                self.retirement.insert(now, conn.peer, conn.identity);
             }
         }
         entry.may_have_restarted = has_failed;
-        entry.reusable_identity = is_orderly.then_some(link.identity);
-        if link.since + SETTLING_TIME <= now {
+        entry.reusable_identity = is_orderly.then_some(conn.identity);
+        if conn.since + SETTLING_TIME <= now {
             entry.backoff.reset();
         }
     }
 
-    fn handle_orderly_close(&mut self, cx: &mut Context, link: &Link) {
-        let (now, peer) = (cx.now.mono, link.peer);
+    fn handle_orderly_close(&mut self, cx: &mut Context, conn: &Connection) {
+        let (now, peer) = (cx.now.mono, conn.peer);
         let was_crowded = self.evictions.is_crowded(now);
-        let Some(wait) = self.evictions.handle_close(now, &mut cx.rng, peer, link.since) else {
+        let Some(wait) = self.evictions.handle_close(now, &mut cx.rng, peer, conn.since) else {
             return;
         };
         cx.stats.evictions += 1;
@@ -386,7 +405,7 @@ impl Connections {
     }
 
     fn release(&mut self, cx: &mut Context, peer: PeerId, failure: Option<PeerFailure>) {
-        self.generation += 1;
+        self.has_changed = true;
         let absence = match failure {
             Some(PeerFailure::OtherCluster(_)) => Absence::OtherCluster,
             Some(_) => Absence::Failed,
@@ -408,8 +427,10 @@ impl Connections {
     }
 
     /// The deadlines of the connections that exist.
-    pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        let links = self.links.values().map(|link| Some(link.liveness.poll_timeout()));
-        earliest(links.chain(self.setups.values().map(Setup::poll_timeout)))
+    pub(super) fn deadline(&self) -> Deadline {
+        let pings = self.links.values().map(|conn| conn.liveness.poll_timeout());
+        let setups = self.setups.values().map(Setup::poll_timeout);
+        Deadline::new(TimeoutReason::Ping, pings.min())
+            .or(TimeoutReason::ConnectionSetup, earliest(setups))
     }
 }

@@ -4,9 +4,10 @@ use waku_proto::{Bytes, PeerAddress, PeerId, Protocol};
 
 use super::book::Absence;
 use super::connections::End;
-use super::{Link, PeerFailure, Peers};
+use super::{Connection, Peers};
 use crate::config::{ConfigError, MAX_KNOWN_PEERS};
 use crate::context::Context;
+use crate::peer_info::PeerFailure;
 use crate::request::Purpose;
 
 impl Peers {
@@ -24,20 +25,18 @@ impl Peers {
         let peer = address.peer();
         book.claim(cx.now.mono, address);
         // While it was only found, the services that are reserved for the user's own were struck off.
-        let is_promoted = |link: &&Link| is_new && link.peer == peer && !link.id.is_inbound();
-        for link in self.connections.links.values().filter(is_promoted) {
-            cx.ask(link, Protocol::Identify, Bytes::new(), Purpose::Identify);
+        let is_promoted = |conn: &&Connection| is_new && conn.peer == peer && !conn.id.is_inbound();
+        for conn in self.connections.links.values().filter(is_promoted) {
+            cx.ask(conn, Protocol::Identify, Bytes::new(), Purpose::Identify);
         }
-        self.connections.generation += 1;
-        self.alarm.ring();
+        self.connections.has_changed = true;
         Ok(())
     }
 
     pub(crate) fn remove(&mut self, cx: &mut Context, peer: PeerId) {
         self.connections.hang_up(cx, |other| *other == peer);
         self.connections.book.remove(peer);
-        self.connections.generation += 1;
-        self.alarm.ring();
+        self.connections.has_changed = true;
     }
 
     /// Every connection may be dead, and the nodes may still hold them.
@@ -47,7 +46,6 @@ impl Peers {
             self.connections.end(cx, id, End::Dropped(PeerFailure::Disconnected));
         }
         self.connections.book.hurry(cx.now.mono, Absence::Failed);
-        self.alarm.ring();
     }
 
     /// Forgets what is held against any peer, and looks for peers as at the start.
@@ -55,13 +53,11 @@ impl Peers {
         self.discovery.restart(cx);
         self.connections.book.pardon(cx.now.mono);
         self.connections.evictions = Default::default();
-        self.alarm.ring();
     }
 
     /// Ends every connection, dial and lookup.
     pub(crate) fn hang_up(&mut self, cx: &mut Context) {
         self.discovery.restart(cx);
         self.connections.hang_up(cx, |_| true);
-        self.alarm.ring();
     }
 }

@@ -16,10 +16,10 @@ use super::book::{AddressBook, Entry};
 use super::connections::Connections;
 use super::locality::{Scope, Subnet};
 use super::need::{self, Need};
-use super::{Origin, Service};
 use crate::boundary::{Command, ErrandId};
 use crate::context::Context;
 use crate::notification::{Notification, Warning};
+use crate::peer_info::{Origin, Service};
 use crate::request::{Purpose, Reply};
 use crate::saved::SavedPeer;
 use crate::time::{Instant, earliest};
@@ -38,8 +38,6 @@ pub(super) struct Discovery {
     trees: Vec<Tree>,
     lookups: u64,
     spare_dials: usize,
-    /// The count of lost connections that `spare_dials` has been raised for.
-    losses: u64,
     /// A Store that is not known to work may turn up soon.
     pub(super) may_find_store: bool,
 }
@@ -82,9 +80,8 @@ impl Discovery {
         if !cx.config.discovery.is_on() {
             return None;
         }
-        let losses = cx.stats.connections_lost - self.losses;
-        self.losses += losses;
-        self.allow_dials(cx, DIALS_PER_SPARE * losses as usize);
+        let losses = core::mem::take(&mut connections.losses);
+        self.allow_dials(cx, DIALS_PER_SPARE * losses);
 
         let walks =
             self.trees.iter_mut().map(|it| it.drive(cx, &mut self.lookups, need.is_urgent()));
@@ -119,14 +116,14 @@ impl Discovery {
             true => Urge::Curious,
             false => Urge::Content,
         };
-        let informants = links.values().filter(|link| link.offers(Protocol::PeerExchange));
+        let informants = links.values().filter(|conn| conn.offers(Protocol::PeerExchange));
         let informants = informants.filter(|_| cx.config.discovery.peer_exchange);
-        match self.exchange.poll(cx.now.mono, &mut cx.rng, urge, informants.map(|link| link.id)) {
+        match self.exchange.poll(cx.now.mono, &mut cx.rng, urge, informants.map(|conn| conn.id)) {
             Ok(id) => {
                 cx.stats.peer_exchanges += 1;
                 let frame = peer_exchange::Request::new(exchange::RECORDS).to_frame();
                 let (to, protocol) = ((id, links.get(&id)?.peer), Protocol::PeerExchange);
-                cx.ask_within(to, protocol, frame, exchange::PATIENCE, Purpose::Exchange);
+                cx.ask_within(to, protocol, frame, exchange::PATIENCE, Purpose::PeerExchange);
                 None
             }
             // A routine request waits for the upkeep of the connections, and so wakes nobody.

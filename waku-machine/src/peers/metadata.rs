@@ -6,7 +6,7 @@ use core::time::Duration;
 use waku_proto::metadata::Metadata;
 use waku_proto::{PubsubTopic, Shard};
 
-use super::PeerFailure;
+use crate::peer_info::PeerFailure;
 use crate::time::Instant;
 
 /// nwaku and go-waku ask within a few round trips, and their request tells us all we need.

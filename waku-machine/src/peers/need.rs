@@ -8,8 +8,8 @@ use waku_proto::{NodeRecord, Protocol, PubsubTopic};
 
 use super::book::Entry;
 use super::shard::{Links, ShardPeers};
-use super::{Origin, Service};
 use crate::context::Context;
+use crate::peer_info::{Origin, Service};
 
 /// What peers that the user did not name could do for us now.
 #[derive(Debug)]
@@ -37,8 +37,8 @@ impl<'a> Need<'a> {
         }
         let mut unserved = lacking.clone();
         unserved
-            .retain(|(topic, service)| !links.values().any(|link| link.serves(topic, *service)));
-        let has_informant = links.values().any(|link| link.offers(Protocol::PeerExchange));
+            .retain(|(topic, service)| !links.values().any(|conn| conn.serves(topic, *service)));
+        let has_informant = links.values().any(|conn| conn.offers(Protocol::PeerExchange));
         Self { shards, services, lacking, unserved, is_offline: links.is_empty(), has_informant }
     }
 

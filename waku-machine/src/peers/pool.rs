@@ -21,7 +21,7 @@ pub(super) struct Candidate {
 
 impl Candidate {
     fn displaces(&self, member: &Self) -> bool {
-        if member.rank.benched_at.is_some() {
+        if member.rank.penalized_at.is_some() {
             return self.rank < member.rank;
         }
         let gain = member.round_trip.saturating_sub(self.round_trip);
@@ -77,7 +77,7 @@ mod tests {
 
     fn benched(candidate: Candidate) -> Candidate {
         Candidate {
-            rank: Rank { benched_at: Some(Instant::ZERO), strikes: 1, ..Rank::default() },
+            rank: Rank { penalized_at: Some(Instant::ZERO), strikes: 1, ..Rank::default() },
             ..candidate
         }
     }

@@ -11,14 +11,14 @@ use proptest::{option, sample};
 use waku_proto::metadata::Metadata;
 use waku_proto::{PeerAddress, Shard};
 
-use super::PeerFailure;
 use super::book::{Absence, AddressBook};
-use super::health::{Gauge, Health};
 use super::liveness::{Liveness, RoundTrip, Verdict};
 use super::metadata::{Handshake, Shards};
 use super::pool::{Candidate, Pool};
 use super::standing::{Rank, Standing};
 use crate::boundary::ConnectionId;
+use crate::health::{Gauge, Health};
+use crate::peer_info::PeerFailure;
 use crate::properties::{at, peer, secs, seeded};
 
 proptest! {
@@ -109,8 +109,8 @@ proptest! {
         let mut pool = Pool::default();
         for round in rounds {
             let candidate = |(number, traits): (u64, Option<(bool, u32, u64, bool)>)| {
-                let (is_benched, strikes, millis, is_settled) = traits?;
-                let rank = Rank { benched_at: is_benched.then_some(at(number)), strikes, ..Rank::default() };
+                let (is_penalized, strikes, millis, is_settled) = traits?;
+                let rank = Rank { penalized_at: is_penalized.then_some(at(number)), strikes, ..Rank::default() };
                 let (id, round_trip) = (ConnectionId::outbound(number), Duration::from_millis(millis));
                 Some(Candidate { id, rank, round_trip, is_settled })
             };
@@ -118,7 +118,7 @@ proptest! {
             pool.update(size, candidates.clone());
 
             let members = || candidates.iter().filter(|it| pool.members().contains(&it.id));
-            let works = |it: &&Candidate| it.rank.benched_at.is_none();
+            let works = |it: &&Candidate| it.rank.penalized_at.is_none();
             prop_assert_eq!(members().count(), pool.members().len());
             prop_assert_eq!(members().count(), size.min(candidates.len()));
             prop_assert_eq!(members().filter(works).count(), size.min(candidates.iter().filter(works).count()));
@@ -135,12 +135,12 @@ proptest! {
             now += wait;
             let before = standing.rank(at(now));
             if fails {
-                prop_assert_eq!(standing.blame(at(now), PeerFailure::TimedOut), before.benched_at.is_none());
+                prop_assert_eq!(standing.blame(at(now), PeerFailure::TimedOut), before.penalized_at.is_none());
             } else {
                 standing.handle_success(at(now));
             }
-            prop_assert_eq!(standing.rank(at(now)).benched_at.is_some(), fails);
-            prop_assert_eq!(standing.rank(at(now + 300)).benched_at, None);
+            prop_assert_eq!(standing.rank(at(now)).penalized_at.is_some(), fails);
+            prop_assert_eq!(standing.rank(at(now + 300)).penalized_at, None);
             prop_assert_eq!(standing.rank(at(now + 900)), Rank::default());
         }
     }

@@ -46,34 +46,34 @@ pub(super) fn drive(
         let short =
             cx.config.services().into_iter().filter(|it| shard.lacks(cx, topic, links, *it));
         lacking.extend(
-            short.map(|it| (topic, it, !links.values().any(|link| link.serves(topic, it)))),
+            short.map(|it| (topic, it, !links.values().any(|conn| conn.serves(topic, it)))),
         );
     }
     let (now, mut next) = (cx.now.mono, None);
-    for link in links.values_mut().filter(|link| !link.id.is_inbound()) {
+    for conn in links.values_mut().filter(|conn| !conn.id.is_inbound()) {
         let (mut lacks_shard, mut lacks_service, mut is_urgent) = (false, false, false);
-        for (topic, service, is_unserved) in lacking.iter().filter(|it| !link.serves(it.0, it.1)) {
-            lacks_shard |= !link.profile.shards.carry(topic);
-            lacks_service |= link.protocol(*service).is_none();
+        for (topic, service, is_unserved) in lacking.iter().filter(|it| !conn.serves(it.0, it.1)) {
+            lacks_shard |= !conn.profile.shards.carry(topic);
+            lacks_service |= conn.protocol(*service).is_none();
             is_urgent |= is_unserved;
         }
         if !lacks_shard && !lacks_service {
             continue;
         }
         let longest = if is_urgent { LONGEST_WAIT } else { LONGEST_WAIT_FOR_A_SPARE };
-        if link.refresh.asked_at + link.refresh.wait.min(longest) <= now {
-            link.refresh.asked_at = now;
-            link.refresh.wait =
-                link.refresh.backoff.next(&mut cx.rng, FIRST_WAIT * 2, LONGEST_WAIT_FOR_A_SPARE);
+        if conn.refresh.asked_at + conn.refresh.wait.min(longest) <= now {
+            conn.refresh.asked_at = now;
+            conn.refresh.wait =
+                conn.refresh.backoff.next(&mut cx.rng, FIRST_WAIT * 2, LONGEST_WAIT_FOR_A_SPARE);
             if lacks_shard {
                 cx.stats.metadata_asked += 1;
-                cx.ask(link, Protocol::Metadata, our_metadata(cx), Purpose::Metadata);
+                cx.ask(conn, Protocol::Metadata, our_metadata(cx, shards), Purpose::Metadata);
             }
             if lacks_service {
-                cx.ask(link, Protocol::Identify, Bytes::new(), Purpose::Identify);
+                cx.ask(conn, Protocol::Identify, Bytes::new(), Purpose::Identify);
             }
         }
-        next = earliest([next, Some(link.refresh.asked_at + link.refresh.wait.min(longest))]);
+        next = earliest([next, Some(conn.refresh.asked_at + conn.refresh.wait.min(longest))]);
     }
     next
 }

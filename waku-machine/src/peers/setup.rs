@@ -1,5 +1,6 @@
 //! A connection on its way from the dial to being ready.
 
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::time::Duration;
 
@@ -7,12 +8,13 @@ use waku_proto::identify::Identify;
 use waku_proto::metadata::Metadata;
 use waku_proto::{Bytes, PeerId, Protocol, PubsubTopic, Shard, Wire, filter};
 
-use super::PeerFailure;
-use super::link::{Link, Profile};
+use super::connection::{Connection, Profile};
 use super::metadata::{Handshake, Shards};
 use super::retirement::takes_second_connection;
+use super::shard::ShardPeers;
 use crate::boundary::{ConnectionId, Identity};
 use crate::context::Context;
+use crate::peer_info::PeerFailure;
 use crate::request::Purpose;
 use crate::time::{Instant, earliest};
 
@@ -73,7 +75,7 @@ impl Setup {
         }
         if self.is_errand {
             let request = filter::Request::new(cx.request_id(), filter::Action::UnsubscribeAll);
-            self.ask(cx, Protocol::FilterSubscribe, request.to_frame(), Purpose::Retire);
+            self.ask(cx, Protocol::FilterSubscribe, request.to_frame(), Purpose::Cleanup);
             self.enter(cx.now.mono, Stage::Retiring);
         } else {
             self.ask(cx, Protocol::Identify, Bytes::new(), Purpose::Identify);
@@ -101,20 +103,26 @@ impl Setup {
     pub(super) fn drive(
         &mut self,
         cx: &mut Context,
+        shards_in_use: &BTreeMap<PubsubTopic, ShardPeers>,
         in_a_hurry: bool,
-    ) -> Option<Result<Link, PeerFailure>> {
+    ) -> Option<Result<Connection, PeerFailure>> {
         let now = cx.now.mono;
         if let Stage::Greeting { handshake, protocols } = &mut self.stage {
             if let (Handshake::Known(shards), Some(protocols)) = (&*handshake, protocols) {
                 let profile = Profile { protocols: protocols.clone(), shards: shards.clone() };
                 let names = (self.id, self.peer, self.identity);
-                let mut link = Link::new(now, names, profile, self.round_trip?);
-                link.can_retire = self.can_retire;
-                return Some(Ok(link));
+                let mut conn = Connection::new(now, names, profile, self.round_trip?);
+                conn.can_retire = self.can_retire;
+                return Some(Ok(conn));
             }
             if handshake.should_ask(now, in_a_hurry) {
                 cx.stats.metadata_asked += 1;
-                self.ask(cx, Protocol::Metadata, our_metadata(cx), Purpose::Metadata);
+                self.ask(
+                    cx,
+                    Protocol::Metadata,
+                    our_metadata(cx, shards_in_use),
+                    Purpose::Metadata,
+                );
             }
         }
         (self.deadline() <= now).then(|| Err(self.explain(PeerFailure::Unreachable)))
@@ -152,7 +160,8 @@ impl Setup {
 }
 
 /// Our request and our response alike. It lists the shards that we relay.
-pub(super) fn our_metadata(cx: &Context) -> Bytes {
-    let shards = cx.joined.iter().filter_map(PubsubTopic::shard).map(Shard::index);
+pub(super) fn our_metadata(cx: &Context, shards: &BTreeMap<PubsubTopic, ShardPeers>) -> Bytes {
+    let joined = shards.iter().filter(|(_, shard)| shard.mesh.is_some());
+    let shards = joined.filter_map(|(topic, _)| topic.shard()).map(Shard::index);
     Metadata::new(cx.config.network.cluster_id(), shards).to_frame()
 }

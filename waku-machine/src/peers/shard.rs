@@ -6,15 +6,16 @@ use core::time::Duration;
 
 use waku_proto::PubsubTopic;
 
+use super::Connection;
 use super::book::AddressBook;
-use super::health::{FULL_MESH, Gauge, Health};
 use super::pool::{Candidate, Pool};
 use super::standing::Rank;
 use super::tier::{self, Tier};
-use super::{Link, Service};
 use crate::boundary::ConnectionId;
 use crate::context::Context;
+use crate::health::{FULL_MESH, Gauge, Health};
 use crate::notification::{Notification, Warning};
+use crate::peer_info::Service;
 use crate::time::Instant;
 
 /// A gap is fetched from up to this many Stores, since each may have holes.
@@ -26,7 +27,7 @@ pub(super) const SETTLING_TIME: Duration = Duration::from_secs(30);
 /// Gossipsub fills its mesh within a few heartbeats, if the peers let it.
 const GRAFT_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) type Links = BTreeMap<ConnectionId, Link>;
+pub(super) type Links = BTreeMap<ConnectionId, Connection>;
 
 #[derive(Debug)]
 pub(super) struct ShardPeers {
@@ -72,7 +73,7 @@ impl ShardPeers {
     /// Members that are not benched.
     pub(super) fn working(&self, links: &Links, service: Service) -> usize {
         let members = self.members(service).iter().filter_map(|id| links.get(id));
-        members.filter(|link| !link.is_benched(service)).count()
+        members.filter(|conn| !conn.is_penalized(service)).count()
     }
 
     /// Whether it is worth looking for more peers.
@@ -102,10 +103,10 @@ impl ShardPeers {
         cx: &Context,
         topic: &PubsubTopic,
         links: &Links,
-        link: &Link,
+        conn: &Connection,
     ) -> bool {
         self.mesh.is_some()
-            && link.serves(topic, Service::Relay)
+            && conn.serves(topic, Service::Relay)
             && self.relay_surplus(cx, topic, links).is_none_or(|surplus| surplus == 0)
     }
 
@@ -138,18 +139,19 @@ impl ShardPeers {
         topic: &PubsubTopic,
         links: &Links,
         book: &AddressBook,
+        compares_round_trips: bool,
     ) -> bool {
         let is_mesh_short = self.mesh.is_some_and(|size| size < cx.config.min_relay_peers);
         self.mesh_short_since = is_mesh_short.then(|| self.mesh_short_since.unwrap_or(cx.now.mono));
         let mut changed = false;
         for service in Service::ALL {
-            let candidate = |(link, tier): (&Link, Tier)| Candidate {
-                id: link.id,
-                rank: Rank { tier, ..link.rank(service) },
-                round_trip: link.round_trip(),
-                is_settled: link.since + SETTLING_TIME <= cx.now.mono,
+            let candidate = |(conn, tier): (&Connection, Tier)| Candidate {
+                id: conn.id,
+                rank: Rank { tier, ..conn.rank(service) },
+                round_trip: conn.round_trip(),
+                is_settled: compares_round_trips && conn.since + SETTLING_TIME <= cx.now.mono,
             };
-            let candidates = links.values().filter(|link| link.serves(topic, service));
+            let candidates = links.values().filter(|conn| conn.serves(topic, service));
             let size = self.pool_size(cx, service);
             let tiered = tier::assign(book, (service, size), self.members(service), candidates);
             let candidates = tiered.into_iter().map(candidate).collect();
@@ -160,7 +162,7 @@ impl ShardPeers {
             let kept = self.members(service).first().and_then(|id| links.get(id));
             let bad = kept.filter(|_| self.working(links, service) == 0);
             let was_warned = core::mem::replace(&mut self.warned[service as usize], bad.is_some());
-            if let Some(&Link { peer, .. }) = bad.filter(|_| !was_warned)
+            if let Some(&Connection { peer, .. }) = bad.filter(|_| !was_warned)
                 && let Some(entry) = book.get(&peer)
                 && let Some(failure) = entry.standings[service as usize].failure().cloned()
             {

@@ -3,8 +3,8 @@
 
 use core::time::Duration;
 
-use super::PeerFailure;
 use super::tier::Tier;
+use crate::peer_info::PeerFailure;
 use crate::time::Instant;
 
 const FIRST_BENCH: Duration = Duration::from_secs(10);
@@ -16,7 +16,7 @@ const MEMORY: Duration = Duration::from_secs(900);
 /// with no good peer tries each in turn.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
-    pub(super) benched_at: Option<Instant>,
+    pub(super) penalized_at: Option<Instant>,
     pub(super) strikes: u32,
     /// Set only within a pool.
     pub(super) tier: Tier,
@@ -34,7 +34,7 @@ impl Standing {
     /// Returns true for a new strike. Requests that fail together are one.
     pub(super) fn blame(&mut self, now: Instant, failure: PeerFailure) -> bool {
         let rank = self.rank(now);
-        let is_new = rank.benched_at.is_none();
+        let is_new = rank.penalized_at.is_none();
         self.strikes = rank.strikes.saturating_add(is_new.into());
         let bench = FIRST_BENCH.saturating_mul(1 << self.strikes.saturating_sub(1).min(16));
         self.blamed_at = now;
@@ -53,7 +53,7 @@ impl Standing {
 
     pub(super) fn rank(&self, now: Instant) -> Rank {
         Rank {
-            benched_at: (now < self.benched_until).then_some(self.blamed_at),
+            penalized_at: (now < self.benched_until).then_some(self.blamed_at),
             strikes: if now < self.blamed_at + MEMORY { self.strikes } else { 0 },
             tier: Tier::default(),
         }
@@ -78,7 +78,10 @@ mod tests {
         assert!(standing.blame(Instant::ZERO, PeerFailure::TimedOut));
         assert!(!standing.blame(Instant::ZERO, PeerFailure::TimedOut));
         let later = Instant::ZERO + FIRST_BENCH;
-        assert_eq!(standing.rank(later), Rank { benched_at: None, strikes: 1, ..Rank::default() });
+        assert_eq!(
+            standing.rank(later),
+            Rank { penalized_at: None, strikes: 1, ..Rank::default() }
+        );
         assert!(standing.blame(later, PeerFailure::TimedOut));
         assert_eq!(standing.poll_timeout(later), Some(later + 2 * FIRST_BENCH));
         assert_eq!(standing.rank(later + MEMORY), Rank::default());
@@ -90,7 +93,7 @@ mod tests {
             let mut standing = Standing::default();
             standing.blame(Instant::ZERO, failure);
             standing.handle_success(Instant::ZERO);
-            assert_eq!(standing.rank(Instant::ZERO).benched_at.is_some(), stays);
+            assert_eq!(standing.rank(Instant::ZERO).penalized_at.is_some(), stays);
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use alloc::vec::Vec;
 
+use super::Connection;
 use super::book::AddressBook;
-use super::{Link, Service};
 use crate::boundary::ConnectionId;
+use crate::peer_info::Service;
 
 /// Lower is better.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,17 +23,17 @@ pub(super) fn assign<'a>(
     book: &AddressBook,
     (service, size): (Service, usize),
     members: &[ConnectionId],
-    candidates: impl Iterator<Item = &'a Link>,
-) -> Vec<(&'a Link, Tier)> {
-    let mut tiers: Vec<_> = candidates.map(|link| (link, Tier::Own)).collect();
+    candidates: impl Iterator<Item = &'a Connection>,
+) -> Vec<(&'a Connection, Tier)> {
+    let mut tiers: Vec<_> = candidates.map(|conn| (conn, Tier::Own)).collect();
     let mut found: Vec<_> =
-        tiers.iter_mut().filter(|(link, _)| book.kinship(&link.peer).is_some()).collect();
+        tiers.iter_mut().filter(|(conn, _)| book.kinship(&conn.peer).is_some()).collect();
     found.sort_by_key(|(it, _)| (it.rank(service), !members.contains(&it.id), it.round_trip()));
     let mut seated = Vec::new();
-    for (link, tier) in found {
-        let crowds = size > 1 && book.count_kin(&link.peer, seated.iter()) >= size - 1;
+    for (conn, tier) in found {
+        let crowds = size > 1 && book.count_kin(&conn.peer, seated.iter()) >= size - 1;
         *tier = if crowds { Tier::Crowding } else { Tier::Found };
-        seated.extend((!crowds).then_some(link.peer));
+        seated.extend((!crowds).then_some(conn.peer));
     }
     tiers
 }

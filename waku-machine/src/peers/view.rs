@@ -6,28 +6,37 @@ use alloc::vec::Vec;
 use waku_proto::{PeerId, PubsubTopic};
 
 use super::need::Need;
-use super::{Health, Link, Origin, PeerInfo, PeerState, Peers, Service};
+use super::{Connection, Peers};
 use crate::boundary::ConnectionId;
 use crate::context::Context;
+use crate::health::Health;
+use crate::peer_info::{Origin, PeerInfo, PeerState, Service};
 use crate::stats::Stats;
 
 impl Peers {
-    /// Grows whenever the links, their ranks or the pools change.
-    pub(crate) fn generation(&self) -> u64 {
-        self.connections.generation
+    /// Whether we relay `topic`.
+    pub(crate) fn has_joined(&self, topic: &PubsubTopic) -> bool {
+        self.shards.get(topic).is_some_and(|shard| shard.mesh.is_some())
     }
 
-    pub(crate) fn link(&self, id: ConnectionId) -> Option<&Link> {
+    /// The connection to `peer`, if there is exactly one.
+    pub(crate) fn only_connection_to(&self, peer: PeerId) -> Option<ConnectionId> {
+        let mut to_peer = self.connections().filter(|conn| conn.peer == peer);
+        let first = to_peer.next()?;
+        to_peer.next().is_none().then_some(first.id)
+    }
+
+    pub(crate) fn connection(&self, id: ConnectionId) -> Option<&Connection> {
         self.connections.links.get(&id)
     }
 
     /// The peer at the other end of a connection, ready or not.
     pub(crate) fn peer(&self, id: ConnectionId) -> Option<PeerId> {
         let setup = || self.connections.setups.get(&id).filter(|setup| !setup.is_dialling());
-        self.link(id).map(|link| link.peer).or_else(|| setup().map(|setup| setup.peer))
+        self.connection(id).map(|conn| conn.peer).or_else(|| setup().map(|setup| setup.peer))
     }
 
-    pub(crate) fn links(&self) -> impl Iterator<Item = &Link> + Clone {
+    pub(crate) fn connections(&self) -> impl Iterator<Item = &Connection> + Clone {
         self.connections.links.values()
     }
 
@@ -36,13 +45,13 @@ impl Peers {
         &self,
         topic: &PubsubTopic,
         service: Service,
-    ) -> impl Iterator<Item = &Link> + Clone {
-        self.links().filter(move |link| link.serves(topic, service))
+    ) -> impl Iterator<Item = &Connection> + Clone {
+        self.connections().filter(move |conn| conn.serves(topic, service))
     }
 
     /// The link to `peer`, if that is a Store for `topic`.
-    pub(crate) fn store(&self, topic: &PubsubTopic, peer: &PeerId) -> Option<&Link> {
-        self.links().find(|link| link.peer == *peer && link.serves(topic, Service::Store))
+    pub(crate) fn store(&self, topic: &PubsubTopic, peer: &PeerId) -> Option<&Connection> {
+        self.connections().find(|conn| conn.peer == *peer && conn.serves(topic, Service::Store))
     }
 
     pub(crate) fn pool(&self, topic: &PubsubTopic, service: Service) -> &[ConnectionId] {
@@ -51,7 +60,7 @@ impl Peers {
 
     /// Every dependable peer that offers `service` on `topic`, did when last connected, or might.
     /// While there is none and discovery may yet bring a Store, an unknown one stands for it.
-    pub(crate) fn prospects(
+    pub(crate) fn candidates(
         &self,
         topic: &PubsubTopic,
         service: Service,
@@ -70,8 +79,8 @@ impl Peers {
 
     /// Every link that gossipsub can use. Metadata names the shards that a peer had when it connected,
     /// and it may have joined others since.
-    pub(crate) fn relays(&self) -> impl Iterator<Item = &Link> + Clone {
-        self.links().filter(|link| link.protocol(Service::Relay).is_some())
+    pub(crate) fn relays(&self) -> impl Iterator<Item = &Connection> + Clone {
+        self.connections().filter(|conn| conn.protocol(Service::Relay).is_some())
     }
 
     /// Whether a dial is under way that may bring another peer.
@@ -102,7 +111,7 @@ impl Peers {
 
     pub(crate) fn health(&self, cx: &Context, topic: &PubsubTopic) -> Health {
         let working =
-            |service| self.serving(topic, service).filter(|it| !it.is_benched(service)).count();
+            |service| self.serving(topic, service).filter(|it| !it.is_penalized(service)).count();
         let unused = || Health::new(&cx.config, working);
         self.shards.get(topic).map_or_else(unused, |shard| shard.gauge.reported())
     }
@@ -114,7 +123,7 @@ impl Peers {
     pub(crate) fn measure(&self, stats: &mut Stats) {
         stats.found_peers = self.connections.book.found_count() as u64;
         stats.searches = self.discovery.searches() as u64;
-        let nearest = self.links().map(Link::round_trip).min();
+        let nearest = self.connections().map(Connection::round_trip).min();
         stats.round_trip_ms = nearest.map_or(0, crate::latency::millis);
     }
 
@@ -127,22 +136,23 @@ impl Peers {
             last_failure: entry.last_failure.clone(),
             ..self.describe(*id)
         });
-        let strangers = self.links().filter(|link| !self.knows(&link.peer));
-        let strangers: BTreeSet<_> = strangers.map(|link| link.peer).collect();
+        let strangers = self.connections().filter(|conn| !self.knows(&conn.peer));
+        let strangers: BTreeSet<_> = strangers.map(|conn| conn.peer).collect();
         known.chain(strangers.into_iter().map(|id| self.describe(id))).collect()
     }
 
     /// What the connections say of a peer.
     fn describe(&self, id: PeerId) -> PeerInfo {
-        let link = self.links().filter(|it| it.peer == id).min_by_key(|it| it.id.is_inbound());
+        let conn =
+            self.connections().filter(|it| it.peer == id).min_by_key(|it| it.id.is_inbound());
         let is_connecting = self.connections.setups.values().any(|setup| setup.peer == id);
-        let profile = link.map(|link| link.profile.clone()).unwrap_or_default();
+        let profile = conn.map(|conn| conn.profile.clone()).unwrap_or_default();
         let services = || Service::ALL.into_iter().chain([Service::Relay]);
         let jobs = self.shards.iter().flat_map(|it| services().map(move |service| (it, service)));
         let roles = jobs.filter_map(|((topic, shard), service)| {
             let has_role = match service {
-                Service::Relay => shard.mesh.is_some() && link?.serves(topic, service),
-                _ => shard.members(service).contains(&link?.id),
+                Service::Relay => shard.mesh.is_some() && conn?.serves(topic, service),
+                _ => shard.members(service).contains(&conn?.id),
             };
             has_role.then(|| (topic.clone(), service))
         });
@@ -151,14 +161,14 @@ impl Peers {
             addresses: Vec::new(),
             origin: Origin::Inbound,
             is_suitable: true,
-            state: match link {
+            state: match conn {
                 Some(_) => PeerState::Ready,
                 None if is_connecting => PeerState::Connecting,
                 None => PeerState::Disconnected,
             },
             protocols: profile.protocols,
             shards: profile.shards.0,
-            round_trip: link.map(Link::round_trip),
+            round_trip: conn.map(Connection::round_trip),
             roles: roles.collect(),
             last_failure: None,
         }

@@ -11,32 +11,12 @@ use core::time::Duration;
 
 use waku_proto::Timestamp;
 
-use super::TaskId;
+use crate::ids::RecoveryId;
+use crate::position::Position;
 use crate::time::{Instant, Now};
 
 /// Fetches for one topic at once. While there are this many, a new doubt waits.
 const MAX_FETCHES: usize = 8;
-
-/// How far one topic is complete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Position {
-    /// Everything that arrived before this time of our clock has been delivered or reported.
-    pub(crate) clock: Timestamp,
-    /// Every stored message with an earlier stamp has been delivered, or is from before the start.
-    /// It is [`Timestamp::MAX`] until the first fetch.
-    pub(crate) anchor: Timestamp,
-}
-
-impl Position {
-    pub(super) fn at(clock: Timestamp) -> Self {
-        Self { clock, anchor: Timestamp::MAX }
-    }
-
-    /// As far as both have come.
-    pub(super) fn earliest(self, other: Self) -> Self {
-        Self { clock: self.clock.min(other.clock), anchor: self.anchor.min(other.anchor) }
-    }
-}
 
 /// A range of stamps to compare with Stores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +35,7 @@ pub(super) struct Plan {
 
 #[derive(Clone, Copy, Debug)]
 struct Fetch {
-    task: TaskId,
+    task: RecoveryId,
     /// The stamp at which it began to read.
     from: Timestamp,
     reached: Position,
@@ -131,8 +111,13 @@ impl Coverage {
         !self.window.is_zero()
     }
 
-    pub(super) fn has_fetch(&self, task: TaskId) -> bool {
+    pub(super) fn has_fetch(&self, task: RecoveryId) -> bool {
         self.fetches.iter().any(|fetch| fetch.task == task)
+    }
+
+    /// The tasks that are fetching for this topic.
+    pub(super) fn tasks(&self) -> impl Iterator<Item = RecoveryId> {
+        self.fetches.iter().map(|fetch| fetch.task)
     }
 
     pub(super) fn is_fetching(&self) -> bool {
@@ -180,7 +165,7 @@ impl Coverage {
         &mut self,
         now: Timestamp,
         plan: &Plan,
-        task: Option<TaskId>,
+        task: Option<RecoveryId>,
         is_live: bool,
     ) {
         if plan.too_old.is_some() || !self.is_anchored {
@@ -197,7 +182,7 @@ impl Coverage {
     }
 
     /// The Stores have shown that nothing new is stamped before `anchor`, where `task` now starts.
-    pub(super) fn set_anchor(&mut self, task: TaskId, anchor: Timestamp) {
+    pub(super) fn set_anchor(&mut self, task: RecoveryId, anchor: Timestamp) {
         self.is_anchored = true;
         self.planned.anchor = anchor;
         for fetch in self.fetches.iter_mut().filter(|fetch| fetch.task == task) {
@@ -215,7 +200,7 @@ impl Coverage {
     }
 
     /// A task that was made at `made` has read every stamp before `reached`.
-    pub(super) fn advance(&mut self, task: TaskId, reached: Timestamp, made: Timestamp) {
+    pub(super) fn advance(&mut self, task: RecoveryId, reached: Timestamp, made: Timestamp) {
         for fetch in self.fetches.iter_mut().filter(|fetch| fetch.task == task) {
             fetch.reached.clock = fetch.reached.clock.max(reached.min(made));
             fetch.reached.anchor = fetch.reached.anchor.max(reached);
@@ -223,7 +208,7 @@ impl Coverage {
     }
 
     /// A task has read every stamp from its start up to `reached`, which is not in the future.
-    pub(super) fn note_read(&mut self, task: TaskId, reached: Timestamp) {
+    pub(super) fn note_read(&mut self, task: RecoveryId, reached: Timestamp) {
         let Some(fetch) = self.fetches.iter().find(|fetch| fetch.task == task) else { return };
         self.read = Some(match self.read.take() {
             Some(read) if fetch.from <= *read.end() && *read.start() <= reached => {
@@ -240,12 +225,12 @@ impl Coverage {
     }
 
     /// Hands a fetch to another task.
-    pub(super) fn transfer(&mut self, from: TaskId, to: TaskId) {
+    pub(super) fn transfer(&mut self, from: RecoveryId, to: RecoveryId) {
         self.fetches.iter_mut().filter(|it| it.task == from).for_each(|fetch| fetch.task = to);
     }
 
     /// Ends a fetch. Unless it `is_answered`, what it did not reach is left for the next one.
-    pub(super) fn end(&mut self, task: TaskId, is_answered: bool) {
+    pub(super) fn end(&mut self, task: RecoveryId, is_answered: bool) {
         for fetch in self.fetches.extract_if(.., |fetch| fetch.task == task) {
             if !is_answered {
                 self.unread = self.unread.min(fetch.reached.anchor).min(fetch.reached.clock);
@@ -293,7 +278,7 @@ mod tests {
     /// Begins a fetch at `now`, while Stores accept stamps from `earliest_to_come` on.
     fn begin(coverage: &mut Coverage, task: u64, now: u64, earliest_to_come: Option<u64>) -> Plan {
         let plan = coverage.plan(wall(now), MARGIN, earliest_to_come.map(wall));
-        coverage.begin(wall(now), &plan, Some(TaskId(task)), true);
+        coverage.begin(wall(now), &plan, Some(RecoveryId(task)), true);
         coverage.raise_anchor(earliest_to_come.map(wall));
         plan
     }
@@ -305,10 +290,10 @@ mod tests {
         coverage.doubt(wall(1150));
         let plan = begin(&mut coverage, 2, 1200, Some(1180));
         assert_eq!((plan.from, plan.doubt), (wall(1070), Some(wall(1120))));
-        coverage.end(TaskId(2), true);
-        coverage.advance(TaskId(1), wall(1050), wall(1100));
+        coverage.end(RecoveryId(2), true);
+        coverage.advance(RecoveryId(1), wall(1050), wall(1100));
         assert_eq!(coverage.position(), Position { clock: wall(1050), anchor: wall(1050) });
-        coverage.end(TaskId(1), true);
+        coverage.end(RecoveryId(1), true);
         assert_eq!(coverage.position(), Position { clock: wall(1200), anchor: wall(1180) });
     }
 
@@ -316,8 +301,8 @@ mod tests {
     fn clock_that_is_ahead_does_not_move_where_a_fetch_starts() {
         let mut coverage = coverage(3600);
         assert!(begin(&mut coverage, 1, 1000, None).needs_baseline && !coverage.can_fetch());
-        coverage.set_anchor(TaskId(1), wall(400));
-        coverage.end(TaskId(1), true);
+        coverage.set_anchor(RecoveryId(1), wall(400));
+        coverage.end(RecoveryId(1), true);
 
         let plan = begin(&mut coverage, 2, 2000, None);
 
@@ -329,8 +314,8 @@ mod tests {
         let mut coverage = coverage(3600);
         begin(&mut coverage, 1, 1100, Some(1080));
         begin(&mut coverage, 2, 1200, Some(1180));
-        coverage.end(TaskId(1), false);
-        coverage.end(TaskId(2), true);
+        coverage.end(RecoveryId(1), false);
+        coverage.end(RecoveryId(2), true);
 
         assert_eq!(begin(&mut coverage, 3, 1300, Some(1280)).from, wall(1000));
     }

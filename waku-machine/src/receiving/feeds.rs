@@ -14,23 +14,19 @@ use waku_proto::{ContentTopic, PubsubTopic, Timestamp};
 pub(super) use self::delivery::Arrival;
 use self::dropped::Dropped;
 use self::journal::Journal;
-use super::baseline::Baseline;
-use super::coverage::{Coverage, Position};
+use super::coverage::Coverage;
 use super::inbox::Inbox;
-use super::interest::{Interest, MAX_TOPICS, SubscribeError, SubscriptionId};
+use crate::baseline::Baseline;
 use crate::context::Context;
 use crate::dedup::Dedup;
+use crate::ids::{FeedId, SubscriptionId};
+use crate::interest::{Interest, MAX_TOPICS, SubscribeError};
 use crate::notification::Notification;
+use crate::position::{Position, Topic};
 use crate::time::Instant;
 
 /// A longer window would cost a Store request for each of its days.
 const MAX_RECOVERY: Duration = Duration::from_secs(366 * 24 * 3600);
-
-/// What a Filter node holds for us.
-pub(crate) type Topic = (PubsubTopic, ContentTopic);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct FeedId(pub(crate) u64);
 
 #[derive(Debug)]
 pub(super) struct Feed {
@@ -69,6 +65,8 @@ pub(super) struct Feeds {
     subscriptions: BTreeMap<SubscriptionId, Subscription>,
     /// Feeds that have fallen into doubt, or have changed while in it, since recovery last looked.
     pub(super) doubted: BTreeSet<FeedId>,
+    /// Tasks whose feeds have learnt or forgotten a hash since recovery last looked.
+    pub(super) affected_tasks: BTreeSet<RecoveryId>,
     /// Hashes in all feeds, and how many feeds have any.
     remembered: (usize, usize),
     /// How many live messages have been delivered since that last called for a comparison.
@@ -78,6 +76,8 @@ pub(super) struct Feeds {
     /// Since when the wall clock has kept pace with the monotonic one.
     pub(super) clock_steady_since: Instant,
     dropped: Dropped,
+    /// How many messages `drop_rate` has discarded.
+    dropped_on_purpose: u64,
     last_feed: u64,
     last_subscription: u64,
     journal: Journal,

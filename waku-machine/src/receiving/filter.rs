@@ -8,16 +8,19 @@ use alloc::vec::Vec;
 use waku_proto::filter::{self, Action};
 use waku_proto::{MessageHash, Protocol, PubsubTopic, Status, Timestamp, Wire};
 
-use super::Topic;
 use super::feeds::{Arrival, Feeds};
 use super::monitor::Monitor;
 use super::session::{Answer, Session};
 use crate::boundary::ConnectionId;
 use crate::clock::Offset;
 use crate::context::Context;
-use crate::peers::{Link, PeerFailure, Peers, Report, Service};
+use crate::peer_info::{PeerFailure, Service};
+use crate::peers::{Connection, Peers};
+use crate::position::Topic;
+use crate::report::Report;
 use crate::request::{Purpose, Reply};
 use crate::time::{Instant, Now, earliest};
+use crate::wake::{Deadline, TimeoutReason};
 
 #[derive(Debug, Default)]
 pub(super) struct Filter {
@@ -28,11 +31,8 @@ pub(super) struct Filter {
     monitors: BTreeMap<PubsubTopic, Monitor>,
     /// The topics or the sessions have changed, so who should hold what must be worked out again.
     pub(super) is_stale: bool,
-    generation: u64,
     /// How many topics the application was last told have no holder.
     left_out: usize,
-    /// How many peers it takes to hold each topic once, less one.
-    extra_shares: usize,
     is_leaving: bool,
 }
 
@@ -54,8 +54,8 @@ impl Filter {
         let (proof, was_catching_up) = (session.proof(), session.is_catching_up());
         let change = session.handle_answer(cx.now, &mut cx.rng, answer);
         self.is_stale |= was_catching_up && !session.is_catching_up();
-        match (&result, peers.link(reply.connection)) {
-            (Ok(_), Some(link)) => link.report_success(cx, Service::Filter),
+        match (&result, peers.connection(reply.connection)) {
+            (Ok(_), Some(conn)) => conn.report_success(cx, Service::Filter),
             (Err(failure), _) if change.is_at_fault => cx.blame(reply, failure),
             _ => {}
         }
@@ -147,12 +147,12 @@ impl Filter {
     }
 
     /// Returns true if the peer is now to be unsubscribed from.
-    pub(super) fn handle_stray(&mut self, cx: &mut Context, link: &Link) -> bool {
+    pub(super) fn handle_stray(&mut self, cx: &mut Context, conn: &Connection) -> bool {
         cx.stats.stray_pushes += 1;
-        let session = self.sessions.entry(link.id).or_insert_with(|| Session::new(cx.now));
+        let session = self.sessions.entry(conn.id).or_insert_with(|| Session::new(cx.now));
         let is_too_many = session.handle_stray(cx.now.mono);
         if is_too_many {
-            cx.reports.push(Report::Blame(link.peer, Service::Filter, PeerFailure::StrayPushes));
+            cx.reports.push(Report::Blame(conn.peer, Service::Filter, PeerFailure::StrayPushes));
         }
         is_too_many
     }
@@ -202,15 +202,13 @@ impl Filter {
     /// How many peers that are not benched hold topics of `shard`.
     pub(super) fn holders(&self, peers: &Peers, shard: &PubsubTopic) -> usize {
         let holds = |(id, session): &(&ConnectionId, &Session)| {
-            peers.link(**id).is_some_and(|link| !link.is_benched(Service::Filter))
+            peers.connection(**id).is_some_and(|conn| !conn.is_penalized(Service::Filter))
                 && session.held().any(|(it, _)| it == shard)
         };
         self.sound().filter(holds).count()
     }
 
     pub(super) fn drive(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds) {
-        self.is_stale |=
-            core::mem::replace(&mut self.generation, peers.generation()) != peers.generation();
         if core::mem::take(&mut self.is_stale) {
             self.drop_sessions(cx, peers, feeds);
             if !self.is_leaving {
@@ -230,7 +228,7 @@ impl Filter {
             }
         }
         for (id, session) in &mut self.sessions {
-            let Some(link) = peers.link(*id) else { continue };
+            let Some(conn) = peers.connection(*id) else { continue };
             let Some(super::session::Request { action, topics }) = session.poll_request(cx.now)
             else {
                 continue;
@@ -248,13 +246,13 @@ impl Filter {
                 request =
                     request.with_topics(shard, topics.into_iter().map(|(_, it)| it).collect());
             }
-            cx.ask(link, Protocol::FilterSubscribe, request.to_frame(), Purpose::Filter);
+            cx.ask(conn, Protocol::FilterSubscribe, request.to_frame(), Purpose::Filter);
         }
     }
 
     fn drop_sessions(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds) {
         let is_gone = |id: &ConnectionId| {
-            peers.link(*id).and_then(|it| it.protocol(Service::Filter)).is_none()
+            peers.connection(*id).and_then(|it| it.protocol(Service::Filter)).is_none()
         };
         let gone: Vec<_> = self.sessions.extract_if(.., |id, _| is_gone(id)).collect();
         for (id, mut session) in gone {
@@ -263,9 +261,11 @@ impl Filter {
         }
     }
 
-    pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        let sessions = self.sessions.values().map(Session::poll_timeout);
-        let shadows = self.shadows.values().copied().map(Some);
-        earliest(sessions.chain(shadows).chain(self.monitors.values().map(Monitor::poll_timeout)))
+    pub(super) fn deadline(&self) -> Deadline {
+        let requests = self.sessions.values().map(Session::poll_timeout);
+        let samples = self.monitors.values().map(Monitor::poll_timeout);
+        Deadline::new(TimeoutReason::FilterRequest, earliest(requests))
+            .or(TimeoutReason::MissedPush, earliest(samples))
+            .or(TimeoutReason::StaleConnection, self.shadows.values().copied().min())
     }
 }

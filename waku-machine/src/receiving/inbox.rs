@@ -5,8 +5,8 @@ use alloc::vec::Vec;
 
 use waku_proto::{MessageHash, Timestamp};
 
-use super::FeedId;
 use crate::config::Config;
+use crate::ids::FeedId;
 use crate::item::{Gap, Item, Received};
 
 /// Gap reports that wait for one topic. Further ones widen the last.

@@ -55,11 +55,11 @@ impl Mesh {
     /// has been up since: that one has delivered, or will be found out in its turn.
     fn update_carriers(&mut self, now: Now, peers: &Peers) -> Option<Timestamp> {
         let lost: Vec<_> =
-            self.carriers.extract_if(.., |id, _| peers.link(*id).is_none()).collect();
-        for link in peers.relays() {
-            let proof = Now::new(link.heard, now.wall - now.mono.since(link.heard));
+            self.carriers.extract_if(.., |id, _| peers.connection(*id).is_none()).collect();
+        for conn in peers.relays() {
+            let proof = Now::new(conn.last_heard, now.wall - now.mono.since(conn.last_heard));
             let carrier =
-                self.carriers.entry(link.id).or_insert(Carrier { since: link.since, proof });
+                self.carriers.entry(conn.id).or_insert(Carrier { since: conn.since, proof });
             if carrier.proof.mono < proof.mono {
                 carrier.proof = proof;
             }

@@ -11,11 +11,12 @@ use proptest::sample::select;
 use waku_proto::Status;
 use waku_proto::filter::Action;
 
-use super::coverage::{Coverage, Position};
+use super::coverage::Coverage;
 use super::monitor::Monitor;
 use super::session::{Answer, Request, Session};
-use super::{TaskId, Topic};
 use crate::boundary::ConnectionId;
+use crate::ids::RecoveryId;
+use crate::position::{Position, Topic};
 use crate::properties::{at, both, hash, secs, seeded, wall};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -148,7 +149,7 @@ proptest! {
                     tasks.retain(|it| *it != task);
                 }
                 _ if coverage.can_fetch() => {
-                    let (plan, task) = (coverage.plan(wall(now), secs(5), Some(wall(now))), TaskId(number));
+                    let (plan, task) = (coverage.plan(wall(now), secs(5), Some(wall(now))), RecoveryId(number));
                     for (second, _) in owed.clone().into_iter().filter(|(_, by)| by.is_none()) {
                         prop_assert!((wall(100)..=wall(second)).contains(&plan.from));
                         owed.remove(&(second, None));

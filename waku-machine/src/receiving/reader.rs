@@ -12,7 +12,7 @@ use waku_proto::{MessageHash, PeerId, Timestamp};
 use crate::backoff::Backoff;
 use crate::fetch::Asked;
 use crate::pager::Pager;
-use crate::peers::PeerFailure;
+use crate::peer_info::PeerFailure;
 use crate::time::Instant;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -32,6 +32,8 @@ pub(super) struct Reader {
     pub(super) is_limited: bool,
     /// It has given this task a page.
     pub(super) has_listed: bool,
+    /// It had listed messages that we lack when its connection or the device's sleep cut it off.
+    pub(super) was_interrupted: bool,
     /// The hashes on the last page that are not dealt with, or `None` between pages.
     unknown: Option<Vec<MessageHash>>,
     /// The latest stamp among those that are.
@@ -56,6 +58,7 @@ impl Reader {
             asked: None,
             is_limited: false,
             has_listed: false,
+            was_interrupted: false,
             unknown: None,
             page_end: None,
             lead: VecDeque::new(),
@@ -113,6 +116,12 @@ impl Reader {
     pub(super) fn handle_failure(&mut self, now: Instant, rng: &mut Rng) {
         self.restart();
         self.retry_at = now + self.backoff.next(rng, FIRST_RETRY, LONGEST_RETRY);
+    }
+
+    /// A request has ended through no fault of the Store's.
+    pub(super) fn handle_interruption(&mut self) {
+        self.was_interrupted |= self.unknown.is_some();
+        self.restart();
     }
 
     /// Goes back to the end of the last page that was dealt with.

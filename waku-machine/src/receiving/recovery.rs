@@ -8,13 +8,16 @@ use waku_proto::PubsubTopic;
 use waku_proto::store::MAX_TOPICS_PER_QUERY;
 
 use super::coverage::Coverage;
-use super::feeds::{FeedId, Feeds};
-use super::interest::everything;
-use super::task::{Member, Task, TaskId, earliest_to_come};
+use super::feeds::Feeds;
+use super::task::{Member, Task, earliest_to_come};
 use crate::context::Context;
+use crate::ids::{FeedId, RecoveryId};
+use crate::interest::everything;
 use crate::item::GapCause;
-use crate::peers::{Peers, Service};
+use crate::peer_info::Service;
+use crate::peers::Peers;
 use crate::time::{Instant, earliest};
+use crate::wake::{Deadline, TimeoutReason};
 
 /// Just over a minute, so that two Stores cost at most two requests in any minute.
 const SYNC_INTERVAL: Duration = Duration::from_secs(61);
@@ -55,7 +58,7 @@ struct Schedule {
 #[derive(Debug, Default)]
 pub(super) struct Recovery {
     schedules: BTreeMap<PubsubTopic, Schedule>,
-    pub(super) tasks: BTreeMap<TaskId, Task>,
+    pub(super) tasks: BTreeMap<RecoveryId, Task>,
     /// Something has changed that any task may be waiting for: a peer, a topic, or room.
     pub(super) is_stirred: bool,
     last_task: u64,
@@ -86,14 +89,16 @@ impl Recovery {
         }
         let mut forks = Vec::new();
         let is_stirred = core::mem::take(&mut self.is_stirred);
-        self.tasks.retain(|_, task| {
-            if !is_stirred && !task.has_work(cx) {
+        let affected = core::mem::take(&mut feeds.affected_tasks);
+        self.tasks.retain(|id, task| {
+            if !is_stirred && !affected.contains(id) && !task.has_work(cx) {
                 return true;
             }
-            if let Some(mut fork) = task.split(cx, feeds, TaskId(self.last_task + 1)) {
+            if let Some(mut fork) = task.split(cx, feeds, RecoveryId(self.last_task + 1)) {
                 self.last_task += 1;
-                forks
-                    .extend(fork.drive(cx, peers, feeds).then_some((TaskId(self.last_task), fork)));
+                forks.extend(
+                    fork.drive(cx, peers, feeds).then_some((RecoveryId(self.last_task), fork)),
+                );
             }
             task.drive(cx, peers, feeds)
         });
@@ -183,7 +188,7 @@ impl Recovery {
                 group.push(member);
             }
             self.last_task += 1;
-            let id = TaskId(self.last_task);
+            let id = RecoveryId(self.last_task);
             for member in &group {
                 let Some(feed) = feeds.get_mut(member.feed) else { continue };
                 feed.coverage.begin(now, &member.plan, Some(id), feed.is_live);
@@ -201,7 +206,7 @@ impl Recovery {
         self.is_stirred = true;
     }
 
-    pub(super) fn poll_timeout(&self, now: Instant) -> Option<Instant> {
+    pub(super) fn deadline(&self, now: Instant) -> Deadline {
         let times = |it: &Schedule| {
             [
                 Some(it.sync_by),
@@ -210,12 +215,8 @@ impl Recovery {
                 it.unserved_report_at,
             ]
         };
-        earliest(
-            self.schedules
-                .values()
-                .flat_map(times)
-                .chain(self.tasks.values().map(Task::poll_timeout)),
-        )
+        Deadline::new(TimeoutReason::Comparison, earliest(self.schedules.values().flat_map(times)))
+            .or(TimeoutReason::Recovery, earliest(self.tasks.values().map(Task::poll_timeout)))
     }
 }
 
@@ -237,7 +238,7 @@ impl Schedule {
         let now = cx.now.mono;
         let is_unserved = self.poll_at.is_some()
             && !peers.is_offline()
-            && peers.prospects(shard, Service::Store).next().is_none();
+            && peers.candidates(shard, Service::Store).next().is_none();
         if !is_unserved {
             self.unserved_report_at = None;
             return;
@@ -272,11 +273,11 @@ impl Schedule {
         if !(recover || poll || sync) {
             return (Vec::new(), has_store);
         }
-        let has_prospect = peers.prospects(shard, Service::Store).next().is_some();
+        let has_prospect = peers.candidates(shard, Service::Store).next().is_some();
 
         // While every Store fails, a further fetch would only add its retries to those of the first.
         let mut stores = peers.serving(shard, Service::Store);
-        let are_stores_failing = has_store && stores.all(|link| link.is_benched(Service::Store));
+        let are_stores_failing = has_store && stores.all(|conn| conn.is_penalized(Service::Store));
         // Nor is one started beside a backlog of dropped messages. It would run ahead, and push the
         // hashes out of dedup that the first needs.
         let can_fetch = |id: FeedId, coverage: &Coverage| {

@@ -9,9 +9,9 @@ use fastrand::Rng;
 use waku_proto::Status;
 use waku_proto::filter::{Action, MAX_TOPICS_PER_PEER, MAX_TOPICS_PER_REQUEST};
 
-use super::Topic;
 use crate::backoff::Backoff;
 use crate::clock::Offset;
+use crate::position::Topic;
 use crate::time::{Instant, Now};
 
 /// A node counts repeated topics twice against its limit, so room is left for one request of them.

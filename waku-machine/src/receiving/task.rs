@@ -11,16 +11,18 @@ use core::time::Duration;
 use waku_proto::{ContentTopic, MessageHash, PubsubTopic, Timestamp, WakuMessage};
 
 pub(super) use self::replies::Recipients;
-use super::baseline::Baseline;
 use super::coverage::Plan;
-use super::feeds::{FeedId, Feeds};
+use super::feeds::Feeds;
 use super::reader::Reader;
+use crate::baseline::Baseline;
 use crate::capacity::{Quota, Waiting};
 use crate::clock::Moment;
 use crate::context::Context;
+use crate::ids::{FeedId, RecoveryId};
 use crate::item::GapCause;
 use crate::page_size::PageSizer;
-use crate::peers::{Link, Peers, STORE_POOL_SIZE, Service};
+use crate::peer_info::Service;
+use crate::peers::{Connection, Peers, STORE_POOL_SIZE};
 use crate::request::Purpose;
 use crate::survey::Survey;
 use crate::time::Instant;
@@ -38,9 +40,6 @@ const FIRST_LIMITED_TIMEOUT: Duration = Duration::from_secs(600);
 const ROUTINE_STORES: usize = 2;
 const MAX_READERS: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct TaskId(pub(super) u64);
-
 #[derive(Debug)]
 pub(super) struct Member {
     pub(super) feed: FeedId,
@@ -53,7 +52,7 @@ pub(super) struct Member {
 
 #[derive(Debug)]
 pub(super) struct Task {
-    id: TaskId,
+    id: RecoveryId,
     shard: PubsubTopic,
     members: Vec<Member>,
     /// What the queries name. It stays the same, since cursors belong to their query.
@@ -76,7 +75,12 @@ pub(super) struct Task {
 }
 
 impl Task {
-    pub(super) fn new(cx: &Context, id: TaskId, shard: PubsubTopic, members: Vec<Member>) -> Self {
+    pub(super) fn new(
+        cx: &Context,
+        id: RecoveryId,
+        shard: PubsubTopic,
+        members: Vec<Member>,
+    ) -> Self {
         let mut topics: Vec<_> = members.iter().filter_map(|member| member.topic.clone()).collect();
         topics.sort();
         topics.dedup();
@@ -123,7 +127,12 @@ impl Task {
     }
 
     /// Takes out the feeds whose subscriptions are full, so that they hold up no other.
-    pub(super) fn split(&mut self, cx: &Context, feeds: &mut Feeds, id: TaskId) -> Option<Self> {
+    pub(super) fn split(
+        &mut self,
+        cx: &Context,
+        feeds: &mut Feeds,
+        id: RecoveryId,
+    ) -> Option<Self> {
         self.members
             .retain(|it| feeds.get(it.feed).is_some_and(|feed| feed.coverage.has_fetch(self.id)));
         let has_room = |member: &Member| feeds.has_room(cx, member.feed);
@@ -162,7 +171,7 @@ impl Task {
         }
         let wanted = match self.is_routine() {
             true => peers.pool(&self.shard, Service::Store).len().clamp(1, ROUTINE_STORES),
-            false => peers.prospects(&self.shard, Service::Store).take(STORE_POOL_SIZE).count(),
+            false => peers.candidates(&self.shard, Service::Store).take(STORE_POOL_SIZE).count(),
         };
         self.recruit(cx, peers, wanted);
         self.review(cx, feeds, wanted);
@@ -174,7 +183,7 @@ impl Task {
         // A Store that has left the shard is no longer among those wanted, so it stands in for none.
         let still_counts = |reader: &&Reader| {
             reader.is_done(end)
-                && peers.prospects(&self.shard, Service::Store).any(|it| *it == reader.peer)
+                && peers.candidates(&self.shard, Service::Store).any(|it| *it == reader.peer)
         };
         let is_complete = self.readers.iter().filter(still_counts).count() >= wanted
             && !self.awaits_listed_bodies(cx, peers);
@@ -221,8 +230,9 @@ impl Task {
 
     /// Whether a Store has more to read, and a rate limit sets the pace of that.
     fn is_paced(&self, cx: &Context, peers: &Peers, reader: &Reader) -> bool {
-        let is_limited = |link: &Link| cx.capacity.is_limited(cx.now.mono, link.id, Quota::Recover);
-        !reader.is_done(self.end(cx)) && self.link(peers, reader).is_some_and(is_limited)
+        let is_limited =
+            |conn: &Connection| cx.capacity.is_limited(cx.now.mono, conn.id, Quota::Recovery);
+        !reader.is_done(self.end(cx)) && self.connection(peers, reader).is_some_and(is_limited)
     }
 
     /// Whether only a rate limit keeps us from messages that a Store has listed. The next comparison
@@ -254,19 +264,21 @@ impl Task {
     fn recruit(&mut self, cx: &mut Context, peers: &Peers, wanted: usize) {
         let end = self.end(cx);
         let is_sound = |it: &&Reader| {
-            it.is_done(end) || !it.is_failing() && !it.is_limited && self.link(peers, it).is_some()
+            it.is_done(end)
+                || !it.is_failing() && !it.is_limited && self.connection(peers, it).is_some()
         };
         let sound = self.readers.iter().filter(is_sound).count();
         let vacancies = wanted.saturating_sub(sound).min(MAX_READERS - self.readers.len());
         if vacancies == 0 {
             return;
         }
-        let pool = peers.pool(&self.shard, Service::Store).iter().filter_map(|id| peers.link(*id));
+        let pool =
+            peers.pool(&self.shard, Service::Store).iter().filter_map(|id| peers.connection(*id));
         let mut idle: Vec<_> =
-            pool.filter(|link| self.readers.iter().all(|it| it.peer != link.peer)).collect();
+            pool.filter(|conn| self.readers.iter().all(|it| it.peer != conn.peer)).collect();
         let turn = self.id.0 % idle.len().max(1) as u64;
         idle.rotate_left(turn as usize);
-        idle.sort_by_key(|link| link.is_benched(Service::Store));
+        idle.sort_by_key(|conn| conn.is_penalized(Service::Store));
         let (start, end) = (self.position, self.made + cx.config.margin());
         self.readers.extend(idle.iter().take(vacancies).map(|it| Reader::new(it.peer, start, end)));
     }
@@ -320,10 +332,14 @@ impl Task {
     }
 
     /// Ends the task. What no Store has answered for is reported if it was in doubt. Either way it is
-    /// asked for again in the next comparison, as is the rest of a Store that a limit has cut short.
+    /// asked for again in the next comparison, as is the rest of a Store that a limit or an
+    /// interruption has cut short.
     fn close(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds, is_answered: bool) {
         let best = self.best();
-        let is_cut_short = |it: &Reader| it.has_listed && self.is_paced(cx, peers, it);
+        let is_cut_short = |it: &Reader| {
+            it.has_listed && self.is_paced(cx, peers, it)
+                || it.was_interrupted && !it.is_done(self.end(cx))
+        };
         let is_complete = is_answered && !self.readers.iter().any(is_cut_short);
         for &Member { feed: id, plan, .. } in &self.members {
             if let Some(doubt) = plan.doubt.filter(|_| !is_answered) {
@@ -344,7 +360,7 @@ impl Task {
         self.readers.iter().map(|reader| reader.pager.reached()).fold(self.position, Timestamp::max)
     }
 
-    fn link<'a>(&self, peers: &'a Peers, reader: &Reader) -> Option<&'a Link> {
+    fn connection<'a>(&self, peers: &'a Peers, reader: &Reader) -> Option<&'a Connection> {
         peers.store(&self.shard, &reader.peer)
     }
 }

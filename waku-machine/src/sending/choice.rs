@@ -10,7 +10,8 @@ use crate::boundary::ConnectionId;
 use crate::capacity::{Availability, Quota, is_bulk};
 use crate::config::Config;
 use crate::context::Context;
-use crate::peers::{Link, Peers, Service};
+use crate::peer_info::Service;
+use crate::peers::{Connection, Peers};
 use crate::time::{Instant, earliest};
 
 /// How often one stamp is handed to gossipsub because Stores lack it.
@@ -29,7 +30,7 @@ const SAME_SITE: Duration = Duration::from_millis(5);
 pub(super) enum Route<'a> {
     Mesh,
     /// To each of these peers. The first is the one that it needs.
-    LightPush(Vec<&'a Link>),
+    LightPush(Vec<&'a Connection>),
     /// Nowhere yet. If time alone may change that, this is when.
     Blocked {
         retry_at: Option<Instant>,
@@ -75,7 +76,7 @@ pub(super) fn route<'a>(
 ) -> Route<'a> {
     let now = cx.now.mono;
     if takes_mesh(cx, peers, entry) {
-        let is_open = peers.relays().any(|link| !link.is_in_doubt());
+        let is_open = peers.relays().any(|conn| !conn.is_being_tested());
         return if is_open { Route::Mesh } else { Route::Blocked { retry_at: None } };
     }
     if !cx.capacity.uplink.has_room(now, entry.size) {
@@ -85,7 +86,7 @@ pub(super) fn route<'a>(
     let mut retry_at = None;
     let mut is_paced = false;
     let mut waits_for: Option<(PushOrder, Availability)> = None;
-    for (index, &(order, link)) in candidates.iter().enumerate() {
+    for (index, &(order, conn)) in candidates.iter().enumerate() {
         // A peer that is merely busy is waited for, unless an equal one is free. Only a rate limit
         // brings in the spares.
         if let Some((better, why)) = waits_for {
@@ -96,10 +97,10 @@ pub(super) fn route<'a>(
                 break;
             }
         }
-        let availability = push_availability(cx, link);
+        let availability = push_availability(cx, conn);
         match availability {
             Availability::Ready => {
-                let mut targets = Vec::from([link]);
+                let mut targets = Vec::from([conn]);
                 if is_alone {
                     add_second_copies(cx, peers, entry, &candidates[index + 1..], &mut targets);
                 }
@@ -111,10 +112,10 @@ pub(super) fn route<'a>(
             }
             Availability::NoStream => {}
         }
-        let silent_at = link.is_in_doubt().then(|| link.heard + LONGEST_WAIT_FOR_LIFE);
+        let silent_at = conn.is_being_tested().then(|| conn.last_heard + LONGEST_WAIT_FOR_LIFE);
         retry_at = earliest([retry_at, silent_at.filter(|at| now < *at)]);
         let is_worth_waiting = silent_at.is_none_or(|at| now < at)
-            && cx.capacity.refused_for(link.id, Quota::Push) < LONGEST_WAIT_FOR_TOKENS;
+            && cx.capacity.refused_for(conn.id, Quota::LightPush) < LONGEST_WAIT_FOR_TOKENS;
         if is_worth_waiting {
             waits_for.get_or_insert((order, availability));
         }
@@ -133,7 +134,7 @@ fn takes_mesh(cx: &Context, peers: &Peers, entry: &Entry) -> bool {
     if !has_mesh(&cx.config, peers, &entry.topic) {
         return false;
     }
-    let is_untried = |link: &Link| !entry.attempt(&link.peer).is_some_and(Attempt::is_spent);
+    let is_untried = |conn: &Connection| !entry.attempt(&conn.peer).is_some_and(Attempt::is_spent);
     let fits_the_link = !is_bulk(entry.size)
         || cx.capacity.uplink.has_room_for_mesh(cx.now.mono, bytes_on_mesh(peers, entry));
     entry.is_new_to_mesh() && fits_the_link
@@ -145,25 +146,29 @@ pub(super) fn bytes_on_mesh(peers: &Peers, entry: &Entry) -> usize {
     entry.size * peers.serving(&entry.topic, Service::Relay).count()
 }
 
-fn rank_pushers<'a>(cx: &Context, peers: &'a Peers, entry: &Entry) -> Vec<(PushOrder, &'a Link)> {
+fn rank_pushers<'a>(
+    cx: &Context,
+    peers: &'a Peers,
+    entry: &Entry,
+) -> Vec<(PushOrder, &'a Connection)> {
     let pool = peers.pool(&entry.topic, Service::LightPush);
     let pushers = peers.serving(&entry.topic, Service::LightPush);
     let is_limited =
-        pool.iter().any(|member| cx.capacity.is_limited(cx.now.mono, *member, Quota::Push));
+        pool.iter().any(|member| cx.capacity.is_limited(cx.now.mono, *member, Quota::LightPush));
     // To be sent matters more than to be confirmed, once half of its life has passed in the queue.
     let is_urgent = entry.expires.since(cx.now.mono) < cx.now.mono.since(entry.queued_at);
     let witness = reserved_witness(&cx.config, peers, entry, is_limited)
         .filter(|_| !(is_limited && is_urgent));
-    let order = |link: &Link| {
-        let attempt = entry.attempt(&link.peer);
+    let order = |conn: &Connection| {
+        let attempt = entry.attempt(&conn.peer);
         let tries = attempt.map_or(0, |attempt| attempt.tries);
         let grade = if attempt.is_some_and(Attempt::is_spent) {
             Grade::Spent { tries }
-        } else if link.is_benched(Service::LightPush)
-            || is_bulk(entry.size) && cx.capacity.may_be_stalled(cx.now.mono, link.id)
+        } else if conn.is_penalized(Service::LightPush)
+            || is_bulk(entry.size) && cx.capacity.may_be_stalled(cx.now.mono, conn.id)
         {
             Grade::Benched
-        } else if witness == Some(link.id) {
+        } else if witness == Some(conn.id) {
             Grade::Witness
         } else {
             Grade::Good
@@ -171,18 +176,18 @@ fn rank_pushers<'a>(cx: &Context, peers: &'a Peers, entry: &Entry) -> Vec<(PushO
         PushOrder {
             grade,
             tries,
-            would_mix_sizes: cx.capacity.uplink.carries_bulk(link.id) != is_bulk(entry.size),
-            last_push: if is_limited { cx.capacity.last_push(link.id) } else { Instant::ZERO },
-            is_spare: !pool.contains(&link.id),
-            round_trip: link.round_trip(),
+            would_mix_sizes: cx.capacity.uplink.carries_bulk(conn.id) != is_bulk(entry.size),
+            last_push: if is_limited { cx.capacity.last_lightpush(conn.id) } else { Instant::ZERO },
+            is_spare: !pool.contains(&conn.id),
+            round_trip: conn.round_trip(),
         }
     };
     // With retries off, each peer has one chance.
-    let is_free = |link: &&Link| {
-        let attempt = entry.attempt(&link.peer);
+    let is_free = |conn: &&Connection| {
+        let attempt = entry.attempt(&conn.peer);
         attempt.is_none_or(|it| !it.is_in_flight && (cx.config.retries || it.tries == 0))
     };
-    let mut ranked: Vec<_> = pushers.filter(is_free).map(|link| (order(link), link)).collect();
+    let mut ranked: Vec<_> = pushers.filter(is_free).map(|conn| (order(conn), conn)).collect();
     ranked.sort_by_key(|(order, _)| *order);
     ranked
 }
@@ -203,19 +208,19 @@ fn reserved_witness(
         round_trip: Duration,
     }
     let service = witness_service(config, entry)?;
-    let fitness = |link: &&Link| Fitness {
-        is_listening: is_listening(peers, entry, link, service),
-        is_spare: !peers.pool(&entry.topic, Service::LightPush).contains(&link.id),
-        push_rank: link.rank(Service::LightPush),
-        round_trip: link.round_trip(),
+    let fitness = |conn: &&Connection| Fitness {
+        is_listening: is_listening(peers, entry, conn, service),
+        is_spare: !peers.pool(&entry.topic, Service::LightPush).contains(&conn.id),
+        push_rank: conn.rank(Service::LightPush),
+        round_trip: conn.round_trip(),
     };
     let witnesses =
-        peers.serving(&entry.topic, service).filter(|link| entry.is_witness(&link.peer));
-    let listening = witnesses.clone().filter(|link| is_listening(peers, entry, link, service));
+        peers.serving(&entry.topic, service).filter(|conn| entry.is_witness(&conn.peer));
+    let listening = witnesses.clone().filter(|conn| is_listening(peers, entry, conn, service));
     if is_limited && listening.count() > 1 {
         return None;
     }
-    witnesses.max_by_key(fitness).map(|link| link.id)
+    witnesses.max_by_key(fitness).map(|conn| conn.id)
 }
 
 /// The service through which the message can be seen at another node, if it is to be confirmed.
@@ -227,16 +232,16 @@ fn witness_service(config: &Config, entry: &Entry) -> Option<Service> {
     }
 }
 
-fn is_listening(peers: &Peers, entry: &Entry, link: &Link, service: Service) -> bool {
-    let holds_us = || peers.pool(&entry.topic, Service::Filter).contains(&link.id);
-    !link.is_benched(service) && (service != Service::Filter || holds_us())
+fn is_listening(peers: &Peers, entry: &Entry, conn: &Connection, service: Service) -> bool {
+    let holds_us = || peers.pool(&entry.topic, Service::Filter).contains(&conn.id);
+    !conn.is_penalized(service) && (service != Service::Filter || holds_us())
 }
 
-fn push_availability(cx: &Context, link: &Link) -> Availability {
-    if link.is_in_doubt() || cx.streams.unanswered_bytes(link.id) >= MAX_UNANSWERED_BYTES {
+fn push_availability(cx: &Context, conn: &Connection) -> Availability {
+    if conn.is_being_tested() || cx.streams.unanswered_bytes(conn.id) >= MAX_UNANSWERED_BYTES {
         return Availability::NoStream;
     }
-    cx.capacity.availability(cx.now.mono, link.id, Quota::Push)
+    cx.capacity.availability(cx.now.mono, conn.id, Quota::LightPush)
 }
 
 /// Adds peers up to the size of the pool, as far as they and the link have capacity to spare, and a
@@ -245,31 +250,31 @@ fn add_second_copies<'a>(
     cx: &Context,
     peers: &Peers,
     entry: &Entry,
-    candidates: &[(PushOrder, &'a Link)],
-    targets: &mut Vec<&'a Link>,
+    candidates: &[(PushOrder, &'a Connection)],
+    targets: &mut Vec<&'a Connection>,
 ) {
     let (now, topic) = (cx.now.mono, &entry.topic);
     let mut fan_out = cx.config.pool_size;
     let witness_service = witness_service(&cx.config, entry);
     if witness_service.is_some() {
-        let is_usable = |link: &&Link| Service::ALL.iter().any(|it| link.serves(topic, *it));
-        fan_out = fan_out.min(peers.links().filter(is_usable).count().saturating_sub(1));
+        let is_usable = |conn: &&Connection| Service::ALL.iter().any(|it| conn.serves(topic, *it));
+        fan_out = fan_out.min(peers.connections().filter(is_usable).count().saturating_sub(1));
     }
-    let has_spare = |link: &Link| cx.capacity.has_spare_push(now, link.id);
+    let has_spare = |conn: &Connection| cx.capacity.has_spare_allowance(now, conn.id);
     if !cx.capacity.uplink.has_room_for_two(now, entry.size) || !has_spare(targets[0]) {
         return;
     }
     let good = candidates.iter().filter(|(order, _)| order.grade == Grade::Good);
-    for &(_, link) in good.take(fan_out.saturating_sub(1)) {
+    for &(_, conn) in good.take(fan_out.saturating_sub(1)) {
         let is_last_witness = witness_service.is_some_and(|service| {
             let mut witnesses = peers.serving(topic, service).filter(|other| {
                 entry.is_witness(&other.peer) && targets.iter().all(|target| target.id != other.id)
             });
-            link.serves(topic, service) && witnesses.all(|other| other.id == link.id)
+            conn.serves(topic, service) && witnesses.all(|other| other.id == conn.id)
         });
-        if !is_last_witness && has_spare(link) && push_availability(cx, link) == Availability::Ready
+        if !is_last_witness && has_spare(conn) && push_availability(cx, conn) == Availability::Ready
         {
-            targets.push(link);
+            targets.push(conn);
         }
     }
 }
@@ -277,7 +282,7 @@ fn add_second_copies<'a>(
 /// Whether the pool has a peer that has not had its chance at `entry`.
 pub(super) fn has_untried_member(peers: &Peers, entry: &Entry) -> bool {
     let mut members = peers.pool(&entry.topic, Service::LightPush).iter();
-    members.any(|id| peers.link(*id).is_some_and(|link| entry.attempt(&link.peer).is_none()))
+    members.any(|id| peers.connection(*id).is_some_and(|conn| entry.attempt(&conn.peer).is_none()))
 }
 
 /// A witness can show that a message was relayed. Any other Store can show only that it was not, by
@@ -287,7 +292,7 @@ fn can_tell_more(entry: &Entry, store: &PeerId) -> bool {
 }
 
 /// The Store to ask for `entry`.
-pub(super) fn store<'a>(cx: &Context, peers: &'a Peers, entry: &Entry) -> Option<&'a Link> {
+pub(super) fn store<'a>(cx: &Context, peers: &'a Peers, entry: &Entry) -> Option<&'a Connection> {
     /// The fields are compared from the top, and lower is better.
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     struct Order<R> {
@@ -301,30 +306,30 @@ pub(super) fn store<'a>(cx: &Context, peers: &'a Peers, entry: &Entry) -> Option
     let evidence = &entry.evidence;
     let wants_second_opinion =
         wants_new_stamp(cx, entry) && second_opinion(peers, entry) == SecondOpinion::Outstanding;
-    let is_useful = |link: &&Link| match wants_second_opinion {
-        true => evidence.answer_of(&link.peer).is_none(),
-        false => can_tell_more(entry, &link.peer),
+    let is_useful = |conn: &&Connection| match wants_second_opinion {
+        true => evidence.answer_of(&conn.peer).is_none(),
+        false => can_tell_more(entry, &conn.peer),
     };
-    let order = |link: &&Link| Order {
-        has_just_failed: evidence.was_asked_last(&link.peer) && link.is_benched(Service::Store),
-        had_a_copy: !entry.is_witness(&link.peer),
-        was_just_asked: evidence.was_asked_last(&link.peer),
-        rank: link.rank(Service::Store),
-        may_share_a_database: !is_far_from_copies(peers, entry, link),
-        round_trip: link.round_trip(),
+    let order = |conn: &&Connection| Order {
+        has_just_failed: evidence.was_asked_last(&conn.peer) && conn.is_penalized(Service::Store),
+        had_a_copy: !entry.is_witness(&conn.peer),
+        was_just_asked: evidence.was_asked_last(&conn.peer),
+        rank: conn.rank(Service::Store),
+        may_share_a_database: !is_far_from_copies(peers, entry, conn),
+        round_trip: conn.round_trip(),
     };
     let stores = peers.serving(&entry.topic, Service::Store);
-    let free = stores.filter(|link| !link.is_in_doubt() && !evidence.is_asking(&link.peer));
+    let free = stores.filter(|conn| !conn.is_being_tested() && !evidence.is_asking(&conn.peer));
     free.filter(is_useful).min_by_key(order)
 }
 
 /// Whether `store` seems to be in another data centre than every peer that had a copy. Nodes say
 /// nothing of their databases, so this goes by round-trip times.
-pub(super) fn is_far_from_copies(peers: &Peers, entry: &Entry, store: &Link) -> bool {
-    let mut pushed = peers.links().filter(|link| entry.was_sent_to(&link.peer)).peekable();
+pub(super) fn is_far_from_copies(peers: &Peers, entry: &Entry, store: &Connection) -> bool {
+    let mut pushed = peers.connections().filter(|conn| entry.was_sent_to(&conn.peer)).peekable();
     pushed.peek().is_some()
-        && pushed.all(|link| {
-            let (ours, theirs) = (store.round_trip(), link.round_trip());
+        && pushed.all(|conn| {
+            let (ours, theirs) = (store.round_trip(), conn.round_trip());
             ours.abs_diff(theirs) > SAME_SITE.max(ours.max(theirs) / 4)
         })
 }
@@ -333,8 +338,8 @@ pub(super) fn second_opinion(peers: &Peers, entry: &Entry) -> SecondOpinion {
     let evidence = &entry.evidence;
     let others_say = |answer| {
         let mut stores = peers.serving(&entry.topic, Service::Store);
-        stores.any(|link| {
-            !link.is_benched(Service::Store) && evidence.answer_of(&link.peer) == answer
+        stores.any(|conn| {
+            !conn.is_penalized(Service::Store) && evidence.answer_of(&conn.peer) == answer
         })
     };
     match evidence.count(Answer::Absent) {
@@ -350,12 +355,12 @@ pub(super) fn wants_new_stamp(cx: &Context, entry: &Entry) -> bool {
 }
 
 pub(super) fn outlook(cx: &Context, peers: &Peers, entry: &Entry) -> Outlook {
-    let mut stores = peers.prospects(&entry.topic, Service::Store);
+    let mut stores = peers.candidates(&entry.topic, Service::Store);
     let mut pushers = peers.serving(&entry.topic, Service::LightPush);
     Outlook {
         is_online: !peers.is_offline(),
         store_may_come: stores.any(|peer| can_tell_more(entry, peer)),
-        has_untried_peer: pushers.any(|link| !entry.was_sent_to(&link.peer))
+        has_untried_peer: pushers.any(|conn| !entry.was_sent_to(&conn.peer))
             || cx.config.relay && entry.sound_publishes() < MAX_PUBLISHES,
         second_opinion: second_opinion(peers, entry),
         wants_new_stamp: wants_new_stamp(cx, entry),

@@ -6,17 +6,21 @@
 
 use core::time::Duration;
 
-use waku_proto::{MessageHash, Protocol, Wire, lightpush};
+use waku_proto::{Protocol, Wire, lightpush};
 
+use super::Sending;
 use super::choice::{self, Route};
 use super::entry::{Entry, SecondOpinion, State};
 use super::queue::{Line, Place};
-use super::{Progress, SendId, Sending};
 use crate::capacity::{Quota, is_bulk};
 use crate::context::Context;
+use crate::ids::SendId;
 use crate::notification::{Notification, Warning};
-use crate::peers::{Link, Peers, Service};
+use crate::outcome::Progress;
+use crate::peer_info::Service;
+use crate::peers::{Connection, Peers};
 use crate::request::Purpose;
+use crate::request::Transmission;
 use crate::time::{Instant, earliest};
 
 /// How long a transmission waits for storage to take its stamp. A stuck disk stops nothing.
@@ -29,15 +33,6 @@ const MAX_SAVING_WHEN_LIMITED: usize = 4;
 const MAX_OVERTAKEN: usize = 16;
 /// The application is told of a rate limit again only after this long without one.
 const QUIET_AFTER_LIMIT: Duration = Duration::from_secs(600);
-
-/// One copy of a message on its way to one peer.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Transmission {
-    pub(super) id: SendId,
-    pub(super) hash: MessageHash,
-    /// Its stream was opened ahead.
-    pub(crate) is_preopened: bool,
-}
 
 /// What came of a message's turn.
 #[derive(Debug)]
@@ -130,7 +125,8 @@ impl Sending {
 
     /// Whether a further message may be stamped ahead of its transmission.
     fn has_room_to_save(&self, cx: &Context, entry: &Entry, route: &Route) -> bool {
-        let is_limited = |link: &&Link| cx.capacity.is_limited(cx.now.mono, link.id, Quota::Push);
+        let is_limited =
+            |conn: &&Connection| cx.capacity.is_limited(cx.now.mono, conn.id, Quota::LightPush);
         let most = match route {
             _ if is_bulk(entry.size) => 1,
             Route::LightPush(links) if links.iter().any(is_limited) => MAX_SAVING_WHEN_LIMITED,
@@ -158,7 +154,7 @@ impl Sending {
 
     fn transmit(&mut self, cx: &mut Context, peers: &Peers, id: SendId, route: Route) {
         match route {
-            Route::LightPush(links) => links.into_iter().for_each(|link| self.push(cx, link, id)),
+            Route::LightPush(links) => links.into_iter().for_each(|conn| self.push(cx, conn, id)),
             Route::Mesh => {
                 let Some(entry) = self.outbox.get_mut(id) else { return };
                 if is_bulk(entry.size) {
@@ -172,9 +168,9 @@ impl Sending {
         }
     }
 
-    fn push(&mut self, cx: &mut Context, link: &Link, id: SendId) {
+    fn push(&mut self, cx: &mut Context, conn: &Connection, id: SendId) {
         let Some(entry) = self.outbox.get_mut(id) else { return };
-        let (Some(stamp), Some(protocol)) = (entry.stamp, link.protocol(Service::LightPush)) else {
+        let (Some(stamp), Some(protocol)) = (entry.stamp, conn.protocol(Service::LightPush)) else {
             return;
         };
         let request =
@@ -186,10 +182,10 @@ impl Sending {
             request.to_frame()
         };
         cx.stats.pushes += 1;
-        let (stream, is_preopened) = self.preopened.take_or_open(cx, link.id, protocol);
-        let purpose = Purpose::Push(Transmission { id, hash: stamp.hash, is_preopened });
-        cx.ask_on(link, stream, protocol, frame, purpose);
-        entry.handle_transmission(link.peer);
+        let (stream, is_preopened) = self.preopened.take_or_open(cx, conn.id, protocol);
+        let purpose = Purpose::LightPush(Transmission { id, hash: stamp.hash, is_preopened });
+        cx.ask_on(conn, stream, protocol, frame, purpose);
+        entry.handle_transmission(conn.peer);
     }
 
     /// A node has answered 429 to a message. The application is told once.

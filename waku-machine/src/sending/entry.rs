@@ -21,12 +21,12 @@ pub(super) use self::confirmation::{CheckResult, Outlook, SecondOpinion};
 pub(super) use self::evidence::Answer;
 use self::evidence::Evidence;
 use self::stamp::Stamp;
-use super::Priority;
-use super::outcome::{Failure, FailureCause, Outcome, Unconfirmed};
 use crate::backoff::Backoff;
 use crate::boundary::ConnectionId;
 use crate::config::Config;
-use crate::peers::PeerFailure;
+use crate::outcome::{Failure, FailureCause, Outcome, Unconfirmed};
+use crate::outgoing::Priority;
+use crate::peer_info::PeerFailure;
 use crate::time::{Instant, Now};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);

@@ -4,10 +4,10 @@ use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use super::SendId;
 use super::entry::Entry;
 use super::outbox::Outbox;
 use crate::config::{Config, MAX_TIME_TO_LIVE};
+use crate::ids::SendId;
 use crate::saved::{Changes, Key, SavedSend};
 use crate::time::Now;
 

@@ -7,8 +7,8 @@ use core::time::Duration;
 
 use waku_proto::{Bytes, PubsubTopic, WakuMessage};
 
-use super::SendId;
 use crate::context::Context;
+use crate::ids::SendId;
 use crate::relay::{PublishId, RelayCommand};
 use crate::time::Instant;
 

@@ -7,12 +7,12 @@ use core::time::Duration;
 
 use waku_proto::MessageHash;
 
-use super::SendId;
 use super::entry::{BATCHING, Entry, State};
 use super::queue::{Line, Place, Queue};
 use crate::capacity::is_bulk;
 use crate::config::Config;
-use crate::time::{Instant, earliest};
+use crate::ids::SendId;
+use crate::time::Instant;
 
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
@@ -151,8 +151,9 @@ impl Outbox {
         due
     }
 
-    pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        earliest([self.next_expiry(), self.deadlines.first().map(|(at, _)| *at)])
+    /// The earliest deadline of any message's state.
+    pub(super) fn next_step(&self) -> Option<Instant> {
+        self.deadlines.first().map(|(at, _)| *at)
     }
 
     pub(super) fn len(&self) -> usize {
@@ -199,6 +200,6 @@ mod tests {
         outbox.shorten_lives(secs(100));
         assert_eq!((outbox.expired(at(199)), outbox.expired(at(200))), (None, Some(SendId(0))));
         outbox.remove(SendId(0));
-        assert!(outbox.poll_timeout().is_none() && outbox.queue().heads().is_empty());
+        assert!(outbox.next_expiry().is_none() && outbox.queue().heads().is_empty());
     }
 }

@@ -12,7 +12,8 @@ use waku_proto::Protocol;
 use crate::boundary::{Command, ConnectionId, Event, StreamId};
 use crate::capacity::Quota;
 use crate::context::Context;
-use crate::peers::{Peers, Service};
+use crate::peer_info::Service;
+use crate::peers::Peers;
 use crate::time::{Instant, earliest};
 
 const CAPACITY: usize = 2;
@@ -79,13 +80,14 @@ impl PreopenedStreams {
             while let Some(stream) = stock.poll_stale(now) {
                 cx.streams.command(Command::Reset { stream });
             }
-            if cx.capacity.is_limited(now, connection, Quota::Push) {
+            if cx.capacity.is_limited(now, connection, Quota::LightPush) {
                 stock.owed = 0;
             }
             while stock.wants_more()
-                && cx.capacity.free_streams(connection, Quota::Push) > stock.len()
-                && let Some(link) = peers.link(connection).filter(|link| !link.is_in_doubt())
-                && let Some(protocol) = link.protocol(Service::LightPush)
+                && cx.capacity.free_streams(connection, Quota::LightPush) > stock.len()
+                && let Some(conn) =
+                    peers.connection(connection).filter(|conn| !conn.is_being_tested())
+                && let Some(protocol) = conn.protocol(Service::LightPush)
             {
                 stock.handle_open(now, cx.streams.open(connection, protocol), true);
             }

@@ -4,9 +4,9 @@ use alloc::collections::BTreeMap;
 
 use waku_proto::{Bytes, PubsubTopic, WakuMessage};
 
-use super::SendId;
 use crate::boundary::{Command, ErrandId};
 use crate::context::Context;
+use crate::ids::SendId;
 
 /// A proof takes a good part of a second, and a stamp is good for 20. So a backlog is stamped only
 /// as the prover gets to it.

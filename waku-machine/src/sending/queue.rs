@@ -7,7 +7,8 @@ use core::ops::Bound;
 
 use waku_proto::PubsubTopic;
 
-use super::{Priority, SendId};
+use crate::ids::SendId;
+use crate::outgoing::Priority;
 
 /// Messages that wait for the same peers and the same budget of the link. One line never holds up
 /// another.

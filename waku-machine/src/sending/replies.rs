@@ -7,27 +7,31 @@ use core::time::Duration;
 use waku_proto::{MessageHash, PeerId, PubsubTopic, Status, WakuMessage};
 
 use super::entry::{CheckResult, Entry, Next, State};
-use super::{Checked, Outcome, SendId, Sending, Transmission, choice};
+use super::{Sending, choice};
 use crate::context::Context;
+use crate::ids::SendId;
 use crate::notification::{Notification, Warning};
-use crate::peers::{PeerFailure, Peers, Report, Service};
+use crate::outcome::Outcome;
+use crate::peer_info::{PeerFailure, Service};
+use crate::peers::Peers;
 use crate::relay::{PublishError, PublishId};
+use crate::report::Report;
 use crate::request::Reply;
+use crate::request::{StoreCheck, Transmission};
 
 /// A push that took this long to time out, as one does with or behind a large message, is not repeated
 /// at the same peer.
 const LONG_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Sending {
-    pub(crate) fn handle_push_reply(
+    pub(crate) fn handle_lightpush_reply(
         &mut self,
         cx: &mut Context,
         peers: &Peers,
         Transmission { id, hash, is_preopened }: Transmission,
         reply: &Reply,
     ) {
-        self.alarm.ring();
-        let link = peers.link(reply.connection);
+        let conn = peers.connection(reply.connection);
         let failure = reply.failure();
         let was_served = failure.is_none_or(|it| it.status().is_some() && !reply.is_rate_limited());
         self.preopened.handle_result(reply.connection, was_served);
@@ -35,10 +39,10 @@ impl Sending {
             self.note_rate_limit(cx);
         }
         let is_stale_stream =
-            is_preopened && failure == Some(&PeerFailure::Unanswered) && link.is_some();
-        match (failure, link) {
+            is_preopened && failure == Some(&PeerFailure::Unanswered) && conn.is_some();
+        match (failure, conn) {
             _ if is_stale_stream => cx.stats.stale_streams += 1,
-            (None, Some(link)) => link.report_success(cx, Service::LightPush),
+            (None, Some(conn)) => conn.report_success(cx, Service::LightPush),
             (Some(failure), Some(_))
                 if is_peers_fault(self.outbox.get(id), reply.peer, failure) =>
             {
@@ -83,7 +87,6 @@ impl Sending {
         result: Result<u32, PublishError>,
     ) -> Option<(PubsubTopic, WakuMessage)> {
         let published = self.publishes.handle_answer(publish)?;
-        self.alarm.ring();
         let is_taken = result.is_ok_and(|peers| peers > 0);
         if let Some(entry) = self.outbox.get_mut(published.send) {
             let next = entry.handle_published(cx.now, &cx.config, &mut cx.rng, is_taken);
@@ -95,34 +98,33 @@ impl Sending {
         is_taken.then_some((published.topic, published.message))
     }
 
-    pub(crate) fn handle_lookup_reply(
+    pub(crate) fn handle_store_check_reply(
         &mut self,
         cx: &mut Context,
         peers: &Peers,
-        asked: Vec<Checked>,
+        asked: Vec<StoreCheck>,
         reply: &Reply,
     ) {
-        self.alarm.ring();
-        let (store, link, page) = (reply.peer, peers.link(reply.connection), reply.page());
-        match (&page, link) {
-            (Ok(_), Some(link)) => link.report_success(cx, Service::Store),
+        let (store, conn, page) = (reply.peer, peers.connection(reply.connection), reply.page());
+        match (&page, conn) {
+            (Ok(_), Some(conn)) => conn.report_success(cx, Service::Store),
             (Err(failure), _) => cx.blame(reply, failure),
             (Ok(_), None) => {}
         }
-        if let Some(link) = link.filter(|_| reply.is_rate_limited()) {
-            return self.checks.put_back(link, asked);
+        if let Some(conn) = conn.filter(|_| reply.is_rate_limited()) {
+            return self.checks.put_back(conn, asked);
         }
         for checked in asked {
             let Some(entry) = self.outbox.get(checked.id) else { continue };
-            let result = match (&page, link) {
+            let result = match (&page, conn) {
                 (Ok(page), _) if page.entries.iter().any(|it| it.hash == checked.hash) => {
                     let is_far =
-                        link.is_some_and(|it| choice::is_far_from_copies(peers, entry, it));
+                        conn.is_some_and(|it| choice::is_far_from_copies(peers, entry, it));
                     CheckResult::Present { store, is_far }
                 }
                 // A node that cuts the page short has not said that the rest is absent.
-                (Ok(page), Some(link)) if page.cursor.is_none() => {
-                    CheckResult::Absent { store, connected_since: link.since }
+                (Ok(page), Some(conn)) if page.cursor.is_none() => {
+                    CheckResult::Absent { store, connected_since: conn.since }
                 }
                 (Err(PeerFailure::Disconnected), _) => CheckResult::Interrupted(store),
                 _ => CheckResult::Failed(store),
@@ -136,7 +138,7 @@ impl Sending {
         &mut self,
         cx: &mut Context,
         peers: &Peers,
-        checked: Checked,
+        checked: StoreCheck,
         result: CheckResult,
     ) {
         let Some(entry) = self.outbox.get_mut(checked.id) else { return };
@@ -187,7 +189,6 @@ impl Sending {
                 blame_discarders(cx, entry, &peer);
                 let next = entry.confirmed(peer);
                 self.proceed(cx, id, next);
-                self.alarm.ring();
             }
         }
     }

@@ -111,6 +111,9 @@ impl Device {
             Err(error) if self.run == 0 => panic!("{error}"),
             Err(error) => return self.check(out, |_, _| Err((Promise::Sound, error.to_string()))),
         };
+        if self.is_audited {
+            machine.audit_wake_ups();
+        }
         let resumed: Vec<_> = machine.pending_sends().collect();
         self.awake_since = out.env.now;
         self.oracle.receipts.restarted(out.env.now);

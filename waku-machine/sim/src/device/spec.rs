@@ -42,6 +42,7 @@ pub struct ClientSpec {
     pub(super) storage: bool,
     pub(super) lazy: bool,
     pub(super) recorded: bool,
+    pub(super) audited: bool,
     pub(super) application: Option<Box<dyn Application>>,
 }
 
@@ -55,6 +56,7 @@ impl Default for ClientSpec {
             storage: false,
             lazy: true,
             recorded: false,
+            audited: false,
             application: None,
         }
     }
@@ -96,6 +98,12 @@ impl ClientSpec {
     /// Whether it keeps a [recording](crate::World::recording) of its latest run. Default: off.
     pub fn recorded(self, on: bool) -> Self {
         Self { recorded: on, ..self }
+    }
+
+    /// Whether every part of the client is driven after each call, to check that this changes
+    /// nothing. That finds a missed wake-up, and makes the client several times slower. Default: off.
+    pub fn audited(self, on: bool) -> Self {
+        Self { audited: on, ..self }
     }
 
     /// Runs `application` on it.

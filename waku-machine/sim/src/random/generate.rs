@@ -16,6 +16,8 @@ use crate::node::{NodeSpec, Software};
 const SERVICES: [Service; 3] = [Service::LightPush, Service::Filter, Service::Store];
 /// In seconds: within what Stores allow, just beyond it, and up to three days.
 const CLOCK_ERRORS: [u64; 7] = [3, 10, 30, 600, 3600, 100_000, 260_000];
+/// An audit makes a client several times slower, so only one run in this many has one.
+const AUDIT_ODDS: u32 = 10;
 
 /// Kinds of fault that need each other, and certain settings, to reach the deepest paths.
 struct Theme {
@@ -91,6 +93,9 @@ impl Scenario {
             dice.add_hardship(&mut steps, length);
         }
         steps.sort_by_key(|step| step.at);
+        if dice.one_in(AUDIT_ODDS) {
+            clients[dice.rng.usize(..2)].push(Setting::Audited);
+        }
         Self { seed, network, nodes, clients, steps }
     }
 

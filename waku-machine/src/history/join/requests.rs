@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::fetch::{self, Asked};
 use crate::history::reader::Reader;
 use crate::history::scope::Scope;
-use crate::peers::{Link, Peers};
+use crate::peers::{Connection, Peers};
 use crate::time::Instant;
 
 impl Join {
@@ -25,8 +25,8 @@ impl Join {
         waiting: &mut Waiting,
     ) {
         let now = cx.now.mono;
-        for link in scope.stores(peers).into_iter().filter(|link| !link.is_in_doubt()) {
-            let Some(index) = self.readers.iter().position(|it| it.peer == link.peer) else {
+        for conn in scope.stores(peers).into_iter().filter(|conn| !conn.is_being_tested()) {
+            let Some(index) = self.readers.iter().position(|it| it.peer == conn.peer) else {
                 continue;
             };
             let reader = &self.readers[index];
@@ -37,10 +37,10 @@ impl Join {
                 waiting.wake_at(reader.retry_at);
             } else if let Some(until) = self.coming_from_another(cx, reader) {
                 waiting.wake_at(until);
-            } else if waiting.for_node(now, &cx.capacity, link.id, Quota::History) {
+            } else if waiting.for_node(now, &cx.capacity, conn.id, Quota::History) {
                 self.readers[index].asked = match reader.needs_page() {
-                    true => Some(self.ask_for_page(cx, link, scope, reader, page_len)),
-                    false => self.ask_for_bodies(cx, link, scope, (reader, page_len), waiting),
+                    true => Some(self.ask_for_page(cx, conn, scope, reader, page_len)),
+                    false => self.ask_for_bodies(cx, conn, scope, (reader, page_len), waiting),
                 };
             }
         }
@@ -62,7 +62,7 @@ impl Join {
     fn ask_for_page(
         &self,
         cx: &mut Context,
-        link: &Link,
+        conn: &Connection,
         scope: &Scope,
         reader: &Reader,
         page_len: usize,
@@ -76,9 +76,9 @@ impl Join {
             self.fetched.is_empty() && self.active().all(is_idle) && !reader.is_failing();
         let size = self.sizer.fit(page_len, cx.capacity.downlink.room(cx.now.mono).unwrap_or(0));
         if is_first && size.messages == page_len {
-            Asked::FullPage(page_len, cx.ask_for_bodies(link, request, size, scope.purpose.clone()))
+            Asked::FullPage(page_len, cx.ask_for_bodies(conn, request, size, scope.purpose.clone()))
         } else {
-            cx.ask_store(link, request, scope.purpose.clone());
+            cx.ask_store(conn, request, scope.purpose.clone());
             Asked::Listing
         }
     }
@@ -86,7 +86,7 @@ impl Join {
     fn ask_for_bodies(
         &self,
         cx: &mut Context,
-        link: &Link,
+        conn: &Connection,
         scope: &Scope,
         (reader, page_len): (&Reader, usize),
         waiting: &mut Waiting,
@@ -97,6 +97,6 @@ impl Join {
         let size = self.sizer.fit(hashes.len(), budget);
         hashes.truncate(size.messages);
         let request = fetch::by_hash(hashes.clone());
-        Some(Asked::Bodies(hashes, cx.ask_for_bodies(link, request, size, scope.purpose.clone())))
+        Some(Asked::Bodies(hashes, cx.ask_for_bodies(conn, request, size, scope.purpose.clone())))
     }
 }

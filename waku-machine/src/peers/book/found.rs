@@ -11,7 +11,7 @@ use waku_proto::{Address, NodeRecord, PeerAddress, PeerId};
 use super::{Absence, AddressBook, Entry, FIRST_WAIT, LONGEST_WAIT};
 use crate::backoff::Backoff;
 use crate::boundary::Identity;
-use crate::peers::Origin;
+use crate::peer_info::Origin;
 use crate::peers::locality::{Scope, Subnet};
 use crate::saved::SavedPeer;
 use crate::time::Instant;
@@ -56,7 +56,7 @@ impl Kinship {
 pub(super) struct Found {
     kinship: Kinship,
     /// When it was first offered with this record, or last connected.
-    heard: Instant,
+    last_heard: Instant,
     /// Failures while we had other connections.
     misses: Backoff,
 }
@@ -107,7 +107,7 @@ impl AddressBook {
         let peer = record.peer();
         if self.entries.contains_key(&peer) && !self.is_news(record) {
             if let (Some(entry), Some(found)) = (self.entries.get_mut(&peer), self.found.get(&peer))
-                && found.heard + PROFILE_LIFETIME <= now
+                && found.last_heard + PROFILE_LIFETIME <= now
                 && entry.waiting.is_some()
             {
                 entry.profile = None;
@@ -147,7 +147,7 @@ impl AddressBook {
 
     fn add(&mut self, now: Instant, peer: PeerId, origin: Origin, kinship: Kinship) -> &mut Entry {
         let misses = self.found.get(&peer).map(|found| found.misses).unwrap_or_default();
-        self.found.insert(peer, Found { kinship, heard: now, misses });
+        self.found.insert(peer, Found { kinship, last_heard: now, misses });
         let waiting = Some((now, Absence::Failed));
         self.entries.entry(peer).or_insert_with(|| Entry { origin, waiting, ..Entry::default() })
     }
@@ -207,7 +207,7 @@ impl AddressBook {
         let members =
             self.evictable().filter(|(peer, _, it)| *peer != newcomer && is_in(&it.kinship));
         let worst =
-            members.max_by_key(|(_, entry, it)| (entry.backoff.failures(), Reverse(it.heard)));
+            members.max_by_key(|(_, entry, it)| (entry.backoff.failures(), Reverse(it.last_heard)));
         let Some((peer, ..)) = worst else { return false };
         self.found.remove(&peer);
         self.entries.remove(&peer);
@@ -254,12 +254,12 @@ impl AddressBook {
     /// A peer has connected, and is on our cluster.
     pub(in crate::peers) fn prove(&mut self, now: Instant, peer: PeerId) {
         let Some(found) = self.found.get_mut(&peer) else { return };
-        found.heard = now;
+        found.last_heard = now;
         self.has_unsaved |= self.dependable.insert(peer);
         let proven = || self.found_entries().filter(|(peer, ..)| self.dependable.contains(peer));
         if proven().count() > MAX_PROVEN
             && let Some((oldest, ..)) =
-                proven().min_by_key(|(_, entry, it)| (entry.waiting.is_none(), it.heard))
+                proven().min_by_key(|(_, entry, it)| (entry.waiting.is_none(), it.last_heard))
         {
             self.dependable.remove(&oldest);
         }
@@ -308,7 +308,7 @@ impl AddressBook {
             let merit = (found.misses.failures(), crowding, is_unproven, entry.backoff.failures());
             // Ids can be ground, so the place among equals must not follow from them.
             let lot = Rng::with_seed(self.salt ^ tail(&peer)).u64(..);
-            Some((due, merit, Reverse(found.heard), lot, peer))
+            Some((due, merit, Reverse(found.last_heard), lot, peer))
         });
         match candidates.min() {
             Some((due, .., peer)) if due <= now => self.take(now, peer).ok_or(None),

@@ -6,13 +6,13 @@ use core::time::Duration;
 use waku_proto::{MessageHash, PeerId, PubsubTopic, Timestamp, WakuMessage};
 
 use super::dropped::Key;
-use super::{Feed, FeedId, Feeds};
+use super::{Feed, Feeds};
 use crate::config::{Config, MILLION};
 use crate::context::Context;
 use crate::dedup::Dedup;
+use crate::ids::{FeedId, SubscriptionId};
 use crate::item::{Gap, GapCause, Item, Received};
 use crate::notification::{Notification, Warning};
-use crate::receiving::SubscriptionId;
 use crate::receiving::inbox::Receipt;
 use crate::restamp;
 
@@ -105,6 +105,9 @@ impl Feeds {
         }
         self.remembered.0 += feed.seen.len() - before;
         self.remembered.1 += usize::from(before == 0);
+        if is_new {
+            self.affected_tasks.extend(feed.coverage.tasks());
+        }
         if !received.recovered {
             self.uncompared += feed.seen.len() - before;
         }
@@ -112,7 +115,7 @@ impl Feeds {
         let receipt = Receipt { feed: id, hashes: [wire_hash, received.hash], age };
         if !is_new {
             cx.stats.duplicates += 1;
-        } else if is_hidden || is_dropped_on_purpose(cx) {
+        } else if is_hidden || is_dropped_on_purpose(cx, &mut self.dropped_on_purpose) {
             self.journal.remember(cx, feed, receipt);
         } else {
             match received.recovered {
@@ -143,7 +146,7 @@ impl Feeds {
 
     /// Whether recovery has something to look at.
     pub(in crate::receiving) fn needs_recovery(&self, config: &Config) -> bool {
-        !self.doubted.is_empty() || self.needs_to_compare(config)
+        !self.doubted.is_empty() || !self.affected_tasks.is_empty() || self.needs_to_compare(config)
     }
 
     /// A feed can be compared with the Stores only as far back as it remembers. So under heavy
@@ -272,6 +275,7 @@ impl Feeds {
         let Some(feed) = self.feeds.get_mut(&id) else { return false };
         feed.seen.correct_ages(cx.now.wall + cx.config.margin());
         let Some(hash) = feed.seen.evict() else { return false };
+        self.affected_tasks.extend(feed.coverage.tasks());
         self.remembered.0 -= 1;
         self.remembered.1 -= usize::from(feed.seen.len() == 0);
         self.journal.forget(cx, id, hash);
@@ -280,13 +284,14 @@ impl Feeds {
 }
 
 /// Draws the lot of one new message, for [`Config::drop_rate`].
-fn is_dropped_on_purpose(cx: &mut Context) -> bool {
+fn is_dropped_on_purpose(cx: &mut Context, dropped_so_far: &mut u64) -> bool {
     let share = cx.config.drops_per_million;
     if share == 0 || cx.rng.u32(..MILLION) >= share {
         return false;
     }
     cx.stats.dropped_on_purpose += 1;
-    let count = cx.stats.dropped_on_purpose;
+    *dropped_so_far += 1;
+    let count = *dropped_so_far;
     if count == 1 || count.is_multiple_of(100) {
         cx.notify(Notification::Warning(Warning::DroppingOnPurpose { count }));
     }

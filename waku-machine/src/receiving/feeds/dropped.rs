@@ -6,8 +6,8 @@ use core::time::Duration;
 
 use waku_proto::{MessageHash, Timestamp};
 
-use super::FeedId;
 use crate::config::Config;
+use crate::ids::FeedId;
 
 /// So many times as many dropped messages are remembered as delivered ones. They are smaller, and
 /// are kept only while an application does not read.

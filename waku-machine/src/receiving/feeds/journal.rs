@@ -6,9 +6,9 @@ use alloc::vec::Vec;
 
 use waku_proto::{MessageHash, Timestamp};
 
-use super::{Feed, FeedId, Feeds};
+use super::{Feed, Feeds};
 use crate::context::Context;
-use crate::receiving::SubscriptionId;
+use crate::ids::{FeedId, SubscriptionId};
 use crate::receiving::inbox::Receipt;
 use crate::saved::{self, Changes, Key, SavedFeed, SavedSeen};
 

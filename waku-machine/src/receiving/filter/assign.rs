@@ -9,8 +9,9 @@ use super::Filter;
 use crate::boundary::ConnectionId;
 use crate::context::Context;
 use crate::notification::{Notification, Warning};
-use crate::peers::{Peers, Report, Service};
-use crate::receiving::Topic;
+use crate::peer_info::Service;
+use crate::peers::Peers;
+use crate::position::Topic;
 use crate::receiving::feeds::Feeds;
 use crate::receiving::session::{CAPACITY, Session};
 use crate::receiving::spread::spread;
@@ -25,17 +26,14 @@ impl Filter {
         for shard in feeds.shards() {
             self.monitors.entry(shard.clone()).or_default();
         }
-        let extra_shares = feeds.total_topics().saturating_sub(1) / CAPACITY;
-        if core::mem::replace(&mut self.extra_shares, extra_shares) != extra_shares {
-            cx.reports.push(Report::Shares(extra_shares + 1));
-        }
 
         let plan = self.plan(cx, peers, feeds);
         for (&id, topics) in &plan {
-            let Some(link) = peers.link(id) else { continue };
+            let Some(conn) = peers.connection(id) else { continue };
             let session = self.sessions.entry(id).or_insert_with(|| {
                 self.shadows.extend(
-                    (cx.now.mono < link.shadowed_until).then_some((id, link.shadowed_until)),
+                    (cx.now.mono < conn.stale_connection_until)
+                        .then_some((id, conn.stale_connection_until)),
                 );
                 Session::new(cx.now)
             });
@@ -50,10 +48,11 @@ impl Filter {
     }
 
     fn plan(&mut self, cx: &mut Context, peers: &Peers, feeds: &Feeds) -> Plan {
-        let is_benched = |id| peers.link(id).is_none_or(|link| link.is_benched(Service::Filter));
+        let is_penalized =
+            |id| peers.connection(id).is_none_or(|conn| conn.is_penalized(Service::Filter));
         let members = |shard| {
             let mut members = peers.pool(shard, Service::Filter).to_vec();
-            members.sort_by_key(|id| is_benched(*id));
+            members.sort_by_key(|id| is_penalized(*id));
             (shard, members)
         };
         let pools: Vec<_> = feeds.shards().map(members).collect();
@@ -63,7 +62,7 @@ impl Filter {
             })
             .collect();
         let is_there = |topic: &Topic, id| {
-            !is_benched(id) && self.sessions.get(&id).is_some_and(|session| session.wants(topic))
+            !is_penalized(id) && self.sessions.get(&id).is_some_and(|session| session.wants(topic))
         };
         let plan = spread(&topics, (cx.config.pool_size, CAPACITY), is_there);
 

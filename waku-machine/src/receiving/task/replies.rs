@@ -9,7 +9,8 @@ use crate::capacity::Waiting;
 use crate::context::Context;
 use crate::dedup::Dedup;
 use crate::fetch::Asked;
-use crate::peers::{PeerFailure, Peers, Service};
+use crate::peer_info::{PeerFailure, Service};
+use crate::peers::Peers;
 use crate::receiving::feeds::{Arrival, Feeds};
 use crate::request::Reply;
 
@@ -56,14 +57,14 @@ impl Task {
         self.readers[index].is_limited = reply.is_rate_limited();
         match reply.page().and_then(|page| self.read(cx, recipients, index, &asked, page)) {
             Ok(()) => {
-                if let Some(link) = peers.link(reply.connection) {
-                    link.report_success(cx, Service::Store);
+                if let Some(conn) = peers.connection(reply.connection) {
+                    conn.report_success(cx, Service::Store);
                 }
             }
             // The reader keeps its place and its listing, and asks again at the Store's pace.
             Err(failure) if reply.is_rate_limited() => cx.blame(reply, &failure),
             Err(_) if was_too_large => {}
-            Err(PeerFailure::Disconnected) => self.readers[index].restart(),
+            Err(PeerFailure::Disconnected) => self.readers[index].handle_interruption(),
             Err(failure) => {
                 self.readers[index].handle_failure(cx.now.mono, &mut cx.rng);
                 cx.blame(reply, &failure);

@@ -10,7 +10,8 @@ use super::Task;
 use crate::capacity::Quota;
 use crate::context::Context;
 use crate::fetch::{self, Asked};
-use crate::peers::{Link, Peers, Service};
+use crate::peer_info::Service;
+use crate::peers::{Connection, Peers};
 use crate::receiving::reader::Reader;
 use crate::request::Purpose;
 
@@ -20,32 +21,33 @@ const MOSTLY_NEW: usize = MAX_PAGE_LEN * 9 / 10;
 impl Task {
     pub(super) fn ask(&mut self, cx: &mut Context, peers: &Peers) {
         let (now, end) = (cx.now.mono, self.end(cx));
-        let is_working =
-            |it: &&Reader| !it.is_failing() && !it.is_limited && self.link(peers, it).is_some();
+        let is_working = |it: &&Reader| {
+            !it.is_failing() && !it.is_limited && self.connection(peers, it).is_some()
+        };
         let reached = self.readers.iter().filter(is_working).map(|reader| reader.pager.reached());
         let slowest = reached.min().unwrap_or(Timestamp::MAX);
         for index in 0..self.readers.len() {
             let reader = &self.readers[index];
-            let link = self.link(peers, reader).filter(|link| !link.is_in_doubt());
-            let Some(link) = link.filter(|_| reader.asked.is_none() && !reader.is_done(end)) else {
+            let conn = self.connection(peers, reader).filter(|conn| !conn.is_being_tested());
+            let Some(conn) = conn.filter(|_| reader.asked.is_none() && !reader.is_done(end)) else {
                 continue;
             };
             if now < reader.ready_at(slowest) {
                 self.waiting.wake_at(reader.ready_at(slowest));
-            } else if !self.waiting.for_node(now, &cx.capacity, link.id, Quota::Recover) {
+            } else if !self.waiting.for_node(now, &cx.capacity, conn.id, Quota::Recovery) {
                 // Other tasks have the streams of a Store that works, which is no fault of its.
-                let is_busy = cx.capacity.free_streams(link.id, Quota::Recover) == 0;
+                let is_busy = cx.capacity.free_streams(conn.id, Quota::Recovery) == 0;
                 self.is_excused |=
-                    is_busy && !reader.is_failing() && !link.is_benched(Service::Store);
+                    is_busy && !reader.is_failing() && !conn.is_penalized(Service::Store);
             } else if reader.unknown().is_some() {
-                self.readers[index].asked = self.ask_for_bodies(cx, link, index);
+                self.readers[index].asked = self.ask_for_bodies(cx, conn, index);
             } else {
-                self.readers[index].asked = Some(self.ask_for_page(cx, link, index));
+                self.readers[index].asked = Some(self.ask_for_page(cx, conn, index));
             }
         }
     }
 
-    fn ask_for_page(&mut self, cx: &mut Context, link: &Link, index: usize) -> Asked {
+    fn ask_for_page(&mut self, cx: &mut Context, conn: &Connection, index: usize) -> Asked {
         let reader = &self.readers[index];
         let request = reader.pager.request(&self.shard, self.topics.clone());
         let others_fetch = |other: &Reader| {
@@ -63,16 +65,21 @@ impl Task {
         {
             Asked::FullPage(
                 MAX_PAGE_LEN,
-                cx.ask_for_bodies(link, request, size, Purpose::Recover(self.id)),
+                cx.ask_for_bodies(conn, request, size, Purpose::Recovery(self.id)),
             )
         } else {
-            cx.ask_store(link, request, Purpose::Recover(self.id));
+            cx.ask_store(conn, request, Purpose::Recovery(self.id));
             Asked::Listing
         }
     }
 
     /// Asks for those of a reader's unknown messages that no other Store is sending already.
-    fn ask_for_bodies(&mut self, cx: &mut Context, link: &Link, index: usize) -> Option<Asked> {
+    fn ask_for_bodies(
+        &mut self,
+        cx: &mut Context,
+        conn: &Connection,
+        index: usize,
+    ) -> Option<Asked> {
         let now = cx.now.mono;
         let mut hashes: Vec<MessageHash> = self.readers[index].unknown()?.into();
         // A Store that has been failing is not relied on for bodies that others have listed too.
@@ -105,7 +112,7 @@ impl Task {
         let request = fetch::by_hash(hashes.clone());
         Some(Asked::Bodies(
             hashes,
-            cx.ask_for_bodies(link, request, size, Purpose::Recover(self.id)),
+            cx.ask_for_bodies(conn, request, size, Purpose::Recovery(self.id)),
         ))
     }
 }

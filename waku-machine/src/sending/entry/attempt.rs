@@ -1,8 +1,8 @@
 //! One message's history with one LightPush peer.
 
-use waku_proto::{PeerId, Status};
+use waku_proto::{PeerId, Status, lightpush};
 
-use crate::peers::PeerFailure;
+use crate::peer_info::PeerFailure;
 
 /// A peer that has failed this often is tried after all others, even the witness.
 const MAX_TRIES: u32 = 3;
@@ -122,7 +122,7 @@ pub(super) fn demand_a_proof(attempts: &[Attempt]) -> bool {
     let weight = |attempt: &Attempt| match &attempt.failure {
         Some(PeerFailure::Refused { status: Status::NoProof, .. }) => attempt.tries,
         Some(PeerFailure::Refused { status: Status::InvalidMessage, description })
-            if description.contains("RLN") =>
+            if lightpush::is_about_rln(description) =>
         {
             MAX_TRIES
         }

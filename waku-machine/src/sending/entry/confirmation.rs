@@ -7,7 +7,9 @@ use waku_proto::PeerId;
 
 use super::{Answer, Attempt, Entry, Next, Reach, State};
 use crate::config::Config;
-use crate::sending::{Checked, SendId, Unconfirmed};
+use crate::ids::SendId;
+use crate::outcome::Unconfirmed;
+use crate::request::StoreCheck;
 use crate::time::{Instant, Now};
 
 /// Between two checks. A message is sent again only when both have missed it.
@@ -82,17 +84,21 @@ impl Entry {
             && (config.confirmation || self.wants_new_stamp(now, Duration::ZERO))
     }
 
-    pub(in crate::sending) fn start_check(&mut self, id: SendId, store: PeerId) -> Option<Checked> {
+    pub(in crate::sending) fn start_check(
+        &mut self,
+        id: SendId,
+        store: PeerId,
+    ) -> Option<StoreCheck> {
         let hash = self.stamp?.hash;
         self.evidence.handle_asked(store);
-        Some(Checked { id, hash, round: self.evidence.round() })
+        Some(StoreCheck { id, hash, round: self.evidence.round() })
     }
 
     /// Whether an answer to `checked` says anything of the message as it is now. That a Store has
     /// the stamp always does. That it lacks it says nothing of a copy that went out later.
     pub(in crate::sending) fn is_answered_by(
         &self,
-        checked: &Checked,
+        checked: &StoreCheck,
         result: CheckResult,
     ) -> bool {
         let is_present = matches!(result, CheckResult::Present { .. });

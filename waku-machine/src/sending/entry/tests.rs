@@ -1,7 +1,7 @@
 use super::*;
 use crate::Network;
+use crate::ids::SendId;
 use crate::properties::{at, both, peer, secs, wall};
-use crate::sending::SendId;
 
 const OUTLOOK: Outlook = Outlook {
     is_online: true,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use waku_machine::proto::WakuMessage;
+use waku_machine::proto::{Timestamp, WakuMessage};
 use waku_machine::{Gap, GapCause, Service};
 
 use super::{TIME_TO_ANCHOR, TIME_TO_PUSH, USEFUL_WINDOW, Watch};
@@ -36,31 +36,36 @@ impl Watch {
 
     /// A gap is in stamps, which may differ from the time of an event by `margin`.
     fn check_width(&self, view: View, gap: &Gap, margin: Duration) -> Verdict {
-        // An overflow names the stamps of messages, which their senders chose.
-        let is_of_stamps = gap.cause == GapCause::Overflow && self.is_between_stamps(view, gap);
-        if is_of_stamps || view.had_a_wrong_clock() {
+        if view.had_a_wrong_clock() {
             return Ok(());
         }
+        // An overflow begins or ends at the stamp of a dropped message, which its sender chose.
+        let is_of_a_message = |time| gap.cause == GapCause::Overflow && self.is_a_stamp(view, time);
         let late = gap.end.since(view.wall);
-        ensure!(late <= margin, NarrowGap, "reported {gap:?}, which ends {late:?} from now");
+        ensure!(
+            late <= margin || is_of_a_message(gap.end),
+            NarrowGap,
+            "reported {gap:?}, which ends {late:?} from now"
+        );
         let earliest = match self.last_complete(view) {
             _ if self.has_inherited_position => return Ok(()),
             Some(time) => self.start.max(env::wall(time) - margin),
             None => self.start,
         };
         let early = earliest.since(gap.start);
-        ensure!(early.is_zero(), NarrowGap, "reported {gap:?}, from {early:?} before its cause");
+        ensure!(
+            early.is_zero() || is_of_a_message(gap.start),
+            NarrowGap,
+            "reported {gap:?}, from {early:?} before its cause"
+        );
         Ok(())
     }
 
-    fn is_between_stamps(&self, view: View, gap: &Gap) -> bool {
+    /// Whether a message on this topic has about this stamp.
+    fn is_a_stamp(&self, view: View, time: Timestamp) -> bool {
         let ledger = &view.out.ledger;
-        let is_a_stamp = |time| {
-            let mut copies =
-                ledger.copies.iter().filter(|it| self.matches(&ledger.messages[it.of]));
-            copies.any(|copy| copy.stamp().since(time).max(time.since(copy.stamp())) < secs(1))
-        };
-        is_a_stamp(gap.start) && is_a_stamp(gap.end)
+        let mut copies = ledger.copies.iter().filter(|it| self.matches(&ledger.messages[it.of]));
+        copies.any(|copy| copy.stamp().since(time).max(time.since(copy.stamp())) < secs(1))
     }
 
     /// The latest time at which the client must have known that it had missed nothing, because

@@ -10,9 +10,11 @@ use super::liveness::{Liveness, RoundTrip};
 use super::metadata::Shards;
 use super::refresh::Refresh;
 use super::standing::Rank;
-use super::{PeerFailure, Report, Service};
 use crate::boundary::{ConnectionId, Identity};
 use crate::context::Context;
+use crate::peer_info::{PeerFailure, Service};
+use crate::report::Report;
+use crate::request::Destination;
 use crate::time::Instant;
 
 /// What a node gets for its own work on a request, beyond the time on the wire. It doubles for a
@@ -58,14 +60,14 @@ impl Profile {
 }
 
 #[derive(Debug)]
-pub(crate) struct Link {
+pub(crate) struct Connection {
     pub(crate) id: ConnectionId,
     pub(crate) peer: PeerId,
     pub(crate) since: Instant,
     /// When the peer last sent anything.
-    pub(crate) heard: Instant,
+    pub(crate) last_heard: Instant,
     /// Until then its pushes may be going into an earlier connection.
-    pub(crate) shadowed_until: Instant,
+    pub(crate) stale_connection_until: Instant,
     pub(super) identity: Identity,
     pub(super) profile: Profile,
     pub(super) liveness: Liveness,
@@ -82,7 +84,7 @@ pub(crate) struct Link {
     thinking_times: [Duration; 3],
 }
 
-impl Link {
+impl Connection {
     pub(super) fn new(
         now: Instant,
         (id, peer, identity): (ConnectionId, PeerId, Identity),
@@ -93,8 +95,8 @@ impl Link {
             id,
             peer,
             since: now,
-            heard: now,
-            shadowed_until: Instant::ZERO,
+            last_heard: now,
+            stale_connection_until: Instant::ZERO,
             identity,
             profile,
             liveness: Liveness::Heard { at: now },
@@ -125,8 +127,8 @@ impl Link {
         self.ranks.get(service as usize).copied().unwrap_or_default()
     }
 
-    pub(crate) fn is_benched(&self, service: Service) -> bool {
-        self.rank(service).benched_at.is_some()
+    pub(crate) fn is_penalized(&self, service: Service) -> bool {
+        self.rank(service).penalized_at.is_some()
     }
 
     /// Whether the peer has been at fault lately, even if it is no longer benched.
@@ -135,7 +137,7 @@ impl Link {
     }
 
     /// Something has failed, and the connection is being tested. New work should wait.
-    pub(crate) fn is_in_doubt(&self) -> bool {
+    pub(crate) fn is_being_tested(&self) -> bool {
         self.liveness.is_alarmed()
     }
 
@@ -148,19 +150,9 @@ impl Link {
         self.round_trip.upper_bound()
     }
 
-    /// How long an exchange of `protocol` may take.
-    pub(crate) fn patience(&self, protocol: Protocol) -> Duration {
-        let wire = self.round_trip.upper_bound();
-        match Service::of(protocol) {
-            Some(Service::Store) => wire + STORE_THINKING_TIME,
-            Some(service) => wire + self.thinking_times[service as usize],
-            None => wire.max(MIN_PING_PATIENCE),
-        }
-    }
-
     /// A request has succeeded, which matters if the peer is benched.
     pub(crate) fn report_success(&self, cx: &mut Context, service: Service) {
-        if self.is_benched(service) {
+        if self.is_penalized(service) {
             cx.reports.push(Report::Served(self.peer, service));
         }
     }
@@ -188,5 +180,28 @@ impl Link {
     pub(super) fn handle_wake(&mut self, now: Instant) {
         self.suspicions = Default::default();
         self.liveness = Liveness::untested(now);
+    }
+}
+
+impl Destination for Connection {
+    fn connection(&self) -> ConnectionId {
+        self.id
+    }
+
+    fn peer(&self) -> PeerId {
+        self.peer
+    }
+
+    fn round_trip(&self) -> Duration {
+        self.round_trip.smoothed()
+    }
+
+    fn timeout(&self, protocol: Protocol) -> Duration {
+        let wire = self.round_trip.upper_bound();
+        match Service::of(protocol) {
+            Some(Service::Store) => wire + STORE_THINKING_TIME,
+            Some(service) => wire + self.thinking_times[service as usize],
+            None => wire.max(MIN_PING_PATIENCE),
+        }
     }
 }

@@ -20,7 +20,7 @@ pub(crate) struct Baseline {
 
 impl Baseline {
     /// Whether this message is from before the start.
-    pub(super) fn excludes(&self, hash: &MessageHash, stamp: Timestamp) -> bool {
+    pub(crate) fn excludes(&self, hash: &MessageHash, stamp: Timestamp) -> bool {
         stamp < self.before && self.hashes.contains(hash)
     }
 }

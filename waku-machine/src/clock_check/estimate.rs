@@ -10,7 +10,7 @@ use core::time::Duration;
 
 use waku_proto::{PeerId, Timestamp};
 
-use super::Offset;
+use crate::clock::Offset;
 
 const MAX_STORES: usize = 8;
 

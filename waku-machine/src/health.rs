@@ -5,8 +5,8 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Service;
 use crate::config::Config;
+use crate::peer_info::Service;
 use crate::time::Instant;
 
 /// A spare takes over from a failed peer well within this time, and then nothing is reported.

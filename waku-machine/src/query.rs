@@ -15,23 +15,6 @@ pub(crate) const MAX_HASHES: usize = 100_000;
 /// A range costs a request for each of its days, even if they are empty.
 pub(crate) const MAX_RANGE: Duration = Duration::from_secs(366 * 24 * 3600);
 
-/// Names one call of [`Client::query`](crate::Client::query).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct QueryId(pub(crate) u64);
-
-impl QueryId {
-    /// Its number, for logs and for the application's own tables.
-    pub fn number(self) -> u64 {
-        self.0
-    }
-}
-
-impl core::fmt::Display for QueryId {
-    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 /// A place in the order of stored messages, from which a query can go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Bookmark {

@@ -13,25 +13,8 @@ use crate::network::RouteError;
 pub(crate) const MAX_TOPICS: usize = 16_384;
 
 /// In relay mode, the content topic of a feed that takes all others.
-pub(super) fn everything() -> ContentTopic {
+pub(crate) fn everything() -> ContentTopic {
     "*".parse().expect("any short text is a content topic")
-}
-
-/// Names one call of [`Client::subscribe`](crate::Client::subscribe).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct SubscriptionId(pub(crate) u64);
-
-impl SubscriptionId {
-    /// Its number, for logs and for the application's own tables.
-    pub fn number(self) -> u64 {
-        self.0
-    }
-}
-
-impl core::fmt::Display for SubscriptionId {
-    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        self.0.fmt(f)
-    }
 }
 
 /// The topics of a new subscription, and how far back it reaches.

@@ -1,13 +1,15 @@
 //! Decides when our clock is compared with the Stores, and what is done if it is wrong.
 
+mod estimate;
+
 use core::time::Duration;
 
 use waku_proto::{PubsubTopic, WakuMessage};
 
-use super::estimate::{Estimate, Sample, Verdict};
-use super::{Offset, Suspicion};
+use self::estimate::{Estimate, Sample, Verdict};
 use crate::capacity::Waiting;
-use crate::context::{Alarm, Context};
+use crate::clock::{Offset, Suspicion};
+use crate::context::Context;
 use crate::dedup::Dedup;
 use crate::latency::millis;
 use crate::notification::{Notification, Warning};
@@ -16,6 +18,7 @@ use crate::request::{Purpose, Reply};
 use crate::stats::Stats;
 use crate::survey::{Finding, Survey};
 use crate::time::Instant;
+use crate::wake::{Deadline, Timed, TimeoutReason};
 
 /// The time between two questions. The estimate is uncertain by half of it.
 const ROUND_INTERVAL: Duration = Duration::from_secs(4);
@@ -33,14 +36,17 @@ const CAUTIOUS_STEP_NANOS: i64 = 9_000_000_000;
 /// Senders can shift the estimate by 20 s. From this offset on, a correction is a gain all the same.
 const SURELY_HARMFUL: Duration = Duration::from_secs(40);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 enum Stage {
+    #[default]
     Idle,
     Asking(Survey),
-    BetweenRounds { until: Instant },
+    BetweenRounds {
+        until: Instant,
+    },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct ClockCheck {
     stage: Stage,
     /// Why the present or last check was made.
@@ -56,36 +62,18 @@ pub(crate) struct ClockCheck {
     reported: Offset,
     /// The device's clock has jumped since the last correction, which may no longer fit.
     is_correction_stale: bool,
-    pub(crate) alarm: Alarm,
+    /// When the present round must next be driven.
+    wake_at: Option<Instant>,
 }
 
 impl ClockCheck {
-    pub(crate) fn new() -> Self {
-        Self {
-            stage: Stage::Idle,
-            reason: None,
-            rounds_left: 0,
-            round: 0,
-            last_ended: None,
-            estimate: Estimate::default(),
-            uncorrected: Offset::default(),
-            reported: Offset::default(),
-            is_correction_stale: false,
-            alarm: Alarm::default(),
-        }
-    }
-
-    pub(crate) fn has_work(&self, cx: &Context) -> bool {
-        cx.clock.suspicion.is_some() || self.alarm.is_due(cx.now.mono)
-    }
-
     /// The wall clock has jumped, so what was measured with it no longer holds.
     pub(crate) fn handle_jump(&mut self) {
         *self = Self {
             round: self.round + 1,
             reported: self.reported,
             is_correction_stale: true,
-            ..Self::new()
+            ..Self::default()
         };
     }
 
@@ -101,24 +89,16 @@ impl ClockCheck {
         {
             survey.handle_reply(cx, peers, reply);
         }
-        self.alarm.ring();
     }
 
     /// Does what is due. Returns by how much it has moved the client's time, if it has.
     pub(crate) fn drive(&mut self, cx: &mut Context, peers: &Peers, own: &Dedup) -> Option<Offset> {
         let now = cx.now.mono;
-        if let Some(suspicion) = cx.clock.suspicion.take() {
-            self.handle_suspicion(now, suspicion);
-        }
-        if !self.alarm.take(now) {
-            return None;
-        }
-        if cx.is_paused || cx.is_metered {
+        if !cx.restrictions.allow_background_fetches() {
             self.stage = Stage::Idle;
         }
         if let Stage::BetweenRounds { until } = self.stage {
             if now < until {
-                self.alarm.set(Some(until));
                 return None;
             }
             self.round += 1;
@@ -127,7 +107,7 @@ impl ClockCheck {
         let Stage::Asking(survey) = &mut self.stage else { return None };
         let mut waiting = Waiting::default();
         if !survey.drive(cx, peers, &Purpose::ClockCheck(self.round), &mut waiting) {
-            self.alarm.set(waiting.deadline());
+            self.wake_at = waiting.deadline();
             return None;
         }
         let by_our_clock = |instant: Instant| cx.now.wall - now.since(instant);
@@ -145,7 +125,7 @@ impl ClockCheck {
     }
 
     pub(crate) fn measure(&self, cx: &Context, stats: &mut Stats) {
-        let offset = cx.clock.correction.plus(self.uncorrected);
+        let offset = cx.clock.correction().plus(self.uncorrected);
         stats.clock_ahead_ms = millis(offset.back());
         stats.clock_behind_ms = millis(offset.forward());
     }
@@ -154,7 +134,8 @@ impl ClockCheck {
         self.reason.as_ref().map(|reason| &reason.shard)
     }
 
-    fn handle_suspicion(&mut self, now: Instant, suspicion: Suspicion) {
+    /// Starts a check, unless one is under way or has just ended.
+    pub(crate) fn handle_suspicion(&mut self, now: Instant, suspicion: Suspicion) {
         if !matches!(self.stage, Stage::Idle) {
             if let Some(reason) = &mut self.reason {
                 reason.are_stamps_refused |= suspicion.are_stamps_refused;
@@ -172,7 +153,6 @@ impl ClockCheck {
         self.reason = Some(suspicion);
         self.rounds_left = MAX_ROUNDS;
         self.stage = Stage::BetweenRounds { until: now };
-        self.alarm.ring();
     }
 
     fn conclude_round(&mut self, cx: &mut Context, quorum: usize) -> Option<Offset> {
@@ -184,7 +164,6 @@ impl ClockCheck {
         self.rounds_left -= 1;
         if verdict == Verdict::Unknown && self.rounds_left > 0 {
             self.stage = Stage::BetweenRounds { until: now + ROUND_INTERVAL };
-            self.alarm.set(Some(now + ROUND_INTERVAL));
             return None;
         }
         self.stage = Stage::Idle;
@@ -200,7 +179,7 @@ impl ClockCheck {
             let step = Offset(offset.0.signum() * CAUTIOUS_STEP_NANOS);
             return Some(self.correct(cx, step));
         }
-        let total = cx.clock.correction.plus(offset);
+        let total = cx.clock.correction().plus(offset);
         self.warn(cx, total);
         if !is_refused && at_least <= SURELY_HARMFUL {
             self.uncorrected = offset;
@@ -224,7 +203,7 @@ impl ClockCheck {
     fn correct(&mut self, cx: &mut Context, step: Offset) -> Offset {
         self.is_correction_stale = false;
         cx.stats.clock_corrections += 1;
-        cx.clock.correction = cx.clock.correction.plus(step);
+        cx.clock.correct(step);
         cx.now = cx.clock.now();
         step
     }
@@ -240,5 +219,16 @@ impl ClockCheck {
         self.reported = offset;
         let by = Duration::from_secs(offset.size().as_secs());
         cx.notify(Notification::Warning(Warning::ClockIsOff { by, is_ahead: offset.0 < 0 }));
+    }
+}
+
+impl Timed for ClockCheck {
+    fn deadline(&self) -> Deadline {
+        let time = match self.stage {
+            Stage::Idle => None,
+            Stage::Asking(_) => self.wake_at,
+            Stage::BetweenRounds { until } => Some(until),
+        };
+        Deadline::new(TimeoutReason::ClockCheck, time)
     }
 }

@@ -8,24 +8,6 @@ use waku_proto::{Bytes, ContentTopic, Meta, PubsubTopic, Timestamp, WakuMessage}
 use crate::config::ConfigError;
 use crate::network::RouteError;
 
-/// Names one call of [`Client::send`](crate::Client::send). With storage, it survives a restart,
-/// and is not given again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct SendId(pub(crate) u64);
-
-impl SendId {
-    /// Its number, for logs and for the application's own tables.
-    pub fn number(self) -> u64 {
-        self.0
-    }
-}
-
-impl core::fmt::Display for SendId {
-    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 /// Which of the messages that wait for a peer goes first. Among equals it is the oldest.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,

@@ -6,7 +6,7 @@ use core::fmt;
 use serde::{Deserialize, Serialize};
 use waku_proto::{MessageHash, PeerId};
 
-use crate::peers::PeerFailure;
+use crate::peer_info::PeerFailure;
 
 /// A step on a message's way. [`Progress::Done`] comes exactly once, and last.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
