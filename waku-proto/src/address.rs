@@ -20,19 +20,19 @@ const MAX_NAME_LEN: usize = 253;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum AddressError {
-    /// It is not a multiaddr for TCP or WebSocket.
+    /// The text is not a multiaddr for TCP or WebSocket.
     #[error(
         "{0:?} is not a TCP or WebSocket multiaddr: write it as /ip4/127.0.0.1/tcp/60000 or \
          /dns4/node.example.org/tcp/8000/ws"
     )]
     Form(String),
-    /// The host does not fit its protocol.
+    /// The host is not of the kind that `/ip4`, `/ip6` or `/dns` calls for.
     #[error("{0:?} is not a host: /ip4 and /ip6 take an IP address of that kind, /dns4 a name")]
     Host(String),
     /// The port is not a 16-bit number.
     #[error("{0:?} is not a port: ports are numbered 0 to 65535")]
     Port(String),
-    /// It does not say who listens there.
+    /// The multiaddr does not end in `/p2p/` and a peer id.
     #[error("{0:?} has no peer id: end it with /p2p/ and the id that the node prints at start")]
     NoPeerId(String),
     /// The peer id is not a base58 multihash.
@@ -44,13 +44,13 @@ pub enum AddressError {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Host {
-    /// `/ip4` or `/ip6`.
+    /// An IP address, written `/ip4` or `/ip6`.
     Ip(IpAddr),
-    /// `/dns`: either family.
+    /// A name that may resolve to IPv4 or IPv6 addresses, written `/dns`.
     Dns(String),
-    /// `/dns4`.
+    /// A name that must resolve to IPv4 addresses, written `/dns4`.
     Dns4(String),
-    /// `/dns6`.
+    /// A name that must resolve to IPv6 addresses, written `/dns6`.
     Dns6(String),
 }
 
@@ -58,11 +58,11 @@ pub enum Host {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Transport {
-    /// Nothing.
+    /// Noise runs directly on TCP.
     Tcp,
-    /// `/ws`.
+    /// Noise runs inside a WebSocket, written `/ws`.
     WebSocket,
-    /// `/wss` or `/tls/ws`.
+    /// Noise runs inside a WebSocket over TLS, written `/wss` or `/tls/ws`.
     SecureWebSocket,
 }
 
@@ -72,6 +72,7 @@ pub struct Address {
     host: Host,
     port: u16,
     transport: Transport,
+    /// The name for TLS's server name indication (SNI), if the multiaddr gives one.
     server_name: Option<Box<str>>,
     /// The path of a WebSocket request, unless it is `/`.
     path: Option<Box<str>>,
@@ -83,7 +84,7 @@ impl Address {
         Self { host, port, transport, server_name: None, path: None }
     }
 
-    /// The machine.
+    /// The IP address or DNS name to connect to.
     pub fn host(&self) -> &Host {
         &self.host
     }
@@ -93,7 +94,7 @@ impl Address {
         self.port
     }
 
-    /// What runs on the connection.
+    /// Whether the connection is plain TCP, a WebSocket or a secure WebSocket.
     pub fn transport(&self) -> Transport {
         self.transport
     }
@@ -124,7 +125,8 @@ impl FromStr for Address {
     }
 }
 
-pub(crate) fn name(text: &str) -> Option<String> {
+/// Returns `text` if it has the length and the characters of a DNS name.
+pub(crate) fn dns_name(text: &str) -> Option<String> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
     ((1..=MAX_NAME_LEN).contains(&text.len()) && text.bytes().all(allowed)).then(|| text.into())
 }
@@ -170,12 +172,12 @@ impl PeerAddress {
         Self { address, peer }
     }
 
-    /// Where it listens.
+    /// The address at which the peer listens.
     pub fn address(&self) -> &Address {
         &self.address
     }
 
-    /// Who it must prove to be.
+    /// The peer id that the node must authenticate as in the Noise handshake.
     pub fn peer(&self) -> PeerId {
         self.peer
     }

@@ -1,4 +1,5 @@
-//! What a user can name to start from, alone or as a list.
+//! Bootstrap entries: the multiaddrs, node records and DNS trees from which a client finds its
+//! first peers.
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -9,44 +10,44 @@ use crate::enr::{self, RecordError};
 use crate::enrtree::{self, TreeError, TreeUrl};
 use crate::{AddressError, NodeRecord, PeerAddress, address};
 
-/// Why text names no node and no tree. Each variant holds the offending text.
+/// Why text is not a bootstrap entry. Each variant holds the offending text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum BootstrapError {
-    /// It is none of the three kinds.
+    /// The text is not a multiaddr, a node record or the URL of a DNS tree.
     #[error(
         "{0:?} names no peer: write a multiaddr such as /ip4/127.0.0.1/tcp/60000/p2p/ID, an enr: \
          record or an enrtree:// URL"
     )]
     Kind(String),
-    /// It is a bad multiaddr.
+    /// The text starts like a multiaddr, but is not one that can be dialled.
     #[error(transparent)]
     Address(#[from] AddressError),
-    /// It is a bad record.
+    /// The text starts with `enr:`, but is not a valid node record.
     #[error("{0:?} cannot be used: {1}")]
     Record(String, RecordError),
-    /// It is a record that does not say where its node listens.
+    /// The node record is valid, but has no TCP or WebSocket address.
     #[error("{0:?} cannot be used: the node record has no TCP or WebSocket address")]
     NoAddress(String),
-    /// It is a bad URL.
+    /// The text starts with `enrtree://`, but is not a valid URL of a tree.
     #[error("{0:?} cannot be used: {1}")]
     Tree(String, TreeError),
 }
 
-/// A way to a first peer.
+/// An entry from which a client can find its first peers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Bootstrap {
     /// A multiaddr that ends in a peer id.
     Address(PeerAddress),
-    /// `enr:`.
+    /// A signed node record, written `enr:...`.
     Record(NodeRecord),
-    /// `enrtree://`.
+    /// A list of node records that is published in DNS, written `enrtree://...`.
     Tree(TreeUrl),
 }
 
 impl BootstrapError {
-    /// Whether the entry is sound, and names a node that this client has no transport for.
+    /// Whether the entry is well formed, but needs a transport that this client does not have.
     fn is_undiallable(&self) -> bool {
         match self {
             Self::Address(AddressError::Form(text)) => address::names_another_transport(text),
@@ -56,8 +57,9 @@ impl BootstrapError {
 }
 
 impl Bootstrap {
-    /// The entries of a [`BootstrapList`]. One that cannot be dialled is an error only if no other is
-    /// left; read the list itself to learn which were skipped.
+    /// Parses a [`BootstrapList`] and returns its entries. An entry that cannot be dialled is an
+    /// error only if no usable entry remains. To learn which entries were skipped, parse a
+    /// [`BootstrapList`] instead.
     pub fn parse_list(text: &str) -> Result<Vec<Self>, BootstrapError> {
         let BootstrapList { entries, skipped } = text.parse()?;
         match skipped.into_iter().next() {
@@ -79,12 +81,12 @@ pub struct BootstrapList {
 }
 
 impl BootstrapList {
-    /// What can be used, in order and each once.
+    /// The usable entries, in their original order and without duplicates.
     pub fn entries(&self) -> &[Bootstrap] {
         &self.entries
     }
 
-    /// Why each other entry cannot be dialled.
+    /// The entries that were skipped, each as the reason why it cannot be dialled.
     pub fn skipped(&self) -> &[BootstrapError] {
         &self.skipped
     }
@@ -122,7 +124,7 @@ pub(crate) fn without_comment(line: &str) -> &str {
     line.split_once('#').map_or(line, |(before, _)| before)
 }
 
-/// `text` after a prefix that it has in any letter case.
+/// Like `str::strip_prefix`, but ignores the letter case.
 fn after_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
     let (start, rest) = text.split_at_checked(prefix.len())?;
     start.eq_ignore_ascii_case(prefix).then_some(rest)

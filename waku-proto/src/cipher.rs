@@ -1,4 +1,4 @@
-//! What stands between an application's bytes and a message's payload.
+//! The interface for encrypting an application's bytes into a message's payload, and back.
 //!
 //! The feature `encryption` adds the ciphers of version 1 payloads. For any other, implement
 //! [`Cipher`].
@@ -13,12 +13,12 @@ use crate::WakuMessage;
 
 /// Encrypts and decrypts payloads, for plain messages or for a channel.
 ///
-/// Messages get lost, and come twice or out of order, so each must open by itself.
+/// Messages can be lost, duplicated or reordered, so each must be decryptable without the others.
 pub trait Cipher: Send {
-    /// Encrypts, and signs if the cipher does that.
+    /// Encrypts `plaintext`, and signs it if the cipher has a signing key.
     fn seal(&mut self, plaintext: Bytes) -> Result<Sealed, CipherError>;
 
-    /// Decrypts. The input is anybody's, and may be anything.
+    /// Decrypts a payload. Anyone can publish on a topic, so the input is untrusted.
     fn open(&mut self, sealed: &Sealed) -> Result<Opened, CipherError>;
 
     /// The most bytes that [`Self::seal`] adds.
@@ -45,17 +45,18 @@ impl<C: Cipher + ?Sized> Cipher for Box<C> {
 pub struct Sealed {
     /// The ciphertext.
     pub payload: Bytes,
-    /// The scheme: 0 for an application's own.
+    /// The message's `version` field, which names the encryption scheme. An application's own
+    /// scheme uses 0.
     pub version: u32,
 }
 
 impl Sealed {
-    /// Joins the two.
+    /// A ciphertext in the scheme that `version` names.
     pub fn new(payload: impl Into<Bytes>, version: u32) -> Self {
         Self { payload: payload.into(), version }
     }
 
-    /// An error unless it has this version.
+    /// Returns the ciphertext, or an error if its version is not `expected`.
     pub fn expect_version(&self, expected: u32) -> Result<&Bytes, CipherError> {
         match self.version {
             found if found == expected => Ok(&self.payload),
@@ -70,18 +71,19 @@ impl From<&WakuMessage> for Sealed {
     }
 }
 
-/// What was inside a payload.
+/// The result of decrypting a payload.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Opened {
     /// The application's bytes.
     pub plaintext: Bytes,
-    /// Whose signature they carried, if any. Anybody can sign: compare it with whom you expect.
+    /// The key that signed the plaintext, if it was signed. Anyone can sign a message, so compare
+    /// this with the key that you expect.
     pub signer: Option<Signer>,
 }
 
 impl Opened {
-    /// Joins the two.
+    /// A plaintext with its signer, if it has one.
     pub fn new(plaintext: impl Into<Bytes>, signer: Option<Signer>) -> Self {
         Self { plaintext: plaintext.into(), signer }
     }
@@ -97,7 +99,7 @@ impl Signer {
         Self(Bytes::copy_from_slice(key))
     }
 
-    /// The key.
+    /// The bytes of the public key.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -119,31 +121,31 @@ impl fmt::Debug for Signer {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum CipherError {
-    /// It is in another scheme.
+    /// The payload is encrypted in a scheme that this cipher does not read.
     #[error("the payload has version {found}, but this cipher reads version {expected}")]
     #[non_exhaustive]
     Version {
-        /// The message's.
+        /// The version that the message has.
         found: u32,
-        /// The cipher's.
+        /// The version that the cipher reads.
         expected: u32,
     },
-    /// It is for another key, or it was altered.
+    /// The payload was encrypted for another key, or it was altered.
     #[error("the payload does not decrypt: it is for another key, or it was altered")]
     Undecryptable,
-    /// It decrypts, but this part of it is wrong.
+    /// The payload decrypts, but the named part of its content is malformed.
     #[error("the payload decrypts, but its {0} is malformed")]
     Malformed(&'static str),
-    /// The cipher was not given this key.
+    /// The operation needs the named key, which the cipher was not given.
     #[error("the cipher has no {0}")]
     NoKey(&'static str),
-    /// The plaintext has this many bytes.
+    /// The plaintext is too long to encrypt. The value is its length in bytes.
     #[error("the plaintext is {0} bytes long, but must be under 16 MiB")]
     TooLong(usize),
     /// The source of randomness failed, for this reason.
     #[error("there is no randomness to be had: {0}")]
     Randomness(String),
-    /// A reason that an application's cipher gives.
+    /// An application's own cipher failed, for this reason.
     #[error("{0}")]
     Other(String),
 }

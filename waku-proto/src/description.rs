@@ -18,12 +18,12 @@ pub enum DescriptionError {
     #[error("line {line}: {reason}")]
     #[non_exhaustive]
     Line {
-        /// Its number, counted from 1.
+        /// The line's number, counted from 1.
         line: usize,
-        /// What is wrong with it. Its own text is escaped.
+        /// What is wrong with the line. Any text quoted from the file is escaped.
         reason: String,
     },
-    /// No line sets this.
+    /// The named setting is required, and no line sets it.
     #[error("no line sets {0}: a description starts as `cluster = 66` and `shards = 8`")]
     Missing(&'static str),
 }
@@ -33,9 +33,9 @@ pub enum DescriptionError {
 enum Sharding {
     /// Content topics are spread over this many shards.
     Auto(u16),
-    /// This one shard carries all.
+    /// This one shard carries all messages.
     Shard(u16),
-    /// This one pubsub topic carries all.
+    /// This one pubsub topic carries all messages.
     PubsubTopic(PubsubTopic),
 }
 
@@ -68,7 +68,8 @@ impl NetworkDescription {
         self.cluster
     }
 
-    /// How many shards content topics are spread over. It is 1 if one shard or topic carries all.
+    /// How many shards content topics are spread over. It is 1 if a single shard or pubsub topic
+    /// carries all messages.
     pub fn shards(&self) -> u16 {
         if let Sharding::Auto(count) = self.sharding { count } else { 1 }
     }
@@ -93,7 +94,7 @@ impl NetworkDescription {
         self.needs_proofs
     }
 
-    /// Where a client starts: the entries of all `peer` lines.
+    /// The bootstrap entries of all `peer` lines.
     pub fn peers(&self) -> &BootstrapList {
         &self.peers
     }
@@ -140,34 +141,35 @@ impl Draft {
         let key = key.trim().to_ascii_lowercase().replace('_', "-");
         let value = value.trim().trim_matches(['"', '\'', '“', '”']);
         match key.as_str() {
-            "cluster" => set(&mut self.cluster, &key, number(value, 0, u16::MAX)?),
-            "shards" => set(
+            "cluster" => set_once(&mut self.cluster, &key, number(value, 0, u16::MAX)?),
+            "shards" => set_once(
                 &mut self.sharding,
                 SHARDING,
                 Sharding::Auto(number(value, 1, Shard::MAX_COUNT)?),
             ),
-            "shard" => set(
+            "shard" => set_once(
                 &mut self.sharding,
                 SHARDING,
                 Sharding::Shard(number(value, 0, Shard::MAX_COUNT - 1)?),
             ),
             "pubsub-topic" => {
                 let topic = value.parse::<PubsubTopic>().map_err(|error| error.to_string())?;
-                set(&mut self.sharding, SHARDING, Sharding::PubsubTopic(topic))
+                set_once(&mut self.sharding, SHARDING, Sharding::PubsubTopic(topic))
             }
-            "max-message-size" => set(&mut self.max_message_size, &key, size(value)?),
-            "needs-proofs" => set(&mut self.needs_proofs, &key, flag(value)?),
+            "max-message-size" => set_once(&mut self.max_message_size, &key, size(value)?),
+            "needs-proofs" => set_once(&mut self.needs_proofs, &key, flag(value)?),
             "peer" | "peers" => self.peers.append(value).map_err(|error| error.to_string()),
             _ => Err(format!("{key:?} is not a key: write {KEYS}")),
         }
     }
 }
 
-fn set<T>(slot: &mut Option<T>, key: &str, value: T) -> Result<(), String> {
-    match slot.replace(value) {
-        Some(_) => Err(format!("an earlier line has set {key}")),
-        None => Ok(()),
+fn set_once<T>(slot: &mut Option<T>, key: &str, value: T) -> Result<(), String> {
+    if slot.is_some() {
+        return Err(format!("an earlier line has set {key}"));
     }
+    *slot = Some(value);
+    Ok(())
 }
 
 fn number(text: &str, least: u16, most: u16) -> Result<u16, String> {
@@ -175,7 +177,8 @@ fn number(text: &str, least: u16, most: u16) -> Result<u16, String> {
     number.ok_or_else(|| format!("{text:?} is not a whole number from {least} to {most}"))
 }
 
-/// `KB` and `MB` are refused, since programs differ on whether they are 1,000 or 1,024.
+/// Parses a size in bytes, KiB or MiB. `KB` and `MB` are refused, since programs disagree on
+/// whether they are powers of 1,000 or of 1,024.
 fn size(text: &str) -> Result<usize, String> {
     let (digits, unit) =
         text.split_at(text.find(|it: char| !it.is_ascii_digit()).unwrap_or(text.len()));

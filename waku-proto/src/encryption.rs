@@ -1,9 +1,9 @@
 //! Version 1 payloads (26/WAKU2-PAYLOAD): [`Symmetric`] and [`Ecies`], each signed or not.
 //!
-//! They open a payload whatever `version` its message has, since Status labels its own 0. Only the
-//! right key passes the authentication tag.
+//! Both ciphers ignore the message's `version` when they decrypt, because Status sends these
+//! payloads with version 0. That is safe: only the right key passes the authentication tag.
 //!
-//! A cipher is handed its randomness. Give it the operating system's.
+//! Each cipher takes its source of randomness as an argument. Use the operating system's.
 //!
 //! ```
 //! use getrandom::SysRng;

@@ -17,7 +17,7 @@ pub use self::shards::Shards;
 use crate::key::PublicKey;
 use crate::{Address, PeerId, SigningKey};
 
-/// The most that EIP-778 allows.
+/// The longest record that EIP-778 allows, in bytes.
 const MAX_LEN: usize = 300;
 pub(crate) const PREFIX: &str = "enr:";
 
@@ -28,16 +28,16 @@ pub enum RecordError {
     /// The text is not `enr:` and base64.
     #[error("a node record is written as enr: and URL-safe base64; was it cut short?")]
     Text,
-    /// It is longer than 300 bytes.
+    /// The record is longer than 300 bytes.
     #[error("a node record is at most {MAX_LEN} bytes")]
     TooLong,
-    /// It is not a list of signature, number and sorted pairs.
+    /// The record is not an RLP list of a signature, a sequence number and sorted key-value pairs.
     #[error("the node record is malformed; was it cut short?")]
     Malformed,
-    /// It is not of the scheme `v4`, or has no key.
+    /// The record's identity scheme is not `v4`, or it has no secp256k1 key.
     #[error("the node record has no secp256k1 key of the scheme v4")]
     Scheme,
-    /// Its key did not sign it.
+    /// The signature was not made by the key in the record.
     #[error("the node record's signature is wrong")]
     Signature,
 }
@@ -53,21 +53,21 @@ impl From<alloy_rlp::Error> for RecordError {
 pub struct Capabilities(u8);
 
 impl Capabilities {
-    /// It relays.
+    /// The node relays messages by gossipsub.
     pub const RELAY: Self = Self(1);
-    /// It serves Store.
+    /// The node serves Store.
     pub const STORE: Self = Self(1 << 1);
-    /// It serves Filter.
+    /// The node serves Filter.
     pub const FILTER: Self = Self(1 << 2);
-    /// It serves LightPush.
+    /// The node serves LightPush.
     pub const LIGHTPUSH: Self = Self(1 << 3);
 
-    /// The field's byte. Bits without a name here are kept.
+    /// Reads the byte of the `waku2` field. Bits that have no name here are kept.
     pub const fn from_bits(bits: u8) -> Self {
         Self(bits)
     }
 
-    /// Whether it claims all of `other`.
+    /// Whether every capability in `other` is also in `self`.
     pub const fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0
     }
@@ -87,11 +87,11 @@ impl core::ops::BitOr for Capabilities {
 pub struct Claims {
     /// Of two records of one node, the one with the higher number is the newer.
     pub sequence: u64,
-    /// Where it takes TCP, WebSocket or secure WebSocket.
+    /// The addresses at which the node accepts TCP, WebSocket or secure WebSocket connections.
     pub addresses: Vec<Address>,
-    /// What it offers.
+    /// The services that the node says it offers.
     pub capabilities: Capabilities,
-    /// Its cluster and shards.
+    /// The node's cluster and shards, if the record gives them.
     pub shards: Option<Shards>,
 }
 
@@ -106,7 +106,7 @@ struct Inner {
     claims: Claims,
 }
 
-/// Keys, and the values that are strings.
+/// A record's key-value pairs. Pairs whose value is an RLP list are left out.
 type Fields<'a> = BTreeMap<&'a [u8], &'a [u8]>;
 
 impl NodeRecord {
@@ -118,7 +118,7 @@ impl NodeRecord {
         let mut after = bytes;
         let mut items = Header::decode_bytes(&mut after, true)?;
         let signature = Header::decode_bytes(&mut items, false)?;
-        let content = list(items);
+        let content = rlp_list(items);
         let sequence = u64::decode(&mut items)?;
         let fields = read_fields(items).filter(|_| after.is_empty());
         let fields = fields.ok_or(RecordError::Malformed)?;
@@ -155,8 +155,8 @@ impl NodeRecord {
             name.encode(&mut items);
             value[..].encode(&mut items);
         }
-        let signature = alloy_rlp::encode(&key.sign(&list(&items))[..64]);
-        Self::from_bytes(&list(&[signature, items].concat()))
+        let signature = alloy_rlp::encode(&key.sign(&rlp_list(&items))[..64]);
+        Self::from_bytes(&rlp_list(&[signature, items].concat()))
     }
 
     /// The RLP form.
@@ -164,34 +164,40 @@ impl NodeRecord {
         &self.0.bytes
     }
 
-    /// Who signed it.
+    /// The id of the node that signed the record.
     pub fn peer(&self) -> PeerId {
         self.0.peer
     }
 
-    /// What it says.
+    /// The addresses, services and shards that the record states.
     pub fn claims(&self) -> &Claims {
         &self.0.claims
     }
 }
 
-fn list(items: &[u8]) -> Vec<u8> {
+/// Puts the header of an RLP list before items that are already encoded.
+fn rlp_list(items: &[u8]) -> Vec<u8> {
     let mut list = Vec::new();
     Header { list: true, payload_length: items.len() }.encode(&mut list);
     list.extend_from_slice(items);
     list
 }
 
+/// Returns `None` if the pairs are malformed, or if their keys are not sorted and unique.
 fn read_fields(mut items: &[u8]) -> Option<Fields<'_>> {
-    let (mut fields, mut last) = (Fields::new(), None);
+    let mut fields = Fields::new();
+    let mut previous_key = None;
     while !items.is_empty() {
         let key = Header::decode_bytes(&mut items, false).ok()?;
         let header = Header::decode(&mut items).ok()?;
         let value = items.split_off(..header.payload_length)?;
-        if last.replace(key) >= Some(key) {
+        if previous_key.is_some_and(|previous| previous >= key) {
             return None;
         }
-        fields.extend((!header.list).then_some((key, value)));
+        previous_key = Some(key);
+        if !header.list {
+            fields.insert(key, value);
+        }
     }
     Some(fields)
 }

@@ -19,23 +19,23 @@ use crate::{NodeRecord, SigningKey, address};
 pub(crate) const PREFIX: &str = "enrtree://";
 const ROOT: &str = "enrtree-root:v1 ";
 const BRANCH: &str = "enrtree-branch:";
-/// What fits in a DNS response of 512 bytes.
+/// The most children of one branch: as many as fit in a DNS response of 512 bytes.
 const BRANCH_WIDTH: usize = 13;
 
 /// Why text is not a part of a tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum TreeError {
-    /// It is not a tree's URL.
+    /// The text is not of the form `enrtree://KEY@DOMAIN`.
     #[error("a tree is written as enrtree://KEY@DOMAIN, with a key of 53 letters and digits")]
     Url,
-    /// The domain has no root.
+    /// None of the domain's TXT records is the root of a tree.
     #[error("no TXT record there is the root of a tree")]
     NoRoot,
     /// The URL's key did not sign the root.
     #[error("its root is not signed by the key in its URL")]
     Signature,
-    /// No text at an entry's name has that hash.
+    /// None of the TXT records at an entry's name has the hash that its parent gives.
     #[error("an entry is missing, or does not match its hash")]
     Hash,
     /// A root, branch or hash is not written as it should be.
@@ -60,17 +60,17 @@ impl TreeUrl {
     }
 
     fn at(key: PublicKey, domain: &str) -> Result<Self, TreeError> {
-        let domain = address::name(domain.strip_suffix('.').unwrap_or(domain));
+        let domain = address::dns_name(domain.strip_suffix('.').unwrap_or(domain));
         let domain = domain.filter(|it| it.split('.').all(|label| (1..64).contains(&label.len())));
         Ok(Self { key, domain: domain.ok_or(TreeError::Url)?.to_ascii_lowercase() })
     }
 
-    /// The name of the root.
+    /// The DNS name at which the root is published.
     pub fn domain(&self) -> &str {
         &self.domain
     }
 
-    /// The name of an entry.
+    /// The DNS name at which the entry with this hash is published.
     pub fn name_of(&self, hash: EntryHash) -> String {
         format!("{hash}.{}", self.domain)
     }
@@ -97,7 +97,7 @@ fn base32(text: &str) -> Option<Vec<u8>> {
     BASE32_NOPAD.decode(text.to_ascii_uppercase().as_bytes()).ok()
 }
 
-/// The start of the Keccak-256 of an entry's text.
+/// The first 16 bytes of the Keccak-256 hash of an entry's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EntryHash([u8; 16]);
 
@@ -126,11 +126,11 @@ impl fmt::Display for EntryHash {
 /// The top of a tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Root {
-    /// The subtree of node records.
+    /// The hash of the top entry of the subtree that holds node records.
     pub records: EntryHash,
-    /// The subtree of links to other trees.
+    /// The hash of the top entry of the subtree that holds links to other trees.
     pub links: EntryHash,
-    /// Grows with each change of the tree.
+    /// The tree's version, which increases with each change.
     pub sequence: u64,
 }
 
@@ -154,7 +154,7 @@ impl Root {
         }
     }
 
-    /// The text of its TXT record.
+    /// Signs the root, and returns the text of its TXT record.
     pub fn sign(&self, key: &SigningKey) -> String {
         let text = format!("{ROOT}e={} l={} seq={}", self.records, self.links, self.sequence);
         format!("{text} sig={}", BASE64URL_NOPAD.encode(&key.sign(text.as_bytes())))
@@ -164,11 +164,11 @@ impl Root {
 /// Anything in a tree below its root. It is displayed as the text of its TXT record.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
-    /// Further entries.
+    /// An inner entry, with the hashes of its children.
     Branch(Vec<EntryHash>),
-    /// A node.
+    /// A leaf that holds the record of a node.
     Record(NodeRecord),
-    /// Another tree.
+    /// A leaf that links to another tree.
     Link(TreeUrl),
 }
 
@@ -201,7 +201,8 @@ impl fmt::Display for Entry {
     }
 }
 
-/// The TXT records, by name, that publish `records` and `links` at `url`. `key` is the URL's.
+/// Builds the TXT records, keyed by DNS name, that publish `records` and `links` at `url`. `key`
+/// must be the key that the URL names.
 pub fn zone(
     (url, key): (&TreeUrl, &SigningKey),
     sequence: u64,
@@ -209,7 +210,8 @@ pub fn zone(
     links: &[TreeUrl],
 ) -> BTreeMap<String, String> {
     let mut zone = BTreeMap::new();
-    let mut subtree = |mut level: Vec<Entry>| loop {
+    // Adds entries level by level, from the leaves up, and returns the hash of the top one.
+    let mut add_subtree = |mut level: Vec<Entry>| loop {
         let mut add = |entry: Entry| {
             let text = entry.to_string();
             let hash = EntryHash::of(&text);
@@ -223,8 +225,8 @@ pub fn zone(
             _ => level = hashes.chunks(BRANCH_WIDTH).map(|it| Entry::Branch(it.into())).collect(),
         }
     };
-    let records = subtree(records.iter().cloned().map(Entry::Record).collect());
-    let links = subtree(links.iter().cloned().map(Entry::Link).collect());
+    let records = add_subtree(records.iter().cloned().map(Entry::Record).collect());
+    let links = add_subtree(links.iter().cloned().map(Entry::Link).collect());
     zone.insert(url.domain.clone(), Root { records, links, sequence }.sign(key));
     zone
 }

@@ -19,11 +19,12 @@ pub const MAX_TOPICS_PER_PEER: usize = 1000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action {
-    /// Keeps the subscription alive. Success means only that some topic is still held.
+    /// Keeps the subscription alive. Success means only that the node still has at least one of its
+    /// topics.
     Ping,
-    /// Adds topics.
+    /// Adds the request's topics to the subscription.
     Subscribe,
-    /// Removes topics.
+    /// Removes the request's topics from the subscription.
     Unsubscribe,
     /// Removes every topic.
     UnsubscribeAll,
@@ -37,13 +38,13 @@ const ACTIONS: [Action; 4] =
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Request {
-    /// For the node's logs.
+    /// An id that identifies the request in the node's logs.
     pub id: RequestId,
-    /// What to do.
+    /// What the node should do with the subscription.
     pub action: Action,
-    /// Required to subscribe or unsubscribe.
+    /// The pubsub topic of the content topics. It is required to subscribe or unsubscribe.
     pub pubsub_topic: Option<PubsubTopic>,
-    /// From 1 to [`MAX_TOPICS_PER_REQUEST`], to subscribe or unsubscribe.
+    /// The content topics to subscribe to or unsubscribe from: 1 to [`MAX_TOPICS_PER_REQUEST`].
     pub content_topics: Vec<ContentTopic>,
 }
 
@@ -65,9 +66,9 @@ impl Request {
 pub struct Response {
     /// The request's id, if the node read that far.
     pub id: RequestId,
-    /// The result.
+    /// Whether the request succeeded, and if not, why.
     pub status: Status,
-    /// The node's own words.
+    /// The node's explanation of the status, as free text.
     pub description: Option<String>,
 }
 
@@ -82,9 +83,10 @@ impl Response {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Push {
-    /// Optional in the specification and in go-waku; nwaku and js-waku need it.
+    /// The pubsub topic on which the message was relayed. It is optional in the specification and
+    /// in go-waku, but nwaku and js-waku require it.
     pub pubsub_topic: Option<PubsubTopic>,
-    /// The message.
+    /// The message that matched the subscription.
     pub message: WakuMessage,
 }
 
@@ -136,8 +138,9 @@ impl Wire for Request {
     }
 
     fn decode(frame: Bytes) -> Result<Self, DecodeError> {
-        // Far enough above the limit for a node to read a request that breaks it, and say so.
-        wire::limit_repeats(&frame, (11, "content_topics"), 10 * MAX_TOPICS_PER_PEER)?;
+        // This bound is well above the protocol's limit, so that a node can still decode a request
+        // that breaks that limit, and answer it with an error.
+        wire::limit_repeats(&frame, 11, "content_topics", 10 * MAX_TOPICS_PER_PEER)?;
         let raw: RawRequest = wire::parse(frame)?;
         // js-waku's pings carry an empty topic.
         let pubsub_topic = raw.pubsub_topic.as_deref().filter(|topic| !topic.is_empty());

@@ -17,20 +17,21 @@ pub enum FrameError {
         /// The decoder's limit.
         limit: usize,
     },
-    /// The prefix does not end.
+    /// The length prefix is longer than the 9 bytes that libp2p allows.
     #[error("a frame's length prefix runs past {MAX_PREFIX_LEN} bytes")]
     BadPrefix,
 }
 
 /// Reassembles frames from bytes that arrive split at any point.
 ///
-/// A frame that arrives in one piece is not copied. Memory follows the bytes received, never the
-/// length that a peer announces.
+/// A frame that arrives in one piece is not copied. Memory is allocated only for bytes that have
+/// arrived, never for the length that a peer announces.
 #[derive(Debug)]
 pub struct FrameDecoder {
     limit: usize,
-    /// Unread bytes, while they all came from one piece. Empty if `joined` is not.
+    /// The unread bytes, as long as they all came from one call to `push`.
     piece: Bytes,
+    /// The unread bytes, copied together from several calls. Either this or `piece` is empty.
     joined: BytesMut,
 }
 

@@ -3,6 +3,7 @@
 use core::fmt;
 use core::str::FromStr;
 
+use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
 use sha2::{Digest, Sha256};
 
 use crate::{DecodeError, PubsubTopic, WakuMessage};
@@ -18,7 +19,7 @@ impl MessageHash {
         digest.update(message.payload());
         digest.update(message.content_topic().as_str());
         digest.update(message.meta());
-        // nwaku and go-waku hash an absent stamp as zero, where the specification leaves it out.
+        // nwaku and go-waku hash an absent timestamp as zero. The specification leaves it out.
         digest.update(message.timestamp().unwrap_or_default().as_nanos().to_be_bytes());
         Self(digest.finalize().into())
     }
@@ -47,25 +48,17 @@ impl FromStr for MessageHash {
 
     /// Reads 64 hex digits, with or without the `0x` that nwaku's logs show.
     fn from_str(text: &str) -> Result<Self, DecodeError> {
-        let bad = || DecodeError::OutOfRange("message_hash");
-        let digits = text.strip_prefix("0x").unwrap_or(text).as_bytes();
-        let digits: &[u8; 64] = digits.try_into().map_err(|_| bad())?;
-        let mut bytes = [0; 32];
-        for (index, digit) in digits.iter().enumerate() {
-            let value = char::from(*digit).to_digit(16).ok_or_else(bad)?;
-            bytes[index / 2] = bytes[index / 2] << 4 | value as u8;
-        }
-        Ok(Self(bytes))
+        let digits = text.strip_prefix("0x").unwrap_or(text);
+        let bytes = HEXLOWER_PERMISSIVE
+            .decode(digits.as_bytes())
+            .map_err(|_| DecodeError::OutOfRange("message_hash"))?;
+        Self::try_from(&bytes[..])
     }
 }
 
 impl fmt::Display for MessageHash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const DIGITS: &[u8; 16] = b"0123456789abcdef";
-        let text: [u8; 64] = core::array::from_fn(|index| {
-            DIGITS[usize::from(self.0[index / 2] >> (4 - index % 2 * 4) & 0xf)]
-        });
-        f.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
+        f.write_str(HEXLOWER.encode_mut_str(&self.0, &mut [0; 64]))
     }
 }
 

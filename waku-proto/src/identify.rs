@@ -11,11 +11,13 @@ use crate::{DecodeError, Protocol, Wire, wire};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Identify {
-    /// In libp2p's protobuf form. nwaku disconnects if it is not the key of the connection.
+    /// The peer's public key, in libp2p's protobuf encoding. nwaku disconnects if it is not the key
+    /// that authenticated the connection.
     pub public_key: Bytes,
-    /// Binary multiaddrs.
+    /// The addresses at which the peer listens, as binary multiaddrs.
     pub listen_addresses: Vec<Bytes>,
-    /// Protocol ids. nwaku drops the subscriptions of a peer that does not list filter-push.
+    /// The ids of the protocols that the peer accepts. nwaku drops the Filter subscriptions of a
+    /// peer that does not list filter-push.
     pub protocols: Vec<String>,
     /// The program's name and version.
     pub agent: String,

@@ -20,7 +20,8 @@ pub(crate) fn keccak(bytes: &[u8]) -> [u8; 32] {
 pub struct SigningKey(ecdsa::SigningKey);
 
 impl SigningKey {
-    /// The key with this secret. Zero is none, nor is a number at or above the curve's order.
+    /// The key with this secret. Returns `None` if the secret is zero, or is not below the order of
+    /// the curve.
     pub fn from_bytes(secret: [u8; 32]) -> Option<Self> {
         ecdsa::SigningKey::from_slice(&secret).ok().map(Self)
     }
@@ -35,7 +36,7 @@ impl SigningKey {
         PublicKey(point.as_bytes().try_into().expect("a compressed point has 33 bytes"))
     }
 
-    /// r, s and the recovery id.
+    /// Signs the Keccak-256 hash of `content`. Returns r, s and the recovery id, in that order.
     pub(crate) fn sign(&self, content: &[u8]) -> [u8; 65] {
         let (signature, recovery) = self.0.sign_prehash_recoverable(&keccak(content));
         let mut bytes = [recovery.to_byte(); 65];
@@ -50,13 +51,18 @@ impl fmt::Debug for SigningKey {
     }
 }
 
-/// A compressed point. One that is not on the curve verifies nothing.
+/// A compressed secp256k1 point. It is not checked to be on the curve: if it is not, every
+/// signature fails to verify.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PublicKey(pub(crate) [u8; 33]);
 
 impl PublicKey {
     pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        matches!(bytes, [2 | 3, ..]).then(|| bytes.try_into().ok().map(Self))?
+        // SEC1's tags 2 and 3 mark a compressed point.
+        if !matches!(bytes, [2 | 3, ..]) {
+            return None;
+        }
+        bytes.try_into().ok().map(Self)
     }
 
     pub(crate) fn peer_id(&self) -> PeerId {
@@ -64,7 +70,8 @@ impl PublicKey {
             .expect("the prefix states this length")
     }
 
-    /// `signature` is r and s. Not every signer picks the lower s, so both are taken.
+    /// Whether `signature`, which is r and s, signs `content`. Both valid values of s are accepted,
+    /// because not every signer picks the lower one.
     pub(crate) fn verifies(&self, content: &[u8], signature: &[u8]) -> bool {
         let verify = || {
             let signature = Signature::from_slice(signature)?.normalize_s();

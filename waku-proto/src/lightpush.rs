@@ -14,11 +14,12 @@ use crate::{DecodeError, PubsubTopic, RequestId, Status, WakuMessage, Wire, mess
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Request {
-    /// For the node's logs.
+    /// An id that identifies the request in the node's logs.
     pub id: RequestId,
-    /// If absent, a version 3 node autoshards. Version 2 requires it.
+    /// The pubsub topic to publish on. If it is absent, a version 3 node derives it from the
+    /// content topic by autosharding. Version 2 requires it.
     pub pubsub_topic: Option<PubsubTopic>,
-    /// What to publish.
+    /// The message to publish.
     pub message: WakuMessage,
 }
 
@@ -35,21 +36,22 @@ impl Request {
 pub struct Response {
     /// The request's id, if the node read that far.
     pub id: RequestId,
-    /// In version 2 this is derived from the info string.
+    /// Whether the message was relayed, and if not, why. In version 2 this is derived from the info
+    /// string.
     pub status: Status,
-    /// The node's own words.
+    /// The node's explanation of the status, as free text.
     pub description: Option<String>,
-    /// How many peers it was relayed to. Version 2 does not say.
+    /// How many peers the message was relayed to. Version 2 does not report this.
     pub relay_peer_count: Option<u32>,
 }
 
 impl Response {
-    /// The message went to `relay_peer_count` peers.
+    /// A response that says that the message was relayed to `relay_peer_count` peers.
     pub fn relayed(id: RequestId, relay_peer_count: u32) -> Self {
         Self { id, status: Status::Ok, description: None, relay_peer_count: Some(relay_peer_count) }
     }
 
-    /// The message was not relayed.
+    /// A response that says that the message was not relayed.
     pub fn refused(id: RequestId, status: Status, description: impl Into<String>) -> Self {
         Self { id, status, description: Some(description.into()), relay_peer_count: None }
     }

@@ -11,16 +11,16 @@ use crate::{ContentTopic, DecodeError, MessageHash, PubsubTopic, Timestamp, wire
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Meta(Bytes);
 
-/// Nodes refuse a message whose `meta` is longer than [`Meta::MAX_LEN`].
+/// The error for a `meta` that is longer than [`Meta::MAX_LEN`], which nodes would refuse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("meta is {0} bytes long, but may be at most {max}", max = Meta::MAX_LEN)]
 pub struct MetaTooLong(usize);
 
 impl Meta {
-    /// The most that nwaku decodes.
+    /// The longest `meta` that nwaku decodes, in bytes.
     pub const MAX_LEN: usize = 64;
 
-    /// Checks the length.
+    /// Wraps `bytes`, or fails if they are longer than [`Self::MAX_LEN`].
     pub fn new(bytes: impl Into<Bytes>) -> Result<Self, MetaTooLong> {
         let bytes = bytes.into();
         if bytes.len() <= Self::MAX_LEN { Ok(Self(bytes)) } else { Err(MetaTooLong(bytes.len())) }
@@ -29,8 +29,8 @@ impl Meta {
 
 /// A Waku message.
 ///
-/// nwaku re-encodes messages and writes every field, so an empty `meta`, an empty proof and a
-/// stamp of zero all mean that the field is absent.
+/// An empty `meta`, an empty RLN proof and a timestamp of zero all count as absent fields, because
+/// nwaku writes every field when it re-encodes a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WakuMessage {
     payload: Bytes,
@@ -43,7 +43,7 @@ pub struct WakuMessage {
 }
 
 impl WakuMessage {
-    /// A Store does not keep a message whose stamp is further than this from its own clock.
+    /// A Store does not keep a message whose timestamp is further than this from its own clock.
     pub const STAMP_TOLERANCE: Duration = Duration::from_secs(20);
 
     /// A message with no other field set.
@@ -64,7 +64,7 @@ impl WakuMessage {
         Self { version, ..self }
     }
 
-    /// Sets the stamp.
+    /// Sets the timestamp.
     pub fn with_timestamp(self, timestamp: Timestamp) -> Self {
         Self { timestamp, ..self }
     }
@@ -89,7 +89,7 @@ impl WakuMessage {
         &self.payload
     }
 
-    /// What subscribers filter by.
+    /// The content topic, by which subscribers select messages.
     pub fn content_topic(&self) -> &ContentTopic {
         &self.content_topic
     }
@@ -104,17 +104,17 @@ impl WakuMessage {
         (self.timestamp != Timestamp::default()).then_some(self.timestamp)
     }
 
-    /// Empty if absent.
+    /// The `meta` field, which is empty if the message has none.
     pub fn meta(&self) -> &Bytes {
         &self.meta.0
     }
 
-    /// Empty if absent.
+    /// The RLN proof, which is empty if the message has none.
     pub fn rate_limit_proof(&self) -> &Bytes {
         &self.proof
     }
 
-    /// Whether Stores leave it out.
+    /// Whether the message is ephemeral, so that Stores do not keep it.
     pub fn is_ephemeral(&self) -> bool {
         self.ephemeral
     }
@@ -173,7 +173,7 @@ impl Raw {
         })
     }
 
-    /// Reads a message as a node does.
+    /// Reads a message as a service node does: an absent payload is an error.
     pub(crate) fn strict(field: Option<Self>) -> Result<WakuMessage, DecodeError> {
         match field {
             Some(Self { payload: None, .. }) => Err(DecodeError::Missing("payload")),

@@ -6,11 +6,11 @@ use bytes::Bytes;
 
 use crate::{DecodeError, Wire, wire};
 
-/// Both the request and the response.
+/// A peer's cluster and shards. The request and the response both have this form.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Metadata {
-    /// nwaku disconnects from a peer that leaves this out.
+    /// The id of the peer's cluster. nwaku disconnects from a peer that leaves it out.
     pub cluster: Option<u32>,
     /// The shards that the peer relays, so none for a light client.
     pub shards: Vec<u32>,
@@ -27,10 +27,10 @@ impl Metadata {
 struct Raw {
     #[prost(uint32, optional, tag = "1")]
     cluster: Option<u32>,
-    /// The only field that js-waku reads, and it misreads the packed form.
+    /// The shards again. js-waku reads only this field, and misreads it if it is packed.
     #[prost(uint32, repeated, packed = "false", tag = "2")]
     old_shards: Vec<u32>,
-    /// The only field that go-waku reads.
+    /// The shards. go-waku reads only this field.
     #[prost(uint32, repeated, tag = "3")]
     shards: Vec<u32>,
 }

@@ -7,19 +7,19 @@ use bytes::Bytes;
 
 use crate::{DecodeError, Status, Wire, wire};
 
-/// nwaku gives no more in one response, and no more are kept of one.
+/// The most records that nwaku puts in one response. Decoding drops any beyond this number.
 pub const MAX_RECORDS: usize = 60;
 
-/// Asks for records.
+/// Asks a node for the records of other nodes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Request {
-    /// At most this many.
+    /// The most records that the response should contain.
     pub count: u64,
 }
 
 impl Request {
-    /// Asks for at most `count`.
+    /// A request for at most `count` records.
     pub fn new(count: u64) -> Self {
         Self { count }
     }
@@ -29,22 +29,22 @@ impl Request {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Response {
-    /// Only nwaku sends one. Absent, it is 200.
+    /// Whether the request succeeded. Only nwaku sends a status, and an absent one is read as 200.
     pub status: Status,
-    /// The node's own words.
+    /// The node's explanation of the status, as free text.
     pub description: Option<String>,
-    /// Unchecked, so that a bad one spoils no other. Each is for
-    /// [`NodeRecord::from_bytes`](crate::NodeRecord::from_bytes).
+    /// The encoded records. They are not verified here, so that one bad record does not invalidate
+    /// the response. Pass each to [`NodeRecord::from_bytes`](crate::NodeRecord::from_bytes).
     pub records: Vec<Bytes>,
 }
 
 impl Response {
-    /// A success. It is normal to have no records.
+    /// A successful response. It is normal for it to have no records.
     pub fn new(records: Vec<Bytes>) -> Self {
         Self { status: Status::Ok, description: None, records }
     }
 
-    /// A failure.
+    /// A response that refuses the request with `status`.
     pub fn refused(status: Status) -> Self {
         Self { status, description: None, records: Vec::new() }
     }
@@ -52,7 +52,7 @@ impl Response {
 
 #[derive(Clone, PartialEq, prost::Message)]
 struct Envelope {
-    /// nwaku cannot decode even a response without one.
+    /// Written in responses too, because nwaku cannot decode an envelope without it.
     #[prost(message, optional, tag = "1")]
     query: Option<RawQuery>,
     #[prost(message, optional, tag = "2")]

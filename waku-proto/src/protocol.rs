@@ -2,13 +2,13 @@
 
 use core::fmt;
 
-/// What nwaku reads on Filter streams. It leaves room for a message of 1 MiB.
+/// nwaku's limit on a frame of a Filter stream. It leaves room for a message of 1 MiB.
 const MESSAGE_FRAME: usize = 1_601_536;
-/// What nwaku reads of a Filter response.
+/// nwaku's limit on a Filter response.
 const SMALL_FRAME: usize = 65_536;
 /// All 1,024 shards in both encodings take under 5 KiB. nwaku itself reads only 1 KiB.
 const METADATA_FRAME: usize = 8_192;
-/// A full page of the largest default messages is about 15.4 MB.
+/// A full Store page of messages of the default maximum size is about 15.4 MB.
 const PAGE_FRAME: usize = 16 << 20;
 
 /// A protocol that a stream can be opened for.
@@ -20,21 +20,23 @@ pub enum Protocol {
     Identify,
     /// libp2p's ping: [`Protocol::PING_LEN`] bytes are echoed, without a length prefix.
     Ping,
-    /// Cluster and shards.
+    /// Waku's Metadata, by which peers tell each other their cluster and shards.
     Metadata,
-    /// Publishing through a node.
+    /// LightPush version 3, by which a client asks a node to publish a message.
     LightPushV3,
-    /// The older LightPush, and the only one in go-waku.
+    /// LightPush version 2, the only version that go-waku has.
     LightPushV2,
-    /// Managing a Filter subscription.
+    /// The half of Filter by which a client changes or pings its subscription.
     FilterSubscribe,
-    /// Messages from a Filter node. A stream carries any number, and none is answered.
+    /// The half of Filter by which a node pushes messages to a subscriber. A stream carries any
+    /// number of pushes, and none is answered.
     FilterPush,
-    /// Stored messages.
+    /// Store version 3, by which a client queries the messages that a node has kept.
     Store,
-    /// Records of other nodes.
+    /// Peer exchange, by which a client asks a node for the records of other nodes.
     PeerExchange,
-    /// Gossipsub. Its streams are the adapter's; a machine only learns whether a peer offers it.
+    /// Relay, which is gossipsub. The adapter handles its streams, and a machine only learns
+    /// whether a peer offers it.
     Relay,
 }
 
@@ -56,7 +58,7 @@ impl Protocol {
     /// The size of a ping and of its echo.
     pub const PING_LEN: usize = 32;
 
-    /// The id that is negotiated.
+    /// The protocol id that multistream-select negotiates.
     pub const fn id(self) -> &'static str {
         match self {
             Self::Identify => "/ipfs/id/1.0.0",

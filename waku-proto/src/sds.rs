@@ -1,6 +1,6 @@
 //! Scalable Data Sync: the envelope in which a channel's messages travel.
 //!
-//! This is the layout of the specification and of js-waku. nim-sds has another.
+//! This is the layout of the specification and of js-waku. nim-sds uses a different one.
 
 mod bloom;
 
@@ -66,7 +66,7 @@ ids! {
     ChannelId, "a channel's name";
     /// Names a message in its channel, however often it is sent.
     MessageId, "a message's id";
-    /// Names a participant. Nothing in SDS keeps one from using another's.
+    /// Names a participant. SDS does not authenticate it, so anyone can use another's id.
     ParticipantId, "a participant's id";
 }
 
@@ -74,11 +74,12 @@ ids! {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Entry {
-    /// Which message.
+    /// The id of the message that this entry refers to.
     pub id: MessageId,
-    /// Where to find it: usually the hash of a Waku message that carried it. Empty if absent.
+    /// A hint for retrieving the message, usually the hash of a Waku message that carried it. It is
+    /// empty if there is none.
     pub hint: Bytes,
-    /// Its author.
+    /// The author of the message, if the entry names one.
     pub sender: Option<ParticipantId>,
 }
 
@@ -89,26 +90,27 @@ impl Entry {
     }
 }
 
-/// A *content* message has a clock and content. A *sync* message has only the clock, and an
-/// *ephemeral* one only the content.
+/// One SDS message. A *content* message has a clock and content. A *sync* message has only the
+/// clock, and an *ephemeral* one only the content.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message {
-    /// Where it belongs.
+    /// The channel that the message belongs to.
     pub channel: ChannelId,
-    /// Its author, also when somebody else repeats it.
+    /// The message's author. It stays the same when another participant retransmits the message.
     pub sender: ParticipantId,
-    /// Its name.
+    /// The message's id, which stays the same in every retransmission.
     pub id: MessageId,
-    /// The Lamport time, which starts from Unix milliseconds.
+    /// The Lamport timestamp, whose initial value is the Unix time in milliseconds.
     pub clock: Option<u64>,
-    /// Messages that the author had before this one.
+    /// The causal history: messages that the author had before it sent this one.
     pub history: Vec<Entry>,
-    /// What the author has received, for [`BloomFilter::from_bytes`]. Empty if absent.
+    /// A bloom filter of the ids that the author has received, for [`BloomFilter::from_bytes`]. It
+    /// is empty if there is none.
     pub filter: Bytes,
-    /// Messages that the author lacks, and asks others to repeat.
+    /// Messages that the author is missing, and asks others to retransmit.
     pub repair_requests: Vec<Entry>,
-    /// The application's bytes. Empty if absent.
+    /// The application's bytes, which are empty in a sync message.
     pub content: Bytes,
 }
 
@@ -144,8 +146,8 @@ impl Message {
 
     /// The reverse of [`Self::to_bytes`]. The filter and the content share the memory of `bytes`.
     pub fn from_bytes(bytes: Bytes) -> Result<Self, DecodeError> {
-        wire::limit_repeats(&bytes, (11, "causal_history"), MAX_ENTRIES)?;
-        wire::limit_repeats(&bytes, (13, "repair_request"), MAX_ENTRIES)?;
+        wire::limit_repeats(&bytes, 11, "causal_history", MAX_ENTRIES)?;
+        wire::limit_repeats(&bytes, 13, "repair_request", MAX_ENTRIES)?;
         let raw: Raw = wire::parse(bytes)?;
         Ok(Self {
             channel: id(&raw.channel_id, "channel_id")?,
@@ -191,7 +193,7 @@ struct Raw {
 struct RawEntry {
     #[prost(string, tag = "1")]
     message_id: String,
-    /// A copy, so that an entry that is kept does not keep the whole message alive.
+    /// Decoded as a copy, so that keeping an entry does not keep the whole message's buffer alive.
     #[prost(bytes = "vec", tag = "2")]
     retrieval_hint: Vec<u8>,
     #[prost(string, tag = "3")]

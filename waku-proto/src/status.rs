@@ -44,23 +44,23 @@ macro_rules! statuses {
 }
 
 statuses! {
-    /// 200.
+    /// 200: the request succeeded.
     Ok = 200, "ok";
     /// 300: nwaku's answer to every archive error, an unknown cursor among them.
     ArchiveError = 300, "archive error";
-    /// 400.
+    /// 400: the request is malformed.
     BadRequest = 400, "bad request";
     /// 404: the node holds no such Filter subscription.
     NotFound = 404, "no subscription";
-    /// 413. nwaku sends 420 instead.
+    /// 413: the message is too large. nwaku sends 420 instead.
     TooLarge = 413, "too large";
-    /// 420: too large, or refused by a validator.
+    /// 420: the message is too large, or a validator refused it.
     InvalidMessage = 420, "invalid message";
-    /// 421. nwaku sends 505 instead.
+    /// 421: the node does not relay the pubsub topic. nwaku sends 505 instead.
     TopicNotServed = 421, "topic not served";
-    /// 429.
+    /// 429: the request exceeds the node's rate limit.
     TooManyRequests = 429, "too many requests";
-    /// 500.
+    /// 500: the node failed for a reason of its own.
     InternalError = 500, "internal error";
     /// 503: the node is full, or cannot serve the request now.
     Unavailable = 503, "unavailable";
@@ -71,12 +71,12 @@ statuses! {
 }
 
 impl Status {
-    /// Any 2xx.
+    /// Whether the code is in the range 200 to 299.
     pub const fn is_success(self) -> bool {
         matches!(self.code(), 200..=299)
     }
 
-    /// Whether a LightPush failed because of the message, so that no node would take it.
+    /// Whether a LightPush request failed because of its message, so that no node would accept it.
     pub const fn is_message_fault(self) -> bool {
         matches!(self, Self::BadRequest | Self::TooLarge | Self::InvalidMessage)
     }

@@ -15,7 +15,7 @@ use crate::{
 pub const MAX_TOPICS_PER_QUERY: usize = 10;
 /// How many hashes to look up at once. On Postgres, nwaku answers larger lookups wrongly.
 pub const MAX_HASHES_PER_QUERY: usize = 50;
-/// The longest page. A node lowers a higher limit without a word.
+/// The most entries in a page. A node silently lowers a higher limit to this.
 pub const MAX_PAGE_LEN: usize = 100;
 /// The longest time range to ask for at once, as in js-waku and go-waku.
 pub const MAX_TIME_RANGE: Duration = Duration::from_secs(24 * 3600);
@@ -24,17 +24,17 @@ pub const MAX_TIME_RANGE: Duration = Duration::from_secs(24 * 3600);
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Request {
-    /// For the node's logs.
+    /// An id that identifies the request in the node's logs.
     pub id: RequestId,
-    /// Without it, only hashes are returned.
+    /// Whether the response includes the messages. If not, it has only their hashes.
     pub include_data: bool,
-    /// Set together with `content_topics`.
+    /// The pubsub topic to search. Set it together with `content_topics`.
     pub pubsub_topic: Option<PubsubTopic>,
-    /// At most [`MAX_TOPICS_PER_QUERY`].
+    /// The content topics to match: at most [`MAX_TOPICS_PER_QUERY`].
     pub content_topics: Vec<ContentTopic>,
-    /// Inclusive.
+    /// The earliest timestamp to match, inclusive.
     pub time_start: Option<Timestamp>,
-    /// Inclusive in nwaku, exclusive in the specification.
+    /// The latest timestamp to match. It is inclusive in nwaku, and exclusive in the specification.
     pub time_end: Option<Timestamp>,
     /// Messages to look up. Those that the node lacks are left out of the response.
     pub hashes: Vec<MessageHash>,
@@ -42,7 +42,7 @@ pub struct Request {
     pub cursor: Option<MessageHash>,
     /// Whether paging starts at the oldest match. Each page is oldest first either way.
     pub forward: bool,
-    /// The page's length: 20 if absent or zero.
+    /// The most entries in the page. If it is absent or zero, the node uses 20.
     pub limit: Option<u64>,
 }
 
@@ -53,19 +53,19 @@ impl Request {
     }
 }
 
-/// One page.
+/// A node's answer to a [`Request`]: one page of the matching messages.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Response {
     /// The request's id, if the node read that far.
     pub id: RequestId,
-    /// The result.
+    /// Whether the query succeeded, and if not, why.
     pub status: Status,
-    /// The node's own words.
+    /// The node's explanation of the status, as free text.
     pub description: String,
-    /// Sorted by stamp, then by hash.
+    /// The page's messages, sorted by timestamp and then by hash.
     pub entries: Vec<Entry>,
-    /// Present if more remain.
+    /// The cursor with which to ask for the next page. It is absent on the last page.
     pub cursor: Option<MessageHash>,
 }
 
@@ -75,7 +75,7 @@ impl Response {
         Self { id, status: Status::Ok, description: "OK".into(), entries, cursor }
     }
 
-    /// A failure.
+    /// A response that refuses the query with `status`.
     pub fn refused(id: RequestId, status: Status, description: impl Into<String>) -> Self {
         Self { id, status, description: description.into(), entries: Vec::new(), cursor: None }
     }
@@ -85,9 +85,9 @@ impl Response {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Entry {
-    /// What the node claims. Recompute it from `data` before trusting it.
+    /// The message's hash according to the node. Recompute it from `data` before trusting it.
     pub hash: MessageHash,
-    /// Present if the query asked for it.
+    /// The pubsub topic and the message, if the query set `include_data` and they could be decoded.
     pub data: Option<(PubsubTopic, WakuMessage)>,
 }
 
@@ -201,7 +201,7 @@ impl Wire for Response {
 
     fn decode(frame: Bytes) -> Result<Self, DecodeError> {
         // Nodes have been known to exceed the page length, but not tenfold.
-        wire::limit_repeats(&frame, (20, "messages"), 10 * MAX_PAGE_LEN)?;
+        wire::limit_repeats(&frame, 20, "messages", 10 * MAX_PAGE_LEN)?;
         let raw: RawResponse = wire::parse(frame)?;
         Ok(Self {
             id: RequestId(raw.id),
@@ -216,7 +216,7 @@ impl Wire for Response {
 impl RawEntry {
     fn check(self) -> Result<Entry, DecodeError> {
         let hash = self.hash[..].try_into()?;
-        // Anyone can publish a message that we cannot read. It must not spoil the page around it.
+        // Anyone can publish a message that we cannot decode, so that must not fail the whole page.
         let topic = self.pubsub_topic.and_then(|topic| topic.parse().ok());
         Ok(Entry { hash, data: topic.zip(message::Raw::lenient(self.message).ok()) })
     }

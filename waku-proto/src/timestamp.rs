@@ -9,9 +9,9 @@ use core::time::Duration;
 pub struct Timestamp(i64);
 
 impl Timestamp {
-    /// Earlier than any other.
+    /// The earliest possible timestamp.
     pub const MIN: Self = Self(i64::MIN);
-    /// Later than any other.
+    /// The latest possible timestamp.
     pub const MAX: Self = Self(i64::MAX);
 
     /// The time `nanos` after the Unix epoch.

@@ -17,22 +17,22 @@ const SHARD_PREFIX: &str = "/waku/2/rs/";
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum TopicError {
-    /// It has no characters.
+    /// The topic is empty.
     #[error("a topic must not be empty")]
     Empty,
-    /// It has this many bytes.
+    /// The topic is longer than 1,024 bytes. The value is its length.
     #[error("a topic is {0} bytes long, but may be at most {MAX_TOPIC_LEN}")]
     TooLong(usize),
-    /// Its bytes are not text.
+    /// The topic is not valid UTF-8.
     #[error("a topic must be UTF-8")]
     NotUtf8,
-    /// Autosharding cannot read it.
+    /// The content topic does not have the form that autosharding needs.
     #[error(
         "the content topic {0:?} cannot be autosharded: write it as \
          /application/version/name/encoding, such as /toychat/2/lobby/proto, or name a shard"
     )]
     Unstructured(String),
-    /// Autosharding is defined for generation 0 alone.
+    /// The content topic has a generation other than 0, for which autosharding is not defined.
     #[error("the content topic {0:?} has a generation other than 0, the only one that is defined")]
     Generation(String),
     /// A shard's index is too high.
@@ -89,8 +89,8 @@ macro_rules! topic {
 topic! {
     /// What a message is about, such as `/toychat/2/lobby/proto`.
     ///
-    /// Any text of 1 to 1,024 bytes. Only [`Shard::auto`] looks inside; the short form and the one
-    /// with a leading `/0` share a shard but are different topics.
+    /// It may be any text of 1 to 1,024 bytes. Only [`Shard::auto`] interprets it. The short form
+    /// and the form with a leading `/0` map to the same shard, but are different topics.
     ContentTopic
 }
 
@@ -107,7 +107,8 @@ impl PubsubTopic {
     }
 }
 
-/// Refuses `+1` and `01`, which would be other topics to a node.
+/// Parses a number in its canonical form only. A node treats a topic with `+1` or `01` as different
+/// from one with `1`.
 fn decimal(text: &str) -> Option<u16> {
     if text != "0" && text.starts_with(['0', '+']) { None } else { text.parse().ok() }
 }

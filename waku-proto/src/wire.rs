@@ -79,7 +79,8 @@ pub(crate) fn each<R, T, E>(
 /// two bytes on the wire and a hundred in memory, so this is checked before decoding.
 pub(crate) fn limit_repeats(
     mut frame: &[u8],
-    (tag, name): (u32, &'static str),
+    tag: u32,
+    name: &'static str,
     limit: usize,
 ) -> Result<(), DecodeError> {
     use prost::encoding::{DecodeContext, decode_key, skip_field};
@@ -89,7 +90,9 @@ pub(crate) fn limit_repeats(
     while let Ok((found, kind)) = decode_key(&mut frame)
         && skip_field(kind, found, &mut frame, DecodeContext::default()).is_ok()
     {
-        count += usize::from(found == tag);
+        if found == tag {
+            count += 1;
+        }
         if count > limit {
             return Err(DecodeError::OutOfRange(name));
         }

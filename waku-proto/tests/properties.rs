@@ -1,4 +1,4 @@
-//! The algebra of the wire formats: round trips, framing under any split, and what a hash covers.
+//! Properties of the wire formats: round trips, framing under any split, and what a hash covers.
 
 use std::fmt::{Debug, Display};
 use std::net::IpAddr;
@@ -20,7 +20,7 @@ fn check(property: impl Testable) {
     QuickCheck::new().rng(Gen::from_size_and_seed(200, 1)).tests(200).quickcheck(property);
 }
 
-/// Lets quickcheck make a type that is not ours to implement its trait for.
+/// A wrapper that lets us implement quickcheck's `Arbitrary` for types of other crates.
 #[derive(Clone, Debug)]
 struct Any<T>(T);
 
@@ -75,28 +75,36 @@ arbitrary! {
         use filter::Action::{Ping, Subscribe, Unsubscribe, UnsubscribeAll};
         let action = *g.choose(&[Ping, Subscribe, Unsubscribe, UnsubscribeAll]).unwrap();
         let mut request = filter::Request::new(any(g), action);
-        (request.pubsub_topic, request.content_topics) = (maybe(g, any), few(g, any));
+        request.pubsub_topic = maybe(g, any);
+        request.content_topics = few(g, any);
         request
     };
     store::Request = |g| {
         let mut request = store::Request::new(any(g));
-        (request.include_data, request.forward, request.limit) = plain(g);
-        (request.pubsub_topic, request.content_topics) = (maybe(g, any), few(g, any));
-        (request.time_start, request.time_end) = (maybe(g, any), maybe(g, any));
-        (request.hashes, request.cursor) = (few(g, any), maybe(g, any));
+        request.include_data = plain(g);
+        request.forward = plain(g);
+        request.limit = plain(g);
+        request.pubsub_topic = maybe(g, any);
+        request.content_topics = few(g, any);
+        request.time_start = maybe(g, any);
+        request.time_end = maybe(g, any);
+        request.hashes = few(g, any);
+        request.cursor = maybe(g, any);
         request
     };
     store::Response = |g| {
         let entry = |g: &mut Gen| store::Entry::new(any(g), maybe(g, |g| (any(g), any(g))));
         let mut response = store::Response::refused(any(g), any(g), plain::<String>(g));
-        (response.entries, response.cursor) = (few(g, entry), maybe(g, any));
+        response.entries = few(g, entry);
+        response.cursor = maybe(g, any);
         response
     };
     PeerAddress = |g| {
         let name = format!("node-{}.example", plain::<u16>(g));
         let hosts = [Host::Ip(plain::<IpAddr>(g)), Host::Dns(name.clone()), Host::Dns6(name)];
         let transports = [Transport::Tcp, Transport::WebSocket, Transport::SecureWebSocket];
-        let (host, transport) = (g.choose(&hosts).unwrap(), g.choose(&transports).unwrap());
+        let host = g.choose(&hosts).unwrap();
+        let transport = g.choose(&transports).unwrap();
         let peer = PeerId::from_bytes(&[&[0x12, 32][..], any::<MessageHash>(g).as_bytes()].concat());
         PeerAddress::new(Address::new(host.clone(), plain(g), *transport), peer.unwrap())
     };
@@ -184,7 +192,8 @@ properties! {
     fn frames_survive_any_split(clusters: Vec<(u16, Vec<u16>)>, cuts: Vec<u8>) -> bool {
         let sent: Vec<_> = clusters.into_iter().take(8).map(|(c, s)| Metadata::new(c, s)).collect();
         let mut rest: Bytes = sent.iter().flat_map(Wire::to_frame).collect();
-        let (mut decoder, mut received) = (FrameDecoder::new(usize::MAX), Vec::new());
+        let mut decoder = FrameDecoder::new(usize::MAX);
+        let mut received = Vec::new();
         let mut cuts = cuts.into_iter().map(usize::from).chain([1]).cycle();
         while !rest.is_empty() {
             decoder.push(rest.split_to(cuts.next().unwrap().min(rest.len())));
@@ -204,13 +213,15 @@ properties! {
     fn hash_covers_identity_and_nothing_else(
         topic: Any<PubsubTopic>,
         message: Any<WakuMessage>,
-        stamp: Any<Timestamp>,
+        timestamp: Any<Timestamp>,
     ) -> bool {
-        let (hash, message) = (|message: &WakuMessage| message.hash(&topic.0), message.0);
-        let dressed = message.clone().with_version(7).with_rate_limit_proof("p").with_ephemeral(true);
-        let restamped = message.clone().with_timestamp(stamp.0);
-        hash(&dressed) == hash(&message)
-            && (hash(&restamped) == hash(&message)) == (restamped == message)
+        let hash = |message: &WakuMessage| message.hash(&topic.0);
+        let message = message.0;
+        let with_unhashed_fields =
+            message.clone().with_version(7).with_rate_limit_proof("p").with_ephemeral(true);
+        let retimestamped = message.clone().with_timestamp(timestamp.0);
+        hash(&with_unhashed_fields) == hash(&message)
+            && (hash(&retimestamped) == hash(&message)) == (retimestamped == message)
     }
 
     fn shard_depends_on_application_and_version_alone(app: u32, name: u32, count: u16) -> bool {
@@ -222,9 +233,14 @@ properties! {
             && PubsubTopic::from(shard).shard() == Some(shard)
     }
 
-    fn stamps_move_in_order_and_saturate(stamp: Any<Timestamp>, seconds: u64, nanos: u32) -> bool {
-        let (stamp, time) = (stamp.0, Duration::new(seconds >> (nanos % 64), nanos % 1_000_000_000));
-        let later = stamp + time;
-        stamp - time <= stamp && (later == Timestamp::MAX || later.since(stamp) == time)
+    fn timestamps_move_in_order_and_saturate(
+        timestamp: Any<Timestamp>,
+        seconds: u64,
+        nanos: u32,
+    ) -> bool {
+        let timestamp = timestamp.0;
+        let time = Duration::new(seconds >> (nanos % 64), nanos % 1_000_000_000);
+        let later = timestamp + time;
+        timestamp - time <= timestamp && (later == Timestamp::MAX || later.since(timestamp) == time)
     }
 }

@@ -90,7 +90,8 @@ fn tree_gives_back_its_records_and_only_under_its_key() {
     assert_eq!(Root::read(&other, &texts), Err(TreeError::Signature));
     assert_eq!(Entry::read(root.records, &texts), Err(TreeError::Hash));
 
-    let (mut open, mut found) = (vec![root.links, root.records], Vec::new());
+    let mut open = vec![root.links, root.records];
+    let mut found = Vec::new();
     while let Some(hash) = open.pop() {
         match Entry::read(hash, &[&zone[&url.name_of(hash)]]).unwrap() {
             Entry::Branch(children) => open.extend(children.into_iter().rev()),

@@ -6,7 +6,7 @@ use core::net::IpAddr;
 
 use percent_encoding::percent_decode_str;
 
-use super::{Address, AddressError, Host, Transport, name};
+use super::{Address, AddressError, Host, Transport, dns_name};
 use crate::PeerId;
 
 /// Longer than any path in use, and short enough that tables of addresses stay small.
@@ -39,74 +39,75 @@ const OTHER_TRANSPORTS: &[&str] = &[
     "webtransport",
 ];
 
-/// Whether text that we cannot read is meant for another transport, and so is no typing mistake.
+/// Whether a multiaddr that we cannot parse is for another transport, rather than mistyped.
 pub(crate) fn names_another_transport(text: &str) -> bool {
     parts(text).any(|part| OTHER_TRANSPORTS.iter().any(|it| it.eq_ignore_ascii_case(part)))
 }
 
-/// js-libp2p passes over a doubled or trailing slash.
+/// Splits a multiaddr at its slashes. Like js-libp2p, it ignores a doubled or trailing slash.
 fn parts(text: &str) -> impl Iterator<Item = &str> {
     text.split('/').filter(|part| !part.is_empty())
 }
 
 pub(super) fn parse(text: &str) -> Result<(Address, Option<PeerId>), AddressError> {
-    let form = || AddressError::Form(text.into());
-    let mut parts = parts(text.trim().strip_prefix('/').ok_or_else(form)?);
-    let mut next = || parts.next().ok_or_else(form);
+    let bad_form = || AddressError::Form(text.into());
+    let mut parts = parts(text.trim().strip_prefix('/').ok_or_else(bad_form)?);
+    let mut next = || parts.next().ok_or_else(bad_form);
     let family = next()?.to_ascii_lowercase();
     let host = next()?;
     if !next()?.eq_ignore_ascii_case("tcp") {
-        return Err(form());
+        return Err(bad_form());
     }
     let port = next()?;
     let lowercase = host.to_ascii_lowercase();
     let parsed = match family.as_str() {
         "ip4" => host.parse().ok().map(IpAddr::V4).map(Host::Ip),
         "ip6" => host.parse().ok().map(IpAddr::V6).map(Host::Ip),
-        "dns" => name(&lowercase).map(Host::Dns),
-        "dns4" => name(&lowercase).map(Host::Dns4),
-        "dns6" => name(&lowercase).map(Host::Dns6),
-        _ => return Err(form()),
+        "dns" => dns_name(&lowercase).map(Host::Dns),
+        "dns4" => dns_name(&lowercase).map(Host::Dns4),
+        "dns6" => dns_name(&lowercase).map(Host::Dns6),
+        _ => return Err(bad_form()),
     };
     let host = parsed.ok_or_else(|| AddressError::Host(host.into()))?;
     let port = port.parse().map_err(|_| AddressError::Port(port.into()))?;
 
     let mut address = Address::new(host, port, Transport::Tcp);
     let mut peer = None;
-    // TLS has been named, and the WebSocket that it carries has not.
-    let mut is_in_tls = false;
+    // True after `/tls`, until the `/ws` that must follow it.
+    let mut has_pending_tls = false;
     while let Some(protocol) = parts.next() {
         let protocol = protocol.to_ascii_lowercase();
-        let mut value = || parts.next().ok_or_else(form);
-        let is_bare = address.transport == Transport::Tcp;
+        let mut value = || parts.next().ok_or_else(bad_form);
+        let is_plain_tcp = address.transport == Transport::Tcp;
         match protocol.as_str() {
             "p2p" | "ipfs" if peer.is_none() => peer = Some(value()?.parse()?),
-            "tls" if is_bare && !is_in_tls => is_in_tls = true,
-            "sni" if is_in_tls && address.server_name.is_none() => {
+            "tls" if is_plain_tcp && !has_pending_tls => has_pending_tls = true,
+            "sni" if has_pending_tls && address.server_name.is_none() => {
                 let given = value()?;
-                let checked = name(&given.to_ascii_lowercase());
+                let checked = dns_name(&given.to_ascii_lowercase());
                 address.server_name =
                     Some(checked.ok_or_else(|| AddressError::Host(given.into()))?.into());
             }
-            "ws" | "wss" | "x-parity-ws" | "x-parity-wss" if is_bare => {
-                let is_secure = core::mem::take(&mut is_in_tls) || protocol.ends_with("wss");
+            "ws" | "wss" | "x-parity-ws" | "x-parity-wss" if is_plain_tcp => {
+                let is_secure = has_pending_tls || protocol.ends_with("wss");
+                has_pending_tls = false;
                 address.transport =
                     if is_secure { Transport::SecureWebSocket } else { Transport::WebSocket };
                 if protocol.starts_with("x-parity") {
-                    address.path = path(value()?).ok_or_else(form)?;
+                    address.path = path(value()?).ok_or_else(bad_form)?;
                 }
             }
-            "http-path" if !is_bare && address.path.is_none() => {
-                address.path = path(value()?).ok_or_else(form)?;
+            "http-path" if !is_plain_tcp && address.path.is_none() => {
+                address.path = path(value()?).ok_or_else(bad_form)?;
             }
-            _ => return Err(form()),
+            _ => return Err(bad_form()),
         }
     }
-    if is_in_tls { Err(form()) } else { Ok((address, peer)) }
+    if has_pending_tls { Err(bad_form()) } else { Ok((address, peer)) }
 }
 
-/// The inner value is `None` for the root. A path goes into an HTTP request as it is, so it may hold
-/// no space and no line break.
+/// Decodes a WebSocket path. Returns `None` if it is invalid, and `Some(None)` for the root, `/`. A
+/// path goes into an HTTP request unchanged, so it may contain no space and no line break.
 fn path(encoded: &str) -> Option<Option<Box<str>>> {
     let decoded = percent_decode_str(encoded).decode_utf8().ok()?;
     let relative = decoded.strip_prefix('/').unwrap_or(&decoded);

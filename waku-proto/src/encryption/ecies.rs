@@ -34,17 +34,17 @@ impl<R: TryCryptoRng> Ecies<R> {
         Self { recipient: None, key: None, signer: None, rng }
     }
 
-    /// Lets it seal, for this recipient.
+    /// Sets the public key that [`Cipher::seal`] encrypts to.
     pub fn encrypt_to(self, recipient: PublicKey) -> Self {
         Self { recipient: Some(recipient), ..self }
     }
 
-    /// Lets it open what was sealed for this key.
+    /// Sets the private key that [`Cipher::open`] decrypts with.
     pub fn decrypt_with(self, key: PrivateKey) -> Self {
         Self { key: Some(key), ..self }
     }
 
-    /// Signs what it seals.
+    /// Makes the cipher sign each plaintext with `key` before it encrypts it.
     pub fn sign(self, key: PrivateKey) -> Self {
         Self { signer: Some(key), ..self }
     }
@@ -54,14 +54,17 @@ impl<R: TryCryptoRng + Send> Cipher for Ecies<R> {
     fn seal(&mut self, plaintext: Bytes) -> Result<Sealed, CipherError> {
         let recipient = self.recipient.ok_or(CipherError::NoKey("public key to encrypt to"))?;
         let mut body = padded::wrap(&plaintext, self.signer.as_ref(), &mut self.rng)?;
-        let once = PrivateKey::generate(&mut self.rng)?;
+        let ephemeral_key = PrivateKey::generate(&mut self.rng)?;
         let mut iv = [0; IV_LEN];
         fill(&mut self.rng, &mut iv)?;
 
-        let keys = SharedKeys::new(&once, &recipient);
+        let keys = SharedKeys::new(&ephemeral_key, &recipient);
         keys.apply(&iv, &mut body);
         let tag = keys.mac(&iv, &body).finalize().into_bytes();
-        Ok(Sealed::new([&once.public_key().to_bytes()[..], &iv, &body, &tag].concat(), VERSION))
+        Ok(Sealed::new(
+            [&ephemeral_key.public_key().to_bytes()[..], &iv, &body, &tag].concat(),
+            VERSION,
+        ))
     }
 
     fn open(&mut self, sealed: &Sealed) -> Result<Opened, CipherError> {
@@ -75,18 +78,19 @@ impl<R: TryCryptoRng + Send> Cipher for Ecies<R> {
 }
 
 fn decrypt(key: &PrivateKey, payload: &[u8]) -> Option<Bytes> {
-    let (once, rest) = payload.split_first_chunk::<POINT_LEN>()?;
+    let (ephemeral_key, rest) = payload.split_first_chunk::<POINT_LEN>()?;
     let (iv, rest) = rest.split_first_chunk()?;
     let (body, tag) = rest.split_last_chunk::<TAG_LEN>()?;
 
-    let keys = SharedKeys::new(key, &PublicKey::from_bytes(once).ok()?);
+    let keys = SharedKeys::new(key, &PublicKey::from_bytes(ephemeral_key).ok()?);
     keys.mac(iv, body).verify_slice(tag).ok()?;
     let mut body = body.to_vec();
     keys.apply(iv, &mut body);
     Some(body.into())
 }
 
-/// The AES key, and then what the MAC key is hashed from.
+/// The keys derived by ECDH. The first 16 bytes are the AES key, and the SHA-256 of the last 16 is
+/// the MAC key.
 struct SharedKeys(Zeroizing<[u8; 32]>);
 
 impl SharedKeys {
@@ -98,6 +102,7 @@ impl SharedKeys {
         Self(Zeroizing::new(digest.finalize().into()))
     }
 
+    /// Encrypts or decrypts `body` in place. In CTR mode the two are the same operation.
     fn apply(&self, iv: &[u8; IV_LEN], body: &mut [u8]) {
         let aes = Ctr128BE::<Aes128>::new_from_slices(&self.0[..16], iv);
         aes.expect("both have 16 bytes").apply_keystream(body);

@@ -14,34 +14,36 @@ use zeroize::Zeroizing;
 use super::fill;
 use crate::cipher::{CipherError, Signer};
 
-/// Why text or bytes are not a key. It never shows them.
+/// Why text or bytes are not a key. The error never includes them, as they may be secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum KeyError {
     /// The character at this place, counted from 1, is not a hex digit.
     #[error("character {0} of the key is not a hex digit")]
     NotHex(usize),
-    /// It is too short or too long.
+    /// The key has too few or too many hex digits.
     #[error("the key has {found} hex digits, but must have {expected}")]
     #[non_exhaustive]
     Length {
-        /// How many it has.
+        /// How many hex digits the key has.
         found: usize,
-        /// What would be right.
+        /// How many hex digits it must have, in words.
         expected: &'static str,
     },
-    /// A private key is out of range.
+    /// The private key is zero, or is not below the order of secp256k1.
     #[error("the private key is zero, or not below the order of secp256k1")]
     OutOfRange,
-    /// A public key is no point.
+    /// The public key is not a point on secp256k1.
     #[error("the public key is not a point on secp256k1")]
     NotOnCurve,
 }
 
-/// Reads hex of one of some lengths, with or without `0x` and white space around it.
+/// Decodes hex, ignoring a leading `0x` and surrounding white space. The number of digits must be
+/// one of `lengths`, which `expected` describes for the error.
 fn decode(
     text: &str,
-    (lengths, expected): (&[usize], &'static str),
+    lengths: &[usize],
+    expected: &'static str,
 ) -> Result<Zeroizing<Vec<u8>>, KeyError> {
     let text = text.trim_start_matches('\u{feff}').trim();
     let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
@@ -57,7 +59,7 @@ fn decode(
 
 fn decode_secret(text: &str) -> Result<Zeroizing<[u8; 32]>, KeyError> {
     let mut secret = Zeroizing::new([0; 32]);
-    secret.copy_from_slice(&decode(text, (&[64], "64"))?);
+    secret.copy_from_slice(&decode(text, &[64], "64")?);
     Ok(secret)
 }
 
@@ -71,10 +73,11 @@ impl SymmetricKey {
         Self(Box::new(Zeroizing::new(*secret)))
     }
 
-    /// A new key.
+    /// Generates a random key.
     pub fn generate(rng: &mut impl TryCryptoRng) -> Result<Self, CipherError> {
         let mut key = Self::from_bytes(&[0; 32]);
-        fill(rng, &mut key.0[..]).map(|()| key)
+        fill(rng, &mut key.0[..])?;
+        Ok(key)
     }
 
     /// The secret in hex, to be put in a file.
@@ -108,7 +111,7 @@ impl PrivateKey {
         Ok(Self(Box::new(key)))
     }
 
-    /// A new key.
+    /// Generates a random key.
     pub fn generate(rng: &mut impl TryCryptoRng) -> Result<Self, CipherError> {
         let mut secret = Zeroizing::new([0; 32]);
         fill(rng, &mut *secret)?;
@@ -116,7 +119,7 @@ impl PrivateKey {
         Self::from_bytes(&secret).map_err(|_| CipherError::Randomness("it is not random".into()))
     }
 
-    /// What others encrypt to, and know its signatures by.
+    /// The public key, which others use to encrypt to this key and to recognize its signatures.
     pub fn public_key(&self) -> PublicKey {
         PublicKey(*self.0.verifying_key())
     }
@@ -141,15 +144,19 @@ impl fmt::Debug for PrivateKey {
     }
 }
 
-/// A secp256k1 point. It is read compressed or not, and shown uncompressed, as js-waku wants it.
+/// A secp256k1 public key. It is parsed from the compressed or the uncompressed form, and displayed
+/// uncompressed, which js-waku requires.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct PublicKey(pub(super) VerifyingKey);
 
 impl PublicKey {
-    /// Reads 33 or 65 bytes.
+    /// Reads a compressed key of 33 bytes, or an uncompressed one of 65.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, KeyError> {
-        let key = VerifyingKey::from_sec1_bytes(bytes).ok().filter(|_| matches!(bytes[0], 2..=4));
-        key.map(Self).ok_or(KeyError::NotOnCurve)
+        // SEC1's tags 2 and 3 mark a compressed point, and 4 an uncompressed one.
+        if !matches!(bytes.first(), Some(2..=4)) {
+            return Err(KeyError::NotOnCurve);
+        }
+        VerifyingKey::from_sec1_bytes(bytes).map(Self).map_err(|_| KeyError::NotOnCurve)
     }
 
     /// The uncompressed form.
@@ -163,7 +170,7 @@ impl FromStr for PublicKey {
     type Err = KeyError;
 
     fn from_str(text: &str) -> Result<Self, KeyError> {
-        Self::from_bytes(&decode(text, (&[66, 130], "66 or 130"))?)
+        Self::from_bytes(&decode(text, &[66, 130], "66 or 130")?)
     }
 }
 

@@ -10,11 +10,14 @@ use super::{PrivateKey, PublicKey, fill};
 use crate::cipher::{CipherError, Opened};
 use crate::key::keccak;
 
-/// The bits of the flags that give the width of the length.
+/// The two bits of the flags byte that say how many bytes the length field has.
 const WIDTH: u8 = 0b011;
+/// The bit of the flags byte that says that a signature follows the padding.
 const SIGNED: u8 = 0b100;
+/// The whole, with any signature, is padded to a multiple of this many bytes.
 const BLOCK: usize = 256;
 const SIGNATURE_LEN: usize = 65;
+/// The most that [`wrap`] adds: the flags, the longest length field, padding and a signature.
 pub(super) const OVERHEAD: usize = 1 + WIDTH as usize + BLOCK + SIGNATURE_LEN;
 
 pub(super) fn wrap(
@@ -27,9 +30,11 @@ pub(super) fn wrap(
     let flags = if signer.is_some() { width | SIGNED } else { width };
     let mut padded = [&[flags], &plaintext.len().to_le_bytes()[..width.into()], plaintext].concat();
 
-    let (end, tail) = (padded.len(), signer.map_or(0, |_| SIGNATURE_LEN));
-    padded.resize(end + BLOCK - (end + tail) % BLOCK, 0);
-    fill(rng, &mut padded[end..])?;
+    let padding_start = padded.len();
+    let signature_len = if signer.is_some() { SIGNATURE_LEN } else { 0 };
+    let padding_len = BLOCK - (padding_start + signature_len) % BLOCK;
+    padded.resize(padding_start + padding_len, 0);
+    fill(rng, &mut padded[padding_start..])?;
     if let Some(key) = signer {
         // The specification adds 27 to the recovery id, but js-waku and go-waku do not read that.
         let (signature, recovery) = key.0.sign_prehash_recoverable(&keccak(&padded));
@@ -52,18 +57,26 @@ pub(super) fn unwrap(padded: Bytes) -> Result<Opened, CipherError> {
     Ok(Opened::new(padded.slice_ref(plaintext), signer))
 }
 
+/// Cuts the plaintext out of `body`, whose little-endian length field has `width` bytes.
 fn plaintext(body: &[u8], width: u8) -> Option<&[u8]> {
-    let (length, rest) = body.get(1..).filter(|_| width > 0)?.split_at_checked(width.into())?;
-    rest.get(..length.iter().rfold(0, |length, byte| length << 8 | usize::from(*byte)))
+    if width == 0 {
+        return None;
+    }
+    let after_flags = body.get(1..)?;
+    let (length_field, rest) = after_flags.split_at_checked(width.into())?;
+    let length = length_field.iter().rfold(0, |length, byte| length << 8 | usize::from(*byte));
+    rest.get(..length)
 }
 
+/// Recovers the key that signed `body`. The signature is r, s and the recovery id `v`.
 fn recover(body: &[u8], [signature @ .., v]: &[u8; SIGNATURE_LEN]) -> Option<PublicKey> {
     let is_odd = match v {
         0 | 27 => false,
         1 | 28 => true,
         _ => return None,
     };
-    // Not every signer picks the lower s. Negating it mirrors the point.
+    // k256 accepts only the lower of the two valid values of s, and not every signer picks it.
+    // Negating s flips the parity in the recovery id.
     let signature = Signature::from_slice(signature).ok()?;
     let low = signature.normalize_s();
     let recovery = RecoveryId::new(is_odd ^ (low != signature), false);

@@ -27,7 +27,7 @@ impl<R: TryCryptoRng> Symmetric<R> {
         Self { key, signer: None, rng }
     }
 
-    /// Signs what it seals.
+    /// Makes the cipher sign each plaintext with `key` before it encrypts it.
     pub fn sign(self, key: PrivateKey) -> Self {
         Self { signer: Some(key), ..self }
     }

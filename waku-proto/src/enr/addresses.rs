@@ -9,6 +9,7 @@ use prost::encoding::{decode_varint, encode_varint};
 
 use crate::{Address, Host, Transport, address};
 
+// The codes of the protocols in a binary multiaddr.
 const IP4: u64 = 4;
 const TCP: u64 = 6;
 const IP6: u64 = 41;
@@ -19,8 +20,8 @@ const TLS: u64 = 448;
 const WS: u64 = 477;
 const WSS: u64 = 478;
 
-/// Every address that can be dialled. `multiaddrs` comes first, since it is what an operator set:
-/// `tcp` may be the port of a WebSocket listener.
+/// Reads every address that can be dialled. Those in `multiaddrs` come first, because an operator
+/// set them, whereas `tcp` may hold the port of a WebSocket listener.
 pub(super) fn read<'a>(field: impl Fn(&str) -> Option<&'a [u8]>) -> Vec<Address> {
     let mut entries = field("multiaddrs").unwrap_or_default();
     let entries = core::iter::from_fn(|| {
@@ -41,15 +42,16 @@ pub(super) fn read<'a>(field: impl Fn(&str) -> Option<&'a [u8]>) -> Vec<Address>
 
     let mut addresses = Vec::new();
     for address in entries.map(read_multiaddr).chain(plain).flatten() {
-        let is_nowhere = matches!(address.host(), Host::Ip(ip) if ip.is_unspecified());
-        if !is_nowhere && address.port() != 0 && !addresses.contains(&address) {
+        let is_unspecified = matches!(address.host(), Host::Ip(ip) if ip.is_unspecified());
+        if !is_unspecified && address.port() != 0 && !addresses.contains(&address) {
             addresses.push(address);
         }
     }
     addresses
 }
 
-/// The first plain TCP address of each family gets the standard fields, which every reader knows.
+/// Encodes addresses as fields. The first plain TCP address of each IP family goes into the
+/// standard fields, which every reader knows. All others go into `multiaddrs`.
 pub(super) fn write(addresses: &[Address]) -> BTreeMap<&'static str, Vec<u8>> {
     let mut fields = BTreeMap::<_, Vec<u8>>::new();
     for address in addresses {
@@ -77,13 +79,14 @@ fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     bytes.split_off(..N)?.try_into().ok()
 }
 
-/// `None` for any other transport, a circuit relay among them.
+/// Decodes a binary multiaddr. Returns `None` unless it is for TCP or WebSocket, so also for a
+/// circuit relay.
 fn read_multiaddr(mut bytes: &[u8]) -> Option<Address> {
     let bytes = &mut bytes;
     let number = |bytes: &mut &[u8]| decode_varint(bytes).ok();
     let name = |bytes: &mut &[u8]| {
         let len = usize::try_from(number(bytes)?).ok()?;
-        address::name(str::from_utf8(bytes.split_off(..len)?).ok()?)
+        address::dns_name(str::from_utf8(bytes.split_off(..len)?).ok()?)
     };
     let host = match number(bytes)? {
         IP4 => Host::Ip(take::<4>(bytes)?.into()),
@@ -93,10 +96,15 @@ fn read_multiaddr(mut bytes: &[u8]) -> Option<Address> {
         DNS6 => Host::Dns6(name(bytes)?),
         _ => return None,
     };
-    number(bytes).filter(|code| *code == TCP)?;
+    if number(bytes)? != TCP {
+        return None;
+    }
     let port = u16::from_be_bytes(take(bytes)?);
-    let rest = core::iter::from_fn(|| (!bytes.is_empty()).then(|| number(bytes)));
-    let transport = match rest.collect::<Option<Vec<_>>>()?[..] {
+    let mut layers = Vec::new();
+    while !bytes.is_empty() {
+        layers.push(number(bytes)?);
+    }
+    let transport = match layers[..] {
         [] => Transport::Tcp,
         [WS] => Transport::WebSocket,
         [WSS] | [TLS, WS] => Transport::SecureWebSocket,

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use crate::Shard;
 
-/// From this many shards on, flags are no longer than a list.
+/// From this many shards on, the bit vector `rsv` takes no more bytes than the list `rs`.
 const MIN_FLAGGED: usize = 64;
 const FLAG_BYTES: usize = Shard::MAX_COUNT as usize / 8;
 
@@ -16,7 +16,7 @@ pub struct Shards {
 }
 
 impl Shards {
-    /// Repeats, and numbers that no shard can have, are left out.
+    /// The given shards of `cluster`. Duplicates and indexes that are out of range are left out.
     pub fn new(cluster: u16, indexes: impl IntoIterator<Item = u16>) -> Self {
         let mut indexes: Vec<_> = indexes.into_iter().filter(|it| *it < Shard::MAX_COUNT).collect();
         indexes.sort_unstable();
@@ -24,7 +24,7 @@ impl Shards {
         Self { cluster, indexes }
     }
 
-    /// Reads the value of `rs`.
+    /// Reads the value of `rs`: the cluster, a count, and that many shard indexes.
     pub fn from_list(value: &[u8]) -> Option<Self> {
         let (&[high, low, count], rest) = value.split_first_chunk()?;
         let indexes = rest.as_chunks().0.iter().copied().map(u16::from_be_bytes);
@@ -32,8 +32,8 @@ impl Shards {
             .then(|| Self::new(u16::from_be_bytes([high, low]), indexes))
     }
 
-    /// Reads the value of `rsv`, in the bit order of nwaku and go-waku. js-waku and the
-    /// specification each have another.
+    /// Reads the value of `rsv`: the cluster, then one bit for each shard. The bit order is that of
+    /// nwaku and go-waku. js-waku and the specification each use a different one.
     pub fn from_flags(value: &[u8]) -> Option<Self> {
         let (cluster, flags) = value.split_first_chunk()?;
         let is_set = |index: &u16| flags[usize::from(index / 8)] & 1 << (index % 8) != 0;
@@ -51,6 +51,7 @@ impl Shards {
         &self.indexes
     }
 
+    /// The key and the value of whichever field is shorter.
     pub(super) fn to_field(&self) -> (&'static str, Vec<u8>) {
         let mut value = self.cluster.to_be_bytes().to_vec();
         if self.indexes.len() < MIN_FLAGGED {
@@ -59,7 +60,9 @@ impl Shards {
             return ("rs", value);
         }
         let mut flags = [0; FLAG_BYTES];
-        self.indexes.iter().for_each(|index| flags[usize::from(index / 8)] |= 1 << (index % 8));
+        for index in &self.indexes {
+            flags[usize::from(index / 8)] |= 1 << (index % 8);
+        }
         value.extend(flags);
         ("rsv", value)
     }

@@ -75,10 +75,11 @@ impl Wire for V2<Response> {
     fn to_frame(&self) -> Bytes {
         let Response { id, status, description, .. } = &self.0;
         let description = description.as_deref().unwrap_or_default();
+        // Version 2 has no status code, so `info` must contain a phrase that implies the status.
         let info = match PHRASES.iter().find(|(_, meaning)| meaning == status) {
             _ if status.is_success() => "OK".into(),
             Some((phrase, _)) if description.is_empty() => (*phrase).into(),
-            Some((phrase, _)) if failure(description) != *status => {
+            Some((phrase, _)) if failure_status(description) != *status => {
                 format!("{phrase}: {description}")
             }
             _ => description.into(),
@@ -91,13 +92,15 @@ impl Wire for V2<Response> {
         let envelope: Envelope = wire::parse(frame)?;
         let RawResponse { is_success, info } =
             envelope.response.ok_or(DecodeError::Missing("response"))?;
-        let status = if is_success { Status::Ok } else { failure(info.as_deref().unwrap_or("")) };
+        let status =
+            if is_success { Status::Ok } else { failure_status(info.as_deref().unwrap_or("")) };
         let id = RequestId(envelope.id.unwrap_or_default());
         Ok(Self(Response { id, status, description: info, relay_peer_count: None }))
     }
 }
 
-fn failure(info: &str) -> Status {
+/// The status that the `info` of a failed request implies.
+fn failure_status(info: &str) -> Status {
     let known = PHRASES.iter().find(|(phrase, _)| info.contains(phrase));
     known.map_or(Status::InternalError, |(_, status)| *status)
 }
@@ -116,6 +119,6 @@ mod tests {
 
     #[test]
     fn unknown_info_is_the_peers_fault() {
-        assert_eq!(failure("no waku relay found"), Status::InternalError);
+        assert_eq!(failure_status("no waku relay found"), Status::InternalError);
     }
 }

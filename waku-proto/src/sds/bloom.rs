@@ -5,19 +5,20 @@ use core::fmt;
 
 use super::MessageId;
 
-/// js-waku's size, for 10,000 ids at one false hit in 1,000. No size is sent, so all must use it.
+/// js-waku's size, which gives one false positive in 1,000 at 10,000 ids. The size is not sent, so
+/// every participant must use the same.
 const BITS: u32 = 150_000;
 const HASHES: u32 = 10;
 
-/// A set of ids that may seem to hold one that it does not. It is laid out as js-waku's.
+/// A set of message ids that can give false positives. Its layout is js-waku's.
 #[derive(Clone, PartialEq, Eq)]
 pub struct BloomFilter(Vec<u8>);
 
 impl BloomFilter {
-    /// Its size on the wire, which is whole 64-bit words.
+    /// The filter's size on the wire in bytes, which is a whole number of 64-bit words.
     pub const LEN: usize = (BITS as usize / 64 + 1) * 8;
 
-    /// Reads a filter. One of another size cannot be understood.
+    /// Reads a filter. Returns `None` unless it has exactly [`Self::LEN`] bytes.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         (bytes.len() == Self::LEN).then(|| Self(bytes.to_vec()))
     }
@@ -29,15 +30,17 @@ impl BloomFilter {
 
     /// Adds an id.
     pub fn insert(&mut self, id: &MessageId) {
-        places(id).for_each(|(byte, mask)| self.0[byte] |= mask);
+        for (byte, mask) in bit_positions(id) {
+            self.0[byte] |= mask;
+        }
     }
 
     /// True for each id that was added, and by [chance](Self::false_hit_rate) for others.
     pub fn contains(&self, id: &MessageId) -> bool {
-        places(id).all(|(byte, mask)| self.0[byte] & mask != 0)
+        bit_positions(id).all(|(byte, mask)| self.0[byte] & mask != 0)
     }
 
-    /// The chance that it seems to hold an id that was never added.
+    /// The probability that [`Self::contains`] is true for an id that was never added.
     pub fn false_hit_rate(&self) -> f64 {
         let words = self.0.as_chunks().0.iter();
         let set: u32 = words.map(|word| u64::from_be_bytes(*word).count_ones()).sum();
@@ -57,12 +60,14 @@ impl fmt::Debug for BloomFilter {
     }
 }
 
-/// The bits of an id, each as a byte and a mask. Words are big-endian.
-fn places(id: &MessageId) -> impl Iterator<Item = (usize, u8)> {
+/// The bits that stand for an id, each as the index of a byte and a mask.
+fn bit_positions(id: &MessageId) -> impl Iterator<Item = (usize, u8)> {
     let hash = |bytes| mur3::murmurhash3_x86_32(bytes, 0).cast_signed().unsigned_abs() % BITS;
     let id = id.as_str().as_bytes();
-    let (first, step) = (hash(id), hash(&[id, b" b"].concat()));
+    let first = hash(id);
+    let step = hash(&[id, b" b"].concat());
     let bits = (0..HASHES).map(move |n| ((first + n * step) % BITS) as usize);
+    // The 64-bit words are big-endian, so `^ 7` reverses the order of the bytes in each.
     bits.map(|bit| ((bit / 8) ^ 7, 1 << (bit % 8)))
 }
 
@@ -77,7 +82,9 @@ mod tests {
     #[test]
     fn false_hits_come_as_often_as_is_said() {
         let mut filter = BloomFilter::default();
-        (0..10_000).for_each(|number| filter.insert(&id(number)));
+        for number in 0..10_000 {
+            filter.insert(&id(number));
+        }
         assert!((0..10_000).all(|number| filter.contains(&id(number))));
 
         let hits = (10_000..110_000).filter(|number| filter.contains(&id(*number))).count();
