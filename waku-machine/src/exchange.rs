@@ -1,5 +1,9 @@
-//! Frames on streams, for every protocol and both roles: a request and its response on one stream,
-//! with a deadline.
+//! The streams of a machine, for every protocol and for both the client and the service node.
+//!
+//! [`Exchanges`] sends each request on a stream of its own and reports the one response, reads the
+//! requests and Filter pushes of inbound streams, and resets streams that miss their deadline.
+
+mod deadline;
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
@@ -7,38 +11,34 @@ use core::time::Duration;
 
 use waku_proto::{Bytes, FrameDecoder, Protocol};
 
+use self::deadline::{ASSUMED_BANDWIDTH, Arrivals, Extensions, Progress, transfer_time};
 use crate::boundary::{Command, ConnectionId, Event, StreamError, StreamId};
 use crate::time::Instant;
 
-/// Whole frames on other streams, and answers that we write, are given the time that they need at
-/// this many bytes a second.
-const ASSUMED_BANDWIDTH: u32 = 16_000;
-/// A response is waited for while it arrives at this many bytes a second or more.
-const MIN_BANDWIDTH: u32 = 1000;
-/// A response that has begun to arrive may pause for this long.
-const LONGEST_PAUSE: Duration = Duration::from_secs(4);
-/// How long a response may take to arrive, however large it is.
-const LONGEST_TRANSFER: Duration = Duration::from_secs(300);
-/// How long traffic on other streams can put off a deadline. A peer cannot stall us for longer by
-/// sending something else.
-const MAX_CROWDING: Duration = Duration::from_secs(10);
 /// How long a peer has to close a stream that we have answered. nwaku does so at once.
-const LINGER: Duration = Duration::from_secs(30);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 /// nwaku's own limit on the streams of a yamux connection.
 pub(crate) const MAX_INBOUND_STREAMS: usize = 256;
-/// Unfinished frames on one connection's inbound streams: two of the largest, and some.
+/// The most that unfinished frames may buffer on one connection's inbound streams. It is a little
+/// more than two frames of the largest size.
 const MAX_INBOUND_BYTES: usize = 4 << 20;
+/// A request and its response must together be smaller than this for their duration to count as a
+/// round trip. Larger ones measure the bandwidth too.
+const MAX_ROUND_TRIP_BYTES: usize = 4096;
+/// A ping has no length prefix, so the decoder is given one.
+const PING_PREFIX: Bytes = Bytes::from_static(&[Protocol::PING_LEN as u8]);
+/// js-waku sends several pings on one stream. Echoes that the peer does not read would pile up in
+/// the adapter, so a stream that carries too many is reset.
+const MAX_PINGS_PER_STREAM: usize = 64;
 
-fn transfer_time(bytes: usize, bytes_per_second: u32) -> Duration {
-    Duration::from_secs(bytes as u64) / bytes_per_second
-}
-
-/// What a request allows its response.
+/// The limits on the response to a request.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub(crate) protocol: Protocol,
-    /// How long it may take to begin. It gets more time while its bytes keep coming.
+    /// How long the response may take to begin. The deadline is extended while its bytes keep
+    /// coming.
     pub(crate) timeout: Duration,
+    /// The longest response frame to accept.
     pub(crate) response_len: usize,
 }
 
@@ -48,33 +48,39 @@ impl Limits {
     }
 }
 
-/// What was measured of one exchange.
+/// What was measured of one request and its response.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Timing {
-    /// Set if the exchange was small and had the connection to itself.
+    /// The round-trip time. It is measured only if the request and response were small, and no
+    /// other request was in flight on the connection when this one was sent.
     pub(crate) round_trip: Option<Duration>,
-    /// How many bytes of the response arrived, even if it is not whole.
+    /// How many bytes of the response arrived, even if it is incomplete.
     pub(crate) bytes: usize,
-    /// The time from the first of them to the end.
+    /// The time from the first byte of the response until it was complete or timed out.
     pub(crate) transfer: Duration,
 }
 
 /// Why a request has no response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NoAnswer {
+    /// The deadline passed.
     TimedOut,
-    /// The stream ended first. A refused stream and a dying connection both look like this.
+    /// The stream ended before the response came. A refused stream and a dying connection both look
+    /// like this.
     Closed,
+    /// The peer does not speak the protocol.
     Unsupported,
+    /// The response's length prefix is invalid, or is over the limit.
     Malformed,
     /// The connection is gone, or we gave up for a reason of our own.
     Interrupted,
 }
 
-/// What the streams have to report. `T` says what a request was for.
+/// What [`Exchanges`] reports to its owner. `T` is the caller's tag, which says what a request was
+/// for.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Step<T> {
-    /// The one result of [`Exchanges::ask`].
+    /// The response to a request, or its failure. Each request gets exactly one.
     Reply {
         connection: ConnectionId,
         protocol: Protocol,
@@ -82,57 +88,65 @@ pub(crate) enum Step<T> {
         result: Result<Bytes, NoAnswer>,
         timing: Timing,
     },
-    /// A frame on an accepted stream. Unless it is a push, [`Exchanges::answer`] or
-    /// [`Exchanges::reset`] must follow.
+    /// A frame arrived on an inbound stream. Unless it is a Filter push, the owner must follow it
+    /// with [`Exchanges::answer`] or [`Exchanges::reset`].
     Frame { stream: StreamId, protocol: Protocol, frame: Bytes },
-    /// An accepted stream was oversized or truncated, and has been reset.
+    /// An inbound stream carried an oversized or truncated frame, and has been dropped.
     Garbled { connection: ConnectionId, protocol: Protocol },
 }
 
 #[derive(Debug)]
-enum Role<T> {
-    Asking {
+enum State<T> {
+    /// We have sent a request, and wait for the response.
+    Requesting {
         tag: T,
-        sent: usize,
-        alone_since: Option<Instant>,
-        /// When the response began to arrive, and when it last grew.
-        arriving: Option<(Instant, Instant)>,
+        request_len: usize,
+        /// When the request was sent, if no other was then in flight on the connection.
+        sent_alone_at: Option<Instant>,
+        /// Set once the first bytes of the response have arrived.
+        response: Option<ResponseTimes>,
     },
-    /// Reading an inbound stream. `idle` once it has carried a frame or a ping.
-    Listening { idle: bool },
-    /// The request has been reported, and waits for its answer.
+    /// We are reading an inbound stream. It `is_idle` once it has carried a Filter push or a ping,
+    /// and may then be reset to make room for a new stream.
+    Listening { is_idle: bool },
+    /// The peer's request has been reported, and waits for our answer. `ended` is true once the
+    /// peer has closed its half.
     Answering { ended: bool },
-    /// We have written and finished. Resetting now could discard those bytes.
+    /// We have written the answer and closed our half. The stream is kept until the answer has left
+    /// the adapter and the peer has closed its half, because a reset could discard those bytes.
     Closing { ended: bool, unwritten: usize },
+}
+
+/// When the first and the latest bytes of a response arrived.
+#[derive(Clone, Copy, Debug)]
+struct ResponseTimes {
+    first_at: Instant,
+    last_at: Instant,
 }
 
 #[derive(Debug)]
 struct Stream<T> {
     protocol: Protocol,
-    role: Role<T>,
+    state: State<T>,
     decoder: FrameDecoder,
     deadline: Option<Instant>,
-    /// The connection's `received` when this stream's deadline was set.
-    mark: usize,
-    crowded_for: Duration,
+    extensions: Extensions,
 }
 
+/// The totals of one connection.
 #[derive(Debug, Default)]
 struct Traffic {
     inbound_streams: usize,
+    /// How many of our requests are unanswered, and their size.
     requests: usize,
-    /// Bytes of the requests that are still unanswered.
-    sent: usize,
-    received: usize,
-    partial_frame: Option<PartialFrame>,
+    unanswered_bytes: usize,
+    arrivals: Arrivals,
 }
 
-/// Bytes that have arrived beneath the muxer, and that belong to no stream yet.
-#[derive(Clone, Copy, Debug)]
-struct PartialFrame {
-    bytes: usize,
-    first_at: Instant,
-    last_at: Instant,
+impl Traffic {
+    fn is_full(&self) -> bool {
+        self.inbound_streams >= MAX_INBOUND_STREAMS
+    }
 }
 
 /// All streams of one machine, and the queue of its commands.
@@ -143,7 +157,7 @@ pub(crate) struct Exchanges<T> {
     deadlines: BTreeSet<(Instant, StreamId)>,
     commands: VecDeque<Command>,
     steps: VecDeque<Step<T>>,
-    opened: u64,
+    opened_count: u64,
 }
 
 impl<T> Exchanges<T> {
@@ -154,7 +168,7 @@ impl<T> Exchanges<T> {
             deadlines: BTreeSet::new(),
             commands: VecDeque::new(),
             steps: VecDeque::new(),
-            opened: 0,
+            opened_count: 0,
         }
     }
 
@@ -171,7 +185,7 @@ impl<T> Exchanges<T> {
         self.ask_on(now, stream, request, Limits::new(protocol, timeout), tag);
     }
 
-    /// As [`Self::ask`], on an unused stream from [`Self::open`].
+    /// Like [`Self::ask`], but on an unused stream from [`Self::open`].
     pub(crate) fn ask_on(
         &mut self,
         now: Instant,
@@ -182,19 +196,22 @@ impl<T> Exchanges<T> {
     ) {
         let connection = stream.connection();
         let traffic = self.connections.entry(connection).or_default();
-        let alone_since = (traffic.requests == 0).then_some(now);
+        let sent_alone_at = (traffic.requests == 0).then_some(now);
         traffic.requests += 1;
-        traffic.sent += request.len();
-        let role = Role::Asking { tag, sent: request.len(), alone_since, arriving: None };
+        traffic.unanswered_bytes += request.len();
+        let state =
+            State::Requesting { tag, request_len: request.len(), sent_alone_at, response: None };
         // Closing before the response comes frees nwaku's slot without a further round trip.
-        self.write_last(stream, request);
-        self.insert(stream, limits.protocol, role, limits.response_len, Some(now + limits.timeout));
+        self.write_and_finish(stream, request);
+        let deadline = now + limits.timeout;
+        self.insert(stream, limits.protocol, state, limits.response_len, Some(deadline));
     }
 
-    /// Opens a stream that the caller writes to and looks after.
+    /// Opens a stream without tracking it. The caller must close it, or pass it to
+    /// [`Self::ask_on`].
     pub(crate) fn open(&mut self, connection: ConnectionId, protocol: Protocol) -> StreamId {
-        self.opened += 1;
-        let stream = StreamId::outbound(connection, self.opened);
+        self.opened_count += 1;
+        let stream = StreamId::outbound(connection, self.opened_count);
         self.commands.push_back(Command::Open { stream, protocol });
         stream
     }
@@ -214,7 +231,7 @@ impl<T> Exchanges<T> {
         if self.connections.get(&connection).is_some_and(|traffic| traffic.is_full()) {
             // Some nodes open a stream for each push and never close it.
             let idle = self.streams.range(StreamId::all(connection)).find(|(_, other)| {
-                matches!(other.role, Role::Listening { idle: true })
+                matches!(other.state, State::Listening { is_idle: true })
                     && other.decoder.buffered() == 0
             });
             let Some((&idle, _)) = idle else {
@@ -224,12 +241,12 @@ impl<T> Exchanges<T> {
             self.reset(idle);
         }
         self.connections.entry(connection).or_default().inbound_streams += 1;
-        let role = Role::Listening { idle: false };
-        self.insert(stream, protocol, role, protocol.max_request_len(), deadline);
+        let state = State::Listening { is_idle: false };
+        self.insert(stream, protocol, state, protocol.max_request_len(), deadline);
         true
     }
 
-    /// Turns away an inbound stream that was not accepted.
+    /// Resets an inbound stream that has not been accepted.
     pub(crate) fn refuse(&mut self, stream: StreamId) {
         if !self.streams.contains_key(&stream) {
             self.commands.push_back(Command::Reset { stream });
@@ -239,24 +256,29 @@ impl<T> Exchanges<T> {
     /// Writes the response on an accepted stream and closes our half. The request need not have
     /// been read, and the response may be empty.
     pub(crate) fn answer(&mut self, now: Instant, stream: StreamId, response: Bytes) {
-        let Some(state) = self.streams.get_mut(&stream) else { return };
-        let ended = match state.role {
-            Role::Listening { .. } => false,
-            Role::Answering { ended } => ended,
-            Role::Asking { .. } | Role::Closing { .. } => return,
+        let Some(entry) = self.streams.get_mut(&stream) else { return };
+        let ended = match entry.state {
+            State::Listening { .. } => false,
+            State::Answering { ended } => ended,
+            State::Requesting { .. } | State::Closing { .. } => return,
         };
-        state.role = Role::Closing { ended, unwritten: response.len() };
-        state.decoder = FrameDecoder::new(0);
-        self.set_deadline(stream, now + LINGER + transfer_time(response.len(), ASSUMED_BANDWIDTH));
-        self.write_last(stream, response);
-        self.update_closing(stream, false, 0);
+        entry.state = State::Closing { ended, unwritten: response.len() };
+        entry.decoder = FrameDecoder::new(0);
+        let time_to_write = transfer_time(response.len(), ASSUMED_BANDWIDTH);
+        self.set_deadline(stream, now + CLOSE_TIMEOUT + time_to_write);
+        self.write_and_finish(stream, response);
+        self.remove_if_closed(stream);
     }
 
+    /// Resets a stream. If it carries a request of ours, the reply is [`NoAnswer::Interrupted`].
     pub(crate) fn reset(&mut self, stream: StreamId) {
-        self.abort(stream, NoAnswer::Interrupted);
+        if self.streams.contains_key(&stream) {
+            self.commands.push_back(Command::Reset { stream });
+            self.remove(stream, Err(NoAnswer::Interrupted), Timing::default());
+        }
     }
 
-    /// Queues a command about a connection, in order with those about streams.
+    /// Queues any command, in order with the commands about the streams that are tracked here.
     pub(crate) fn command(&mut self, command: Command) {
         self.commands.push_back(command);
     }
@@ -271,21 +293,26 @@ impl<T> Exchanges<T> {
         self.connections.remove(&connection);
     }
 
-    /// Gives up every request, as when their deadlines passed while the device slept.
+    /// Abandons every request, for example because their deadlines passed while the device slept.
     pub(crate) fn interrupt_requests(&mut self) {
-        let asking = self.streams.iter().filter(|(_, s)| matches!(s.role, Role::Asking { .. }));
+        let asking =
+            self.streams.iter().filter(|(_, s)| matches!(s.state, State::Requesting { .. }));
         for stream in asking.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.reset(stream);
         }
     }
 
-    /// Takes the events about a stream that is already known here, and ignores all others.
+    /// Handles the events about streams that are tracked here, and ignores all others.
     pub(crate) fn handle(&mut self, now: Instant, event: Event) {
         match event {
             Event::Received { stream, bytes } => self.handle_bytes(now, stream, bytes),
-            Event::Arriving { connection, len } => self.handle_partial_frame(now, connection, len),
+            Event::Arriving { connection, len } => {
+                if let Some(traffic) = self.connections.get_mut(&connection) {
+                    traffic.arrivals.handle_partial_frame(now, len);
+                }
+            }
             Event::Ended { stream } => self.handle_end(stream),
-            Event::Written { stream, len } => self.update_closing(stream, false, len),
+            Event::Written { stream, len } => self.handle_written(stream, len),
             Event::Failed { stream, error } => {
                 let why = match error {
                     StreamError::Unsupported => NoAnswer::Unsupported,
@@ -308,9 +335,11 @@ impl<T> Exchanges<T> {
         while let Some(&(deadline, stream)) = self.deadlines.first()
             && deadline <= now
         {
-            match self.extension(stream, deadline) {
-                Duration::ZERO => self.time_out(now, stream),
-                extra => self.set_deadline(stream, deadline + extra),
+            let extension = self.grant_extension(stream, deadline);
+            if extension.is_zero() {
+                self.time_out(now, stream);
+            } else {
+                self.set_deadline(stream, deadline + extension);
             }
         }
     }
@@ -329,19 +358,20 @@ impl<T> Exchanges<T> {
 
     /// Bytes of unanswered requests, behind which anything new on `connection` may have to wait.
     pub(crate) fn unanswered_bytes(&self, connection: ConnectionId) -> usize {
-        self.connections.get(&connection).map_or(0, |traffic| traffic.sent)
+        self.connections.get(&connection).map_or(0, |traffic| traffic.unanswered_bytes)
     }
 
-    /// For how long a frame has been arriving on `connection` that is not whole yet.
+    /// How long ago the incomplete muxer frame on `connection` began to arrive, or zero if there is
+    /// none.
     pub(crate) fn partial_frame_age(&self, now: Instant, connection: ConnectionId) -> Duration {
-        let frame = self.connections.get(&connection).and_then(|traffic| traffic.partial_frame);
-        frame.map_or(Duration::ZERO, |frame| now.since(frame.first_at))
+        let traffic = self.connections.get(&connection);
+        traffic.map_or(Duration::ZERO, |traffic| traffic.arrivals.partial_frame_age(now))
     }
 
     /// Bytes of our responses that are still in the adapter's buffers.
     pub(crate) fn unwritten(&self, connection: ConnectionId) -> usize {
-        let unwritten = |(_, stream): (_, &Stream<T>)| match stream.role {
-            Role::Closing { unwritten, .. } => unwritten,
+        let unwritten = |(_, stream): (_, &Stream<T>)| match stream.state {
+            State::Closing { unwritten, .. } => unwritten,
             _ => 0,
         };
         self.streams.range(StreamId::all(connection)).map(unwritten).sum()
@@ -351,7 +381,7 @@ impl<T> Exchanges<T> {
         self.streams.len()
     }
 
-    fn write_last(&mut self, stream: StreamId, bytes: Bytes) {
+    fn write_and_finish(&mut self, stream: StreamId, bytes: Bytes) {
         if !bytes.is_empty() {
             self.commands.push_back(Command::Write { stream, bytes });
         }
@@ -362,7 +392,7 @@ impl<T> Exchanges<T> {
         &mut self,
         id: StreamId,
         protocol: Protocol,
-        role: Role<T>,
+        state: State<T>,
         limit: usize,
         deadline: Option<Instant>,
     ) {
@@ -370,133 +400,131 @@ impl<T> Exchanges<T> {
         if protocol == Protocol::Ping {
             decoder.push(PING_PREFIX);
         }
-        let mark = self.connections.get(&id.connection()).map_or(0, |traffic| traffic.received);
-        let crowded_for = Duration::ZERO;
-        self.deadlines.extend(deadline.map(|deadline| (deadline, id)));
-        self.streams.insert(id, Stream { protocol, role, decoder, deadline, mark, crowded_for });
+        let extensions = match self.connections.get(&id.connection()) {
+            Some(traffic) => Extensions::new(&traffic.arrivals),
+            None => Extensions::default(),
+        };
+        if let Some(deadline) = deadline {
+            self.deadlines.insert((deadline, id));
+        }
+        self.streams.insert(id, Stream { protocol, state, decoder, deadline, extensions });
     }
 
     fn set_deadline(&mut self, id: StreamId, deadline: Instant) {
         let Some(stream) = self.streams.get_mut(&id) else { return };
-        if let Some(old) = stream.deadline.replace(deadline) {
+        if let Some(old) = stream.deadline {
             self.deadlines.remove(&(old, id));
         }
+        stream.deadline = Some(deadline);
         self.deadlines.insert((deadline, id));
     }
 
-    /// How much longer a stream may take than until `deadline`, given the bytes that have arrived.
-    /// A frame that is not whole yet may be its own, and counts as such.
-    fn extension(&mut self, id: StreamId, deadline: Instant) -> Duration {
-        let (Some(stream), Some(traffic)) =
-            (self.streams.get_mut(&id), self.connections.get(&id.connection()))
-        else {
-            return Duration::ZERO;
-        };
-        let arrived = traffic.received.wrapping_sub(stream.mark);
-        stream.mark = traffic.received;
-        let own_progress = match stream.role {
-            Role::Asking { arriving, .. } => arriving.map(|(_, last_at)| last_at),
+    /// How far to extend a stream's `deadline`, which has come due. Zero means not at all.
+    fn grant_extension(&mut self, id: StreamId, deadline: Instant) -> Duration {
+        let Some(stream) = self.streams.get_mut(&id) else { return Duration::ZERO };
+        let Some(traffic) = self.connections.get(&id.connection()) else { return Duration::ZERO };
+        let last_at = match stream.state {
+            State::Requesting { response: Some(times), .. } => Some(times.last_at),
             _ => None,
         };
-        let last_progress = own_progress.max(traffic.partial_frame.map(|frame| frame.last_at));
-        let for_progress = last_progress.map(|at| (at + LONGEST_PAUSE).since(deadline));
-        let wanted = transfer_time(arrived, ASSUMED_BANDWIDTH).min(MAX_CROWDING);
-        let wanted = wanted.max(for_progress.unwrap_or_default());
-
-        let own_bytes = stream.decoder.buffered() + traffic.partial_frame.map_or(0, |it| it.bytes);
-        let allowance =
-            MAX_CROWDING + transfer_time(own_bytes, MIN_BANDWIDTH).min(LONGEST_TRANSFER);
-        let extension = wanted.min(allowance.saturating_sub(stream.crowded_for));
-        stream.crowded_for += extension;
-        extension
+        let progress = Progress { buffered: stream.decoder.buffered(), last_at };
+        stream.extensions.grant(deadline, &traffic.arrivals, progress)
     }
 
     fn time_out(&mut self, now: Instant, id: StreamId) {
         let Some(stream) = self.streams.get(&id) else { return };
         let mut timing = Timing { bytes: stream.decoder.buffered(), ..Timing::default() };
-        if let Role::Asking { arriving: Some((first_at, _)), .. } = stream.role {
-            timing.transfer = now.since(first_at);
+        if let State::Requesting { response: Some(times), .. } = stream.state {
+            timing.transfer = now.since(times.first_at);
         }
         self.commands.push_back(Command::Reset { stream: id });
         self.remove(id, Err(NoAnswer::TimedOut), timing);
     }
 
-    fn handle_partial_frame(&mut self, now: Instant, connection: ConnectionId, len: usize) {
-        let Some(traffic) = self.connections.get_mut(&connection) else { return };
-        // After a long pause it is another frame. Gossipsub's never reach a stream of ours.
-        let earlier = traffic.partial_frame.filter(|frame| now < frame.last_at + LONGEST_PAUSE);
-        traffic.partial_frame = Some(PartialFrame {
-            bytes: earlier.map_or(0, |frame| frame.bytes).saturating_add(len),
-            first_at: earlier.map_or(now, |frame| frame.first_at),
-            last_at: now,
-        });
-    }
-
     fn handle_bytes(&mut self, now: Instant, id: StreamId, bytes: Bytes) {
-        let connection = id.connection();
-        let mut first_at = now;
-        if let Some(traffic) = self.connections.get_mut(&connection) {
-            traffic.received = traffic.received.wrapping_add(bytes.len());
-            if let Some(frame) = traffic.partial_frame.take()
-                && now < frame.last_at + LONGEST_PAUSE
-            {
-                first_at = frame.first_at;
+        let first_at = match self.connections.get_mut(&id.connection()) {
+            Some(traffic) => traffic.arrivals.handle_stream_data(now, bytes.len()),
+            None => now,
+        };
+        let Some(stream) = self.streams.get(&id) else { return };
+        match stream.state {
+            State::Requesting { .. } => self.read_response(now, id, bytes, first_at),
+            State::Listening { .. } if stream.protocol == Protocol::Ping => {
+                self.echo_ping(id, bytes)
             }
-        }
-        let Some(stream) = self.streams.get_mut(&id) else { return };
-        let protocol = stream.protocol;
-        match &mut stream.role {
-            Role::Answering { .. } | Role::Closing { .. } => {}
-            Role::Asking { sent, alone_since, arriving, .. } => {
-                let first_at = arriving.map_or(first_at, |(earlier, _)| earlier);
-                *arriving = Some((first_at, now));
-                stream.decoder.push(bytes);
-                let bytes = stream.decoder.buffered();
-                let result = stream.decoder.next_frame().map_err(|_| NoAnswer::Malformed);
-                let Some(result) = result.transpose() else { return };
-                let is_small = result.as_ref().is_ok_and(|frame| *sent + frame.len() < 4096);
-                let round_trip = alone_since.filter(|_| is_small).map(|start| now.since(start));
-                self.commands.push_back(Command::Reset { stream: id });
-                self.remove(
-                    id,
-                    result,
-                    Timing { round_trip, bytes, transfer: now.since(first_at) },
-                );
-            }
-            // js-waku sends several pings on one stream. Echoes that the peer does not read would
-            // pile up in the adapter, so a stream gets only so many bytes of them.
-            Role::Listening { idle } if protocol == Protocol::Ping => {
-                *idle = true;
-                stream.decoder.push(bytes.clone());
-                if stream.decoder.buffered() > MAX_PINGS_PER_STREAM * Protocol::PING_LEN {
-                    self.reset(id);
-                } else {
-                    self.commands.push_back(Command::Write { stream: id, bytes });
-                }
-            }
-            Role::Listening { .. } => {
-                stream.decoder.push(bytes);
-                let intact = loop {
-                    let frame = match stream.decoder.next_frame() {
-                        Ok(Some(frame)) => frame,
-                        other => break other.is_ok(),
-                    };
-                    self.steps.push_back(Step::Frame { stream: id, protocol, frame });
-                    if protocol != Protocol::FilterPush {
-                        stream.role = Role::Answering { ended: false };
-                        return;
-                    }
-                    stream.role = Role::Listening { idle: true };
-                };
-                let is_partial = stream.decoder.buffered() > 0;
-                if !intact || is_partial && self.inbound_bytes(connection) > MAX_INBOUND_BYTES {
-                    self.steps.push_back(Step::Garbled { connection, protocol });
-                    self.reset(id);
-                }
-            }
+            State::Listening { .. } => self.read_inbound(id, bytes),
+            State::Answering { .. } | State::Closing { .. } => {}
         }
     }
 
+    /// Reads a piece of a response, which began to arrive at `first_at`. Reports the response once
+    /// it is complete.
+    fn read_response(&mut self, now: Instant, id: StreamId, bytes: Bytes, first_at: Instant) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        let State::Requesting { request_len, sent_alone_at, response, .. } = &mut stream.state
+        else {
+            return;
+        };
+        let first_at = response.map_or(first_at, |earlier| earlier.first_at);
+        *response = Some(ResponseTimes { first_at, last_at: now });
+
+        stream.decoder.push(bytes);
+        let received = stream.decoder.buffered();
+        let result = match stream.decoder.next_frame() {
+            Ok(None) => return,
+            Ok(Some(frame)) => Ok(frame),
+            Err(_) => Err(NoAnswer::Malformed),
+        };
+        let is_small =
+            result.as_ref().is_ok_and(|frame| *request_len + frame.len() < MAX_ROUND_TRIP_BYTES);
+        let round_trip = if is_small { sent_alone_at.map(|at| now.since(at)) } else { None };
+        let timing = Timing { round_trip, bytes: received, transfer: now.since(first_at) };
+        self.commands.push_back(Command::Reset { stream: id });
+        self.remove(id, result, timing);
+    }
+
+    fn echo_ping(&mut self, id: StreamId, bytes: Bytes) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        stream.state = State::Listening { is_idle: true };
+        // Nothing takes frames out of this decoder, so it counts all the bytes of the stream.
+        stream.decoder.push(bytes.clone());
+        if stream.decoder.buffered() > MAX_PINGS_PER_STREAM * Protocol::PING_LEN {
+            self.reset(id);
+        } else {
+            self.commands.push_back(Command::Write { stream: id, bytes });
+        }
+    }
+
+    /// Reads a piece of an inbound stream, which carries one request or any number of Filter
+    /// pushes.
+    fn read_inbound(&mut self, id: StreamId, bytes: Bytes) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        let connection = id.connection();
+        let protocol = stream.protocol;
+        stream.decoder.push(bytes);
+        let is_malformed = loop {
+            let frame = match stream.decoder.next_frame() {
+                Ok(Some(frame)) => frame,
+                Ok(None) => break false,
+                Err(_) => break true,
+            };
+            self.steps.push_back(Step::Frame { stream: id, protocol, frame });
+            if protocol != Protocol::FilterPush {
+                stream.state = State::Answering { ended: false };
+                return;
+            }
+            stream.state = State::Listening { is_idle: true };
+        };
+        let has_unfinished_frame = stream.decoder.buffered() > 0;
+        if is_malformed
+            || (has_unfinished_frame && self.inbound_bytes(connection) > MAX_INBOUND_BYTES)
+        {
+            self.steps.push_back(Step::Garbled { connection, protocol });
+            self.reset(id);
+        }
+    }
+
+    /// The bytes that are buffered on all inbound streams of `connection`.
     fn inbound_bytes(&self, connection: ConnectionId) -> usize {
         let streams = self.streams.range(StreamId::all(connection));
         streams.filter(|(id, _)| id.is_inbound()).map(|(_, s)| s.decoder.buffered()).sum()
@@ -505,50 +533,50 @@ impl<T> Exchanges<T> {
     fn handle_end(&mut self, id: StreamId) {
         self.report_truncation(id);
         let Some(stream) = self.streams.get_mut(&id) else { return };
-        match &mut stream.role {
-            Role::Asking { .. } => self.remove(id, Err(NoAnswer::Closed), Timing::default()),
-            Role::Listening { .. } => {
+        match &mut stream.state {
+            State::Requesting { .. } => self.remove(id, Err(NoAnswer::Closed), Timing::default()),
+            State::Listening { .. } => {
                 self.commands.push_back(Command::Finish { stream: id });
                 self.remove(id, Err(NoAnswer::Closed), Timing::default());
             }
-            Role::Answering { ended } => *ended = true,
-            Role::Closing { .. } => self.update_closing(id, true, 0),
-        }
-    }
-
-    fn report_truncation(&mut self, id: StreamId) {
-        if let Some(Stream { role: Role::Listening { .. }, protocol, decoder, .. }) =
-            self.streams.get(&id)
-            && *protocol != Protocol::Ping
-            && decoder.buffered() > 0
-        {
-            self.steps
-                .push_back(Step::Garbled { connection: id.connection(), protocol: *protocol });
-        }
-    }
-
-    fn update_closing(&mut self, id: StreamId, has_ended: bool, written: usize) {
-        if let Some(Stream { role: Role::Closing { ended, unwritten }, .. }) =
-            self.streams.get_mut(&id)
-        {
-            *ended |= has_ended;
-            *unwritten = unwritten.saturating_sub(written);
-            if *ended && *unwritten == 0 {
-                self.remove(id, Err(NoAnswer::Closed), Timing::default());
+            State::Answering { ended } => *ended = true,
+            State::Closing { ended, .. } => {
+                *ended = true;
+                self.remove_if_closed(id);
             }
         }
     }
 
-    fn abort(&mut self, stream: StreamId, why: NoAnswer) {
-        if self.streams.contains_key(&stream) {
-            self.commands.push_back(Command::Reset { stream });
-            self.remove(stream, Err(why), Timing::default());
+    /// Reports an inbound stream that is ending in the middle of a frame.
+    fn report_truncation(&mut self, id: StreamId) {
+        let Some(stream) = self.streams.get(&id) else { return };
+        let protocol = stream.protocol;
+        let is_reading_frames =
+            matches!(stream.state, State::Listening { .. }) && protocol != Protocol::Ping;
+        if is_reading_frames && stream.decoder.buffered() > 0 {
+            self.steps.push_back(Step::Garbled { connection: id.connection(), protocol });
         }
     }
 
-    /// Forgets a stream. If it was a request of ours, `result` is its reply.
+    fn handle_written(&mut self, id: StreamId, len: usize) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        if let State::Closing { unwritten, .. } = &mut stream.state {
+            *unwritten = unwritten.saturating_sub(len);
+            self.remove_if_closed(id);
+        }
+    }
+
+    /// Forgets an answered stream once the answer is written and the peer has closed its half.
+    fn remove_if_closed(&mut self, id: StreamId) {
+        let Some(stream) = self.streams.get(&id) else { return };
+        if matches!(stream.state, State::Closing { ended: true, unwritten: 0 }) {
+            self.remove(id, Err(NoAnswer::Closed), Timing::default());
+        }
+    }
+
+    /// Forgets a stream. If it carried a request of ours, `result` is reported as the reply.
     fn remove(&mut self, id: StreamId, result: Result<Bytes, NoAnswer>, timing: Timing) {
-        let Some(Stream { protocol, role, deadline, .. }) = self.streams.remove(&id) else {
+        let Some(Stream { protocol, state, deadline, .. }) = self.streams.remove(&id) else {
             return;
         };
         if let Some(deadline) = deadline {
@@ -556,22 +584,14 @@ impl<T> Exchanges<T> {
         }
         let connection = id.connection();
         let Some(traffic) = self.connections.get_mut(&connection) else { return };
-        traffic.inbound_streams -= usize::from(id.is_inbound());
-        if let Role::Asking { tag, sent, .. } = role {
+        if id.is_inbound() {
+            traffic.inbound_streams -= 1;
+        }
+        if let State::Requesting { tag, request_len, .. } = state {
             traffic.requests -= 1;
-            traffic.sent -= sent;
+            traffic.unanswered_bytes -= request_len;
             self.steps.push_back(Step::Reply { connection, protocol, tag, result, timing });
         }
-    }
-}
-
-/// A ping has no length prefix, so the decoder is given one.
-const PING_PREFIX: Bytes = Bytes::from_static(&[Protocol::PING_LEN as u8]);
-const MAX_PINGS_PER_STREAM: usize = 64;
-
-impl Traffic {
-    fn is_full(&self) -> bool {
-        self.inbound_streams >= MAX_INBOUND_STREAMS
     }
 }
 

@@ -6,7 +6,7 @@ use proptest::sample::select;
 use super::*;
 use crate::properties::{at, secs, seeded};
 
-const LINK: ConnectionId = ConnectionId::inbound(1);
+const CONNECTION: ConnectionId = ConnectionId::inbound(1);
 
 type Streams = Exchanges<usize>;
 
@@ -18,9 +18,9 @@ fn steps(streams: &mut Streams) -> Vec<Step<usize>> {
     core::iter::from_fn(|| streams.poll_step()).collect()
 }
 
-/// Asks with 5 s of patience.
+/// Sends a request with a timeout of 5 s.
 fn ask(streams: &mut Streams, now: Instant, tag: usize) -> StreamId {
-    streams.ask(now, (LINK, Protocol::Store), "\x01?".into(), secs(5), tag);
+    streams.ask(now, (CONNECTION, Protocol::Store), "\x01?".into(), secs(5), tag);
     let [.., Command::Open { stream, .. }, Command::Write { .. }, Command::Finish { .. }] =
         commands(streams)[..]
     else {
@@ -30,7 +30,7 @@ fn ask(streams: &mut Streams, now: Instant, tag: usize) -> StreamId {
 }
 
 fn accept(streams: &mut Streams, number: u64, protocol: Protocol) -> StreamId {
-    let stream = StreamId::inbound(LINK, number);
+    let stream = StreamId::inbound(CONNECTION, number);
     assert!(streams.accept(stream, protocol, None));
     stream
 }
@@ -71,17 +71,17 @@ fn request_behind_another_gives_no_round_trip() {
 
 #[test]
 fn each_way_to_fail_has_its_reason() {
-    type Mishap = fn(StreamId) -> Event;
-    let mishaps: [(Mishap, NoAnswer); 4] = [
+    type MakeEvent = fn(StreamId) -> Event;
+    let failures: [(MakeEvent, NoAnswer); 4] = [
         (|stream| Event::Ended { stream }, NoAnswer::Closed),
         (|stream| Event::Failed { stream, error: StreamError::Reset }, NoAnswer::Closed),
         (|stream| Event::Failed { stream, error: StreamError::Unsupported }, NoAnswer::Unsupported),
         (|stream| Event::Received { stream, bytes: vec![0xff; 9].into() }, NoAnswer::Malformed),
     ];
-    for (mishap, reason) in mishaps {
+    for (make_event, reason) in failures {
         let mut streams = Streams::new();
         let stream = ask(&mut streams, at(0), 0);
-        streams.handle(at(1), mishap(stream));
+        streams.handle(at(1), make_event(stream));
         assert_eq!(reply(&mut streams), Some((Err(reason), None)));
     }
 }
@@ -106,18 +106,22 @@ fn frame_that_is_not_whole_yet_keeps_a_request_alive_unless_it_trickles() {
         let mut streams = Streams::new();
         let stream = ask(&mut streams, at(0), 0);
         for second in 1..=60 {
-            streams.handle(at(second), Event::Arriving { connection: LINK, len: bytes_per_second });
+            streams.handle(
+                at(second),
+                Event::Arriving { connection: CONNECTION, len: bytes_per_second },
+            );
             streams.handle_timeout(at(second));
         }
         receive(&mut streams, at(61), stream, "\x02ok");
 
         let Some(Step::Reply { result, timing, .. }) = streams.poll_step() else { panic!() };
-        assert_eq!((result.is_ok(), timing.transfer == secs(60)), (is_answered, is_answered));
+        assert_eq!(result.is_ok(), is_answered);
+        assert_eq!(timing.transfer == secs(60), is_answered);
     }
 }
 
 #[test]
-fn other_traffic_puts_off_a_deadline_only_so_far() {
+fn other_traffic_extends_a_deadline_only_so_far() {
     let mut streams = Streams::new();
     ask(&mut streams, at(0), 0);
     let noise = accept(&mut streams, 1, Protocol::FilterPush);
@@ -139,7 +143,7 @@ fn answered_stream_is_kept_until_written_and_closed_by_the_peer() {
 
     streams.answer(at(0), stream, "\x01!".into());
     streams.handle(at(0), Event::Ended { stream });
-    assert_eq!((streams.len(), streams.unwritten(LINK)), (1, 2));
+    assert_eq!((streams.len(), streams.unwritten(CONNECTION)), (1, 2));
     streams.handle(at(0), Event::Written { stream, len: 2 });
     assert_eq!(streams.len(), 0);
     let write = Command::Write { stream, bytes: "\x01!".into() };
@@ -148,7 +152,7 @@ fn answered_stream_is_kept_until_written_and_closed_by_the_peer() {
 
 #[test]
 fn truncated_or_oversized_frame_is_garbled() {
-    let garbled = || [Step::Garbled { connection: LINK, protocol: Protocol::Metadata }];
+    let garbled = || [Step::Garbled { connection: CONNECTION, protocol: Protocol::Metadata }];
     let mut streams = Streams::new();
     let stream = accept(&mut streams, 1, Protocol::Metadata);
     receive(&mut streams, at(0), stream, "\x05ab");
@@ -176,7 +180,7 @@ fn full_connection_gives_up_an_idle_push_stream_or_refuses() {
     let mut streams = Streams::new();
     let open = |number| accept(&mut streams, number, Protocol::FilterPush);
     let idle = (0..MAX_INBOUND_STREAMS as u64).map(open).collect::<Vec<_>>()[7];
-    let extra = StreamId::inbound(LINK, 1000);
+    let extra = StreamId::inbound(CONNECTION, 1000);
     assert!(!streams.accept(extra, Protocol::FilterPush, None));
 
     receive(&mut streams, at(0), idle, "\x00");
@@ -188,7 +192,9 @@ fn full_connection_gives_up_an_idle_push_stream_or_refuses() {
 fn pings_are_echoed_but_not_for_ever() {
     let mut streams = Streams::new();
     let stream = accept(&mut streams, 1, Protocol::Ping);
-    (0..100).for_each(|_| receive(&mut streams, at(0), stream, vec![7; Protocol::PING_LEN]));
+    for _ in 0..100 {
+        receive(&mut streams, at(0), stream, vec![7; Protocol::PING_LEN]);
+    }
     let commands = commands(&mut streams);
     assert_eq!(commands[0], Command::Write { stream, bytes: vec![7; Protocol::PING_LEN].into() });
     assert_eq!(commands[MAX_PINGS_PER_STREAM - 1..], [Command::Reset { stream }]);
@@ -204,7 +210,9 @@ proptest! {
             0..60,
         ),
     ) {
-        let (mut streams, mut asked, mut now) = (Streams::new(), Vec::new(), at(0));
+        let mut streams = Streams::new();
+        let mut asked = Vec::new();
+        let mut now = at(0);
         for (action, which, bytes) in script {
             match (action, asked.iter().rev().nth(which).copied()) {
                 (0, _) => now = now + secs(which as u64),
@@ -212,7 +220,7 @@ proptest! {
                 (2, Some(stream)) => receive(&mut streams, now, stream, bytes),
                 (3, Some(stream)) => streams.handle(now, Event::Ended { stream }),
                 (4, Some(stream)) => streams.reset(stream),
-                (5, _) if which == 0 => streams.handle_closed(LINK),
+                (5, _) if which == 0 => streams.handle_closed(CONNECTION),
                 (5, _) if which == 1 => streams.interrupt_requests(),
                 _ => asked.push(ask(&mut streams, now, asked.len())),
             }
@@ -225,7 +233,8 @@ proptest! {
         }
         tags.sort_unstable();
         prop_assert!(tags.into_iter().eq(0..asked.len()));
-        prop_assert_eq!((streams.len(), streams.unanswered_bytes(LINK)), (0, 0));
+        prop_assert_eq!(streams.len(), 0);
+        prop_assert_eq!(streams.unanswered_bytes(CONNECTION), 0);
         prop_assert_eq!(streams.poll_timeout(), None);
     }
 }
