@@ -1,6 +1,7 @@
 //! The service side: a node that relays, and serves LightPush, Filter and Store as nwaku does.
 //!
-//! [`Node`] is driven like the client, and has a second boundary for relay, at whole messages.
+//! [`Node`] is driven like the client. It also has a second boundary, where it exchanges whole
+//! messages with gossipsub.
 //!
 //! ```
 //! use waku_machine::proto::Timestamp;
@@ -26,7 +27,6 @@ mod node;
 mod peer_exchange;
 mod pushes;
 mod rate_limit;
-
 mod seen;
 mod store;
 

@@ -6,7 +6,7 @@ use core::time::Duration;
 
 use waku_proto::{MessageHash, PubsubTopic, Timestamp, WakuMessage};
 
-/// Store's sort order.
+/// The key by which Store sorts messages.
 pub(super) type Key = (Timestamp, MessageHash);
 
 /// A message that has passed relay's checks.
@@ -21,7 +21,7 @@ pub(super) struct Relayed {
 #[derive(Debug)]
 pub(super) struct Archive {
     messages: BTreeMap<Key, Relayed>,
-    stamps: BTreeMap<MessageHash, Timestamp>,
+    timestamps: BTreeMap<MessageHash, Timestamp>,
     bytes: usize,
     max_messages: usize,
     max_bytes: usize,
@@ -30,49 +30,57 @@ pub(super) struct Archive {
 
 impl Archive {
     pub(super) fn new(max_messages: usize, max_bytes: usize, retention: Duration) -> Self {
-        let (messages, stamps) = (BTreeMap::new(), BTreeMap::new());
-        Self { messages, stamps, bytes: 0, max_messages, max_bytes, retention }
+        Self {
+            messages: BTreeMap::new(),
+            timestamps: BTreeMap::new(),
+            bytes: 0,
+            max_messages,
+            max_bytes,
+            retention,
+        }
     }
 
-    /// Keeps a message, unless it is ephemeral or its stamp is too far from our clock.
+    /// Keeps a message, unless it is ephemeral or its timestamp is too far from our clock.
     pub(super) fn insert(&mut self, now: Timestamp, hash: MessageHash, relayed: Relayed) {
         self.evict(now);
-        let stamp = relayed.message.timestamp().unwrap_or_default();
+        let timestamp = relayed.message.timestamp().unwrap_or_default();
         let window = now - WakuMessage::STAMP_TOLERANCE..=now + WakuMessage::STAMP_TOLERANCE;
         if relayed.message.is_ephemeral()
-            || !window.contains(&stamp)
-            || self.stamps.contains_key(&hash)
+            || !window.contains(&timestamp)
+            || self.timestamps.contains_key(&hash)
         {
             return;
         }
         self.bytes += relayed.size;
-        self.stamps.insert(hash, stamp);
-        self.messages.insert((stamp, hash), relayed);
+        self.timestamps.insert(hash, timestamp);
+        self.messages.insert((timestamp, hash), relayed);
         self.evict(now);
     }
 
     /// Drops the oldest messages while they are too old or too many.
     pub(super) fn evict(&mut self, now: Timestamp) {
         while let Some(oldest) = self.messages.first_entry()
-            && (self.stamps.len() > self.max_messages
+            && (self.timestamps.len() > self.max_messages
                 || self.bytes > self.max_bytes
                 || now.since(oldest.key().0) > self.retention)
         {
             let ((_, hash), relayed) = oldest.remove_entry();
-            self.stamps.remove(&hash);
+            self.timestamps.remove(&hash);
             self.bytes -= relayed.size;
         }
     }
 
     pub(super) fn get(&self, hash: MessageHash) -> Option<(&Key, &Relayed)> {
-        self.messages.get_key_value(&(*self.stamps.get(&hash)?, hash))
+        self.messages.get_key_value(&(*self.timestamps.get(&hash)?, hash))
     }
 
     pub(super) fn range(
         &self,
         keys: RangeInclusive<Key>,
     ) -> impl DoubleEndedIterator<Item = (&Key, &Relayed)> {
-        (!keys.is_empty()).then(|| self.messages.range(keys)).into_iter().flatten()
+        // `BTreeMap::range` panics on a range that ends before it starts.
+        let messages = if keys.is_empty() { None } else { Some(self.messages.range(keys)) };
+        messages.into_iter().flatten()
     }
 }
 
@@ -90,11 +98,11 @@ pub(super) mod tests {
         Timestamp::from_nanos((1000 + seconds) * 1_000_000_000)
     }
 
-    pub(in crate::service) fn relayed(content_topic: &str, stamp: i64, size: usize) -> Relayed {
+    pub(in crate::service) fn relayed(content_topic: &str, timestamp: i64, size: usize) -> Relayed {
         let message = WakuMessage::new(content_topic.parse().unwrap(), "");
         Relayed {
             topic: "shard".parse().unwrap(),
-            message: message.with_timestamp(wall(stamp)),
+            message: message.with_timestamp(wall(timestamp)),
             size,
         }
     }
@@ -102,13 +110,14 @@ pub(super) mod tests {
     proptest! {
         #![proptest_config(seeded())]
 
-        /// The model is a sorted list of stamp, name and size.
+        /// The model is a sorted list of timestamp, name and size.
         #[test]
         fn keeps_the_newest_timely_messages_that_fit(
             steps in vec((0..15i64, -25..25i64, 0..20u32, 1..40usize, prop::bool::weighted(0.1)), 0..60),
         ) {
             let mut archive = Archive::new(5, 100, secs(60));
-            let (mut now, mut model) = (0, Vec::<(i64, u32, usize)>::new());
+            let mut now = 0;
+            let mut model = Vec::<(i64, u32, usize)>::new();
             for (wait, drift, name, size, ephemeral) in steps {
                 now += wait;
                 model.retain(|kept| now - kept.0 <= 60);
@@ -125,7 +134,7 @@ pub(super) mod tests {
                 archive.insert(wall(now), hash(name), new);
                 let expected = model.iter().map(|kept| (wall(kept.0), hash(kept.1)));
                 prop_assert!(archive.messages.keys().copied().eq(expected));
-                prop_assert_eq!(archive.stamps.len(), model.len());
+                prop_assert_eq!(archive.timestamps.len(), model.len());
             }
         }
     }

@@ -10,8 +10,8 @@ use super::RateLimit;
 use crate::config::{ConfigError, STORE_RETENTION};
 use crate::network::Network;
 
-/// The protocols that can be turned off, and the requests a second that each allows one peer.
-/// Filter's is nwaku's. The others stop only a peer that has run away.
+/// The protocols that can be turned off, each with the requests a second that one peer may make.
+/// The limit for Filter is nwaku's. The others are high enough to stop only a runaway peer.
 const SERVICES: [(Protocol, u32); 5] = [
     (Protocol::LightPushV3, 20_000),
     (Protocol::LightPushV2, 20_000),
@@ -66,27 +66,28 @@ impl NodeConfig {
         &self.network
     }
 
-    /// Adds a relay peer, which is dialled and redialled for ever. At most 256.
+    /// Adds a relay peer, which the node dials and keeps redialling. At most 256 can be added.
     pub fn peer(mut self, address: PeerAddress) -> Self {
         self.peers.push(address);
         self
     }
 
-    /// Adds a record to give out by peer exchange, beside the node's own and those that its relay
-    /// peers give of themselves. nwaku gives none of itself. At most 256.
+    /// Adds a record to offer by peer exchange. At most 256 can be added. The node also offers its
+    /// own record, and those that its relay peers return for themselves. nwaku does not return its
+    /// own, so an nwaku peer is offered only if its record is added here.
     pub fn record(mut self, record: NodeRecord) -> Self {
         self.records.push(record);
         self
     }
 
-    /// Whether the node is the whole network while it has no relay peers, and so answers LightPush
-    /// with success where nwaku says 505. Default: off.
+    /// Whether the node considers itself the whole network while it has no relay peers. It then
+    /// answers a LightPush request with success, where nwaku would answer 505. Default: off.
     pub fn standalone(self, on: bool) -> Self {
         Self { standalone: on, ..self }
     }
 
-    /// Whether LightPush v3, LightPush v2, Filter, Store or peer exchange is served. Default: all
-    /// are. Any other protocol is not a choice, and is left as it is.
+    /// Turns LightPush v3, LightPush v2, Filter, Store or peer exchange on or off. For any other
+    /// protocol the call has no effect. Default: all are on.
     pub fn serve(mut self, protocol: Protocol, on: bool) -> Self {
         if !on {
             self.services.remove(&protocol);
@@ -96,8 +97,8 @@ impl NodeConfig {
         self
     }
 
-    /// How often one peer may use a service. Default, a second: Filter 100, Store 5,000, each
-    /// version of LightPush 20,000, peer exchange 10.
+    /// How often one peer may use a service. The defaults, in requests a second, are 100 for
+    /// Filter, 5,000 for Store, 20,000 for each version of LightPush, and 10 for peer exchange.
     pub fn peer_rate_limit(mut self, protocol: Protocol, limit: RateLimit) -> Self {
         self.peer_limits.insert(protocol, limit);
         self

@@ -1,4 +1,4 @@
-//! Which connections are kept, and which are tested.
+//! The node's open connections: which of them are kept, and when an idle one is pinged or closed.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
@@ -9,15 +9,16 @@ use waku_proto::PeerId;
 use crate::boundary::ConnectionId;
 use crate::time::Instant;
 
-/// Two nodes that dial each other have two, and so has a client that returns after a silent break.
+/// A peer can have two connections for good reasons: two nodes may dial each other at once, and a
+/// client may reconnect before we notice that its old connection broke.
 const MAX_PER_PEER: usize = 2;
 /// As in nwaku, the side that dialled keeps a connection alive, and the other closes it when idle.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const PING_INTERVAL: Duration = Duration::from_secs(15);
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// What a quiet connection calls for.
+/// What to do about a connection that has been idle.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Quiet {
+pub(super) enum IdleAction {
     Ping(ConnectionId),
     Close(ConnectionId),
 }
@@ -25,28 +26,31 @@ pub(super) enum Quiet {
 #[derive(Debug)]
 struct Connection {
     peer: PeerId,
+    /// Whether we dialled the connection.
     dialled: bool,
-    heard: Instant,
-    /// Its entry in `deadlines`. Traffic does not move it; it is put off when it comes.
+    last_heard: Instant,
+    /// The connection's entry in `deadlines`. Traffic does not update it, which keeps traffic
+    /// cheap. It is recomputed from `last_heard` when it comes due.
     deadline: Instant,
 }
 
 impl Connection {
-    fn patience(&self) -> Duration {
-        if self.dialled { KEEP_ALIVE } else { IDLE_TIMEOUT }
+    fn idle_timeout(&self) -> Duration {
+        if self.dialled { PING_INTERVAL } else { IDLE_TIMEOUT }
     }
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Connections {
     open: BTreeMap<ConnectionId, Connection>,
-    /// Oldest first.
+    /// The connections of each peer, oldest first.
     by_peer: BTreeMap<PeerId, Vec<ConnectionId>>,
     deadlines: BTreeSet<(Instant, ConnectionId)>,
 }
 
 impl Connections {
-    /// Adds a connection, and names an older one of the same peer that must make room.
+    /// Adds a connection. If the peer now has too many, returns its oldest, which the caller must
+    /// close.
     pub(super) fn insert(
         &mut self,
         now: Instant,
@@ -54,21 +58,21 @@ impl Connections {
         peer: PeerId,
         dialled: bool,
     ) -> Option<ConnectionId> {
-        let mut connection = Connection { peer, dialled, heard: now, deadline: now };
-        connection.deadline = now + connection.patience();
+        let mut connection = Connection { peer, dialled, last_heard: now, deadline: now };
+        connection.deadline = now + connection.idle_timeout();
         self.deadlines.insert((connection.deadline, id));
         self.open.insert(id, connection);
-        let siblings = self.by_peer.entry(peer).or_default();
-        siblings.push(id);
-        (siblings.len() > MAX_PER_PEER).then(|| siblings[0])
+        let of_peer = self.by_peer.entry(peer).or_default();
+        of_peer.push(id);
+        (of_peer.len() > MAX_PER_PEER).then(|| of_peer[0])
     }
 
     pub(super) fn remove(&mut self, id: ConnectionId) {
         let Some(Connection { peer, deadline, .. }) = self.open.remove(&id) else { return };
         self.deadlines.remove(&(deadline, id));
-        let siblings = self.by_peer.entry(peer).or_default();
-        siblings.retain(|sibling| *sibling != id);
-        if siblings.is_empty() {
+        let of_peer = self.by_peer.entry(peer).or_default();
+        of_peer.retain(|other| *other != id);
+        if of_peer.is_empty() {
             self.by_peer.remove(&peer);
         }
     }
@@ -83,32 +87,34 @@ impl Connections {
 
     /// The connection of `peer` that is most likely to be alive: the one last heard from.
     pub(super) fn best(&self, peer: PeerId) -> Option<ConnectionId> {
-        let heard = |id: &ConnectionId| self.open.get(id).map(|connection| connection.heard);
-        self.by_peer.get(&peer)?.iter().copied().max_by_key(heard)
+        let last_heard =
+            |id: &ConnectionId| self.open.get(id).map(|connection| connection.last_heard);
+        self.by_peer.get(&peer)?.iter().copied().max_by_key(last_heard)
     }
 
     pub(super) fn handle_traffic(&mut self, now: Instant, id: ConnectionId) {
         if let Some(connection) = self.open.get_mut(&id) {
-            connection.heard = now;
+            connection.last_heard = now;
         }
     }
 
-    /// Call until it returns `None`.
-    pub(super) fn handle_timeout(&mut self, now: Instant) -> Option<Quiet> {
+    /// Returns the action for the next idle connection. Call it until it returns `None`.
+    pub(super) fn handle_timeout(&mut self, now: Instant) -> Option<IdleAction> {
         while self.poll_timeout()? <= now {
             let (_, id) = self.deadlines.pop_first()?;
             let connection = self.open.get_mut(&id)?;
-            let is_quiet = connection.heard + connection.patience() <= now;
-            if is_quiet && !connection.dialled {
-                return Some(Quiet::Close(id));
+            let is_idle = connection.last_heard + connection.idle_timeout() <= now;
+            if is_idle && !connection.dialled {
+                return Some(IdleAction::Close(id));
             }
-            let since = if is_quiet { now } else { connection.heard };
-            connection.deadline = since + connection.patience();
+            let since = if is_idle { now } else { connection.last_heard };
+            connection.deadline = since + connection.idle_timeout();
+            // If the sum has saturated, a deadline that is already due would loop for ever.
             if connection.deadline > now {
                 self.deadlines.insert((connection.deadline, id));
             }
-            if is_quiet {
-                return Some(Quiet::Ping(id));
+            if is_idle {
+                return Some(IdleAction::Ping(id));
             }
         }
         None
@@ -136,16 +142,17 @@ mod tests {
             dialled: bool,
             silences in vec(prop_oneof![8 => 1..40u64, 1 => 295..305u64], 0..12),
         ) {
-            let (mut connections, id) = (Connections::default(), ConnectionId::inbound(1));
+            let mut connections = Connections::default();
+            let id = ConnectionId::inbound(1);
             connections.insert(at(0), id, peer(1), dialled);
             let mut now = 0;
             for silence in silences {
                 for quiet_for in 1..=silence {
                     now += 1;
                     let due = if dialled {
-                        (quiet_for % 15 == 0).then_some(Quiet::Ping(id))
+                        (quiet_for % 15 == 0).then_some(IdleAction::Ping(id))
                     } else {
-                        (quiet_for == 300).then_some(Quiet::Close(id))
+                        (quiet_for == 300).then_some(IdleAction::Close(id))
                     };
                     prop_assert_eq!(connections.handle_timeout(at(now)), due);
                 }

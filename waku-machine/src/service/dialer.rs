@@ -11,11 +11,11 @@ use crate::boundary::{Command, ConnectionId};
 use crate::service::Node;
 use crate::time::{Instant, earliest};
 
-/// nwaku's.
+/// The same as nwaku's timeout for a dial.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
-/// Short, because a node that is cut off from relay has holes in its Store.
-const FIRST_WAIT: Duration = Duration::from_millis(250);
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// The backoff is short, because a node that is cut off from relay misses messages for its Store.
+const MIN_BACKOFF: Duration = Duration::from_millis(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
@@ -39,9 +39,9 @@ impl Target {
         }
     }
 
-    fn wait(&mut self, now: Instant, rng: &mut Rng) {
+    fn back_off(&mut self, now: Instant, rng: &mut Rng) {
         self.state =
-            State::Waiting { until: now + self.backoff.next(rng, FIRST_WAIT, LONGEST_WAIT) };
+            State::Waiting { until: now + self.backoff.next(rng, MIN_BACKOFF, MAX_BACKOFF) };
     }
 }
 
@@ -60,13 +60,15 @@ impl Dialer {
         Self { targets, rng: Rng::with_seed(seed), dials: 0 }
     }
 
-    /// Says whether `connection` is a dial of ours that was still wanted.
+    /// Returns true if `connection` is a dial of ours that has not timed out.
     pub(super) fn handle_connected(&mut self, connection: ConnectionId) -> bool {
-        let target = find(&mut self.targets, connection);
-        target.map(|target| target.state = State::Connected { connection }).is_some()
+        let Some(target) = find(&mut self.targets, connection) else { return false };
+        target.state = State::Connected { connection };
+        true
     }
 
-    /// Only a peer on our cluster ends the backoff, or one on another would be redialled in a loop.
+    /// Resets the backoff once Metadata has shown that the peer is on our cluster. If connecting
+    /// were enough, a peer on another cluster would be redialled in a tight loop.
     pub(super) fn handle_verified(&mut self, connection: ConnectionId) {
         if let Some(target) = find(&mut self.targets, connection) {
             target.backoff.reset();
@@ -75,16 +77,17 @@ impl Dialer {
 
     pub(super) fn handle_closed(&mut self, now: Instant, connection: ConnectionId) {
         if let Some(target) = find(&mut self.targets, connection) {
-            target.wait(now, &mut self.rng);
+            target.back_off(now, &mut self.rng);
         }
     }
 
-    /// Call until it returns `None`.
+    /// Returns the next dial that is due, or gives up one that has timed out. Call it until it
+    /// returns `None`.
     pub(super) fn handle_timeout(&mut self, now: Instant) -> Option<Command> {
         let is_due = |target: &&mut Target| target.deadline().is_some_and(|at| at <= now);
         let target = self.targets.iter_mut().find(is_due)?;
         if let State::Dialling { connection, .. } = target.state {
-            target.wait(now, &mut self.rng);
+            target.back_off(now, &mut self.rng);
             return Some(Command::Disconnect { connection });
         }
         self.dials += 1;
@@ -120,7 +123,7 @@ mod tests {
     use crate::properties::{at, peer, seeded};
 
     #[derive(Clone, Copy, Debug, PartialEq)]
-    enum Fate {
+    enum DialResult {
         Hangs,
         Refused,
         OtherCluster,
@@ -131,37 +134,45 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn waits_grow_until_a_peer_proves_good_and_never_stop(
+        fn waits_grow_until_a_peer_is_verified_and_never_stop(
             seed: u64,
-            fates in vec(
-                prop::sample::select(&[Fate::Hangs, Fate::Refused, Fate::OtherCluster, Fate::Works]),
+            results in vec(
+                prop::sample::select(&[
+                    DialResult::Hangs,
+                    DialResult::Refused,
+                    DialResult::OtherCluster,
+                    DialResult::Works,
+                ]),
                 0..30,
             ),
         ) {
             let address = PeerAddress::new("/dns/a/tcp/1".parse().unwrap(), peer(1));
-            let (mut dialer, mut now) = (Dialer::new(at(0), &[address], seed), at(0));
-            let mut full_wait = FIRST_WAIT;
-            for fate in fates {
+            let mut dialer = Dialer::new(at(0), &[address], seed);
+            let mut now = at(0);
+            let mut full_wait = MIN_BACKOFF;
+            for result in results {
                 let Some(Command::Dial { connection, .. }) = dialer.handle_timeout(now) else {
                     panic!("no dial at the deadline");
                 };
-                if fate == Fate::Hangs {
+                if result == DialResult::Hangs {
                     now = now + DIAL_TIMEOUT;
-                    prop_assert_eq!(dialer.handle_timeout(now), Some(Command::Disconnect { connection }));
+                    let command = dialer.handle_timeout(now);
+                    prop_assert_eq!(command, Some(Command::Disconnect { connection }));
                     prop_assert!(!dialer.handle_connected(connection));
-                } else if fate != Fate::Refused {
+                } else if result != DialResult::Refused {
                     prop_assert!(dialer.handle_connected(connection));
                     prop_assert_eq!(dialer.poll_timeout(), None);
                 }
-                if fate == Fate::Works {
+                if result == DialResult::Works {
                     dialer.handle_verified(connection);
-                    full_wait = FIRST_WAIT;
+                    full_wait = MIN_BACKOFF;
                 }
                 dialer.handle_closed(now, connection);
 
                 let wait = dialer.poll_timeout().unwrap().since(now);
                 prop_assert!((full_wait / 2..=full_wait).contains(&wait));
-                (now, full_wait) = (now + wait, LONGEST_WAIT.min(full_wait * 2));
+                now = now + wait;
+                full_wait = MAX_BACKOFF.min(full_wait * 2);
             }
         }
     }

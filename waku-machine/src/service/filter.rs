@@ -11,9 +11,10 @@ use waku_proto::{Bytes, ContentTopic, DecodeError, PeerId, PubsubTopic, RequestI
 
 use crate::time::Instant;
 
+/// One pair of topics that a peer can subscribe to. The specification calls it a filter criterion.
 type Criterion = (PubsubTopic, ContentTopic);
 
-/// In nwaku's words.
+/// Why a request is refused. The descriptions in the responses are the same as nwaku's.
 enum Refusal {
     BadRequest(String),
     NotFound,
@@ -37,12 +38,12 @@ struct Subscriber {
     expires: Instant,
 }
 
-/// Subscriptions belong to peers, and outlive connections. They expire when next looked at, so
-/// there is no deadline.
+/// The node's Filter subscriptions. They belong to peers, and outlive connections. Expired ones are
+/// removed at the next request or message, so they need no timer.
 #[derive(Debug)]
 pub(super) struct Filter {
     subscribers: BTreeMap<PeerId, Subscriber>,
-    audiences: BTreeMap<Criterion, BTreeSet<PeerId>>,
+    by_criterion: BTreeMap<Criterion, BTreeSet<PeerId>>,
     expiries: BTreeSet<(Instant, PeerId)>,
     max_subscribers: usize,
     lifetime: Duration,
@@ -52,7 +53,7 @@ impl Filter {
     pub(super) fn new(max_subscribers: usize, lifetime: Duration) -> Self {
         Self {
             subscribers: BTreeMap::new(),
-            audiences: BTreeMap::new(),
+            by_criterion: BTreeMap::new(),
             expiries: BTreeSet::new(),
             max_subscribers,
             lifetime,
@@ -80,16 +81,16 @@ impl Filter {
         Response::new(RequestId::new("N/A"), Status::TooManyRequests, description)
     }
 
-    /// Who gets a message.
-    pub(super) fn audience(
+    /// The peers that are subscribed to a message with these topics.
+    pub(super) fn subscribers_of(
         &mut self,
         now: Instant,
         topic: &PubsubTopic,
         content_topic: &ContentTopic,
     ) -> Vec<PeerId> {
         self.expire(now);
-        let audience = self.audiences.get(&(topic.clone(), content_topic.clone()));
-        audience.into_iter().flatten().copied().collect()
+        let peers = self.by_criterion.get(&(topic.clone(), content_topic.clone()));
+        peers.into_iter().flatten().copied().collect()
     }
 
     /// Ends a peer's subscription, and says whether it had one.
@@ -98,7 +99,9 @@ impl Filter {
             return false;
         };
         self.expiries.remove(&(expires, peer));
-        criteria.iter().for_each(|criterion| leave(&mut self.audiences, criterion, peer));
+        for criterion in &criteria {
+            remove_from_index(&mut self.by_criterion, criterion, peer);
+        }
         true
     }
 
@@ -106,11 +109,16 @@ impl Filter {
         self.expire(now);
         let result = match request.action {
             Action::Ping => self.renew(now, peer),
-            Action::Subscribe => criteria(&request).and_then(|new| self.subscribe(now, peer, new)),
-            Action::Unsubscribe => {
-                criteria(&request).and_then(|old| self.unsubscribe(now, peer, old))
+            Action::Subscribe => {
+                requested_criteria(&request).and_then(|new| self.subscribe(now, peer, new))
             }
-            Action::UnsubscribeAll => self.remove(peer).then_some(()).ok_or(Refusal::NotFound),
+            Action::Unsubscribe => {
+                requested_criteria(&request).and_then(|old| self.unsubscribe(now, peer, old))
+            }
+            Action::UnsubscribeAll => {
+                let was_subscribed = self.remove(peer);
+                if was_subscribed { Ok(()) } else { Err(Refusal::NotFound) }
+            }
             _ => Err(Refusal::BadRequest("unknown request type".into())),
         };
         match result {
@@ -138,14 +146,15 @@ impl Filter {
             _ => {}
         }
         for criterion in &criteria {
-            self.audiences.entry(criterion.clone()).or_default().insert(peer);
+            self.by_criterion.entry(criterion.clone()).or_default().insert(peer);
         }
         let new = Subscriber { criteria: BTreeSet::new(), expires: now };
         self.subscribers.entry(peer).or_insert(new).criteria.extend(criteria);
         self.renew(now, peer)
     }
 
-    /// Removes every topic that is held, and answers 404 if any was not.
+    /// Removes those of `criteria` that the peer is subscribed to. If there were others, the answer
+    /// is 404.
     fn unsubscribe(
         &mut self,
         now: Instant,
@@ -157,7 +166,7 @@ impl Filter {
         let mut result = Ok(());
         for criterion in &criteria {
             if held.remove(criterion) {
-                leave(&mut self.audiences, criterion, peer);
+                remove_from_index(&mut self.by_criterion, criterion, peer);
             } else {
                 result = Err(Refusal::NotFound);
             }
@@ -185,7 +194,7 @@ impl Filter {
     }
 }
 
-fn criteria(request: &Request) -> Result<BTreeSet<Criterion>, Refusal> {
+fn requested_criteria(request: &Request) -> Result<BTreeSet<Criterion>, Refusal> {
     match (&request.pubsub_topic, request.content_topics.len()) {
         (None, _) | (_, 0) => {
             Err(Refusal::BadRequest("pubsubTopic and contentTopics must be specified".into()))
@@ -199,12 +208,15 @@ fn criteria(request: &Request) -> Result<BTreeSet<Criterion>, Refusal> {
     }
 }
 
-fn leave(audiences: &mut BTreeMap<Criterion, BTreeSet<PeerId>>, topic: &Criterion, peer: PeerId) {
-    if let Some(audience) = audiences.get_mut(topic)
-        && audience.remove(&peer)
-        && audience.is_empty()
-    {
-        audiences.remove(topic);
+fn remove_from_index(
+    by_criterion: &mut BTreeMap<Criterion, BTreeSet<PeerId>>,
+    criterion: &Criterion,
+    peer: PeerId,
+) {
+    let Some(peers) = by_criterion.get_mut(criterion) else { return };
+    peers.remove(&peer);
+    if peers.is_empty() {
+        by_criterion.remove(criterion);
     }
 }
 
@@ -259,7 +271,8 @@ mod tests {
             ),
         ) {
             let mut filter = Filter::new(2, secs(10));
-            let (mut now, mut model) = (0, BTreeMap::<u16, (BTreeSet<u16>, u64)>::new());
+            let mut now = 0;
+            let mut model = BTreeMap::<u16, (BTreeSet<u16>, u64)>::new();
             for (wait, who, action, topics) in steps {
                 now += wait;
                 model.retain(|_, (held, last)| !held.is_empty() && now < *last + 10);
@@ -274,16 +287,19 @@ mod tests {
                     Unsubscribe => (404, Some(&held - &topics)),
                     _ => (200, Some(BTreeSet::new())),
                 };
-                model.extend(next.map(|held| (who, (held, now))));
+                if let Some(held) = next {
+                    model.insert(who, (held, now));
+                }
 
                 let response = filter.handle_request(at(now), peer(who), request(action, topics));
                 prop_assert_eq!(response.status.code(), expected);
                 for number in 0..3 {
                     let wanting = model.iter().filter(|(_, (held, _))| held.contains(&number));
                     let wanting: Vec<_> = wanting.map(|(who, _)| peer(*who)).collect();
-                    prop_assert_eq!(filter.audience(at(now), &topic(0), &topic(number)), wanting);
+                    let subscribers = filter.subscribers_of(at(now), &topic(0), &topic(number));
+                    prop_assert_eq!(subscribers, wanting);
                 }
-                prop_assert!(filter.audiences.values().all(|audience| !audience.is_empty()));
+                prop_assert!(filter.by_criterion.values().all(|peers| !peers.is_empty()));
             }
         }
     }

@@ -14,10 +14,11 @@ use crate::boundary::{ConnectionId, StreamId};
 use crate::network::Network;
 use crate::relay::{PublishError, PublishId};
 
-/// Requests that wait for relay. An adapter answers at once, so this is reached only if it stalls.
+/// The most requests that may wait for gossipsub's result. An adapter answers at once, so this is
+/// reached only if it stalls.
 const MAX_PENDING: usize = 4096;
 
-/// A message that has passed the checks.
+/// A valid message from a LightPush request, ready for gossipsub.
 #[derive(Debug)]
 pub(super) struct Publication {
     pub(super) id: PublishId,
@@ -25,11 +26,12 @@ pub(super) struct Publication {
     pub(super) data: Bytes,
 }
 
+/// A request whose response waits for gossipsub's result.
 #[derive(Debug)]
 struct Pending {
     stream: StreamId,
     protocol: Protocol,
-    request: RequestId,
+    request_id: RequestId,
     topic: PubsubTopic,
 }
 
@@ -40,48 +42,53 @@ pub(super) struct LightPush {
 }
 
 impl LightPush {
-    /// What to publish, or else the frame that refuses it.
+    /// Checks a request. Returns the message to publish, or else the response frame that refuses
+    /// it.
     pub(super) fn handle_frame(
         &mut self,
         now: Timestamp,
         network: &Network,
-        (stream, protocol): (StreamId, Protocol),
+        stream: StreamId,
+        protocol: Protocol,
         frame: Bytes,
     ) -> Result<Publication, Bytes> {
-        let Request { id: request, pubsub_topic, mut message, .. } = decode(protocol, frame)?;
-        let refuse = |(status, why)| refusal(protocol, request.clone(), status, why);
+        let Request { id: request_id, pubsub_topic, mut message, .. } = decode(protocol, frame)?;
+        let refuse = |status, why| refusal(protocol, request_id.clone(), status, why);
         if self.pending.len() >= MAX_PENDING {
-            return Err(refuse((Status::Unavailable, "relay is busy".into())));
+            return Err(refuse(Status::Unavailable, "relay is busy".into()));
         }
-        let topic = route(network, pubsub_topic, &message).map_err(refuse)?;
+        let topic =
+            route(network, pubsub_topic, &message).map_err(|(status, why)| refuse(status, why))?;
         if message.timestamp().is_none() {
             message = message.with_timestamp(now);
         }
-        let (data, limit) = (message.to_bytes(), network.max_message_size());
+        let data = message.to_bytes();
+        let limit = network.max_message_size();
         if data.len() > limit {
             let why = format!("Message size exceeded maximum of {limit} bytes");
-            return Err(refuse((Status::InvalidMessage, why)));
+            return Err(refuse(Status::InvalidMessage, why));
         }
         self.published += 1;
         let id = PublishId(self.published);
-        self.pending.insert(id, Pending { stream, protocol, request, topic: topic.clone() });
+        self.pending.insert(id, Pending { stream, protocol, request_id, topic: topic.clone() });
         Ok(Publication { id, topic, data })
     }
 
-    /// The answer that relay's result calls for. `is_whole_network` says of a topic that everyone
-    /// who could want the message is served by this node.
+    /// Turns gossipsub's result into a response, and returns it with the stream that waits for it.
+    /// `is_whole_network` tells whether this node alone serves everyone on a topic, in which case a
+    /// message that reached no relay peer still counts as published.
     pub(super) fn handle_published(
         &mut self,
         id: PublishId,
         result: Result<u32, PublishError>,
         is_whole_network: impl FnOnce(&PubsubTopic) -> bool,
     ) -> Option<(StreamId, Bytes)> {
-        let Pending { stream, protocol, request, topic } = self.pending.remove(&id)?;
-        let refuse = |status, why: &str| refusal(protocol, request.clone(), status, why.into());
+        let Pending { stream, protocol, request_id, topic } = self.pending.remove(&id)?;
+        let refuse = |status, why: &str| refusal(protocol, request_id.clone(), status, why.into());
         let frame = match result {
-            Ok(peers @ 1..) => encode(protocol, Response::relayed(request, peers)),
+            Ok(peers @ 1..) => encode(protocol, Response::relayed(request_id, peers)),
             // nwaku's client reads a count of 0 as a failure.
-            _ if is_whole_network(&topic) => encode(protocol, Response::relayed(request, 1)),
+            _ if is_whole_network(&topic) => encode(protocol, Response::relayed(request_id, 1)),
             Err(PublishError::TooLarge) => {
                 refuse(Status::InvalidMessage, "Message size exceeded maximum of a relay frame")
             }
@@ -106,6 +113,7 @@ impl LightPush {
     }
 }
 
+/// Decodes a request, or returns the response frame that refuses it.
 fn decode(protocol: Protocol, frame: Bytes) -> Result<Request, Bytes> {
     let (request, unknown_id) = match protocol {
         Protocol::LightPushV2 => (V2::<Request>::decode(frame).map(|V2(request)| request), ""),
@@ -120,6 +128,7 @@ fn decode(protocol: Protocol, frame: Bytes) -> Result<Request, Bytes> {
     })
 }
 
+/// The pubsub topic for a request, or the status and description with which to refuse it.
 fn route(
     network: &Network,
     named: Option<PubsubTopic>,
@@ -158,23 +167,25 @@ mod tests {
         StreamId::inbound(ConnectionId::inbound(connection), number)
     }
 
-    /// Short enough for a prefix of one byte.
+    /// The status of a response frame, which must be short enough for a length prefix of one byte.
     fn status(frame: Bytes) -> Status {
         Response::decode(frame.slice(1..)).unwrap().status
     }
 
-    fn push(service: &mut LightPush, on: StreamId, topic: &str) -> Result<Publication, Status> {
+    fn submit(service: &mut LightPush, on: StreamId, topic: &str) -> Result<Publication, Status> {
         let message = WakuMessage::new(topic.parse().unwrap(), "");
         let mut request = Request::new(RequestId::new("r"), "x".parse().unwrap(), message);
         request.pubsub_topic = None;
-        let (frame, network) = (request.to_frame().slice(1..), Network::cluster(1, 8));
-        let on = (on, Protocol::LightPushV3);
-        service.handle_frame(Timestamp::default(), &network, on, frame).map_err(status)
+        let frame = request.to_frame().slice(1..);
+        let network = Network::cluster(1, 8);
+        service
+            .handle_frame(Timestamp::default(), &network, on, Protocol::LightPushV3, frame)
+            .map_err(status)
     }
 
     #[test]
     fn missing_pubsub_topic_is_derived() {
-        let route = |topic| push(&mut LightPush::default(), stream(1, 1), topic).map(|p| p.topic);
+        let route = |topic| submit(&mut LightPush::default(), stream(1, 1), topic).map(|p| p.topic);
         assert_eq!(route("/toychat/2/huilong/proto"), Ok("/waku/2/rs/1/3".parse().unwrap()));
         assert_eq!(route("/1/a/1/b/c"), Err(Status::InternalError));
     }
@@ -182,8 +193,11 @@ mod tests {
     #[test]
     fn stalled_relay_makes_the_node_unavailable() {
         let mut service = LightPush::default();
-        assert!((0..MAX_PENDING).all(|_| push(&mut service, stream(1, 1), "/a/1/b/c").is_ok()));
-        assert_eq!(push(&mut service, stream(1, 1), "/a/1/b/c").unwrap_err(), Status::Unavailable);
+        assert!((0..MAX_PENDING).all(|_| submit(&mut service, stream(1, 1), "/a/1/b/c").is_ok()));
+        assert_eq!(
+            submit(&mut service, stream(1, 1), "/a/1/b/c").unwrap_err(),
+            Status::Unavailable
+        );
     }
 
     proptest! {
@@ -206,7 +220,7 @@ mod tests {
         ) {
             let mut service = LightPush::default();
             let streams = [0, 1, 2, 3, 4, 5, 6, 7].map(|n| stream(n % 2, n));
-            let ids = streams.map(|on| push(&mut service, on, "/a/1/b/c").unwrap().id);
+            let ids = streams.map(|on| submit(&mut service, on, "/a/1/b/c").unwrap().id);
             let closed = ConnectionId::inbound(closed);
             service.handle_closed(closed);
             let mut waiting = streams.map(|on| (on.connection() != closed).then_some(on));

@@ -5,6 +5,7 @@ use waku_proto::{Bytes, Shard, Wire};
 
 use crate::network::Network;
 
+/// The cluster that the node is on, and the Metadata frame that announces it with its shards.
 #[derive(Debug)]
 pub(super) struct Membership {
     cluster: u32,
@@ -18,17 +19,17 @@ impl Membership {
         Self { cluster: network.cluster_id().into(), frame }
     }
 
-    /// Both our request and our response.
+    /// Our Metadata frame, which serves as both the request and the response.
     pub(super) fn frame(&self) -> Bytes {
         self.frame.clone()
     }
 
-    /// The response to any request that decodes. As in nwaku, what it says does not matter.
+    /// The response to a request, if the request decodes. As in nwaku, its content is not checked.
     pub(super) fn answer(&self, request: Bytes) -> Option<Bytes> {
         Metadata::decode(request).ok().map(|_| self.frame())
     }
 
-    /// Whether a peer that gave this response may stay. Its shards never matter.
+    /// Whether this response shows that the peer is on our cluster. Its shards do not matter.
     pub(super) fn admits(&self, response: Bytes) -> bool {
         Metadata::decode(response).is_ok_and(|theirs| theirs.cluster == Some(self.cluster))
     }

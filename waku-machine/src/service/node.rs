@@ -1,4 +1,4 @@
-//! Joins the service machines to the two boundaries.
+//! The service node, which routes the events of the network and of gossipsub to the services.
 
 use alloc::collections::{BTreeMap, VecDeque};
 use core::time::Duration;
@@ -10,7 +10,7 @@ use waku_proto::{
 };
 
 use super::archive::{Archive, Relayed};
-use super::connections::{Connections, IDLE_TIMEOUT, Quiet};
+use super::connections::{Connections, IDLE_TIMEOUT, IdleAction};
 use super::dialer::Dialer;
 use super::filter::Filter;
 use super::lightpush::{LightPush, Publication};
@@ -26,12 +26,14 @@ use crate::exchange::{Exchanges, NoAnswer, Step};
 use crate::relay::{RelayCommand, RelayEvent, Verdict};
 use crate::time::{Instant, Now, earliest};
 
-/// nwaku gives a new connection as long for its handshake.
-const METADATA_PATIENCE: Duration = Duration::from_secs(30);
-const PING_PATIENCE: Duration = Duration::from_secs(10);
+/// The time that nwaku allows a new connection for its handshake. Our peer exchange request gets
+/// the same.
+const METADATA_TIMEOUT: Duration = Duration::from_secs(30);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
 const PING: Bytes = Bytes::from_static(&[0; Protocol::PING_LEN]);
-/// Two full pages. A peer that has not read as much gets no further page until it has.
-const MAX_UNREAD_PAGES: usize = 32 << 20;
+/// The size of two full Store pages. While more than this waits to be written to a peer, its Store
+/// queries are answered with 429.
+const MAX_UNWRITTEN_RESPONSE_BYTES: usize = 32 << 20;
 
 /// A service node. After any call that takes the time, drain [`Self::poll_command`] and
 /// [`Self::poll_relay`], and ask [`Self::poll_timeout`] again. Any order of calls is safe.
@@ -55,10 +57,11 @@ pub struct Node {
 }
 
 impl Node {
-    /// The one key of a node: its dials name it, and its listeners must use it too.
+    /// The identity of the node's only key. Every dial uses it, and the adapter's listeners must
+    /// use it too.
     pub const IDENTITY: Identity = Identity(0);
 
-    /// A node that has already asked to join its topics and to dial its peers.
+    /// Makes a node. The commands to join its topics and to dial its peers are already queued.
     pub fn new(config: NodeConfig, seed: u64, now: Now) -> Result<Self, ConfigError> {
         config.check()?;
         let topics = || config.network.pubsub_topics();
@@ -82,7 +85,7 @@ impl Node {
         Ok(node)
     }
 
-    /// The settings that it was made with.
+    /// The settings that the node was made with.
     pub fn config(&self) -> &NodeConfig {
         &self.config
     }
@@ -92,7 +95,8 @@ impl Node {
         [Protocol::Ping, Protocol::Metadata].into_iter().chain(self.config.services.iter().copied())
     }
 
-    /// Sets the record that it gives of itself. The adapter has the key and the addresses for it.
+    /// Sets the node's own record, which it offers by peer exchange. The adapter makes that record,
+    /// since it has the key and the addresses.
     pub fn set_record(&mut self, record: NodeRecord) {
         self.directory.own = Some(record);
     }
@@ -102,12 +106,17 @@ impl Node {
         self.meshes.get(topic).copied()
     }
 
-    /// Takes what the network did.
+    /// Handles an event from the network.
     pub fn handle(&mut self, now: Now, event: Event) {
         match event {
-            Event::Connected { connection, peer } => self.admit(now.mono, connection, peer),
-            Event::Closed { connection, .. } => self.forget(now.mono, connection),
-            Event::Relay(event) => return self.handle_relay(now, event),
+            Event::Connected { connection, peer } => {
+                self.handle_connected(now.mono, connection, peer)
+            }
+            Event::Closed { connection, .. } => self.handle_closed(now.mono, connection),
+            Event::Relay(event) => {
+                self.handle_relay(now, event);
+                return;
+            }
             Event::Incoming { stream, protocol } => self.accept(now.mono, stream, protocol),
             event => {
                 if let Event::Received { stream, .. } | Event::Ended { stream } = event {
@@ -117,10 +126,10 @@ impl Node {
                 self.exchanges.handle(now.mono, event);
             }
         }
-        self.take_steps(now);
+        self.drain_exchanges(now);
     }
 
-    /// Takes what gossipsub did.
+    /// Handles an event from gossipsub.
     pub fn handle_relay(&mut self, now: Now, event: RelayEvent) {
         match event {
             RelayEvent::Received { id, topic, data, .. } => {
@@ -136,32 +145,34 @@ impl Node {
                 }
             }
             RelayEvent::Mesh { topic, peers } => {
-                self.meshes.entry(topic).and_modify(|size| *size = peers);
+                if let Some(size) = self.meshes.get_mut(&topic) {
+                    *size = peers;
+                }
             }
         }
-        self.take_steps(now);
+        self.drain_exchanges(now);
     }
 
     /// Does whatever is due. It is safe to call early.
     pub fn handle_timeout(&mut self, now: Now) {
         let at = now.mono;
         self.exchanges.handle_timeout(at);
-        self.take_steps(now);
+        self.drain_exchanges(now);
         while let Err(stalled) = self.pushes.handle_timeout(at, &mut self.exchanges) {
             self.drop_subscriber(at, stalled);
         }
-        while let Some(quiet) = self.connections.handle_timeout(at) {
-            match quiet {
-                Quiet::Ping(id) => {
-                    self.exchanges.ask(at, (id, Protocol::Ping), PING, PING_PATIENCE, ())
+        while let Some(action) = self.connections.handle_timeout(at) {
+            match action {
+                IdleAction::Ping(id) => {
+                    self.exchanges.ask(at, (id, Protocol::Ping), PING, PING_TIMEOUT, ())
                 }
-                Quiet::Close(id) => self.disconnect(at, id),
+                IdleAction::Close(id) => self.disconnect(at, id),
             }
         }
         while let Some(command) = self.dialer.handle_timeout(at) {
             self.exchanges.command(command);
         }
-        self.take_steps(now);
+        self.drain_exchanges(now);
     }
 
     /// When [`Self::handle_timeout`] is next needed.
@@ -184,11 +195,12 @@ impl Node {
         self.relay_commands.pop_front()
     }
 
-    fn admit(&mut self, now: Instant, connection: ConnectionId, peer: PeerId) {
+    fn handle_connected(&mut self, now: Instant, connection: ConnectionId, peer: PeerId) {
         if self.connections.peer(connection).is_some() {
             return;
         }
         let dialled = self.dialer.handle_connected(connection);
+        // This is a dial that we have already given up.
         if !dialled && !connection.is_inbound() {
             return;
         }
@@ -196,18 +208,19 @@ impl Node {
             self.disconnect(now, oldest);
         }
         if !dialled && self.connections.len() > self.config.max_connections {
-            return self.disconnect(now, connection);
+            self.disconnect(now, connection);
+            return;
         }
         let request = self.membership.frame();
-        self.exchanges.ask(now, (connection, Protocol::Metadata), request, METADATA_PATIENCE, ());
+        self.exchanges.ask(now, (connection, Protocol::Metadata), request, METADATA_TIMEOUT, ());
     }
 
     fn disconnect(&mut self, now: Instant, connection: ConnectionId) {
         self.exchanges.command(Command::Disconnect { connection });
-        self.forget(now, connection);
+        self.handle_closed(now, connection);
     }
 
-    fn forget(&mut self, now: Instant, connection: ConnectionId) {
+    fn handle_closed(&mut self, now: Instant, connection: ConnectionId) {
         self.connections.remove(connection);
         self.dialer.handle_closed(now, connection);
         self.directory.handle_closed(connection);
@@ -216,7 +229,8 @@ impl Node {
         self.pushes.handle_closed(connection);
     }
 
-    /// Ending both the subscription and the connection tells the client that it has a gap.
+    /// Drops a subscriber that has missed a push. Ending both its subscription and its connection
+    /// makes the client notice that it has a gap.
     fn drop_subscriber(&mut self, now: Instant, Stalled(connection): Stalled) {
         if let Some(peer) = self.connections.peer(connection) {
             self.filter.remove(peer);
@@ -228,13 +242,17 @@ impl Node {
     fn accept(&mut self, now: Instant, stream: StreamId, protocol: Protocol) {
         let Some(peer) = self.connections.peer(stream.connection()) else { return };
         if !self.protocols().any(|served| served == protocol) {
-            return self.exchanges.refuse(stream);
+            self.exchanges.refuse(stream);
+            return;
         }
-        // js-waku opens streams long before it uses them.
-        if !self.exchanges.accept(stream, protocol, Some(now + IDLE_TIMEOUT))
-            || !self.config.services.contains(&protocol)
-            || self.limiter.admit(now, &self.config, protocol, peer)
-        {
+        // js-waku opens streams long before it uses them, so the request gets a long deadline.
+        let is_accepted = self.exchanges.accept(stream, protocol, Some(now + IDLE_TIMEOUT));
+        // Ping and Metadata have no rate limit.
+        if !is_accepted || !self.config.services.contains(&protocol) {
+            return;
+        }
+        let is_within_limit = self.limiter.try_acquire(now, &self.config, protocol, peer);
+        if is_within_limit {
             return;
         }
         let refusal = match protocol {
@@ -248,20 +266,20 @@ impl Node {
         self.exchanges.answer(now, stream, refusal);
     }
 
-    fn take_steps(&mut self, now: Now) {
+    fn drain_exchanges(&mut self, now: Now) {
         while let Some(step) = self.exchanges.poll_step() {
             match step {
                 Step::Frame { stream, protocol, frame } => self.serve(now, stream, protocol, frame),
                 Step::Reply { connection, protocol, result, .. } => {
-                    self.judge(now.mono, connection, protocol, result);
+                    self.handle_reply(now.mono, connection, protocol, result);
                 }
                 Step::Garbled { .. } => {}
             }
         }
     }
 
-    /// Keeps or ends a connection, given the reply to our Metadata request or ping.
-    fn judge(
+    /// Handles the reply to one of our own requests: peer exchange, ping or Metadata.
+    fn handle_reply(
         &mut self,
         now: Instant,
         connection: ConnectionId,
@@ -269,27 +287,43 @@ impl Node {
         result: Result<Bytes, NoAnswer>,
     ) {
         let Some(peer) = self.connections.peer(connection) else { return };
-        if protocol == Protocol::PeerExchange {
-            self.directory.handle_response(connection, peer, result.unwrap_or_default());
-        } else if protocol == Protocol::Ping {
-            // Even a refusal is a sign of life.
-            if result == Err(NoAnswer::TimedOut) {
-                self.disconnect(now, connection);
+        match protocol {
+            Protocol::PeerExchange => {
+                self.directory.handle_response(connection, peer, result.unwrap_or_default());
             }
-        } else if let Ok(response) = result
-            && self.membership.admits(response.clone())
-        {
-            self.dialer.handle_verified(connection);
-            let relays = Metadata::decode(response).is_ok_and(|it| !it.shards.is_empty());
-            if relays && self.config.services.contains(&Protocol::PeerExchange) {
-                let to = (connection, Protocol::PeerExchange);
-                self.exchanges.ask(now, to, Directory::request(), METADATA_PATIENCE, ());
+            Protocol::Ping => {
+                // Even a refusal is a sign of life.
+                if result == Err(NoAnswer::TimedOut) {
+                    self.disconnect(now, connection);
+                }
             }
-        } else {
-            self.disconnect(now, connection);
+            _ => self.handle_metadata_reply(now, connection, result),
         }
     }
 
+    /// Disconnects a peer that is not on our cluster, and asks one that relays for its record.
+    fn handle_metadata_reply(
+        &mut self,
+        now: Instant,
+        connection: ConnectionId,
+        result: Result<Bytes, NoAnswer>,
+    ) {
+        let response = match result {
+            Ok(response) if self.membership.admits(response.clone()) => response,
+            _ => {
+                self.disconnect(now, connection);
+                return;
+            }
+        };
+        self.dialer.handle_verified(connection);
+        let is_relay = Metadata::decode(response).is_ok_and(|it| !it.shards.is_empty());
+        if is_relay && self.config.services.contains(&Protocol::PeerExchange) {
+            let to = (connection, Protocol::PeerExchange);
+            self.exchanges.ask(now, to, Directory::request(), METADATA_TIMEOUT, ());
+        }
+    }
+
+    /// Answers a peer's request. Where there is no response, the stream is closed without one.
     fn serve(&mut self, now: Now, stream: StreamId, protocol: Protocol, frame: Bytes) {
         let Some(peer) = self.connections.peer(stream.connection()) else { return };
         let response = match protocol {
@@ -298,17 +332,24 @@ impl Node {
             Protocol::FilterSubscribe => {
                 self.filter.handle_frame(now.mono, peer, frame).map(|response| response.to_frame())
             }
-            Protocol::Store if self.exchanges.unwritten(stream.connection()) > MAX_UNREAD_PAGES => {
+            Protocol::Store
+                if self.exchanges.unwritten(stream.connection()) > MAX_UNWRITTEN_RESPONSE_BYTES =>
+            {
                 Some(store::too_many_requests().to_frame())
             }
             Protocol::Store => {
                 self.archive.evict(now.wall);
                 Some(store::answer(&self.archive, frame).to_frame())
             }
+            // What remains is LightPush, in either version.
             _ => {
                 let network = &self.config.network;
-                match self.lightpush.handle_frame(now.wall, network, (stream, protocol), frame) {
-                    Ok(publication) => return self.publish(now, publication),
+                match self.lightpush.handle_frame(now.wall, network, stream, protocol, frame) {
+                    Ok(publication) => {
+                        // The response follows when gossipsub reports its result.
+                        self.publish(now, publication);
+                        return;
+                    }
                     Err(refusal) => Some(refusal),
                 }
             }
@@ -316,7 +357,8 @@ impl Node {
         self.exchanges.answer(now.mono, stream, response.unwrap_or_default());
     }
 
-    /// As in nwaku, our own subscribers and archive get the message whatever relay makes of it.
+    /// Publishes a message from LightPush. As in nwaku, our own subscribers and archive get it even
+    /// if gossipsub fails to relay it.
     fn publish(&mut self, now: Now, Publication { id, topic, data }: Publication) {
         self.deliver(now, topic.clone(), data.clone());
         self.relay_commands.push_back(RelayCommand::Publish { id, topic, data });
@@ -333,22 +375,29 @@ impl Node {
             _ => return Verdict::Reject,
         };
         let hash = message.hash(&topic);
-        let audience = self.filter.audience(now.mono, &topic, message.content_topic());
-        if !audience.is_empty() && self.seen.insert(now.mono, hash) {
-            let frame = Push::new(topic.clone(), message.clone()).to_frame();
-            for peer in audience {
-                let Some(connection) = self.connections.best(peer) else { continue };
-                let pushed =
-                    self.pushes.push(now.mono, &mut self.exchanges, connection, frame.clone());
-                if let Err(stalled) = pushed {
-                    self.drop_subscriber(now.mono, stalled);
-                }
+        let subscribers = self.filter.subscribers_of(now.mono, &topic, message.content_topic());
+        if !subscribers.is_empty() {
+            let is_new = self.seen.insert(now.mono, hash);
+            if is_new {
+                let frame = Push::new(topic.clone(), message.clone()).to_frame();
+                self.push_to(now.mono, &subscribers, &frame);
             }
         }
         if self.config.services.contains(&Protocol::Store) {
             self.archive.insert(now.wall, hash, Relayed { topic, message, size });
         }
         Verdict::Accept
+    }
+
+    /// Sends a Filter push to each of `subscribers` that is connected.
+    fn push_to(&mut self, now: Instant, subscribers: &[PeerId], frame: &Bytes) {
+        for &peer in subscribers {
+            let Some(connection) = self.connections.best(peer) else { continue };
+            let result = self.pushes.push(now, &mut self.exchanges, connection, frame.clone());
+            if let Err(stalled) = result {
+                self.drop_subscriber(now, stalled);
+            }
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Peer exchange's service side: which records a node has, and which it gives out.
 //!
-//! There is no discv5 here. A node puts its own record first in each answer, and that is how its
-//! relay peers get it. They pass it on for as long as they are connected to it.
+//! The node does not run discv5. Instead it puts its own record first in each response, which is
+//! how its relay peers learn it. They offer it to others for as long as they stay connected.
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
@@ -15,26 +15,32 @@ use crate::boundary::ConnectionId;
 #[derive(Debug)]
 pub(super) struct Directory {
     pub(super) own: Option<NodeRecord>,
-    given: Vec<NodeRecord>,
+    configured: Vec<NodeRecord>,
+    /// The records that our connected relay peers have returned for themselves.
     neighbours: BTreeMap<ConnectionId, NodeRecord>,
     rng: Rng,
 }
 
 impl Directory {
-    pub(super) fn new(given: Vec<NodeRecord>, seed: u64) -> Self {
-        Self { own: None, given, neighbours: BTreeMap::new(), rng: Rng::with_seed(seed) }
+    pub(super) fn new(configured: Vec<NodeRecord>, seed: u64) -> Self {
+        Self { own: None, configured, neighbours: BTreeMap::new(), rng: Rng::with_seed(seed) }
     }
 
-    /// What we ask a relay peer.
+    /// The request that we send to a relay peer. It asks for one record, since its own comes first.
     pub(super) fn request() -> Bytes {
         Request::new(1).to_frame()
     }
 
-    /// Keeps the record of `peer` itself. What it says of others is hearsay.
+    /// Keeps the first record of a response if it is that of `peer` itself. Records of other nodes
+    /// are ignored.
     pub(super) fn handle_response(&mut self, connection: ConnectionId, peer: PeerId, frame: Bytes) {
         let first = Response::decode(frame).ok().and_then(|it| it.records.into_iter().next());
         let record = first.and_then(|bytes| NodeRecord::from_bytes(&bytes).ok());
-        self.neighbours.extend(record.filter(|it| it.peer() == peer).map(|it| (connection, it)));
+        if let Some(record) = record
+            && record.peer() == peer
+        {
+            self.neighbours.insert(connection, record);
+        }
     }
 
     pub(super) fn handle_closed(&mut self, connection: ConnectionId) {
@@ -45,11 +51,12 @@ impl Directory {
         let Ok(Request { count, .. }) = Request::decode(frame) else {
             return Response::refused(Status::BadRequest);
         };
-        let others = self.given.iter().chain(self.neighbours.values());
+        let others = self.configured.iter().chain(self.neighbours.values());
         let mut others: BTreeMap<_, _> = others.map(|record| (record.peer(), record)).collect();
         others.remove(&asker);
         let mut others: Vec<_> = others.into_values().collect();
-        // fastrand's own shuffle draws a `usize`, and so differs between 32 and 64 bits.
+        // Shuffle by random keys. fastrand's own shuffle draws a `usize`, and so would give
+        // different orders on 32-bit and 64-bit targets.
         others.sort_by_cached_key(|_| self.rng.u64(..));
         let records = self.own.iter().chain(others).take(count.min(MAX_RECORDS as u64) as usize);
         Response::new(records.map(|record| record.as_bytes().clone()).collect())
@@ -85,7 +92,7 @@ mod tests {
 
     #[test]
     fn node_offers_itself_and_its_neighbours_while_they_are_connected() {
-        let [own, neighbour, hearsay] = [1, 2, 3].map(|number| {
+        let [own, neighbour, third_party] = [1, 2, 3].map(|number| {
             let key = SigningKey::from_bytes([number; 32]).unwrap();
             NodeRecord::sign(&key, &Claims::default()).unwrap()
         });
@@ -93,7 +100,7 @@ mod tests {
             |it: &NodeRecord| Response::new([it.as_bytes().clone()].into()).to_frame().slice(2..);
         let mut directory = Directory { own: Some(own.clone()), ..Directory::new(Vec::new(), 1) };
         directory.handle_response(ConnectionId::inbound(1), neighbour.peer(), says(&neighbour));
-        directory.handle_response(ConnectionId::inbound(2), peer(9), says(&hearsay));
+        directory.handle_response(ConnectionId::inbound(2), peer(9), says(&third_party));
         let offered = |directory: &mut Directory, count| {
             directory.answer(peer(1), Request::new(count).to_frame().slice(1..)).records
         };

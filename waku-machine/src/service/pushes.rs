@@ -1,8 +1,8 @@
 //! Which stream carries a Filter push, and when a subscriber has fallen too far behind.
 //!
-//! go-waku reads one frame from a stream, so each push gets its own. js-waku never closes those
-//! streams and allows only 100, so once [`OWN_STREAMS`] are open the rest share one, as all of
-//! nwaku's pushes do.
+//! go-waku reads only one frame from a stream, so each push gets a stream of its own. js-waku never
+//! closes those streams and allows only 100, so once [`MAX_SINGLE_USE_STREAMS`] are open, further
+//! pushes share one stream, as all of nwaku's pushes do.
 
 use alloc::collections::{BTreeMap, VecDeque};
 use core::time::Duration;
@@ -13,14 +13,15 @@ use crate::boundary::{Command, ConnectionId, Event, StreamId};
 use crate::exchange::Exchanges;
 use crate::time::Instant;
 
-/// Above the burst of 20 that go-waku accepts.
-const OWN_STREAMS: usize = 32;
-/// How long a shared stream takes pushes, and how long a finished one has to drain.
-const LIFETIME: Duration = Duration::from_secs(30);
-/// What one subscriber may leave in the adapter's buffers.
+/// This is more than the burst of 20 pushes that go-waku accepts.
+const MAX_SINGLE_USE_STREAMS: usize = 32;
+/// How long a shared stream is used for pushes, and how long the subscriber then has to read any
+/// stream that we have finished.
+const STREAM_TIMEOUT: Duration = Duration::from_secs(30);
+/// How many bytes for one subscriber may wait in the adapter's buffers.
 const MAX_UNWRITTEN: usize = 16 << 20;
 
-/// A subscriber has missed a push, since it does not read them.
+/// The subscriber on this connection has missed a push, because it is not reading its streams.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Stalled(pub(super) ConnectionId);
 
@@ -32,16 +33,17 @@ struct Stream {
 
 /// The push streams of one connection.
 #[derive(Debug, Default)]
-struct Outlet {
+struct Subscriber {
     streams: BTreeMap<StreamId, Stream>,
-    /// The one stream that we have not finished.
+    /// The stream that pushes share, if there is one. It is the only one that we have not finished.
     shared: Option<StreamId>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Pushes {
-    outlets: BTreeMap<ConnectionId, Outlet>,
-    /// In order, as every stream has the same lifetime. Only the first is sure to be still open.
+    subscribers: BTreeMap<ConnectionId, Subscriber>,
+    /// The deadlines in order, which is the order of insertion since all have the same timeout.
+    /// Those behind the first may be for streams that are already gone.
     deadlines: VecDeque<(Instant, StreamId)>,
 }
 
@@ -49,31 +51,35 @@ impl Pushes {
     pub(super) fn push<T>(
         &mut self,
         now: Instant,
-        out: &mut Exchanges<T>,
+        exchanges: &mut Exchanges<T>,
         connection: ConnectionId,
         frame: Bytes,
     ) -> Result<(), Stalled> {
-        let outlet = self.outlets.entry(connection).or_default();
-        if outlet.streams.values().map(|stream| stream.unwritten).sum::<usize>() > MAX_UNWRITTEN {
+        let subscriber = self.subscribers.entry(connection).or_default();
+        if subscriber.streams.values().map(|stream| stream.unwritten).sum::<usize>() > MAX_UNWRITTEN
+        {
             return Err(Stalled(connection));
         }
-        let is_crowded = outlet.streams.len() >= OWN_STREAMS;
-        let stream = outlet.shared.filter(|_| is_crowded).unwrap_or_else(|| {
-            let stream = out.open(connection, Protocol::FilterPush);
-            self.deadlines.push_back((now + LIFETIME, stream));
-            stream
-        });
-        outlet.streams.entry(stream).or_default().unwritten += frame.len();
-        out.command(Command::Write { stream, bytes: frame });
-        if is_crowded {
-            outlet.shared = Some(stream);
+        let must_share = subscriber.streams.len() >= MAX_SINGLE_USE_STREAMS;
+        let stream = match subscriber.shared {
+            Some(shared) if must_share => shared,
+            _ => {
+                let stream = exchanges.open(connection, Protocol::FilterPush);
+                self.deadlines.push_back((now + STREAM_TIMEOUT, stream));
+                stream
+            }
+        };
+        subscriber.streams.entry(stream).or_default().unwritten += frame.len();
+        exchanges.command(Command::Write { stream, bytes: frame });
+        if must_share {
+            subscriber.shared = Some(stream);
         } else {
-            out.command(Command::Finish { stream });
+            exchanges.command(Command::Finish { stream });
         }
         Ok(())
     }
 
-    /// Takes the events about push streams, and ignores all others.
+    /// Handles the events about push streams, and ignores all others.
     pub(super) fn handle(&mut self, event: &Event) {
         let (Event::Written { stream: id, .. }
         | Event::Ended { stream: id }
@@ -81,47 +87,52 @@ impl Pushes {
         else {
             return;
         };
-        let Some(outlet) = self.outlets.get_mut(&id.connection()) else { return };
-        let Some(stream) = outlet.streams.get_mut(&id) else { return };
+        let Some(subscriber) = self.subscribers.get_mut(&id.connection()) else { return };
+        let Some(stream) = subscriber.streams.get_mut(&id) else { return };
         match event {
             Event::Written { len, .. } => stream.unwritten = stream.unwritten.saturating_sub(*len),
             Event::Ended { .. } => stream.ended = true,
+            // The stream has failed.
             _ => {
                 *stream = Stream { unwritten: 0, ended: true };
-                outlet.shared.take_if(|shared| *shared == id);
+                if subscriber.shared == Some(id) {
+                    subscriber.shared = None;
+                }
             }
         }
-        if stream.ended && stream.unwritten == 0 && outlet.shared != Some(id) {
-            outlet.streams.remove(&id);
-            self.trim();
+        if stream.ended && stream.unwritten == 0 && subscriber.shared != Some(id) {
+            subscriber.streams.remove(&id);
+            self.drop_stale_deadlines();
         }
     }
 
     pub(super) fn handle_closed(&mut self, connection: ConnectionId) {
-        self.outlets.remove(&connection);
-        self.trim();
+        self.subscribers.remove(&connection);
+        self.drop_stale_deadlines();
     }
 
-    /// Call until it returns `Ok`.
+    /// Finishes shared streams and resets others whose time is up. It stops at the first subscriber
+    /// that has stalled, so call it until it returns `Ok`.
     pub(super) fn handle_timeout<T>(
         &mut self,
         now: Instant,
-        out: &mut Exchanges<T>,
+        exchanges: &mut Exchanges<T>,
     ) -> Result<(), Stalled> {
         while let Some((_, stream)) = self.deadlines.pop_front_if(|(deadline, _)| *deadline <= now)
         {
-            let Some(outlet) = self.outlets.get_mut(&stream.connection()) else { continue };
-            if outlet.shared.take_if(|shared| *shared == stream).is_some() {
-                out.command(Command::Finish { stream });
-                self.deadlines.push_back((now + LIFETIME, stream));
-            } else if let Some(Stream { unwritten, .. }) = outlet.streams.remove(&stream) {
-                out.command(Command::Reset { stream });
+            let Some(subscriber) = self.subscribers.get_mut(&stream.connection()) else { continue };
+            if subscriber.shared == Some(stream) {
+                subscriber.shared = None;
+                exchanges.command(Command::Finish { stream });
+                self.deadlines.push_back((now + STREAM_TIMEOUT, stream));
+            } else if let Some(Stream { unwritten, .. }) = subscriber.streams.remove(&stream) {
+                exchanges.command(Command::Reset { stream });
                 if unwritten > 0 {
                     return Err(Stalled(stream.connection()));
                 }
             }
         }
-        self.trim();
+        self.drop_stale_deadlines();
         Ok(())
     }
 
@@ -130,14 +141,14 @@ impl Pushes {
     }
 
     /// Drops leading deadlines whose streams are gone.
-    fn trim(&mut self) {
-        let is_gone = |(_, id): &mut (Instant, StreamId)| {
-            !self
-                .outlets
-                .get(&id.connection())
-                .is_some_and(|outlet| outlet.streams.contains_key(id))
-        };
-        while self.deadlines.pop_front_if(is_gone).is_some() {}
+    fn drop_stale_deadlines(&mut self) {
+        while let Some(&(_, stream)) = self.deadlines.front() {
+            let subscriber = self.subscribers.get(&stream.connection());
+            if subscriber.is_some_and(|subscriber| subscriber.streams.contains_key(&stream)) {
+                break;
+            }
+            self.deadlines.pop_front();
+        }
     }
 }
 
@@ -155,10 +166,11 @@ mod tests {
 
     #[test]
     fn unread_bytes_are_capped() {
-        let (mut pushes, mut out) = (Pushes::default(), Exchanges::<()>::new());
+        let mut pushes = Pushes::default();
+        let mut exchanges = Exchanges::<()>::new();
         let frame = Bytes::from(alloc::vec![0; 1 << 20]);
-        let taken =
-            (0..99).take_while(|_| pushes.push(at(0), &mut out, CLIENT, frame.clone()).is_ok());
+        let taken = (0..99)
+            .take_while(|_| pushes.push(at(0), &mut exchanges, CLIENT, frame.clone()).is_ok());
         assert_eq!(taken.count(), 17);
     }
 
@@ -171,16 +183,20 @@ mod tests {
             closes: bool,
             bursts in vec((0..40u64, 0..90usize), 0..12),
         ) {
-            let (mut pushes, mut out) = (Pushes::default(), Exchanges::<()>::new());
-            let (mut now, mut open, mut writable) = (0, BTreeSet::new(), BTreeSet::new());
+            let mut pushes = Pushes::default();
+            let mut exchanges = Exchanges::<()>::new();
+            let mut now = 0;
+            let mut open = BTreeSet::new();
+            let mut writable = BTreeSet::new();
             for (wait, count) in bursts.into_iter().chain([(30, 0), (30, 0)]) {
                 now += wait;
-                prop_assert_eq!(pushes.handle_timeout(at(now), &mut out), Ok(()));
+                prop_assert_eq!(pushes.handle_timeout(at(now), &mut exchanges), Ok(()));
                 for _ in 0..count {
-                    prop_assert_eq!(pushes.push(at(now), &mut out, CLIENT, "x".into()), Ok(()));
+                    let result = pushes.push(at(now), &mut exchanges, CLIENT, "x".into());
+                    prop_assert_eq!(result, Ok(()));
                 }
-                let mut carriers = alloc::vec::Vec::new();
-                while let Some(command) = out.poll_command() {
+                let mut written_to = alloc::vec::Vec::new();
+                while let Some(command) = exchanges.poll_command() {
                     match command {
                         Command::Open { stream, .. } => {
                             prop_assert!(open.insert(stream) && writable.insert(stream));
@@ -188,7 +204,7 @@ mod tests {
                         Command::Write { stream, .. } => {
                             prop_assert!(writable.contains(&stream));
                             pushes.handle(&Event::Written { stream, len: 1 });
-                            carriers.push(stream);
+                            written_to.push(stream);
                         }
                         Command::Finish { stream } => {
                             prop_assert!(writable.remove(&stream));
@@ -200,11 +216,11 @@ mod tests {
                         Command::Reset { stream } => prop_assert!(open.remove(&stream)),
                         other => panic!("{other:?}"),
                     }
-                    prop_assert!(open.len() <= OWN_STREAMS + 2);
+                    prop_assert!(open.len() <= MAX_SINGLE_USE_STREAMS + 2);
                 }
-                prop_assert_eq!(carriers.len(), count);
-                carriers.dedup();
-                prop_assert!(!closes || carriers.len() >= count.min(20));
+                prop_assert_eq!(written_to.len(), count);
+                written_to.dedup();
+                prop_assert!(!closes || written_to.len() >= count.min(20));
             }
             prop_assert!(open.is_empty() && pushes.poll_timeout().is_none());
         }

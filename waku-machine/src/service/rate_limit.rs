@@ -1,4 +1,4 @@
-//! Which requests come too often.
+//! Rate limits on requests, for each peer and for all peers together.
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
@@ -10,7 +10,7 @@ use super::NodeConfig;
 use crate::config::ConfigError;
 use crate::time::Instant;
 
-/// Allowances that are remembered. Peer ids are free, so a flood of them must not be.
+/// The most token buckets that are kept. Anyone can make new peer ids, so the table needs a bound.
 const MAX_BUCKETS: usize = 4096;
 
 /// A token bucket that starts full and refills evenly.
@@ -21,7 +21,8 @@ pub struct RateLimit {
 }
 
 impl RateLimit {
-    /// `requests` at once, and as many again in each `period`, which is from 1 ms to a day.
+    /// A limit that allows a burst of `requests`, and refills by as many in each `period`. The
+    /// period must be from 1 ms to a day.
     pub const fn new(requests: u32, period: Duration) -> Self {
         Self { requests, period }
     }
@@ -32,7 +33,8 @@ impl RateLimit {
         ConfigError::check("a rate limit's period in ms", millis, 1..=86_400_000)
     }
 
-    /// Takes a token from a bucket that would be full at `full_at`, and says when it will be now.
+    /// Takes a token from a bucket that would be full again at `full_at`. Returns the later time at
+    /// which it will now be full, or `None` if it has no token.
     fn take(self, now: Instant, full_at: Instant) -> Option<Instant> {
         let interval = self.period / self.requests;
         let full_at = full_at.max(now) + interval;
@@ -40,16 +42,18 @@ impl RateLimit {
     }
 }
 
-/// When each bucket will be full again. A bucket without a peer is the shared one.
+/// The token buckets, each stored as the time at which it will be full again. The key without a
+/// peer is that of the bucket which all peers share.
 #[derive(Debug, Default)]
 pub(super) struct RateLimiter {
     buckets: BTreeMap<(Protocol, Option<PeerId>), Instant>,
 }
 
 impl RateLimiter {
-    /// Counts a request, unless a limit refuses it. A refused request costs nothing, so a peer that
-    /// is over its own limit cannot use up the shared one.
-    pub(super) fn admit(
+    /// Takes a token from the peer's bucket and from the shared one, or returns false if either is
+    /// empty. A refused request takes no token, so a peer that is over its own limit cannot use up
+    /// the shared one.
+    pub(super) fn try_acquire(
         &mut self,
         now: Instant,
         config: &NodeConfig,
@@ -71,7 +75,8 @@ impl RateLimiter {
         true
     }
 
-    /// Forgets the half of the peers' buckets that have least to lose.
+    /// Forgets the fuller half of the peers' buckets. A forgotten bucket counts as full, so these
+    /// are the peers that gain least by it.
     fn forget_fullest(&mut self) {
         let mut times: Vec<_> = self.buckets.values().copied().collect();
         let (_, median, _) = times.select_nth_unstable(MAX_BUCKETS / 2);
@@ -97,7 +102,7 @@ mod tests {
     fn flood_of_peer_ids_neither_grows_the_table_nor_refills_the_shared_bucket() {
         let config = config(RateLimit::new(1, secs(60)), RateLimit::new(10_000, secs(60)));
         let mut limiter = RateLimiter::default();
-        let admit = |n: &u16| limiter.admit(at(0), &config, Protocol::Store, peer(*n));
+        let admit = |n: &u16| limiter.try_acquire(at(0), &config, Protocol::Store, peer(*n));
         assert_eq!((0..20_000).filter(admit).count(), 10_000);
         assert!(limiter.buckets.len() <= MAX_BUCKETS);
     }
@@ -113,16 +118,22 @@ mod tests {
             requests in vec((prop_oneof![4 => Just(0), 1 => 1..6u64], 0..3usize), 0..80),
         ) {
             let limit = |tokens| RateLimit::new(tokens as u32, secs(tokens));
-            let (config, mut limiter) = (config(limit(own), limit(shared)), RateLimiter::default());
-            let (mut now, mut peers, mut all) = (0, [own; 3], shared);
+            let config = config(limit(own), limit(shared));
+            let mut limiter = RateLimiter::default();
+            let mut now = 0;
+            let mut peers = [own; 3];
+            let mut all = shared;
             for (wait, who) in requests {
                 now += wait;
                 peers = peers.map(|tokens| own.min(tokens + wait));
                 all = shared.min(all + wait);
-                let admitted = limiter.admit(at(now), &config, Protocol::Store, peer(who as u16));
+                let id = peer(who as u16);
+                let admitted = limiter.try_acquire(at(now), &config, Protocol::Store, id);
                 prop_assert_eq!(admitted, peers[who] > 0 && all > 0);
-                peers[who] -= u64::from(admitted);
-                all -= u64::from(admitted);
+                if admitted {
+                    peers[who] -= 1;
+                    all -= 1;
+                }
             }
         }
     }

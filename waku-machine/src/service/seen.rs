@@ -7,9 +7,10 @@ use waku_proto::MessageHash;
 
 use crate::time::Instant;
 
-/// nwaku's, counted from the latest repeat.
+/// How long a hash is remembered after its latest repeat. It is the same as in nwaku.
 const LIFETIME: Duration = Duration::from_secs(120);
-/// Past this, a repeat may be pushed again, which clients must bear anyway.
+/// The most hashes that are remembered. Beyond it a duplicate may be pushed, which clients must
+/// tolerate anyway.
 const CAPACITY: usize = 50_000;
 
 #[derive(Debug, Default)]
@@ -56,10 +57,13 @@ mod tests {
 
         #[test]
         fn hash_is_new_two_minutes_after_its_last_repeat(steps in vec((0..60u64, 0..4u32), 0..60)) {
-            let (mut seen, mut now, mut last) = (Seen::default(), 0, [None; 4]);
+            let mut seen = Seen::default();
+            let mut now = 0;
+            let mut last = [None; 4];
             for (wait, n) in steps {
                 now += wait;
-                let is_new = last[n as usize].replace(now).is_none_or(|then| now - then >= 120);
+                let is_new = last[n as usize].is_none_or(|then| now - then >= 120);
+                last[n as usize] = Some(now);
                 prop_assert_eq!(seen.insert(at(now), hash(n)), is_new);
             }
         }

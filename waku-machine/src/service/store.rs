@@ -9,7 +9,7 @@ use waku_proto::{Bytes, MessageHash, RequestId, Status, Timestamp, Wire};
 
 use super::archive::{Archive, Key, Relayed};
 
-/// nwaku's.
+/// The length of a page if the query gives none. It is the same as in nwaku.
 const DEFAULT_PAGE_LEN: usize = 20;
 /// Room for a full page of 150 KiB messages, within the 16 MiB that clients read.
 const MAX_PAGE_BYTES: usize = 15 << 20;
@@ -47,15 +47,15 @@ fn page(archive: &Archive, request: &Request) -> Result<Response, &'static str> 
         }
     }
     if request.hashes.is_empty() {
-        return Ok(fill(request, archive.range(first..=last)));
+        return Ok(take_page(request, archive.range(first..=last)));
     }
     let found = request.hashes.iter().filter_map(|hash| archive.get(*hash));
     let found: BTreeMap<_, _> = found.filter(|(key, _)| (first..=last).contains(key)).collect();
-    Ok(fill(request, found.into_iter()))
+    Ok(take_page(request, found.into_iter()))
 }
 
 /// Takes a page from one end of `candidates`, which are oldest first.
-fn fill<'a>(
+fn take_page<'a>(
     request: &Request,
     mut candidates: impl DoubleEndedIterator<Item = (&'a Key, &'a Relayed)>,
 ) -> Response {
@@ -70,9 +70,13 @@ fn fill<'a>(
             && request.pubsub_topic.as_ref().is_none_or(|topic| *topic == stored.topic)
             && (topics.is_empty() || topics.contains(stored.message.content_topic()))
     });
-    let (mut entries, mut bytes, mut cursor) = (Vec::<Entry>::new(), 0, None);
+    let mut entries = Vec::<Entry>::new();
+    let mut bytes = 0;
+    let mut cursor = None;
     for ((_, hash), Relayed { topic, message, size }) in matches {
-        bytes += if request.include_data { *size } else { 0 };
+        if request.include_data {
+            bytes += size;
+        }
         if entries.len() == limit || bytes > MAX_PAGE_BYTES {
             cursor = entries.last().map(|entry| entry.hash);
             break;
@@ -99,9 +103,9 @@ mod tests {
     /// Each message is named by its position.
     fn archive(messages: impl IntoIterator<Item = Relayed>) -> Archive {
         let mut archive = Archive::new(usize::MAX, usize::MAX, secs(3600));
-        (0..)
-            .zip(messages)
-            .for_each(|(name, message)| archive.insert(wall(0), hash(name), message));
+        for (name, message) in (0..).zip(messages) {
+            archive.insert(wall(0), hash(name), message);
+        }
         archive
     }
 
@@ -110,7 +114,8 @@ mod tests {
         let archive = archive((0..150).map(|_| relayed("t", 0, 1 << 20)));
         let len = |limit, include_data| {
             let mut request = Request::default();
-            (request.limit, request.include_data) = (limit, include_data);
+            request.limit = limit;
+            request.include_data = include_data;
             let page = page(&archive, &request).unwrap();
             assert!(page.cursor.is_some());
             page.entries.len()
@@ -141,20 +146,24 @@ mod tests {
             names in option::weighted(0.3, vec(0..30u32, 1..12)),
             (forward, limit) in (any::<bool>(), 1..5usize),
         ) {
-            let archive = archive(messages.iter().map(|(stamp, topic)| relayed(topic, *stamp, 1)));
-            let matches = (0..).zip(&messages).filter(|(name, (stamp, its_topic))| {
-                (start.unwrap_or(0)..=end.unwrap_or(8)).contains(stamp)
+            let stored = messages.iter().map(|(timestamp, topic)| relayed(topic, *timestamp, 1));
+            let archive = archive(stored);
+            let matches = (0..).zip(&messages).filter(|(name, (timestamp, its_topic))| {
+                (start.unwrap_or(0)..=end.unwrap_or(8)).contains(timestamp)
                     && topic.as_ref().is_none_or(|topic| topic == its_topic)
                     && names.as_ref().is_none_or(|names| names.contains(name))
             });
-            let mut expected: Vec<_> = matches.map(|(name, (stamp, _))| (stamp, hash(name))).collect();
+            let mut expected: Vec<_> =
+                matches.map(|(name, (timestamp, _))| (timestamp, hash(name))).collect();
             expected.sort_unstable();
 
             let mut request = Request::default();
-            (request.time_start, request.time_end) = (start.map(wall), end.map(wall));
+            request.time_start = start.map(wall);
+            request.time_end = end.map(wall);
             request.content_topics.extend(topic.map(|topic| topic.parse().unwrap()));
             request.hashes.extend(names.into_iter().flatten().map(hash));
-            (request.forward, request.limit) = (forward, Some(limit as u64));
+            request.forward = forward;
+            request.limit = Some(limit as u64);
             loop {
                 let Response { entries, cursor, .. } = page(&archive, &request).unwrap();
                 let len = limit.min(expected.len());
