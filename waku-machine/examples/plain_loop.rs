@@ -26,7 +26,8 @@ const CLIENT: &str = "16Uiu2HAm7yMXma7pUUZR84YZ4jct33pSu6tAuHFEJRSGtF2DRHzc";
 const LOBBY: &str = "/toychat/2/lobby/proto";
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (network, address) = (Network::cluster(66, 8), NODE.parse::<PeerAddress>()?);
+    let network = Network::cluster(66, 8);
+    let address: PeerAddress = NODE.parse()?;
     let mut now = Now::new(Instant::ZERO, Timestamp::from_nanos(1_800_000_000_000_000_000));
     let mut node = Node::new(NodeConfig::new(network.clone()).standalone(true), 1, now)?;
     let mut client = Client::new(Config::new(network).peer(address), 2, now)?;
@@ -41,7 +42,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     client.handle(now, Event::Connected { connection, peer: address.peer() });
     node.handle(now, Event::Connected { connection: listener.connection, peer: CLIENT.parse()? });
 
-    let mut heard = Vec::new();
+    let mut received = Vec::new();
     loop {
         if let Some(command) = client.poll_command() {
             // The transport holds the key, so it answers identify in the node's place.
@@ -53,14 +54,23 @@ fn main() -> Result<(), Box<dyn Error>> {
                 client.handle(now, Event::Ended { stream });
                 continue;
             }
-            let (ours, theirs) = carry(command, &mut dialer, &mut listener);
-            ours.into_iter().for_each(|event| client.handle(now, event));
-            theirs.into_iter().for_each(|event| node.handle(now, event));
+            let events = carry_out(command, &mut dialer, &mut listener);
+            if let Some(event) = events.near {
+                client.handle(now, event);
+            }
+            if let Some(event) = events.far {
+                node.handle(now, event);
+            }
         } else if let Some(command) = node.poll_command() {
-            let (ours, theirs) = carry(command, &mut listener, &mut dialer);
-            ours.into_iter().for_each(|event| node.handle(now, event));
-            theirs.into_iter().for_each(|event| client.handle(now, event));
+            let events = carry_out(command, &mut listener, &mut dialer);
+            if let Some(event) = events.near {
+                node.handle(now, event);
+            }
+            if let Some(event) = events.far {
+                client.handle(now, event);
+            }
         } else if let Some(command) = node.poll_relay() {
+            // The node has no relay peers. Being standalone, it reports success all the same.
             if let RelayCommand::Publish { id, .. } = command {
                 let result = Err(PublishError::NoPeers);
                 node.handle_relay(now, RelayEvent::Published { id, result });
@@ -73,7 +83,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                 }
                 Notification::Readable(_) => {
                     while let Some(item) = client.poll_received(now, lobby) {
-                        heard.push(item);
+                        received.push(item);
                     }
                     client.shutdown(now, Duration::from_secs(10));
                 }
@@ -91,41 +101,56 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
 
-    assert!(matches!(&heard[..], [Item::Message(it)] if it.payload() == "hello"), "{heard:?}");
+    assert!(
+        matches!(&received[..], [Item::Message(it)] if it.payload() == "hello"),
+        "{received:?}"
+    );
     Ok(())
 }
 
 /// One connection, seen from one end.
 struct End {
     connection: ConnectionId,
-    /// The other end's name for each of our streams.
+    /// For each of our streams, the id by which the other end knows it.
     streams: HashMap<StreamId, StreamId>,
 }
 
-/// Carries out a command on an open connection. Returns the event for the machine that gave it, and
-/// the one for its peer.
-fn carry(command: Command, near: &mut End, far: &mut End) -> (Option<Event>, Option<Event>) {
+/// The events that one command causes.
+#[derive(Default)]
+struct Events {
+    /// For the machine that gave the command.
+    near: Option<Event>,
+    /// For the machine at the other end of the connection.
+    far: Option<Event>,
+}
+
+/// Carries out a command that the machine at the `near` end of an open connection gave.
+fn carry_out(command: Command, near: &mut End, far: &mut End) -> Events {
+    let mut events = Events::default();
     match command {
         Command::Open { stream, protocol } => {
-            let twin = StreamId::inbound(far.connection, far.streams.len() as u64);
-            near.streams.insert(stream, twin);
-            far.streams.insert(twin, stream);
-            (Some(Event::Opened { stream }), Some(Event::Incoming { stream: twin, protocol }))
+            let far_stream = StreamId::inbound(far.connection, far.streams.len() as u64);
+            near.streams.insert(stream, far_stream);
+            far.streams.insert(far_stream, stream);
+            events.near = Some(Event::Opened { stream });
+            events.far = Some(Event::Incoming { stream: far_stream, protocol });
         }
-        Command::Write { stream, bytes } => (
-            Some(Event::Written { stream, len: bytes.len() }),
-            near.streams.get(&stream).map(|&stream| Event::Received { stream, bytes }),
-        ),
+        Command::Write { stream, bytes } => {
+            events.near = Some(Event::Written { stream, len: bytes.len() });
+            events.far = near.streams.get(&stream).map(|&stream| Event::Received { stream, bytes });
+        }
         Command::Finish { stream } => {
-            (None, near.streams.get(&stream).map(|&stream| Event::Ended { stream }))
+            events.far = near.streams.get(&stream).map(|&stream| Event::Ended { stream });
         }
         Command::Reset { stream } => {
             let error = StreamError::Reset;
-            (None, near.streams.get(&stream).map(|&stream| Event::Failed { stream, error }))
+            events.far = near.streams.get(&stream).map(|&stream| Event::Failed { stream, error });
         }
         Command::Disconnect { .. } => {
-            (None, Some(Event::Closed { connection: far.connection, cause: CloseCause::ByPeer }))
+            let cause = CloseCause::ByPeer;
+            events.far = Some(Event::Closed { connection: far.connection, cause });
         }
         other => unreachable!("{other:?} needs a setting that is off"),
     }
+    events
 }

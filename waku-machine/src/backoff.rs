@@ -1,4 +1,4 @@
-//! Growing, jittered, capped waits.
+//! Exponential backoff with jitter and a cap.
 
 use core::time::Duration;
 
@@ -11,8 +11,9 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    /// Counts a failure. The wait doubles from `first` up to `cap`, less up to half at random, so
-    /// that clients which failed together do not return together.
+    /// Counts a failure, and returns how long to wait. The wait doubles from `first` up to `cap`.
+    /// It is then shortened at random by up to half, so that clients which failed together do not
+    /// retry together.
     pub(crate) fn next(&mut self, rng: &mut Rng, first: Duration, cap: Duration) -> Duration {
         let full = first.saturating_mul(1 << self.failures.min(31)).min(cap);
         self.failures = self.failures.saturating_add(1);
@@ -34,7 +35,8 @@ mod tests {
 
     #[test]
     fn waits_double_up_to_the_cap_and_stay_above_half() {
-        let (mut backoff, mut rng) = (Backoff::default(), Rng::with_seed(1));
+        let mut backoff = Backoff::default();
+        let mut rng = Rng::with_seed(1);
         for full in [1, 2, 4, 8].into_iter().chain([10; 100]).map(Duration::from_secs) {
             let wait = backoff.next(&mut rng, Duration::from_secs(1), Duration::from_secs(10));
             assert!((full / 2..=full).contains(&wait), "{wait:?} for {full:?}");

@@ -1,9 +1,10 @@
-//! What passes between a machine and the network: connections and streams, and the two errands
-//! that need neither.
+//! The commands and events that pass between a machine and the network. Most are about connections
+//! and streams. The rest are about DNS lookups, RLN proofs and gossipsub.
 //!
 //! A stream is gone once it has been reset, has failed, has lost its connection, or has been
-//! finished by both sides. A connection is gone after [`Command::Disconnect`] or
-//! [`Event::Closed`]. Either side ignores whatever names a stream or connection that is gone.
+//! finished by both sides. A connection is gone after [`Command::Disconnect`] or [`Event::Closed`].
+//! The machine and the adapter both ignore anything that refers to a stream or connection that is
+//! gone.
 
 use alloc::boxed::Box;
 use alloc::string::String;
@@ -14,16 +15,18 @@ use waku_proto::{Bytes, PeerAddress, PeerId, Protocol, PubsubTopic, WakuMessage}
 
 use crate::relay::{RelayCommand, RelayEvent};
 
-/// Names one connection or one attempt at it. Never reused.
+/// Identifies a connection or a dial. An id is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConnectionId(u64);
 
 impl ConnectionId {
-    /// The adapter's name for a connection that the machine did not dial. `number` must be new.
+    /// Makes the id of a connection that the machine did not dial. The adapter must not have used
+    /// `number` before.
     pub const fn inbound(number: u64) -> Self {
         Self(number << 1 | 1)
     }
 
+    /// The lowest bit keeps the machine's ids apart from the adapter's.
     pub(crate) const fn outbound(number: u64) -> Self {
         Self(number << 1)
     }
@@ -33,12 +36,13 @@ impl ConnectionId {
     }
 }
 
-/// Names one stream of one connection. Never reused.
+/// Identifies one stream of one connection. An id is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StreamId(ConnectionId, u64);
 
 impl StreamId {
-    /// The adapter's name for a stream that the peer opened. `number` must be new on `connection`.
+    /// Makes the id of a stream that the peer opened. The adapter must not have used `number`
+    /// before on `connection`.
     pub const fn inbound(connection: ConnectionId, number: u64) -> Self {
         Self(connection, number << 1 | 1)
     }
@@ -56,13 +60,13 @@ impl StreamId {
         Self(connection, 0)..=Self(connection, u64::MAX)
     }
 
-    /// The connection that carries it.
+    /// The connection that carries the stream.
     pub const fn connection(self) -> ConnectionId {
         self.0
     }
 }
 
-/// Names one DNS lookup, or one request for a proof. Never reused.
+/// Identifies a DNS lookup or a request for an RLN proof. An id is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ErrandId(u64);
 
@@ -76,13 +80,14 @@ impl ErrandId {
     }
 }
 
-/// Names a key pair of ours. The adapter uses the same key for equal names and unrelated keys for
-/// different ones. It draws them from the operating system, so the name reveals nothing.
+/// Identifies one of our libp2p key pairs, which only the adapter holds. The adapter uses the same
+/// key for equal identities, and unrelated keys for different ones. It derives the keys from the
+/// operating system's randomness, so an identity reveals nothing about its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Identity(pub(crate) u64);
 
 impl Identity {
-    /// The name as bytes, from which an adapter can derive the key with a secret of its own.
+    /// The identity as bytes, from which an adapter can derive the key with a secret of its own.
     pub const fn to_bytes(self) -> [u8; 8] {
         self.0.to_be_bytes()
     }
@@ -93,67 +98,70 @@ impl Identity {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Command {
-    /// Connect, and answer with [`Event::Connected`] or [`Event::Closed`].
+    /// Connect to a peer, and answer with [`Event::Connected`] or [`Event::Closed`].
     Dial {
-        /// The name for the new connection.
+        /// The id by which later commands and events refer to the new connection.
         connection: ConnectionId,
-        /// Where to, and who must be there.
+        /// The address to dial, and the peer id that the node there must authenticate as.
         address: PeerAddress,
-        /// Our key for Noise, and for the answer to the peer's identify request.
+        /// The key to use for Noise, and in the answer to the peer's identify request.
         identity: Identity,
     },
     /// Drop a connection with all its streams, or give up a dial, without waiting for the peer.
     Disconnect {
-        /// Which.
+        /// The connection to drop, or the dial to give up.
         connection: ConnectionId,
     },
     /// Open a stream. Writes may follow at once; the adapter holds them until it can send them.
     Open {
-        /// The name for the new stream.
+        /// The id for the new stream, which also says which connection to open it on.
         stream: StreamId,
-        /// The only protocol to offer.
+        /// The only protocol to offer in the negotiation.
         protocol: Protocol,
     },
-    /// Write and flush, then answer with [`Event::Written`].
+    /// Write bytes to a stream and flush it. Answer with [`Event::Written`] once they have left the
+    /// adapter's buffer.
     Write {
-        /// Where.
+        /// The stream to write to.
         stream: StreamId,
-        /// What.
+        /// The bytes to write, which already include any length prefix.
         bytes: Bytes,
     },
-    /// Close our half after all earlier writes, and go on reading.
+    /// Close our half of a stream after all earlier writes, and go on reading.
     Finish {
-        /// Which.
+        /// The stream on which we have nothing more to write.
         stream: StreamId,
     },
     /// Drop the stream, and whatever is not yet written. This also refuses an inbound stream.
     Reset {
-        /// Which.
+        /// The stream to drop.
         stream: StreamId,
     },
-    /// Look up TXT records, and answer with [`Event::Resolved`]. Only a client with a DNS tree asks.
+    /// Look up TXT records, and answer with [`Event::Resolved`]. Only a client that reads a DNS
+    /// tree gives this command.
     Resolve {
-        /// The name for the lookup.
+        /// The id to put in the answer.
         errand: ErrandId,
-        /// A full domain name.
+        /// The fully qualified domain name to look up.
         name: String,
     },
-    /// Have the application make an RLN proof, and answer with [`Event::Proved`]. Only a client with
-    /// [`Config::proofs`](crate::Config::proofs) asks.
+    /// Have the application make an RLN proof, and answer with [`Event::Proved`]. Only a client
+    /// with [`Config::proofs`](crate::Config::proofs) gives this command.
     Prove {
-        /// The name for the request.
+        /// The id to put in the answer.
         errand: ErrandId,
-        /// Where the message goes.
+        /// The pubsub topic on which the message will be published.
         topic: PubsubTopic,
-        /// With its stamp.
+        /// The message that needs the proof. Its timestamp is already set.
         message: Box<WakuMessage>,
     },
-    /// Give up a lookup or a proof. It needs no answer.
+    /// Cancel a DNS lookup or a request for a proof. Neither needs an answer any more.
     Abandon {
-        /// Which.
+        /// The id from the [`Command::Resolve`] or [`Command::Prove`] to cancel.
         errand: ErrandId,
     },
-    /// For gossipsub. Only a client with [`Config::relay`](crate::Config::relay) asks.
+    /// Pass a command to gossipsub. Only a client with [`Config::relay`](crate::Config::relay)
+    /// gives this command.
     Relay(RelayCommand),
 }
 
@@ -163,74 +171,75 @@ pub enum Command {
 pub enum Event {
     /// A connection is ready for streams.
     Connected {
-        /// The name from [`Command::Dial`], or [`ConnectionId::inbound`].
+        /// The id from [`Command::Dial`], or a new one from [`ConnectionId::inbound`].
         connection: ConnectionId,
-        /// Who the other side proved to be.
+        /// The peer id that the other side authenticated as.
         peer: PeerId,
     },
     /// A dial failed or a connection ended. Its streams need no events of their own.
     Closed {
-        /// Which.
+        /// The connection that ended, or the dial that failed.
         connection: ConnectionId,
-        /// Why.
+        /// Why the connection ended or the dial failed.
         cause: CloseCause,
     },
-    /// The peer opened a stream. Identify is not reported: the adapter holds the key and answers.
+    /// The peer opened a stream. Identify streams are not reported: the adapter holds the key, so
+    /// it answers them itself.
     Incoming {
-        /// A name from [`StreamId::inbound`].
+        /// A new id from [`StreamId::inbound`].
         stream: StreamId,
-        /// What was negotiated.
+        /// The protocol that was negotiated for the stream.
         protocol: Protocol,
     },
-    /// A stream from [`Command::Open`] takes writes. Its negotiation may still fail.
+    /// A stream from [`Command::Open`] is ready for writes. Its negotiation may still fail.
     Opened {
-        /// Which.
+        /// The stream that is ready.
         stream: StreamId,
     },
-    /// Bytes arrived, split at any point.
+    /// Bytes arrived on a stream. They may be split at any point.
     Received {
-        /// Where.
+        /// The stream that received these bytes.
         stream: StreamId,
-        /// What.
+        /// The bytes as the peer wrote them, including any length prefix.
         bytes: Bytes,
     },
     /// The bytes of one [`Command::Write`] have left the adapter's buffer.
     Written {
-        /// Where.
+        /// The stream that the bytes were written to.
         stream: StreamId,
-        /// How many.
+        /// How many bytes were written.
         len: usize,
     },
-    /// The peer closed its half. We can still write.
+    /// The peer closed its half of a stream. We can still write.
     Ended {
-        /// Which.
+        /// The stream on which the peer has nothing more to write.
         stream: StreamId,
     },
-    /// The stream is gone.
+    /// A stream failed, and is gone.
     Failed {
-        /// Which.
+        /// The stream that failed.
         stream: StreamId,
-        /// Why.
+        /// Why the stream failed.
         error: StreamError,
     },
     /// The answer to [`Command::Resolve`].
     Resolved {
-        /// Which.
+        /// The id from the command.
         errand: ErrandId,
-        /// Each TXT record with its strings joined, so none if the name does not exist. Or else why
-        /// there is no answer.
+        /// The TXT records, each with its strings joined, or the reason why the lookup failed. A
+        /// name that does not exist gives an empty list.
         texts: Result<Vec<String>, String>,
     },
     /// The answer to [`Command::Prove`].
     Proved {
-        /// Which.
+        /// The id from the command.
         errand: ErrandId,
-        /// 1 to 500 bytes. Anything else fails the send.
+        /// The encoded proof, of 1 to 500 bytes. `None`, or any other length, fails the send.
         proof: Option<Bytes>,
     },
-    /// From gossipsub, to a client with [`Config::relay`](crate::Config::relay).
+    /// An event from gossipsub, for a client with [`Config::relay`](crate::Config::relay).
     Relay(RelayEvent),
-    /// Bytes have arrived beneath the muxer, which has handed no stream anything for them yet.
+    /// Bytes have arrived on a connection, but the muxer has not yet handed them to a stream.
     ///
     /// nwaku sends up to 256,000 bytes as one frame, and the muxer holds a frame back until it is
     /// whole. On a slow link this event is then the only sign that the peer is alive and that a
@@ -239,7 +248,7 @@ pub enum Event {
     Arriving {
         /// The connection on which they arrived.
         connection: ConnectionId,
-        /// How many have arrived since the last event of this kind, or the last stream data.
+        /// How many bytes have arrived since the last event of this kind, or the last stream data.
         len: usize,
     },
 }
@@ -248,11 +257,12 @@ pub enum Event {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum CloseCause {
-    /// The peer closed it in good order, and so no longer holds it.
+    /// The peer closed the connection cleanly, so it knows that the connection is gone.
     ByPeer,
-    /// It was refused, was reset or broke, as the text says. The peer may still hold it.
+    /// The connection was refused, was reset or broke, as the text says. The peer may still
+    /// consider it open.
     Error(String),
-    /// The dial reached a node that proved this id, and not the one in its address.
+    /// The dial reached a node that authenticated as this peer, and not as the one in the address.
     OtherPeer(PeerId),
     /// The dial reached a node whose TLS certificate no trusted authority has issued.
     UntrustedCertificate,
@@ -264,6 +274,6 @@ pub enum CloseCause {
 pub enum StreamError {
     /// The peer refused the protocol, and so has not acted on anything that was written.
     Unsupported,
-    /// It was reset or broke.
+    /// The stream was reset, or broke.
     Reset,
 }

@@ -29,15 +29,15 @@ pub enum ConfigError {
     OutOfRange {
         /// The setting's name, with its unit if it has one.
         setting: &'static str,
-        /// What was given.
+        /// The value that was given.
         value: u64,
-        /// What would be right.
+        /// The values that are allowed.
         allowed: RangeInclusive<u64>,
     },
-    /// The network's pubsub topic does not fit its cluster.
+    /// The network's pubsub topic is a shard of another cluster.
     #[error(transparent)]
     Route(#[from] RouteError),
-    /// Relay mode was asked for where messages carry RLN proofs.
+    /// Relay mode was turned on for a network whose messages carry RLN proofs.
     #[error(
         "relay mode cannot be used on a network that needs RLN proofs, because this client cannot verify those of the messages that it would forward: use it as a light client"
     )]
@@ -84,19 +84,20 @@ pub struct Config {
     pub(crate) clock_skew: Duration,
     #[serde(default)]
     pub(crate) relay: bool,
-    #[serde(default = "one")]
+    #[serde(default = "default_min_relay_peers")]
     pub(crate) min_relay_peers: usize,
-    #[serde(default = "yes")]
+    #[serde(default = "default_resends")]
     pub(crate) resends: bool,
     #[serde(default)]
     pub(crate) drops_per_million: u32,
 }
 
-fn one() -> usize {
+// The values for recordings whose header lacks these settings.
+fn default_min_relay_peers() -> usize {
     1
 }
 
-fn yes() -> bool {
+fn default_resends() -> bool {
     true
 }
 
@@ -134,7 +135,7 @@ impl Config {
         &self.network
     }
 
-    /// Adds a service node, or a further address of one. At most 4,096.
+    /// Adds a service node, or another address of one. At most 4,096 addresses can be added.
     pub fn peer(mut self, address: PeerAddress) -> Self {
         self.peers.push(address);
         self
@@ -145,27 +146,32 @@ impl Config {
         Self { pool_size: peers, ..self }
     }
 
-    /// How many connections are kept, spares included: 1 to 32, default 6. Pools that need more
-    /// get more, and so does the search for a missing peer, up to 32 in all.
+    /// How many connections are kept, including those to standby peers: 1 to 32, default 6. The
+    /// client exceeds this, up to 32 in all, if its pools need more peers or while it searches for
+    /// a peer that it lacks.
     pub fn max_connections(self, connections: usize) -> Self {
         Self { max_connections: connections, ..self }
     }
 
-    /// Says that the adapter has only one key, as in an application's own swarm. After a broken
-    /// connection a node may then go on pushing into that one, so Stores are polled, and the node does
-    /// not count as a Filter peer, until one of its pushes arrives. Default: off.
+    /// Tells the client that the adapter has only one key, as in an application's own swarm.
+    /// Default: off.
+    ///
+    /// When a connection breaks and we reconnect under the same peer id, the node may keep sending
+    /// Filter pushes into the broken connection. So the client polls Stores, and does not count
+    /// that node as a Filter peer, until a push from it arrives.
     pub fn fixed_identity(self, on: bool) -> Self {
         Self { fixed_identity: on, ..self }
     }
 
-    /// Whether a message waits for a peer and is tried again. If not, it has one chance at each
-    /// peer of the pool, and is refused when there is none. Default: on.
+    /// Whether a message waits for a peer and is retried after a failure. If not, it is tried once
+    /// at each peer of the pool, and is refused if there is no peer. Default: on.
     pub fn retries(self, on: bool) -> Self {
         Self { retries: on, ..self }
     }
 
-    /// Whether an accepted message is looked for at a node to which it was not sent, and sent again
-    /// if absent. If not, the first acceptance is its outcome. Default: on.
+    /// Whether the client confirms an accepted message by looking for it at a node to which it was
+    /// not sent, and sends it again if it is missing there. If not, the first acceptance is the
+    /// message's outcome. Default: on.
     pub fn confirmation(self, on: bool) -> Self {
         Self { confirmation: on, ..self }
     }
@@ -176,26 +182,28 @@ impl Config {
         Self { resends: on, ..self }
     }
 
-    /// Whether a message that has grown too old for Stores, and is in none, gets a new stamp. Our
-    /// receivers deliver the copies once; other clients may show each. Default: on.
+    /// Whether a message is re-timestamped if no Store has it and its timestamp has become too old
+    /// for Stores to accept. Receivers that use this library deliver only one of the copies; other
+    /// clients may show each. Default: on.
     pub fn restamping(self, on: bool) -> Self {
         Self { restamping: on, ..self }
     }
 
-    /// Whether each stamp of a message gets an RLN proof, by [`Command::Prove`](crate::Command::Prove),
-    /// before it is transmitted. A message can then be 504 bytes less. Default: off.
+    /// Whether a message gets an RLN proof, through [`Command::Prove`](crate::Command::Prove),
+    /// before it is transmitted, and a new one whenever it is re-timestamped. The proof takes 504
+    /// bytes from the largest message that can be sent. Default: off.
     pub fn proofs(self, on: bool) -> Self {
         Self { proofs: on, ..self }
     }
 
-    /// How long a message may take to reach its outcome, unless it says otherwise: 1 ms to 30 days,
-    /// default 5 minutes.
+    /// How long a message may take to reach its outcome, unless it has a time to live of its own: 1
+    /// ms to 30 days, default 5 minutes.
     pub fn time_to_live(self, time: Duration) -> Self {
         Self { time_to_live: time, ..self }
     }
 
-    /// How much may wait for an outcome. Default: 4,096 messages and 16 MiB of payload. An empty
-    /// outbox takes one message of any allowed size.
+    /// How many messages, and how many bytes of payload, may wait for an outcome. Default: 4,096
+    /// messages and 16 MiB. An empty outbox always accepts one message of any allowed size.
     pub fn outbox_capacity(self, messages: usize, bytes: usize) -> Self {
         Self { outbox_messages: messages, outbox_bytes: bytes, ..self }
     }
@@ -205,21 +213,23 @@ impl Config {
         Self { own_messages: on, ..self }
     }
 
-    /// How many live messages one subscription holds for the application. What does not fit is
-    /// fetched from Store later. Default: 4,096 messages and 16 MiB of payload. Recovered messages
-    /// have the same room again, and may exceed it by the responses then in flight.
+    /// How many live messages one subscription holds until the application reads them. What does
+    /// not fit is fetched from Store later. Default: 4,096 messages and 16 MiB of payload.
+    /// Recovered messages have a separate capacity of the same size, which the Store responses that
+    /// are already in flight may exceed.
     pub fn subscription_capacity(self, messages: usize, bytes: usize) -> Self {
         Self { subscription_messages: messages, subscription_bytes: bytes, ..self }
     }
 
-    /// How many message hashes are remembered, over all subscriptions: at least 1,000, default
-    /// 50,000. Each takes about 100 bytes.
+    /// How many message hashes are remembered to detect duplicates, over all subscriptions: at
+    /// least 1,000, default 50,000. Each takes about 100 bytes.
     pub fn dedup_capacity(self, hashes: usize) -> Self {
         Self { dedup_capacity: hashes, ..self }
     }
 
-    /// How far our clock may be from the nodes'. Store queries are widened by this, and by the 20 s
-    /// that a stamp may be off. At most an hour, default 15 s.
+    /// How far our clock may be from the clocks of the nodes. The time ranges of Store queries are
+    /// widened by this, and by the 20 s by which Stores allow a timestamp to be off. At most an
+    /// hour, default 15 s.
     pub fn clock_skew(self, skew: Duration) -> Self {
         Self { clock_skew: skew, ..self }
     }
@@ -236,101 +246,102 @@ impl Config {
         Self { min_relay_peers: peers, ..self }
     }
 
-    /// Discards this share of the messages that subscriptions would deliver, to show whether an
-    /// application copes with loss. They are drawn from the client's seed, and recovery does not bring
-    /// them back. 0 to 1, default 0.
+    /// Discards this fraction of the messages that subscriptions would deliver, to test whether an
+    /// application copes with loss. The client's seed decides which are discarded, and recovery
+    /// does not bring them back. 0 to 1, default 0.
     pub fn drop_rate(self, share: f64) -> Self {
+        // A negative share or NaN becomes a value that `check` refuses.
         let drops_per_million =
             if share >= 0.0 { (share * f64::from(MILLION)) as u32 } else { u32::MAX };
         Self { drops_per_million, ..self }
     }
 
-    /// What [`Self::relay`] has set.
+    /// Returns the value of the [`Self::relay`] setting.
     pub fn get_relay(&self) -> bool {
         self.relay
     }
 
-    /// What [`Self::fixed_identity`] has set.
+    /// Returns the value of the [`Self::fixed_identity`] setting.
     pub fn get_fixed_identity(&self) -> bool {
         self.fixed_identity
     }
 
-    /// What [`Self::resends`] has set.
+    /// Returns the value of the [`Self::resends`] setting.
     pub fn get_resends(&self) -> bool {
         self.resends
     }
 
-    /// What [`Self::drop_rate`] has set.
+    /// Returns the value of the [`Self::drop_rate`] setting.
     pub fn get_drop_rate(&self) -> f64 {
         f64::from(self.drops_per_million) / f64::from(MILLION)
     }
 
-    /// What [`Self::pool_size`] has set.
+    /// Returns the value of the [`Self::pool_size`] setting.
     pub fn get_pool_size(&self) -> usize {
         self.pool_size
     }
 
-    /// What [`Self::proofs`] has set.
+    /// Returns the value of the [`Self::proofs`] setting.
     pub fn get_proofs(&self) -> bool {
         self.proofs
     }
 
-    /// What [`Self::min_relay_peers`] has set.
+    /// Returns the value of the [`Self::min_relay_peers`] setting.
     pub fn get_min_relay_peers(&self) -> usize {
         self.min_relay_peers
     }
 
-    /// What [`Self::max_connections`] has set.
+    /// Returns the value of the [`Self::max_connections`] setting.
     pub fn get_max_connections(&self) -> usize {
         self.max_connections
     }
 
-    /// What [`Self::retries`] has set.
+    /// Returns the value of the [`Self::retries`] setting.
     pub fn get_retries(&self) -> bool {
         self.retries
     }
 
-    /// What [`Self::confirmation`] has set.
+    /// Returns the value of the [`Self::confirmation`] setting.
     pub fn get_confirmation(&self) -> bool {
         self.confirmation
     }
 
-    /// What [`Self::restamping`] has set.
+    /// Returns the value of the [`Self::restamping`] setting.
     pub fn get_restamping(&self) -> bool {
         self.restamping
     }
 
-    /// What [`Self::time_to_live`] has set.
+    /// Returns the value of the [`Self::time_to_live`] setting.
     pub fn get_time_to_live(&self) -> Duration {
         self.time_to_live
     }
 
-    /// What [`Self::own_messages`] has set.
+    /// Returns the value of the [`Self::own_messages`] setting.
     pub fn get_own_messages(&self) -> bool {
         self.own_messages
     }
 
-    /// What [`Self::dedup_capacity`] has set.
+    /// Returns the value of the [`Self::dedup_capacity`] setting.
     pub fn get_dedup_capacity(&self) -> usize {
         self.dedup_capacity
     }
 
-    /// What [`Self::clock_skew`] has set.
+    /// Returns the value of the [`Self::clock_skew`] setting.
     pub fn get_clock_skew(&self) -> Duration {
         self.clock_skew
     }
 
-    /// What [`Self::outbox_capacity`] has set.
+    /// Returns the value of the [`Self::outbox_capacity`] setting.
     pub fn get_outbox_capacity(&self) -> (usize, usize) {
         (self.outbox_messages, self.outbox_bytes)
     }
 
-    /// What [`Self::subscription_capacity`] has set.
+    /// Returns the value of the [`Self::subscription_capacity`] setting.
     pub fn get_subscription_capacity(&self) -> (usize, usize) {
         (self.subscription_messages, self.subscription_bytes)
     }
 
-    /// How far a stored message's stamp can be from our clock at its arrival.
+    /// How far the timestamp of a stored message can be from what our clock showed when it arrived.
     pub(crate) fn margin(&self) -> Duration {
         WakuMessage::STAMP_TOLERANCE + self.clock_skew
     }

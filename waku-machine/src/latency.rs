@@ -3,16 +3,18 @@
 use alloc::collections::BTreeMap;
 use core::time::Duration;
 
-/// A bucket keeps this many leading bits of a time, so it spans at most an eighth of it.
+/// Durations that agree in this many leading bits share a bucket, so a bucket's width is at most an
+/// eighth of its value.
 const PRECISION: u32 = 4;
 
 pub(crate) fn millis(time: Duration) -> u64 {
     u64::try_from(time.as_millis()).unwrap_or(u64::MAX)
 }
 
+/// A histogram of durations, whose buckets widen with the duration.
 #[derive(Debug, Default)]
 pub(crate) struct Latencies {
-    /// Counts, by the longest time in milliseconds that the bucket holds.
+    /// The count in each bucket, keyed by the longest duration in milliseconds that it covers.
     buckets: BTreeMap<u64, u64>,
     max: u64,
 }
@@ -21,7 +23,8 @@ impl Latencies {
     pub(crate) fn record(&mut self, time: Duration) {
         let time = millis(time);
         let ignored_bits = (u64::BITS - time.leading_zeros()).saturating_sub(PRECISION);
-        *self.buckets.entry(time | ((1 << ignored_bits) - 1)).or_default() += 1;
+        let bucket_end = time | ((1 << ignored_bits) - 1);
+        *self.buckets.entry(bucket_end).or_default() += 1;
         self.max = self.max.max(time);
     }
 
@@ -32,12 +35,14 @@ impl Latencies {
 
     fn percentile(&self, percent: u64) -> u64 {
         let rank = (self.buckets.values().sum::<u64>() * percent).div_ceil(100);
-        let mut below = 0;
-        let bucket = self.buckets.iter().find(|(_, count)| {
-            below += **count;
-            below >= rank
-        });
-        bucket.map_or(0, |(time, _)| self.max.min(*time))
+        let mut counted = 0;
+        for (&bucket_end, &count) in &self.buckets {
+            counted += count;
+            if counted >= rank {
+                return bucket_end.min(self.max);
+            }
+        }
+        0
     }
 }
 
@@ -49,7 +54,9 @@ mod tests {
     fn percentiles_are_at_most_an_eighth_too_high() {
         let mut latencies = Latencies::default();
         assert_eq!(latencies.summary(), [0; 3]);
-        (1..=10_000).for_each(|time| latencies.record(Duration::from_millis(time)));
+        for time in 1..=10_000 {
+            latencies.record(Duration::from_millis(time));
+        }
 
         let [median, high, max] = latencies.summary();
         assert!((5000..=5625).contains(&median), "{median}");

@@ -7,13 +7,15 @@ use crate::config::ConfigError;
 
 /// 150 KiB, as in nwaku and go-waku.
 const DEFAULT_MAX_MESSAGE_SIZE: usize = 153_600;
-/// 1 MiB is the largest limit in use, and the frame limits leave room for no more.
+/// The allowed limits on a message's size. 1 MiB is the largest in use, and a larger message would
+/// not fit in a frame.
 const MESSAGE_SIZES: core::ops::RangeInclusive<u64> = 256..=1 << 20;
-/// nwaku's re-encoding and gossipsub's wrapper add up to this much, plus the pubsub topic. A message
-/// that only they push over the limit is answered 200 and never relayed.
+/// The most that nwaku's re-encoding and gossipsub's envelope add to a message, besides the pubsub
+/// topic. If these bytes take a message over the limit, the node answers 200 but never relays it.
 const RELAY_OVERHEAD: usize = 24;
 
-/// A cluster, and where its content topics go unless a call names a pubsub topic.
+/// A cluster, and the rule that maps its content topics to pubsub topics. A call can override that
+/// rule by naming a pubsub topic itself.
 ///
 /// The values are checked when a machine is made from it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,12 +39,13 @@ impl Network {
         Self::new(cluster, Routing::Auto { shards })
     }
 
-    /// One shard of a cluster. Content topics are then opaque.
+    /// One shard of a cluster, which carries all messages. Content topics may then have any form.
     pub fn shard(cluster: u16, shard: u16) -> Self {
         Self::new(cluster, Routing::Shard(shard))
     }
 
-    /// One pubsub topic of any name. Content topics are then opaque.
+    /// One pubsub topic of any name, which carries all messages. Content topics may then have any
+    /// form.
     pub fn pubsub_topic(cluster: u16, topic: PubsubTopic) -> Self {
         Self::new(cluster, Routing::Topic(topic))
     }
@@ -51,7 +54,7 @@ impl Network {
         Self { cluster, routing, max_message_size: DEFAULT_MAX_MESSAGE_SIZE }
     }
 
-    /// The nodes' limit on an encoded message: 256 bytes to 1 MiB. The default is 150 KiB.
+    /// Sets the nodes' limit on an encoded message: 256 bytes to 1 MiB. The default is 150 KiB.
     pub fn with_max_message_size(self, bytes: usize) -> Self {
         Self { max_message_size: bytes, ..self }
     }
@@ -89,7 +92,8 @@ impl Network {
             .chain(named)
     }
 
-    /// Where a call goes that may have named its own pubsub topic.
+    /// The pubsub topic for a call: `named` if the caller gave one, or else the one that carries
+    /// `topic`.
     pub(crate) fn resolve(
         &self,
         named: Option<&PubsubTopic>,
@@ -148,9 +152,9 @@ pub enum RouteError {
     /// The named shard belongs to another cluster.
     #[error("{topic:?} is a shard of another cluster: this network is cluster {ours}")]
     OtherCluster {
-        /// What was named.
+        /// The pubsub topic that the call named.
         topic: PubsubTopic,
-        /// Our cluster.
+        /// The id of the cluster that this network is on.
         ours: u16,
     },
 }

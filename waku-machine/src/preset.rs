@@ -1,4 +1,5 @@
-//! The public networks, by name. These are data: nothing contacts one unless it is asked to.
+//! The public networks, by name. A preset is only data: no network is contacted unless a client is
+//! configured with it.
 
 use alloc::string::String;
 use core::fmt;
@@ -13,17 +14,17 @@ use crate::network::Network;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Preset {
-    /// `twn`, The Waku Network.
+    /// The Waku Network, named `twn`.
     Twn,
-    /// `logos.test`.
+    /// The Logos test network, named `logos.test`.
     LogosTest,
-    /// `logos.dev`.
+    /// The Logos development network, named `logos.dev`.
     LogosDev,
-    /// `status.prod`.
+    /// The production network of Status, named `status.prod`.
     StatusProd,
-    /// `status.staging`.
+    /// The staging network of Status, named `status.staging`.
     StatusStaging,
-    /// `railgun`.
+    /// The network of RAILGUN, named `railgun`.
     Railgun,
 }
 
@@ -38,8 +39,8 @@ impl Preset {
         Self::Railgun,
     ];
 
-    /// All that is known of it. Fleets change, so an application that must last should be able to
-    /// read a newer description from a file.
+    /// The network's description, as built into this crate. Its nodes change over time, so a
+    /// long-lived application should be able to read a newer description from a file.
     pub fn description(self) -> NetworkDescription {
         let text = match self {
             Self::Twn => include_str!("preset/twn.network"),
@@ -52,7 +53,7 @@ impl Preset {
         text.parse().expect("a preset's file is well formed")
     }
 
-    /// Its cluster, shards and size limit.
+    /// The network's cluster, shards and limit on the size of a message.
     pub fn network(self) -> Network {
         Network::from(&self.description())
     }
@@ -62,7 +63,7 @@ impl Preset {
         self.description().needs_proofs()
     }
 
-    /// Where a client starts.
+    /// The entries from which a client finds its first peers on this network.
     pub fn bootstrap(self) -> impl Iterator<Item = Bootstrap> {
         let entries = self.description().peers().entries().to_vec();
         entries.into_iter()
@@ -80,7 +81,7 @@ impl Preset {
     }
 }
 
-/// A name that no [`Preset`] has.
+/// The error for a name that is not that of any [`Preset`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{0:?} is not a known network: name twn, logos.test, logos.dev, status.prod, status.staging or railgun"

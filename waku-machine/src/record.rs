@@ -1,7 +1,7 @@
 //! Recordings of a client: every call at its boundary, with what came back.
 //!
-//! The machine is deterministic, so a recording reproduces a run exactly. It holds topics,
-//! addresses and payloads, but no private key, as the machine never sees one.
+//! The machine is deterministic, so a recording reproduces a run exactly. It contains topics,
+//! addresses and payloads. It contains no private key, because the machine never sees one.
 //!
 //! ```
 //! use waku_machine::proto::Timestamp;

@@ -1,18 +1,19 @@
-//! What passes between a machine and gossipsub: whole messages.
+//! The commands and events that pass between a machine and gossipsub. They carry whole messages,
+//! and the adapter handles gossipsub's streams.
 
 use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, PeerId, PubsubTopic};
 
-/// Names one [`RelayCommand::Publish`]. Never reused.
+/// Identifies one [`RelayCommand::Publish`]. An id is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PublishId(pub(crate) u64);
 
-/// Names one [`RelayEvent::Received`] until its verdict.
+/// Identifies the message of one [`RelayEvent::Received`] until its verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ReceivedId(u64);
 
 impl ReceivedId {
-    /// The adapter's name for a message. `number` must be new.
+    /// Makes the id of a received message. The adapter must not have used `number` before.
     pub const fn new(number: u64) -> Self {
         Self(number)
     }
@@ -22,31 +23,31 @@ impl ReceivedId {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum RelayCommand {
-    /// Subscribe.
+    /// Subscribe to a pubsub topic.
     Join {
-        /// To what.
+        /// The pubsub topic whose mesh to join.
         topic: PubsubTopic,
     },
-    /// Unsubscribe.
+    /// Unsubscribe from a pubsub topic.
     Leave {
-        /// From what.
+        /// The pubsub topic whose mesh to leave.
         topic: PubsubTopic,
     },
-    /// Publish, and answer with [`RelayEvent::Published`]. The message is not reported back as
-    /// received.
+    /// Publish a message, and answer with [`RelayEvent::Published`]. The message is not reported
+    /// back as received.
     Publish {
-        /// The name for the answer.
+        /// The id to put in the answer.
         id: PublishId,
-        /// Where. The machine need not have joined it.
+        /// The pubsub topic to publish on. The machine need not have joined it.
         topic: PubsubTopic,
-        /// An encoded message.
+        /// The encoded Waku message.
         data: Bytes,
     },
-    /// The one answer to a [`RelayEvent::Received`].
+    /// Report the result of validating a message. Each [`RelayEvent::Received`] gets exactly one.
     Verdict {
-        /// Which message.
+        /// The id with which the message was received.
         id: ReceivedId,
-        /// What becomes of it.
+        /// Whether to forward the message or to drop it.
         verdict: Verdict,
     },
 }
@@ -55,45 +56,46 @@ pub enum RelayCommand {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum RelayEvent {
-    /// A message that is not in the seen cache arrived. It is held until its verdict.
+    /// A message arrived that is not in gossipsub's seen cache. Gossipsub holds it back until the
+    /// machine gives a [`RelayCommand::Verdict`].
     Received {
-        /// The name for the verdict.
+        /// The id to put in the verdict.
         id: ReceivedId,
-        /// Who forwarded it.
+        /// The peer that forwarded the message to us.
         peer: PeerId,
-        /// Where.
+        /// The pubsub topic on which the message arrived.
         topic: PubsubTopic,
-        /// What should be an encoded message.
+        /// The message's bytes. They have not been checked to be a Waku message.
         data: Bytes,
     },
-    /// The one answer to a [`RelayCommand::Publish`].
+    /// The result of a [`RelayCommand::Publish`]. Each gets exactly one.
     Published {
-        /// Which.
+        /// The id from the command.
         id: PublishId,
-        /// How many peers it went to.
+        /// How many peers the message was sent to, or why it was sent to none.
         result: Result<u32, PublishError>,
     },
     /// The size of a topic's mesh changed.
     Mesh {
-        /// Which.
+        /// The pubsub topic whose mesh changed.
         topic: PubsubTopic,
-        /// The new size.
+        /// How many peers the mesh has now.
         peers: usize,
     },
 }
 
-/// What becomes of a received message.
+/// The result of validating a received message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verdict {
-    /// Forward it.
+    /// Forward the message to other peers.
     Accept,
-    /// Drop it, and hold nothing against the peer.
+    /// Drop the message without lowering the score of the peer that sent it.
     Ignore,
-    /// Drop it, and lower the peer's score.
+    /// Drop the message, and lower the score of the peer that sent it.
     Reject,
 }
 
-/// Why a message went to nobody.
+/// Why a message was not sent to any peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum PublishError {
@@ -101,7 +103,7 @@ pub enum PublishError {
     NoPeers,
     /// The same bytes are in the seen cache.
     Duplicate,
-    /// It does not fit in a gossipsub frame.
+    /// The message does not fit in a gossipsub frame.
     TooLarge,
     /// The queue of every peer is full.
     Congested,

@@ -1,26 +1,29 @@
-//! How a message that was stamped anew names its first stamp, so that receivers deliver it once.
+//! Re-timestamping. A re-timestamped copy of a message carries the first timestamp in its `meta`,
+//! so that receivers can recognize the copies as one message and deliver it once.
 
 use waku_proto::{Meta, Timestamp, WakuMessage};
 
 /// Starts the `meta` of a copy. The last byte is the version of this layout.
 const MARKER: &[u8] = b"re\x01";
-/// How much longer a copy is than its original: the field's tag and length, the marker, the stamp.
+/// How much longer a copy is than its original: the tag and length of the `meta` field, the marker,
+/// and the first timestamp.
 pub(crate) const OVERHEAD: usize = 2 + MARKER.len() + 8;
 
-/// A copy of `message` under the stamp `new`. Its `meta` must be empty, or that of a copy.
+/// A copy of `message` with the timestamp `new`. The `meta` of `message` is overwritten, so it must
+/// be empty or that of an earlier copy.
 pub(crate) fn copy(message: &WakuMessage, new: Timestamp) -> WakuMessage {
-    let first = first_stamp(message).or(message.timestamp()).unwrap_or_default();
+    let first = first_timestamp(message).or(message.timestamp()).unwrap_or_default();
     let meta = Meta::new([MARKER, &first.as_nanos().to_be_bytes()].concat());
     message.clone().with_meta(meta.expect("11 bytes fit in meta")).with_timestamp(new)
 }
 
 /// The message as it was first sent, if this one is a copy.
 pub(crate) fn original(message: &WakuMessage) -> Option<WakuMessage> {
-    let first = first_stamp(message)?;
+    let first = first_timestamp(message)?;
     Some(message.clone().with_meta(Meta::default()).with_timestamp(first))
 }
 
-fn first_stamp(message: &WakuMessage) -> Option<Timestamp> {
+fn first_timestamp(message: &WakuMessage) -> Option<Timestamp> {
     let nanos = message.meta().strip_prefix(MARKER)?.try_into().ok()?;
     Some(Timestamp::from_nanos(i64::from_be_bytes(nanos)))
 }

@@ -11,21 +11,22 @@ use crate::peers::Service;
 use crate::preset::Preset;
 
 const MAX_TREES: u64 = 8;
-/// They are never evicted from the address book, so they may take only a part of it.
+/// Fixed addresses are never evicted from the address book, so they must not be able to fill it.
 const MAX_FIXED: u64 = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Settings {
-    /// Records and trees.
+    /// The node records and DNS trees to start from.
     pub(crate) entries: Vec<Bootstrap>,
     pub(crate) preset: Option<Preset>,
-    /// The fixed addresses of a described network, which count as a preset's.
+    /// The addresses from a network description. They are treated like those of a preset.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) fixed: Vec<PeerAddress>,
     /// Whether the described network needs RLN proofs.
     #[serde(default)]
     pub(crate) needs_proofs: bool,
     pub(crate) peer_exchange: bool,
+    /// The services for which only peers that the user named are used.
     pub(crate) own_only: BTreeSet<Service>,
 }
 
@@ -43,6 +44,7 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Whether any service may use a peer that the user did not name.
     pub(crate) fn is_on(&self) -> bool {
         Service::ALL.iter().any(|service| !self.own_only.contains(service))
     }
@@ -66,8 +68,9 @@ impl Settings {
 
 /// Finding peers.
 impl Config {
-    /// Adds a multiaddr, as [`Self::peer`] does, a node record, or one of up to 8 DNS trees. A node
-    /// that is named by address or record is the user's own, and is preferred to any that is found.
+    /// Adds a bootstrap entry: a multiaddr (like [`Self::peer`]), a node record, or one of up to 8
+    /// DNS trees. A node that is given by address or record counts as one of the user's own peers,
+    /// which are preferred to discovered ones.
     pub fn bootstrap(mut self, entry: Bootstrap) -> Self {
         match entry {
             Bootstrap::Address(address) => self.peers.push(address),
@@ -83,9 +86,9 @@ impl Config {
         self
     }
 
-    /// Looks for peers where `description` says. Its addresses count as a preset's, and its records
-    /// and trees as if given to [`Self::bootstrap`]. The settings should have been made for
-    /// `Network::from(description)`, or for a shard of its cluster.
+    /// Looks for peers at the bootstrap entries of `description`. Its addresses are treated like a
+    /// preset's, and its records and trees as if given to [`Self::bootstrap`]. The settings should
+    /// have been made for `Network::from(description)`, or for a shard of its cluster.
     pub fn description(mut self, description: &NetworkDescription) -> Self {
         self.discovery.needs_proofs |= description.needs_proofs();
         for entry in description.peers().entries().iter().cloned() {
@@ -97,15 +100,16 @@ impl Config {
         self
     }
 
-    /// Whether peers are asked for the records of others. Default: on.
+    /// Whether the client asks its peers for the records of other nodes, by peer exchange. Default:
+    /// on.
     pub fn peer_exchange(mut self, on: bool) -> Self {
         self.discovery.peer_exchange = on;
         self
     }
 
-    /// Leaves these services to the user's own peers. With LightPush, Filter and Store, no other peer
-    /// is looked for or dialled, not even in a tree or a preset. Gossipsub relays with any peer that
-    /// is connected. Default: none.
+    /// Uses only the user's own peers for these services. If LightPush, Filter and Store are all
+    /// listed, no other peer is looked for or dialled, not even from a tree or a preset. Gossipsub
+    /// still relays with any connected peer. Default: none.
     pub fn own_peers_only(mut self, services: impl IntoIterator<Item = Service>) -> Self {
         self.discovery.own_only = services.into_iter().collect();
         self
@@ -127,7 +131,7 @@ impl Config {
         ]
     }
 
-    /// Those of them for which a peer that the user did not name will do.
+    /// Those of [`Self::services`] that may use a peer that the user did not name.
     pub(crate) fn open_services(&self) -> impl Iterator<Item = Service> + Clone {
         self.services().into_iter().filter(|service| !self.discovery.own_only.contains(service))
     }

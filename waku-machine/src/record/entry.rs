@@ -1,4 +1,4 @@
-//! What a recording says of one call. The names of these fields and variants are the stored format.
+//! One recorded call. The names of these fields and variants are part of the stored format.
 
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
@@ -9,56 +9,85 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, ContentTopic, PeerAddress, PeerId, PubsubTopic};
 
+#[cfg(doc)]
+use crate::Client;
 use crate::{
     Changes, Command, Event, Instant, Interest, Item, Notification, Now, Outgoing, Query, QueryId,
     SendId, SubscriptionId,
 };
 
-/// One call that could change a [`Client`](crate::Client).
+/// One call that could change a [`Client`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Entry {
-    /// The time that the call gave, or else that of the last call which gave one.
+    /// The time that was passed to the call. For a call that takes no time, it is the latest time
+    /// that was passed before it.
     pub now: Now,
-    /// What was called.
+    /// The method that was called, with its arguments.
     pub call: Call,
-    /// What it returned.
+    /// What the call returned, if anything.
     pub output: Option<Output>,
-    /// The client's deadline afterwards.
+    /// What [`Client::poll_timeout`] returned after the call.
     pub deadline: Option<Instant>,
 }
 
-/// The method of [`Client`](crate::Client) with this name, and its arguments.
+/// A call to a [`Client`]: the method and its arguments, apart from the time.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
-#[expect(missing_docs, reason = "each is documented as a method")]
 pub enum Call {
+    /// A call to [`Client::handle`].
     Handle(Event),
+    /// A call to [`Client::handle_timeout`].
     HandleTimeout,
+    /// A call to [`Client::poll_command`].
     PollCommand,
+    /// A call to [`Client::poll_notification`].
     PollNotification,
+    /// A call to [`Client::send`].
     Send(Outgoing),
+    /// A call to [`Client::cancel`].
     Cancel(SendId),
+    /// A call to [`Client::subscribe`].
     Subscribe(Interest),
+    /// A call to [`Client::add_topics`].
     AddTopics(SubscriptionId, Vec<ContentTopic>),
+    /// A call to [`Client::remove_topics`].
     RemoveTopics(SubscriptionId, Vec<ContentTopic>),
+    /// A call to [`Client::unsubscribe`].
     Unsubscribe(SubscriptionId),
+    /// A call to [`Client::sync`].
     Sync(SubscriptionId),
+    /// A call to [`Client::poll_received`].
     PollReceived(SubscriptionId),
+    /// A call to [`Client::acknowledge`].
     Acknowledge(SubscriptionId),
+    /// A call to [`Client::query`].
     Query(Query),
+    /// A call to [`Client::poll_history`].
     PollHistory(QueryId),
+    /// A call to [`Client::cancel_query`].
     CancelQuery(QueryId),
+    /// A call to [`Client::network_changed`].
     NetworkChanged,
+    /// A call to [`Client::reconnect`].
     Reconnect,
+    /// A call to [`Client::pause`].
     Pause,
+    /// A call to [`Client::resume`].
     Resume,
+    /// A call to [`Client::set_metered`].
     SetMetered(bool),
+    /// A call to [`Client::add_peer`].
     AddPeer(PeerAddress),
+    /// A call to [`Client::remove_peer`].
     RemovePeer(PeerId),
+    /// A call to [`Client::prepare`].
     Prepare(PubsubTopic),
+    /// A call to [`Client::shutdown`].
     Shutdown(Duration),
+    /// A call to [`Client::poll_save`].
     PollSave,
+    /// A call to [`Client::handle_saved`].
     HandleSaved,
 }
 
@@ -66,13 +95,13 @@ pub enum Call {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Output {
-    /// For the network.
+    /// The call returned a command for the network.
     Command(Command),
-    /// For the application.
+    /// The call returned a notification for the application.
     Notification(Notification),
-    /// From a subscription or a query.
+    /// The call returned an item from a subscription or a query.
     Item(Item),
-    /// A query has no more.
+    /// A query has returned all of its items.
     End,
     /// A message was queued.
     Queued(SendId),
@@ -80,13 +109,14 @@ pub enum Output {
     Subscribed(SubscriptionId),
     /// A query was opened.
     Queried(QueryId),
-    /// The call failed, in these words.
+    /// The call failed with this error message.
     Refused(String),
-    /// For storage: keys, each with its new value or none.
+    /// The call returned changes for storage: each key with its new value, or with `None` to delete
+    /// it.
     Save(Vec<(Bytes, Option<Bytes>)>),
 }
 
-/// A return type of [`Client`](crate::Client).
+/// Converts what a method of [`Client`] returns into its recorded form.
 pub(crate) trait Returned {
     fn output(&self) -> Option<Output>;
 }

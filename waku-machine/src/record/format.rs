@@ -1,4 +1,5 @@
-//! The bytes of a recording: a magic and a version, then CBOR values behind their lengths.
+//! The bytes of a recording: a magic string and the format's number, then length-prefixed CBOR
+//! values. The first value is the header, and each later one is a call.
 
 use alloc::string::{String, ToString};
 use alloc::sync::Arc;
@@ -12,7 +13,7 @@ use super::source::Frames;
 use super::{Call, Entry, Output, Source};
 use crate::{Config, Instant, Now, RestoreError};
 
-/// The line feed and the high bit show a file that was handled as text.
+/// The line feed and the high bit reveal a file that was damaged by being handled as text.
 const MAGIC: &[u8] = b"\x89waku-recording\n";
 /// Raised only if an older reader would misread a file. New fields and variants need not raise it.
 const FORMAT: u8 = 1;
@@ -23,30 +24,30 @@ const PREAMBLE_LEN: usize = MAGIC.len() + 1;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RecordError {
-    /// It does not start with the magic.
+    /// The file does not start with the magic bytes of a recording.
     #[error("this is not a recording of a Waku client")]
     Foreign,
-    /// It has this format.
+    /// The recording has this format number, which this version cannot read.
     #[error(
         "the recording has format {0}, but this version reads format {FORMAT}: use a newer one"
     )]
     Format(u8),
-    /// It ends before the client is described.
+    /// The recording ends before its header is complete.
     #[error("the recording is cut off before its first entry")]
     Empty,
-    /// A part of it cannot be decoded.
+    /// A part of the recording cannot be decoded.
     #[error("the recording is damaged, or from a newer version, after {entries} entries: {why:?}")]
     #[non_exhaustive]
     Damaged {
-        /// How many could be read.
+        /// How many entries were read before the damage.
         entries: u64,
-        /// The decoder's words.
+        /// The decoder's error message.
         why: String,
     },
-    /// No client can be made from its settings and saved state.
+    /// No client can be made from the recorded settings and saved state.
     #[error("the recorded client cannot be made again: {0}")]
     Client(#[from] RestoreError),
-    /// Its [`Source`] failed, for this reason.
+    /// Reading from the recording's [`Source`] failed, for this reason.
     #[error("the recording cannot be read: {0}")]
     Unreadable(String),
 }
@@ -61,7 +62,8 @@ pub(super) struct Header {
     pub(super) saved: Option<Vec<(Bytes, Bytes)>>,
 }
 
-/// An entry, less the time and the deadline where they are those of the one before.
+/// An entry as it is stored. The time and the deadline are left out if they have not changed since
+/// the previous entry.
 #[derive(Serialize, Deserialize)]
 struct Stored {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,7 +71,7 @@ struct Stored {
     call: Call,
     #[serde(skip_serializing_if = "Option::is_none")]
     output: Option<Output>,
-    /// The inner list is empty if there is no longer any.
+    /// The new deadline as a list of one, or an empty list if the client no longer has a deadline.
     #[serde(skip_serializing_if = "Option::is_none")]
     deadline: Option<Vec<Instant>>,
 }
@@ -107,14 +109,18 @@ impl Recorder {
         output: Option<Output>,
         deadline: Option<Instant>,
     ) {
-        let now = now.filter(|now| *now != self.now);
-        let moved = (deadline != self.deadline).then(|| deadline.into_iter().collect());
-        (self.now, self.deadline) = (now.unwrap_or(self.now), deadline);
-        self.append(&Stored { now, call, output, deadline: moved });
+        let changed_now = now.filter(|now| *now != self.now);
+        let changed_deadline = (deadline != self.deadline).then(|| deadline.into_iter().collect());
+        self.now = now.unwrap_or(self.now);
+        self.deadline = deadline;
+        self.append(&Stored { now: changed_now, call, output, deadline: changed_deadline });
     }
 
     pub(crate) fn take(&mut self) -> Option<Bytes> {
-        (!self.bytes.is_empty()).then(|| core::mem::take(&mut self.bytes).into())
+        if self.bytes.is_empty() {
+            return None;
+        }
+        Some(core::mem::take(&mut self.bytes).into())
     }
 
     fn append(&mut self, value: &impl Serialize) {
@@ -137,7 +143,7 @@ impl Recording {
         Self::open_source(file.into())
     }
 
-    /// As [`Self::open`], but reads `source` a piece at a time whenever its entries are needed.
+    /// Like [`Self::open`], but reads `source` a piece at a time whenever its entries are needed.
     pub fn open_source(source: impl Source + 'static) -> Result<Self, RecordError> {
         let mut start = Vec::new();
         while start.len() < PREAMBLE_LEN {
@@ -157,7 +163,8 @@ impl Recording {
         Ok(Self { header, source })
     }
 
-    /// The version of this crate that made it, as the file says. Replay is exact only in that one.
+    /// The version of this crate that made the recording. Only that version is sure to replay it
+    /// exactly.
     pub fn version(&self) -> &str {
         &self.header.version
     }
@@ -177,15 +184,16 @@ impl Recording {
         self.header.now
     }
 
-    /// The calls in order, up to the last whole one. Nothing follows an error.
+    /// The recorded calls in order, up to the last complete one. The iterator ends after an error.
     pub fn entries(&self) -> impl Iterator<Item = Result<Entry, RecordError>> + use<> {
         let mut frames = frames(&self.source);
-        // That is the header, which has been read.
-        let mut failure = frames.next(0).err();
+        // Skip the header, which `open_source` has already decoded.
+        let mut header_error = frames.next(0).err();
         let mut is_intact = true;
-        let (mut now, mut deadline) = (self.header.now, None);
+        let mut now = self.header.now;
+        let mut deadline = None;
         (0..).map_while(move |count| {
-            let stored = match failure.take() {
+            let stored = match header_error.take() {
                 Some(error) => Err(error),
                 None if is_intact => read::<Stored>(&mut frames, count).transpose()?,
                 None => return None,
@@ -193,13 +201,15 @@ impl Recording {
             is_intact = stored.is_ok();
             Some(stored.map(|stored| {
                 now = stored.now.unwrap_or(now);
-                deadline = stored.deadline.map_or(deadline, |moved| moved.first().copied());
+                if let Some(changed) = stored.deadline {
+                    deadline = changed.first().copied();
+                }
                 Entry { now, call: stored.call, output: stored.output, deadline }
             }))
         })
     }
 
-    /// Whether it ends part of the way through an entry, as when its writer was killed.
+    /// Whether the recording ends in the middle of an entry, as it does if its writer was killed.
     pub fn is_truncated(&self) -> bool {
         let mut frames = frames(&self.source);
         while let Ok(Some(_)) = frames.next(0) {}

@@ -1,4 +1,4 @@
-//! Whether a fresh client does what the recorded one did.
+//! Replays a recording, to check that a new client does what the recorded one did.
 
 use super::entry::Returned;
 use super::{Call, Entry, Output, RecordError, Recording};
@@ -10,19 +10,19 @@ use crate::{Client, Instant, Now};
 pub struct Replay {
     /// How many calls gave the recorded result.
     pub events: u64,
-    /// The next call, if it gave another. Nothing after it is run.
+    /// The first call that gave a different result, if any did. No later call is replayed.
     pub divergence: Option<Divergence>,
 }
 
-/// A call that went differently.
+/// A call whose result in the replay differs from the recorded one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Divergence {
-    /// The call, and what it gave then.
+    /// The call, with its recorded result and deadline.
     pub recorded: Entry,
-    /// What it returns now.
+    /// What the call returned in the replay.
     pub output: Option<Output>,
-    /// The deadline that it leaves now.
+    /// The client's deadline after the call in the replay.
     pub deadline: Option<Instant>,
 }
 

@@ -9,9 +9,10 @@ use waku_proto::{Bytes, FrameDecoder};
 
 use super::RecordError;
 
-/// A recording that need not be in memory, such as a file.
+/// Gives access to a recording that need not be in memory, such as one in a file.
 pub trait Source: Debug + Send + Sync + RefUnwindSafe {
-    /// Some of the bytes from `offset` on, or none at the end. An error is its reason in words.
+    /// Reads any number of bytes, starting at `offset`. An empty result means that the recording
+    /// ends there. An error is a message that says why reading failed.
     fn read_at(&self, offset: u64) -> Result<Bytes, String>;
 }
 
@@ -30,11 +31,11 @@ pub(super) struct Frames {
 
 impl Frames {
     pub(super) fn new(source: Arc<dyn Source>, offset: u64) -> Self {
-        // The header holds all saved state, so no limit on a frame would be right.
+        // The header holds all saved state, so a frame can have any size.
         Self { source, offset, decoder: FrameDecoder::new(usize::MAX) }
     }
 
-    /// The next whole frame. `entries` is how many have been read, for an error to name.
+    /// The next complete frame. `entries`, the number read so far, is only used in errors.
     pub(super) fn next(&mut self, entries: u64) -> Result<Option<Bytes>, RecordError> {
         loop {
             let frame = self.decoder.next_frame();

@@ -48,7 +48,8 @@ fn plain_client_records_nothing() {
 
 #[test]
 fn run_replays_identically() {
-    let (recording, entries) = (Recording::open(file()).unwrap(), entries(&file()));
+    let recording = Recording::open(file()).unwrap();
+    let entries = entries(&file());
     assert_eq!(recording.replay(), Ok(Replay { events: entries.len() as u64, divergence: None }));
     assert_eq!((recording.config(), recording.seed()), (&config(), 7));
     assert!(!recording.is_truncated());
@@ -73,20 +74,23 @@ fn other_seed_shows_in_a_deadline() {
 
 #[test]
 fn file_cut_anywhere_replays_as_far_as_it_goes() {
-    let (file, mut whole_ones) = (file(), 0);
+    let file = file();
+    let mut complete_frames = 0;
     for len in 17..1500 {
         match Recording::open(file[..len].to_vec()) {
-            Err(error) => assert_eq!((error, whole_ones), (RecordError::Empty, 0)),
+            Err(error) => assert_eq!((error, complete_frames), (RecordError::Empty, 0)),
             Ok(recording) => {
-                whole_ones += u64::from(!recording.is_truncated());
+                if !recording.is_truncated() {
+                    complete_frames += 1;
+                }
                 assert_eq!(
                     recording.replay(),
-                    Ok(Replay { events: whole_ones - 1, divergence: None })
+                    Ok(Replay { events: complete_frames - 1, divergence: None })
                 );
             }
         }
     }
-    assert!(whole_ones > 4);
+    assert!(complete_frames > 4);
 }
 
 #[test]
