@@ -10,10 +10,10 @@ use waku_machine::proto::sds::{BloomFilter, Entry, Message};
 use waku_machine::proto::{Bytes, MessageHash, Timestamp};
 use waku_machine::{Instant, Now};
 
-use crate::values::{Script, duration, few, junk, maybe, rarely, recent, stamp};
+use crate::values::{Script, duration, few, junk, maybe, rarely, recent, timestamp};
 
 const CAPACITY: usize = 4;
-/// The most entries that [`few`] gives.
+/// The longest history in a message, which is the most items that [`few`] gives.
 const MAX_HISTORY: usize = 3;
 
 fn config() -> Config {
@@ -29,15 +29,18 @@ struct Run {
     channel: Channel,
     now: Now,
     disk: Option<BTreeMap<Bytes, Bytes>>,
+    /// Whether the script has damaged the storage, after which fewer invariants hold.
     is_damaged: bool,
     sent: Vec<MessageId>,
-    said: Vec<Bytes>,
-    /// Since the last start: the sends without an outcome, and what has been read.
-    open: BTreeSet<MessageId>,
+    /// The plaintexts that the channel has transmitted, which the script can feed back to it.
+    transmitted: Vec<Bytes>,
+    /// The sends that have had no outcome since the last restart.
+    pending: BTreeSet<MessageId>,
+    /// The messages that have been read since the last restart.
     read: BTreeSet<MessageId>,
 }
 
-/// The first byte says whether there is storage.
+/// The first byte says whether the channel has storage. The rest is a script of calls.
 pub fn channel(data: &[u8]) {
     let script = &mut Script::new(data);
     let now = Now::new(Instant::ZERO, Timestamp::from_nanos(1_800_000_000_000_000_000));
@@ -46,18 +49,27 @@ pub fn channel(data: &[u8]) {
         Some(_) => Channel::restore(config(), 0, now, []).unwrap(),
         None => Channel::new(config(), 0, now).unwrap(),
     };
-    let (is_damaged, sent, said, open, read) = Default::default();
-    let mut run = Run { channel, now, disk, is_damaged, sent, said, open, read };
+    let mut run = Run {
+        channel,
+        now,
+        disk,
+        is_damaged: false,
+        sent: Vec::new(),
+        transmitted: Vec::new(),
+        pending: BTreeSet::new(),
+        read: BTreeSet::new(),
+    };
     while !script.is_empty() && run.step(script).is_ok() {
         let stats = run.channel.stats();
         assert!(stats.waiting.max(stats.missing).max(stats.pending) <= CAPACITY, "{stats:?}");
-        // A full backlog and all that it lacks can be released into an inbox that is nearly full.
+        // A full backlog, and every message that it waits for, can be released at once into an
+        // inbox that is nearly full.
         assert!(stats.unread <= 3 * CAPACITY + MAX_HISTORY || run.is_damaged, "{stats:?}");
         assert!(stats.logged <= 256 && (stats.waiting == 0 || stats.missing > 0), "{stats:?}");
     }
     run.channel.close(run.now);
     run.poll_progress();
-    assert!(run.open.is_empty() && run.channel.poll_timeout().is_none());
+    assert!(run.pending.is_empty() && run.channel.poll_timeout().is_none());
 }
 
 impl Run {
@@ -70,7 +82,7 @@ impl Run {
             }
             7 | 8 => {
                 if let Ok(id) = self.channel.send(now, junk(script)?) {
-                    assert!(self.open.insert(id.clone()));
+                    assert!(self.pending.insert(id.clone()));
                     self.sent.push(id);
                 }
             }
@@ -82,14 +94,19 @@ impl Run {
             11 => {
                 for transmit in from_fn(|| self.channel.poll_transmit(now)) {
                     Message::from_bytes(transmit.plaintext().clone()).unwrap();
-                    self.said.push(transmit.plaintext().clone());
+                    self.transmitted.push(transmit.plaintext().clone());
                 }
                 while self.channel.poll_fetch(now).is_some() {}
             }
-            12 => match (self.id(script)?, script.arbitrary()?) {
-                (id, true) => self.channel.handle_sent(now, &id, MessageHash::from_bytes([1; 32])),
-                (id, false) => self.channel.handle_failed(now, &id, Failure::Expired),
-            },
+            12 => {
+                let id = self.id(script)?;
+                let is_sent: bool = script.arbitrary()?;
+                if is_sent {
+                    self.channel.handle_sent(now, &id, MessageHash::from_bytes([1; 32]));
+                } else {
+                    self.channel.handle_failed(now, &id, Failure::Expired);
+                }
+            }
             13 => self.poll_progress(),
             14 | 15 => self.poll_received(script.arbitrary()?),
             16 => self.channel.set_connected(now, script.arbitrary()?),
@@ -126,33 +143,34 @@ impl Run {
             message.repair_requests = few(script, |script| self.entry(script))?;
         }
         let mut arrival = Arrival::new(match script.int_in_range(0..=15)? {
-            14 => recent(script, &self.said)?.unwrap_or_default(),
+            14 => recent(script, &self.transmitted)?.unwrap_or_default(),
             15 => junk(script)?,
             _ => message.to_bytes(),
         });
-        if let Some(stamp) = maybe(script, |script| stamp(script, self.now.wall()))? {
-            arrival = arrival.stamp(stamp).signed(Signer::new(b"k"), Sealed::new("sealed", 1));
+        if let Some(timestamp) = maybe(script, |script| timestamp(script, self.now.wall()))? {
+            arrival = arrival.stamp(timestamp).signed(Signer::new(b"k"), Sealed::new("sealed", 1));
         }
         Ok(arrival.recovered(rarely(script, 4)?))
     }
 
     fn poll_progress(&mut self) {
         for (id, progress) in from_fn(|| self.channel.poll_progress()) {
-            assert!(self.open.contains(&id), "{progress:?} follows an outcome");
+            assert!(self.pending.contains(&id), "{progress:?} follows an outcome");
             if let Progress::Done(_) = progress {
-                self.open.remove(&id);
+                self.pending.remove(&id);
             }
         }
     }
 
     fn poll_received(&mut self, acknowledges: bool) {
-        // A log that is full forgets.
+        // A full log forgets ids, so a message may then be delivered twice.
         let remembers_all = self.channel.stats().logged < 256 && !self.is_damaged;
         for item in from_fn(|| self.channel.poll_received()) {
             if let Item::Message(message) = item
                 && message.clock().is_some()
             {
-                assert!(self.read.insert(message.id().clone()) || !remembers_all);
+                let is_new = self.read.insert(message.id().clone());
+                assert!(is_new || !remembers_all);
             }
         }
         if acknowledges {
@@ -184,11 +202,14 @@ impl Run {
             };
         }
         match Channel::restore(config(), script.len() as u64, self.now, disk.clone()) {
-            Ok(channel) => (self.channel, self.disk) = (channel, Some(disk)),
+            Ok(channel) => {
+                self.channel = channel;
+                self.disk = Some(disk);
+            }
             Err(_) if self.is_damaged => return Ok(()),
             Err(error) => panic!("{error}"),
         }
-        self.open = self.channel.pending_sends().cloned().collect();
+        self.pending = self.channel.pending_sends().cloned().collect();
         self.read.clear();
         Ok(())
     }

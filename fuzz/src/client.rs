@@ -1,5 +1,5 @@
-//! A client under any order of calls, among peers that are honest, wrong or junk by turns, and
-//! across crashes.
+//! A client under any order of calls and across crashes, among peers whose responses may be
+//! correct, wrong or malformed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Poll;
@@ -18,7 +18,7 @@ use crate::network::Network;
 use crate::peers::Peers;
 use crate::values::{
     CLUSTER, SHARDS, Script, address, content_topic, duration, few, payload, pubsub_topic, rarely,
-    recent, stamp,
+    recent, timestamp,
 };
 
 const OUTBOX_MESSAGES: usize = 6;
@@ -63,7 +63,7 @@ pub(crate) struct Run {
     network: Network,
     peers: Peers,
     pub(crate) disk: Option<Disk>,
-    /// A batch on its way to the disk.
+    /// The batch that the client has handed out, and that is not yet written to the disk.
     saving: Option<Changes>,
     pub(crate) recording: Vec<u8>,
     /// Sends that have had no outcome.
@@ -75,7 +75,7 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    /// `None` if the client refuses the disk.
+    /// Starts a client. Returns `None` if it refuses the state that is on the disk.
     pub(crate) fn start(config: Config, disk: Option<Disk>) -> Option<Self> {
         Self::resume(config, disk, Network::new(), Peers::default())
     }
@@ -109,7 +109,7 @@ impl Run {
             if self.is_closed {
                 break;
             }
-            self.wake();
+            self.run_next_timeout();
         }
         assert!(self.is_closed, "shutting down never ends");
         assert!(self.sends.is_empty(), "{:?} had no outcome", self.sends);
@@ -121,24 +121,24 @@ impl Run {
 
     fn step(&mut self, script: &mut Script) -> Result<()> {
         match script.int_in_range(0..=37)? {
-            0..=7 => self.settle(script)?,
-            8..=10 => self.wake(),
+            0..=7 => self.answer_all(script)?,
+            8..=10 => self.run_next_timeout(),
             11 => self.network.wait(script)?,
             12 => self.client.handle_timeout(self.network.now),
             13..=15 => {
-                let events = self.peers.speak(&mut self.network, script)?;
+                let events = self.peers.initiate(&mut self.network, script)?;
                 self.handle(events);
             }
             16 | 17 => {
-                let event = self.network.mishap(script)?;
+                let event = self.network.arbitrary_event(script)?;
                 self.handle(event);
             }
             18..=20 => self.send(script)?,
             21..=26 => self.receive(script)?,
             27 | 28 => self.history(script)?,
             29 | 30 => self.save(),
-            31 => self.upset(script)?,
-            32 | 33 => self.steer(script)?,
+            31 => self.disrupt(script)?,
+            32 | 33 => self.control(script)?,
             _ => {
                 let event = self.peers.gossip(self.network.now.wall(), script)?;
                 self.handle(event.map(Event::Relay));
@@ -151,24 +151,28 @@ impl Run {
     }
 
     fn handle(&mut self, events: impl IntoIterator<Item = Event>) {
-        events.into_iter().for_each(|event| self.client.handle(self.network.now, event));
+        for event in events {
+            self.client.handle(self.network.now, event);
+        }
     }
 
-    fn wake(&mut self) {
+    fn run_next_timeout(&mut self) {
         self.network.wait_until(self.client.poll_timeout());
         self.client.handle_timeout(self.network.now);
         self.network.check_deadline(self.client.poll_timeout());
     }
 
     /// Completes every dial, and answers every request so far.
-    fn settle(&mut self, script: &mut Script) -> Result<()> {
+    fn answer_all(&mut self, script: &mut Script) -> Result<()> {
         while let Some(event) = self.network.connect() {
             self.handle([event]);
         }
         self.drain();
         let is_honest = !rarely(script, 4)?;
         for request in std::mem::take(&mut self.network.requests).into_values() {
-            let (now, mut zeros) = (self.network.now.wall(), Script::new(&[]));
+            let now = self.network.now.wall();
+            // An empty script gives only zeros, on which the peers are honest.
+            let mut zeros = Script::new(&[]);
             let events =
                 self.peers.respond(request, now, if is_honest { &mut zeros } else { script })?;
             self.handle(events);
@@ -178,14 +182,14 @@ impl Run {
 
     fn drain(&mut self) {
         while let Some(command) = self.client.poll_command() {
-            let is_loud = matches!(
+            let is_traffic = matches!(
                 command,
                 Command::Dial { .. }
                     | Command::Open { .. }
                     | Command::Write { .. }
                     | Command::Relay(RelayCommand::Publish { .. })
             );
-            assert!(!(self.is_paused && is_loud), "{command:?} while paused");
+            assert!(!(self.is_paused && is_traffic), "{command:?} while paused");
             match command {
                 Command::Relay(command) => self.peers.relay(command),
                 command => self.network.carry_out(command),
@@ -195,9 +199,14 @@ impl Run {
             match notification {
                 Notification::Delivery(id, progress) => {
                     assert!(self.sends.contains(&id), "{id:?} is {progress:?} after its outcome");
-                    self.sends.retain(|it| *it != id || !matches!(progress, Progress::Done(_)));
+                    if matches!(progress, Progress::Done(_)) {
+                        self.sends.remove(&id);
+                    }
                 }
-                Notification::Closed => assert!(!std::mem::replace(&mut self.is_closed, true)),
+                Notification::Closed => {
+                    assert!(!self.is_closed, "the client closed twice");
+                    self.is_closed = true;
+                }
                 _ => {}
             }
         }
@@ -205,10 +214,13 @@ impl Run {
     }
 
     fn save(&mut self) {
-        if let (Some(changes), Some(disk)) = (self.saving.take(), &mut self.disk) {
+        let written = self.saving.take();
+        if let (Some(changes), Some(disk)) = (written, &mut self.disk) {
             for (key, value) in changes.iter() {
-                disk.remove(key);
-                disk.extend(value.map(|value| (key.clone(), value.clone())));
+                match value {
+                    Some(value) => disk.insert(key.clone(), value.clone()),
+                    None => disk.remove(key),
+                };
             }
             self.client.handle_saved(self.network.now);
         }
@@ -223,11 +235,13 @@ impl Run {
             6 => message.priority(Priority::High),
             7 => message.pubsub_topic(pubsub_topic(script)?),
             8 => message.ephemeral(true),
-            9 => message.timestamp(stamp(script, now.wall())?),
+            9 => message.timestamp(timestamp(script, now.wall())?),
             10 => message.time_to_live(duration(script)?),
             11 => {
                 let sends: Vec<_> = self.sends.iter().copied().collect();
-                recent(script, &sends)?.into_iter().for_each(|id| self.client.cancel(now, id));
+                if let Some(id) = recent(script, &sends)? {
+                    self.client.cancel(now, id);
+                }
                 return Ok(());
             }
             _ => message,
@@ -240,11 +254,16 @@ impl Run {
     }
 
     fn receive(&mut self, script: &mut Script) -> Result<()> {
-        let (client, now) = (&mut self.client, self.network.now);
+        let client = &mut self.client;
+        let now = self.network.now;
         match (script.int_in_range(0..=11)?, recent(script, &self.subscriptions)?) {
-            (0..=5, Some(id)) => (0..script.int_in_range(1..=8)?).for_each(|_| {
-                client.poll_received(now, id).iter().for_each(check);
-            }),
+            (0..=5, Some(id)) => {
+                for _ in 0..script.int_in_range(1..=8)? {
+                    if let Some(item) = client.poll_received(now, id) {
+                        check(&item);
+                    }
+                }
+            }
             (6, Some(id)) => client.acknowledge(now, id),
             (7, Some(id)) => drop(client.add_topics(now, id, few(script, content_topic)?)),
             (8, Some(id)) => client.remove_topics(now, id, few(script, content_topic)?),
@@ -256,17 +275,20 @@ impl Run {
                     2 => Interest::everything_on(pubsub_topic(script)?),
                     3 => interest.pubsub_topic(pubsub_topic(script)?),
                     4 => interest.recovery(duration(script)?),
-                    5 => interest.since(stamp(script, now.wall())?),
+                    5 => interest.since(timestamp(script, now.wall())?),
                     _ => interest,
                 };
-                self.subscriptions.extend(client.subscribe(now, interest));
+                if let Ok(id) = client.subscribe(now, interest) {
+                    self.subscriptions.push(id);
+                }
             }
         }
         Ok(())
     }
 
     fn history(&mut self, script: &mut Script) -> Result<()> {
-        let (client, now) = (&mut self.client, self.network.now);
+        let client = &mut self.client;
+        let now = self.network.now;
         match (script.int_in_range(0..=7)?, recent(script, &self.queries)?) {
             (0..=4, Some(id)) => {
                 if let Poll::Ready(Some(item)) = client.poll_history(now, id) {
@@ -280,21 +302,25 @@ impl Run {
                     1 => {
                         Query::by_hash(content_topic(script)?, few(script, |s| self.peers.hash(s))?)
                     }
-                    2 => query.since(stamp(script, now.wall())?),
-                    3 => query.until(stamp(script, now.wall())?),
+                    2 => query.since(timestamp(script, now.wall())?),
+                    3 => query.until(timestamp(script, now.wall())?),
                     4 => query.limit(script.int_in_range(0..=2)?),
                     5 => query.peer(address(script.int_in_range(0..=3)?).peer()),
                     _ => query,
                 };
-                self.queries.extend(client.query(now, query.newest_first(script.arbitrary()?)));
+                if let Ok(id) = client.query(now, query.newest_first(script.arbitrary()?)) {
+                    self.queries.push(id);
+                }
             }
         }
         Ok(())
     }
 
-    fn steer(&mut self, script: &mut Script) -> Result<()> {
+    /// Makes one of the calls that control the client's connections and peers.
+    fn control(&mut self, script: &mut Script) -> Result<()> {
         self.drain();
-        let (client, now) = (&mut self.client, self.network.now);
+        let client = &mut self.client;
+        let now = self.network.now;
         match script.int_in_range(0..=8)? {
             0 => {
                 client.pause(now);
@@ -313,18 +339,21 @@ impl Run {
         Ok(())
     }
 
-    fn upset(&mut self, script: &mut Script) -> Result<()> {
+    /// Causes a network change, a shutdown, an inbound connection, a stray call or a crash.
+    fn disrupt(&mut self, script: &mut Script) -> Result<()> {
         let now = self.network.now;
         match script.int_in_range(0..=9)? {
             0..=2 => self.client.network_changed(now),
             3 => self.client.shutdown(now, duration(script)?.min(Duration::from_secs(30))),
             4 => {
-                let event = self.network.visit(script)?;
+                let event = self.network.connect_inbound(script)?;
                 self.handle([event]);
             }
             5 if self.saving.is_none() => self.client.handle_saved(now),
             _ => {
-                let (config, mut network) = (self.client.config().clone(), Network::new());
+                // The client crashes, and restarts from what is on the disk.
+                let config = self.client.config().clone();
+                let mut network = Network::new();
                 network.now = now + duration(script)?;
                 *self = Self::resume(
                     config,

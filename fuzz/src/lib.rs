@@ -21,7 +21,7 @@ pub use service::service;
 pub use stored::stored;
 pub use wire::wire;
 
-/// Makes a program of one target.
+/// Defines the entry point of the program for one fuzz target.
 #[macro_export]
 macro_rules! target {
     ($name:ident) => {
@@ -78,17 +78,17 @@ mod tests {
         })]
 
         #[test]
-        fn client_bears_any_order_of_calls(script in vec(any::<u8>(), 0..1500)) {
+        fn client_survives_any_order_of_calls(script in vec(any::<u8>(), 0..1500)) {
             client(&script);
         }
 
         #[test]
-        fn channel_bears_any_order_of_calls(script in vec(any::<u8>(), 0..1500)) {
+        fn channel_survives_any_order_of_calls(script in vec(any::<u8>(), 0..1500)) {
             channel(&script);
         }
 
         #[test]
-        fn node_bears_any_order_of_calls(script in vec(any::<u8>(), 0..3000)) {
+        fn node_survives_any_order_of_calls(script in vec(any::<u8>(), 0..3000)) {
             service(&script);
         }
     }

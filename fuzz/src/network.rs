@@ -1,5 +1,5 @@
-//! The far side of the stream boundary. It holds a machine to the boundary's rules, and keeps none
-//! of them itself.
+//! A fake network. It asserts that a machine obeys the rules of the boundary, and breaks those
+//! rules itself when the script says so.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,9 +24,10 @@ pub(crate) struct Network {
     pub(crate) dials: BTreeMap<ConnectionId, PeerId>,
     pub(crate) requests: BTreeMap<StreamId, Request>,
     pub(crate) open: BTreeSet<ConnectionId>,
-    /// Every name so far, gone or not.
+    /// Every connection and stream so far, including those that are gone.
     connections: Vec<ConnectionId>,
     streams: Vec<StreamId>,
+    /// The streams that the machine opened.
     opened: BTreeSet<StreamId>,
     /// Streams on which the machine may still write.
     writable: BTreeMap<StreamId, Protocol>,
@@ -83,14 +84,14 @@ impl Network {
     }
 
     /// A peer connects to the machine.
-    pub(crate) fn visit(&mut self, script: &mut Script) -> Result<Event> {
+    pub(crate) fn connect_inbound(&mut self, script: &mut Script) -> Result<Event> {
         let connection = ConnectionId::inbound(self.connections.len() as u64);
         self.connections.push(connection);
         self.open.insert(connection);
         Ok(Event::Connected { connection, peer: peer(script.int_in_range(0..=3)?) })
     }
 
-    /// A peer opens a stream, writes `bytes`, and mostly closes its half.
+    /// A peer opens a stream, writes `bytes`, and usually closes its half.
     pub(crate) fn send(
         &mut self,
         script: &mut Script,
@@ -104,12 +105,14 @@ impl Network {
         self.writable.insert(stream, protocol);
         let mut events = vec![Event::Incoming { stream, protocol }];
         events.extend(pieces(script, stream, bytes)?);
-        events.extend((!rarely(script, 4)?).then_some(Event::Ended { stream }));
+        if !rarely(script, 4)? {
+            events.push(Event::Ended { stream });
+        }
         Ok(events)
     }
 
     /// Any event about any connection or stream, whether or not it makes sense now.
-    pub(crate) fn mishap(&mut self, script: &mut Script) -> Result<Option<Event>> {
+    pub(crate) fn arbitrary_event(&mut self, script: &mut Script) -> Result<Option<Event>> {
         let Some(connection) = recent(script, &self.connections)? else { return Ok(None) };
         let stream = recent(script, &self.streams)?;
         Ok(Some(match (script.int_in_range(0..=8)?, stream) {
@@ -131,7 +134,8 @@ impl Network {
 
     /// Time passes, or the wall clock is set.
     pub(crate) fn wait(&mut self, script: &mut Script) -> Result<()> {
-        let (now, time) = (self.now, duration(script)?);
+        let now = self.now;
+        let time = duration(script)?;
         self.now = match script.int_in_range(0..=15)? {
             14 => Now::new(now.monotonic(), now.wall() + time),
             15 => Now::new(now.monotonic(), now.wall() - time),
@@ -156,7 +160,7 @@ impl Network {
     }
 }
 
-/// `bytes` arrive, now and then split or with one byte changed.
+/// The events by which `bytes` arrive. Now and then they are split, or have one byte changed.
 pub(crate) fn pieces(
     script: &mut Script,
     stream: StreamId,

@@ -1,4 +1,4 @@
-//! What a message's payload may hold: SDS messages and version 1 ciphertexts. And keys.
+//! The decoders for SDS messages, version 1 ciphertexts and keys.
 
 use std::convert::Infallible;
 
@@ -20,7 +20,7 @@ pub fn payloads(data: &[u8]) {
     }
 }
 
-/// Not random at all, so that an input always does the same.
+/// A source of randomness that gives only ones, so that each input is reproducible.
 struct Ones;
 
 impl TryCryptoRng for Ones {}
@@ -74,14 +74,14 @@ fn keys(bytes: Bytes) {
     assert!(secrets.iter().flatten().all(|secret| text.to_lowercase().contains(&**secret)));
 }
 
-/// A fuzzer cannot forge a tag.
+/// No input may decrypt, because a fuzzer cannot forge an authentication tag.
 fn ciphertext(bytes: Bytes) {
     for mut cipher in ciphers() {
         assert_eq!(cipher.open(&Sealed::new(bytes.clone(), 1)), Err(CipherError::Undecryptable));
     }
 }
 
-/// What a holder of the key can put inside the encryption.
+/// Encrypts the input with the right key, so that it reaches the parser behind the decryption.
 fn padded(bytes: Bytes) {
     let encrypted = Aes256Gcm::new(&SECRET.into()).encrypt(&[0; 12].into(), &bytes[..]).unwrap();
     match symmetric().open(&Sealed::new([&encrypted[..], &[0; 12]].concat(), 1)) {

@@ -1,4 +1,5 @@
-//! What service nodes say to a client. On a script of zeros they are honest.
+//! Fake service nodes for a client. The script decides how they misbehave, and on a script of zeros
+//! they are honest.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -18,19 +19,19 @@ use crate::values::{
     CLUSTER, SHARDS, Script, junk, message, peer, pubsub_topic, rarely, recent, unframe,
 };
 
-/// Every message that any node knows, oldest first.
 #[derive(Debug, Default)]
 pub(crate) struct Peers {
+    /// Every message that any node knows, oldest first.
     messages: Vec<(PubsubTopic, WakuMessage)>,
     /// Publishes that have had no answer, oldest first.
     publishes: VecDeque<(PublishId, PubsubTopic, WakuMessage)>,
     relayed: u64,
     /// Relayed messages that have had no verdict, and whether each decodes.
-    held: BTreeMap<ReceivedId, bool>,
+    awaiting_verdict: BTreeMap<ReceivedId, bool>,
 }
 
 impl Peers {
-    /// The client's own frames must always decode.
+    /// Answers a request of the client. Panics if the client's frame does not decode.
     pub(crate) fn respond(
         &mut self,
         Request { stream, protocol, frame }: Request,
@@ -38,14 +39,15 @@ impl Peers {
         script: &mut Script,
     ) -> Result<Vec<Event>> {
         if frame.is_empty() && protocol != Protocol::Identify {
-            // It was opened ahead of its request.
+            // The client has opened the stream in advance, and has not written a request yet.
             return Ok(vec![Event::Opened { stream }]);
         }
         let mut events =
             vec![Event::Opened { stream }, Event::Written { stream, len: frame.len() }];
         let codes = [200, 200, 200, 200, 429, 505, 404, 503, 420, 300];
-        let (id, status) = (RequestId::new("r"), Status::from_code(*script.choose(&codes)?));
-        let pushed = lightpush::Response::refused(id.clone(), status, "");
+        let id = RequestId::new("r");
+        let status = Status::from_code(*script.choose(&codes)?);
+        let lightpush_response = lightpush::Response::refused(id.clone(), status, "");
         let response = match protocol {
             Protocol::Identify => {
                 let missing =
@@ -56,11 +58,11 @@ impl Peers {
             Protocol::Metadata => metadata(script)?,
             Protocol::LightPushV3 => {
                 self.publish(lightpush::Request::decode(unframe(frame)).unwrap(), script)?;
-                pushed.to_frame()
+                lightpush_response.to_frame()
             }
             Protocol::LightPushV2 => {
                 self.publish(V2::<lightpush::Request>::decode(unframe(frame)).unwrap().0, script)?;
-                V2(pushed).to_frame()
+                V2(lightpush_response).to_frame()
             }
             Protocol::FilterSubscribe => {
                 filter::Request::decode(unframe(frame)).unwrap();
@@ -77,25 +79,30 @@ impl Peers {
         if !rarely(script, 8)? {
             events.extend(pieces(script, stream, response)?);
         }
-        events.extend((!rarely(script, 4)?).then_some(Event::Ended { stream }));
+        if !rarely(script, 4)? {
+            events.push(Event::Ended { stream });
+        }
         Ok(events)
     }
 
-    /// A node opens a stream, mostly to push; or a message is published and not pushed.
-    pub(crate) fn speak(
+    /// A node opens a stream to the client, usually for a Filter push. Sometimes a message is only
+    /// added to the Stores, and not pushed.
+    pub(crate) fn initiate(
         &mut self,
         network: &mut Network,
         script: &mut Script,
     ) -> Result<Vec<Event>> {
         let choice = script.int_in_range(0..=7)?;
         if choice <= 2 {
-            self.invent(network.now.wall(), script)?;
+            self.add_message(network.now.wall(), script)?;
         }
         let (protocol, bytes) = match (choice, recent(script, &self.messages)?) {
             (0, _) => return Ok(Vec::new()),
             (1..=5, Some((topic, message))) => {
                 let mut push = filter::Push::new(topic, message);
-                push.pubsub_topic.take_if(|_| choice == 5);
+                if choice == 5 {
+                    push.pubsub_topic = None;
+                }
                 (Protocol::FilterPush, push.to_frame())
             }
             (6, _) => (Protocol::Metadata, metadata(script)?),
@@ -108,11 +115,12 @@ impl Peers {
         match command {
             RelayCommand::Publish { id, topic, data } => {
                 let message = WakuMessage::from_bytes(data).unwrap();
-                assert!(message.timestamp().is_some(), "a message left without a stamp");
+                assert!(message.timestamp().is_some(), "a message left without a timestamp");
                 self.publishes.push_back((id, topic, message));
             }
             RelayCommand::Verdict { id, verdict } => {
-                let decodes = self.held.remove(&id).expect("one verdict for each message");
+                let decodes =
+                    self.awaiting_verdict.remove(&id).expect("one verdict for each message");
                 assert!(decodes || verdict != Verdict::Accept, "junk is forwarded");
             }
             _ => {}
@@ -141,13 +149,14 @@ impl Peers {
             return Ok(Some(RelayEvent::Mesh { topic: pubsub_topic(script)?, peers }));
         }
         if choice == 5 {
-            self.invent(now, script)?;
+            self.add_message(now, script)?;
         }
         let Some((topic, message)) = recent(script, &self.messages)? else { return Ok(None) };
         let data = if rarely(script, 4)? { junk(script)? } else { message.to_bytes() };
         self.relayed += 1;
-        let (id, peer) = (ReceivedId::new(self.relayed), peer(script.int_in_range(0..=3)?));
-        self.held.insert(id, WakuMessage::from_bytes(data.clone()).is_ok());
+        let id = ReceivedId::new(self.relayed);
+        let peer = peer(script.int_in_range(0..=3)?);
+        self.awaiting_verdict.insert(id, WakuMessage::from_bytes(data.clone()).is_ok());
         Ok(Some(RelayEvent::Received { id, peer, topic, data }))
     }
 
@@ -156,13 +165,13 @@ impl Peers {
         Ok(known.unwrap_or(MessageHash::from_bytes([0; 32])))
     }
 
-    fn invent(&mut self, now: Timestamp, script: &mut Script) -> Result<()> {
+    fn add_message(&mut self, now: Timestamp, script: &mut Script) -> Result<()> {
         self.messages.push((pubsub_topic(script)?, message(script, now)?));
         Ok(())
     }
 
     fn publish(&mut self, request: lightpush::Request, script: &mut Script) -> Result<()> {
-        assert!(request.message.timestamp().is_some(), "a message left without a stamp");
+        assert!(request.message.timestamp().is_some(), "a message left without a timestamp");
         let published = (request.pubsub_topic.unwrap(), request.message);
         if !rarely(script, 3)? && !self.messages.contains(&published) {
             self.messages.push(published);
@@ -176,38 +185,39 @@ impl Peers {
         now: Timestamp,
         script: &mut Script,
     ) -> Result<store::Response> {
-        let is_careless = rarely(script, 4)?;
-        if is_careless {
-            self.invent(now, script)?;
+        let ignores_query = rarely(script, 4)?;
+        if ignores_query {
+            self.add_message(now, script)?;
         }
         let times =
             query.time_start.unwrap_or(Timestamp::MIN)..=query.time_end.unwrap_or(Timestamp::MAX);
-        let keyed = self
-            .messages
-            .iter()
-            .map(|it| (it.1.timestamp().unwrap_or_default(), it.1.hash(&it.0), it));
-        let mut matches: Vec<_> = keyed
-            .filter(|(stamp, hash, (topic, message))| {
-                is_careless
-                    || query.hashes.contains(hash)
-                    || query.pubsub_topic.as_ref() == Some(topic)
-                        && (query.content_topics.is_empty()
-                            || query.content_topics.contains(message.content_topic()))
-                        && times.contains(stamp)
-            })
-            .collect();
-        matches.sort_by_key(|(stamp, hash, _)| (*stamp, *hash));
+        let mut matches = Vec::new();
+        for stored @ (topic, message) in &self.messages {
+            let timestamp = message.timestamp().unwrap_or_default();
+            let hash = message.hash(topic);
+            let has_topics = query.pubsub_topic.as_ref() == Some(topic)
+                && (query.content_topics.is_empty()
+                    || query.content_topics.contains(message.content_topic()));
+            if ignores_query
+                || query.hashes.contains(&hash)
+                || (has_topics && times.contains(&timestamp))
+            {
+                matches.push((timestamp, hash, stored));
+            }
+        }
+        matches.sort_by_key(|(timestamp, hash, _)| (*timestamp, *hash));
         if !query.forward {
             matches.reverse();
         }
-        let done = matches.iter().position(|(_, hash, _)| Some(*hash) == query.cursor);
-        let rest = &matches[done.map_or(0, |index| index + 1)..];
+        let at_cursor = matches.iter().position(|(_, hash, _)| Some(*hash) == query.cursor);
+        let rest = &matches[at_cursor.map_or(0, |index| index + 1)..];
         let page = &rest[..rest.len().min(*script.choose(&[3, 1, 100, 0])?)];
-        let cursor = page.last().filter(|_| page.len() < rest.len()).map(|(_, hash, _)| *hash);
-        let entry = |&(_, hash, data): &(_, _, &(_, _))| {
-            store::Entry::new(hash, query.include_data.then(|| (*data).clone()))
-        };
-        let mut entries: Vec<_> = page.iter().map(entry).collect();
+        let has_more = page.len() < rest.len();
+        let cursor = if has_more { page.last().map(|(_, hash, _)| *hash) } else { None };
+        let mut entries = Vec::new();
+        for &(_, hash, stored) in page {
+            entries.push(store::Entry::new(hash, query.include_data.then(|| stored.clone())));
+        }
         if !query.forward {
             entries.reverse();
         }
@@ -217,6 +227,7 @@ impl Peers {
 }
 
 fn metadata(script: &mut Script) -> Result<Bytes> {
-    let cluster = CLUSTER + u16::from(rarely(script, 16)?);
-    Ok(Metadata::new(cluster, u16::from(rarely(script, 4)?)..SHARDS).to_frame())
+    let cluster = if rarely(script, 16)? { CLUSTER + 1 } else { CLUSTER };
+    let first_shard = if rarely(script, 4)? { 1 } else { 0 };
+    Ok(Metadata::new(cluster, first_shard..SHARDS).to_frame())
 }

@@ -1,5 +1,5 @@
-//! Node records, DNS trees and lists of peers. A fuzzer cannot forge a signature, so the input is
-//! also signed, which takes it to the fields behind that check.
+//! The decoders for node records, DNS trees and lists of peers. A fuzzer cannot forge a signature,
+//! so one decoder signs the input, to let it reach the code behind the signature check.
 
 use k256::ecdsa::signature::hazmat::PrehashSigner;
 use k256::ecdsa::{Signature, SigningKey};

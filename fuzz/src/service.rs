@@ -16,7 +16,7 @@ use waku_machine::service::{Node, NodeConfig, RateLimit};
 use crate::network::{Network, Request, pieces};
 use crate::values::{
     CLUSTER, SHARDS, Script, address, content_topic, few, junk, maybe, message, peer, pubsub_topic,
-    rarely, recent, stamp,
+    rarely, recent, timestamp,
 };
 
 /// The bytes are a script of settings and calls.
@@ -53,7 +53,7 @@ fn run(script: &mut Script) -> Result<()> {
             run.node.handle(run.network.now, event);
         }
     }
-    // A peer that says nothing more is let go.
+    // The node must close the connections of peers that stay silent.
     run.network.now = run.network.now + Duration::from_secs(3600);
     for _ in 0..2 {
         run.node.handle_timeout(run.network.now);
@@ -89,9 +89,9 @@ impl Run {
                 let (protocol, frame) = self.request(script)?;
                 return self.network.send(script, protocol, frame);
             }
-            7 => return Ok(vec![self.network.visit(script)?]),
+            7 => return Ok(vec![self.network.connect_inbound(script)?]),
             8 => return Ok(self.network.connect().into_iter().collect()),
-            9 => return Ok(self.network.mishap(script)?.into_iter().collect()),
+            9 => return Ok(self.network.arbitrary_event(script)?.into_iter().collect()),
             10 => return self.respond(script),
             11 | 12 => self.relay(script)?,
             13 => self.network.wait_until(self.node.poll_timeout()),
@@ -113,7 +113,7 @@ impl Run {
             events.push(Event::Written { stream, len: frame.len() });
             match protocol {
                 Protocol::FilterPush => events.push(Event::Ended { stream }),
-                // Its own Metadata request and ping are good responses.
+                // Echoing the node's Metadata request or ping makes a valid response.
                 _ => events.extend(pieces(script, stream, frame)?),
             }
         }
@@ -144,8 +144,9 @@ impl Run {
     }
 
     fn request(&mut self, script: &mut Script) -> Result<(Protocol, Bytes)> {
-        let (id, now, topic) =
-            (RequestId::new("r"), self.network.now.wall(), pubsub_topic(script)?);
+        let id = RequestId::new("r");
+        let now = self.network.now.wall();
+        let topic = pubsub_topic(script)?;
         Ok(match script.int_in_range(0..=9)? {
             0..=2 => {
                 use Action::{Ping, Subscribe, Unsubscribe, UnsubscribeAll};
@@ -169,12 +170,13 @@ impl Run {
                     Ok(recent(script, &self.hashes)?.unwrap_or(MessageHash::from_bytes([0; 32])))
                 };
                 let mut query = store::Request::new(id);
-                (query.include_data, query.forward) = script.arbitrary()?;
+                query.include_data = script.arbitrary()?;
+                query.forward = script.arbitrary()?;
                 query.pubsub_topic = script.arbitrary::<bool>()?.then_some(topic);
                 query.content_topics =
                     maybe(script, |s| few(s, content_topic))?.unwrap_or_default();
-                query.time_start = maybe(script, |script| stamp(script, now))?;
-                query.time_end = maybe(script, |script| stamp(script, now))?;
+                query.time_start = maybe(script, |script| timestamp(script, now))?;
+                query.time_end = maybe(script, |script| timestamp(script, now))?;
                 query.hashes = maybe(script, |script| few(script, hash))?.unwrap_or_default();
                 query.cursor = maybe(script, hash)?;
                 query.limit = *script.choose(&[None, Some(0), Some(1), Some(u64::MAX)])?;

@@ -6,8 +6,9 @@ use waku_machine::record::Recording;
 use crate::client::{Disk, Run, config};
 use crate::values::Script;
 
-/// A recording of any bytes, if they start as one. Otherwise saved state: a count, that many keys
-/// and values behind two-byte lengths, and a script for the client that is restored from them.
+/// If the bytes start like a recording, replays it. Otherwise reads them as saved state: a count,
+/// that many keys and values with two-byte length prefixes, and then a script for the client that
+/// is restored from that state.
 pub fn stored(data: &[u8]) {
     if let Ok(recording) = Recording::open(data.to_vec()) {
         let readable = recording.entries().flatten().count() as u64;

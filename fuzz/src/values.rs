@@ -1,4 +1,5 @@
-//! Values drawn from a script. They come from small sets, so that they meet again.
+//! Values drawn from a script, which is the fuzzer's input. They come from small sets, so that the
+//! same topic or peer often comes up twice.
 
 use std::time::Duration;
 
@@ -32,7 +33,7 @@ pub(crate) fn few<T>(
     (0..*script.choose(&[1, 1, 2, 3, 0])?).map(|_| draw(script)).collect()
 }
 
-/// One of the latest few.
+/// One of the last eight items of `all`, or `None` if it is empty.
 pub(crate) fn recent<T: Clone>(script: &mut Script, all: &[T]) -> Result<Option<T>> {
     Ok(all.iter().rev().nth(script.int_in_range(0..=7)? % all.len().max(1)).cloned())
 }
@@ -62,11 +63,12 @@ pub(crate) fn content_topic(script: &mut Script) -> Result<ContentTopic> {
 }
 
 pub(crate) fn pubsub_topic(script: &mut Script) -> Result<PubsubTopic> {
-    let (zero, one) = ("/waku/2/rs/66/0", "/waku/2/rs/66/1");
+    let zero = "/waku/2/rs/66/0";
+    let one = "/waku/2/rs/66/1";
     Ok(script.choose(&[zero, zero, zero, one, "/waku/2/rs/1/0", " "])?.parse().unwrap())
 }
 
-pub(crate) fn stamp(script: &mut Script, now: Timestamp) -> Result<Timestamp> {
+pub(crate) fn timestamp(script: &mut Script, now: Timestamp) -> Result<Timestamp> {
     Ok(match script.int_in_range(0..=9)? {
         0..=5 => now,
         6 | 7 => now - duration(script)?,
@@ -82,13 +84,13 @@ pub(crate) fn payload(script: &mut Script) -> Result<Bytes> {
 
 pub(crate) fn message(script: &mut Script, now: Timestamp) -> Result<WakuMessage> {
     let message = WakuMessage::new(content_topic(script)?, payload(script)?)
-        .with_timestamp(stamp(script, now)?)
+        .with_timestamp(timestamp(script, now)?)
         .with_ephemeral(rarely(script, 16)?);
     if !rarely(script, 8)? {
         return Ok(message);
     }
-    // The mark of a message that was stamped anew.
-    let meta = [&b"re\x01"[..], &stamp(script, now)?.as_nanos().to_be_bytes()].concat();
+    // This is the `meta` of a re-timestamped message.
+    let meta = [&b"re\x01"[..], &timestamp(script, now)?.as_nanos().to_be_bytes()].concat();
     Ok(message.with_meta(Meta::new(meta).unwrap()))
 }
 

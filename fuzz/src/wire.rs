@@ -1,4 +1,5 @@
-//! Every decoder of waku-proto. What one accepts must encode to something that reads the same.
+//! The decoders of waku-proto's frames and text forms. Whatever one accepts must survive being
+//! encoded and decoded again.
 
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
@@ -59,7 +60,8 @@ fn message(bytes: Bytes) {
 
 fn frames(bytes: Bytes) {
     let cut = |piece_len: usize| -> Result<Vec<Bytes>, FrameError> {
-        let (mut decoder, mut frames) = (FrameDecoder::new(300), Vec::new());
+        let mut decoder = FrameDecoder::new(300);
+        let mut frames = Vec::new();
         for piece in bytes.chunks(piece_len) {
             decoder.push(bytes.slice_ref(piece));
             while let Some(frame) = decoder.next_frame()? {

@@ -15,9 +15,9 @@ static HEAP: PeakAlloc = PeakAlloc;
 
 const MESSAGES: usize = 256;
 const BYTES: usize = 512 << 10;
-/// What docs/channels.md gives for each id that the log or a search may hold.
+/// The bytes that docs/channels.md allows for each id that the log or a search may hold.
 const PER_ID: usize = 2048;
-/// And for the latest receipts, whatever the settings.
+/// The bytes that it allows for the latest receipts, whatever the settings.
 const RECEIPTS: usize = 4 << 20;
 
 /// What each message of a flood is like.
@@ -26,7 +26,7 @@ struct Shape {
     id_len: usize,
     content_len: usize,
     history_len: usize,
-    /// Each is the one that the last was waiting for.
+    /// Whether each message is the one that the previous message depends on.
     is_chain: bool,
 }
 
@@ -37,7 +37,8 @@ fn message(shape: Shape, number: usize) -> Message {
     let first = if shape.is_chain { number + 1 } else { (number + 1) << 20 };
     for absent in first..first + shape.history_len {
         let mut entry = Entry::new(id(absent).parse().unwrap());
-        (entry.hint, entry.sender) = (id(0).into(), id(absent).parse().ok());
+        entry.hint = id(0).into();
+        entry.sender = id(absent).parse().ok();
         message.history.push(entry);
     }
     message.clock = Some(u64::MAX - number as u64);
@@ -45,15 +46,23 @@ fn message(shape: Shape, number: usize) -> Message {
     message
 }
 
-/// The most that the channel holds between calls, and whether an honest message gets through after.
-fn flood(shape: Shape, is_read: bool) -> (usize, bool) {
+/// The state of a channel after a flood.
+struct Aftermath {
+    /// The most heap that the channel held between calls.
+    peak: usize,
+    /// Whether an honest message is still delivered.
+    is_working: bool,
+}
+
+fn flood(shape: Shape, is_read: bool) -> Aftermath {
     let before = HEAP.current_usage();
     let mut now = Now::new(Instant::ZERO, Timestamp::from_nanos(1_800_000_000_000_000_000));
     let config = Config::new("t".parse().unwrap(), "c".parse().unwrap())
         .inbox_capacity(MESSAGES, BYTES)
         .backlog_capacity(MESSAGES, BYTES)
         .log_capacity(MESSAGES, BYTES);
-    let (mut channel, mut peak) = (Channel::new(config.clone(), 1, now).unwrap(), 0);
+    let mut channel = Channel::new(config.clone(), 1, now).unwrap();
+    let mut peak = 0;
     for number in 0..(8_000 / shape.history_len).max(60) {
         now = now + Duration::from_millis(10);
         channel.handle(now, Arrival::new(message(shape, number).to_bytes()));
@@ -63,10 +72,13 @@ fn flood(shape: Shape, is_read: bool) -> (usize, bool) {
     }
     while channel.poll_received().is_some() {}
 
-    let (mut honest, later) = (Channel::new(config, 2, now).unwrap(), now + Duration::from_secs(1));
+    let mut honest = Channel::new(config, 2, now).unwrap();
+    let later = now + Duration::from_secs(1);
     honest.send(later, "honest").unwrap();
     channel.handle(later, Arrival::new(honest.poll_transmit(later).unwrap().plaintext().clone()));
-    (peak, matches!(channel.poll_received(), Some(Item::Message(it)) if it.content() == "honest"))
+    let is_working =
+        matches!(channel.poll_received(), Some(Item::Message(it)) if it.content() == "honest");
+    Aftermath { peak, is_working }
 }
 
 #[test]
@@ -77,7 +89,7 @@ fn flood_of_unmet_dependencies_stays_within_the_caps() {
     {
         for (is_chain, is_read) in [(false, true), (true, true), (false, false)] {
             let shape = Shape { id_len, content_len, history_len, is_chain };
-            let (peak, is_working) = flood(shape, is_read);
+            let Aftermath { peak, is_working } = flood(shape, is_read);
             println!("{shape:?}, read: {is_read}: {peak} of {cap} bytes");
             assert!(peak < cap && is_working, "{shape:?}");
         }
