@@ -19,7 +19,7 @@ pub(crate) use self::uplink::is_bulk;
 use self::uplink::{End, Uplink, Upload};
 pub(crate) use self::waiting::Waiting;
 use crate::boundary::ConnectionId;
-use crate::exchange::Timing;
+use crate::streams::Timing;
 use crate::time::Instant;
 
 /// Whatever the estimate says, a request's bytes get the time that they need at this many a second,

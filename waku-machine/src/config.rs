@@ -342,7 +342,7 @@ impl Config {
     }
 
     /// How far the timestamp of a stored message can be from what our clock showed when it arrived.
-    pub(crate) fn margin(&self) -> Duration {
+    pub(crate) fn timestamp_margin(&self) -> Duration {
         WakuMessage::STAMP_TOLERANCE + self.clock_skew
     }
 

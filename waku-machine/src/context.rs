@@ -10,12 +10,12 @@ use crate::boundary::Command;
 use crate::capacity::Capacity;
 use crate::clock::NetworkClock;
 use crate::config::Config;
-use crate::exchange::Exchanges;
 use crate::notification::{Notification, Notifications};
 use crate::relay::RelayCommand;
 use crate::report::Report;
 use crate::request::Pending;
 use crate::stats::Stats;
+use crate::streams::Streams;
 use crate::time::Now;
 
 #[derive(Debug)]
@@ -31,7 +31,7 @@ pub(crate) struct Context {
     pub(crate) rng: Rng,
 
     /// The way out to the network.
-    pub(crate) streams: Exchanges<Pending>,
+    pub(crate) streams: Streams<Pending>,
     /// How much the nodes and the device's link can take now. Every request draws on it.
     pub(crate) capacity: Capacity,
     /// The way out to the application.
@@ -67,7 +67,7 @@ impl Context {
             has_storage,
             restrictions: Restrictions::default(),
             rng: Rng::with_seed(seed),
-            streams: Exchanges::new(),
+            streams: Streams::new(),
             capacity: Capacity::default(),
             notifications: Notifications::default(),
             reports: Vec::new(),

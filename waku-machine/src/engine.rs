@@ -132,7 +132,7 @@ impl Engine {
     /// Does all the work that the present call has made, and all that is due.
     fn run_until_idle(&mut self) {
         self.cx.streams.handle_timeout(self.cx.now.mono);
-        self.dispatch_steps();
+        self.dispatch_stream_events();
         if self.has_work() || self.idle_until <= self.cx.now.mono || !self.is_running() {
             self.drive_parts();
             self.idle_until = self.deadline().time().unwrap_or_default();
@@ -154,7 +154,7 @@ impl Engine {
         let mut may_affect_health = false;
         for round in 1.. {
             assert!(round <= MAX_ROUNDS, "the parts of the client keep waking each other");
-            self.dispatch_steps();
+            self.dispatch_stream_events();
             if self.phase == Phase::Closed {
                 self.cx.reports.clear();
                 return;
@@ -194,7 +194,7 @@ impl Engine {
         let has_changed = peers.take_change();
         self.wake_readers_of_peers(has_changed);
         // The requests on a connection that has just been dropped get their replies first.
-        self.dispatch_steps();
+        self.dispatch_stream_events();
         self.cx.capacity.retain(|id| self.peers.connection(id).is_some());
         true
     }

@@ -234,7 +234,7 @@ impl Peers {
         frame: Bytes,
     ) {
         cx.stats.metadata_answered += 1;
-        cx.streams.answer(cx.now.mono, stream, setup::our_metadata(cx, &self.shards));
+        cx.streams.respond(cx.now.mono, stream, setup::our_metadata(cx, &self.shards));
         self.read_metadata(cx, stream.connection(), frame);
     }
 

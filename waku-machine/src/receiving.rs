@@ -216,7 +216,7 @@ impl Receiving {
         let Some(peer) = peers.peer(connection) else { return Live::default() };
         let frame_len = frame.len();
         let Ok(Push { pubsub_topic, message, .. }) = Push::decode(frame) else {
-            self.handle_garbled_push(cx, connection, peer);
+            self.handle_malformed_push(cx, connection, peer);
             return Live { hash: None, has_made_work: true };
         };
         // go-waku may leave out the pubsub topic.
@@ -271,7 +271,7 @@ impl Receiving {
         Live { hash: Some(arrival.wire_hash), has_made_work: self.feeds.needs_recovery(&cx.config) }
     }
 
-    pub(crate) fn handle_garbled_push(
+    pub(crate) fn handle_malformed_push(
         &mut self,
         cx: &mut Context,
         connection: ConnectionId,

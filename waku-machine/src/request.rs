@@ -8,11 +8,11 @@ use waku_proto::{Bytes, MessageHash, PeerId, Protocol, Status, Wire, filter, lig
 use crate::boundary::{ConnectionId, StreamId};
 use crate::capacity::{DownloadId, Quota, Ticket, Verdict, is_bulk};
 use crate::context::Context;
-use crate::exchange::{Limits, NoAnswer, Timing};
 use crate::ids::{QueryId, RecoveryId, SendId};
 use crate::page_size::PageSize;
 use crate::peer_info::{PeerFailure, Service};
 use crate::report::Report;
+use crate::streams::{RequestError, ResponseLimits, Timing};
 use crate::time::Instant;
 
 /// A node that has answered nothing but 429 for this long is of no use for now, and counts as failing.
@@ -165,8 +165,8 @@ impl Context {
         purpose: Purpose,
     ) {
         let pending = self.take_ticket(to, frame.len(), purpose);
-        let limits = Limits::new(protocol, self.timeout(to, protocol, frame.len()));
-        self.streams.ask_on(self.now.mono, stream, frame, limits, pending);
+        let limits = ResponseLimits::new(protocol, self.timeout(to, protocol, frame.len()));
+        self.streams.request_on(self.now.mono, stream, frame, limits, pending);
     }
 
     /// Asks a Store for hashes alone.
@@ -192,7 +192,7 @@ impl Context {
         request.include_data = true;
         let frame = self.store_frame(request);
         let mut limits =
-            Limits::new(Protocol::Store, self.timeout(to, Protocol::Store, frame.len()));
+            ResponseLimits::new(Protocol::Store, self.timeout(to, Protocol::Store, frame.len()));
         if size.messages > 1 {
             limits.response_len =
                 limits.response_len.min(self.capacity.downlink.largest_response(now));
@@ -200,7 +200,7 @@ impl Context {
         let mut pending = self.take_ticket(to, frame.len(), purpose);
         let download = self.capacity.expect_download(&mut pending.ticket, size.bytes);
         let stream = self.streams.open(to.connection(), Protocol::Store);
-        self.streams.ask_on(now, stream, frame, limits, pending);
+        self.streams.request_on(now, stream, frame, limits, pending);
         download
     }
 
@@ -216,7 +216,7 @@ impl Context {
         let now = self.now.mono;
         let ticket = self.capacity.take(now, connection, None, frame.len(), Duration::ZERO);
         let pending = Pending { peer, purpose, ticket };
-        self.streams.ask(now, (connection, protocol), frame, timeout, pending);
+        self.streams.request(now, connection, protocol, frame, timeout, pending);
     }
 
     /// How long an exchange may take whose request has `size` bytes, behind our other traffic.
@@ -256,7 +256,7 @@ impl Context {
         connection: ConnectionId,
         protocol: Protocol,
         pending: Pending,
-        result: Result<Bytes, NoAnswer>,
+        result: Result<Bytes, RequestError>,
         timing: Timing,
     ) -> (Purpose, Reply) {
         let (now, Pending { peer, purpose, ticket }) = (self.now.mono, pending);
@@ -306,13 +306,13 @@ impl Context {
     }
 }
 
-fn unanswered(why: NoAnswer) -> PeerFailure {
+fn unanswered(why: RequestError) -> PeerFailure {
     match why {
-        NoAnswer::TimedOut => PeerFailure::TimedOut,
-        NoAnswer::Closed => PeerFailure::Unanswered,
-        NoAnswer::Unsupported => PeerFailure::Unsupported,
-        NoAnswer::Malformed => PeerFailure::Malformed,
-        NoAnswer::Interrupted => PeerFailure::Disconnected,
+        RequestError::TimedOut => PeerFailure::TimedOut,
+        RequestError::Closed => PeerFailure::Unanswered,
+        RequestError::Unsupported => PeerFailure::Unsupported,
+        RequestError::Malformed => PeerFailure::Malformed,
+        RequestError::Interrupted => PeerFailure::Disconnected,
     }
 }
 

@@ -11,7 +11,7 @@ pub(crate) const OVERHEAD: usize = 2 + MARKER.len() + 8;
 
 /// A copy of `message` with the timestamp `new`. The `meta` of `message` is overwritten, so it must
 /// be empty or that of an earlier copy.
-pub(crate) fn copy(message: &WakuMessage, new: Timestamp) -> WakuMessage {
+pub(crate) fn with_new_timestamp(message: &WakuMessage, new: Timestamp) -> WakuMessage {
     let first = first_timestamp(message).or(message.timestamp()).unwrap_or_default();
     let meta = Meta::new([MARKER, &first.as_nanos().to_be_bytes()].concat());
     message.clone().with_meta(meta.expect("11 bytes fit in meta")).with_timestamp(new)
@@ -37,7 +37,7 @@ mod tests {
         let [first, second, third] = [1, 2, 3].map(Timestamp::from_nanos);
         let message = WakuMessage::new("t".parse().unwrap(), "hi").with_timestamp(first);
         assert_eq!(original(&message), None);
-        let copy = copy(&copy(&message, second), third);
+        let copy = with_new_timestamp(&with_new_timestamp(&message, second), third);
         assert_eq!(copy.timestamp(), Some(third));
         assert_eq!(original(&copy), Some(message));
     }

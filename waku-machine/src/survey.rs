@@ -352,7 +352,7 @@ impl Survey {
 
 /// The earliest stamp that Stores will accept, now that one has accepted `newest`.
 fn earliest_to_come(cx: &Context, newest: Timestamp) -> Timestamp {
-    newest - WakuMessage::STAMP_TOLERANCE - cx.config.margin()
+    newest - WakuMessage::STAMP_TOLERANCE - cx.config.timestamp_margin()
 }
 
 fn done_without_hashes(newest: Timestamp) -> Step {

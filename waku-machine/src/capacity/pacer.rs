@@ -40,7 +40,7 @@ impl Policy {
         longest_wait: Duration::from_secs(10),
         persistence: 3,
     };
-    /// Limits are often set by the minute, and a refusal can cost one of the few tokens.
+    /// ResponseLimits are often set by the minute, and a refusal can cost one of the few tokens.
     pub(super) const STORE: Self = Self {
         first_interval: Duration::from_secs(2),
         longest_wait: Duration::from_secs(20),

@@ -45,7 +45,7 @@ impl Default for Settings {
 
 impl Settings {
     /// Whether any service may use a peer that the user did not name.
-    pub(crate) fn is_on(&self) -> bool {
+    pub(crate) fn allows_discovered_peers(&self) -> bool {
         Service::ALL.iter().any(|service| !self.own_only.contains(service))
     }
 
@@ -119,7 +119,8 @@ impl Config {
     pub fn has_trees(&self) -> bool {
         let Settings { entries, preset, .. } = &self.discovery;
         let mut all = entries.iter().cloned().chain(preset.iter().flat_map(|it| it.bootstrap()));
-        self.discovery.is_on() && all.any(|entry| matches!(entry, Bootstrap::Tree(_)))
+        self.discovery.allows_discovered_peers()
+            && all.any(|entry| matches!(entry, Bootstrap::Tree(_)))
     }
 
     /// The services that the client uses. Relay takes the place of Filter.
@@ -132,7 +133,7 @@ impl Config {
     }
 
     /// Those of [`Self::services`] that may use a peer that the user did not name.
-    pub(crate) fn open_services(&self) -> impl Iterator<Item = Service> + Clone {
+    pub(crate) fn discoverable_services(&self) -> impl Iterator<Item = Service> + Clone {
         self.services().into_iter().filter(|service| !self.discovery.own_only.contains(service))
     }
 }

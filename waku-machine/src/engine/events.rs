@@ -7,11 +7,11 @@ use waku_proto::{Bytes, PeerId, Protocol, PubsubTopic, WakuMessage};
 use super::{Engine, Phase};
 use crate::boundary::{ConnectionId, Event, StreamError, StreamId};
 use crate::capacity::Quota;
-use crate::exchange::Step;
 use crate::peer_info::PeerFailure;
 use crate::receiving::{Live, Relayed};
 use crate::relay::{ReceivedId, RelayCommand, RelayEvent, Verdict};
 use crate::request::{Pending, Purpose, Reply};
+use crate::streams::StreamEvent;
 
 /// How long a peer has to write its Metadata request.
 const METADATA_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -104,23 +104,23 @@ impl Engine {
 /// Frames and replies.
 impl Engine {
     /// Hands on every frame and reply that the streams have completed.
-    pub(super) fn dispatch_steps(&mut self) {
-        while let Some(step) = self.cx.streams.poll_step() {
-            self.dispatch(step);
+    pub(super) fn dispatch_stream_events(&mut self) {
+        while let Some(event) = self.cx.streams.poll_event() {
+            self.dispatch(event);
         }
     }
 
-    fn dispatch(&mut self, step: Step<Pending>) {
+    fn dispatch(&mut self, event: StreamEvent<Pending>) {
         let cx = &mut self.cx;
-        match step {
-            Step::Reply { connection, protocol, tag, result, timing } => {
+        match event {
+            StreamEvent::Reply { connection, protocol, tag, result, timing } => {
                 let (purpose, reply) = cx.conclude(connection, protocol, tag, result, timing);
                 // Its round trip would make this peer look nearer than those that negotiate first.
                 let is_preopened = matches!(purpose, Purpose::LightPush(it) if it.is_preopened);
                 self.learn_from_reply(&reply, timing.round_trip.filter(|_| !is_preopened));
                 self.dispatch_reply(purpose, &reply);
             }
-            Step::Frame { stream, protocol: Protocol::FilterPush, frame } => {
+            StreamEvent::Frame { stream, protocol: Protocol::FilterPush, frame } => {
                 let connection = stream.connection();
                 let Some(peer) = self.peers.peer(connection) else { return };
                 let receiving = self.receiving.without_waking();
@@ -128,12 +128,12 @@ impl Engine {
                     receiving.handle_push(cx, &self.peers, self.sending.own(), connection, frame);
                 self.handle_live(peer, live);
             }
-            Step::Frame { stream, frame, .. } => {
+            StreamEvent::Frame { stream, frame, .. } => {
                 self.peers.wake().handle_metadata_request(cx, stream, frame);
             }
-            Step::Garbled { connection, protocol } => match self.peers.peer(connection) {
+            StreamEvent::Malformed { connection, protocol } => match self.peers.peer(connection) {
                 Some(peer) if protocol == Protocol::FilterPush => {
-                    self.receiving.wake().handle_garbled_push(cx, connection, peer);
+                    self.receiving.wake().handle_malformed_push(cx, connection, peer);
                 }
                 _ => cx.stats.malformed_frames += 1,
             },

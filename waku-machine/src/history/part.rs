@@ -175,7 +175,7 @@ impl Part {
             return Vec::new();
         }
         let (start, end) = match core::mem::replace(&mut self.source, Source::GivenUp) {
-            Source::Range(join) => join.rest(cx.now.wall + cx.config.margin()),
+            Source::Range(join) => join.rest(cx.now.wall + cx.config.timestamp_margin()),
             Source::Hashes(_) | Source::GivenUp => (Timestamp::MIN, Timestamp::MAX),
         };
         let gap = |content_topic| Gap {

@@ -47,7 +47,7 @@ fn source(cx: &mut Context, query: &Query) -> Result<Source, QueryError> {
         }
         return Ok(Source::Hashes(HashLookup::new(hashes)));
     }
-    let end = query.until.unwrap_or(cx.now.wall + cx.config.margin());
+    let end = query.until.unwrap_or(cx.now.wall + cx.config.timestamp_margin());
     let start = query.since.unwrap_or(end.min(cx.now.wall) - STORE_RETENTION);
     if start > end {
         return Err(QueryError::Reversed(start.since(end)));

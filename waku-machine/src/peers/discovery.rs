@@ -52,12 +52,16 @@ impl Discovery {
         for (entry, is_own) in own.chain(preset).chain(fixed) {
             match entry {
                 Bootstrap::Record(record) => book.insert_record(now, &record),
-                Bootstrap::Tree(url) if settings.is_on() => discovery.add_tree(url, is_own),
-                Bootstrap::Address(address) if settings.is_on() => book.insert_preset(now, address),
+                Bootstrap::Tree(url) if settings.allows_discovered_peers() => {
+                    discovery.add_tree(url, is_own)
+                }
+                Bootstrap::Address(address) if settings.allows_discovered_peers() => {
+                    book.insert_preset(now, address)
+                }
                 _ => {}
             }
         }
-        if settings.is_on() {
+        if settings.allows_discovered_peers() {
             book.restore(now, saved);
         }
         book.salt = cx.rng.get_seed();
@@ -77,7 +81,7 @@ impl Discovery {
         connections: &mut Connections,
         need: &Need,
     ) -> Option<Instant> {
-        if !cx.config.discovery.is_on() {
+        if !cx.config.discovery.allows_discovered_peers() {
             return None;
         }
         let losses = core::mem::take(&mut connections.losses);
@@ -193,7 +197,7 @@ impl Discovery {
         for bytes in response.records {
             let record = book.recognise(&bytes).or_else(|| NodeRecord::from_bytes(&bytes).ok());
             let serves = |record: &NodeRecord| {
-                cx.config.open_services().any(|service| need::claims(record, service))
+                cx.config.discoverable_services().any(|service| need::claims(record, service))
             };
             let record = record.filter(serves);
             offer(cx, book, record.as_ref(), &source);

@@ -29,7 +29,7 @@ impl<'a> Need<'a> {
         shards: &'a BTreeMap<PubsubTopic, ShardPeers>,
         links: &Links,
     ) -> Self {
-        let services: Vec<_> = cx.config.open_services().collect();
+        let services: Vec<_> = cx.config.discoverable_services().collect();
         let mut lacking = Vec::new();
         for (topic, shard) in shards {
             let short = services.iter().filter(|service| shard.lacks(cx, topic, links, **service));

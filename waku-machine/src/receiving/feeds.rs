@@ -19,7 +19,7 @@ use super::inbox::Inbox;
 use crate::baseline::Baseline;
 use crate::context::Context;
 use crate::dedup::Dedup;
-use crate::ids::{FeedId, SubscriptionId};
+use crate::ids::{FeedId, RecoveryId, SubscriptionId};
 use crate::interest::{Interest, MAX_TOPICS, SubscribeError};
 use crate::notification::Notification;
 use crate::position::{Position, Topic};

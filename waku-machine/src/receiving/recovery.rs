@@ -141,7 +141,7 @@ impl Recovery {
         shard: &PubsubTopic,
         (ids, has_prospect): (Vec<FeedId>, bool),
     ) {
-        let (now, margin) = (cx.now.wall, cx.config.margin());
+        let (now, margin) = (cx.now.wall, cx.config.timestamp_margin());
         let earliest_to_come = earliest_to_come(cx, cx.clock.moment());
         let mut members = Vec::new();
         for id in ids {
@@ -247,7 +247,7 @@ impl Schedule {
             return;
         }
         self.unserved_report_at = Some(now + UNSERVED_TIMEOUT);
-        let margin = cx.config.margin();
+        let margin = cx.config.timestamp_margin();
         for &id in &self.waiting {
             let Some(feed) = feeds.get(id).filter(|feed| !feed.is_live) else { continue };
             let plan = feed.coverage.plan(cx.now.wall, margin, None);

@@ -257,7 +257,7 @@ impl Task {
     /// the Stores have shown. On a busy topic, reading stops there.
     fn end(&self, cx: &Context) -> Timestamp {
         let by_stores = cx.clock.lower_bound(self.moment).unwrap_or(Timestamp::MIN);
-        (self.made + cx.config.margin()).max(by_stores + WakuMessage::STAMP_TOLERANCE * 2)
+        (self.made + cx.config.timestamp_margin()).max(by_stores + WakuMessage::STAMP_TOLERANCE * 2)
     }
 
     /// Adds readers from the pool, while fewer than `wanted` are done or doing well.
@@ -279,7 +279,7 @@ impl Task {
         let turn = self.id.0 % idle.len().max(1) as u64;
         idle.rotate_left(turn as usize);
         idle.sort_by_key(|conn| conn.is_penalized(Service::Store));
-        let (start, end) = (self.position, self.made + cx.config.margin());
+        let (start, end) = (self.position, self.made + cx.config.timestamp_margin());
         self.readers.extend(idle.iter().take(vacancies).map(|it| Reader::new(it.peer, start, end)));
     }
 
@@ -343,7 +343,7 @@ impl Task {
         let is_complete = is_answered && !self.readers.iter().any(is_cut_short);
         for &Member { feed: id, plan, .. } in &self.members {
             if let Some(doubt) = plan.doubt.filter(|_| !is_answered) {
-                let end = self.made + cx.config.margin();
+                let end = self.made + cx.config.timestamp_margin();
                 feeds.report(cx, id, (doubt.max(best), end), GapCause::NoStore);
             }
             let Some(feed) = feeds.get_mut(id) else { continue };
@@ -376,7 +376,7 @@ impl Member {
 
 /// The earliest stamp that any Store accepts from `moment` on, if the Stores have shown a time.
 pub(super) fn earliest_to_come(cx: &Context, moment: Moment) -> Option<Timestamp> {
-    cx.clock.lower_bound(moment).map(|time| time - cx.config.margin())
+    cx.clock.lower_bound(moment).map(|time| time - cx.config.timestamp_margin())
 }
 
 /// The stamp of a listed message that no member needs, or one that is no later. A listing names no

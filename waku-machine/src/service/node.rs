@@ -22,8 +22,8 @@ use super::seen::Seen;
 use super::{NodeConfig, store};
 use crate::boundary::{Command, ConnectionId, Event, Identity, StreamId};
 use crate::config::ConfigError;
-use crate::exchange::{Exchanges, NoAnswer, Step};
 use crate::relay::{RelayCommand, RelayEvent, Verdict};
+use crate::streams::{RequestError, StreamEvent, Streams};
 use crate::time::{Instant, Now, earliest};
 
 /// The time that nwaku allows a new connection for its handshake. Our peer exchange request gets
@@ -40,7 +40,7 @@ const MAX_UNWRITTEN_RESPONSE_BYTES: usize = 32 << 20;
 #[derive(Debug)]
 pub struct Node {
     config: NodeConfig,
-    exchanges: Exchanges<()>,
+    streams: Streams<()>,
     connections: Connections,
     dialer: Dialer,
     limiter: RateLimiter,
@@ -66,7 +66,7 @@ impl Node {
         config.check()?;
         let topics = || config.network.pubsub_topics();
         let mut node = Self {
-            exchanges: Exchanges::new(),
+            streams: Streams::new(),
             connections: Connections::default(),
             dialer: Dialer::new(now.mono, &config.peers, seed),
             limiter: RateLimiter::default(),
@@ -119,11 +119,14 @@ impl Node {
             }
             Event::Incoming { stream, protocol } => self.accept(now.mono, stream, protocol),
             event => {
+                if let Event::Arriving { connection, .. } = event {
+                    self.connections.handle_traffic(now.mono, connection);
+                }
                 if let Event::Received { stream, .. } | Event::Ended { stream } = event {
                     self.connections.handle_traffic(now.mono, stream.connection());
                 }
                 self.pushes.handle(&event);
-                self.exchanges.handle(now.mono, event);
+                self.streams.handle(now.mono, event);
             }
         }
         self.drain_exchanges(now);
@@ -141,7 +144,7 @@ impl Node {
                     |topic: &_| self.config.standalone && self.meshes.get(topic) == Some(&0);
                 if let Some((stream, frame)) = self.lightpush.handle_published(id, result, is_alone)
                 {
-                    self.exchanges.answer(now.mono, stream, frame);
+                    self.streams.respond(now.mono, stream, frame);
                 }
             }
             RelayEvent::Mesh { topic, peers } => {
@@ -156,21 +159,21 @@ impl Node {
     /// Does whatever is due. It is safe to call early.
     pub fn handle_timeout(&mut self, now: Now) {
         let at = now.mono;
-        self.exchanges.handle_timeout(at);
+        self.streams.handle_timeout(at);
         self.drain_exchanges(now);
-        while let Err(stalled) = self.pushes.handle_timeout(at, &mut self.exchanges) {
+        while let Err(stalled) = self.pushes.handle_timeout(at, &mut self.streams) {
             self.drop_subscriber(at, stalled);
         }
         while let Some(action) = self.connections.handle_timeout(at) {
             match action {
                 IdleAction::Ping(id) => {
-                    self.exchanges.ask(at, (id, Protocol::Ping), PING, PING_TIMEOUT, ())
+                    self.streams.request(at, id, Protocol::Ping, PING, PING_TIMEOUT, ())
                 }
                 IdleAction::Close(id) => self.disconnect(at, id),
             }
         }
         while let Some(command) = self.dialer.handle_timeout(at) {
-            self.exchanges.command(command);
+            self.streams.command(command);
         }
         self.drain_exchanges(now);
     }
@@ -178,7 +181,7 @@ impl Node {
     /// When [`Self::handle_timeout`] is next needed.
     pub fn poll_timeout(&self) -> Option<Instant> {
         earliest([
-            self.exchanges.poll_timeout(),
+            self.streams.poll_timeout(),
             self.pushes.poll_timeout(),
             self.connections.poll_timeout(),
             self.dialer.poll_timeout(),
@@ -187,7 +190,7 @@ impl Node {
 
     /// The next thing for the network to do.
     pub fn poll_command(&mut self) -> Option<Command> {
-        self.exchanges.poll_command()
+        self.streams.poll_command()
     }
 
     /// The next thing for gossipsub to do.
@@ -212,11 +215,11 @@ impl Node {
             return;
         }
         let request = self.membership.frame();
-        self.exchanges.ask(now, (connection, Protocol::Metadata), request, METADATA_TIMEOUT, ());
+        self.streams.request(now, connection, Protocol::Metadata, request, METADATA_TIMEOUT, ());
     }
 
     fn disconnect(&mut self, now: Instant, connection: ConnectionId) {
-        self.exchanges.command(Command::Disconnect { connection });
+        self.streams.command(Command::Disconnect { connection });
         self.handle_closed(now, connection);
     }
 
@@ -224,7 +227,7 @@ impl Node {
         self.connections.remove(connection);
         self.dialer.handle_closed(now, connection);
         self.directory.handle_closed(connection);
-        self.exchanges.handle_closed(connection);
+        self.streams.handle_closed(connection);
         self.lightpush.handle_closed(connection);
         self.pushes.handle_closed(connection);
     }
@@ -242,11 +245,11 @@ impl Node {
     fn accept(&mut self, now: Instant, stream: StreamId, protocol: Protocol) {
         let Some(peer) = self.connections.peer(stream.connection()) else { return };
         if !self.protocols().any(|served| served == protocol) {
-            self.exchanges.refuse(stream);
+            self.streams.refuse(stream);
             return;
         }
         // js-waku opens streams long before it uses them, so the request gets a long deadline.
-        let is_accepted = self.exchanges.accept(stream, protocol, Some(now + IDLE_TIMEOUT));
+        let is_accepted = self.streams.accept(stream, protocol, Some(now + IDLE_TIMEOUT));
         // Ping and Metadata have no rate limit.
         if !is_accepted || !self.config.services.contains(&protocol) {
             return;
@@ -263,17 +266,19 @@ impl Node {
             }
             _ => LightPush::too_many_requests(protocol),
         };
-        self.exchanges.answer(now, stream, refusal);
+        self.streams.respond(now, stream, refusal);
     }
 
     fn drain_exchanges(&mut self, now: Now) {
-        while let Some(step) = self.exchanges.poll_step() {
+        while let Some(step) = self.streams.poll_event() {
             match step {
-                Step::Frame { stream, protocol, frame } => self.serve(now, stream, protocol, frame),
-                Step::Reply { connection, protocol, result, .. } => {
+                StreamEvent::Frame { stream, protocol, frame } => {
+                    self.serve(now, stream, protocol, frame)
+                }
+                StreamEvent::Reply { connection, protocol, result, .. } => {
                     self.handle_reply(now.mono, connection, protocol, result);
                 }
-                Step::Garbled { .. } => {}
+                StreamEvent::Malformed { .. } => {}
             }
         }
     }
@@ -284,7 +289,7 @@ impl Node {
         now: Instant,
         connection: ConnectionId,
         protocol: Protocol,
-        result: Result<Bytes, NoAnswer>,
+        result: Result<Bytes, RequestError>,
     ) {
         let Some(peer) = self.connections.peer(connection) else { return };
         match protocol {
@@ -293,7 +298,7 @@ impl Node {
             }
             Protocol::Ping => {
                 // Even a refusal is a sign of life.
-                if result == Err(NoAnswer::TimedOut) {
+                if result == Err(RequestError::TimedOut) {
                     self.disconnect(now, connection);
                 }
             }
@@ -306,7 +311,7 @@ impl Node {
         &mut self,
         now: Instant,
         connection: ConnectionId,
-        result: Result<Bytes, NoAnswer>,
+        result: Result<Bytes, RequestError>,
     ) {
         let response = match result {
             Ok(response) if self.membership.admits(response.clone()) => response,
@@ -318,8 +323,14 @@ impl Node {
         self.dialer.handle_verified(connection);
         let is_relay = Metadata::decode(response).is_ok_and(|it| !it.shards.is_empty());
         if is_relay && self.config.services.contains(&Protocol::PeerExchange) {
-            let to = (connection, Protocol::PeerExchange);
-            self.exchanges.ask(now, to, Directory::request(), METADATA_TIMEOUT, ());
+            self.streams.request(
+                now,
+                connection,
+                Protocol::PeerExchange,
+                Directory::request(),
+                METADATA_TIMEOUT,
+                (),
+            );
         }
     }
 
@@ -333,7 +344,7 @@ impl Node {
                 self.filter.handle_frame(now.mono, peer, frame).map(|response| response.to_frame())
             }
             Protocol::Store
-                if self.exchanges.unwritten(stream.connection()) > MAX_UNWRITTEN_RESPONSE_BYTES =>
+                if self.streams.unwritten(stream.connection()) > MAX_UNWRITTEN_RESPONSE_BYTES =>
             {
                 Some(store::too_many_requests().to_frame())
             }
@@ -354,7 +365,7 @@ impl Node {
                 }
             }
         };
-        self.exchanges.answer(now.mono, stream, response.unwrap_or_default());
+        self.streams.respond(now.mono, stream, response.unwrap_or_default());
     }
 
     /// Publishes a message from LightPush. As in nwaku, our own subscribers and archive get it even
@@ -393,7 +404,7 @@ impl Node {
     fn push_to(&mut self, now: Instant, subscribers: &[PeerId], frame: &Bytes) {
         for &peer in subscribers {
             let Some(connection) = self.connections.best(peer) else { continue };
-            let result = self.pushes.push(now, &mut self.exchanges, connection, frame.clone());
+            let result = self.pushes.push(now, &mut self.streams, connection, frame.clone());
             if let Err(stalled) = result {
                 self.drop_subscriber(now, stalled);
             }

@@ -10,7 +10,7 @@ use core::time::Duration;
 use waku_proto::{Bytes, Protocol};
 
 use crate::boundary::{Command, ConnectionId, Event, StreamId};
-use crate::exchange::Exchanges;
+use crate::streams::Streams;
 use crate::time::Instant;
 
 /// This is more than the burst of 20 pushes that go-waku accepts.
@@ -51,7 +51,7 @@ impl Pushes {
     pub(super) fn push<T>(
         &mut self,
         now: Instant,
-        exchanges: &mut Exchanges<T>,
+        streams: &mut Streams<T>,
         connection: ConnectionId,
         frame: Bytes,
     ) -> Result<(), Stalled> {
@@ -64,17 +64,17 @@ impl Pushes {
         let stream = match subscriber.shared {
             Some(shared) if must_share => shared,
             _ => {
-                let stream = exchanges.open(connection, Protocol::FilterPush);
+                let stream = streams.open(connection, Protocol::FilterPush);
                 self.deadlines.push_back((now + STREAM_TIMEOUT, stream));
                 stream
             }
         };
         subscriber.streams.entry(stream).or_default().unwritten += frame.len();
-        exchanges.command(Command::Write { stream, bytes: frame });
+        streams.command(Command::Write { stream, bytes: frame });
         if must_share {
             subscriber.shared = Some(stream);
         } else {
-            exchanges.command(Command::Finish { stream });
+            streams.command(Command::Finish { stream });
         }
         Ok(())
     }
@@ -116,17 +116,17 @@ impl Pushes {
     pub(super) fn handle_timeout<T>(
         &mut self,
         now: Instant,
-        exchanges: &mut Exchanges<T>,
+        streams: &mut Streams<T>,
     ) -> Result<(), Stalled> {
         while let Some((_, stream)) = self.deadlines.pop_front_if(|(deadline, _)| *deadline <= now)
         {
             let Some(subscriber) = self.subscribers.get_mut(&stream.connection()) else { continue };
             if subscriber.shared == Some(stream) {
                 subscriber.shared = None;
-                exchanges.command(Command::Finish { stream });
+                streams.command(Command::Finish { stream });
                 self.deadlines.push_back((now + STREAM_TIMEOUT, stream));
             } else if let Some(Stream { unwritten, .. }) = subscriber.streams.remove(&stream) {
-                exchanges.command(Command::Reset { stream });
+                streams.command(Command::Reset { stream });
                 if unwritten > 0 {
                     return Err(Stalled(stream.connection()));
                 }
@@ -167,10 +167,10 @@ mod tests {
     #[test]
     fn unread_bytes_are_capped() {
         let mut pushes = Pushes::default();
-        let mut exchanges = Exchanges::<()>::new();
+        let mut streams = Streams::<()>::new();
         let frame = Bytes::from(alloc::vec![0; 1 << 20]);
-        let taken = (0..99)
-            .take_while(|_| pushes.push(at(0), &mut exchanges, CLIENT, frame.clone()).is_ok());
+        let taken =
+            (0..99).take_while(|_| pushes.push(at(0), &mut streams, CLIENT, frame.clone()).is_ok());
         assert_eq!(taken.count(), 17);
     }
 
@@ -184,19 +184,19 @@ mod tests {
             bursts in vec((0..40u64, 0..90usize), 0..12),
         ) {
             let mut pushes = Pushes::default();
-            let mut exchanges = Exchanges::<()>::new();
+            let mut streams = Streams::<()>::new();
             let mut now = 0;
             let mut open = BTreeSet::new();
             let mut writable = BTreeSet::new();
             for (wait, count) in bursts.into_iter().chain([(30, 0), (30, 0)]) {
                 now += wait;
-                prop_assert_eq!(pushes.handle_timeout(at(now), &mut exchanges), Ok(()));
+                prop_assert_eq!(pushes.handle_timeout(at(now), &mut streams), Ok(()));
                 for _ in 0..count {
-                    let result = pushes.push(at(now), &mut exchanges, CLIENT, "x".into());
+                    let result = pushes.push(at(now), &mut streams, CLIENT, "x".into());
                     prop_assert_eq!(result, Ok(()));
                 }
                 let mut written_to = alloc::vec::Vec::new();
-                while let Some(command) = exchanges.poll_command() {
+                while let Some(command) = streams.poll_command() {
                     match command {
                         Command::Open { stream, .. } => {
                             prop_assert!(open.insert(stream) && writable.insert(stream));

@@ -86,7 +86,7 @@ fn read_multiaddr(mut bytes: &[u8]) -> Option<Address> {
     let number = |bytes: &mut &[u8]| decode_varint(bytes).ok();
     let name = |bytes: &mut &[u8]| {
         let len = usize::try_from(number(bytes)?).ok()?;
-        address::dns_name(str::from_utf8(bytes.split_off(..len)?).ok()?)
+        address::dns_name(&str::from_utf8(bytes.split_off(..len)?).ok()?.to_ascii_lowercase())
     };
     let host = match number(bytes)? {
         IP4 => Host::Ip(take::<4>(bytes)?.into()),

@@ -72,7 +72,7 @@ impl Feeds {
         let Some(feed) = self.feeds.get_mut(&id) else { return false };
         let Some(subscription_id) = feed.subscription else { return false };
         let Some(subscription) = self.subscriptions.get_mut(&subscription_id) else { return false };
-        let (now, margin) = (cx.now.wall, cx.config.margin());
+        let (now, margin) = (cx.now.wall, cx.config.timestamp_margin());
 
         let key = Key::new(id, first_stamp, &received.hash);
         let is_hidden = received.ours && !cx.config.own_messages;
@@ -237,8 +237,8 @@ impl Feeds {
         }
         // Across a jump of the clock, an age says nothing of how long ago a message came.
         let is_steady = self.clock_steady_since + HORIZON <= cx.now.mono;
-        let horizon = position.clock.min(position.anchor) - HORIZON - cx.config.margin();
-        let latest = cx.now.wall + cx.config.margin();
+        let horizon = position.clock.min(position.anchor) - HORIZON - cx.config.timestamp_margin();
+        let latest = cx.now.wall + cx.config.timestamp_margin();
         let is_old = |feed: &mut Feed| {
             feed.seen.correct_ages(latest);
             feed.seen.oldest().is_some_and(|age| age < horizon)
@@ -273,7 +273,7 @@ impl Feeds {
     /// Returns false if the feed remembers nothing.
     pub(super) fn evict(&mut self, cx: &Context, id: FeedId) -> bool {
         let Some(feed) = self.feeds.get_mut(&id) else { return false };
-        feed.seen.correct_ages(cx.now.wall + cx.config.margin());
+        feed.seen.correct_ages(cx.now.wall + cx.config.timestamp_margin());
         let Some(hash) = feed.seen.evict() else { return false };
         self.affected_tasks.extend(feed.coverage.tasks());
         self.remembered.0 -= 1;

@@ -56,7 +56,7 @@ impl Entry {
                 self.message = self.message.clone().with_rate_limit_proof(&[][..]);
             }
             if self.has_left() {
-                self.message = restamp::copy(&self.message, time);
+                self.message = restamp::with_new_timestamp(&self.message, time);
                 self.restamps_left = self.restamps_left.saturating_sub(1);
                 self.attempts.iter_mut().for_each(Attempt::handle_new_stamp);
                 self.mesh.publishes = 0;

@@ -8,19 +8,19 @@ use crate::properties::{at, secs, seeded};
 
 const CONNECTION: ConnectionId = ConnectionId::inbound(1);
 
-type Streams = Exchanges<usize>;
+type Streams = super::Streams<usize>;
 
 fn commands(streams: &mut Streams) -> Vec<Command> {
     core::iter::from_fn(|| streams.poll_command()).collect()
 }
 
-fn steps(streams: &mut Streams) -> Vec<Step<usize>> {
-    core::iter::from_fn(|| streams.poll_step()).collect()
+fn events(streams: &mut Streams) -> Vec<StreamEvent<usize>> {
+    core::iter::from_fn(|| streams.poll_event()).collect()
 }
 
 /// Sends a request with a timeout of 5 s.
-fn ask(streams: &mut Streams, now: Instant, tag: usize) -> StreamId {
-    streams.ask(now, (CONNECTION, Protocol::Store), "\x01?".into(), secs(5), tag);
+fn request(streams: &mut Streams, now: Instant, tag: usize) -> StreamId {
+    streams.request(now, CONNECTION, Protocol::Store, "\x01?".into(), secs(5), tag);
     let [.., Command::Open { stream, .. }, Command::Write { .. }, Command::Finish { .. }] =
         commands(streams)[..]
     else {
@@ -40,9 +40,9 @@ fn receive(streams: &mut Streams, now: Instant, stream: StreamId, bytes: impl In
 }
 
 /// The result of the one reply, and its round trip.
-fn reply(streams: &mut Streams) -> Option<(Result<Bytes, NoAnswer>, Option<Duration>)> {
-    match streams.poll_step()? {
-        Step::Reply { result, timing, .. } => Some((result, timing.round_trip)),
+fn reply(streams: &mut Streams) -> Option<(Result<Bytes, RequestError>, Option<Duration>)> {
+    match streams.poll_event()? {
+        StreamEvent::Reply { result, timing, .. } => Some((result, timing.round_trip)),
         other => panic!("{other:?} is no reply"),
     }
 }
@@ -50,7 +50,7 @@ fn reply(streams: &mut Streams) -> Option<(Result<Bytes, NoAnswer>, Option<Durat
 #[test]
 fn response_in_pieces_ends_the_stream_and_times_the_round_trip() {
     let mut streams = Streams::new();
-    let stream = ask(&mut streams, at(0), 0);
+    let stream = request(&mut streams, at(0), 0);
     receive(&mut streams, at(1), stream, "\x02o");
     assert_eq!(reply(&mut streams), None);
     receive(&mut streams, at(2), stream, "k");
@@ -63,8 +63,8 @@ fn response_in_pieces_ends_the_stream_and_times_the_round_trip() {
 #[test]
 fn request_behind_another_gives_no_round_trip() {
     let mut streams = Streams::new();
-    ask(&mut streams, at(0), 0);
-    let second = ask(&mut streams, at(0), 1);
+    request(&mut streams, at(0), 0);
+    let second = request(&mut streams, at(0), 1);
     receive(&mut streams, at(1), second, "\x00");
     assert_eq!(reply(&mut streams), Some((Ok(Bytes::new()), None)));
 }
@@ -72,15 +72,18 @@ fn request_behind_another_gives_no_round_trip() {
 #[test]
 fn each_way_to_fail_has_its_reason() {
     type MakeEvent = fn(StreamId) -> Event;
-    let failures: [(MakeEvent, NoAnswer); 4] = [
-        (|stream| Event::Ended { stream }, NoAnswer::Closed),
-        (|stream| Event::Failed { stream, error: StreamError::Reset }, NoAnswer::Closed),
-        (|stream| Event::Failed { stream, error: StreamError::Unsupported }, NoAnswer::Unsupported),
-        (|stream| Event::Received { stream, bytes: vec![0xff; 9].into() }, NoAnswer::Malformed),
+    let failures: [(MakeEvent, RequestError); 4] = [
+        (|stream| Event::Ended { stream }, RequestError::Closed),
+        (|stream| Event::Failed { stream, error: StreamError::Reset }, RequestError::Closed),
+        (
+            |stream| Event::Failed { stream, error: StreamError::Unsupported },
+            RequestError::Unsupported,
+        ),
+        (|stream| Event::Received { stream, bytes: vec![0xff; 9].into() }, RequestError::Malformed),
     ];
     for (make_event, reason) in failures {
         let mut streams = Streams::new();
-        let stream = ask(&mut streams, at(0), 0);
+        let stream = request(&mut streams, at(0), 0);
         streams.handle(at(1), make_event(stream));
         assert_eq!(reply(&mut streams), Some((Err(reason), None)));
     }
@@ -89,7 +92,7 @@ fn each_way_to_fail_has_its_reason() {
 #[test]
 fn large_response_may_take_long_while_it_keeps_coming() {
     let mut streams = Streams::new();
-    let stream = ask(&mut streams, at(0), 0);
+    let stream = request(&mut streams, at(0), 0);
     receive(&mut streams, at(0), stream, &b"\x80\x80\x80\x01"[..]);
     for second in 1..=60 {
         receive(&mut streams, at(second), stream, vec![0; 20_000]);
@@ -97,14 +100,14 @@ fn large_response_may_take_long_while_it_keeps_coming() {
     }
     assert_eq!(reply(&mut streams), None);
     streams.handle_timeout(at(90));
-    assert_eq!(reply(&mut streams), Some((Err(NoAnswer::TimedOut), None)));
+    assert_eq!(reply(&mut streams), Some((Err(RequestError::TimedOut), None)));
 }
 
 #[test]
 fn frame_that_is_not_whole_yet_keeps_a_request_alive_unless_it_trickles() {
     for (bytes_per_second, is_answered) in [(4000, true), (100, false)] {
         let mut streams = Streams::new();
-        let stream = ask(&mut streams, at(0), 0);
+        let stream = request(&mut streams, at(0), 0);
         for second in 1..=60 {
             streams.handle(
                 at(second),
@@ -114,7 +117,9 @@ fn frame_that_is_not_whole_yet_keeps_a_request_alive_unless_it_trickles() {
         }
         receive(&mut streams, at(61), stream, "\x02ok");
 
-        let Some(Step::Reply { result, timing, .. }) = streams.poll_step() else { panic!() };
+        let Some(StreamEvent::Reply { result, timing, .. }) = streams.poll_event() else {
+            panic!()
+        };
         assert_eq!(result.is_ok(), is_answered);
         assert_eq!(timing.transfer == secs(60), is_answered);
     }
@@ -123,12 +128,12 @@ fn frame_that_is_not_whole_yet_keeps_a_request_alive_unless_it_trickles() {
 #[test]
 fn other_traffic_extends_a_deadline_only_so_far() {
     let mut streams = Streams::new();
-    ask(&mut streams, at(0), 0);
+    request(&mut streams, at(0), 0);
     let noise = accept(&mut streams, 1, Protocol::FilterPush);
     let timed_out = (1..60).find(|&second| {
         receive(&mut streams, at(second), noise, vec![0; 20_000]);
         streams.handle_timeout(at(second));
-        steps(&mut streams).iter().any(|step| matches!(step, Step::Reply { .. }))
+        events(&mut streams).iter().any(|step| matches!(step, StreamEvent::Reply { .. }))
     });
     assert_eq!(timed_out, Some(15));
 }
@@ -138,10 +143,10 @@ fn answered_stream_is_kept_until_written_and_closed_by_the_peer() {
     let mut streams = Streams::new();
     let stream = accept(&mut streams, 1, Protocol::Store);
     receive(&mut streams, at(0), stream, "\x01a\x01b");
-    let request = Step::Frame { stream, protocol: Protocol::Store, frame: "a".into() };
-    assert_eq!(steps(&mut streams), [request]);
+    let request = StreamEvent::Frame { stream, protocol: Protocol::Store, frame: "a".into() };
+    assert_eq!(events(&mut streams), [request]);
 
-    streams.answer(at(0), stream, "\x01!".into());
+    streams.respond(at(0), stream, "\x01!".into());
     streams.handle(at(0), Event::Ended { stream });
     assert_eq!((streams.len(), streams.unwritten(CONNECTION)), (1, 2));
     streams.handle(at(0), Event::Written { stream, len: 2 });
@@ -152,16 +157,17 @@ fn answered_stream_is_kept_until_written_and_closed_by_the_peer() {
 
 #[test]
 fn truncated_or_oversized_frame_is_garbled() {
-    let garbled = || [Step::Garbled { connection: CONNECTION, protocol: Protocol::Metadata }];
+    let garbled =
+        || [StreamEvent::Malformed { connection: CONNECTION, protocol: Protocol::Metadata }];
     let mut streams = Streams::new();
     let stream = accept(&mut streams, 1, Protocol::Metadata);
     receive(&mut streams, at(0), stream, "\x05ab");
     streams.handle(at(0), Event::Ended { stream });
-    assert_eq!(steps(&mut streams), garbled());
+    assert_eq!(events(&mut streams), garbled());
 
     let stream = accept(&mut streams, 2, Protocol::Metadata);
     receive(&mut streams, at(0), stream, &b"\xff\xff\x7f"[..]);
-    assert_eq!(steps(&mut streams), garbled());
+    assert_eq!(events(&mut streams), garbled());
     assert_eq!(streams.len(), 0);
 }
 
@@ -172,7 +178,7 @@ fn unfinished_frames_of_one_connection_are_capped() {
         let stream = accept(&mut streams, number, Protocol::FilterPush);
         receive(&mut streams, at(0), stream, [&b"\x80\x80\x60"[..], &vec![0; 1 << 20]].concat());
     }
-    assert_eq!((streams.len(), steps(&mut streams).len()), (3, 5));
+    assert_eq!((streams.len(), events(&mut streams).len()), (3, 5));
 }
 
 #[test]
@@ -222,13 +228,13 @@ proptest! {
                 (4, Some(stream)) => streams.reset(stream),
                 (5, _) if which == 0 => streams.handle_closed(CONNECTION),
                 (5, _) if which == 1 => streams.interrupt_requests(),
-                _ => asked.push(ask(&mut streams, now, asked.len())),
+                _ => asked.push(request(&mut streams, now, asked.len())),
             }
         }
         streams.handle_timeout(now + secs(60));
 
         let mut tags = Vec::new();
-        while let Some(Step::Reply { tag, .. }) = streams.poll_step() {
+        while let Some(StreamEvent::Reply { tag, .. }) = streams.poll_event() {
             tags.push(tag);
         }
         tags.sort_unstable();

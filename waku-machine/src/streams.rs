@@ -1,6 +1,6 @@
 //! The streams of a machine, for every protocol and for both the client and the service node.
 //!
-//! [`Exchanges`] sends each request on a stream of its own and reports the one response, reads the
+//! [`Streams`] sends each request on a stream of its own and reports the one response, reads the
 //! requests and Filter pushes of inbound streams, and resets streams that miss their deadline.
 
 mod deadline;
@@ -33,7 +33,7 @@ const MAX_PINGS_PER_STREAM: usize = 64;
 
 /// The limits on the response to a request.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
+pub(crate) struct ResponseLimits {
     pub(crate) protocol: Protocol,
     /// How long the response may take to begin. The deadline is extended while its bytes keep
     /// coming.
@@ -42,7 +42,7 @@ pub(crate) struct Limits {
     pub(crate) response_len: usize,
 }
 
-impl Limits {
+impl ResponseLimits {
     pub(crate) fn new(protocol: Protocol, timeout: Duration) -> Self {
         Self { protocol, timeout, response_len: protocol.max_response_len() }
     }
@@ -62,7 +62,7 @@ pub(crate) struct Timing {
 
 /// Why a request has no response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum NoAnswer {
+pub(crate) enum RequestError {
     /// The deadline passed.
     TimedOut,
     /// The stream ended before the response came. A refused stream and a dying connection both look
@@ -76,23 +76,23 @@ pub(crate) enum NoAnswer {
     Interrupted,
 }
 
-/// What [`Exchanges`] reports to its owner. `T` is the caller's tag, which says what a request was
+/// What [`Streams`] reports to its owner. `T` is the caller's tag, which says what a request was
 /// for.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Step<T> {
+pub(crate) enum StreamEvent<T> {
     /// The response to a request, or its failure. Each request gets exactly one.
     Reply {
         connection: ConnectionId,
         protocol: Protocol,
         tag: T,
-        result: Result<Bytes, NoAnswer>,
+        result: Result<Bytes, RequestError>,
         timing: Timing,
     },
     /// A frame arrived on an inbound stream. Unless it is a Filter push, the owner must follow it
-    /// with [`Exchanges::answer`] or [`Exchanges::reset`].
+    /// with [`Streams::answer`] or [`Streams::reset`].
     Frame { stream: StreamId, protocol: Protocol, frame: Bytes },
     /// An inbound stream carried an oversized or truncated frame, and has been dropped.
-    Garbled { connection: ConnectionId, protocol: Protocol },
+    Malformed { connection: ConnectionId, protocol: Protocol },
 }
 
 #[derive(Debug)]
@@ -151,47 +151,48 @@ impl Traffic {
 
 /// All streams of one machine, and the queue of its commands.
 #[derive(Debug)]
-pub(crate) struct Exchanges<T> {
+pub(crate) struct Streams<T> {
     streams: BTreeMap<StreamId, Stream<T>>,
     connections: BTreeMap<ConnectionId, Traffic>,
     deadlines: BTreeSet<(Instant, StreamId)>,
     commands: VecDeque<Command>,
-    steps: VecDeque<Step<T>>,
+    events: VecDeque<StreamEvent<T>>,
     opened_count: u64,
 }
 
-impl<T> Exchanges<T> {
+impl<T> Streams<T> {
     pub(crate) fn new() -> Self {
         Self {
             streams: BTreeMap::new(),
             connections: BTreeMap::new(),
             deadlines: BTreeSet::new(),
             commands: VecDeque::new(),
-            steps: VecDeque::new(),
+            events: VecDeque::new(),
             opened_count: 0,
         }
     }
 
-    /// Sends `request` on a new stream. Exactly one [`Step::Reply`] follows.
-    pub(crate) fn ask(
+    /// Sends `request` on a new stream. Exactly one [`StreamEvent::Reply`] follows.
+    pub(crate) fn request(
         &mut self,
         now: Instant,
-        (connection, protocol): (ConnectionId, Protocol),
+        connection: ConnectionId,
+        protocol: Protocol,
         request: Bytes,
         timeout: Duration,
         tag: T,
     ) {
         let stream = self.open(connection, protocol);
-        self.ask_on(now, stream, request, Limits::new(protocol, timeout), tag);
+        self.request_on(now, stream, request, ResponseLimits::new(protocol, timeout), tag);
     }
 
-    /// Like [`Self::ask`], but on an unused stream from [`Self::open`].
-    pub(crate) fn ask_on(
+    /// Like [`Self::request`], but on an unused stream from [`Self::open`].
+    pub(crate) fn request_on(
         &mut self,
         now: Instant,
         stream: StreamId,
         request: Bytes,
-        limits: Limits,
+        limits: ResponseLimits,
         tag: T,
     ) {
         let connection = stream.connection();
@@ -208,7 +209,7 @@ impl<T> Exchanges<T> {
     }
 
     /// Opens a stream without tracking it. The caller must close it, or pass it to
-    /// [`Self::ask_on`].
+    /// [`Self::request_on`].
     pub(crate) fn open(&mut self, connection: ConnectionId, protocol: Protocol) -> StreamId {
         self.opened_count += 1;
         let stream = StreamId::outbound(connection, self.opened_count);
@@ -255,7 +256,7 @@ impl<T> Exchanges<T> {
 
     /// Writes the response on an accepted stream and closes our half. The request need not have
     /// been read, and the response may be empty.
-    pub(crate) fn answer(&mut self, now: Instant, stream: StreamId, response: Bytes) {
+    pub(crate) fn respond(&mut self, now: Instant, stream: StreamId, response: Bytes) {
         let Some(entry) = self.streams.get_mut(&stream) else { return };
         let ended = match entry.state {
             State::Listening { .. } => false,
@@ -270,11 +271,11 @@ impl<T> Exchanges<T> {
         self.remove_if_closed(stream);
     }
 
-    /// Resets a stream. If it carries a request of ours, the reply is [`NoAnswer::Interrupted`].
+    /// Resets a stream. If it carries a request of ours, the reply is [`RequestError::Interrupted`].
     pub(crate) fn reset(&mut self, stream: StreamId) {
         if self.streams.contains_key(&stream) {
             self.commands.push_back(Command::Reset { stream });
-            self.remove(stream, Err(NoAnswer::Interrupted), Timing::default());
+            self.remove(stream, Err(RequestError::Interrupted), Timing::default());
         }
     }
 
@@ -288,7 +289,7 @@ impl<T> Exchanges<T> {
         let streams: Vec<_> =
             self.streams.range(StreamId::all(connection)).map(|(id, _)| *id).collect();
         for stream in streams {
-            self.remove(stream, Err(NoAnswer::Interrupted), Timing::default());
+            self.remove(stream, Err(RequestError::Interrupted), Timing::default());
         }
         self.connections.remove(&connection);
     }
@@ -315,8 +316,8 @@ impl<T> Exchanges<T> {
             Event::Written { stream, len } => self.handle_written(stream, len),
             Event::Failed { stream, error } => {
                 let why = match error {
-                    StreamError::Unsupported => NoAnswer::Unsupported,
-                    StreamError::Reset => NoAnswer::Closed,
+                    StreamError::Unsupported => RequestError::Unsupported,
+                    StreamError::Reset => RequestError::Closed,
                 };
                 self.report_truncation(stream);
                 self.remove(stream, Err(why), Timing::default());
@@ -348,8 +349,8 @@ impl<T> Exchanges<T> {
         self.deadlines.first().map(|(deadline, _)| *deadline)
     }
 
-    pub(crate) fn poll_step(&mut self) -> Option<Step<T>> {
-        self.steps.pop_front()
+    pub(crate) fn poll_event(&mut self) -> Option<StreamEvent<T>> {
+        self.events.pop_front()
     }
 
     pub(crate) fn poll_command(&mut self) -> Option<Command> {
@@ -443,7 +444,7 @@ impl<T> Exchanges<T> {
             timing.transfer = now.since(times.first_at);
         }
         self.commands.push_back(Command::Reset { stream: id });
-        self.remove(id, Err(NoAnswer::TimedOut), timing);
+        self.remove(id, Err(RequestError::TimedOut), timing);
     }
 
     fn handle_bytes(&mut self, now: Instant, id: StreamId, bytes: Bytes) {
@@ -478,7 +479,7 @@ impl<T> Exchanges<T> {
         let result = match stream.decoder.next_frame() {
             Ok(None) => return,
             Ok(Some(frame)) => Ok(frame),
-            Err(_) => Err(NoAnswer::Malformed),
+            Err(_) => Err(RequestError::Malformed),
         };
         let is_small =
             result.as_ref().is_ok_and(|frame| *request_len + frame.len() < MAX_ROUND_TRIP_BYTES);
@@ -513,7 +514,7 @@ impl<T> Exchanges<T> {
                 Ok(None) => break false,
                 Err(_) => break true,
             };
-            self.steps.push_back(Step::Frame { stream: id, protocol, frame });
+            self.events.push_back(StreamEvent::Frame { stream: id, protocol, frame });
             if protocol != Protocol::FilterPush {
                 stream.state = State::Answering { ended: false };
                 return;
@@ -524,7 +525,7 @@ impl<T> Exchanges<T> {
         if is_malformed
             || (has_unfinished_frame && self.inbound_bytes(connection) > MAX_INBOUND_BYTES)
         {
-            self.steps.push_back(Step::Garbled { connection, protocol });
+            self.events.push_back(StreamEvent::Malformed { connection, protocol });
             self.reset(id);
         }
     }
@@ -539,10 +540,12 @@ impl<T> Exchanges<T> {
         self.report_truncation(id);
         let Some(stream) = self.streams.get_mut(&id) else { return };
         match &mut stream.state {
-            State::Requesting { .. } => self.remove(id, Err(NoAnswer::Closed), Timing::default()),
+            State::Requesting { .. } => {
+                self.remove(id, Err(RequestError::Closed), Timing::default())
+            }
             State::Listening { .. } => {
                 self.commands.push_back(Command::Finish { stream: id });
-                self.remove(id, Err(NoAnswer::Closed), Timing::default());
+                self.remove(id, Err(RequestError::Closed), Timing::default());
             }
             State::Answering { ended } => *ended = true,
             State::Closing { ended, .. } => {
@@ -559,7 +562,7 @@ impl<T> Exchanges<T> {
         let is_reading_frames =
             matches!(stream.state, State::Listening { .. }) && protocol != Protocol::Ping;
         if is_reading_frames && stream.decoder.buffered() > 0 {
-            self.steps.push_back(Step::Garbled { connection: id.connection(), protocol });
+            self.events.push_back(StreamEvent::Malformed { connection: id.connection(), protocol });
         }
     }
 
@@ -575,12 +578,12 @@ impl<T> Exchanges<T> {
     fn remove_if_closed(&mut self, id: StreamId) {
         let Some(stream) = self.streams.get(&id) else { return };
         if matches!(stream.state, State::Closing { ended: true, unwritten: 0 }) {
-            self.remove(id, Err(NoAnswer::Closed), Timing::default());
+            self.remove(id, Err(RequestError::Closed), Timing::default());
         }
     }
 
     /// Forgets a stream. If it carried a request of ours, `result` is reported as the reply.
-    fn remove(&mut self, id: StreamId, result: Result<Bytes, NoAnswer>, timing: Timing) {
+    fn remove(&mut self, id: StreamId, result: Result<Bytes, RequestError>, timing: Timing) {
         let Some(Stream { protocol, state, deadline, .. }) = self.streams.remove(&id) else {
             return;
         };
@@ -595,7 +598,7 @@ impl<T> Exchanges<T> {
         if let State::Requesting { tag, request_len, .. } = state {
             traffic.requests -= 1;
             traffic.unanswered_bytes -= request_len;
-            self.steps.push_back(Step::Reply { connection, protocol, tag, result, timing });
+            self.events.push_back(StreamEvent::Reply { connection, protocol, tag, result, timing });
         }
     }
 }
