@@ -174,12 +174,13 @@ impl Engine {
                 history.drive(cx, &self.peers);
             }
             self.drive_shutdown();
-            if !self.has_work() {
-                break;
+            if may_affect_health && !self.has_work() {
+                may_affect_health = false;
+                self.update_health();
             }
-        }
-        if may_affect_health {
-            self.update_health();
+            if !self.has_work() {
+                return;
+            }
         }
     }
 
@@ -227,7 +228,9 @@ impl Engine {
             sends.chain(self.history.shards()).any(|other| other == shard)
         };
         let holders = |peers: &Peers, shard: &PubsubTopic| self.receiving.holders(peers, shard);
-        self.peers.without_waking().update_health(&mut self.cx, holders, is_busy);
+        let has_forgotten_a_shard =
+            self.peers.without_waking().update_health(&mut self.cx, holders, is_busy);
+        self.peers.wake_if(has_forgotten_a_shard);
     }
 
     /// The earliest deadline of any part.

@@ -322,10 +322,16 @@ impl Peers {
     pub(crate) fn drive(&mut self, cx: &mut Context) {
         let now = cx.now.mono;
         self.connections.test_links(cx);
-        self.connections.drive_setups(cx, &self.shards, self.is_short(cx));
+        self.connections.drive_setups(cx, &self.shards, false);
         let penalty_over = self.update_ranks(now);
         self.update_pools(cx);
-        self.trim(cx);
+        while let Some(id) = self.surplus_connection(cx) {
+            self.connections.end(cx, id, End::Surplus);
+            self.update_pools(cx);
+        }
+        if self.is_short(cx) {
+            self.connections.drive_setups(cx, &self.shards, true);
+        }
         self.planned = Deadline::new(TimeoutReason::PenaltyOver, penalty_over);
         if cx.restrictions.is_paused {
             return;
@@ -382,43 +388,43 @@ impl Peers {
         }
     }
 
-    /// Drops the least useful spares while there are more connections than are wanted.
-    fn trim(&mut self, cx: &mut Context) {
+    /// The least useful spare, if there are more connections than are wanted.
+    fn surplus_connection(&self, cx: &Context) -> Option<ConnectionId> {
         // At a crowded address, a third Store is a spare too.
         let is_crowded = self.connections.evictions.is_crowded(cx.now.mono);
-        while self.connections.len() - self.connections.dials() > self.connections.wanted(cx) {
-            let is_spare = |conn: &&Connection| {
-                let is_needed = |(topic, shard): (_, &ShardPeers)| {
-                    shard.needs(conn.id, is_crowded)
-                        || shard.needs_relay(cx, topic, &self.connections.links, conn)
-                };
-                !conn.id.is_inbound() && !self.shards.iter().any(is_needed)
-            };
-            let uses = |conn: &Connection| {
-                let jobs = self.shards.keys().flat_map(|topic| Service::ALL.map(|it| (topic, it)));
-                jobs.filter(|(topic, it)| conn.serves(topic, *it) && !conn.is_penalized(*it))
-                    .count()
-            };
-            let spares = self.connections().filter(is_spare);
-            let book = &self.connections.book;
-            let kin = |conn: &Connection| {
-                book.count_kin(&conn.peer, self.connections().map(|it| &it.peer))
-            };
-            let flaws = |conn: &Connection| core::cmp::Reverse((kin(conn), conn.round_trip()));
-            let worst = spares.min_by_key(|conn| (uses(conn), flaws(conn)));
-            let Some(id) = worst.map(|conn| conn.id) else { return };
-            self.connections.end(cx, id, End::Surplus);
+        if self.connections.len() - self.connections.dials() <= self.connections.wanted(cx) {
+            return None;
         }
+        let is_spare = |conn: &&Connection| {
+            let is_needed = |(topic, shard): (_, &ShardPeers)| {
+                shard.needs(conn.id, is_crowded)
+                    || shard.needs_relay(cx, topic, &self.connections.links, conn)
+            };
+            !conn.id.is_inbound() && !self.shards.iter().any(is_needed)
+        };
+        let uses = |conn: &Connection| {
+            let jobs = self.shards.keys().flat_map(|topic| Service::ALL.map(|it| (topic, it)));
+            jobs.filter(|(topic, it)| conn.serves(topic, *it) && !conn.is_penalized(*it)).count()
+        };
+        let spares = self.connections().filter(is_spare);
+        let book = &self.connections.book;
+        let kin =
+            |conn: &Connection| book.count_kin(&conn.peer, self.connections().map(|it| &it.peer));
+        let flaws = |conn: &Connection| core::cmp::Reverse((kin(conn), conn.round_trip()));
+        let worst = spares.min_by_key(|conn| (uses(conn), flaws(conn)));
+        worst.map(|conn| conn.id)
     }
 
     /// `holders` counts the working peers that hold our topics, if the shard has any, and
-    /// `is_busy` says whether the shard has other work.
+    /// `is_busy` says whether the shard has other work. Returns true if a shard has been forgotten
+    /// for lack of use.
     pub(crate) fn update_health(
         &mut self,
         cx: &mut Context,
         holders: impl Fn(&Self, &PubsubTopic) -> Option<usize>,
         is_busy: impl Fn(&PubsubTopic) -> bool,
-    ) {
+    ) -> bool {
+        let shards_before = self.shards.len();
         let now = cx.now.mono;
         let counts: Vec<_> =
             self.shards.keys().map(|it| (holders(self, it), self.mesh(it))).collect();
@@ -443,6 +449,7 @@ impl Peers {
             is_kept
         });
         self.health_due = earliest(self.shards.values().map(|shard| shard.gauge.poll_timeout()));
+        self.shards.len() < shards_before
     }
 }
 

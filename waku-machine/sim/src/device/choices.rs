@@ -24,7 +24,11 @@ impl Device {
     }
 
     fn choose(&mut self, out: &mut Outside, choice: Fault, is_on: bool) {
-        // What the machine wanted before the call is not held against it.
+        // What the machine wanted before the call is not held against it. An audited one starts its
+        // routine work at the beginning of any call.
+        if let Some(machine) = self.machine.as_mut().filter(|_| self.is_audited) {
+            machine.handle_timeout(self.clock.read(&out.env));
+        }
         self.carry_out_all(out);
         self.choices.retain(|other| *other != choice);
         self.choices.extend(is_on.then_some(choice));
