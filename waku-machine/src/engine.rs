@@ -28,8 +28,8 @@ use crate::wake::{Deadline, Part, Timed, TimeoutReason};
 const MAX_DRIFT: Duration = Duration::from_secs(2);
 /// A call this long after the deadline that we asked for means that the process was suspended.
 const MAX_LATENESS: Duration = Duration::from_secs(5);
-/// A round of driving is repeated only if it has brought news about a peer or the clock, or has moved
-/// a shutdown on. Each such piece of news is used up by the next round, so a few rounds always do.
+/// A round of driving is repeated only if it has brought news about a peer or the clock, has begun a
+/// download or has moved a shutdown on. Each such piece of news is used up by the next round, so a few rounds always do.
 const MAX_ROUNDS: usize = 1000;
 
 #[derive(Debug)]
@@ -160,6 +160,7 @@ impl Engine {
                 return;
             }
             may_affect_health |= self.drive_peers();
+            let downloads = self.cx.capacity.downlink.started();
             self.drive_clock_check();
             let now = self.cx.now.mono;
             let cx = &mut self.cx;
@@ -172,6 +173,10 @@ impl Engine {
             }
             if let Some(history) = self.history.take_turn(now) {
                 history.drive(cx, &self.peers);
+            }
+            // Whoever waits for the downlink may now have another response to wait for.
+            if self.cx.capacity.downlink.started() != downloads {
+                self.wake_readers_of_stores();
             }
             self.drive_shutdown();
             if may_affect_health && !self.has_work() {
@@ -206,6 +211,12 @@ impl Engine {
         self.history.wake();
         self.sending.wake().handle_peers_driven(has_changed);
         self.receiving.wake().handle_peers_driven(has_changed);
+    }
+
+    fn wake_readers_of_stores(&mut self) {
+        self.clock_check.wake();
+        self.receiving.wake();
+        self.history.wake();
     }
 
     fn drive_clock_check(&mut self) {

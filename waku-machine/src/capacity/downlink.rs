@@ -67,6 +67,11 @@ impl Downlink {
         self.throughput.time_for(now, active.map(|it| it.expected_bytes).sum()).min(WINDOW)
     }
 
+    /// How many responses have been asked for so far.
+    pub(crate) fn started(&self) -> u64 {
+        self.started
+    }
+
     pub(crate) fn bytes_per_second(&self, now: Instant) -> u64 {
         self.throughput.bytes_per_second(now)
     }

@@ -10,7 +10,8 @@ use crate::time::{Instant, earliest};
 pub(crate) struct Waiting {
     deadline: Option<Instant>,
     streams: Vec<(ConnectionId, Quota)>,
-    wants_downlink: bool,
+    /// If the job waits for the downlink, when the first response under way stops counting.
+    downlink_until: Option<Instant>,
 }
 
 impl Waiting {
@@ -43,21 +44,23 @@ impl Waiting {
     pub(crate) fn for_downlink(&mut self, now: Instant, capacity: &Capacity) -> Option<usize> {
         let room = capacity.downlink.room(now);
         if let Err(time) = room {
-            self.wants_downlink = true;
+            self.downlink_until = Some(time);
             self.wake_at(time);
         }
         room.ok()
     }
 
     pub(crate) fn is_over(&self, now: Instant, capacity: &Capacity) -> bool {
+        let has_downlink_sooner =
+            |until| capacity.downlink.room(now).err().is_none_or(|time| time < until);
         self.deadline.is_some_and(|deadline| deadline <= now)
             || self.streams.iter().any(|(id, quota)| capacity.free_streams(*id, *quota) > 0)
-            || self.wants_downlink && capacity.downlink.room(now).is_ok()
+            || self.downlink_until.is_some_and(has_downlink_sooner)
     }
 
     /// Whether other requests of ours are using what the job needs.
     pub(crate) fn is_for_our_own_traffic(&self) -> bool {
-        !self.streams.is_empty() || self.wants_downlink
+        !self.streams.is_empty() || self.downlink_until.is_some()
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {

@@ -157,9 +157,7 @@ impl Engine {
         // these may be waiting for.
         self.sending.wake();
         if reply.protocol == Protocol::Store {
-            self.receiving.wake();
-            self.history.wake();
-            self.clock_check.wake();
+            self.wake_readers_of_stores();
             // Under a rate limit each answer may move the node's pace, for every request that waits.
             if self.cx.capacity.is_limited(self.cx.now.mono, reply.connection, Quota::Recovery) {
                 self.receiving.wake().review_recoveries();

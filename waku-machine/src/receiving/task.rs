@@ -157,6 +157,17 @@ impl Task {
 
     /// Does what can be done now, and returns false when the task is over.
     pub(super) fn drive(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds) -> bool {
+        loop {
+            let downloads = cx.capacity.downlink.started();
+            let goes_on = self.step(cx, peers, feeds);
+            // A Store that has been passed over may now have a later one's download to wait for.
+            if !goes_on || cx.capacity.downlink.started() == downloads {
+                return goes_on;
+            }
+        }
+    }
+
+    fn step(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds) -> bool {
         let now = cx.now.mono;
         if self.members.is_empty() {
             return false;

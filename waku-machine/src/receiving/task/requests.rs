@@ -20,16 +20,6 @@ const MOSTLY_NEW: usize = MAX_PAGE_LEN * 9 / 10;
 
 impl Task {
     pub(super) fn ask(&mut self, cx: &mut Context, peers: &Peers) {
-        let in_flight = |task: &Self| task.readers.iter().filter(|it| it.asked.is_some()).count();
-        let before = in_flight(self);
-        self.ask_each_store(cx, peers);
-        // A Store that has been passed over may now have a later one's request to wait for.
-        if in_flight(self) > before {
-            self.ask_each_store(cx, peers);
-        }
-    }
-
-    fn ask_each_store(&mut self, cx: &mut Context, peers: &Peers) {
         let (now, end) = (cx.now.mono, self.end(cx));
         let is_working = |it: &&Reader| {
             !it.is_failing() && !it.is_limited && self.connection(peers, it).is_some()
