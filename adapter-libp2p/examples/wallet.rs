@@ -18,7 +18,7 @@ use waku_adapter_libp2p::{
 pub(crate) const FEES: &str = "/wallet/1/fees/json";
 pub(crate) const REQUESTS: &str = "/wallet/1/transact/json";
 pub(crate) const RESPONSES: &str = "/wallet/1/transact-response/json";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -45,10 +45,10 @@ pub(crate) async fn transact(
         client.subscribe(Interest::new([RESPONSES.parse()?]).recovery(Duration::ZERO))?;
 
     let fee = next_payload(&mut fees).await?;
-    responses.live_within(PATIENCE).await?;
+    responses.live_within(TIMEOUT).await?;
     let request = Outgoing::new(REQUESTS.parse()?, [b"pay ", &fee[..]].concat());
     let mut delivery =
-        client.send_message(request.priority(Priority::High).time_to_live(PATIENCE))?;
+        client.send_message(request.priority(Priority::High).time_to_live(TIMEOUT))?;
     // It goes to each peer of the pool at once. The first to take it wins; confirming goes on behind.
     println!("sent as {}", delivery.sent().await?);
 
@@ -59,7 +59,7 @@ pub(crate) async fn transact(
 
 async fn next_payload(subscription: &mut Subscription) -> Result<Bytes, Box<dyn Error>> {
     loop {
-        match tokio::time::timeout(PATIENCE, subscription.next()).await? {
+        match tokio::time::timeout(TIMEOUT, subscription.next()).await? {
             Some(Item::Message(message)) => return Ok(message.payload().clone()),
             Some(gap) => eprintln!("{gap:?}"),
             None => return Err("the client has shut down".into()),

@@ -30,10 +30,10 @@ pub use waku_machine::channel::{
 use waku_machine::{ConfigError, Now};
 
 pub use self::sender::{Delivery, Sender};
-use crate::client::seats::Seat;
-use crate::client::shared::Hold;
-use crate::client::state::State;
 use crate::error::WaitError;
+use crate::shared::ClientRef;
+use crate::shared::seats::ChannelState;
+use crate::shared::state::State;
 
 /// Why a channel could not be joined.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -68,15 +68,15 @@ pub struct Channel {
     sender: Sender,
 }
 
-/// The application's hold on one seat.
-struct Place {
-    hold: Arc<Hold>,
+/// The application's client on one seat.
+struct ChannelHandle {
+    client: Arc<ClientRef>,
     key: u64,
 }
 
 impl Channel {
-    pub(crate) fn new(hold: Arc<Hold>, key: u64) -> Self {
-        Self { sender: Sender(Arc::new(Place { hold, key })) }
+    pub(crate) fn new(client: Arc<ClientRef>, key: u64) -> Self {
+        Self { sender: Sender(Arc::new(ChannelHandle { client, key })) }
     }
 
     /// The way to send. Clone it for another task.
@@ -104,8 +104,8 @@ impl Channel {
     /// Waits until its topic is live. Fails if the client shuts down first.
     pub fn live(&self) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
         let id = self.sender.0.look(|seat| seat.member.subscription());
-        let hold = self.sender.0.hold.clone();
-        async move { hold.live(id.ok_or(WaitError::Closed)?).await }
+        let client = self.sender.0.client.clone();
+        async move { client.live(id.ok_or(WaitError::Closed)?).await }
     }
 
     /// As [`Self::live`], but for no longer than `timeout`.
@@ -113,7 +113,7 @@ impl Channel {
         &self,
         timeout: Duration,
     ) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
-        self.sender.0.hold.within(timeout, self.live())
+        self.sender.0.client.within(timeout, self.live())
     }
 
     /// Acknowledges every item so far, without asking for another.
@@ -128,10 +128,10 @@ impl Channel {
     /// Leaves at once, ending its pending sends, and waits until storage has all. It can be joined
     /// again when its senders and deliveries have been dropped too.
     pub async fn leave(self) {
-        let hold = self.sender.0.hold.clone();
-        hold.update(|state, now| self.sender.0.leave(state, now));
+        let client = self.sender.0.client.clone();
+        client.update(|state, now| self.sender.0.leave(state, now));
         drop(self);
-        hold.saved().await;
+        client.saved().await;
     }
 }
 
@@ -158,13 +158,13 @@ impl fmt::Debug for Channel {
     }
 }
 
-impl Place {
-    fn look<T>(&self, look: impl FnOnce(&mut Seat) -> T) -> T {
-        look(self.hold.lock().seats.get(self.key))
+impl ChannelHandle {
+    fn look<T>(&self, look: impl FnOnce(&mut ChannelState) -> T) -> T {
+        look(self.client.lock().seats.get(self.key))
     }
 
-    fn update<T>(&self, change: impl FnOnce(&mut Seat, Now) -> T) -> T {
-        self.hold.update(|state, now| change(state.seats.get(self.key), now))
+    fn update<T>(&self, change: impl FnOnce(&mut ChannelState, Now) -> T) -> T {
+        self.client.update(|state, now| change(state.seats.get(self.key), now))
     }
 
     fn leave(&self, state: &mut State, now: Now) {
@@ -172,9 +172,9 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for ChannelHandle {
     fn drop(&mut self) {
-        self.hold.update(|state, now| {
+        self.client.update(|state, now| {
             self.leave(state, now);
             state.seats.get(self.key).is_abandoned = true;
         });

@@ -1,22 +1,12 @@
 //! The application's handle on a client.
 
-mod builder;
 mod control;
 mod decrypting;
 mod delivery;
-mod driver;
 mod history;
-mod light;
-mod notifications;
-pub(crate) mod seats;
-pub(crate) mod shared;
-pub(crate) mod state;
-mod steps;
+pub(crate) mod notifications;
 mod subscription;
-mod trace;
-pub(crate) mod wiring;
-mod writers;
-mod wrong_key;
+pub(crate) mod wrong_key;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -31,18 +21,18 @@ use waku_machine::{
     SendError, Stats, SubscribeError,
 };
 
-pub use self::builder::Builder;
 pub use self::decrypting::{Decrypted, Decrypting};
 pub use self::delivery::Delivery;
-pub use self::driver::Driver;
 pub use self::history::History;
 pub use self::notifications::Notifications;
-use self::shared::Hold;
-use self::state::State;
 pub use self::subscription::Subscription;
+use crate::builder::Builder;
 use crate::channel::{self, Channel, JoinError};
 use crate::error::{Error, WaitError};
 use crate::runtime::Runtime;
+use crate::shared::ClientRef;
+use crate::shared::state::State;
+use crate::shared::trace;
 
 /// A light client on the runtime `R`. Clones are handles on the same client.
 ///
@@ -55,9 +45,9 @@ use crate::runtime::Runtime;
 /// nothing is lost, and calling again goes on from the same place. A shutdown that has been polled
 /// once goes on without its future.
 pub struct Client<R> {
-    hold: Arc<Hold>,
-    addresses: Arc<[PeerAddress]>,
-    runtime: PhantomData<fn() -> R>,
+    pub(crate) client: Arc<ClientRef>,
+    pub(crate) addresses: Arc<[PeerAddress]>,
+    pub(crate) runtime: PhantomData<fn() -> R>,
 }
 
 impl<R: Runtime + Default> Client<R> {
@@ -89,7 +79,7 @@ impl<R> Client<R> {
 
     /// As [`Self::send`], for a message with a shard, `meta` or other settings of its own.
     pub fn send_message(&self, message: Outgoing) -> Result<Delivery, SendError> {
-        self.hold.update(|state, now| self.queue(state, now, message))
+        self.client.update(|state, now| self.queue(state, now, message))
     }
 
     /// As [`Self::send_message`], but waits until the message can leave soon. Its time to live then
@@ -97,7 +87,7 @@ impl<R> Client<R> {
     /// queue. If the future is dropped, the message has not been queued.
     pub async fn send_when_room(&self, message: Outgoing) -> Result<Delivery, SendError> {
         let attempt = |cx: &mut Context<'_>| {
-            self.hold.update(|state, now| {
+            self.client.update(|state, now| {
                 if !state.closed && state.machine.is_backlogged(&message) {
                     return state.wait(cx);
                 }
@@ -113,18 +103,18 @@ impl<R> Client<R> {
     /// The sends of an earlier run that were taken up from storage. They go out whether or not this
     /// is called, and only the first call returns them. [`Delivery::message`] tells which is which.
     pub fn resumed(&self) -> Vec<Delivery> {
-        let resumed = std::mem::take(&mut self.hold.lock().resumed);
+        let resumed = std::mem::take(&mut self.client.lock().resumed);
         resumed
             .into_iter()
-            .map(|(id, message)| Delivery::resumed(self.hold.clone(), id, message))
+            .map(|(id, message)| Delivery::resumed(self.client.clone(), id, message))
             .collect()
     }
 
     /// Subscribes to content topics, or to an [`Interest`]. It needs no peer yet.
     pub fn subscribe(&self, interest: impl Into<Interest>) -> Result<Subscription, SubscribeError> {
         let interest = interest.into();
-        let id = self.hold.update(|state, now| state.machine.subscribe(now, interest))?;
-        Ok(Subscription::new(self.hold.clone(), id))
+        let id = self.client.update(|state, now| state.machine.subscribe(now, interest))?;
+        Ok(Subscription::new(self.client.clone(), id))
     }
 
     /// Joins a channel, whose messages go inside `cipher`; [`Plain`](crate::Plain) is none. With
@@ -135,30 +125,30 @@ impl<R> Client<R> {
         cipher: impl Cipher + 'static,
     ) -> Result<Channel, JoinError> {
         let key = self
-            .hold
+            .client
             .update(|state, now| state.seats.join(now, &mut state.machine, config, cipher))?;
-        Ok(Channel::new(self.hold.clone(), key))
+        Ok(Channel::new(self.client.clone(), key))
     }
 
     /// Reads stored messages.
     pub fn history(&self, query: Query) -> Result<History, QueryError> {
-        let id = self.hold.update(|state, now| state.machine.query(now, query))?;
-        Ok(History::new(self.hold.clone(), id))
+        let id = self.client.update(|state, now| state.machine.query(now, query))?;
+        Ok(History::new(self.client.clone(), id))
     }
 
     /// News of health, peers and subscriptions. Each call gives a stream of its own.
     pub fn notifications(&self) -> Notifications {
-        Notifications::new(self.hold.0.clone())
+        Notifications::new(self.client.0.clone())
     }
 
     /// The network that the client is on. [`Network::route`] gives a content topic's shard.
     pub fn network(&self) -> Network {
-        self.hold.lock().machine.config().network().clone()
+        self.client.lock().machine.config().network().clone()
     }
 
     /// How well a shard can be used, and what is missing.
     pub fn health(&self, topic: &PubsubTopic) -> Health {
-        self.hold.lock().machine.health(topic)
+        self.client.lock().machine.health(topic)
     }
 
     /// Waits until a shard is at least at `level`, for no longer than `timeout`. The client looks for
@@ -169,12 +159,12 @@ impl<R> Client<R> {
         level: HealthLevel,
         timeout: Duration,
     ) -> Result<Health, WaitError> {
-        self.hold.update(|state, now| state.machine.prepare(now, topic.clone()));
+        self.client.update(|state, now| state.machine.prepare(now, topic.clone()));
         let check = |state: &State| match state.machine.health(topic) {
             _ if state.closed => Some(Err(WaitError::Closed)),
             health => (health.level() >= level).then_some(Ok(health)),
         };
-        self.hold.within(timeout, self.hold.wait(check)).await
+        self.client.within(timeout, self.client.wait(check)).await
     }
 
     /// Where a relay client listens: one address for each listener, in their order.
@@ -184,39 +174,43 @@ impl<R> Client<R> {
 
     /// Every known peer, as it is now. [`Self::notifications`] reports changes.
     pub fn peers(&self) -> Vec<PeerInfo> {
-        self.hold.lock().machine.peers()
+        self.client.lock().machine.peers()
     }
 
     /// Counters, latencies, and the sizes of tables.
     pub fn stats(&self) -> Stats {
-        self.hold.lock().machine.stats()
+        self.client.lock().machine.stats()
     }
 
     /// Gives queued messages up to `grace` to reach their outcomes, frees the nodes' Filter slots,
     /// and waits until storage is written and released. Channels are left at once, and get up to 2 s for
     /// their last acknowledgements.
     pub async fn shutdown(&self, grace: Duration) -> Result<(), Error> {
-        self.hold.update(|state, now| state.shutdown(now, grace));
+        self.client.update(|state, now| state.shutdown(now, grace));
         self.closed().await
     }
 
     /// Waits until the client has ended. Fails if its storage or recording did, or its driver was
     /// dropped.
     pub async fn closed(&self) -> Result<(), Error> {
-        self.hold.wait(State::end).await
+        self.client.wait(State::end).await
     }
 
     fn queue(&self, state: &mut State, now: Now, message: Outgoing) -> Result<Delivery, SendError> {
         let id = state.machine.send(now, message)?;
         trace::queued(id);
         state.deliveries.insert(id, Default::default());
-        Ok(Delivery::new(self.hold.clone(), id))
+        Ok(Delivery::new(self.client.clone(), id))
     }
 }
 
 impl<R> Clone for Client<R> {
     fn clone(&self) -> Self {
-        Self { hold: self.hold.clone(), addresses: self.addresses.clone(), runtime: PhantomData }
+        Self {
+            client: self.client.clone(),
+            addresses: self.addresses.clone(),
+            runtime: PhantomData,
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use waku_machine::{Instant, Now};
 use crate::runtime::Runtime;
 
 /// Keeps a deadline that is centuries away within what every platform's clock can hold.
-pub(crate) const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+pub(crate) const LONGEST_SLEEP: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// A system time as messages are stamped with it. Saturates beyond the years 1678 and 2262.
 pub fn timestamp(time: SystemTime) -> Timestamp {
@@ -67,7 +67,7 @@ impl Timer {
             }
             self.armed.take_if(|(at, _)| *at > deadline);
             let (_, sleep) = self.armed.get_or_insert_with(|| {
-                let at = deadline.since(Instant::ZERO).min(elapsed + LONGEST);
+                let at = deadline.since(Instant::ZERO).min(elapsed + LONGEST_SLEEP);
                 (deadline, self.runtime.sleep_until(self.clock.origin + at))
             });
             ready!(sleep.poll_unpin(cx));

@@ -26,12 +26,12 @@ pub trait Dialer: Send + Sync + 'static {
 }
 
 /// A runtime from which nothing leaves but through the dialer. It sends no datagram.
-pub(crate) struct Confined {
+pub(crate) struct ProxiedRuntime {
     pub(crate) runtime: Arc<dyn Runtime>,
     pub(crate) dialer: Box<dyn Dialer>,
 }
 
-impl Runtime for Confined {
+impl Runtime for ProxiedRuntime {
     fn spawn(&self, future: BoxFuture<'static, ()>) {
         self.runtime.spawn(future);
     }

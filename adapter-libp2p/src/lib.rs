@@ -32,22 +32,23 @@
 //! | `relay` | relay mode, and with it gossipsub and mplex |
 //! | `service` | `Node`, and `relay` |
 
-mod alarm;
+mod builder;
 pub mod channel;
 mod client;
 mod clock;
 mod dialer;
 mod dns;
-mod errands;
+mod driver;
 mod error;
 mod keys;
-mod link;
+mod light;
 #[cfg(feature = "service")]
 mod node;
 mod peer_key;
 #[cfg(feature = "relay")]
 mod relay;
 mod runtime;
+mod shared;
 mod storage;
 mod streams;
 mod swarm;
@@ -56,12 +57,13 @@ mod tests;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 mod transport;
+mod wake_flag;
 
-pub use client::{
-    Builder, Client, Decrypted, Decrypting, Delivery, Driver, History, Notifications, Subscription,
-};
+pub use builder::Builder;
+pub use client::{Client, Decrypted, Decrypting, Delivery, History, Notifications, Subscription};
 pub use clock::timestamp;
 pub use dialer::{Dialer, Socks5};
+pub use driver::Driver;
 pub use error::{Error, WaitError};
 /// For `next` on a [`Subscription`], a [`History`] or [`Notifications`].
 pub use futures::StreamExt;

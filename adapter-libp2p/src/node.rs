@@ -154,7 +154,7 @@ impl<R: Runtime> NodeBuilder<R> {
         let mut swarm = RelaySwarm::new(transport, key.0.public().to_peer_id(), max_size);
         let bound: Vec<_> =
             self.listeners.iter().map(|at| swarm.listen(at)).collect::<Result<_, _>>()?;
-        swarm.connections().set_offer(relay::offer(&key.0, &protocols, &bound));
+        swarm.connections().set_inbound_protocols(relay::offer(&key.0, &protocols, &bound));
         let driver =
             NodeDriver::new(runtime, swarm, (machine.clone(), clock), (told_to_stop, running));
         let announced = if self.announced.is_empty() { bound.clone() } else { self.announced };

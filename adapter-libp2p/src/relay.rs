@@ -1,6 +1,6 @@
 //! A swarm that carries both of a machine's boundaries: streams, and gossipsub's messages.
 
-mod arrivals;
+mod arriving;
 pub(crate) mod client;
 mod gossip;
 #[cfg(all(test, feature = "service", feature = "tokio"))]
@@ -23,8 +23,8 @@ use self::gossip::Gossip;
 use self::parts::{Parts, PartsEvent};
 use self::watchdog::{GossipStopped, Watchdog};
 use crate::error::Error;
-use crate::swarm::connections::{Connections, Strangers};
-use crate::swarm::handler::Offer;
+use crate::swarm::connections::{Connections, OtherConnections};
+use crate::swarm::handler::InboundProtocols;
 use crate::{keys, transport};
 
 /// Twice nwaku's limit on connections. The machine cannot count those that it has not heard of.
@@ -57,7 +57,7 @@ impl RelaySwarm {
             .with_max_pending_incoming(Some(MAX_HANDSHAKES));
         let parts = Parts {
             limits: libp2p_connection_limits::Behaviour::new(limits),
-            connections: Connections::new(Offer::default(), Strangers::Serve),
+            connections: Connections::new(InboundProtocols::default(), OtherConnections::Serve),
             gossipsub: gossip::gossipsub(max_message_size),
             watchdog: Watchdog::default(),
         };
@@ -130,9 +130,9 @@ impl RelaySwarm {
 }
 
 /// What a relaying peer with `key` offers, and tells those who ask where it listens.
-pub(crate) fn offer(key: &Keypair, protocols: &[Protocol], at: &[Address]) -> Offer {
+pub(crate) fn offer(key: &Keypair, protocols: &[Protocol], at: &[Address]) -> InboundProtocols {
     let mut identify = keys::identify(&key.public(), &[protocols, &[Protocol::Relay]].concat());
     identify.listen_addresses =
         at.iter().map(|at| transport::multiaddr(at).to_vec().into()).collect();
-    Offer::new(protocols, Some(identify.to_frame()))
+    InboundProtocols::new(protocols, Some(identify.to_frame()))
 }

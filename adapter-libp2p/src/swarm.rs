@@ -19,13 +19,13 @@ use libp2p_swarm::{
 use waku_machine::proto::Wire;
 use waku_machine::{Client as Machine, Command, Event};
 
-use self::connections::{Connections, Strangers};
-use self::handler::{Handler, Offer};
-use crate::client::shared::Shared;
-use crate::client::wiring::Wiring;
+use self::connections::{Connections, OtherConnections};
+use self::handler::{Handler, InboundProtocols};
+use crate::builder::parts::TransportParts;
 use crate::clock::Timer;
-use crate::errands::Errands;
+use crate::driver::background::BackgroundRequests;
 use crate::keys;
+use crate::shared::Shared;
 
 /// Runs a [`Client`](crate::Client) inside a swarm, in place of a [`Driver`](crate::Driver).
 ///
@@ -37,7 +37,7 @@ pub struct Behaviour {
     shared: Arc<Shared>,
     timer: Timer,
     connections: Connections,
-    errands: Errands,
+    background: BackgroundRequests,
     events: Vec<Event>,
     commands: VecDeque<Command>,
 }
@@ -45,7 +45,7 @@ pub struct Behaviour {
 impl Behaviour {
     pub(crate) fn new(
         shared: Arc<Shared>,
-        Wiring { timer, errands, .. }: Wiring,
+        TransportParts { timer, background, .. }: TransportParts,
         identify: Option<&PublicKey>,
     ) -> Self {
         let protocols = Machine::INBOUND_PROTOCOLS;
@@ -53,8 +53,11 @@ impl Behaviour {
         Self {
             timer,
             shared,
-            connections: Connections::new(Offer::new(protocols, identify), Strangers::Ignore),
-            errands,
+            connections: Connections::new(
+                InboundProtocols::new(protocols, identify),
+                OtherConnections::Ignore,
+            ),
+            background,
             events: Vec::new(),
             commands: VecDeque::new(),
         }
@@ -102,19 +105,19 @@ impl NetworkBehaviour for Behaviour {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ToSwarm<Infallible, THandlerInEvent<Self>>> {
         loop {
             self.events.extend(self.connections.events());
-            let orders = self.shared.exchange(cx.waker(), &mut self.events, &mut self.commands);
+            let status = self.shared.exchange(cx.waker(), &mut self.events, &mut self.commands);
             (self.commands.drain(..))
-                .filter_map(|command| self.errands.take(&self.timer.runtime, command))
+                .filter_map(|command| self.background.take(&self.timer.runtime, command))
                 .for_each(|command| self.connections.command(command));
-            self.errands.poll(cx, &mut self.events);
-            if orders.closed {
+            self.background.poll(cx, &mut self.events);
+            if status.closed {
                 self.connections.disconnect_all();
             }
             if let Poll::Ready(action) = self.connections.poll(cx) {
                 return Poll::Ready(action);
             }
             let is_idle = self.events.is_empty();
-            if orders.closed || is_idle && self.timer.poll(cx, orders.deadline).is_pending() {
+            if status.closed || is_idle && self.timer.poll(cx, status.deadline).is_pending() {
                 return Poll::Pending;
             }
         }

@@ -18,7 +18,7 @@ use waku_machine::proto::metadata::Metadata;
 use waku_machine::proto::{Host, Protocol, Wire};
 use waku_machine::{CloseCause, Command, ConnectionId, Event, StreamError, StreamId};
 
-use crate::link::Link;
+use crate::light::connection::DirectConnection;
 use crate::tokio::{Client, Node, Tokio};
 use crate::{Item, Listener, Network, Runtime, Socket, transport};
 
@@ -117,33 +117,33 @@ impl AsyncWrite for Tapped {
 }
 
 /// A link, with the test in the machine's place.
-struct Bench {
-    link: Link,
+struct Harness {
+    link: DirectConnection,
     waker: Arc<AtomicWaker>,
     events: Vec<Event>,
     tap: Tap,
 }
 
-impl Bench {
+impl Harness {
     /// Connects, and answers the node's Metadata request, after which the node has nothing to say.
     async fn connect(node: &Node) -> Self {
         let (tap, waker) = (Tap::default(), Arc::<AtomicWaker>::default());
         let (runtime, key) = (Arc::new(tap.clone()), Keypair::generate_ed25519());
-        let link = Link::dial(
+        let link = DirectConnection::dial(
             runtime,
             CONNECTION,
             &node.addresses()[0],
             transport::Credentials { key, tls: Default::default() },
             waker.clone(),
         );
-        let mut bench = Self { link, waker, events: Vec::new(), tap };
+        let mut harness = Self { link, waker, events: Vec::new(), tap };
         let is_asked =
             |event: &Event| matches!(event, Event::Incoming { protocol: Protocol::Metadata, .. });
-        let Event::Incoming { stream, .. } = bench.until(is_asked).await else { unreachable!() };
-        bench.link.command(Command::Write { stream, bytes: Metadata::new(66, []).to_frame() });
-        bench.link.command(Command::Finish { stream });
-        bench.until(|event| matches!(event, Event::Written { .. })).await;
-        bench
+        let Event::Incoming { stream, .. } = harness.until(is_asked).await else { unreachable!() };
+        harness.link.command(Command::Write { stream, bytes: Metadata::new(66, []).to_frame() });
+        harness.link.command(Command::Finish { stream });
+        harness.until(|event| matches!(event, Event::Written { .. })).await;
+        harness
     }
 
     fn ask(&mut self, stream: StreamId, protocol: Protocol) {
@@ -167,20 +167,20 @@ impl Bench {
 fn requests_made_together_leave_in_one_write_and_in_order() {
     on_tokio(async {
         let node = node();
-        let mut bench = Bench::connect(&node).await;
-        let before = bench.tap.writes.load(SeqCst);
-        (0..8).for_each(|number| bench.ask(stream(number), Protocol::Ping));
+        let mut harness = Harness::connect(&node).await;
+        let before = harness.tap.writes.load(SeqCst);
+        (0..8).for_each(|number| harness.ask(stream(number), Protocol::Ping));
         for number in 0..8 {
-            let written = bench.until(|event| matches!(event, Event::Written { .. })).await;
+            let written = harness.until(|event| matches!(event, Event::Written { .. })).await;
             assert_eq!(written, Event::Written { stream: stream(number), len: Protocol::PING_LEN });
         }
-        assert_eq!(bench.tap.writes.load(SeqCst) - before, 1);
+        assert_eq!(harness.tap.writes.load(SeqCst) - before, 1);
         for number in 0..8 {
             let echo = Event::Received {
                 stream: stream(number),
                 bytes: vec![7; Protocol::PING_LEN].into(),
             };
-            bench.until(|event| *event == echo).await;
+            harness.until(|event| *event == echo).await;
         }
     });
 }
@@ -189,14 +189,14 @@ fn requests_made_together_leave_in_one_write_and_in_order() {
 fn a_refused_protocol_fails_its_stream_alone() {
     on_tokio(async {
         let node = node();
-        let mut bench = Bench::connect(&node).await;
-        bench.ask(stream(0), Protocol::Store);
-        let failed = bench.until(|event| matches!(event, Event::Failed { .. })).await;
+        let mut harness = Harness::connect(&node).await;
+        harness.ask(stream(0), Protocol::Store);
+        let failed = harness.until(|event| matches!(event, Event::Failed { .. })).await;
         assert_eq!(failed, Event::Failed { stream: stream(0), error: StreamError::Unsupported });
 
-        bench.link.command(Command::Finish { stream: stream(0) });
-        bench.ask(stream(1), Protocol::Ping);
-        bench.until(|event| *event == Event::Ended { stream: stream(1) }).await;
+        harness.link.command(Command::Finish { stream: stream(0) });
+        harness.ask(stream(1), Protocol::Ping);
+        harness.until(|event| *event == Event::Ended { stream: stream(1) }).await;
     });
 }
 
@@ -204,12 +204,12 @@ fn a_refused_protocol_fails_its_stream_alone() {
 fn an_orderly_close_is_told_from_a_broken_connection() {
     on_tokio(async {
         let node = node();
-        let mut bench = Bench::connect(&node).await;
+        let mut harness = Harness::connect(&node).await;
         // Once this is answered the node has read all that we wrote, so its close is no reset.
-        bench.ask(stream(0), Protocol::Ping);
-        bench.until(|event| *event == Event::Ended { stream: stream(0) }).await;
+        harness.ask(stream(0), Protocol::Ping);
+        harness.until(|event| *event == Event::Ended { stream: stream(0) }).await;
         node.stop().await;
-        let closed = bench.until(|event| matches!(event, Event::Closed { .. })).await;
+        let closed = harness.until(|event| matches!(event, Event::Closed { .. })).await;
         assert_eq!(closed, Event::Closed { connection: CONNECTION, cause: CloseCause::ByPeer });
     });
     let reset = transport::close_cause(&io::Error::from(io::ErrorKind::ConnectionReset));

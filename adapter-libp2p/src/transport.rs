@@ -1,9 +1,9 @@
 //! From an address to a multiplexed connection: TCP, perhaps WebSocket, Noise, and a muxer.
 
+mod byte_counter;
 mod cork;
 #[cfg(feature = "relay")]
 pub(crate) mod listening;
-mod meter;
 #[cfg(feature = "relay")]
 mod muxer;
 #[cfg(feature = "relay")]
@@ -28,8 +28,8 @@ use multistream_select::{Version, dialer_select_proto};
 use waku_machine::CloseCause;
 use waku_machine::proto::{Address, Transport};
 
+pub(crate) use self::byte_counter::ByteCounter;
 use self::cork::Cork;
-pub(crate) use self::meter::Meter;
 #[cfg(feature = "websocket")]
 pub use self::tls::{Tls, TlsError};
 #[cfg(not(feature = "websocket"))]
@@ -57,16 +57,16 @@ pub(crate) struct Credentials {
     pub(crate) tls: Tls,
 }
 
-/// Connects in two round trips over plain TCP. `meter` counts all that the socket receives.
+/// Connects in two round trips over plain TCP. `counter` counts all that the socket receives.
 pub(crate) async fn dial(
     runtime: Arc<dyn Runtime>,
     address: Address,
     Credentials { key, tls }: Credentials,
-    meter: Meter,
+    counter: ByteCounter,
 ) -> io::Result<(PeerId, Yamux)> {
     let socket =
         runtime.dial(address.host().clone(), address.port()).await.map_err(not_connected)?;
-    let mut socket = meter.attach(socket);
+    let mut socket = counter.attach(socket);
     if address.transport() != Transport::Tcp {
         socket = websocket::upgrade(socket, &address, tls).await?;
     }

@@ -15,7 +15,7 @@ use std::time::Duration;
 use waku_adapter_smol::blocking::Client;
 use waku_adapter_smol::{ContentTopic, Item, Network, PeerAddress, WaitError};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn main() -> Result<(), Box<dyn Error>> {
     let peers = std::env::args().skip(1).map(|peer| peer.parse()).collect::<Result<_, _>>()?;
@@ -42,7 +42,7 @@ pub(crate) fn chat(
         match lines.try_recv().as_deref().map(|line| line.split_once(' ')) {
             Ok(Some(("/join", name))) => {
                 rooms.handle().add_topics([room(name)?])?;
-                rooms.wait_until_live(PATIENCE)?;
+                rooms.wait_until_live(TIMEOUT)?;
                 show(format!("joined {name}"));
             }
             Ok(Some(("/leave", name))) => {
@@ -52,7 +52,7 @@ pub(crate) fn chat(
             Ok(Some((name, text))) => drop(client.send(room(name)?, text.to_owned())?),
             Ok(None) => show("type /join ROOM, /leave ROOM, or ROOM TEXT".into()),
             Err(TryRecvError::Empty) => {}
-            Err(TryRecvError::Disconnected) => return Ok(client.shutdown(PATIENCE)?),
+            Err(TryRecvError::Disconnected) => return Ok(client.shutdown(TIMEOUT)?),
         }
         match rooms.receive(Duration::from_millis(50)) {
             // Debug escapes what others could do to a terminal.

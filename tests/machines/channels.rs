@@ -17,7 +17,7 @@ use waku_sim::{
     BOB, CAROL, CHAT, ClientId, ClientSpec, Fault, NodeId, NodeSpec, World, millis, secs, seed,
 };
 
-use self::participant::{Participant, lobby, seat};
+use self::participant::{Participant, add_participants, lobby};
 use crate::vectors::{published, text};
 
 const PARTICIPANTS: usize = 20;
@@ -38,7 +38,7 @@ fn without_store(number: u64, nodes: usize) -> World {
 /// Twenty clients that each know one node, so that a node's partition splits the group.
 fn crowd(number: u64) -> (World, Vec<Participant>) {
     let specs = (0..PARTICIPANTS).map(|client| lossy().nodes([NodeId(client % NODES)]));
-    seat(without_store(number, NODES), specs)
+    add_participants(without_store(number, NODES), specs)
 }
 
 /// Has random clients send for some five minutes, and then lets ten pass. Meanwhile clients are cut
@@ -144,7 +144,7 @@ fn publisher_that_leaves_at_its_last_outcome_has_delivered_all_in_order_within_a
         } else {
             without_store(number, 1)
         };
-        let (mut world, all) = seat(world, [ClientSpec::new(), lossy()]);
+        let (mut world, all) = add_participants(world, [ClientSpec::new(), lossy()]);
         all[1].join(&mut world, lobby(), Plain);
         world.settle();
         all[0].join(&mut world, lobby(), Plain);
@@ -162,7 +162,8 @@ fn publisher_that_leaves_at_its_last_outcome_has_delivered_all_in_order_within_a
 
 #[test]
 fn repair_of_an_encrypted_message_has_its_authors_signature_and_a_stranger_reads_nothing() {
-    let (mut world, all) = seat(without_store(1, 1), [(); 4].map(|()| ClientSpec::new()));
+    let (mut world, all) =
+        add_participants(without_store(1, 1), [(); 4].map(|()| ClientSpec::new()));
     let signers = [1, 2, 3, 4].map(|byte| PrivateKey::from_bytes(&[byte; 32]).unwrap());
     for ((participant, signer), key) in all.iter().zip(&signers).zip([1, 1, 1, 2]) {
         let cipher = Symmetric::new(SymmetricKey::from_bytes(&[key; 32]), SysRng);

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::TempDir;
-use waku_tests::real::PATIENCE;
+use waku_tests::real::TIMEOUT;
 
 pub(crate) const TOPIC: &str = "/toychat/2/lobby/proto";
 
@@ -109,7 +109,7 @@ impl Waku {
 
     /// The next line, or None at the end of the output.
     pub(crate) fn line(&self) -> Option<Value> {
-        let line = match self.lines.recv_timeout(PATIENCE) {
+        let line = match self.lines.recv_timeout(TIMEOUT) {
             Err(RecvTimeoutError::Timeout) => panic!("gave up waiting for a line"),
             line => line.ok()?,
         };

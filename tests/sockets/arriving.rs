@@ -9,7 +9,7 @@ use waku_adapter_smol::machine::record::{Call, Recording};
 use waku_adapter_smol::{Builder, Client, HealthLevel, Interest, Smol, Socks5};
 use waku_tests::proxy::Proxy;
 use waku_tests::real::{
-    PATIENCE, chat, connected, network, next_message, nodes, soon, tcp, websocket,
+    TIMEOUT, chat, connected, network, next_message, nodes, soon, tcp, websocket,
 };
 
 /// It fits in one frame of yamux and one of Noise, so that neither shows a part of it.
@@ -38,9 +38,9 @@ impl Watched {
     ) -> Vec<usize> {
         let interest = Interest::new([chat()]).recovery(Duration::ZERO);
         let mut subscription = self.client.subscribe(interest).unwrap();
-        subscription.live_within(PATIENCE).await.unwrap();
+        subscription.live_within(TIMEOUT).await.unwrap();
         let shard = network().route(&chat()).unwrap();
-        sender.wait_for_health(&shard, HealthLevel::MinimallyHealthy, PATIENCE).await.unwrap();
+        sender.wait_for_health(&shard, HealthLevel::MinimallyHealthy, TIMEOUT).await.unwrap();
         connected(&self.client).await;
         when_live();
         for payload in payloads {

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use waku_adapter_smol::channel::{Channel, Config, Item, JoinError, Outcome, Progress};
 use waku_adapter_smol::encryption::{Symmetric, SymmetricKey, SysRng};
 use waku_adapter_smol::{Bytes, Client, Plain, Smol, StateDirectory, StreamExt};
-use waku_tests::real::{PATIENCE, chat, network, nodes, soon, tcp, until};
+use waku_tests::real::{TIMEOUT, chat, network, nodes, soon, tcp, until};
 
 fn lobby() -> Config {
     Config::new(chat(), "lobby".parse().unwrap())
@@ -32,7 +32,7 @@ fn channel_delivers_in_order_between_a_light_and_a_relay_client_that_both_drop()
         let clients = [client(), client().relay(), client()].map(|it| it.spawn().unwrap());
         let [alice, mut bob, eve] = [(0, 1), (1, 1), (2, 2)]
             .map(|(it, key)| clients[it].join(lobby(), cipher(key)).unwrap());
-        bob.live_within(PATIENCE).await.unwrap();
+        bob.live_within(TIMEOUT).await.unwrap();
 
         let deliveries: Vec<_> =
             (0..50).map(|number| alice.sender().send(vec![number]).unwrap()).collect();

@@ -10,7 +10,7 @@ use waku_adapter_smol::{
     StreamExt, WaitError, Warning, blocking, timestamp,
 };
 use waku_tests::proxy::Proxy;
-use waku_tests::real::{PATIENCE, chat, connected, network, next_message, nodes, soon, tcp, until};
+use waku_tests::real::{TIMEOUT, chat, connected, network, next_message, nodes, soon, tcp, until};
 
 const MOMENT: Duration = Duration::from_millis(50);
 
@@ -59,7 +59,7 @@ fn waits_end_with_what_they_wait_for_or_at_their_deadline() {
         let healthy = |time| client.wait_for_health(&shard, HealthLevel::SufficientlyHealthy, time);
         assert_eq!(healthy(MOMENT).await, Err(WaitError::TimedOut));
         tcp(&nodes).into_iter().try_for_each(|peer| client.add_peer(peer)).unwrap();
-        assert_eq!(healthy(PATIENCE).await.unwrap().level(), HealthLevel::SufficientlyHealthy);
+        assert_eq!(healthy(TIMEOUT).await.unwrap().level(), HealthLevel::SufficientlyHealthy);
 
         client.pause();
         let subscription = client.subscribe([chat()]).unwrap();
@@ -68,7 +68,7 @@ fn waits_end_with_what_they_wait_for_or_at_their_deadline() {
         assert_eq!(subscription.live_within(Duration::MAX).await, Ok(()));
 
         soon("the shutdown", client.shutdown(Duration::ZERO)).await.unwrap();
-        assert_eq!(healthy(PATIENCE).await, Err(WaitError::Closed));
+        assert_eq!(healthy(TIMEOUT).await, Err(WaitError::Closed));
     });
 }
 
@@ -86,7 +86,7 @@ fn paused_client_sends_no_byte_and_catches_up_after() {
                 .spawn()
                 .unwrap();
             let mut subscription = bob.subscribe([chat()]).unwrap();
-            subscription.live_within(PATIENCE).await.unwrap();
+            subscription.live_within(TIMEOUT).await.unwrap();
             connected(&bob).await;
 
             bob.pause();
@@ -123,12 +123,12 @@ fn replaced_clock_stamps_messages_and_is_reported_when_it_is_far_off() {
         let client = builder.peers(tcp(&nodes)).spawn().unwrap();
         let (mut subscription, mut news) =
             (client.subscribe([chat()]).unwrap(), client.notifications());
-        subscription.live_within(PATIENCE).await.unwrap();
+        subscription.live_within(TIMEOUT).await.unwrap();
         connected(&client).await;
 
         client.send(chat(), "from the future").unwrap();
         let stamp = next_message(&mut subscription).await.message().timestamp().unwrap();
-        assert!(stamp.since(timestamp(SystemTime::now())) > hour - PATIENCE);
+        assert!(stamp.since(timestamp(SystemTime::now())) > hour - TIMEOUT);
 
         // Without a subscription no echo confirms it, so Stores are asked.
         drop(subscription);
@@ -143,7 +143,7 @@ fn replaced_clock_stamps_messages_and_is_reported_when_it_is_far_off() {
 fn blocking_handle_sends_receives_and_reads_history() {
     let (nodes, shard) = (smol::block_on(nodes::<Smol>(2)), network().route(&chat()).unwrap());
     let client = blocking::Client::start(Client::builder(network()).peers(tcp(&nodes))).unwrap();
-    client.wait_for_health(&shard, HealthLevel::SufficientlyHealthy, PATIENCE).unwrap();
+    client.wait_for_health(&shard, HealthLevel::SufficientlyHealthy, TIMEOUT).unwrap();
     let mut subscription = client.subscribe([chat()]).unwrap();
     assert_eq!(subscription.receive(MOMENT), Err(WaitError::TimedOut));
 
@@ -151,7 +151,7 @@ fn blocking_handle_sends_receives_and_reads_history() {
         panic!()
     };
     let is_ours = |item| matches!(item, Item::Message(message) if message.hash() == hash);
-    assert!(is_ours(subscription.receive(PATIENCE).unwrap()));
+    assert!(is_ours(subscription.receive(TIMEOUT).unwrap()));
     assert_eq!(
         client.history(Query::new([chat()])).unwrap().map(is_ours).collect::<Vec<_>>(),
         [true]
@@ -162,7 +162,7 @@ fn blocking_handle_sends_receives_and_reads_history() {
     assert!(stats["sent_max_ms"].as_u64().unwrap() <= stats["confirmed_max_ms"].as_u64().unwrap());
 
     client.shutdown(Duration::ZERO).unwrap();
-    assert_eq!(subscription.receive(PATIENCE), Err(WaitError::Closed));
+    assert_eq!(subscription.receive(TIMEOUT), Err(WaitError::Closed));
 }
 
 #[derive(Clone, Default)]

@@ -29,7 +29,7 @@ use smol::future::zip;
 use waku_adapter_smol::encryption::SymmetricKey;
 use waku_adapter_smol::{Client, Network, Smol, StreamExt, blocking};
 use waku_tests::proxy::{Proxy, hidden};
-use waku_tests::real::{PATIENCE, network, next_message, nodes, nodes_on, soon, tcp};
+use waku_tests::real::{TIMEOUT, network, next_message, nodes, nodes_on, soon, tcp};
 
 #[tokio::test]
 async fn bot_answers_what_came_while_it_was_down_and_nothing_twice() {
@@ -52,7 +52,7 @@ async fn bot_answers_what_came_while_it_was_down_and_nothing_twice() {
                 ping(number).await;
             }
             while next_message(&mut lobby).await.payload() != &format!("pong {number}") {}
-            client.shutdown(PATIENCE).await.unwrap();
+            client.shutdown(TIMEOUT).await.unwrap();
         };
         let answer = bot::answer(&client, |text| log.borrow_mut().push(text));
         soon("the bot", zip(answer, talk)).await.0.unwrap();
@@ -91,7 +91,7 @@ fn chat_on_threads_hears_a_room_only_while_it_is_there() {
     let chat = thread::spawn(move || {
         chat_on_threads::chat(peers, lines, |text| show.send(text).unwrap()).unwrap();
     });
-    let next = || screen.recv_timeout(PATIENCE).unwrap();
+    let next = || screen.recv_timeout(TIMEOUT).unwrap();
     let enter = |line: &str| {
         typed.send(line.into()).unwrap();
         next()

@@ -10,7 +10,7 @@ use waku_adapter_smol::{
     Client, Error, FailureCause, HealthLevel, Node, Notification, Outcome, Outgoing, PeerAddress,
     PeerKey, Progress, SendError, Smol, StreamExt, WaitError,
 };
-use waku_tests::real::{PATIENCE, chat, network, next_message, nodes, soon, tcp, until};
+use waku_tests::real::{TIMEOUT, chat, network, next_message, nodes, soon, tcp, until};
 
 fn cause(outcome: Outcome) -> FailureCause {
     let Outcome::Failed(failure) = outcome else { panic!("{outcome:?}") };
@@ -131,7 +131,7 @@ fn giving_up_a_dial_closes_its_socket() {
 
     client.network_changed();
 
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket.read_to_end(&mut Vec::new()).expect("the socket was left open");
     smol::block_on(client.shutdown(Duration::ZERO)).unwrap();
 }

@@ -11,7 +11,7 @@ use waku_adapter_smol::{
 };
 use waku_tests::nwaku::Nwaku;
 use waku_tests::real::{
-    PATIENCE, chat, connected, network, next_message, nodes, nodes_on, soon, tcp,
+    TIMEOUT, chat, connected, network, next_message, nodes, nodes_on, soon, tcp,
 };
 
 fn relay() -> Builder<Smol> {
@@ -30,9 +30,9 @@ async fn exchange(peers: Vec<PeerAddress>) {
         carol.subscribe([chat()]).unwrap(),
     ];
     for subscription in &subscriptions {
-        subscription.live_within(PATIENCE).await.unwrap();
+        subscription.live_within(TIMEOUT).await.unwrap();
     }
-    alice.wait_for_health(&shard, HealthLevel::MinimallyHealthy, PATIENCE).await.unwrap();
+    alice.wait_for_health(&shard, HealthLevel::MinimallyHealthy, TIMEOUT).await.unwrap();
 
     for is_away in [false, true] {
         if is_away {
@@ -85,9 +85,9 @@ fn listening_client_forwards_between_two_others_without_any_node() {
             [(); 2].map(|()| relay().peers(hub.addresses().to_vec()).spawn().unwrap());
         let mut subscription =
             bob.subscribe(Interest::new([chat()]).recovery(Duration::ZERO)).unwrap();
-        subscription.live_within(PATIENCE).await.unwrap();
+        subscription.live_within(TIMEOUT).await.unwrap();
         // The hub forwards to Bob only once he is in its mesh too, and it then lacks two peers of four.
-        alice.wait_for_health(&shard, HealthLevel::MinimallyHealthy, PATIENCE).await.unwrap();
+        alice.wait_for_health(&shard, HealthLevel::MinimallyHealthy, TIMEOUT).await.unwrap();
         let has_both =
             || hub.health(&shard).missing().any(|it| it == (waku_adapter_smol::Service::Relay, 2));
         waku_tests::real::until("the hub's mesh", has_both).await;
@@ -125,7 +125,7 @@ impl Mesh {
         let publisher = Client::builder(nodes_network).peers(tcp(&nodes)).spawn().unwrap();
         let subscriber = relay().peers(tcp(&nodes)).spawn().unwrap();
         let subscription = subscriber.subscribe([chat()]).unwrap();
-        subscription.live_within(PATIENCE).await.unwrap();
+        subscription.live_within(TIMEOUT).await.unwrap();
         Self { _nodes: nodes, publisher, subscriber, subscription }
     }
 

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 use waku_machine::proto::PeerAddress;
 
-use crate::real::{CLUSTER, PATIENCE};
+use crate::real::{CLUSTER, TIMEOUT};
 
 /// Why a test that needs nwaku is skipped.
 pub(crate) const NO_BINARY: &str = "set WAKUNODE2 to the path of an nwaku binary";
@@ -121,14 +121,14 @@ impl Nwaku {
         let start = Instant::now();
         while !condition() {
             let log = || fs::read_to_string(self.directory.path().join("log")).unwrap_or_default();
-            assert!(start.elapsed() < PATIENCE, "nwaku did not get to {what}:\n{}", log());
+            assert!(start.elapsed() < TIMEOUT, "nwaku did not get to {what}:\n{}", log());
             thread::sleep(Duration::from_millis(100));
         }
     }
 
     fn request(&self, method: &str, path: &str, body: &str) -> Option<String> {
         let mut socket = TcpStream::connect(("127.0.0.1", self.rest_port)).ok()?;
-        socket.set_read_timeout(Some(PATIENCE)).ok()?;
+        socket.set_read_timeout(Some(TIMEOUT)).ok()?;
         let request = format!(
             "{method} {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n\
              Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",

@@ -10,7 +10,7 @@ use waku_adapter_smol::{
 };
 
 /// Only ever reached by a test that fails, so it can be long enough for a starved machine.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// It belongs to no public network, so it brings nwaku no preset and no RLN.
 pub const CLUSTER: u16 = 66;
@@ -28,7 +28,7 @@ pub fn chat() -> ContentTopic {
 /// Awaits `future`, or fails the test for want of `what`.
 pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
     let give_up = async {
-        Timer::after(PATIENCE).await;
+        Timer::after(TIMEOUT).await;
         panic!("gave up waiting for {what}")
     };
     future.or(give_up).await

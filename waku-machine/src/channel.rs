@@ -26,6 +26,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod acks;
 mod backlog;
 mod boundary;
 mod carrier;
@@ -40,7 +41,6 @@ mod member;
 mod missing;
 mod outbox;
 mod outcome;
-mod receipts;
 mod repairs;
 mod saved;
 #[cfg(test)]

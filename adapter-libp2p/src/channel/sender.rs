@@ -9,12 +9,12 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use waku_machine::Now;
 
-use super::{MessageId, Outcome, Place, Progress, SendError};
-use crate::client::seats::Seat;
+use super::{ChannelHandle, MessageId, Outcome, Progress, SendError};
+use crate::shared::seats::ChannelState;
 
 /// Sends in one [`Channel`](super::Channel). Clones are handles on the same channel.
 #[derive(Clone)]
-pub struct Sender(pub(super) Arc<Place>);
+pub struct Sender(pub(super) Arc<ChannelHandle>);
 
 impl Sender {
     /// Queues a message, or refuses it at once. It never waits.
@@ -28,7 +28,7 @@ impl Sender {
     pub async fn send_when_room(&self, content: impl Into<Bytes>) -> Result<Delivery, SendError> {
         let content = content.into();
         let attempt = |cx: &mut Context<'_>| {
-            self.0.hold.update(|state, now| {
+            self.0.client.update(|state, now| {
                 match self.queue(state.seats.get(self.0.key), now, content.clone()) {
                     Err(SendError::Full) => state.wait(cx),
                     result => Poll::Ready(result),
@@ -45,14 +45,19 @@ impl Sender {
         resumed.into_iter().map(|id| self.follow(id)).collect()
     }
 
-    fn queue(&self, seat: &mut Seat, now: Now, content: Bytes) -> Result<Delivery, SendError> {
+    fn queue(
+        &self,
+        seat: &mut ChannelState,
+        now: Now,
+        content: Bytes,
+    ) -> Result<Delivery, SendError> {
         let id = seat.member.channel_mut().send(now, content)?;
         seat.deliveries.insert(id.clone(), Default::default());
         Ok(self.follow(id))
     }
 
     fn follow(&self, id: MessageId) -> Delivery {
-        Delivery { place: self.0.clone(), id, seen: 0 }
+        Delivery { channel: self.0.clone(), id, seen: 0 }
     }
 }
 
@@ -66,7 +71,7 @@ impl fmt::Debug for Sender {
 /// A message that is queued in a channel. Await it for the [`Outcome`], or drop it: the message goes
 /// out all the same, for as long as the channel is not left.
 pub struct Delivery {
-    place: Arc<Place>,
+    channel: Arc<ChannelHandle>,
     id: MessageId,
     /// How many steps [`Self::progress`] has returned.
     seen: usize,
@@ -90,7 +95,7 @@ impl Delivery {
     }
 
     fn poll_steps<T>(&self, cx: &Context<'_>, find: impl Fn(&[Progress]) -> Option<T>) -> Poll<T> {
-        self.place.look(|seat| seat.deliveries.entry(self.id.clone()).or_default().poll(cx, find))
+        self.channel.look(|seat| seat.deliveries.entry(self.id.clone()).or_default().poll(cx, find))
     }
 }
 
@@ -108,7 +113,7 @@ impl Future for Delivery {
 
 impl Drop for Delivery {
     fn drop(&mut self) {
-        let _steps = self.place.look(|seat| seat.deliveries.remove(&self.id));
+        let _steps = self.channel.look(|seat| seat.deliveries.remove(&self.id));
     }
 }
 

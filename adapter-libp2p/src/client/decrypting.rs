@@ -10,7 +10,7 @@ use waku_machine::proto::cipher::Opened;
 use waku_machine::{Gap, Item, Received};
 
 use super::Subscription;
-use super::wrong_key::WrongKey;
+use crate::client::wrong_key::WrongKey;
 
 /// What [`Decrypting`] yields.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,7 +75,7 @@ impl<S: Stream<Item = Item> + Unpin> Stream for Decrypting<S> {
                     self.skipped += 1;
                     let skipped = self.skipped;
                     self.wrong_key.handle_failures(skipped);
-                    tracing::debug!(target: super::trace::TARGET, hash = %message.hash(), %error, "skipped");
+                    tracing::debug!(target: crate::shared::trace::TARGET, hash = %message.hash(), %error, "skipped");
                     None
                 }
             },

@@ -9,12 +9,12 @@ use std::task::{Context, Poll};
 use waku_machine::proto::{MessageHash, WakuMessage};
 use waku_machine::{Failure, Outcome, Progress, SendId};
 
-use super::shared::Hold;
+use crate::shared::ClientRef;
 
 /// A queued message. Await it for the [`Outcome`], or drop it: the message goes out all the same.
 /// Its waits are safe to cancel.
 pub struct Delivery {
-    hold: Arc<Hold>,
+    client: Arc<ClientRef>,
     id: SendId,
     /// How many steps [`Self::progress`] has returned.
     seen: usize,
@@ -22,12 +22,12 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    pub(super) fn new(hold: Arc<Hold>, id: SendId) -> Self {
-        Self { hold, id, seen: 0, resumed_message: None }
+    pub(super) fn new(client: Arc<ClientRef>, id: SendId) -> Self {
+        Self { client, id, seen: 0, resumed_message: None }
     }
 
-    pub(super) fn resumed(hold: Arc<Hold>, id: SendId, message: WakuMessage) -> Self {
-        Self { hold, id, seen: 0, resumed_message: Some(Box::new(message)) }
+    pub(super) fn resumed(client: Arc<ClientRef>, id: SendId, message: WakuMessage) -> Self {
+        Self { client, id, seen: 0, resumed_message: Some(Box::new(message)) }
     }
 
     /// The message as storage held it, if this is one of [`Client::resumed`](crate::Client::resumed).
@@ -43,7 +43,7 @@ impl Delivery {
 
     /// Stops trying. The outcome follows at once, and says whether the message may have gone out.
     pub fn cancel(&self) {
-        self.hold.update(|state, now| state.machine.cancel(now, self.id));
+        self.client.update(|state, now| state.machine.cancel(now, self.id));
     }
 
     /// Waits until a node has taken the message, without waiting for its confirmation.
@@ -87,7 +87,7 @@ impl Delivery {
         cx: &mut Context<'_>,
         find: impl Fn(&[Progress]) -> Option<T>,
     ) -> Poll<T> {
-        self.hold.lock().deliveries.entry(self.id).or_default().poll(cx, find)
+        self.client.lock().deliveries.entry(self.id).or_default().poll(cx, find)
     }
 }
 
@@ -104,7 +104,7 @@ impl Future for Delivery {
 
 impl Drop for Delivery {
     fn drop(&mut self) {
-        let _steps = self.hold.lock().deliveries.remove(&self.id);
+        let _steps = self.client.lock().deliveries.remove(&self.id);
     }
 }
 

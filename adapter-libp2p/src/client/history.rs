@@ -8,20 +8,20 @@ use std::task::{Context, Poll};
 use futures::Stream;
 use waku_machine::{Item, QueryId};
 
-use super::shared::Hold;
+use crate::shared::ClientRef;
 
 /// The results of a [`Query`](waku_machine::Query). A page is fetched only when it is asked for,
 /// and a range that no Store answered for is a gap. Dropping it ends the query. `next` is
 /// safe to cancel.
 #[must_use = "nothing is fetched unless the stream is polled"]
 pub struct History {
-    hold: Arc<Hold>,
+    client: Arc<ClientRef>,
     id: QueryId,
 }
 
 impl History {
-    pub(super) fn new(hold: Arc<Hold>, id: QueryId) -> Self {
-        Self { hold, id }
+    pub(super) fn new(client: Arc<ClientRef>, id: QueryId) -> Self {
+        Self { client, id }
     }
 }
 
@@ -29,7 +29,7 @@ impl Stream for History {
     type Item = Item;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
-        self.hold.update(|state, now| match state.machine.poll_history(now, self.id) {
+        self.client.update(|state, now| match state.machine.poll_history(now, self.id) {
             Poll::Pending if state.closed => Poll::Ready(None),
             Poll::Pending => {
                 state.queries.insert(self.id, cx.waker().clone());
@@ -42,7 +42,7 @@ impl Stream for History {
 
 impl Drop for History {
     fn drop(&mut self) {
-        self.hold.update(|state, now| {
+        self.client.update(|state, now| {
             state.machine.cancel_query(now, self.id);
             state.queries.remove(&self.id)
         });

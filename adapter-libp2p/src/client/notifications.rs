@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 use futures::Stream;
 use waku_machine::Notification;
 
-use super::shared::Shared;
+use crate::shared::Shared;
 
 /// How many notifications wait for one reader. The oldest gives way.
 const CAPACITY: usize = 1024;
@@ -23,14 +23,14 @@ pub struct Notifications {
 }
 
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(crate) struct Inbox {
     queue: VecDeque<Notification>,
     missed: u64,
     waker: Option<Waker>,
 }
 
 impl Inbox {
-    pub(super) fn push(&mut self, notification: Notification) {
+    pub(crate) fn push(&mut self, notification: Notification) {
         if self.queue.len() == CAPACITY {
             self.queue.pop_front();
             self.missed += 1;
@@ -39,13 +39,13 @@ impl Inbox {
         self.wake();
     }
 
-    pub(super) fn wake(&mut self) {
+    pub(crate) fn wake(&mut self) {
         self.waker.take().into_iter().for_each(Waker::wake);
     }
 }
 
 impl Notifications {
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
         let mut state = shared.lock();
         let key = state.inboxes.keys().max().map_or(0, |key| key + 1);
         state.inboxes.insert(key, Inbox::default());

@@ -10,9 +10,9 @@ use futures::Stream;
 use waku_machine::proto::ContentTopic;
 use waku_machine::{Item, SubscribeError, SubscriptionId};
 
-use super::shared::Hold;
-use super::trace;
 use crate::error::WaitError;
+use crate::shared::ClientRef;
+use crate::shared::trace;
 
 /// The messages and gaps of some topics. It ends when the client has shut down.
 ///
@@ -20,14 +20,14 @@ use crate::error::WaitError;
 /// acknowledged comes again after a restart. Dropping it unsubscribes. `next` is safe to cancel.
 #[must_use = "dropping a subscription unsubscribes"]
 pub struct Subscription {
-    hold: Arc<Hold>,
+    client: Arc<ClientRef>,
     id: SubscriptionId,
     unacknowledged: bool,
 }
 
 impl Subscription {
-    pub(super) fn new(hold: Arc<Hold>, id: SubscriptionId) -> Self {
-        Self { hold, id, unacknowledged: false }
+    pub(super) fn new(client: Arc<ClientRef>, id: SubscriptionId) -> Self {
+        Self { client, id, unacknowledged: false }
     }
 
     /// Its name in notifications.
@@ -37,14 +37,14 @@ impl Subscription {
 
     /// Whether every topic is held by some Filter peer, or in relay mode, its shard has a mesh.
     pub fn is_live(&self) -> bool {
-        self.hold.lock().machine.is_live(self.id)
+        self.client.lock().machine.is_live(self.id)
     }
 
     /// Waits until it is live and, with storage, until a crash can no longer lose its position.
     /// Items can be read meanwhile. Fails if the client shuts down first.
     pub fn live(&self) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
-        let (hold, id) = (self.hold.clone(), self.id);
-        async move { hold.live(id).await }
+        let (client, id) = (self.client.clone(), self.id);
+        async move { client.live(id).await }
     }
 
     /// As [`Self::live`], but for no longer than `timeout`.
@@ -52,7 +52,7 @@ impl Subscription {
         &self,
         timeout: Duration,
     ) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
-        self.hold.within(timeout, self.live())
+        self.client.within(timeout, self.live())
     }
 
     /// Adds topics, from now on or from their saved positions.
@@ -61,24 +61,24 @@ impl Subscription {
         topics: impl IntoIterator<Item = ContentTopic>,
     ) -> Result<(), SubscribeError> {
         let topics: Vec<_> = topics.into_iter().collect();
-        self.hold.update(|state, now| state.machine.add_topics(now, self.id, topics))
+        self.client.update(|state, now| state.machine.add_topics(now, self.id, topics))
     }
 
     /// Removes topics, and forgets their saved positions.
     pub fn remove_topics(&self, topics: impl IntoIterator<Item = ContentTopic>) {
         let topics: Vec<_> = topics.into_iter().collect();
-        self.hold.update(|state, now| state.machine.remove_topics(now, self.id, topics));
+        self.client.update(|state, now| state.machine.remove_topics(now, self.id, topics));
     }
 
     /// Compares with the Stores now, instead of at the next periodic sync.
     pub fn sync(&self) {
-        self.hold.update(|state, now| state.machine.sync(now, self.id));
+        self.client.update(|state, now| state.machine.sync(now, self.id));
     }
 
     /// Acknowledges every item so far, without asking for another.
     pub fn acknowledge(&mut self) {
         self.unacknowledged = false;
-        self.hold.update(|state, now| state.machine.acknowledge(now, self.id));
+        self.client.update(|state, now| state.machine.acknowledge(now, self.id));
     }
 }
 
@@ -86,13 +86,13 @@ impl Stream for Subscription {
     type Item = Item;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
-        let Self { hold, id, unacknowledged } = self.get_mut();
+        let Self { client, id, unacknowledged } = self.get_mut();
         // While a waker is left, the machine has not said that there is something to read.
-        if let Some(waker) = hold.lock().subscriptions.get_mut(id) {
+        if let Some(waker) = client.lock().subscriptions.get_mut(id) {
             waker.clone_from(cx.waker());
             return Poll::Pending;
         }
-        hold.update(|state, now| {
+        client.update(|state, now| {
             if *unacknowledged {
                 state.machine.acknowledge(now, *id);
             }
@@ -109,7 +109,7 @@ impl Stream for Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.hold.update(|state, now| {
+        self.client.update(|state, now| {
             state.machine.unsubscribe(now, self.id);
             state.subscriptions.remove(&self.id)
         });

@@ -68,12 +68,12 @@ pub(super) struct Gossip {
     max_message_size: usize,
     /// The joined topics, each with the size of its mesh as last reported.
     meshes: HashMap<TopicHash, (PubsubTopic, usize)>,
-    unjudged: HashMap<ReceivedId, Unjudged>,
+    awaiting_verdict: HashMap<ReceivedId, PendingMessage>,
     received: u64,
 }
 
 /// A message that waits for the machine's verdict.
-struct Unjudged {
+struct PendingMessage {
     id: MessageId,
     source: PeerId,
     can_be_forwarded: bool,
@@ -81,7 +81,12 @@ struct Unjudged {
 
 impl Gossip {
     pub(super) fn new(max_message_size: usize) -> Self {
-        Self { max_message_size, meshes: HashMap::new(), unjudged: HashMap::new(), received: 0 }
+        Self {
+            max_message_size,
+            meshes: HashMap::new(),
+            awaiting_verdict: HashMap::new(),
+            received: 0,
+        }
     }
 
     /// Whether peers will read a frame with this message. They end a stream that brings a larger one.
@@ -117,7 +122,7 @@ impl Gossip {
                 return Some(RelayEvent::Published { id, result });
             }
             RelayCommand::Verdict { id, verdict } => {
-                let message = self.unjudged.remove(&id)?;
+                let message = self.awaiting_verdict.remove(&id)?;
                 let acceptance = match verdict {
                     Verdict::Accept if message.can_be_forwarded => MessageAcceptance::Accept,
                     Verdict::Accept | Verdict::Ignore => MessageAcceptance::Ignore,
@@ -142,8 +147,9 @@ impl Gossip {
         self.received += 1;
         let id = ReceivedId::new(self.received);
         let can_be_forwarded = self.fits_a_frame(&topic, &message.data);
-        let unjudged = Unjudged { id: message_id, source: propagation_source, can_be_forwarded };
-        self.unjudged.insert(id, unjudged);
+        let awaiting_verdict =
+            PendingMessage { id: message_id, source: propagation_source, can_be_forwarded };
+        self.awaiting_verdict.insert(id, awaiting_verdict);
         Some(RelayEvent::Received {
             id,
             peer: crate::keys::peer_id(propagation_source),

@@ -63,8 +63,8 @@ impl Pair {
         let address = ours.listen(&"/ip4/127.0.0.1/tcp/0".parse().unwrap()).unwrap();
         ours.command(RelayCommand::Join { topic: topic() });
 
-        let offer = Offer::new(&[Protocol::Relay], None);
-        let mut connections = Connections::new(offer.clone(), Strangers::Serve);
+        let offer = InboundProtocols::new(&[Protocol::Relay], None);
+        let mut connections = Connections::new(offer.clone(), OtherConnections::Serve);
         connections.dial(CONNECTION, (keys::peer_id(us), transport::multiaddr(&address)), offer);
         let key = Keypair::generate_ed25519();
         let config = libp2p_swarm::Config::without_executor();

@@ -32,7 +32,7 @@ pub(super) struct Watchdog {
 }
 
 impl NetworkBehaviour for Watchdog {
-    type ConnectionHandler = Watch;
+    type ConnectionHandler = WatchdogHandler;
     type ToSwarm = GossipStopped;
 
     fn handle_established_inbound_connection(
@@ -41,8 +41,8 @@ impl NetworkBehaviour for Watchdog {
         _: PeerId,
         _: &Multiaddr,
         _: &Multiaddr,
-    ) -> Result<Watch, ConnectionDenied> {
-        Ok(Watch::default())
+    ) -> Result<WatchdogHandler, ConnectionDenied> {
+        Ok(WatchdogHandler::default())
     }
 
     fn handle_established_outbound_connection(
@@ -52,8 +52,8 @@ impl NetworkBehaviour for Watchdog {
         _: &Multiaddr,
         _: Endpoint,
         _: PortUse,
-    ) -> Result<Watch, ConnectionDenied> {
-        Ok(Watch::default())
+    ) -> Result<WatchdogHandler, ConnectionDenied> {
+        Ok(WatchdogHandler::default())
     }
 
     fn on_swarm_event(&mut self, _: FromSwarm<'_>) {}
@@ -69,11 +69,11 @@ impl NetworkBehaviour for Watchdog {
 
 /// Watches one connection. It has no streams of its own.
 #[derive(Default)]
-pub(super) struct Watch {
+pub(super) struct WatchdogHandler {
     must_report: bool,
 }
 
-impl ConnectionHandler for Watch {
+impl ConnectionHandler for WatchdogHandler {
     type FromBehaviour = Infallible;
     type ToBehaviour = ();
     type InboundProtocol = DeniedUpgrade;

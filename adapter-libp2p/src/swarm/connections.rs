@@ -14,13 +14,13 @@ use libp2p_swarm::{
 };
 use waku_machine::{CloseCause, Command, ConnectionId, Event, proto};
 
-use super::handler::{Handler, Offer};
+use super::handler::{Handler, InboundProtocols};
 use crate::streams::connection_of;
 use crate::{keys, transport};
 
 /// What becomes of a connection that the machine did not dial.
 #[derive(PartialEq)]
-pub(crate) enum Strangers {
+pub(crate) enum OtherConnections {
     /// It belongs to the application.
     Ignore,
     /// The machine is told of it.
@@ -30,26 +30,26 @@ pub(crate) enum Strangers {
 
 /// The stream boundary on a swarm. Its owner polls it after each command.
 pub(crate) struct Connections {
-    offer: Offer,
-    strangers: Strangers,
-    names: HashMap<SwarmId, ConnectionId>,
-    places: HashMap<ConnectionId, (SwarmId, PeerId)>,
+    offer: InboundProtocols,
+    other_connections: OtherConnections,
+    machine_ids: HashMap<SwarmId, ConnectionId>,
+    swarm_ids: HashMap<ConnectionId, (SwarmId, PeerId)>,
     /// Dials that were given up. A swarm cannot abort just one, so each is refused if it succeeds.
     abandoned: HashSet<SwarmId>,
     /// Each with what its connection will be offered.
-    dialling: HashMap<SwarmId, Offer>,
+    dialling: HashMap<SwarmId, InboundProtocols>,
     accepted: u64,
     actions: VecDeque<ToSwarm<Infallible, Vec<Command>>>,
     events: Vec<Event>,
 }
 
 impl Connections {
-    pub(crate) fn new(offer: Offer, strangers: Strangers) -> Self {
+    pub(crate) fn new(offer: InboundProtocols, other_connections: OtherConnections) -> Self {
         Self {
             offer,
-            strangers,
-            names: HashMap::new(),
-            places: HashMap::new(),
+            other_connections,
+            machine_ids: HashMap::new(),
+            swarm_ids: HashMap::new(),
             abandoned: HashSet::new(),
             dialling: HashMap::new(),
             accepted: 0,
@@ -60,7 +60,7 @@ impl Connections {
 
     /// Replaces what later connections are offered.
     #[cfg(feature = "relay")]
-    pub(crate) fn set_offer(&mut self, offer: Offer) {
+    pub(crate) fn set_inbound_protocols(&mut self, offer: InboundProtocols) {
         self.offer = offer;
     }
 
@@ -79,7 +79,7 @@ impl Connections {
         &mut self,
         connection: ConnectionId,
         (peer, at): (proto::PeerId, Multiaddr),
-        offer: Offer,
+        offer: InboundProtocols,
     ) {
         let peer =
             PeerId::from_bytes(peer.as_bytes()).expect("both types allow the same multihashes");
@@ -94,7 +94,7 @@ impl Connections {
     }
 
     pub(crate) fn disconnect_all(&mut self) {
-        while let Some(&connection) = self.places.keys().next() {
+        while let Some(&connection) = self.swarm_ids.keys().next() {
             self.disconnect(connection);
         }
     }
@@ -102,7 +102,7 @@ impl Connections {
     /// Closes a connection that can no longer do its job, and tells the machine why.
     #[cfg(feature = "relay")]
     pub(crate) fn fail(&mut self, id: SwarmId, reason: &str) {
-        if let Some(&connection) = self.names.get(&id) {
+        if let Some(&connection) = self.machine_ids.get(&id) {
             tracing::debug!(?connection, reason, "connection ended");
             self.disconnect(connection);
             self.events.push(Event::Closed { connection, cause: CloseCause::Error(reason.into()) });
@@ -115,8 +115,8 @@ impl Connections {
     }
 
     fn disconnect(&mut self, connection: ConnectionId) {
-        let Some((id, peer_id)) = self.places.remove(&connection) else { return };
-        self.names.remove(&id);
+        let Some((id, peer_id)) = self.swarm_ids.remove(&connection) else { return };
+        self.machine_ids.remove(&id);
         if self.dialling.remove(&id).is_some() {
             self.abandoned.insert(id);
         } else {
@@ -127,7 +127,7 @@ impl Connections {
 
     /// Commands that follow each other travel together, so that their bytes do too.
     fn pass_on(&mut self, command: Command) {
-        let place = connection_of(&command).and_then(|connection| self.places.get(&connection));
+        let place = connection_of(&command).and_then(|connection| self.swarm_ids.get(&connection));
         let Some(&(id, peer_id)) = place else { return };
         match self.actions.back_mut() {
             Some(ToSwarm::NotifyHandler { handler: NotifyHandler::One(last), event, .. })
@@ -143,19 +143,20 @@ impl Connections {
     }
 
     fn remember(&mut self, connection: ConnectionId, id: SwarmId, peer: PeerId) {
-        self.names.insert(id, connection);
-        self.places.insert(connection, (id, peer));
+        self.machine_ids.insert(id, connection);
+        self.swarm_ids.insert(connection, (id, peer));
     }
 
     fn handler(&mut self, id: SwarmId, peer: PeerId) -> Result<Handler, ConnectionDenied> {
         if self.abandoned.contains(&id) {
             return Err(ConnectionDenied::new("the dial had been given up"));
         }
-        if !self.names.contains_key(&id) && self.strangers != Strangers::Ignore {
+        if !self.machine_ids.contains_key(&id) && self.other_connections != OtherConnections::Ignore
+        {
             self.accepted += 1;
             self.remember(ConnectionId::inbound(self.accepted), id, peer);
         }
-        Ok(match self.names.get(&id) {
+        Ok(match self.machine_ids.get(&id) {
             Some(&connection) => {
                 Handler::new(connection, self.dialling.get(&id).unwrap_or(&self.offer))
             }
@@ -166,9 +167,9 @@ impl Connections {
     fn handle_closed(&mut self, id: SwarmId, cause: CloseCause) {
         self.abandoned.remove(&id);
         self.dialling.remove(&id);
-        if let Some(connection) = self.names.remove(&id) {
+        if let Some(connection) = self.machine_ids.remove(&id) {
             tracing::debug!(?connection, ?cause, "connection ended");
-            self.places.remove(&connection);
+            self.swarm_ids.remove(&connection);
             self.events.push(Event::Closed { connection, cause });
         }
     }
@@ -203,7 +204,7 @@ impl NetworkBehaviour for Connections {
         match event {
             FromSwarm::ConnectionEstablished(new) => {
                 self.dialling.remove(&new.connection_id);
-                if let Some(&connection) = self.names.get(&new.connection_id) {
+                if let Some(&connection) = self.machine_ids.get(&new.connection_id) {
                     let peer = keys::peer_id(new.peer_id);
                     tracing::debug!(?connection, %peer, "connected");
                     self.events.push(Event::Connected { connection, peer });
@@ -211,7 +212,9 @@ impl NetworkBehaviour for Connections {
             }
             FromSwarm::ConnectionClosed(closed) => {
                 let cause = match closed.cause {
-                    Some(ConnectionError::IO(error)) if self.strangers == Strangers::Ignore => {
+                    Some(ConnectionError::IO(error))
+                        if self.other_connections == OtherConnections::Ignore =>
+                    {
                         transport::foreign_close_cause(error)
                     }
                     Some(ConnectionError::IO(error)) => transport::close_cause(error),
@@ -240,7 +243,7 @@ impl NetworkBehaviour for Connections {
     }
 
     fn on_connection_handler_event(&mut self, _: PeerId, id: SwarmId, events: Vec<Event>) {
-        if self.names.contains_key(&id) {
+        if self.machine_ids.contains_key(&id) {
             self.events.extend(events);
         }
     }

@@ -23,12 +23,12 @@ const NO_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// The protocols that peers may open streams for.
 #[derive(Clone, Debug, Default)]
-pub struct Offer {
+pub struct InboundProtocols {
     protocols: Arc<[Protocol]>,
     identify: Bytes,
 }
 
-impl Offer {
+impl InboundProtocols {
     /// Identify is among them if there is a frame to answer it with.
     pub(crate) fn new(protocols: &[Protocol], identify: Option<Bytes>) -> Self {
         let answered = identify.is_some().then_some(Protocol::Identify);
@@ -37,7 +37,7 @@ impl Offer {
     }
 }
 
-impl UpgradeInfo for Offer {
+impl UpgradeInfo for InboundProtocols {
     type Info = Protocol;
     type InfoIter = Vec<Protocol>;
 
@@ -46,7 +46,7 @@ impl UpgradeInfo for Offer {
     }
 }
 
-impl InboundUpgrade<Stream> for Offer {
+impl InboundUpgrade<Stream> for InboundProtocols {
     type Output = (Protocol, Stream);
     type Error = Infallible;
     type Future = Ready<Result<Self::Output, Infallible>>;
@@ -57,7 +57,7 @@ impl InboundUpgrade<Stream> for Offer {
 }
 
 pub struct Handler {
-    offer: Offer,
+    offer: InboundProtocols,
     /// None on a connection that is not the machine's.
     streams: Option<Streams<Stream>>,
     /// Streams that the swarm has yet to be asked for.
@@ -65,26 +65,26 @@ pub struct Handler {
 }
 
 impl Handler {
-    pub(super) fn new(connection: ConnectionId, offer: &Offer) -> Self {
+    pub(super) fn new(connection: ConnectionId, offer: &InboundProtocols) -> Self {
         let streams = Some(Streams::new(connection, offer.identify.clone()));
         Self { offer: offer.clone(), streams, wanted: Vec::new() }
     }
 
     /// Offers nothing, and does not keep its connection alive.
     pub(super) fn inert() -> Self {
-        Self { offer: Offer::default(), streams: None, wanted: Vec::new() }
+        Self { offer: InboundProtocols::default(), streams: None, wanted: Vec::new() }
     }
 }
 
 impl ConnectionHandler for Handler {
     type FromBehaviour = Vec<Command>;
     type ToBehaviour = Vec<Event>;
-    type InboundProtocol = Offer;
+    type InboundProtocol = InboundProtocols;
     type OutboundProtocol = ReadyUpgrade<Protocol>;
     type InboundOpenInfo = ();
     type OutboundOpenInfo = Protocol;
 
-    fn listen_protocol(&self) -> SubstreamProtocol<Offer> {
+    fn listen_protocol(&self) -> SubstreamProtocol<InboundProtocols> {
         SubstreamProtocol::new(self.offer.clone(), ())
     }
 
@@ -104,7 +104,7 @@ impl ConnectionHandler for Handler {
 
     fn on_connection_event(
         &mut self,
-        event: ConnectionEvent<'_, Offer, Self::OutboundProtocol, (), Protocol>,
+        event: ConnectionEvent<'_, InboundProtocols, Self::OutboundProtocol, (), Protocol>,
     ) {
         let Some(streams) = &mut self.streams else { return };
         match event {

@@ -15,7 +15,7 @@ use waku_machine::proto;
 
 use super::cork::Cork;
 use super::tcp::Tcp;
-use super::{Meter, NOISE, Tls, YAMUX, muxer, noise, secure_outbound, websocket, yamux};
+use super::{ByteCounter, NOISE, Tls, YAMUX, muxer, noise, secure_outbound, websocket, yamux};
 use crate::keys;
 use crate::runtime::{Runtime, Socket};
 
@@ -29,7 +29,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A socket on which a peer has proved who it is.
 pub(crate) struct Handshake {
     pub(crate) peer: proto::PeerId,
-    pub(crate) meter: Meter,
+    pub(crate) counter: ByteCounter,
 }
 
 /// Each completed handshake is sent to `handshakes`, if that is given.
@@ -46,8 +46,8 @@ pub(crate) fn transport(
             Either::Right(socket) => socket,
         });
     let upgrade = move |socket, endpoint: ConnectedPoint| async move {
-        let meter = Meter::default();
-        let socket = meter.attach(socket);
+        let counter = ByteCounter::default();
+        let socket = counter.attach(socket);
         let handshake = async {
             if endpoint.is_listener() {
                 return secure_inbound(socket, &key).await;
@@ -62,7 +62,7 @@ pub(crate) fn transport(
         let (peer, muxer) = done?;
         if let Some(handshakes) = handshakes {
             let _driver_may_be_gone =
-                handshakes.send(Handshake { peer: keys::peer_id(peer), meter });
+                handshakes.send(Handshake { peer: keys::peer_id(peer), counter });
         }
         Ok((peer, muxer))
     };

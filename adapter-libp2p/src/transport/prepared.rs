@@ -23,7 +23,7 @@ type Connection = io::Result<(PeerId, StreamMuxerBox)>;
 
 /// Clones share their dials.
 #[derive(Clone, Default)]
-pub(crate) struct Prepared(Arc<Mutex<Dials>>);
+pub(crate) struct PreparedTransport(Arc<Mutex<Dials>>);
 
 #[derive(Default)]
 struct Dials {
@@ -32,18 +32,18 @@ struct Dials {
 }
 
 /// Dropping it gives up its dial, if that is still under way.
-pub(crate) struct Ticket {
+pub(crate) struct PreparedDial {
     pub(crate) address: Multiaddr,
     number: u64,
     abort: AbortHandle,
-    dials: Prepared,
+    dials: PreparedTransport,
 }
 
-impl Prepared {
+impl PreparedTransport {
     pub(crate) fn insert(
         &self,
         dial: impl Future<Output = io::Result<(PeerId, Yamux)>> + Send + 'static,
-    ) -> Ticket {
+    ) -> PreparedDial {
         let (dial, abort) = future::abortable(dial);
         let dial = dial.map(|result| {
             let (peer, muxer) = result.map_err(io::Error::other)??;
@@ -53,7 +53,12 @@ impl Prepared {
         dials.count += 1;
         let number = dials.count;
         dials.waiting.insert(number, dial.boxed());
-        Ticket { address: Protocol::Memory(number).into(), number, abort, dials: self.clone() }
+        PreparedDial {
+            address: Protocol::Memory(number).into(),
+            number,
+            abort,
+            dials: self.clone(),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Dials> {
@@ -61,14 +66,14 @@ impl Prepared {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for PreparedDial {
     fn drop(&mut self) {
         self.abort.abort();
         self.dials.lock().waiting.remove(&self.number);
     }
 }
 
-impl Transport for Prepared {
+impl Transport for PreparedTransport {
     type Output = (PeerId, StreamMuxerBox);
     type Error = io::Error;
     type ListenerUpgrade = Pending<Connection>;

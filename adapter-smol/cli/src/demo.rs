@@ -26,7 +26,7 @@ const CLUSTER: u16 = 66;
 const NAMES: [char; 3] = ['A', 'B', 'C'];
 const MESSAGES: usize = 240;
 const INTERVAL: Duration = Duration::from_millis(50);
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What happens once so many messages have been sent.
 const SCRIPT: [(usize, Fault); 6] = [
@@ -68,7 +68,7 @@ impl Demo {
         let bob = Builder::new(radio.clone(), network).peers(fleet.addresses()).spawn()?;
         let subscription = bob.subscribe([topic.clone()])?;
 
-        let plan = Plan { topic, count: MESSAGES, interval: INTERVAL, size: 0, patience: PATIENCE };
+        let plan = Plan { topic, count: MESSAGES, interval: INTERVAL, size: 0, timeout: TIMEOUT };
         let trial = Trial::new(plan, output);
         let script = async {
             let opening = format!("Alice sends Bob {MESSAGES} messages through nodes A, B and C");
@@ -135,7 +135,7 @@ impl Fleet {
         }
         let start = Instant::now();
         while fleet.running.iter().flatten().any(|node| node.mesh_size(topic) < NAMES.len() - 1) {
-            ensure!(start.elapsed() < PATIENCE, "the nodes did not find each other on loopback");
+            ensure!(start.elapsed() < TIMEOUT, "the nodes did not find each other on loopback");
             Timer::after(INTERVAL).await;
         }
         Ok(fleet)

@@ -38,7 +38,7 @@ impl Probe {
         let Self { topic, count, rate, size, wait, client } = self;
         let topics = [topic.clone()];
         let interval = Duration::from_secs_f64(1.0 / rate);
-        let trial = Trial::new(Plan { topic, count, interval, size, patience: wait }, output);
+        let trial = Trial::new(Plan { topic, count, interval, size, timeout: wait }, output);
         let with_sender = async |sender: &Client| {
             let with_receiver = async |receiver: &Client| {
                 let subscription = receiver.subscribe(topics.clone()).map_err(bad_usage)?;

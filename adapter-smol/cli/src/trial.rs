@@ -30,7 +30,7 @@ pub(crate) struct Plan {
     /// Payloads are padded to this length.
     pub(crate) size: usize,
     /// For the subscription to go live, and again for what is missing after the last send.
-    pub(crate) patience: Duration,
+    pub(crate) timeout: Duration,
 }
 
 pub(crate) struct Trial {
@@ -103,15 +103,15 @@ impl Trial {
         sender: &Client,
         subscription: Subscription,
     ) -> anyhow::Result<()> {
-        let Plan { count, patience, .. } = self.plan;
+        let Plan { count, timeout, .. } = self.plan;
         let is_live = async { subscription.live().await.is_ok() };
         let too_late = async {
-            Timer::after(patience).await;
+            Timer::after(timeout).await;
             false
         };
         ensure!(
             is_live.or(too_late).await,
-            "no peer took the subscription within {patience:?}: `waku peers` shows why"
+            "no peer took the subscription within {timeout:?}: `waku peers` shows why"
         );
 
         let finish = async {
@@ -121,7 +121,7 @@ impl Trial {
                 counts.delivered == count
                     && counts.confirmed + counts.accepted + counts.failed == count
             };
-            self.until(|counts| is_done(counts) || last_sent.elapsed() > patience).await;
+            self.until(|counts| is_done(counts) || last_sent.elapsed() > timeout).await;
             Timer::after(LINGER).await;
             Ok(())
         };

@@ -22,7 +22,7 @@ use self::process::Process;
 /// What the nwaku module takes from the tests' library.
 mod real {
     pub(crate) const CLUSTER: u16 = 66;
-    pub(crate) const PATIENCE: std::time::Duration = std::time::Duration::from_secs(120);
+    pub(crate) const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(120);
 }
 
 fn skip(how: &str) {
@@ -48,7 +48,7 @@ fn main() {
     let mut peers: Vec<_> = fleet.iter().flatten().map(|node| node.websocket.to_string()).collect();
     while peers.len() < 3 {
         let node = waku("serve", &peers, ["--listen", "/ip4/127.0.0.1/tcp/0/ws"]);
-        peers.push(node.next("listening", "address", real::PATIENCE).expect("a node listens").1);
+        peers.push(node.next("listening", "address", real::TIMEOUT).expect("a node listens").1);
         own_nodes.push(node);
     }
 

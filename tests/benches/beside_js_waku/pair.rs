@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::process::Process;
-use crate::real::PATIENCE;
+use crate::real::TIMEOUT;
 
 const PAYLOAD_LEN: usize = 256;
 /// A message that is still missing after this much silence is lost, and not just late.
@@ -26,7 +26,7 @@ impl Pair {
     /// Starts a process for each verb, and waits until a message gets through.
     pub(crate) fn start(start: impl Fn(&str) -> Process) -> Self {
         let [mut publisher, subscriber] = ["publish", "subscribe"].map(start);
-        let is_through = (0..PATIENCE.as_secs()).any(|attempt| {
+        let is_through = (0..TIMEOUT.as_secs()).any(|attempt| {
             publisher.write(&format!("warm-up {attempt}"));
             subscriber.next("message", "payload", Duration::from_secs(1)).is_some()
         });

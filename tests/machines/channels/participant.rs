@@ -116,7 +116,7 @@ impl Application for Participant {
 }
 
 /// Adds a client for each spec, to a world that has none. They have not joined yet.
-pub(crate) fn seat(
+pub(crate) fn add_participants(
     mut world: World,
     specs: impl IntoIterator<Item = ClientSpec>,
 ) -> (World, Vec<Participant>) {

@@ -10,12 +10,12 @@ use waku_machine::proto::{Bytes, MessageHash, WakuMessage};
 use waku_machine::{Service, channel};
 use waku_sim::{ALICE, CHAT, ClientSpec, NodeSpec, World, secs, seed, topic};
 
-use self::participant::{Participant, lobby, seat};
+use self::participant::{Participant, add_participants, lobby};
 
 /// Alice, who has joined, and Bob, who has not.
 fn pair(node: NodeSpec) -> (World, Participant, Participant) {
     let world = World::new(seed(1)).with_node(node);
-    let (mut world, all) = seat(world, [ClientSpec::new(), ClientSpec::new()]);
+    let (mut world, all) = add_participants(world, [ClientSpec::new(), ClientSpec::new()]);
     all[0].join(&mut world, lobby(), Plain);
     world.settle();
     (world, all[0].clone(), all[1].clone())
@@ -71,7 +71,7 @@ fn sds_false_acknowledgement() {
 #[test]
 fn sds_dependency_lost_for_good() {
     let world = World::new(seed(1)).with_node(NodeSpec::default().without(Service::Store));
-    let (mut world, all) = seat(world, [ClientSpec::new(), ClientSpec::new()]);
+    let (mut world, all) = add_participants(world, [ClientSpec::new(), ClientSpec::new()]);
     let [alice, bob] = &all[..] else { unreachable!() };
     // She keeps no message for repairs.
     alice.join(&mut world, lobby().log_capacity(256, 0).time_to_live(secs(10)), Plain);

@@ -63,12 +63,12 @@ pub(super) struct Context {
 
 impl Context {
     /// A random time from `least` to `most` from now.
-    pub(super) fn within(&mut self, least: Duration, most: Duration) -> Instant {
+    pub(super) fn random_deadline(&mut self, least: Duration, most: Duration) -> Instant {
         self.now.mono + least + (most - least) / 1024 * self.rng.u32(0..=1024)
     }
 
     /// The wall clock, in the unit of Lamport times.
-    pub(super) fn millis(&self) -> u64 {
+    pub(super) fn wall_millis(&self) -> u64 {
         u64::try_from(self.now.wall.as_nanos() / 1_000_000).unwrap_or(0)
     }
 }

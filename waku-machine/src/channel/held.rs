@@ -16,14 +16,14 @@ const ENTRY_OVERHEAD: usize = 128;
 
 /// It has no filter and no repair requests, which were true only at the time.
 #[derive(Clone, Debug)]
-pub(super) struct Held {
+pub(super) struct HeldMessage {
     pub(super) message: sds::Message,
     pub(super) hash: Option<MessageHash>,
     pub(super) signed: Option<Signed>,
     pub(super) is_recovered: bool,
 }
 
-impl Held {
+impl HeldMessage {
     pub(super) fn ours(message: sds::Message) -> Self {
         Self { message, hash: None, signed: None, is_recovered: false }
     }
@@ -50,7 +50,7 @@ impl Held {
     }
 
     /// About how much memory it takes.
-    pub(super) fn weight(&self) -> usize {
+    pub(super) fn memory_size(&self) -> usize {
         let Self { message, signed, .. } = self;
         let history = message.history.iter().map(|entry| wire_len(entry) + ENTRY_OVERHEAD);
         let signed = signed.iter().map(|it| it.original.payload.len() + it.signer.as_bytes().len());

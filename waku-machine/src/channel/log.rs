@@ -7,7 +7,7 @@ use waku_proto::MessageHash;
 use waku_proto::sds::{Entry, MessageId, ParticipantId};
 
 use super::context::Context;
-use super::held::{self, Held};
+use super::held::{self, HeldMessage};
 use super::saved::{Key, Record};
 
 /// The most bytes that a history takes on the wire.
@@ -15,14 +15,14 @@ pub(super) const HISTORY_BYTES: usize = 16 << 10;
 
 /// What is remembered of a message for longer than its content.
 #[derive(Debug)]
-pub(super) struct Line {
+pub(super) struct LogEntry {
     pub(super) id: MessageId,
     pub(super) sender: ParticipantId,
     pub(super) clock: u64,
     pub(super) hash: Option<MessageHash>,
 }
 
-impl Line {
+impl LogEntry {
     fn to_entry(&self) -> Entry {
         let mut entry = Entry::new(self.id.clone());
         (entry.hint, entry.sender) = (held::hint(self.hash), Some(self.sender.clone()));
@@ -33,20 +33,20 @@ impl Line {
 /// Lines are numbered as they come, so no clock can keep one from being forgotten.
 #[derive(Debug, Default)]
 pub(super) struct Log {
-    lines: BTreeMap<u64, Line>,
+    lines: BTreeMap<u64, LogEntry>,
     numbers: BTreeMap<MessageId, u64>,
     /// The lines that no message names. All others can be found from these.
     heads: BTreeSet<u64>,
     our_latest: Option<u64>,
     /// The latest messages, for repairs.
-    bodies: BTreeMap<u64, Held>,
+    bodies: BTreeMap<u64, HeldMessage>,
     bytes: usize,
     /// A message with this clock, or an earlier one, may have been forgotten.
-    pub(super) floor: Option<u64>,
+    pub(super) forgotten_up_to: Option<u64>,
 }
 
 impl Log {
-    pub(super) fn push(&mut self, cx: &mut Context, held: Held) {
+    pub(super) fn push(&mut self, cx: &mut Context, held: HeldMessage) {
         for entry in &held.message.history {
             if let Some(&number) = self.numbers.get(&entry.id)
                 && self.heads.remove(&number)
@@ -56,14 +56,20 @@ impl Log {
         }
         let number = self.lines.last_key_value().map_or(0, |(last, _)| last + 1);
         let ((clock, id), sender) = (held.order(), held.message.sender.clone());
-        self.restore_line(cx, number, Line { id, sender, clock, hash: held.hash }, true);
+        self.restore_entry(cx, number, LogEntry { id, sender, clock, hash: held.hash }, true);
         self.save(cx, number);
         cx.journal.put(Key::Body(number), || Record::of_held(&held));
         self.restore_body(number, held);
         self.trim(cx);
     }
 
-    pub(super) fn restore_line(&mut self, cx: &Context, number: u64, line: Line, is_head: bool) {
+    pub(super) fn restore_entry(
+        &mut self,
+        cx: &Context,
+        number: u64,
+        line: LogEntry,
+        is_head: bool,
+    ) {
         self.heads.extend(is_head.then_some(number));
         if line.sender == cx.me {
             self.our_latest = Some(number);
@@ -72,8 +78,8 @@ impl Log {
         self.lines.insert(number, line);
     }
 
-    pub(super) fn restore_body(&mut self, number: u64, held: Held) {
-        self.bytes += held.weight();
+    pub(super) fn restore_body(&mut self, number: u64, held: HeldMessage) {
+        self.bytes += held.memory_size();
         self.bodies.insert(number, held);
     }
 
@@ -84,15 +90,15 @@ impl Log {
             self.numbers.remove(&line.id);
             self.heads.remove(&number);
             // One participant's wild clock must not make everybody's messages too old.
-            self.floor = self.floor.max(Some(line.clock.min(cx.millis())));
-            cx.journal.delete(Key::Line(number));
-            cx.journal.put(Key::Header, || Record::header(&cx.me, self.floor));
+            self.forgotten_up_to = self.forgotten_up_to.max(Some(line.clock.min(cx.wall_millis())));
+            cx.journal.delete(Key::LogEntry(number));
+            cx.journal.put(Key::Header, || Record::header(&cx.me, self.forgotten_up_to));
         }
         while let Some(oldest) = self.bodies.first_entry()
             && (self.bytes > cx.config.log.bytes || !self.lines.contains_key(oldest.key()))
         {
             cx.journal.delete(Key::Body(*oldest.key()));
-            self.bytes -= oldest.remove().weight();
+            self.bytes -= oldest.remove().memory_size();
         }
     }
 
@@ -108,7 +114,7 @@ impl Log {
 
     fn save(&self, cx: &mut Context, number: u64) {
         let is_head = self.heads.contains(&number);
-        cx.journal.put(Key::Line(number), || Record::of_line(&self.lines[&number], is_head));
+        cx.journal.put(Key::LogEntry(number), || Record::of_entry(&self.lines[&number], is_head));
     }
 
     /// The history for a new message: the heads, the latest lines, and as many of `extra` as fit.
@@ -145,7 +151,7 @@ impl Log {
     }
 
     /// Whether a history says all that ours would.
-    pub(super) fn is_covered_by(&self, history: &[Entry]) -> bool {
+    pub(super) fn are_heads_named_in(&self, history: &[Entry]) -> bool {
         let is_named = |id: &MessageId| history.iter().rev().any(|entry| entry.id == *id);
         self.heads.iter().all(|number| is_named(&self.lines[number].id))
     }
@@ -158,12 +164,12 @@ impl Log {
         self.lines.get(self.numbers.get(id)?)?.hash
     }
 
-    pub(super) fn body(&self, id: &MessageId) -> Option<&Held> {
+    pub(super) fn body(&self, id: &MessageId) -> Option<&HeldMessage> {
         self.bodies.get(self.numbers.get(id)?)
     }
 
     /// In the order in which they came.
-    pub(super) fn lines(&self) -> impl ExactSizeIterator<Item = &Line> {
+    pub(super) fn lines(&self) -> impl ExactSizeIterator<Item = &LogEntry> {
         self.lines.values()
     }
 

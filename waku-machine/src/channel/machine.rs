@@ -9,20 +9,20 @@ use sha2::{Digest, Sha256};
 use waku_proto::sds::{self, BloomFilter, Entry, MessageId, ParticipantId};
 use waku_proto::{Bytes, MessageHash, Timestamp};
 
+use super::acks::Acks;
 use super::backlog::Backlog;
 use super::boundary::{Arrival, Fetch, Transmit};
 use super::config::Config;
 use super::context::{Context, Stats};
-use super::held::Held;
+use super::held::HeldMessage;
 use super::inbox::Inbox;
 use super::item::{Item, Lost};
 use super::log::{HISTORY_BYTES, Log};
 use super::missing::{Missing, REQUEST_BYTES, Span};
 use super::outbox::Outbox;
 use super::outcome::{Failure, Progress, SendError};
-use super::receipts::Receipts;
 use super::repairs::Repairs;
-use super::saved::{Batch, Journal, Key, Record, RestoreError, Saved, Ticket};
+use super::saved::{Batch, Journal, Key, Record, RestoreError, SavePoint, Saved};
 use crate::config::ConfigError;
 use crate::time::{Instant, Now, earliest};
 
@@ -48,12 +48,12 @@ pub struct Channel {
     missing: Missing,
     inbox: Inbox,
     outbox: Outbox,
-    receipts: Receipts,
+    acks: Acks,
     repairs: Repairs,
     /// When a sync message is due, apart from acknowledgements.
     sync_at: Instant,
     /// A sync message, until it is polled and all that it acknowledges has been saved.
-    sync: Option<(Ticket, Transmit)>,
+    sync: Option<(SavePoint, Transmit)>,
     is_connected: bool,
     heard_at: Option<Instant>,
     is_closed: bool,
@@ -99,7 +99,7 @@ impl Channel {
             missing: Missing::default(),
             inbox: Inbox::default(),
             outbox: Outbox::default(),
-            receipts: Receipts::default(),
+            acks: Acks::default(),
             repairs: Repairs::default(),
             sync_at: now.mono,
             sync: None,
@@ -108,21 +108,21 @@ impl Channel {
             is_closed: false,
             max_content: DEFAULT_MAX_CONTENT,
         };
-        channel.take_up(saved);
+        channel.restore_saved(saved);
         channel.postpone_sync();
         channel.handle_timeout(now);
         channel
     }
 
-    fn take_up(&mut self, mut saved: Saved) {
+    fn restore_saved(&mut self, mut saved: Saved) {
         let cx = &mut self.cx;
-        self.log.floor = saved.floor;
+        self.log.forgotten_up_to = saved.forgotten_up_to;
         for (number, line, is_head) in saved.lines {
             self.clock = self.clock.max(line.clock.min(MAX_CLOCK));
             if line.sender != cx.me {
-                self.receipts.remember(&line.id);
+                self.acks.remember(&line.id);
             }
-            self.log.restore_line(cx, number, line, is_head);
+            self.log.restore_entry(cx, number, line, is_head);
         }
         saved.bodies.into_iter().for_each(|(number, held)| self.log.restore_body(number, held));
         saved.unread.into_iter().for_each(|(number, item)| self.inbox.restore(number, item));
@@ -130,16 +130,16 @@ impl Channel {
         for (number, held, expires) in saved.sends {
             self.outbox.restore(cx, number, held, expires);
         }
-        saved.waiting.sort_by_key(Held::order);
+        saved.waiting.sort_by_key(HeldMessage::order);
         for held in saved.waiting {
             self.cx.journal.delete(Key::Waiting(held.id().clone()));
-            self.receipts.remember(held.id());
+            self.acks.remember(held.id());
             let named = self.span(&held.message, None);
             self.admit(held, named);
         }
         self.log.trim(&mut self.cx);
         // The last acknowledgements may not have left before the process ended.
-        self.receipts.owe_filter(&mut self.cx);
+        self.acks.request_filter(&mut self.cx);
     }
 }
 
@@ -158,7 +158,7 @@ impl Channel {
             _ => {}
         }
         let history = self.log.history(&mut self.cx, core::iter::empty());
-        let held = Held::ours(self.compose(history, content));
+        let held = HeldMessage::ours(self.compose(history, content));
         let id = held.id().clone();
         self.log.push(&mut self.cx, held.clone());
         self.outbox.push(&mut self.cx, held);
@@ -267,7 +267,7 @@ impl Channel {
         let (is_ours, is_copy) = (message.sender == self.cx.me, self.has(&message.id));
         let is_live = !arrival.is_recovered;
         if !is_ours && !is_copy {
-            self.hear(&message, is_live);
+            self.handle_participant_state(&message, is_live);
         }
         match (message.clock, message.content.is_empty()) {
             (Some(_), false) if is_copy => {
@@ -277,7 +277,7 @@ impl Channel {
                 }
                 // Its author may have missed every acknowledgement.
                 if is_live && !is_ours {
-                    self.receipts.owe(&mut self.cx, &message);
+                    self.acks.add_pending(&mut self.cx, &message);
                 }
             }
             (_, false) if !self.can_receive() => self.cx.stats.refused += 1,
@@ -286,7 +286,7 @@ impl Channel {
             _ if is_ours || !self.can_receive() => {}
             (Some(_), true) => self.handle_sync(message, arrival.stamp),
             (None, false) => {
-                let received = Held::theirs(message, arrival).to_received();
+                let received = HeldMessage::theirs(message, arrival).to_received();
                 self.inbox.push(&mut self.cx, Item::Message(received));
             }
             (None, true) => self.cx.stats.undecodable += 1,
@@ -316,7 +316,7 @@ impl Channel {
     pub fn set_connected(&mut self, now: Now, is_connected: bool) {
         self.cx.now = now;
         if is_connected && !self.is_connected {
-            self.hasten_sync(self.cx.config.answer_wait);
+            self.sync_within(self.cx.config.answer_wait);
         }
         self.is_connected = is_connected;
     }
@@ -342,7 +342,7 @@ impl Channel {
             self.compose_sync();
         }
         if self.missing.has_requests() {
-            self.hasten_sync(self.cx.config.answer_wait / 4);
+            self.sync_within(self.cx.config.answer_wait / 4);
         }
     }
 
@@ -356,8 +356,8 @@ impl Channel {
     /// The next thing to publish. It waits until it is polled.
     pub fn poll_transmit(&mut self, now: Now) -> Option<Transmit> {
         self.cx.now = now;
-        let is_ready = |ticket| self.is_closed || self.cx.journal.has_saved(ticket);
-        if let Some((_, sync)) = self.sync.take_if(|(ticket, _)| is_ready(*ticket)) {
+        let is_ready = |save_point| self.is_closed || self.cx.journal.has_saved(save_point);
+        if let Some((_, sync)) = self.sync.take_if(|(save_point, _)| is_ready(*save_point)) {
             self.cx.stats.syncs += 1;
             // The next may have fallen due while this one waited.
             self.handle_timeout(now);
@@ -365,7 +365,7 @@ impl Channel {
         }
         let hash_of = |id: &MessageId| self.log.hash_of(id);
         if let Some(held) = self.outbox.pop(&mut self.cx) {
-            self.receipts.discharge(&self.cx.me, &held.message.history, None);
+            self.acks.handle_acks(&self.cx.me, &held.message.history, None);
             return Some(held.to_transmit(hash_of));
         }
         let mut asked_for = core::iter::from_fn(|| self.repairs.pop());
@@ -388,8 +388,8 @@ impl Channel {
         if !core::mem::replace(&mut self.is_closed, true) {
             self.outbox.close();
             self.repairs = Repairs::default();
-            self.receipts.owe_filter(&mut self.cx);
-            if self.receipts.is_owing() {
+            self.acks.request_filter(&mut self.cx);
+            if self.acks.is_needed() {
                 self.compose_sync();
             }
         }
@@ -403,39 +403,39 @@ impl Channel {
     }
 
     /// Takes what another participant says that it has, and that it lacks.
-    fn hear(&mut self, message: &sds::Message, is_live: bool) {
+    fn handle_participant_state(&mut self, message: &sds::Message, is_live: bool) {
         let sds::Message { sender, history, .. } = message;
         let filter = BloomFilter::from_bytes(&message.filter);
         self.heard_at = Some(self.cx.now.mono);
-        self.outbox.review(&mut self.cx, sender, history, filter.as_ref());
+        self.outbox.handle_acks(&mut self.cx, sender, history, filter.as_ref());
         if !is_live {
             return;
         }
-        self.receipts.discharge(sender, history, filter.as_ref());
+        self.acks.handle_acks(sender, history, filter.as_ref());
         for Entry { id, .. } in &message.repair_requests {
             self.missing.handle_request(id);
-            if !self.outbox.hurry(id)
+            if !self.outbox.resend_now(id)
                 && let Some(held) = self.log.body(id).or_else(|| self.backlog.get(id))
             {
                 self.repairs.handle_request(&mut self.cx, held);
             }
         }
-        if !self.missing.has_requests() && self.log.is_covered_by(history) {
+        if !self.missing.has_requests() && self.log.are_heads_named_in(history) {
             self.postpone_sync();
         }
     }
 
     fn handle_content(&mut self, clock: u64, message: sds::Message, arrival: Arrival) {
-        if Some(clock) <= self.log.floor {
+        if Some(clock) <= self.log.forgotten_up_to {
             self.cx.stats.too_old += 1;
             self.give_up(&message.id);
             return self.deliver();
         }
         if message.sender != self.cx.me {
-            self.receipts.owe(&mut self.cx, &message);
+            self.acks.add_pending(&mut self.cx, &message);
         }
         let named = self.span(&message, arrival.stamp);
-        self.admit(Held::theirs(message, arrival), named);
+        self.admit(HeldMessage::theirs(message, arrival), named);
     }
 
     /// Nothing waits for what a sync message names, so that never makes us give up another.
@@ -444,7 +444,7 @@ impl Channel {
         let room = self.cx.config.backlog.messages.saturating_sub(self.missing.len());
         let is_absent = |entry: &Entry| !self.has(&entry.id) && !self.missing.is_lost(&entry.id);
         let absent = message.history.into_iter().filter(is_absent).take(room).collect();
-        self.missing.note(&mut self.cx, absent, named);
+        self.missing.start_searches(&mut self.cx, absent, named);
     }
 
     fn span(&self, message: &sds::Message, stamp: Option<Timestamp>) -> Span {
@@ -452,11 +452,11 @@ impl Channel {
         (made, stamp.unwrap_or(Timestamp::MAX).min(self.cx.now.wall))
     }
 
-    fn admit(&mut self, held: Held, named: Span) {
+    fn admit(&mut self, held: HeldMessage, named: Span) {
         self.missing.remove(held.id());
-        let is_settled = |id: &MessageId| self.log.contains(id) || self.missing.is_lost(id);
-        let absent = self.backlog.admit(&mut self.cx, held, is_settled);
-        self.missing.note(&mut self.cx, absent, named);
+        let is_resolved = |id: &MessageId| self.log.contains(id) || self.missing.is_lost(id);
+        let absent = self.backlog.admit(&mut self.cx, held, is_resolved);
+        self.missing.start_searches(&mut self.cx, absent, named);
         self.deliver();
 
         let capacity = self.cx.config.backlog;
@@ -471,7 +471,7 @@ impl Channel {
     fn give_up(&mut self, id: &MessageId) {
         if let Some(Entry { id, sender, .. }) = self.missing.give_up(&mut self.cx, id) {
             self.cx.stats.lost += 1;
-            self.backlog.settle(&mut self.cx, &id);
+            self.backlog.resolve(&mut self.cx, &id);
             self.inbox.push(&mut self.cx, Item::Lost(Lost { id, sender }));
         }
     }
@@ -489,7 +489,7 @@ impl Channel {
 impl Channel {
     fn compose(&mut self, history: Vec<Entry>, content: Bytes) -> sds::Message {
         let cx = &mut self.cx;
-        self.clock = cx.millis().max(self.clock + 1);
+        self.clock = cx.wall_millis().max(self.clock + 1);
         let digest = Sha256::new_with_prefix(self.clock.to_be_bytes())
             .chain_update(cx.rng.u64(..).to_be_bytes())
             .chain_update(Sha256::digest(&content))
@@ -503,15 +503,15 @@ impl Channel {
 
     /// None while the last one has not left.
     fn sync_due(&self) -> Option<Instant> {
-        earliest([Some(self.sync_at), self.receipts.due()]).filter(|_| self.sync.is_none())
+        earliest([Some(self.sync_at), self.acks.due()]).filter(|_| self.sync.is_none())
     }
 
     fn compose_sync(&mut self) {
         self.postpone_sync();
         // An author who is away for a moment finds an acknowledgement in a Store.
-        let is_ephemeral = !self.receipts.is_owing();
-        let history = self.log.history(&mut self.cx, self.receipts.owed());
-        let filter = self.receipts.pay(&mut self.cx, &history);
+        let is_ephemeral = !self.acks.is_needed();
+        let history = self.log.history(&mut self.cx, self.acks.pending());
+        let filter = self.acks.take_filter(&mut self.cx, &history);
         let requests = if self.is_closed { Vec::new() } else { self.missing.take_requests() };
         if history.is_empty() && filter.is_empty() && requests.is_empty() {
             return;
@@ -520,15 +520,15 @@ impl Channel {
         (message.filter, message.repair_requests) = (filter, requests);
         let sync =
             Transmit { plaintext: message.to_bytes(), original: None, id: None, is_ephemeral };
-        self.sync = Some((self.cx.journal.ticket(), sync));
+        self.sync = Some((self.cx.journal.save_point(), sync));
     }
 
     fn postpone_sync(&mut self) {
         let interval = self.cx.config.sync_interval;
-        self.sync_at = self.cx.within(interval / 2, interval);
+        self.sync_at = self.cx.random_deadline(interval / 2, interval);
     }
 
-    fn hasten_sync(&mut self, wait: Duration) {
-        self.sync_at = self.sync_at.min(self.cx.within(wait / 4, wait));
+    fn sync_within(&mut self, wait: Duration) {
+        self.sync_at = self.sync_at.min(self.cx.random_deadline(wait / 4, wait));
     }
 }

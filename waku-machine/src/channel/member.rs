@@ -28,10 +28,10 @@ const COPY_TIME_TO_LIVE: Duration = Duration::from_secs(30);
 /// A sync message soon has a successor.
 const SYNC_TIME_TO_LIVE: Duration = Duration::from_secs(10);
 /// The last acknowledgement holds up a shutdown for no longer than this.
-const FAREWELL_TIME_TO_LIVE: Duration = Duration::from_secs(2);
+const LAST_ACK_TIME_TO_LIVE: Duration = Duration::from_secs(2);
 /// A full outbox is tried again after an outcome, or after this, since another member may have
 /// claimed that.
-const STALL: Duration = Duration::from_secs(1);
+const FULL_OUTBOX_RETRY: Duration = Duration::from_secs(1);
 /// The most messages that one lookup by time reads.
 const MAX_FETCHED: u64 = 500;
 /// What a Waku message adds to its payload and topics, an RLN proof and relaying included.
@@ -287,7 +287,7 @@ impl Member {
             match self.seal(&transmit).and_then(|message| Ok(client.send(now, message)?)) {
                 Ok(send) => drop(self.unsent.insert(send, transmit.id)),
                 Err(Failure::Refused(SendError::Full)) => {
-                    self.stalled = Some((transmit, now.mono + STALL))
+                    self.stalled = Some((transmit, now.mono + FULL_OUTBOX_RETRY))
                 }
                 Err(failure) => {
                     if let Some(id) = &transmit.id {
@@ -306,7 +306,7 @@ impl Member {
         let time_to_live = match (&transmit.id, self.subscription) {
             (Some(_), _) => COPY_TIME_TO_LIVE,
             (None, Some(_)) => SYNC_TIME_TO_LIVE,
-            (None, None) => FAREWELL_TIME_TO_LIVE,
+            (None, None) => LAST_ACK_TIME_TO_LIVE,
         };
         let config = self.channel.config();
         let message = Outgoing::new(config.topic.clone(), payload)

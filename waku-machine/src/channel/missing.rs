@@ -23,7 +23,7 @@ pub(super) const REQUEST_BYTES: usize = 8 << 10;
 const LONGEST_WAIT: u32 = 8;
 /// The first lookup by time reaches this far to either side. Each further one reaches 16 times as
 /// far back.
-const FIRST_REACH: Duration = Duration::from_secs(60);
+const FIRST_MARGIN: Duration = Duration::from_secs(60);
 /// Lost ids are remembered up to this many times the number that may be missing.
 const LOST_PER_MISSING: usize = 4;
 
@@ -60,8 +60,8 @@ pub(super) struct Missing {
 impl Missing {
     /// Starts a search for each that has none. The first wait lets a message that is merely late
     /// come by itself.
-    pub(super) fn note(&mut self, cx: &mut Context, entries: Vec<Entry>, named: Span) {
-        let at = cx.within(cx.config.answer_wait / 4, cx.config.answer_wait / 2);
+    pub(super) fn start_searches(&mut self, cx: &mut Context, entries: Vec<Entry>, named: Span) {
+        let at = cx.random_deadline(cx.config.answer_wait / 4, cx.config.answer_wait / 2);
         for entry in entries {
             if let Some(search) = self.search(&entry.id) {
                 if !entry.hint.is_empty() {
@@ -143,8 +143,8 @@ impl Missing {
         }
         let ranges = mem::take(&mut self.by_time).into_iter().map(|number| {
             let Search { named: (made, stamped), rounds, .. } = &self.searches[&number];
-            let reach = FIRST_REACH * 16u32.pow(rounds.failures().ilog2().min(3));
-            (*made.min(stamped) - reach, *stamped + FIRST_REACH)
+            let reach = FIRST_MARGIN * 16u32.pow(rounds.failures().ilog2().min(3));
+            (*made.min(stamped) - reach, *stamped + FIRST_MARGIN)
         });
         let (since, until) = ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
         cx.stats.fetches_by_time += 1;

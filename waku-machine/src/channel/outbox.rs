@@ -7,9 +7,9 @@ use waku_proto::sds::{BloomFilter, Entry, MessageId, ParticipantId};
 use waku_proto::{MessageHash, Timestamp};
 
 use super::context::Context;
-use super::held::Held;
+use super::held::HeldMessage;
 use super::outcome::{Failure, Outcome, Progress};
-use super::saved::{Key, Record, Ticket};
+use super::saved::{Key, Record, SavePoint};
 use super::timers::Timers;
 use crate::backoff::Backoff;
 use crate::time::{Instant, earliest};
@@ -24,7 +24,7 @@ const LIKELY: f64 = 1e-3;
 #[derive(Debug)]
 struct Pending {
     /// Its hash is that of the first copy that a node took.
-    held: Held,
+    held: HeldMessage,
     expires: Timestamp,
     copies: Backoff,
     /// Whose filter seemed to hold it.
@@ -43,7 +43,7 @@ pub(super) struct Outbox {
     window: VecDeque<(MessageId, usize)>,
     bytes: usize,
     next: u64,
-    unsaved: VecDeque<(Ticket, u64)>,
+    unsaved: VecDeque<(SavePoint, u64)>,
     queued: BTreeSet<u64>,
     resends: Timers<u64>,
     expiries: Timers<u64>,
@@ -51,18 +51,24 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub(super) fn push(&mut self, cx: &mut Context, held: Held) {
+    pub(super) fn push(&mut self, cx: &mut Context, held: HeldMessage) {
         let (number, expires) = (self.next, cx.now.wall + cx.config.time_to_live);
         cx.journal.put(Key::Send(number), || Record::of_send(&held, expires));
         self.restore(cx, number, held, expires);
         // Its history acknowledges others' messages, which must not be lost in a crash after that.
         if cx.journal.is_on() {
             self.queued.remove(&number);
-            self.unsaved.push_back((cx.journal.ticket(), number));
+            self.unsaved.push_back((cx.journal.save_point(), number));
         }
     }
 
-    pub(super) fn restore(&mut self, cx: &Context, number: u64, held: Held, expires: Timestamp) {
+    pub(super) fn restore(
+        &mut self,
+        cx: &Context,
+        number: u64,
+        held: HeldMessage,
+        expires: Timestamp,
+    ) {
         let (id, size) = (held.id().clone(), held.message.content.len());
         self.next = number + 1;
         self.bytes += size;
@@ -85,7 +91,7 @@ impl Outbox {
     }
 
     /// The next message to hand to the carrier.
-    pub(super) fn pop(&mut self, cx: &mut Context) -> Option<&Held> {
+    pub(super) fn pop(&mut self, cx: &mut Context) -> Option<&HeldMessage> {
         let pending = &self.pending[&self.queued.pop_first()?];
         cx.stats.resends += u64::from(pending.copies.failures() > 0);
         Some(&pending.held)
@@ -120,7 +126,7 @@ impl Outbox {
     }
 
     /// Somebody lacks a message. Returns false if it is not pending.
-    pub(super) fn hurry(&mut self, id: &MessageId) -> bool {
+    pub(super) fn resend_now(&mut self, id: &MessageId) -> bool {
         let Some(number) = self.numbers.get(id) else { return false };
         if self.resends.cancel(number) {
             self.queued.insert(*number);
@@ -129,7 +135,7 @@ impl Outbox {
     }
 
     /// Takes what another participant says that it has.
-    pub(super) fn review(
+    pub(super) fn handle_acks(
         &mut self,
         cx: &mut Context,
         by: &ParticipantId,

@@ -5,7 +5,7 @@ use alloc::collections::VecDeque;
 use waku_proto::sds::MessageId;
 
 use super::context::Context;
-use super::held::Held;
+use super::held::HeldMessage;
 use super::timers::Timers;
 use crate::time::Instant;
 
@@ -22,7 +22,7 @@ pub(super) struct Repairs {
 
 impl Repairs {
     /// The author answers at once. Others leave it the time to, and then take turns by chance.
-    pub(super) fn handle_request(&mut self, cx: &mut Context, held: &Held) {
+    pub(super) fn handle_request(&mut self, cx: &mut Context, held: &HeldMessage) {
         let (id, wait) = (held.id(), cx.config.answer_wait);
         let is_full = self.timers.len() + self.due.len() >= MAX_REPAIRS;
         if is_full || self.timers.contains(id) || self.due.contains(id) {
@@ -30,7 +30,7 @@ impl Repairs {
         }
         match held.message.sender == cx.me {
             true => self.due.push_back(id.clone()),
-            false => self.timers.set(id.clone(), cx.within(wait / 2, wait * LONGEST_WAIT)),
+            false => self.timers.set(id.clone(), cx.random_deadline(wait / 2, wait * LONGEST_WAIT)),
         }
     }
 

@@ -13,9 +13,9 @@ use waku_proto::{Bytes, MessageHash, Timestamp};
 
 use super::boundary::Signed;
 use super::config::Config;
-use super::held::Held;
+use super::held::HeldMessage;
 use super::item::{Item, Lost, Received};
-use super::log::Line;
+use super::log::LogEntry;
 use crate::config::ConfigError;
 
 const VERSION: u32 = 1;
@@ -69,7 +69,7 @@ impl Prefix {
     fn encode(self, key: &Key) -> Bytes {
         let (kind, rest): (u8, &[u8]) = match key {
             Key::Header => (b'h', &[]),
-            Key::Line(number) => (b'l', &number.to_be_bytes()),
+            Key::LogEntry(number) => (b'l', &number.to_be_bytes()),
             Key::Body(number) => (b'm', &number.to_be_bytes()),
             Key::Send(number) => (b'o', &number.to_be_bytes()),
             Key::Unread(number) => (b'u', &number.to_be_bytes()),
@@ -85,7 +85,7 @@ impl Prefix {
         let number = rest.try_into().ok().map(u64::from_be_bytes).filter(|it| *it < u64::MAX / 2);
         match kind {
             b'h' => rest.is_empty().then_some(Key::Header),
-            b'l' => number.map(Key::Line),
+            b'l' => number.map(Key::LogEntry),
             b'm' => number.map(Key::Body),
             b'o' => number.map(Key::Send),
             b'u' => number.map(Key::Unread),
@@ -99,7 +99,7 @@ impl Prefix {
 #[derive(Debug)]
 pub(super) enum Key {
     Header,
-    Line(u64),
+    LogEntry(u64),
     Body(u64),
     Send(u64),
     Unread(u64),
@@ -146,7 +146,7 @@ impl Record {
         Self { id: id.as_str().into(), ..Self::default() }
     }
 
-    pub(super) fn of_line(line: &Line, is_head: bool) -> Self {
+    pub(super) fn of_entry(line: &LogEntry, is_head: bool) -> Self {
         Self {
             sender: line.sender.as_str().into(),
             clock: Some(line.clock),
@@ -156,12 +156,12 @@ impl Record {
         }
     }
 
-    fn to_line(&self) -> Option<Line> {
+    fn to_entry(&self) -> Option<LogEntry> {
         let (id, sender) = (self.id.parse().ok()?, self.sender.parse().ok()?);
-        Some(Line { id, sender, clock: self.clock?, hash: self.to_hash()? })
+        Some(LogEntry { id, sender, clock: self.clock?, hash: self.to_hash()? })
     }
 
-    pub(super) fn of_held(held: &Held) -> Self {
+    pub(super) fn of_held(held: &HeldMessage) -> Self {
         let signed = held.signed.as_ref();
         Self {
             body: held.message.to_bytes(),
@@ -174,10 +174,10 @@ impl Record {
         }
     }
 
-    fn to_held(&self) -> Option<Held> {
+    fn to_held(&self) -> Option<HeldMessage> {
         let message = sds::Message::from_bytes(self.body.clone()).ok();
         let original = Sealed::new(self.signed_payload.clone(), self.signed_version);
-        Some(Held {
+        Some(HeldMessage {
             message: message.filter(|it| it.clock.is_some() && !it.content.is_empty())?,
             hash: self.to_hash()?,
             signed: self.signer.as_deref().map(|key| Signed { signer: Signer::new(key), original }),
@@ -185,7 +185,7 @@ impl Record {
         })
     }
 
-    pub(super) fn of_send(held: &Held, expires: Timestamp) -> Self {
+    pub(super) fn of_send(held: &HeldMessage, expires: Timestamp) -> Self {
         Self { expires: expires.as_nanos(), ..Self::of_held(held) }
     }
 
@@ -230,7 +230,7 @@ impl Record {
 
 /// Stands for all changes up to some moment.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Ticket(u64);
+pub(super) struct SavePoint(u64);
 
 /// The changes that storage has not been given. Without storage there are none.
 #[derive(Debug, Default)]
@@ -277,12 +277,12 @@ impl Journal {
         self.saved = self.polled;
     }
 
-    pub(super) fn ticket(&self) -> Ticket {
-        Ticket(self.polled + u64::from(!self.changes.is_empty()))
+    pub(super) fn save_point(&self) -> SavePoint {
+        SavePoint(self.polled + u64::from(!self.changes.is_empty()))
     }
 
-    pub(super) fn has_saved(&self, ticket: Ticket) -> bool {
-        ticket.0 <= self.saved
+    pub(super) fn has_saved(&self, save_point: SavePoint) -> bool {
+        save_point.0 <= self.saved
     }
 }
 
@@ -290,12 +290,12 @@ impl Journal {
 #[derive(Debug, Default)]
 pub(super) struct Saved {
     pub(super) me: Option<ParticipantId>,
-    pub(super) floor: Option<u64>,
-    pub(super) lines: Vec<(u64, Line, bool)>,
-    pub(super) bodies: Vec<(u64, Held)>,
-    pub(super) sends: Vec<(u64, Held, Timestamp)>,
+    pub(super) forgotten_up_to: Option<u64>,
+    pub(super) lines: Vec<(u64, LogEntry, bool)>,
+    pub(super) bodies: Vec<(u64, HeldMessage)>,
+    pub(super) sends: Vec<(u64, HeldMessage, Timestamp)>,
     pub(super) unread: Vec<(u64, Item)>,
-    pub(super) waiting: Vec<Held>,
+    pub(super) waiting: Vec<HeldMessage>,
     pub(super) lost: Vec<(u64, MessageId)>,
     /// A message is in the log or waits, and is sent, at most once.
     had: BTreeSet<MessageId>,
@@ -335,10 +335,10 @@ impl Saved {
     fn add(&mut self, key: Key, record: &Record) -> Option<()> {
         match key {
             Key::Header => {
-                (self.me, self.floor) = (Some(record.sender.parse().ok()?), record.clock)
+                (self.me, self.forgotten_up_to) = (Some(record.sender.parse().ok()?), record.clock)
             }
-            Key::Line(number) => {
-                let line = record.to_line().filter(|line| self.had.insert(line.id.clone()))?;
+            Key::LogEntry(number) => {
+                let line = record.to_entry().filter(|line| self.had.insert(line.id.clone()))?;
                 self.lines.push((number, line, record.is_head));
             }
             Key::Body(number) => self.bodies.push((number, record.to_held()?)),

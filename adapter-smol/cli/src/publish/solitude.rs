@@ -9,7 +9,7 @@ use smol::future::FutureExt;
 use super::report::Report;
 
 /// Several times what a participant of ours takes to acknowledge.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) enum Solitude {
     NothingSent,
@@ -23,7 +23,7 @@ impl Solitude {
         if report.is_acknowledgement() {
             *self = Self::Settled;
         } else if report.awaits_acknowledgement() && matches!(self, Self::NothingSent) {
-            *self = Self::Suspected(Timer::after(PATIENCE));
+            *self = Self::Suspected(Timer::after(TIMEOUT));
         }
     }
 

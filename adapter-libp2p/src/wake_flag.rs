@@ -7,35 +7,35 @@ use std::task::Wake;
 use futures::task::AtomicWaker;
 
 /// A waker that marks one part as having work, and wakes the driver.
-pub(crate) struct Alarm {
-    rung: AtomicBool,
+pub(crate) struct WakeFlag {
+    is_set: AtomicBool,
     driver: Arc<AtomicWaker>,
 }
 
-impl Alarm {
-    /// It starts rung, since a new part has not been polled yet.
+impl WakeFlag {
+    /// It starts is_set, since a new part has not been polled yet.
     pub(crate) fn new(driver: Arc<AtomicWaker>) -> Arc<Self> {
-        Arc::new(Self { rung: AtomicBool::new(true), driver })
+        Arc::new(Self { is_set: AtomicBool::new(true), driver })
     }
 
     /// Marks the part as having work, without waking the driver.
-    pub(crate) fn ring(&self) {
-        self.rung.store(true, Ordering::SeqCst);
+    pub(crate) fn set(&self) {
+        self.is_set.store(true, Ordering::SeqCst);
     }
 
-    pub(crate) fn has_rung(&self) -> bool {
-        self.rung.load(Ordering::SeqCst)
+    pub(crate) fn is_set(&self) -> bool {
+        self.is_set.load(Ordering::SeqCst)
     }
 
     /// Clears the mark, and returns whether it was set.
     pub(crate) fn reset(&self) -> bool {
-        self.rung.swap(false, Ordering::SeqCst)
+        self.is_set.swap(false, Ordering::SeqCst)
     }
 }
 
-impl Wake for Alarm {
+impl Wake for WakeFlag {
     fn wake(self: Arc<Self>) {
-        self.ring();
+        self.set();
         self.driver.wake();
     }
 }

@@ -1,6 +1,8 @@
 //! Describes a client.
 
+pub(crate) mod parts;
 mod start;
+pub(crate) mod threads;
 
 use std::fmt;
 use std::io::{self, Write};
@@ -14,7 +16,7 @@ use waku_machine::{Config, Network};
 
 use crate::clock::WallClock;
 use crate::dialer::Dialer;
-use crate::errands::Errands;
+use crate::driver::background::BackgroundRequests;
 use crate::peer_key::PeerKey;
 use crate::runtime::Runtime;
 use crate::storage::Storage;
@@ -28,7 +30,7 @@ pub struct Builder<R> {
     storage: Option<Box<dyn Storage>>,
     recording: Option<Box<dyn Write + Send>>,
     tls: Tls,
-    errands: Errands,
+    background: BackgroundRequests,
     dialer: Option<Box<dyn Dialer>>,
     key: Option<PeerKey>,
     wall_clock: Option<WallClock>,
@@ -45,7 +47,7 @@ impl<R: Runtime> Builder<R> {
             storage: None,
             recording: None,
             tls: Tls::default(),
-            errands: Errands::default(),
+            background: BackgroundRequests::default(),
             dialer: None,
             key: None,
             wall_clock: None,
@@ -72,7 +74,7 @@ impl<R: Runtime> Builder<R> {
     /// Reads DNS trees from these name servers instead of the system's. Up to three are asked, all
     /// at once. The names in addresses are still resolved by [`Runtime::dial`].
     pub fn name_servers(mut self, servers: impl IntoIterator<Item = SocketAddr>) -> Self {
-        self.errands.name_servers.extend(servers);
+        self.background.name_servers.extend(servers);
         self
     }
 
@@ -81,7 +83,7 @@ impl<R: Runtime> Builder<R> {
     where
         F: Future<Output = io::Result<Vec<String>>> + Send + 'static,
     {
-        self.errands.resolver = Some(Box::new(move |name| resolve(name).boxed()));
+        self.background.resolver = Some(Box::new(move |name| resolve(name).boxed()));
         self
     }
 
@@ -142,7 +144,8 @@ impl<R: Runtime> Builder<R> {
     where
         F: Future<Output = Option<Bytes>> + Send + 'static,
     {
-        self.errands.prover = Some(Box::new(move |topic, message| prove(topic, message).boxed()));
+        self.background.prover =
+            Some(Box::new(move |topic, message| prove(topic, message).boxed()));
         self.configure(|config| config.proofs(true))
     }
 

@@ -12,18 +12,18 @@ use crate::time::Instant;
 const MAX_RECENT: usize = 4096;
 
 #[derive(Debug, Default)]
-pub(super) struct Receipts {
+pub(super) struct Acks {
     filter: BloomFilter,
     /// What the filter holds, oldest first.
     recent: VecDeque<MessageId>,
     /// The messages that nobody has been seen to acknowledge, and their authors.
-    owed: BTreeMap<MessageId, ParticipantId>,
+    pending: BTreeMap<MessageId, ParticipantId>,
     /// The next sync message has the filter, whatever is owed.
-    owes_filter: bool,
+    is_filter_needed: bool,
     due: Option<Instant>,
 }
 
-impl Receipts {
+impl Acks {
     pub(super) fn remember(&mut self, id: &MessageId) {
         if self.filter.contains(id) {
             return;
@@ -38,63 +38,63 @@ impl Receipts {
     }
 
     /// Its author waits for an acknowledgement.
-    pub(super) fn owe(&mut self, cx: &mut Context, message: &sds::Message) {
+    pub(super) fn add_pending(&mut self, cx: &mut Context, message: &sds::Message) {
         self.remember(&message.id);
-        if self.owed.len() < MAX_RECENT {
-            self.owed.insert(message.id.clone(), message.sender.clone());
+        if self.pending.len() < MAX_RECENT {
+            self.pending.insert(message.id.clone(), message.sender.clone());
         }
         self.schedule(cx);
     }
 
     /// Makes the filter due, if there is anything in it.
-    pub(super) fn owe_filter(&mut self, cx: &mut Context) {
-        self.owes_filter = !self.recent.is_empty();
+    pub(super) fn request_filter(&mut self, cx: &mut Context) {
+        self.is_filter_needed = !self.recent.is_empty();
         self.schedule(cx);
     }
 
     fn schedule(&mut self, cx: &mut Context) {
-        if self.due.is_none() && self.is_owing() {
-            self.due = Some(cx.within(cx.config.answer_wait / 10, cx.config.answer_wait));
+        if self.due.is_none() && self.is_needed() {
+            self.due = Some(cx.random_deadline(cx.config.answer_wait / 10, cx.config.answer_wait));
         }
     }
 
     /// One acknowledgement is enough for an author, so what `sender` has given we need not.
-    pub(super) fn discharge(
+    pub(super) fn handle_acks(
         &mut self,
         sender: &ParticipantId,
         history: &[Entry],
         filter: Option<&BloomFilter>,
     ) {
         for entry in history {
-            if self.owed.get(&entry.id).is_some_and(|author| author != sender) {
-                self.owed.remove(&entry.id);
+            if self.pending.get(&entry.id).is_some_and(|author| author != sender) {
+                self.pending.remove(&entry.id);
             }
         }
         if let Some(filter) = filter {
-            self.owed.retain(|id, author| author == sender || !filter.contains(id));
+            self.pending.retain(|id, author| author == sender || !filter.contains(id));
         }
-        self.due = self.due.filter(|_| self.is_owing());
+        self.due = self.due.filter(|_| self.is_needed());
     }
 
     /// Pays all that is owed with a sync message that has this history. Returns its filter, which is
     /// large, and therefore empty if the history says it all.
-    pub(super) fn pay(&mut self, cx: &mut Context, history: &[Entry]) -> Bytes {
-        self.discharge(&cx.me, history, None);
-        let is_needed = self.is_owing();
+    pub(super) fn take_filter(&mut self, cx: &mut Context, history: &[Entry]) -> Bytes {
+        self.handle_acks(&cx.me, history, None);
+        let is_needed = self.is_needed();
         // js-waku believes a filter the second time.
-        self.owes_filter = !self.owed.is_empty();
-        self.owed.clear();
+        self.is_filter_needed = !self.pending.is_empty();
+        self.pending.clear();
         self.due = None;
         self.schedule(cx);
         if is_needed { Bytes::copy_from_slice(self.filter.as_bytes()) } else { Bytes::new() }
     }
 
-    pub(super) fn is_owing(&self) -> bool {
-        self.owes_filter || !self.owed.is_empty()
+    pub(super) fn is_needed(&self) -> bool {
+        self.is_filter_needed || !self.pending.is_empty()
     }
 
-    pub(super) fn owed(&self) -> impl Iterator<Item = &MessageId> {
-        self.owed.keys()
+    pub(super) fn pending(&self) -> impl Iterator<Item = &MessageId> {
+        self.pending.keys()
     }
 
     pub(super) fn due(&self) -> Option<Instant> {

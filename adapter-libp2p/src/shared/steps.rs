@@ -8,7 +8,7 @@ pub(crate) struct Steps<P> {
 }
 
 impl<P> Steps<P> {
-    pub(super) fn push(&mut self, step: P) {
+    pub(crate) fn push(&mut self, step: P) {
         self.taken.push(step);
         self.waker.take().into_iter().for_each(Waker::wake);
     }

@@ -12,56 +12,56 @@ use waku_machine::{
     SubscriptionId,
 };
 
-use super::notifications::Inbox;
-use super::seats::Seats;
+use super::seats::Channels;
 use super::steps::Steps;
 use super::trace;
-use super::writers::Tape;
+use crate::builder::threads::RecordingSender;
+use crate::client::notifications::Inbox;
 use crate::error::Error;
 
 /// How long a shutdown waits at least, if there are channels, for their last acknowledgements.
-const FAREWELL: Duration = Duration::from_secs(2);
+const MIN_GRACE_WITH_CHANNELS: Duration = Duration::from_secs(2);
 
 pub(crate) struct State {
     pub(crate) machine: Machine,
-    pub(super) deliveries: HashMap<SendId, Steps<Progress>>,
-    pub(crate) seats: Seats,
+    pub(crate) deliveries: HashMap<SendId, Steps<Progress>>,
+    pub(crate) seats: Channels,
     /// Sends from storage for which no handle has been given out.
-    pub(super) resumed: Vec<(SendId, WakuMessage)>,
-    pub(super) subscriptions: HashMap<SubscriptionId, Waker>,
-    pub(super) queries: HashMap<QueryId, Waker>,
-    pub(super) inboxes: HashMap<u64, Inbox>,
-    pub(super) saving: Option<Saving>,
+    pub(crate) resumed: Vec<(SendId, WakuMessage)>,
+    pub(crate) subscriptions: HashMap<SubscriptionId, Waker>,
+    pub(crate) queries: HashMap<QueryId, Waker>,
+    pub(crate) inboxes: HashMap<u64, Inbox>,
+    pub(crate) saving: Option<Saving>,
     /// The machine has said its last word, or has nobody left to carry out its commands.
     pub(crate) closed: bool,
-    pub(super) error: Option<Error>,
-    tape: Option<Tape>,
+    pub(crate) error: Option<Error>,
+    tape: Option<RecordingSender>,
     /// Threads that still hold the storage or the recording's file.
-    pub(super) writers: usize,
-    pub(super) commands: VecDeque<Command>,
-    pub(super) deadline: Option<Instant>,
+    pub(crate) writers: usize,
+    pub(crate) commands: VecDeque<Command>,
+    pub(crate) deadline: Option<Instant>,
     /// A driver that sleeps. It wakes by itself no later than `deadline`.
-    pub(super) driver: Option<Waker>,
+    pub(crate) driver: Option<Waker>,
     /// Tasks that wait for room, a live subscription, a save or the end.
     waiters: Vec<Waker>,
 }
 
 /// The way to the storage thread, and how far it has come.
-pub(super) struct Saving {
+pub(crate) struct Saving {
     batches: mpsc::Sender<Changes>,
     /// Counts the calls that wait for a save.
-    pub(super) asked: u64,
+    pub(crate) asked: u64,
     /// How many of them the batch that is being written will satisfy.
-    pub(super) writing: Option<u64>,
-    pub(super) satisfied: u64,
+    pub(crate) writing: Option<u64>,
+    pub(crate) satisfied: u64,
 }
 
 impl State {
-    pub(super) fn new(
+    pub(crate) fn new(
         machine: Machine,
-        seats: Seats,
+        seats: Channels,
         batches: Option<mpsc::Sender<Changes>>,
-        tape: Option<Tape>,
+        tape: Option<RecordingSender>,
     ) -> Self {
         Self {
             deliveries: machine.pending_sends().map(|id| (id, Steps::default())).collect(),
@@ -91,7 +91,7 @@ impl State {
     }
 
     /// How the client ended, once it has and its files are released.
-    pub(super) fn end(&self) -> Option<Result<(), Error>> {
+    pub(crate) fn end(&self) -> Option<Result<(), Error>> {
         (self.closed && self.writers == 0).then(|| self.error.clone().map_or(Ok(()), Err))
     }
 
@@ -103,18 +103,18 @@ impl State {
         Poll::Pending
     }
 
-    pub(super) fn shutdown(&mut self, now: Now, grace: Duration) {
-        let grace = if self.seats.is_empty() { grace } else { grace.max(FAREWELL) };
+    pub(crate) fn shutdown(&mut self, now: Now, grace: Duration) {
+        let grace = if self.seats.is_empty() { grace } else { grace.max(MIN_GRACE_WITH_CHANNELS) };
         self.seats.leave_all(now, &mut self.machine);
         self.machine.shutdown(now, grace);
     }
 
-    pub(super) fn has_storage(&self) -> bool {
+    pub(crate) fn has_storage(&self) -> bool {
         self.saving.is_some()
     }
 
     /// Passes on all that the machine has to say.
-    pub(super) fn settle(&mut self, now: Now) {
+    pub(crate) fn settle(&mut self, now: Now) {
         self.dispatch(now);
         while !self.seats.is_empty() {
             if self.seats.drive(now, &mut self.machine) {
@@ -137,7 +137,7 @@ impl State {
     }
 
     /// Returns true if there was any notification.
-    pub(super) fn dispatch(&mut self, now: Now) -> bool {
+    pub(crate) fn dispatch(&mut self, now: Now) -> bool {
         let mut has_any = false;
         while let Some(notification) = self.machine.poll_notification() {
             has_any = true;
@@ -202,14 +202,14 @@ impl State {
     }
 
     /// The client goes on without it, and reports that at its end.
-    pub(super) fn stop_recording(&mut self, error: io::Error) {
+    pub(crate) fn stop_recording(&mut self, error: io::Error) {
         let error = Error::Recording(error.into());
         tracing::error!("{error}");
         self.tape = None;
         self.error.get_or_insert(error);
     }
 
-    pub(super) fn close(&mut self) {
+    pub(crate) fn close(&mut self) {
         self.closed = true;
         self.subscriptions.drain().for_each(|(_, waker)| waker.wake());
         self.queries.drain().for_each(|(_, waker)| waker.wake());
@@ -217,7 +217,7 @@ impl State {
         self.wake_waiters();
     }
 
-    pub(super) fn wake_waiters(&mut self) {
+    pub(crate) fn wake_waiters(&mut self) {
         self.waiters.drain(..).for_each(Waker::wake);
     }
 }

@@ -22,14 +22,14 @@ pub(crate) type Resolver =
     Box<dyn FnMut(String) -> BoxFuture<'static, io::Result<Vec<String>>> + Send>;
 
 #[derive(Default)]
-pub(crate) struct Errands {
+pub(crate) struct BackgroundRequests {
     pub(crate) name_servers: Vec<SocketAddr>,
     pub(crate) prover: Option<Prover>,
     pub(crate) resolver: Option<Resolver>,
     running: BTreeMap<ErrandId, BoxFuture<'static, Event>>,
 }
 
-impl Errands {
+impl BackgroundRequests {
     /// Gives back any command that is not about an errand. [`Self::poll`] must follow.
     pub(crate) fn take(&mut self, runtime: &Arc<dyn Runtime>, command: Command) -> Option<Command> {
         match command {

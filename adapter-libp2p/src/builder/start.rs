@@ -8,26 +8,26 @@ use libp2p_identity::PublicKey;
 use waku_machine::Client as Machine;
 
 use super::Builder;
-use crate::client::driver::Mode;
-use crate::client::light::LightDriver;
-use crate::client::seats::Seats;
-use crate::client::shared::{Hold, Shared};
-use crate::client::wiring::Wiring;
-use crate::client::writers::{self, Tape};
-use crate::client::{Client, Driver};
+use crate::builder::parts::TransportParts;
+use crate::builder::threads::{self, RecordingSender};
 use crate::clock::{Clock, Timer};
-use crate::dialer::Confined;
+use crate::dialer::ProxiedRuntime;
+use crate::driver::Mode;
 use crate::error::Error;
 use crate::keys::{self, Keys};
+use crate::light::LightTransport;
 use crate::runtime::Runtime;
+use crate::shared::seats::Channels;
+use crate::shared::{ClientRef, Shared};
 use crate::swarm::Behaviour;
+use crate::{Client, Driver};
 
 impl<R: Runtime> Builder<R> {
     /// Makes the client, and runs it as a task of the runtime.
     pub fn spawn(self) -> Result<Client<R>, Error> {
         let (client, driver) = self.build()?;
         // The handles report how it ended.
-        client.hold.runtime.spawn(driver.map(drop).boxed());
+        client.client.runtime.spawn(driver.map(drop).boxed());
         Ok(client)
     }
 
@@ -39,9 +39,9 @@ impl<R: Runtime> Builder<R> {
             return self.build_relay();
         }
         self.check_light("relay mode needs this crate's feature `relay`")?;
-        let (client, wiring) = self.start()?;
-        let shared = client.hold.0.clone();
-        let mode = Mode::Light(Box::new(LightDriver::new(shared.clone(), wiring)));
+        let (client, parts) = self.start()?;
+        let shared = client.client.0.clone();
+        let mode = Mode::Light(Box::new(LightTransport::new(shared.clone(), parts)));
         Ok((client, Driver { shared, mode }))
     }
 
@@ -53,11 +53,11 @@ impl<R: Runtime> Builder<R> {
             self = self.key(key.clone());
         }
         let size = self.config.network().max_message_size();
-        let (mut client, wiring) = self.start()?;
-        let mut driver = Driver { shared: client.hold.0.clone(), mode: Mode::Closed };
-        let (relay, addresses) = crate::relay::client::RelayDriver::new(
+        let (mut client, parts) = self.start()?;
+        let mut driver = Driver { shared: client.client.0.clone(), mode: Mode::Closed };
+        let (relay, addresses) = crate::relay::client::RelayTransport::new(
             driver.shared.clone(),
-            wiring,
+            parts,
             key,
             ports,
             size,
@@ -78,8 +78,8 @@ impl<R: Runtime> Builder<R> {
                 "a swarm dials with its own transport and key, so set the dialer or the key there",
             ));
         }
-        let (client, wiring) = self.configure(|config| config.fixed_identity(true)).start()?;
-        let behaviour = Behaviour::new(client.hold.0.clone(), wiring, identify.as_ref());
+        let (client, parts) = self.configure(|config| config.fixed_identity(true)).start()?;
+        let behaviour = Behaviour::new(client.client.0.clone(), parts, identify.as_ref());
         Ok((client, behaviour))
     }
 
@@ -93,8 +93,9 @@ impl<R: Runtime> Builder<R> {
         if self.config.get_relay() { Err(Error::Conflict(why_not_relay)) } else { Ok(()) }
     }
 
-    fn start(mut self) -> Result<(Client<R>, Wiring), Error> {
-        let can_resolve = self.errands.resolver.is_some() || !self.errands.name_servers.is_empty();
+    fn start(mut self) -> Result<(Client<R>, TransportParts), Error> {
+        let can_resolve =
+            self.background.resolver.is_some() || !self.background.name_servers.is_empty();
         if self.dialer.is_some() && self.config.has_trees() && !can_resolve {
             return Err(Error::Conflict(
                 "reading a DNS tree from the system's name servers would go around the proxy: name a name server to ask through it, or name peers instead",
@@ -103,7 +104,7 @@ impl<R: Runtime> Builder<R> {
         let keys = Keys::new(self.key).map_err(Error::system)?;
         let seed = u64::from_ne_bytes(keys::random().map_err(Error::system)?);
         let mut records = self.storage.as_mut().map(|storage| storage.load()).transpose()?;
-        let (clock, seats) = (Clock::start(self.wall_clock), Seats::new(records.as_mut()));
+        let (clock, seats) = (Clock::start(self.wall_clock), Channels::new(records.as_mut()));
         let (config, now) = (self.config, clock.now());
         let machine = match records {
             records if self.recording.is_some() => Machine::recorded(config, seed, now, records)?,
@@ -113,20 +114,23 @@ impl<R: Runtime> Builder<R> {
 
         let mut runtime: Arc<dyn Runtime> = Arc::new(self.runtime);
         if let Some(dialer) = self.dialer {
-            runtime = Arc::new(Confined { runtime, dialer });
+            runtime = Arc::new(ProxiedRuntime { runtime, dialer });
         }
         let timer = Timer::new(runtime.clone(), clock.clone());
         let (sender, batches) = self.storage.is_some().then(mpsc::channel).unzip();
-        let (tape, reel) = self.recording.map(Tape::new).unzip();
+        let (tape, reel) = self.recording.map(RecordingSender::new).unzip();
         let shared = Arc::new(Shared::new((runtime, clock), (machine, seats), sender, tape));
         if let Some(reel) = reel {
-            writers::record(&shared, reel)?;
+            threads::record(&shared, reel)?;
         }
         if let Some((storage, batches)) = self.storage.zip(batches) {
-            writers::save(&shared, storage, batches)?;
+            threads::save(&shared, storage, batches)?;
         }
-        let client =
-            Client { hold: Arc::new(Hold(shared)), addresses: [].into(), runtime: PhantomData };
-        Ok((client, Wiring { keys, tls: self.tls, errands: self.errands, timer }))
+        let client = Client {
+            client: Arc::new(ClientRef(shared)),
+            addresses: [].into(),
+            runtime: PhantomData,
+        };
+        Ok((client, TransportParts { keys, tls: self.tls, background: self.background, timer }))
     }
 }

@@ -9,15 +9,15 @@ use std::thread;
 use bytes::Bytes;
 use waku_machine::Changes;
 
-use super::shared::Shared;
 use crate::error::Error;
+use crate::shared::Shared;
 use crate::storage::{Storage, StorageError};
 
 /// How far a recording's writer may fall behind: four of the largest Store pages.
 const MAX_BACKLOG: usize = 64 << 20;
 
 /// Starts the storage thread. The machine hands out one batch at a time, so no more ever wait.
-pub(super) fn save(
+pub(crate) fn save(
     shared: &Arc<Shared>,
     mut storage: Box<dyn Storage>,
     batches: mpsc::Receiver<Changes>,
@@ -33,26 +33,29 @@ pub(super) fn save(
 }
 
 /// The way to the recording thread.
-pub(super) struct Tape {
+pub(crate) struct RecordingSender {
     chunks: mpsc::Sender<Bytes>,
     backlog: Arc<AtomicUsize>,
 }
 
 /// That thread's end of it.
-pub(super) struct Reel {
+pub(crate) struct RecordingReceiver {
     chunks: mpsc::Receiver<Bytes>,
     backlog: Arc<AtomicUsize>,
     to: Box<dyn Write + Send>,
 }
 
-impl Tape {
-    pub(super) fn new(to: Box<dyn Write + Send>) -> (Self, Reel) {
+impl RecordingSender {
+    pub(crate) fn new(to: Box<dyn Write + Send>) -> (Self, RecordingReceiver) {
         let ((sender, chunks), backlog) = (mpsc::channel(), Arc::<AtomicUsize>::default());
-        (Self { chunks: sender, backlog: backlog.clone() }, Reel { chunks, backlog, to })
+        (
+            Self { chunks: sender, backlog: backlog.clone() },
+            RecordingReceiver { chunks, backlog, to },
+        )
     }
 
     /// After an error nothing more may be appended, since a recording can have an end but no hole.
-    pub(super) fn append(&self, chunk: Bytes) -> io::Result<()> {
+    pub(crate) fn append(&self, chunk: Bytes) -> io::Result<()> {
         if self.backlog.fetch_add(chunk.len(), Ordering::Relaxed) > MAX_BACKLOG {
             return Err(io::Error::other(format!(
                 "its writer fell {} MiB behind",
@@ -66,9 +69,9 @@ impl Tape {
 }
 
 /// Starts the recording thread. It flushes whenever it has caught up, so a crash cuts off little.
-pub(super) fn record(
+pub(crate) fn record(
     shared: &Arc<Shared>,
-    Reel { chunks, backlog, to }: Reel,
+    RecordingReceiver { chunks, backlog, to }: RecordingReceiver,
 ) -> Result<(), Error> {
     let write = move || {
         let mut to = io::BufWriter::new(to);

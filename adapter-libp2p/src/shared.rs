@@ -1,5 +1,10 @@
 //! The client machine behind a lock, and the ways to call it and to wait for it.
 
+pub(crate) mod seats;
+pub(crate) mod state;
+mod steps;
+pub(crate) mod trace;
+
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::task::{Context, Poll, Waker};
@@ -8,10 +13,10 @@ use std::time::Duration;
 use futures::future::{self, Either};
 use waku_machine::{Changes, Client as Machine, Command, Event, Instant, Now, SubscriptionId};
 
-use super::seats::Seats;
-use super::state::State;
-use super::writers::Tape;
-use crate::clock::{Clock, LONGEST};
+use self::seats::Channels;
+use self::state::State;
+use crate::builder::threads::RecordingSender;
+use crate::clock::{Clock, LONGEST_SLEEP};
 use crate::error::{Error, WaitError};
 use crate::runtime::Runtime;
 
@@ -23,18 +28,18 @@ pub(crate) struct Shared {
 }
 
 /// What a driver has to do next.
-pub(crate) struct Orders {
+pub(crate) struct DriverStatus {
     pub(crate) deadline: Option<Instant>,
     /// No command follows those just taken.
     pub(crate) closed: bool,
 }
 
 impl Shared {
-    pub(super) fn new(
+    pub(crate) fn new(
         (runtime, clock): (Arc<dyn Runtime>, Clock),
-        (machine, seats): (Machine, Seats),
+        (machine, seats): (Machine, Channels),
         batches: Option<mpsc::Sender<Changes>>,
-        tape: Option<Tape>,
+        tape: Option<RecordingSender>,
     ) -> Self {
         let mut state = State::new(machine, seats, batches, tape);
         state.settle(clock.now());
@@ -77,7 +82,8 @@ impl Shared {
         timeout: Duration,
         work: F,
     ) -> impl Future<Output = Result<T, WaitError>> + use<T, F> {
-        let sleep = self.runtime.sleep_until(std::time::Instant::now() + timeout.min(LONGEST));
+        let sleep =
+            self.runtime.sleep_until(std::time::Instant::now() + timeout.min(LONGEST_SLEEP));
         async move {
             match future::select(std::pin::pin!(work), sleep).await {
                 Either::Left((result, _)) => result,
@@ -108,7 +114,7 @@ impl Shared {
         waker: &Waker,
         events: &mut Vec<Event>,
         commands: &mut VecDeque<Command>,
-    ) -> Orders {
+    ) -> DriverStatus {
         let mut state = self.lock();
         let now = self.clock.now();
         let is_due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= now.monotonic());
@@ -123,11 +129,11 @@ impl Shared {
         }
         commands.append(&mut state.commands);
         state.driver = Some(waker.clone());
-        Orders { deadline: state.deadline, closed: state.closed }
+        DriverStatus { deadline: state.deadline, closed: state.closed }
     }
 
     /// The batch in hand is durable.
-    pub(super) fn handle_saved(&self) {
+    pub(crate) fn handle_saved(&self) {
         self.update(|state, now| {
             if let Some(saving) = &mut state.saving {
                 saving.satisfied = saving.writing.take().unwrap_or(saving.satisfied);
@@ -139,7 +145,7 @@ impl Shared {
     }
 
     /// Storage has failed. To go on would break the promise that it was there to keep.
-    pub(super) fn handle_storage_failure(&self, error: Error) {
+    pub(crate) fn handle_storage_failure(&self, error: Error) {
         tracing::debug!(%error, "shutting down");
         self.update(|state, now| {
             state.error = Some(error);
@@ -149,7 +155,7 @@ impl Shared {
         });
     }
 
-    pub(super) fn handle_writer_ended(&self) {
+    pub(crate) fn handle_writer_ended(&self) {
         self.update(|state, _| {
             state.writers -= 1;
             state.wake_waiters();
@@ -176,9 +182,9 @@ impl Shared {
 
 /// The application's hold on a client. When the last goes, the client finishes its sends, each
 /// within its time to live, and shuts down.
-pub(crate) struct Hold(pub(super) Arc<Shared>);
+pub(crate) struct ClientRef(pub(crate) Arc<Shared>);
 
-impl std::ops::Deref for Hold {
+impl std::ops::Deref for ClientRef {
     type Target = Shared;
 
     fn deref(&self) -> &Shared {
@@ -186,7 +192,7 @@ impl std::ops::Deref for Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for ClientRef {
     fn drop(&mut self) {
         self.update(|state, now| state.shutdown(now, Duration::MAX));
     }

@@ -1,5 +1,7 @@
 //! The networking of a light client: a few connections, and no swarm.
 
+pub(crate) mod connection;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -7,39 +9,46 @@ use std::task::{Context, Poll};
 use futures::task::AtomicWaker;
 use waku_machine::{Command, ConnectionId, Event};
 
-use super::shared::Shared;
-use super::wiring::Wiring;
-use crate::link::Link;
+use crate::builder::parts::TransportParts;
+use crate::light::connection::DirectConnection;
+use crate::shared::Shared;
 use crate::streams::connection_of;
 
 /// Rounds of work before other tasks get their turn. A request or a push takes about three.
 const ROUNDS_PER_POLL: usize = 16;
 
-pub(super) struct LightDriver {
+pub(crate) struct LightTransport {
     shared: Arc<Shared>,
-    wiring: Wiring,
-    links: BTreeMap<ConnectionId, Link>,
+    parts: TransportParts,
+    links: BTreeMap<ConnectionId, DirectConnection>,
     /// Empty while the driver runs, since links wake themselves all the time.
     waker: Arc<AtomicWaker>,
     events: Vec<Event>,
     commands: VecDeque<Command>,
 }
 
-impl LightDriver {
-    pub(super) fn new(shared: Arc<Shared>, wiring: Wiring) -> Self {
+impl LightTransport {
+    pub(crate) fn new(shared: Arc<Shared>, parts: TransportParts) -> Self {
         let (links, waker, events, commands) = Default::default();
-        Self { shared, wiring, links, waker, events, commands }
+        Self { shared, parts, links, waker, events, commands }
     }
 
     fn carry_out(&mut self, command: Command) {
-        let Some(command) = self.wiring.errands.take(&self.shared.runtime, command) else { return };
+        let Some(command) = self.parts.background.take(&self.shared.runtime, command) else {
+            return;
+        };
         match command {
             Command::Dial { connection, address, identity } => {
                 tracing::debug!(%address, "dialling");
                 let runtime = self.shared.runtime.clone();
-                let credentials = self.wiring.credentials(identity);
-                let link =
-                    Link::dial(runtime, connection, &address, credentials, self.waker.clone());
+                let credentials = self.parts.credentials(identity);
+                let link = DirectConnection::dial(
+                    runtime,
+                    connection,
+                    &address,
+                    credentials,
+                    self.waker.clone(),
+                );
                 self.links.insert(connection, link);
             }
             // What was written before goes out if the socket takes it. Nothing is waited for.
@@ -57,11 +66,11 @@ impl LightDriver {
     }
 
     fn has_work(&self) -> bool {
-        !self.events.is_empty() || self.links.values().any(Link::has_work)
+        !self.events.is_empty() || self.links.values().any(DirectConnection::has_work)
     }
 
     /// Ready once the client has closed.
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         for _ in 0..ROUNDS_PER_POLL {
             self.waker.take();
             self.links.retain(|_, link| link.drive(&mut self.events));
@@ -70,15 +79,15 @@ impl LightDriver {
                 // see an answer that has arrived before it sees that answer's deadline.
                 self.links.retain(|_, link| link.drive(&mut self.events));
             }
-            let orders = self.shared.exchange(cx.waker(), &mut self.events, &mut self.commands);
+            let status = self.shared.exchange(cx.waker(), &mut self.events, &mut self.commands);
             while let Some(command) = self.commands.pop_front() {
                 self.carry_out(command);
             }
-            self.wiring.errands.poll(cx, &mut self.events);
-            if orders.closed {
+            self.parts.background.poll(cx, &mut self.events);
+            if status.closed {
                 return Poll::Ready(());
             }
-            if !self.has_work() && self.wiring.timer.poll(cx, orders.deadline).is_pending() {
+            if !self.has_work() && self.parts.timer.poll(cx, status.deadline).is_pending() {
                 self.waker.register(cx.waker());
                 if !self.has_work() {
                     return Poll::Pending;

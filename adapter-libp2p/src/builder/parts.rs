@@ -3,18 +3,18 @@
 use waku_machine::Identity;
 
 use crate::clock::Timer;
-use crate::errands::Errands;
+use crate::driver::background::BackgroundRequests;
 use crate::keys::Keys;
 use crate::transport::{Credentials, Tls};
 
-pub(crate) struct Wiring {
+pub(crate) struct TransportParts {
     pub(crate) keys: Keys,
     pub(crate) tls: Tls,
-    pub(crate) errands: Errands,
+    pub(crate) background: BackgroundRequests,
     pub(crate) timer: Timer,
 }
 
-impl Wiring {
+impl TransportParts {
     pub(crate) fn credentials(&self, identity: Identity) -> Credentials {
         Credentials { key: self.keys.get(identity), tls: self.tls.clone() }
     }

@@ -7,32 +7,32 @@ use waku_machine::proto::PeerId;
 use waku_machine::relay::RelayEvent;
 use waku_machine::{ConnectionId, Event};
 
-use crate::transport::Meter;
+use crate::transport::ByteCounter;
 use crate::transport::listening::Handshake;
 
 struct Connection {
     /// None while it is being dialled.
     peer: Option<PeerId>,
-    meter: Meter,
+    counter: ByteCounter,
 }
 
-pub(super) struct Arrivals {
+pub(super) struct ArrivingBytes {
     connections: BTreeMap<ConnectionId, Connection>,
     handshakes: mpsc::Receiver<Handshake>,
     /// Inbound sockets that the swarm has not yet reported as connections.
     unclaimed: Vec<Handshake>,
 }
 
-impl Arrivals {
+impl ArrivingBytes {
     pub(super) fn new(handshakes: mpsc::Receiver<Handshake>) -> Self {
         Self { connections: BTreeMap::new(), handshakes, unclaimed: Vec::new() }
     }
 
-    /// Returns the meter for the socket of a new dial.
-    pub(super) fn handle_dial(&mut self, connection: ConnectionId) -> Meter {
-        let meter = Meter::default();
-        self.connections.insert(connection, Connection { peer: None, meter: meter.clone() });
-        meter
+    /// Returns the counter for the socket of a new dial.
+    pub(super) fn handle_dial(&mut self, connection: ConnectionId) -> ByteCounter {
+        let counter = ByteCounter::default();
+        self.connections.insert(connection, Connection { peer: None, counter: counter.clone() });
+        counter
     }
 
     pub(super) fn forget(&mut self, connection: ConnectionId) {
@@ -46,12 +46,12 @@ impl Arrivals {
             Event::Closed { connection, .. } => self.forget(*connection),
             Event::Received { stream, .. } => {
                 if let Some(connection) = self.connections.get(&stream.connection()) {
-                    connection.meter.reset();
+                    connection.counter.reset();
                 }
             }
             Event::Relay(RelayEvent::Received { peer, .. }) => {
                 for connection in self.connections.values().filter(|it| it.peer == Some(*peer)) {
-                    connection.meter.reset();
+                    connection.counter.reset();
                 }
             }
             _ => {}
@@ -61,21 +61,21 @@ impl Arrivals {
     /// The events for bytes that have led to nothing yet. The swarm must have no work left.
     pub(super) fn report(&self) -> impl Iterator<Item = Event> {
         let established = self.connections.iter().filter(|(_, it)| it.peer.is_some());
-        established.filter_map(|(id, connection)| connection.meter.report(*id))
+        established.filter_map(|(id, connection)| connection.counter.report(*id))
     }
 
     fn handle_connected(&mut self, id: ConnectionId, peer: PeerId) {
-        let dialled = self.connections.remove(&id).map(|connection| connection.meter);
-        if let Some(meter) = dialled.or_else(|| self.claim_inbound(peer)) {
-            meter.reset();
-            self.connections.insert(id, Connection { peer: Some(peer), meter });
+        let dialled = self.connections.remove(&id).map(|connection| connection.counter);
+        if let Some(counter) = dialled.or_else(|| self.claim_inbound(peer)) {
+            counter.reset();
+            self.connections.insert(id, Connection { peer: Some(peer), counter });
         }
     }
 
-    fn claim_inbound(&mut self, peer: PeerId) -> Option<Meter> {
+    fn claim_inbound(&mut self, peer: PeerId) -> Option<ByteCounter> {
         self.unclaimed.extend(self.handshakes.try_iter());
-        self.unclaimed.retain(|handshake| !handshake.meter.is_detached());
+        self.unclaimed.retain(|handshake| !handshake.counter.is_detached());
         let index = self.unclaimed.iter().position(|handshake| handshake.peer == peer)?;
-        Some(self.unclaimed.remove(index).meter)
+        Some(self.unclaimed.remove(index).counter)
     }
 }

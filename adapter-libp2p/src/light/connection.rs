@@ -18,24 +18,24 @@ use multistream_select::{
 use waku_machine::proto::{PeerAddress, PeerId, Protocol, Wire};
 use waku_machine::{Client, CloseCause, Command, ConnectionId, Event, StreamError};
 
-use crate::alarm::Alarm;
 use crate::keys;
 use crate::runtime::Runtime;
 use crate::streams::Streams;
-use crate::transport::{self, Credentials, Meter, Yamux};
+use crate::transport::{self, ByteCounter, Credentials, Yamux};
+use crate::wake_flag::WakeFlag;
 
 /// Inbound streams that have not yet named a protocol we serve. The oldest gives way.
 const MAX_NEGOTIATING: usize = 256;
 
-pub(crate) struct Link {
+pub(crate) struct DirectConnection {
     connection: ConnectionId,
     peer: PeerId,
     state: State,
     negotiating: VecDeque<ListenerSelectFuture<libp2p_yamux::Stream, Protocol>>,
     streams: Streams<Negotiated<libp2p_yamux::Stream>>,
-    meter: Meter,
-    alarm: Arc<Alarm>,
-    /// Rings `alarm`.
+    counter: ByteCounter,
+    wake_flag: Arc<WakeFlag>,
+    /// Rings `wake_flag`.
     waker: Waker,
 }
 
@@ -44,7 +44,7 @@ enum State {
     Up(Box<Yamux>),
 }
 
-impl Link {
+impl DirectConnection {
     pub(crate) fn dial(
         runtime: Arc<dyn Runtime>,
         connection: ConnectionId,
@@ -54,33 +54,34 @@ impl Link {
     ) -> Self {
         let public_key = credentials.key.public();
         let identify = keys::identify(&public_key, Client::INBOUND_PROTOCOLS).to_frame();
-        let alarm = Alarm::new(driver);
-        let meter = Meter::default();
-        let dial = transport::dial(runtime, address.address().clone(), credentials, meter.clone());
+        let wake_flag = WakeFlag::new(driver);
+        let counter = ByteCounter::default();
+        let dial =
+            transport::dial(runtime, address.address().clone(), credentials, counter.clone());
         Self {
             connection,
             peer: address.peer(),
             state: State::Dialling(dial.boxed()),
             negotiating: VecDeque::new(),
             streams: Streams::new(connection, identify),
-            meter,
-            waker: alarm.clone().into(),
-            alarm,
+            counter,
+            waker: wake_flag.clone().into(),
+            wake_flag,
         }
     }
 
     pub(crate) fn command(&mut self, command: Command) {
         self.streams.command(command);
-        self.alarm.ring();
+        self.wake_flag.set();
     }
 
     pub(crate) fn has_work(&self) -> bool {
-        self.alarm.has_rung()
+        self.wake_flag.is_set()
     }
 
     /// Does one round of work, if there is any. Returns false once the connection is gone.
     pub(crate) fn drive(&mut self, events: &mut Vec<Event>) -> bool {
-        if !self.alarm.reset() {
+        if !self.wake_flag.reset() {
             return true;
         }
         let waker = self.waker.clone();
@@ -98,12 +99,12 @@ impl Link {
     fn report(&mut self, events: &mut Vec<Event>) {
         for event in self.streams.events() {
             if matches!(event, Event::Received { .. }) {
-                self.meter.reset();
+                self.counter.reset();
             }
             events.push(event);
         }
         if matches!(self.state, State::Up(_)) && !self.has_work() {
-            events.extend(self.meter.report(self.connection));
+            events.extend(self.counter.report(self.connection));
         }
     }
 
@@ -120,7 +121,7 @@ impl Link {
                 }
                 tracing::debug!(%peer, "connected");
                 events.push(Event::Connected { connection: self.connection, peer });
-                self.meter.reset();
+                self.counter.reset();
                 self.state = State::Up(Box::new(muxer));
                 // The muxer waits one round, so that the first requests leave with its proposal.
                 cx.waker().wake_by_ref();

@@ -9,19 +9,19 @@ use waku_machine::proto::Cipher;
 use waku_machine::{Client as Machine, Instant, Notification, Now};
 
 use super::steps::Steps;
-use super::wrong_key::WrongKey;
 use crate::channel::JoinError;
+use crate::client::wrong_key::WrongKey;
 use crate::keys;
 
 #[derive(Default)]
-pub(crate) struct Seats {
-    seats: BTreeMap<u64, Seat>,
+pub(crate) struct Channels {
+    seats: BTreeMap<u64, ChannelState>,
     count: u64,
     /// What storage holds of all channels, for one that is joined later. `None` without storage.
     records: Option<BTreeMap<Bytes, Bytes>>,
 }
 
-pub(crate) struct Seat {
+pub(crate) struct ChannelState {
     pub(crate) member: Member,
     pub(crate) deliveries: HashMap<MessageId, Steps<Progress>>,
     /// Sends from storage for which no handle has been given out.
@@ -36,16 +36,16 @@ pub(crate) struct Seat {
     wrong_key: WrongKey,
 }
 
-impl Seats {
+impl Channels {
     /// Takes the channels' records out of `records`. They hold plaintext, which must not reach the
     /// client's recording.
-    pub(super) fn new(records: Option<&mut Vec<(Bytes, Bytes)>>) -> Self {
+    pub(crate) fn new(records: Option<&mut Vec<(Bytes, Bytes)>>) -> Self {
         let records =
             records.map(|all| all.extract_if(.., |(key, _)| channel::owns_key(key)).collect());
         Self { records, ..Self::default() }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.seats.is_empty()
     }
 
@@ -70,7 +70,7 @@ impl Seats {
             None => Channel::new(config, seed, now)?,
         };
         let resumed: Vec<_> = channel.pending_sends().cloned().collect();
-        let seat = Seat {
+        let seat = ChannelState {
             member: Member::join(now, machine, channel, cipher)?,
             deliveries: resumed.iter().map(|id| (id.clone(), Steps::default())).collect(),
             resumed,
@@ -86,12 +86,12 @@ impl Seats {
     }
 
     /// A seat is there for as long as it has a handle.
-    pub(crate) fn get(&mut self, key: u64) -> &mut Seat {
+    pub(crate) fn get(&mut self, key: u64) -> &mut ChannelState {
         self.seats.get_mut(&key).expect("only an abandoned seat is removed")
     }
 
     /// Returns true if the notification was a channel's own business.
-    pub(super) fn handle_notification(&mut self, now: Now, notification: &Notification) -> bool {
+    pub(crate) fn handle_notification(&mut self, now: Now, notification: &Notification) -> bool {
         // Every member must see it: one channel's outcome makes room in the outbox for the others.
         let mut is_claimed = false;
         for seat in self.seats.values_mut() {
@@ -101,7 +101,7 @@ impl Seats {
     }
 
     /// Returns true if a send has reached its outcome, and so made room.
-    pub(super) fn drive(&mut self, now: Now, machine: &mut Machine) -> bool {
+    pub(crate) fn drive(&mut self, now: Now, machine: &mut Machine) -> bool {
         let mut has_made_room = false;
         for seat in self.seats.values_mut() {
             seat.member.drive(now, machine);
@@ -132,12 +132,12 @@ impl Seats {
         has_made_room
     }
 
-    pub(super) fn leave_all(&mut self, now: Now, machine: &mut Machine) {
+    pub(crate) fn leave_all(&mut self, now: Now, machine: &mut Machine) {
         self.seats.values_mut().for_each(|seat| seat.member.leave(now, machine));
     }
 
     /// Call it only while nothing is being written.
-    pub(super) fn poll_save(&mut self) -> Batch {
+    pub(crate) fn poll_save(&mut self) -> Batch {
         let mut all = Batch::new();
         self.seats.retain(|_, seat| {
             let batch = seat.member.channel_mut().poll_save();
@@ -155,7 +155,7 @@ impl Seats {
         all
     }
 
-    pub(super) fn handle_saved(&mut self) {
+    pub(crate) fn handle_saved(&mut self) {
         for seat in self.seats.values_mut() {
             if std::mem::take(&mut seat.is_saving) {
                 seat.member.channel_mut().handle_saved();
@@ -163,7 +163,7 @@ impl Seats {
         }
     }
 
-    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+    pub(crate) fn poll_timeout(&self) -> Option<Instant> {
         self.seats.values().filter_map(|seat| seat.member.poll_timeout()).min()
     }
 }

@@ -2,14 +2,14 @@
 
 use waku_machine::{Item, Outcome, Progress, SendId};
 
-pub(super) const TARGET: &str = "waku::message";
+pub(crate) const TARGET: &str = "waku::message";
 
-pub(super) fn queued(send: SendId) {
+pub(crate) fn queued(send: SendId) {
     tracing::debug!(target: TARGET, ?send, "queued");
 }
 
 /// A message has its hash only once it is stamped, so `send` joins its earlier events to the later.
-pub(super) fn progress(send: SendId, progress: &Progress) {
+pub(crate) fn progress(send: SendId, progress: &Progress) {
     match progress {
         Progress::Sent { hash, .. } => tracing::debug!(target: TARGET, ?send, %hash, "sent"),
         Progress::Restamped { hash, .. } => {
@@ -29,7 +29,7 @@ pub(super) fn progress(send: SendId, progress: &Progress) {
     }
 }
 
-pub(super) fn item(item: &Item) {
+pub(crate) fn item(item: &Item) {
     match item {
         Item::Message(message) => tracing::debug!(
             target: TARGET,

@@ -1,27 +1,29 @@
 //! The one future that does all of a client's networking.
 
+pub(crate) mod background;
+
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::light::LightDriver;
-use super::shared::Shared;
 use crate::error::Error;
+use crate::light::LightTransport;
+use crate::shared::Shared;
 
 /// Runs a [`Client`](crate::Client), on any executor, and ends when that has shut down.
 ///
 /// Dropping it closes every connection at once, and fails the sends that are under way.
 #[must_use = "a client does nothing unless its driver is polled"]
 pub struct Driver {
-    pub(super) shared: Arc<Shared>,
-    pub(super) mode: Mode,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) mode: Mode,
 }
 
-pub(super) enum Mode {
-    Light(Box<LightDriver>),
+pub(crate) enum Mode {
+    Light(Box<LightTransport>),
     #[cfg(feature = "relay")]
-    Relay(Box<crate::relay::client::RelayDriver>),
+    Relay(Box<crate::relay::client::RelayTransport>),
     /// The sockets are gone, and storage may still be writing.
     Closed,
 }

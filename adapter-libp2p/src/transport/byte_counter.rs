@@ -19,12 +19,12 @@ const MIN_REPORTED: usize = 512;
 
 /// The count for one connection. Clones share it.
 #[derive(Clone, Default)]
-pub(crate) struct Meter(Arc<AtomicUsize>);
+pub(crate) struct ByteCounter(Arc<AtomicUsize>);
 
-impl Meter {
+impl ByteCounter {
     /// Counts what is read from `socket`.
     pub(super) fn attach(&self, socket: Box<dyn Socket>) -> Box<dyn Socket> {
-        Box::new(Metered { socket, meter: self.clone() })
+        Box::new(CountedSocket { socket, counter: self.clone() })
     }
 
     /// Starts again from zero, because the machine has been given what arrived.
@@ -48,24 +48,24 @@ impl Meter {
     }
 }
 
-struct Metered {
+struct CountedSocket {
     socket: Box<dyn Socket>,
-    meter: Meter,
+    counter: ByteCounter,
 }
 
-impl AsyncRead for Metered {
+impl AsyncRead for CountedSocket {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
         let len = ready!(Pin::new(&mut self.socket).poll_read(cx, buffer))?;
-        self.meter.0.fetch_add(len, Ordering::Relaxed);
+        self.counter.0.fetch_add(len, Ordering::Relaxed);
         Poll::Ready(Ok(len))
     }
 }
 
-impl AsyncWrite for Metered {
+impl AsyncWrite for CountedSocket {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
