@@ -1,7 +1,7 @@
 //! Channels: delivery in causal order that detects and repairs loss from end to end, by SDS.
 //!
-//! [`Channel`] makes every decision, on plaintext. [`Member`] joins one to a
-//! [`Client`](crate::Client) through a [`Cipher`](waku_proto::Cipher).
+//! [`Channel`] makes every decision, on plaintext. An [`Endpoint`](crate::endpoint::Endpoint) joins
+//! channels to a [`Client`](crate::Client) and to storage, and a [`Member`] joins just one.
 //!
 //! ```
 //! use waku_machine::channel::{Arrival, Channel, Config, Item};
@@ -29,7 +29,9 @@
 mod acks;
 mod backlog;
 mod boundary;
+pub(crate) mod bridge;
 mod carrier;
+pub(crate) mod cipher_task;
 mod config;
 mod context;
 mod held;
@@ -50,11 +52,12 @@ mod timers;
 pub use waku_proto::sds::{ChannelId, MessageId, ParticipantId};
 
 pub use self::boundary::{Arrival, Fetch, Transmit};
+pub use self::bridge::JoinError;
 pub use self::carrier::Carrier;
 pub use self::config::Config;
 pub use self::context::Stats;
 pub use self::item::{Item, Lost, Received};
 pub use self::machine::Channel;
-pub use self::member::{JoinError, Member};
+pub use self::member::Member;
 pub use self::outcome::{Failure, Outcome, Progress, SendError};
 pub use self::saved::{Batch, RestoreError, owns_key};

@@ -35,6 +35,7 @@ mod clock_check;
 mod config;
 mod context;
 mod dedup;
+pub mod endpoint;
 mod engine;
 mod fetch;
 mod health;

@@ -44,6 +44,10 @@ impl Inbox {
         }
     }
 
+    pub(super) fn has_items(&self) -> bool {
+        !self.items.is_empty()
+    }
+
     pub(super) fn len(&self) -> usize {
         self.items.len() + self.polled.len()
     }

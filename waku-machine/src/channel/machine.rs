@@ -182,6 +182,15 @@ impl Channel {
         self.inbox.pop(&mut self.cx)
     }
 
+    pub(crate) fn has_items(&self) -> bool {
+        self.inbox.has_items()
+    }
+
+    /// Whether it has changes that [`Self::poll_save`] has not given out yet.
+    pub(crate) fn has_changes(&self) -> bool {
+        self.cx.journal.has_changes()
+    }
+
     /// The application is done with every item that it has polled. Needed only with storage: what
     /// is not acknowledged keeps its place in the inbox, and comes again after a restart.
     pub fn acknowledge(&mut self) {

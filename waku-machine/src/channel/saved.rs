@@ -250,6 +250,10 @@ impl Journal {
         self.prefix.is_some()
     }
 
+    pub(super) fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
     pub(super) fn has_room(&self) -> bool {
         self.changes.len() < MAX_CHANGES
     }
