@@ -1,41 +1,67 @@
 //! Describes a client.
 
-pub(crate) mod parts;
 mod start;
-pub(crate) mod threads;
+pub(crate) mod writers;
 
 use std::fmt;
 use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures::FutureExt;
-use waku_machine::proto::{Bootstrap, Bytes, PeerAddress, PubsubTopic, WakuMessage};
-use waku_machine::{Config, Network};
+use waku_machine::proto::{
+    Bootstrap, Bytes, NetworkDescription, PeerAddress, PubsubTopic, WakuMessage,
+};
+use waku_machine::{Changes, Config, Network, Preset};
 
-use crate::clock::WallClock;
+use self::writers::AsyncSave;
+use crate::client::Client;
 use crate::dialer::Dialer;
-use crate::driver::background::BackgroundRequests;
+use crate::driver::background::{Prover, Resolver};
 use crate::peer_key::PeerKey;
 use crate::runtime::Runtime;
-use crate::storage::Storage;
+use crate::storage::{Storage, StorageError};
+use crate::system::WallClock;
 use crate::transport::Tls;
 
-/// Describes a [`Client`](crate::Client). The settings are checked when it is made.
+impl<R: Runtime + Default> Client<R> {
+    /// Starts to describe a client. [`Builder::new`] takes a runtime that has no default.
+    pub fn builder(network: Network) -> Builder<R> {
+        Builder::new(R::default(), network)
+    }
+
+    /// Starts to describe a client on the network of a preset, with its peers.
+    pub fn builder_for_preset(preset: Preset) -> Builder<R> {
+        Self::builder(preset.network()).configure(|config| config.preset(preset))
+    }
+
+    /// Starts to describe a client on the network that a file describes, with its peers.
+    pub fn builder_for(description: &NetworkDescription) -> Builder<R> {
+        Self::builder(description.into()).configure(|config| config.description(description))
+    }
+}
+
+/// Describes a [`Client`]. The settings are checked when it is made.
 #[must_use]
 pub struct Builder<R> {
     runtime: R,
     config: Config,
-    storage: Option<Box<dyn Storage>>,
+    storage: Option<StorageKind>,
     recording: Option<Box<dyn Write + Send>>,
     tls: Tls,
-    background: BackgroundRequests,
+    name_servers: Vec<SocketAddr>,
+    resolver: Option<Resolver>,
+    prover: Option<Prover>,
     dialer: Option<Box<dyn Dialer>>,
     key: Option<PeerKey>,
     wall_clock: Option<WallClock>,
     #[cfg(feature = "relay")]
     ports: crate::relay::client::Ports,
+}
+
+enum StorageKind {
+    Blocking(Box<dyn Storage>),
+    Async { records: Vec<(Bytes, Bytes)>, save: AsyncSave },
 }
 
 impl<R: Runtime> Builder<R> {
@@ -47,7 +73,9 @@ impl<R: Runtime> Builder<R> {
             storage: None,
             recording: None,
             tls: Tls::default(),
-            background: BackgroundRequests::default(),
+            name_servers: Vec::new(),
+            resolver: None,
+            prover: None,
             dialer: None,
             key: None,
             wall_clock: None,
@@ -61,7 +89,7 @@ impl<R: Runtime> Builder<R> {
         self.peers([address])
     }
 
-    /// Adds several.
+    /// Adds several service nodes.
     pub fn peers(self, addresses: impl IntoIterator<Item = PeerAddress>) -> Self {
         self.configure(|config| addresses.into_iter().fold(config, Config::peer))
     }
@@ -74,7 +102,7 @@ impl<R: Runtime> Builder<R> {
     /// Reads DNS trees from these name servers instead of the system's. Up to three are asked, all
     /// at once. The names in addresses are still resolved by [`Runtime::dial`].
     pub fn name_servers(mut self, servers: impl IntoIterator<Item = SocketAddr>) -> Self {
-        self.background.name_servers.extend(servers);
+        self.name_servers.extend(servers);
         self
     }
 
@@ -83,7 +111,7 @@ impl<R: Runtime> Builder<R> {
     where
         F: Future<Output = io::Result<Vec<String>>> + Send + 'static,
     {
-        self.background.resolver = Some(Box::new(move |name| resolve(name).boxed()));
+        self.resolver = Some(Box::new(move |name| resolve(name).boxed()));
         self
     }
 
@@ -101,10 +129,11 @@ impl<R: Runtime> Builder<R> {
         Self { key: Some(key), ..self }.configure(|config| config.fixed_identity(true))
     }
 
-    /// Stamps messages by `read`, such as a clock that follows NTP, instead of by the system's. It is
-    /// called often, under the client's lock. A step of over 2 s costs a comparison with the Stores.
+    /// Takes timestamps from `read`, such as a clock that follows NTP, instead of from the system's. It
+    /// is called for each event, and by each call that changes the client, so it must not make such
+    /// a call itself. A step of over 2 s costs a comparison with the Stores.
     pub fn wall_clock(self, read: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
-        Self { wall_clock: Some(Arc::new(read)), ..self }
+        Self { wall_clock: Some(Box::new(read)), ..self }
     }
 
     /// Joins the gossipsub mesh, as [`Config::relay`] describes.
@@ -134,9 +163,9 @@ impl<R: Runtime> Builder<R> {
         Self { tls, ..self }
     }
 
-    /// Attaches the RLN proof that `prove` gives to each message, once that is stamped, and again
-    /// for each new stamp. `None` fails the send. The driver polls up to two such futures at a time,
-    /// so they must leave the computing to another thread.
+    /// Attaches the RLN proof that `prove` gives to each message, once that has its timestamp, and
+    /// again for each new one. `None` fails the send. The driver polls up to two such futures at a
+    /// time, so they must leave the computing to another thread.
     pub fn prover<F>(
         mut self,
         mut prove: impl FnMut(PubsubTopic, WakuMessage) -> F + Send + 'static,
@@ -144,8 +173,7 @@ impl<R: Runtime> Builder<R> {
     where
         F: Future<Output = Option<Bytes>> + Send + 'static,
     {
-        self.background.prover =
-            Some(Box::new(move |topic, message| prove(topic, message).boxed()));
+        self.prover = Some(Box::new(move |topic, message| prove(topic, message).boxed()));
         self.configure(|config| config.proofs(true))
     }
 
@@ -157,7 +185,24 @@ impl<R: Runtime> Builder<R> {
     /// Keeps the outbox and the subscriptions' positions across a crash. Storage is read when the
     /// client is made, and from then on written by a thread of its own.
     pub fn storage(self, storage: impl Storage) -> Self {
-        Self { storage: Some(Box::new(storage)), ..self }
+        Self { storage: Some(StorageKind::Blocking(Box::new(storage))), ..self }
+    }
+
+    /// As [`Self::storage`], for a database with an async API. It needs no thread.
+    ///
+    /// `records` is all that the database holds, and so is empty the first time. `save` must make all
+    /// of one batch durable, or none of it. The driver polls one such future at a time, and an error
+    /// shuts the client down. Keep polling the driver until it ends, or the last batch is not saved.
+    pub fn async_storage<F>(
+        self,
+        records: Vec<(Bytes, Bytes)>,
+        mut save: impl FnMut(Changes) -> F + Send + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), StorageError>> + Send + 'static,
+    {
+        let save = Box::new(move |changes| save(changes).boxed());
+        Self { storage: Some(StorageKind::Async { records, save }), ..self }
     }
 
     /// Writes a [recording](waku_machine::record) of the run, from a thread of its own. It holds

@@ -8,7 +8,7 @@
 //!     let mut lobby = client.join(config, Plain)?;
 //!     lobby.sender().send("hello")?;
 //!     while let Some(item) = lobby.next().await {
-//!         println!("{item:?}"); // a message, after all that its author had; or word of a lost one
+//!         println!("{item:?}"); // a message, after all that its author had; or a notice of a lost one
 //!     }
 //!     Ok(())
 //! }
@@ -23,29 +23,35 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use futures::Stream;
+use waku_machine::ConfigError;
 pub use waku_machine::channel::{
     ChannelId, Config, Failure, Item, Lost, MessageId, Outcome, ParticipantId, Progress, Received,
     RestoreError, SendError, Stats,
 };
-use waku_machine::{ConfigError, Now};
+use waku_machine::endpoint::{self, ChannelKey};
+use waku_machine::proto::Cipher;
 
 pub use self::sender::{Delivery, Sender};
+use crate::cipher::CountingCipher;
+use crate::driver::ciphers::CipherWork;
 use crate::error::WaitError;
 use crate::shared::ClientRef;
-use crate::shared::seats::ChannelState;
-use crate::shared::state::State;
+use crate::shared::state::{ChannelState, State};
+use crate::shared::wakers::Waiter;
+
+const HAS_HANDLE: &str = "a channel is removed only when its handle is dropped";
 
 /// Why a channel could not be joined.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum JoinError {
-    /// A setting cannot be used.
+    /// A setting of the channel cannot be used.
     #[error(transparent)]
     Config(#[from] ConfigError),
-    /// What storage holds of it cannot be used, and has been left as it was.
+    /// What storage holds of the channel cannot be used, and has been left as it was.
     #[error(transparent)]
     Restore(#[from] RestoreError),
-    /// The client cannot carry it.
+    /// The client cannot carry the channel.
     #[error(transparent)]
     Client(#[from] waku_machine::channel::JoinError),
     /// The client is in that channel, or has storage and is in another on the same content topic.
@@ -58,6 +64,17 @@ pub enum JoinError {
     System(#[source] Arc<io::Error>),
 }
 
+impl From<endpoint::JoinError> for JoinError {
+    fn from(error: endpoint::JoinError) -> Self {
+        match error {
+            endpoint::JoinError::Config(error) => Self::Config(error),
+            endpoint::JoinError::Restore(error) => Self::Restore(error),
+            endpoint::JoinError::Client(error) => Self::Client(error),
+            endpoint::JoinError::InUse => Self::InUse,
+        }
+    }
+}
+
 /// The items of one channel, in causal order. It ends when the client has shut down.
 ///
 /// Keep reading it, even if only to drop the items: once it is full, acknowledgements stop too. Asking
@@ -68,43 +85,63 @@ pub struct Channel {
     sender: Sender,
 }
 
-/// The application's client on one seat.
+/// What a channel, its senders and its deliveries share. Dropping it removes the channel.
 struct ChannelHandle {
     client: Arc<ClientRef>,
-    key: u64,
+    key: ChannelKey,
 }
 
 impl Channel {
-    pub(crate) fn new(client: Arc<ClientRef>, key: u64) -> Self {
-        Self { sender: Sender(Arc::new(ChannelHandle { client, key })) }
+    pub(crate) fn join(
+        client: Arc<ClientRef>,
+        config: Config,
+        cipher: impl Cipher + 'static,
+    ) -> Result<Self, JoinError> {
+        let seed = client.environment.random_seed();
+        let seed = seed.map_err(|error| JoinError::System(error.into()))?;
+        let overhead = cipher.overhead();
+        // If joining fails, the cipher stays here, and so is not dropped under the lock.
+        let mut cipher = Some(CountingCipher::new(cipher));
+        let key = client.update(|state, now| {
+            let key = state.endpoint.join(now, config, seed, overhead)?;
+            if let Some(cipher) = cipher.take() {
+                state.cipher_work.push(CipherWork::Add(key, cipher));
+            }
+            let joined = state.endpoint.channel(key).expect("it has just been joined");
+            let resumed: Vec<_> = joined.pending_sends().cloned().collect();
+            let deliveries = resumed.iter().map(|id| (id.clone(), Vec::new())).collect();
+            state.channels.insert(key, ChannelState { deliveries, resumed });
+            Ok::<_, JoinError>(key)
+        })?;
+        Ok(Self { sender: Sender(Arc::new(ChannelHandle { client, key })) })
     }
 
-    /// The way to send. Clone it for another task.
+    /// The handle for sending. Clone it for another task.
     pub fn sender(&self) -> &Sender {
         &self.sender
     }
 
-    /// Who we are in the channel.
+    /// Our id in the channel.
     pub fn participant(&self) -> ParticipantId {
-        self.sender.0.look(|seat| seat.member.channel().participant().clone())
+        self.handle().inspect(|channel| channel.participant().clone())
     }
 
     /// The Lamport times and ids of what has been sent or delivered, in the order that is the same for
     /// every participant.
     pub fn log(&self) -> Vec<(u64, MessageId)> {
         let owned = |(clock, id): (u64, &MessageId)| (clock, id.clone());
-        self.sender.0.look(|seat| seat.member.channel().log().into_iter().map(owned).collect())
+        self.handle().inspect(|channel| channel.log().into_iter().map(owned).collect())
     }
 
-    /// Counters, among them of payloads that did not decrypt.
+    /// Counters, among them that of payloads that did not decrypt.
     pub fn stats(&self) -> Stats {
-        self.sender.0.look(|seat| seat.member.channel().stats())
+        self.handle().inspect(|channel| channel.stats())
     }
 
     /// Waits until its topic is live. Fails if the client shuts down first.
     pub fn live(&self) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
-        let id = self.sender.0.look(|seat| seat.member.subscription());
-        let client = self.sender.0.client.clone();
+        let client = self.handle().client.clone();
+        let id = client.with(|state| state.endpoint.subscription(self.handle().key));
         async move { client.live(id.ok_or(WaitError::Closed)?).await }
     }
 
@@ -113,25 +150,27 @@ impl Channel {
         &self,
         timeout: Duration,
     ) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
-        self.sender.0.client.within(timeout, self.live())
+        self.handle().client.within(timeout, self.live())
     }
 
     /// Acknowledges every item so far, without asking for another.
     pub fn acknowledge(&mut self) {
-        self.sender.0.update(|seat, _| {
-            if seat.next.is_none() {
-                seat.member.channel_mut().acknowledge();
-            }
-        });
+        let ChannelHandle { client, key } = self.handle();
+        client.update(|state, _| state.endpoint.acknowledge(*key));
     }
 
     /// Leaves at once, ending its pending sends, and waits until storage has all. It can be joined
     /// again when its senders and deliveries have been dropped too.
     pub async fn leave(self) {
-        let client = self.sender.0.client.clone();
-        client.update(|state, now| self.sender.0.leave(state, now));
+        let client = self.handle().client.clone();
+        client.update(|state, now| state.endpoint.leave(now, self.handle().key));
         drop(self);
-        client.saved().await;
+        // If the client ends first, `Client::closed` says why.
+        let _ = client.saved().await;
+    }
+
+    fn handle(&self) -> &ChannelHandle {
+        &self.sender.0
     }
 }
 
@@ -139,15 +178,12 @@ impl Stream for Channel {
     type Item = Item;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
-        self.sender.0.update(|seat, _| {
-            let item = seat.next.take().or_else(|| {
-                let channel = seat.member.channel_mut();
-                channel.acknowledge();
-                channel.poll_received()
-            });
-            let is_pending = item.is_none() && seat.member.subscription().is_some();
-            seat.reader = is_pending.then(|| cx.waker().clone());
-            if is_pending { Poll::Pending } else { Poll::Ready(item) }
+        let ChannelHandle { client, key } = self.handle();
+        client.poll_update(cx, Waiter::Channel(*key), |state, _| {
+            state.endpoint.acknowledge(*key);
+            let item = state.endpoint.poll_received(*key);
+            let has_left = state.endpoint.subscription(*key).is_none();
+            if item.is_some() || has_left { Poll::Ready(item) } else { Poll::Pending }
         })
     }
 }
@@ -159,24 +195,21 @@ impl fmt::Debug for Channel {
 }
 
 impl ChannelHandle {
-    fn look<T>(&self, look: impl FnOnce(&mut ChannelState) -> T) -> T {
-        look(self.client.lock().seats.get(self.key))
+    fn inspect<T>(&self, read: impl FnOnce(&waku_machine::channel::Channel) -> T) -> T {
+        self.client.with(|state| read(state.endpoint.channel(self.key).expect(HAS_HANDLE)))
     }
 
-    fn update<T>(&self, change: impl FnOnce(&mut ChannelState, Now) -> T) -> T {
-        self.client.update(|state, now| change(state.seats.get(self.key), now))
-    }
-
-    fn leave(&self, state: &mut State, now: Now) {
-        state.seats.get(self.key).member.leave(now, &mut state.machine);
+    fn state<'a>(&self, state: &'a mut State) -> &'a mut ChannelState {
+        state.channels.get_mut(&self.key).expect(HAS_HANDLE)
     }
 }
 
 impl Drop for ChannelHandle {
     fn drop(&mut self) {
-        self.client.update(|state, now| {
-            self.leave(state, now);
-            state.seats.get(self.key).is_abandoned = true;
+        let _waker = self.client.update(|state, now| {
+            state.endpoint.remove(now, self.key);
+            state.channels.remove(&self.key);
+            state.wakers.take(&Waiter::Channel(self.key))
         });
     }
 }

@@ -4,21 +4,21 @@ mod control;
 mod decrypting;
 mod delivery;
 mod history;
-pub(crate) mod notifications;
+mod notifications;
 mod subscription;
-pub(crate) mod wrong_key;
 
 use std::fmt;
+use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use waku_machine::proto::{Cipher, ContentTopic, NetworkDescription, PeerAddress, PubsubTopic};
+use waku_machine::proto::{Cipher, ContentTopic, PeerAddress, PubsubTopic};
 use waku_machine::{
-    Health, HealthLevel, Interest, Network, Now, Outgoing, PeerInfo, Preset, Query, QueryError,
-    SendError, Stats, SubscribeError,
+    Health, HealthLevel, Interest, Network, Now, Outgoing, PeerInfo, Query, QueryError, SendError,
+    SendId, Stats, SubscribeError,
 };
 
 pub use self::decrypting::{Decrypted, Decrypting};
@@ -26,13 +26,11 @@ pub use self::delivery::Delivery;
 pub use self::history::History;
 pub use self::notifications::Notifications;
 pub use self::subscription::Subscription;
-use crate::builder::Builder;
 use crate::channel::{self, Channel, JoinError};
 use crate::error::{Error, WaitError};
-use crate::runtime::Runtime;
-use crate::shared::ClientRef;
 use crate::shared::state::State;
-use crate::shared::trace;
+use crate::shared::wakers::Waiter;
+use crate::shared::{ClientRef, Shared, trace};
 
 /// A light client on the runtime `R`. Clones are handles on the same client.
 ///
@@ -45,29 +43,21 @@ use crate::shared::trace;
 /// nothing is lost, and calling again goes on from the same place. A shutdown that has been polled
 /// once goes on without its future.
 pub struct Client<R> {
-    pub(crate) client: Arc<ClientRef>,
-    pub(crate) addresses: Arc<[PeerAddress]>,
-    pub(crate) runtime: PhantomData<fn() -> R>,
-}
-
-impl<R: Runtime + Default> Client<R> {
-    /// Starts to describe a client. [`Builder::new`] takes a runtime that has no default.
-    pub fn builder(network: Network) -> Builder<R> {
-        Builder::new(R::default(), network)
-    }
-
-    /// Starts to describe a client on the network of a preset, with its peers.
-    pub fn builder_for_preset(preset: Preset) -> Builder<R> {
-        Self::builder(preset.network()).configure(|config| config.preset(preset))
-    }
-
-    /// Starts to describe a client on the network that a file describes, with its peers.
-    pub fn builder_for(description: &NetworkDescription) -> Builder<R> {
-        Self::builder(description.into()).configure(|config| config.description(description))
-    }
+    shared: Arc<ClientRef>,
+    addresses: Arc<[PeerAddress]>,
+    runtime: PhantomData<fn() -> R>,
 }
 
 impl<R> Client<R> {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared: Arc::new(ClientRef(shared)), addresses: [].into(), runtime: PhantomData }
+    }
+
+    #[cfg(feature = "relay")]
+    pub(crate) fn with_addresses(self, addresses: Vec<PeerAddress>) -> Self {
+        Self { addresses: addresses.into(), ..self }
+    }
+
     /// Queues a message, or refuses it at once. It never waits.
     pub fn send(
         &self,
@@ -79,7 +69,8 @@ impl<R> Client<R> {
 
     /// As [`Self::send`], for a message with a shard, `meta` or other settings of its own.
     pub fn send_message(&self, message: Outgoing) -> Result<Delivery, SendError> {
-        self.client.update(|state, now| self.queue(state, now, message))
+        let id = self.shared.update(|state, now| queue(state, now, message))?;
+        Ok(Delivery::new(self.shared.clone(), id))
     }
 
     /// As [`Self::send_message`], but waits until the message can leave soon. Its time to live then
@@ -87,68 +78,66 @@ impl<R> Client<R> {
     /// queue. If the future is dropped, the message has not been queued.
     pub async fn send_when_room(&self, message: Outgoing) -> Result<Delivery, SendError> {
         let attempt = |cx: &mut Context<'_>| {
-            self.client.update(|state, now| {
-                if !state.closed && state.machine.is_backlogged(&message) {
-                    return state.wait(cx);
+            self.shared.poll_update(cx, Waiter::AnyChange, |state, now| {
+                if !state.is_closed && state.client().is_backlogged(&message) {
+                    return Poll::Pending;
                 }
-                match self.queue(state, now, message.clone()) {
-                    Err(SendError::Full) => state.wait(cx),
+                match queue(state, now, message.clone()) {
+                    Err(SendError::Full) => Poll::Pending,
                     result => Poll::Ready(result),
                 }
             })
         };
-        std::future::poll_fn(attempt).await
+        let id = poll_fn(attempt).await?;
+        Ok(Delivery::new(self.shared.clone(), id))
     }
 
     /// The sends of an earlier run that were taken up from storage. They go out whether or not this
     /// is called, and only the first call returns them. [`Delivery::message`] tells which is which.
     pub fn resumed(&self) -> Vec<Delivery> {
-        let resumed = std::mem::take(&mut self.client.lock().resumed);
+        let resumed = self.shared.with(|state| std::mem::take(&mut state.resumed));
         resumed
             .into_iter()
-            .map(|(id, message)| Delivery::resumed(self.client.clone(), id, message))
+            .map(|(id, message)| Delivery::resumed(self.shared.clone(), id, message))
             .collect()
     }
 
     /// Subscribes to content topics, or to an [`Interest`]. It needs no peer yet.
     pub fn subscribe(&self, interest: impl Into<Interest>) -> Result<Subscription, SubscribeError> {
         let interest = interest.into();
-        let id = self.client.update(|state, now| state.machine.subscribe(now, interest))?;
-        Ok(Subscription::new(self.client.clone(), id))
+        let id = self.shared.update(|state, now| state.client().subscribe(now, interest))?;
+        Ok(Subscription::new(self.shared.clone(), id))
     }
 
     /// Joins a channel, whose messages go inside `cipher`; [`Plain`](crate::Plain) is none. With
-    /// storage, it goes on from where it was left.
+    /// storage, it goes on from where it was left. The client's driver runs the cipher.
     pub fn join(
         &self,
         config: channel::Config,
         cipher: impl Cipher + 'static,
     ) -> Result<Channel, JoinError> {
-        let key = self
-            .client
-            .update(|state, now| state.seats.join(now, &mut state.machine, config, cipher))?;
-        Ok(Channel::new(self.client.clone(), key))
+        Channel::join(self.shared.clone(), config, cipher)
     }
 
     /// Reads stored messages.
     pub fn history(&self, query: Query) -> Result<History, QueryError> {
-        let id = self.client.update(|state, now| state.machine.query(now, query))?;
-        Ok(History::new(self.client.clone(), id))
+        let id = self.shared.update(|state, now| state.client().query(now, query))?;
+        Ok(History::new(self.shared.clone(), id))
     }
 
-    /// News of health, peers and subscriptions. Each call gives a stream of its own.
+    /// Notifications about health, peers and subscriptions. Each call gives a stream of its own.
     pub fn notifications(&self) -> Notifications {
-        Notifications::new(self.client.0.clone())
+        Notifications::new(self.shared.0.clone())
     }
 
     /// The network that the client is on. [`Network::route`] gives a content topic's shard.
     pub fn network(&self) -> Network {
-        self.client.lock().machine.config().network().clone()
+        self.shared.with(|state| state.endpoint.client().config().network().clone())
     }
 
     /// How well a shard can be used, and what is missing.
     pub fn health(&self, topic: &PubsubTopic) -> Health {
-        self.client.lock().machine.health(topic)
+        self.shared.with(|state| state.endpoint.client().health(topic))
     }
 
     /// Waits until a shard is at least at `level`, for no longer than `timeout`. The client looks for
@@ -159,12 +148,15 @@ impl<R> Client<R> {
         level: HealthLevel,
         timeout: Duration,
     ) -> Result<Health, WaitError> {
-        self.client.update(|state, now| state.machine.prepare(now, topic.clone()));
-        let check = |state: &State| match state.machine.health(topic) {
-            _ if state.closed => Some(Err(WaitError::Closed)),
-            health => (health.level() >= level).then_some(Ok(health)),
+        self.shared.update(|state, now| state.client().prepare(now, topic.clone()));
+        let check = |state: &State| {
+            if state.is_closed {
+                return Some(Err(WaitError::Closed));
+            }
+            let health = state.endpoint.client().health(topic);
+            (health.level() >= level).then_some(Ok(health))
         };
-        self.client.within(timeout, self.client.wait(check)).await
+        self.shared.within(timeout, self.shared.wait(check)).await
     }
 
     /// Where a relay client listens: one address for each listener, in their order.
@@ -174,40 +166,40 @@ impl<R> Client<R> {
 
     /// Every known peer, as it is now. [`Self::notifications`] reports changes.
     pub fn peers(&self) -> Vec<PeerInfo> {
-        self.client.lock().machine.peers()
+        self.shared.with(|state| state.endpoint.client().peers())
     }
 
     /// Counters, latencies, and the sizes of tables.
     pub fn stats(&self) -> Stats {
-        self.client.lock().machine.stats()
+        self.shared.with(|state| state.endpoint.client().stats())
     }
 
     /// Gives queued messages up to `grace` to reach their outcomes, frees the nodes' Filter slots,
     /// and waits until storage is written and released. Channels are left at once, and get up to 2 s for
     /// their last acknowledgements.
     pub async fn shutdown(&self, grace: Duration) -> Result<(), Error> {
-        self.client.update(|state, now| state.shutdown(now, grace));
+        self.shared.update(|state, now| state.endpoint.shutdown(now, grace));
         self.closed().await
     }
 
     /// Waits until the client has ended. Fails if its storage or recording did, or its driver was
     /// dropped.
     pub async fn closed(&self) -> Result<(), Error> {
-        self.client.wait(State::end).await
+        poll_fn(|cx| self.shared.poll_end(cx)).await
     }
+}
 
-    fn queue(&self, state: &mut State, now: Now, message: Outgoing) -> Result<Delivery, SendError> {
-        let id = state.machine.send(now, message)?;
-        trace::queued(id);
-        state.deliveries.insert(id, Default::default());
-        Ok(Delivery::new(self.client.clone(), id))
-    }
+fn queue(state: &mut State, now: Now, message: Outgoing) -> Result<SendId, SendError> {
+    let id = state.client().send(now, message)?;
+    state.trace(|| trace::Event::Queued(id));
+    state.deliveries.insert(id, Vec::new());
+    Ok(id)
 }
 
 impl<R> Clone for Client<R> {
     fn clone(&self) -> Self {
         Self {
-            client: self.client.clone(),
+            shared: self.shared.clone(),
             addresses: self.addresses.clone(),
             runtime: PhantomData,
         }

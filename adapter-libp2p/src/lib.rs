@@ -34,11 +34,13 @@
 
 mod builder;
 pub mod channel;
+mod cipher;
 mod client;
-mod clock;
+mod dial_settings;
 mod dialer;
 mod dns;
 mod driver;
+mod environment;
 mod error;
 mod keys;
 mod light;
@@ -52,6 +54,7 @@ mod shared;
 mod storage;
 mod streams;
 mod swarm;
+mod system;
 #[cfg(all(test, feature = "service", feature = "tokio"))]
 mod tests;
 #[cfg(feature = "tokio")]
@@ -61,7 +64,6 @@ mod wake_flag;
 
 pub use builder::Builder;
 pub use client::{Client, Decrypted, Decrypting, Delivery, History, Notifications, Subscription};
-pub use clock::timestamp;
 pub use dialer::{Dialer, Socks5};
 pub use driver::Driver;
 pub use error::{Error, WaitError};
@@ -75,6 +77,7 @@ pub use runtime::{Accepted, Listener, Runtime, Socket, bind_udp, connect_to_host
 pub use storage::StateDirectory;
 pub use storage::{Storage, StorageError};
 pub use swarm::Behaviour;
+pub use system::timestamp;
 #[cfg(feature = "websocket")]
 pub use transport::{Tls, TlsError};
 pub use waku_machine as machine;

@@ -1,100 +1,80 @@
-//! The networking of a light client: a few connections, and no swarm.
+//! The transport of a light client: a few connections, and no swarm.
 
 pub(crate) mod connection;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures::task::AtomicWaker;
 use waku_machine::{Command, ConnectionId, Event};
 
-use crate::builder::parts::TransportParts;
-use crate::light::connection::DirectConnection;
-use crate::shared::Shared;
+use self::connection::DirectConnection;
+use crate::dial_settings::DialSettings;
+use crate::driver::Transport;
 use crate::streams::connection_of;
 
-/// Rounds of work before other tasks get their turn. A request or a push takes about three.
-const ROUNDS_PER_POLL: usize = 16;
-
 pub(crate) struct LightTransport {
-    shared: Arc<Shared>,
-    parts: TransportParts,
-    links: BTreeMap<ConnectionId, DirectConnection>,
-    /// Empty while the driver runs, since links wake themselves all the time.
+    settings: DialSettings,
+    connections: BTreeMap<ConnectionId, DirectConnection>,
+    /// The driver's waker. It is empty during a poll, since connections wake themselves all the time.
     waker: Arc<AtomicWaker>,
-    events: Vec<Event>,
-    commands: VecDeque<Command>,
 }
 
 impl LightTransport {
-    pub(crate) fn new(shared: Arc<Shared>, parts: TransportParts) -> Self {
-        let (links, waker, events, commands) = Default::default();
-        Self { shared, parts, links, waker, events, commands }
+    pub(crate) fn new(settings: DialSettings) -> Self {
+        Self { settings, connections: BTreeMap::new(), waker: Arc::default() }
     }
 
-    fn carry_out(&mut self, command: Command) {
-        let Some(command) = self.parts.background.take(&self.shared.runtime, command) else {
-            return;
-        };
-        match command {
-            Command::Dial { connection, address, identity } => {
-                tracing::debug!(%address, "dialling");
-                let runtime = self.shared.runtime.clone();
-                let credentials = self.parts.credentials(identity);
-                let link = DirectConnection::dial(
-                    runtime,
-                    connection,
-                    &address,
-                    credentials,
-                    self.waker.clone(),
-                );
-                self.links.insert(connection, link);
-            }
-            // What was written before goes out if the socket takes it. Nothing is waited for.
-            Command::Disconnect { connection } => {
-                if let Some(mut link) = self.links.remove(&connection) {
-                    link.drive(&mut Vec::new());
-                }
-            }
-            command => {
-                if let Some(link) = connection_of(&command).and_then(|id| self.links.get_mut(&id)) {
-                    link.command(command);
-                }
-            }
-        }
+    fn drive(&mut self, events: &mut Vec<Event>) {
+        self.connections.retain(|_, connection| connection.drive(events));
     }
 
     fn has_work(&self) -> bool {
-        !self.events.is_empty() || self.links.values().any(DirectConnection::has_work)
+        self.connections.values().any(DirectConnection::has_work)
+    }
+}
+
+impl Transport for LightTransport {
+    fn poll(&mut self, cx: &mut Context<'_>, events: &mut Vec<Event>) -> Poll<()> {
+        self.waker.take();
+        self.drive(events);
+        if events.is_empty() && self.has_work() {
+            // Bytes that the socket held reach their stream only in a second round. The machine should
+            // see an answer that has arrived before it sees that answer's deadline.
+            self.drive(events);
+        }
+        if self.has_work() {
+            return Poll::Ready(());
+        }
+        self.waker.register(cx.waker());
+        // Another thread may have woken a connection before the waker was there.
+        if self.has_work() { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    /// Ready once the client has closed.
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        for _ in 0..ROUNDS_PER_POLL {
-            self.waker.take();
-            self.links.retain(|_, link| link.drive(&mut self.events));
-            if self.events.is_empty() && self.has_work() {
-                // What the socket held reaches its stream in a second round. The machine should
-                // see an answer that has arrived before it sees that answer's deadline.
-                self.links.retain(|_, link| link.drive(&mut self.events));
+    fn command(&mut self, command: Command) {
+        match command {
+            Command::Dial { connection, address, identity } => {
+                tracing::debug!(%address, "dialling");
+                let runtime = self.settings.runtime.clone();
+                let credentials = self.settings.credentials(identity);
+                let waker = self.waker.clone();
+                let new = DirectConnection::dial(runtime, connection, &address, credentials, waker);
+                self.connections.insert(connection, new);
             }
-            let status = self.shared.exchange(cx.waker(), &mut self.events, &mut self.commands);
-            while let Some(command) = self.commands.pop_front() {
-                self.carry_out(command);
+            Command::Disconnect { connection } => {
+                // Earlier writes go out if the socket takes them at once. Nothing is waited for.
+                if let Some(mut connection) = self.connections.remove(&connection) {
+                    connection.drive(&mut Vec::new());
+                }
             }
-            self.parts.background.poll(cx, &mut self.events);
-            if status.closed {
-                return Poll::Ready(());
-            }
-            if !self.has_work() && self.parts.timer.poll(cx, status.deadline).is_pending() {
-                self.waker.register(cx.waker());
-                if !self.has_work() {
-                    return Poll::Pending;
+            command => {
+                if let Some(id) = connection_of(&command)
+                    && let Some(connection) = self.connections.get_mut(&id)
+                {
+                    connection.command(command);
                 }
             }
         }
-        cx.waker().wake_by_ref();
-        Poll::Pending
     }
 }

@@ -9,18 +9,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use futures::FutureExt;
 use futures::channel::oneshot;
-
 use waku_machine::Network;
 use waku_machine::proto::{Address, NodeRecord, PeerAddress, PubsubTopic};
 use waku_machine::service::{Node as Machine, NodeConfig};
 
 pub use self::driver::NodeDriver;
-use crate::clock::Clock;
+use crate::driver::timer::Timer;
+use crate::environment::Environment;
 use crate::error::Error;
-use crate::keys;
 use crate::peer_key::PeerKey;
 use crate::relay::{self, RelaySwarm};
 use crate::runtime::Runtime;
+use crate::system::System;
 use crate::transport::{Tls, listening};
 
 /// A node that relays, and serves LightPush, Filter and Store. Dropping it stops it.
@@ -32,6 +32,7 @@ pub struct Node<R> {
     addresses: Vec<PeerAddress>,
     record: NodeRecord,
     machine: Arc<Mutex<Machine>>,
+    /// Dropping it tells the driver to stop.
     stop: oneshot::Sender<()>,
     /// Cancelled once the driver is gone, and its sockets with it.
     stopped: oneshot::Receiver<()>,
@@ -93,8 +94,14 @@ pub struct NodeBuilder<R> {
 impl<R: Runtime> NodeBuilder<R> {
     /// The default settings, with a new key, no listener and no peers.
     pub fn new(runtime: R, network: Network) -> Self {
-        let (listeners, announced, tls) = Default::default();
-        Self { runtime, config: NodeConfig::new(network), key: None, listeners, announced, tls }
+        Self {
+            runtime,
+            config: NodeConfig::new(network),
+            key: None,
+            listeners: Vec::new(),
+            announced: Vec::new(),
+            tls: Tls::default(),
+        }
     }
 
     /// Adds a TCP or WebSocket listener. Port 0 takes any free port, and `/wss` needs [`Self::tls`].
@@ -133,34 +140,43 @@ impl<R: Runtime> NodeBuilder<R> {
     /// Binds the ports, and runs the node as a task of the runtime.
     pub fn spawn(self) -> Result<Node<R>, Error> {
         let (node, driver) = self.build()?;
-        driver.runtime().spawn(driver.boxed());
+        driver.runtime.clone().spawn(driver.boxed());
         Ok(node)
     }
 
     /// Binds the ports, and leaves it to the caller to poll the driver.
     pub fn build(self) -> Result<(Node<R>, NodeDriver), Error> {
         let key = self.key.map_or_else(PeerKey::generate, Ok)?;
-        let seed = u64::from_ne_bytes(keys::random().map_err(Error::system)?);
-        let clock = Clock::start(None);
-        let max_size = self.config.network().max_message_size();
-        let network = self.config.network().clone();
-        let machine = Machine::new(self.config, seed, clock.now())?;
-        let protocols: Vec<_> = machine.protocols().collect();
-        let machine = Arc::new(Mutex::new(machine));
-
         let runtime: Arc<dyn Runtime> = Arc::new(self.runtime);
-        let ((stop, told_to_stop), (running, stopped)) = (oneshot::channel(), oneshot::channel());
-        let transport = listening::transport(runtime.clone(), key.0.clone(), self.tls, None);
-        let mut swarm = RelaySwarm::new(transport, key.0.public().to_peer_id(), max_size);
-        let bound: Vec<_> =
-            self.listeners.iter().map(|at| swarm.listen(at)).collect::<Result<_, _>>()?;
-        swarm.connections().set_inbound_protocols(relay::offer(&key.0, &protocols, &bound));
-        let driver =
-            NodeDriver::new(runtime, swarm, (machine.clone(), clock), (told_to_stop, running));
-        let announced = if self.announced.is_empty() { bound.clone() } else { self.announced };
-        let record = record::sign(&key, (&network, &protocols), announced);
-        machine.lock().unwrap_or_else(PoisonError::into_inner).set_record(record.clone());
+        let system = Arc::new(System::new(runtime.clone(), None));
+        let seed = system.random_seed().map_err(Error::system)?;
+        let network = self.config.network().clone();
+        let mut machine = Machine::new(self.config, seed, system.now())?;
+        let protocols: Vec<_> = machine.protocols().collect();
 
+        let transport = listening::transport(runtime.clone(), key.0.clone(), self.tls, None);
+        let peer_id = key.0.public().to_peer_id();
+        let mut swarm = RelaySwarm::new(transport, peer_id, network.max_message_size());
+        let bound = swarm.listen_on_all(&self.listeners)?;
+        let inbound = relay::inbound_protocols(&key.0, &protocols, &bound);
+        swarm.connections().set_inbound_protocols(inbound);
+
+        let announced = if self.announced.is_empty() { bound.clone() } else { self.announced };
+        let record = record::sign(&key, &network, &protocols, announced);
+        machine.set_record(record.clone());
+
+        let machine = Arc::new(Mutex::new(machine));
+        let (stop, stop_signal) = oneshot::channel();
+        let (running, stopped) = oneshot::channel();
+        let driver = NodeDriver {
+            swarm,
+            machine: machine.clone(),
+            timer: Timer::new(system.clone()),
+            system,
+            runtime,
+            stop_signal,
+            _running: running,
+        };
         let addresses = bound.into_iter().map(|at| PeerAddress::new(at, key.peer_id())).collect();
         Ok((Node { key, addresses, record, machine, stop, stopped, runtime: PhantomData }, driver))
     }

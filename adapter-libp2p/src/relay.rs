@@ -67,8 +67,12 @@ impl RelaySwarm {
         Self { swarm, gossip: Gossip::new(max_message_size), events: Vec::new() }
     }
 
-    /// Binds a port, and returns the address with the port that it got.
-    pub(crate) fn listen(&mut self, address: &Address) -> Result<Address, Error> {
+    /// Binds each address, and returns them with the ports that they got.
+    pub(crate) fn listen_on_all(&mut self, addresses: &[Address]) -> Result<Vec<Address>, Error> {
+        addresses.iter().map(|address| self.listen(address)).collect()
+    }
+
+    fn listen(&mut self, address: &Address) -> Result<Address, Error> {
         let failed = |reason| Error::Listen { address: address.clone(), reason };
         let id = self.swarm.listen_on(transport::multiaddr(address)).map_err(|error| match error {
             TransportError::Other(error) => failed(transport::describe(&error) + ": use an address of this machine and a free port, or 0 for any"),
@@ -130,7 +134,11 @@ impl RelaySwarm {
 }
 
 /// What a relaying peer with `key` offers, and tells those who ask where it listens.
-pub(crate) fn offer(key: &Keypair, protocols: &[Protocol], at: &[Address]) -> InboundProtocols {
+pub(crate) fn inbound_protocols(
+    key: &Keypair,
+    protocols: &[Protocol],
+    at: &[Address],
+) -> InboundProtocols {
     let mut identify = keys::identify(&key.public(), &[protocols, &[Protocol::Relay]].concat());
     identify.listen_addresses =
         at.iter().map(|at| transport::multiaddr(at).to_vec().into()).collect();

@@ -1,79 +1,144 @@
-//! The client machine behind a lock, and the ways to call it and to wait for it.
+//! The endpoint behind a lock, and the ways to call it and to wait for it.
+//!
+//! None of the application's code runs under the lock, so that any of it may call the client. The
+//! clocks are read and wakers are cloned before the lock is taken. Wakers are woken and events are
+//! logged after it is released. Ciphers run in the driver, and storage in its own writer.
 
-pub(crate) mod seats;
+pub(crate) mod inbox;
+pub(crate) mod recording;
+pub(crate) mod saving;
 pub(crate) mod state;
-mod steps;
 pub(crate) mod trace;
+pub(crate) mod wakers;
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
-use std::task::{Context, Poll, Waker};
+use std::future::poll_fn;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::future::{self, Either};
-use waku_machine::{Changes, Client as Machine, Command, Event, Instant, Now, SubscriptionId};
+use waku_machine::endpoint::Endpoint;
+use waku_machine::{Now, SubscriptionId};
 
-use self::seats::Channels;
 use self::state::State;
-use crate::builder::threads::RecordingSender;
-use crate::clock::{Clock, LONGEST_SLEEP};
+use self::trace::Event;
+use self::wakers::Waiter;
+use crate::environment::Environment;
 use crate::error::{Error, WaitError};
-use crate::runtime::Runtime;
 
-/// What the handles, the driver and the storage thread share. No I/O is done under its lock.
+/// What the handles, the driver and the writers of storage and of the recording share.
 pub(crate) struct Shared {
-    pub(crate) runtime: Arc<dyn Runtime>,
-    clock: Clock,
+    pub(crate) environment: Arc<dyn Environment>,
     state: Mutex<State>,
 }
 
-/// What a driver has to do next.
-pub(crate) struct DriverStatus {
-    pub(crate) deadline: Option<Instant>,
-    /// No command follows those just taken.
-    pub(crate) closed: bool,
-}
-
 impl Shared {
+    /// `now` is the time at which `endpoint` was made.
     pub(crate) fn new(
-        (runtime, clock): (Arc<dyn Runtime>, Clock),
-        (machine, seats): (Machine, Channels),
-        batches: Option<mpsc::Sender<Changes>>,
-        tape: Option<RecordingSender>,
-    ) -> Self {
-        let mut state = State::new(machine, seats, batches, tape);
-        state.settle(clock.now());
-        Self { runtime, clock, state: Mutex::new(state) }
+        environment: Arc<dyn Environment>,
+        endpoint: Endpoint,
+        now: Now,
+    ) -> Arc<Self> {
+        Arc::new(Self { environment, state: Mutex::new(State::new(endpoint, now)) })
     }
 
-    /// For looking. Handles are dropped while a panic unwinds, so poison must not panic again.
-    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+    /// Runs `access` under the lock. It must not tell the endpoint anything.
+    pub(crate) fn with<T>(&self, access: impl FnOnce(&mut State) -> T) -> T {
+        // Handles are dropped while a panic unwinds, so a poisoned lock must not panic again.
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let result = access(&mut state);
+        let events = std::mem::take(&mut state.log);
+        let woken = state.wakers.take_woken();
+        drop(state);
 
-    /// For telling the machine something. Wakes whoever that concerns.
-    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut State, Now) -> T) -> T {
-        let mut state = self.lock();
-        let now = self.clock.now();
-        let result = change(&mut state, now);
-        state.settle(now);
+        events.iter().for_each(Event::log);
+        for waker in woken {
+            waker.wake();
+        }
         result
     }
 
-    /// Waits until `check` has an answer.
+    #[cfg(test)]
+    pub(crate) fn is_locked(&self) -> bool {
+        self.state.try_lock().is_err()
+    }
+
+    /// Runs `change` under the lock, and then passes on all that the endpoint has to say.
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut State, Now) -> T) -> T {
+        let reading = self.environment.now();
+        self.with(|state| {
+            let now = state.advance(reading);
+            let result = change(state, now);
+            state.dispatch();
+            result
+        })
+    }
+
+    /// As [`Self::with`]. If `check` is pending, the task is woken when `waiter` is.
+    pub(crate) fn poll<T>(
+        &self,
+        cx: &Context<'_>,
+        waiter: Waiter,
+        check: impl FnOnce(&mut State) -> Poll<T>,
+    ) -> Poll<T> {
+        let mut waker = Some(cx.waker().clone());
+        self.with(|state| {
+            let result = check(state);
+            if result.is_pending() {
+                state.wakers.register(waiter, &mut waker);
+            }
+            result
+        })
+    }
+
+    /// As [`Self::update`]. If `change` is pending, the task is woken when `waiter` is.
+    pub(crate) fn poll_update<T>(
+        &self,
+        cx: &Context<'_>,
+        waiter: Waiter,
+        change: impl FnOnce(&mut State, Now) -> Poll<T>,
+    ) -> Poll<T> {
+        let mut waker = Some(cx.waker().clone());
+        self.update(|state, now| {
+            let result = change(state, now);
+            if result.is_pending() {
+                state.wakers.register(waiter, &mut waker);
+            }
+            result
+        })
+    }
+
+    /// Waits until `check` has an answer. It is asked again at each [`Waiter::AnyChange`].
     pub(crate) async fn wait<T>(&self, check: impl Fn(&State) -> Option<T>) -> T {
-        let poll = |cx: &mut Context<'_>| {
-            let mut state = self.lock();
-            check(&state).map_or_else(|| state.wait(cx), Poll::Ready)
-        };
-        std::future::poll_fn(poll).await
+        let check = |state: &mut State| check(state).map_or(Poll::Pending, Poll::Ready);
+        poll_fn(|cx| self.poll(cx, Waiter::AnyChange, check)).await
     }
 
     /// Waits until a subscription is live, and its position is saved.
     pub(crate) async fn live(&self, id: SubscriptionId) -> Result<(), WaitError> {
-        let check =
-            |state: &State| (state.closed || state.machine.is_live(id)).then_some(!state.closed);
-        if self.wait(check).await && self.saved().await { Ok(()) } else { Err(WaitError::Closed) }
+        let check = |state: &State| {
+            if state.is_closed {
+                Some(Err(WaitError::Closed))
+            } else {
+                state.endpoint.client().is_live(id).then_some(Ok(()))
+            }
+        };
+        self.wait(check).await?;
+        self.saved().await
+    }
+
+    /// Waits until all that the endpoint has been told so far is durable, if there is storage.
+    pub(crate) async fn saved(&self) -> Result<(), WaitError> {
+        let request = self.update(|state, _| state.saving.as_mut().map(|saving| saving.request()));
+        let check = |state: &State| match state.saving.as_ref().zip(request) {
+            Some((saving, request)) => saving.has_saved(request).then_some(Ok(())),
+            None if state.is_closed || matches!(state.error, Some(Error::Storage(_))) => {
+                Some(Err(WaitError::Closed))
+            }
+            None => Some(Ok(())),
+        };
+        self.wait(check).await
     }
 
     /// Gives `work` up to `timeout`, which counts from this call.
@@ -82,8 +147,7 @@ impl Shared {
         timeout: Duration,
         work: F,
     ) -> impl Future<Output = Result<T, WaitError>> + use<T, F> {
-        let sleep =
-            self.runtime.sleep_until(std::time::Instant::now() + timeout.min(LONGEST_SLEEP));
+        let sleep = self.environment.sleep_until(self.environment.monotonic() + timeout);
         async move {
             match future::select(std::pin::pin!(work), sleep).await {
                 Either::Left((result, _)) => result,
@@ -92,99 +156,22 @@ impl Shared {
         }
     }
 
-    /// Waits until all that the machine has been told so far is durable, if there is storage.
-    /// Returns false if the client ends first.
-    pub(crate) async fn saved(&self) -> bool {
-        let turn = self.update(|state, _| {
-            let saving = state.saving.as_mut()?;
-            saving.asked += 1;
-            Some(saving.asked)
-        });
-        let check = |state: &State| match &state.saving {
-            Some(saving) => (Some(saving.satisfied) >= turn).then_some(true),
-            None => Some(!state.closed && !matches!(state.error, Some(Error::Storage(_)))),
-        };
-        self.wait(check).await
-    }
-
-    /// A driver's turn: hands in what the network did, and takes the commands that follow. `waker`
-    /// is woken for further commands, or for a deadline before the one returned.
-    pub(crate) fn exchange(
-        &self,
-        waker: &Waker,
-        events: &mut Vec<Event>,
-        commands: &mut VecDeque<Command>,
-    ) -> DriverStatus {
-        let mut state = self.lock();
-        let now = self.clock.now();
-        let is_due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= now.monotonic());
-        state.driver = None;
-        if !events.is_empty() {
-            events.drain(..).for_each(|event| state.machine.handle(now, event));
-            state.settle(now);
-        }
-        if is_due(state.deadline) {
-            state.machine.handle_timeout(now);
-            state.settle(now);
-        }
-        commands.append(&mut state.commands);
-        state.driver = Some(waker.clone());
-        DriverStatus { deadline: state.deadline, closed: state.closed }
-    }
-
-    /// The batch in hand is durable.
-    pub(crate) fn handle_saved(&self) {
-        self.update(|state, now| {
-            if let Some(saving) = &mut state.saving {
-                saving.satisfied = saving.writing.take().unwrap_or(saving.satisfied);
+    /// Ready once the client has closed, and has released its storage and its recording.
+    pub(crate) fn poll_end(&self, cx: &Context<'_>) -> Poll<Result<(), Error>> {
+        self.poll(cx, Waiter::AnyChange, |state| {
+            if !state.is_closed || state.saving.is_some() || state.recording.is_some() {
+                return Poll::Pending;
             }
-            state.machine.handle_saved(now);
-            state.seats.handle_saved();
-            state.wake_waiters();
-        });
-    }
-
-    /// Storage has failed. To go on would break the promise that it was there to keep.
-    pub(crate) fn handle_storage_failure(&self, error: Error) {
-        tracing::debug!(%error, "shutting down");
-        self.update(|state, now| {
-            state.error = Some(error);
-            state.saving = None;
-            state.shutdown(now, Duration::ZERO);
-            state.wake_waiters();
-        });
-    }
-
-    pub(crate) fn handle_writer_ended(&self) {
-        self.update(|state, _| {
-            state.writers -= 1;
-            state.wake_waiters();
-        });
-    }
-
-    /// Ends the client for want of a driver, so that nothing waits for ever.
-    pub(crate) fn abandon(&self) {
-        self.update(|state, now| {
-            if !state.closed {
-                state.error.get_or_insert(Error::DriverDropped);
-                state.seats.leave_all(now, &mut state.machine);
-                state.machine.shutdown(now, Duration::ZERO);
-                state.dispatch(now);
-                state.close();
-            }
-        });
-    }
-
-    pub(crate) fn poll_end(&self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        std::pin::pin!(self.wait(State::end)).poll(cx)
+            Poll::Ready(state.error.clone().map_or(Ok(()), Err))
+        })
     }
 }
 
-/// The application's hold on a client. When the last goes, the client finishes its sends, each
-/// within its time to live, and shuts down.
+/// The reference that all of the application's handles share. When the last of them is dropped, the
+/// client finishes its sends, each within its time to live, and shuts down.
 pub(crate) struct ClientRef(pub(crate) Arc<Shared>);
 
-impl std::ops::Deref for ClientRef {
+impl Deref for ClientRef {
     type Target = Shared;
 
     fn deref(&self) -> &Shared {
@@ -194,6 +181,6 @@ impl std::ops::Deref for ClientRef {
 
 impl Drop for ClientRef {
     fn drop(&mut self) {
-        self.update(|state, now| state.shutdown(now, Duration::MAX));
+        self.update(|state, now| state.endpoint.shutdown(now, Duration::MAX));
     }
 }

@@ -3,10 +3,8 @@
 pub(crate) mod connections;
 pub(crate) mod handler;
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::fmt;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use libp2p_core::transport::PortUse;
@@ -17,15 +15,12 @@ use libp2p_swarm::{
     ToSwarm,
 };
 use waku_machine::proto::Wire;
-use waku_machine::{Client as Machine, Command, Event};
+use waku_machine::{Client, Command, Event};
 
 use self::connections::{Connections, OtherConnections};
 use self::handler::{Handler, InboundProtocols};
-use crate::builder::parts::TransportParts;
-use crate::clock::Timer;
-use crate::driver::background::BackgroundRequests;
+use crate::driver::{DriverLoop, Transport};
 use crate::keys;
-use crate::shared::Shared;
 
 /// Runs a [`Client`](crate::Client) inside a swarm, in place of a [`Driver`](crate::Driver).
 ///
@@ -34,33 +29,28 @@ use crate::shared::Shared;
 /// swarm `with_substream_upgrade_protocol_override(Version::V1Lazy)`, or most requests take two
 /// round trips.
 pub struct Behaviour {
-    shared: Arc<Shared>,
-    timer: Timer,
+    driver_loop: DriverLoop,
     connections: Connections,
-    background: BackgroundRequests,
-    events: Vec<Event>,
-    commands: VecDeque<Command>,
 }
 
 impl Behaviour {
-    pub(crate) fn new(
-        shared: Arc<Shared>,
-        TransportParts { timer, background, .. }: TransportParts,
-        identify: Option<&PublicKey>,
-    ) -> Self {
-        let protocols = Machine::INBOUND_PROTOCOLS;
+    pub(crate) fn new(driver_loop: DriverLoop, identify: Option<&PublicKey>) -> Self {
+        let protocols = Client::INBOUND_PROTOCOLS;
         let identify = identify.map(|key| keys::identify(key, protocols).to_frame());
-        Self {
-            timer,
-            shared,
-            connections: Connections::new(
-                InboundProtocols::new(protocols, identify),
-                OtherConnections::Ignore,
-            ),
-            background,
-            events: Vec::new(),
-            commands: VecDeque::new(),
-        }
+        let protocols = InboundProtocols::new(protocols, identify);
+        Self { driver_loop, connections: Connections::new(protocols, OtherConnections::Ignore) }
+    }
+}
+
+/// The application polls the swarm, which does the I/O. So here there are only events to collect.
+impl Transport for Connections {
+    fn poll(&mut self, _: &mut Context<'_>, events: &mut Vec<Event>) -> Poll<()> {
+        events.extend(self.events());
+        Poll::Pending
+    }
+
+    fn command(&mut self, command: Command) {
+        Connections::command(self, command);
     }
 }
 
@@ -103,30 +93,10 @@ impl NetworkBehaviour for Behaviour {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<ToSwarm<Infallible, THandlerInEvent<Self>>> {
-        loop {
-            self.events.extend(self.connections.events());
-            let status = self.shared.exchange(cx.waker(), &mut self.events, &mut self.commands);
-            (self.commands.drain(..))
-                .filter_map(|command| self.background.take(&self.timer.runtime, command))
-                .for_each(|command| self.connections.command(command));
-            self.background.poll(cx, &mut self.events);
-            if status.closed {
-                self.connections.disconnect_all();
-            }
-            if let Poll::Ready(action) = self.connections.poll(cx) {
-                return Poll::Ready(action);
-            }
-            let is_idle = self.events.is_empty();
-            if status.closed || is_idle && self.timer.poll(cx, status.deadline).is_pending() {
-                return Poll::Pending;
-            }
+        if self.driver_loop.poll(cx, &mut self.connections).is_ready() {
+            self.connections.disconnect_all();
         }
-    }
-}
-
-impl Drop for Behaviour {
-    fn drop(&mut self) {
-        self.shared.abandon();
+        NetworkBehaviour::poll(&mut self.connections, cx)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The libraries on real sockets, all on loopback.
 
 mod arriving;
+mod callbacks;
 mod channels;
 mod control;
 mod discovery;

@@ -10,7 +10,8 @@ use bytes::Bytes;
 use waku_machine::Now;
 
 use super::{ChannelHandle, MessageId, Outcome, Progress, SendError};
-use crate::shared::seats::ChannelState;
+use crate::shared::state::State;
+use crate::shared::wakers::Waiter;
 
 /// Sends in one [`Channel`](super::Channel). Clones are handles on the same channel.
 #[derive(Clone)]
@@ -20,7 +21,8 @@ impl Sender {
     /// Queues a message, or refuses it at once. It never waits.
     pub fn send(&self, content: impl Into<Bytes>) -> Result<Delivery, SendError> {
         let content = content.into();
-        self.0.update(|seat, now| self.queue(seat, now, content))
+        let id = self.0.client.update(|state, now| self.queue(state, now, content))?;
+        Ok(self.delivery(id))
     }
 
     /// As [`Self::send`], but waits while the channel's outbox is full. If the future is dropped, the
@@ -28,42 +30,38 @@ impl Sender {
     pub async fn send_when_room(&self, content: impl Into<Bytes>) -> Result<Delivery, SendError> {
         let content = content.into();
         let attempt = |cx: &mut Context<'_>| {
-            self.0.client.update(|state, now| {
-                match self.queue(state.seats.get(self.0.key), now, content.clone()) {
-                    Err(SendError::Full) => state.wait(cx),
+            self.0.client.poll_update(cx, Waiter::AnyChange, |state, now| {
+                match self.queue(state, now, content.clone()) {
+                    Err(SendError::Full) => Poll::Pending,
                     result => Poll::Ready(result),
                 }
             })
         };
-        poll_fn(attempt).await
+        let id = poll_fn(attempt).await?;
+        Ok(self.delivery(id))
     }
 
     /// The sends of an earlier run that were taken up from storage. They go out whether or not this is
     /// called, and only the first call returns them.
     pub fn resumed(&self) -> Vec<Delivery> {
-        let resumed = self.0.look(|seat| std::mem::take(&mut seat.resumed));
-        resumed.into_iter().map(|id| self.follow(id)).collect()
+        let resumed = self.0.client.with(|state| std::mem::take(&mut self.0.state(state).resumed));
+        resumed.into_iter().map(|id| self.delivery(id)).collect()
     }
 
-    fn queue(
-        &self,
-        seat: &mut ChannelState,
-        now: Now,
-        content: Bytes,
-    ) -> Result<Delivery, SendError> {
-        let id = seat.member.channel_mut().send(now, content)?;
-        seat.deliveries.insert(id.clone(), Default::default());
-        Ok(self.follow(id))
+    fn queue(&self, state: &mut State, now: Now, content: Bytes) -> Result<MessageId, SendError> {
+        let id = state.endpoint.send(now, self.0.key, content)?;
+        self.0.state(state).deliveries.insert(id.clone(), Vec::new());
+        Ok(id)
     }
 
-    fn follow(&self, id: MessageId) -> Delivery {
+    fn delivery(&self, id: MessageId) -> Delivery {
         Delivery { channel: self.0.clone(), id, seen: 0 }
     }
 }
 
 impl fmt::Debug for Sender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.0.look(|seat| seat.member.channel().config().name().clone());
+        let name = self.0.inspect(|channel| channel.config().name().clone());
         f.debug_tuple("Sender").field(&name).finish()
     }
 }
@@ -78,7 +76,7 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    /// Its name in the channel, which is the same for every participant.
+    /// The id of the message, which is the same for every participant.
     pub fn id(&self) -> &MessageId {
         &self.id
     }
@@ -94,8 +92,15 @@ impl Delivery {
         Some(step)
     }
 
+    /// Ready once `find` has an answer in the steps so far.
     fn poll_steps<T>(&self, cx: &Context<'_>, find: impl Fn(&[Progress]) -> Option<T>) -> Poll<T> {
-        self.channel.look(|seat| seat.deliveries.entry(self.id.clone()).or_default().poll(cx, find))
+        self.channel.client.poll(cx, self.waiter(), |state| {
+            find(&self.channel.state(state).deliveries[&self.id]).map_or(Poll::Pending, Poll::Ready)
+        })
+    }
+
+    fn waiter(&self) -> Waiter {
+        Waiter::ChannelDelivery(self.channel.key, self.id.clone())
     }
 }
 
@@ -113,7 +118,10 @@ impl Future for Delivery {
 
 impl Drop for Delivery {
     fn drop(&mut self) {
-        let _steps = self.channel.look(|seat| seat.deliveries.remove(&self.id));
+        let _waker = self.channel.client.with(|state| {
+            self.channel.state(state).deliveries.remove(&self.id);
+            state.wakers.take(&self.waiter())
+        });
     }
 }
 

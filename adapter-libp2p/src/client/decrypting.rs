@@ -10,7 +10,8 @@ use waku_machine::proto::cipher::Opened;
 use waku_machine::{Gap, Item, Received};
 
 use super::Subscription;
-use crate::client::wrong_key::WrongKey;
+use crate::cipher::CountingCipher;
+use crate::shared::trace;
 
 /// What [`Decrypting`] yields.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,23 +30,21 @@ pub enum Decrypted {
 #[must_use = "a stream does nothing unless it is polled"]
 pub struct Decrypting<S> {
     items: S,
-    cipher: Box<dyn Cipher>,
-    skipped: u64,
-    wrong_key: WrongKey,
+    cipher: CountingCipher,
 }
 
 impl<S> Decrypting<S> {
     /// Reads `items` through `cipher`.
     pub fn new(items: S, cipher: impl Cipher + 'static) -> Self {
-        Self { items, cipher: Box::new(cipher), skipped: 0, wrong_key: WrongKey::default() }
+        Self { items, cipher: CountingCipher::new(cipher) }
     }
 
     /// How many messages did not decrypt.
     pub fn skipped(&self) -> u64 {
-        self.skipped
+        self.cipher.failures()
     }
 
-    /// The stream beneath.
+    /// The stream that it reads from.
     pub fn get_ref(&self) -> &S {
         &self.items
     }
@@ -63,32 +62,20 @@ impl<S: Stream<Item = Item> + Unpin> Stream for Decrypting<S> {
     type Item = Decrypted;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Decrypted>> {
-        let item = match ready!(self.items.poll_next_unpin(cx)) {
+        match ready!(self.items.poll_next_unpin(cx)) {
             None => return Poll::Ready(None),
-            Some(Item::Gap(gap)) => Some(Decrypted::Gap(gap)),
+            Some(Item::Gap(gap)) => return Poll::Ready(Some(Decrypted::Gap(gap))),
             Some(Item::Message(message)) => match self.cipher.open(&message.message().into()) {
-                Ok(opened) => {
-                    self.wrong_key.handle_opened();
-                    Some(Decrypted::Message(message, opened))
-                }
+                Ok(opened) => return Poll::Ready(Some(Decrypted::Message(message, opened))),
                 Err(error) => {
-                    self.skipped += 1;
-                    let skipped = self.skipped;
-                    self.wrong_key.handle_failures(skipped);
-                    tracing::debug!(target: crate::shared::trace::TARGET, hash = %message.hash(), %error, "skipped");
-                    None
+                    tracing::debug!(target: trace::TARGET, hash = %message.hash(), %error, "skipped");
                 }
             },
-            Some(_) => None,
-        };
-        // A flood of messages for other keys must not hold up the rest of the task.
-        item.map_or_else(
-            || {
-                cx.waker().wake_by_ref();
-                Poll::Pending
-            },
-            |item| Poll::Ready(Some(item)),
-        )
+            Some(_) => {}
+        }
+        // Yields after each skipped item, so that a flood for other keys does not hold up the task.
+        cx.waker().wake_by_ref();
+        Poll::Pending
     }
 }
 

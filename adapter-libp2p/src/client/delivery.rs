@@ -10,6 +10,7 @@ use waku_machine::proto::{MessageHash, WakuMessage};
 use waku_machine::{Failure, Outcome, Progress, SendId};
 
 use crate::shared::ClientRef;
+use crate::shared::wakers::Waiter;
 
 /// A queued message. Await it for the [`Outcome`], or drop it: the message goes out all the same.
 /// Its waits are safe to cancel.
@@ -36,14 +37,14 @@ impl Delivery {
         self.resumed_message.as_deref()
     }
 
-    /// Its name, which with storage survives a restart.
+    /// The id of the send, which with storage survives a restart.
     pub fn id(&self) -> SendId {
         self.id
     }
 
     /// Stops trying. The outcome follows at once, and says whether the message may have gone out.
     pub fn cancel(&self) {
-        self.client.update(|state, now| state.machine.cancel(now, self.id));
+        self.client.update(|state, now| state.client().cancel(now, self.id));
     }
 
     /// Waits until a node has taken the message, without waiting for its confirmation.
@@ -82,12 +83,15 @@ impl Delivery {
         Some(step)
     }
 
+    /// Ready once `find` has an answer in the steps so far.
     fn poll_steps<T>(
         &self,
         cx: &mut Context<'_>,
         find: impl Fn(&[Progress]) -> Option<T>,
     ) -> Poll<T> {
-        self.client.lock().deliveries.entry(self.id).or_default().poll(cx, find)
+        self.client.poll(cx, Waiter::Delivery(self.id), |state| {
+            find(&state.deliveries[&self.id]).map_or(Poll::Pending, Poll::Ready)
+        })
     }
 }
 
@@ -104,7 +108,10 @@ impl Future for Delivery {
 
 impl Drop for Delivery {
     fn drop(&mut self) {
-        let _steps = self.client.lock().deliveries.remove(&self.id);
+        let _waker = self.client.with(|state| {
+            state.deliveries.remove(&self.id);
+            state.wakers.take(&Waiter::Delivery(self.id))
+        });
     }
 }
 

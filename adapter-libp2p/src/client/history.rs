@@ -9,6 +9,7 @@ use futures::Stream;
 use waku_machine::{Item, QueryId};
 
 use crate::shared::ClientRef;
+use crate::shared::wakers::Waiter;
 
 /// The results of a [`Query`](waku_machine::Query). A page is fetched only when it is asked for,
 /// and a range that no Store answered for is a gap. Dropping it ends the query. `next` is
@@ -29,22 +30,20 @@ impl Stream for History {
     type Item = Item;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
-        self.client.update(|state, now| match state.machine.poll_history(now, self.id) {
-            Poll::Pending if state.closed => Poll::Ready(None),
-            Poll::Pending => {
-                state.queries.insert(self.id, cx.waker().clone());
-                Poll::Pending
+        self.client.poll_update(cx, Waiter::Query(self.id), |state, now| {
+            match state.client().poll_history(now, self.id) {
+                Poll::Pending if state.is_closed => Poll::Ready(None),
+                result => result,
             }
-            ready => ready,
         })
     }
 }
 
 impl Drop for History {
     fn drop(&mut self) {
-        self.client.update(|state, now| {
-            state.machine.cancel_query(now, self.id);
-            state.queries.remove(&self.id)
+        let _waker = self.client.update(|state, now| {
+            state.client().cancel_query(now, self.id);
+            state.wakers.take(&Waiter::Query(self.id))
         });
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::Stream;
@@ -13,6 +13,7 @@ use waku_machine::{Item, SubscribeError, SubscriptionId};
 use crate::error::WaitError;
 use crate::shared::ClientRef;
 use crate::shared::trace;
+use crate::shared::wakers::Waiter;
 
 /// The messages and gaps of some topics. It ends when the client has shut down.
 ///
@@ -22,28 +23,30 @@ use crate::shared::trace;
 pub struct Subscription {
     client: Arc<ClientRef>,
     id: SubscriptionId,
-    unacknowledged: bool,
+    /// An item has been handed out, and there is storage that must hear when it is done with.
+    needs_acknowledging: bool,
 }
 
 impl Subscription {
     pub(super) fn new(client: Arc<ClientRef>, id: SubscriptionId) -> Self {
-        Self { client, id, unacknowledged: false }
+        Self { client, id, needs_acknowledging: false }
     }
 
-    /// Its name in notifications.
+    /// The id by which notifications name it.
     pub fn id(&self) -> SubscriptionId {
         self.id
     }
 
     /// Whether every topic is held by some Filter peer, or in relay mode, its shard has a mesh.
     pub fn is_live(&self) -> bool {
-        self.client.lock().machine.is_live(self.id)
+        self.client.with(|state| state.endpoint.client().is_live(self.id))
     }
 
     /// Waits until it is live and, with storage, until a crash can no longer lose its position.
     /// Items can be read meanwhile. Fails if the client shuts down first.
     pub fn live(&self) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
-        let (client, id) = (self.client.clone(), self.id);
+        let client = self.client.clone();
+        let id = self.id;
         async move { client.live(id).await }
     }
 
@@ -61,24 +64,24 @@ impl Subscription {
         topics: impl IntoIterator<Item = ContentTopic>,
     ) -> Result<(), SubscribeError> {
         let topics: Vec<_> = topics.into_iter().collect();
-        self.client.update(|state, now| state.machine.add_topics(now, self.id, topics))
+        self.client.update(|state, now| state.client().add_topics(now, self.id, topics))
     }
 
     /// Removes topics, and forgets their saved positions.
     pub fn remove_topics(&self, topics: impl IntoIterator<Item = ContentTopic>) {
         let topics: Vec<_> = topics.into_iter().collect();
-        self.client.update(|state, now| state.machine.remove_topics(now, self.id, topics));
+        self.client.update(|state, now| state.client().remove_topics(now, self.id, topics));
     }
 
     /// Compares with the Stores now, instead of at the next periodic sync.
     pub fn sync(&self) {
-        self.client.update(|state, now| state.machine.sync(now, self.id));
+        self.client.update(|state, now| state.client().sync(now, self.id));
     }
 
     /// Acknowledges every item so far, without asking for another.
     pub fn acknowledge(&mut self) {
-        self.unacknowledged = false;
-        self.client.update(|state, now| state.machine.acknowledge(now, self.id));
+        self.needs_acknowledging = false;
+        self.client.update(|state, now| state.client().acknowledge(now, self.id));
     }
 }
 
@@ -86,32 +89,29 @@ impl Stream for Subscription {
     type Item = Item;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
-        let Self { client, id, unacknowledged } = self.get_mut();
-        // While a waker is left, the machine has not said that there is something to read.
-        if let Some(waker) = client.lock().subscriptions.get_mut(id) {
-            waker.clone_from(cx.waker());
-            return Poll::Pending;
-        }
-        client.update(|state, now| {
-            if *unacknowledged {
-                state.machine.acknowledge(now, *id);
+        let Self { client, id, needs_acknowledging } = self.get_mut();
+        let waiter = Waiter::Subscription(*id);
+        // If the last waker is still there, nothing has arrived. That saves reading the clocks.
+        ready!(client.poll(cx, waiter.clone(), |state| {
+            if state.wakers.is_waiting(&waiter) { Poll::Pending } else { Poll::Ready(()) }
+        }));
+        let item = ready!(client.poll_update(cx, waiter, |state, now| {
+            if *needs_acknowledging {
+                state.client().acknowledge(now, *id);
             }
-            let item = state.machine.poll_received(now, *id).inspect(trace::item);
-            *unacknowledged = item.is_some() && state.has_storage();
-            if item.is_some() || state.closed {
-                return Poll::Ready(item);
-            }
-            state.subscriptions.insert(*id, cx.waker().clone());
-            Poll::Pending
-        })
+            let item = state.client().poll_received(now, *id);
+            *needs_acknowledging = item.is_some() && state.has_storage();
+            if item.is_some() || state.is_closed { Poll::Ready(item) } else { Poll::Pending }
+        }));
+        Poll::Ready(item.inspect(trace::item))
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.client.update(|state, now| {
-            state.machine.unsubscribe(now, self.id);
-            state.subscriptions.remove(&self.id)
+        let _waker = self.client.update(|state, now| {
+            state.client().unsubscribe(now, self.id);
+            state.wakers.take(&Waiter::Subscription(self.id))
         });
     }
 }

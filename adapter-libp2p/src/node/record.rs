@@ -8,10 +8,11 @@ use waku_machine::proto::{Address, NodeRecord, Protocol, Shard, SigningKey};
 
 use crate::peer_key::PeerKey;
 
-/// Has as many of `addresses`, from the first, as fit in a record.
+/// Signs a record with as many of `addresses`, from the first, as fit.
 pub(super) fn sign(
     key: &PeerKey,
-    (network, protocols): (&Network, &[Protocol]),
+    network: &Network,
+    protocols: &[Protocol],
     addresses: Vec<Address>,
 ) -> NodeRecord {
     let pair = key.0.clone().try_into_secp256k1().ok();

@@ -1,26 +1,23 @@
-//! The networking of a client in relay mode.
+//! The transport of a client in relay mode.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Waker};
 
 use futures::task::AtomicWaker;
-use libp2p_core::Transport;
+use libp2p_core::Transport as _;
 use waku_machine::proto::{Address, PeerAddress};
-use waku_machine::{Client as Machine, Command, ConnectionId, Event};
+use waku_machine::{Client, Command, ConnectionId, Event, Identity};
 
 use super::arriving::ArrivingBytes;
-use super::{RelaySwarm, offer};
-use crate::builder::parts::TransportParts;
+use super::{RelaySwarm, inbound_protocols};
+use crate::dial_settings::DialSettings;
+use crate::driver::Transport;
 use crate::error::Error;
 use crate::peer_key::PeerKey;
-use crate::shared::Shared;
 use crate::transport::prepared::{PreparedDial, PreparedTransport};
 use crate::transport::{self, listening};
 use crate::wake_flag::WakeFlag;
-
-/// Rounds of work before other tasks get their turn.
-const ROUNDS_PER_POLL: usize = 64;
 
 /// Where a relay client takes connections, and where it tells peers to find it.
 #[derive(Default)]
@@ -29,145 +26,119 @@ pub(crate) struct Ports {
     pub(crate) announced: Vec<Address>,
 }
 
+impl Ports {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.listeners.is_empty() && self.announced.is_empty()
+    }
+}
+
 pub(crate) struct RelayTransport {
-    shared: Arc<Shared>,
-    parts: TransportParts,
+    settings: DialSettings,
     swarm: RelaySwarm,
-    /// Says whether the swarm has asked to be polled again.
+    /// Set when the swarm has asked to be polled again.
     wake_flag: Arc<WakeFlag>,
-    /// Rings `wake_flag`.
+    /// Sets `wake_flag`, which then wakes `driver_waker`.
     swarm_waker: Waker,
-    /// Whom `wake_flag` wakes.
-    waker: Arc<AtomicWaker>,
+    driver_waker: Arc<AtomicWaker>,
     arriving: ArrivingBytes,
     prepared: PreparedTransport,
+    /// The dials that are under way. Removing one gives it up.
     dials: HashMap<ConnectionId, PreparedDial>,
     announced: Vec<Address>,
-    events: Vec<Event>,
-    commands: VecDeque<Command>,
 }
 
 impl RelayTransport {
     /// Binds the ports under `key`, and returns their addresses.
     pub(crate) fn new(
-        shared: Arc<Shared>,
-        parts: TransportParts,
-        key: PeerKey,
+        settings: DialSettings,
+        key: &PeerKey,
         ports: Ports,
         max_message_size: usize,
     ) -> Result<(Self, Vec<PeerAddress>), Error> {
         let prepared = PreparedTransport::default();
         let (sender, handshakes) = mpsc::channel();
-        let runtime = shared.runtime.clone();
+        let runtime = settings.runtime.clone();
         let listening =
-            listening::transport(runtime, key.0.clone(), parts.tls.clone(), Some(sender));
+            listening::transport(runtime, key.0.clone(), settings.tls.clone(), Some(sender));
         // `Either` would hide the type of an error, by which a failed dial is told apart.
-        let transport = (prepared.clone().or_transport(listening))
+        let transport = prepared
+            .clone()
+            .or_transport(listening)
             .map(|either, _| either.into_inner())
             .map_err(|either| either.into_inner());
         let mut swarm =
             RelaySwarm::new(transport.boxed(), key.0.public().to_peer_id(), max_message_size);
 
-        let bound: Vec<_> =
-            ports.listeners.iter().map(|at| swarm.listen(at)).collect::<Result<_, _>>()?;
+        let bound = swarm.listen_on_all(&ports.listeners)?;
         let announced = if ports.announced.is_empty() { bound.clone() } else { ports.announced };
-        swarm.connections().set_inbound_protocols(offer(
-            &key.0,
-            Machine::INBOUND_PROTOCOLS,
-            &announced,
-        ));
-        let waker = Arc::<AtomicWaker>::default();
-        let wake_flag = WakeFlag::new(waker.clone());
-        let driver = Self {
-            shared,
-            parts,
+        let protocols = inbound_protocols(&key.0, Client::INBOUND_PROTOCOLS, &announced);
+        swarm.connections().set_inbound_protocols(protocols);
+
+        let driver_waker = Arc::<AtomicWaker>::default();
+        let wake_flag = WakeFlag::new(driver_waker.clone());
+        let transport = Self {
+            settings,
             swarm,
             swarm_waker: wake_flag.clone().into(),
             wake_flag,
-            waker,
+            driver_waker,
             arriving: ArrivingBytes::new(handshakes),
             prepared,
             dials: HashMap::new(),
             announced,
-            events: Vec::new(),
-            commands: VecDeque::new(),
         };
-        Ok((driver, bound.into_iter().map(|at| PeerAddress::new(at, key.peer_id())).collect()))
+        let addresses = bound.into_iter().map(|address| PeerAddress::new(address, key.peer_id()));
+        Ok((transport, addresses.collect()))
     }
 
-    /// Ready once the client has closed.
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.waker.register(cx.waker());
-        for _ in 0..ROUNDS_PER_POLL {
-            self.wake_flag.reset();
-            let swarm_is_idle =
-                self.swarm.poll(&mut Context::from_waker(&self.swarm_waker)).is_pending();
-            self.gather();
-            if swarm_is_idle && !self.wake_flag.is_set() {
-                self.events.extend(self.arriving.report());
-            }
-            let status = self.shared.exchange(cx.waker(), &mut self.events, &mut self.commands);
-            let is_idle = swarm_is_idle && self.commands.is_empty();
-            while let Some(command) = self.commands.pop_front() {
-                self.carry_out(command);
-            }
-            self.parts.background.poll(cx, &mut self.events);
-            // What was published last leaves while the swarm still has work.
-            if is_idle && status.closed {
-                return Poll::Ready(());
-            }
-            if is_idle
-                && self.events.is_empty()
-                && self.parts.timer.poll(cx, status.deadline).is_pending()
-            {
-                return Poll::Pending;
-            }
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
+    fn dial(&mut self, connection: ConnectionId, address: &PeerAddress, identity: Identity) {
+        tracing::debug!(%address, "dialling");
+        let credentials = self.settings.credentials(identity);
+        let protocols =
+            inbound_protocols(&credentials.key, Client::INBOUND_PROTOCOLS, &self.announced);
+        let runtime = self.settings.runtime.clone();
+        let counter = self.arriving.handle_dial(connection);
+        let dial = transport::dial(runtime, address.address().clone(), credentials, counter);
+        let dial = self.prepared.insert(dial);
+        self.swarm.connections().dial(connection, address.peer(), dial.address.clone(), protocols);
+        self.dials.insert(connection, dial);
     }
+}
 
-    fn gather(&mut self) {
+impl Transport for RelayTransport {
+    fn poll(&mut self, cx: &mut Context<'_>, events: &mut Vec<Event>) -> Poll<()> {
+        self.driver_waker.register(cx.waker());
+        self.wake_flag.reset();
+        let progress = self.swarm.poll(&mut Context::from_waker(&self.swarm_waker));
         for event in self.swarm.connections().events() {
             if let Event::Connected { connection, .. } | Event::Closed { connection, .. } = &event {
                 self.dials.remove(connection);
             }
             self.arriving.observe(&event);
-            self.events.push(event);
+            events.push(event);
         }
         for event in self.swarm.events().map(Event::Relay) {
             self.arriving.observe(&event);
-            self.events.push(event);
+            events.push(event);
         }
+        if progress.is_pending() && !self.wake_flag.is_set() {
+            events.extend(self.arriving.report());
+        }
+        progress
     }
 
-    fn carry_out(&mut self, command: Command) {
-        match self.parts.background.take(&self.shared.runtime, command) {
-            Some(Command::Relay(command)) => self.swarm.command(command),
-            Some(Command::Dial { connection, address, identity }) => {
-                tracing::debug!(%address, "dialling");
-                let credentials = self.parts.credentials(identity);
-                let offer = offer(&credentials.key, Machine::INBOUND_PROTOCOLS, &self.announced);
-                let runtime = self.shared.runtime.clone();
-                let counter = self.arriving.handle_dial(connection);
-                let dial =
-                    transport::dial(runtime, address.address().clone(), credentials, counter);
-                let ticket = self.prepared.insert(dial);
-                self.swarm.connections().dial(
-                    connection,
-                    (address.peer(), ticket.address.clone()),
-                    offer,
-                );
-                self.dials.insert(connection, ticket);
+    fn command(&mut self, command: Command) {
+        match command {
+            Command::Relay(command) => self.swarm.command(command),
+            Command::Dial { connection, address, identity } => {
+                self.dial(connection, &address, identity);
             }
-            Some(command) => {
-                if let Command::Disconnect { connection } = &command {
-                    self.dials.remove(connection);
-                    self.arriving.forget(*connection);
-                }
+            Command::Disconnect { connection } => {
+                self.dials.remove(&connection);
+                self.arriving.forget(connection);
                 self.swarm.connections().command(command);
             }
-            None => {}
+            command => self.swarm.connections().command(command),
         }
     }
 }

@@ -65,7 +65,7 @@ impl Pair {
 
         let offer = InboundProtocols::new(&[Protocol::Relay], None);
         let mut connections = Connections::new(offer.clone(), OtherConnections::Serve);
-        connections.dial(CONNECTION, (keys::peer_id(us), transport::multiaddr(&address)), offer);
+        connections.dial(CONNECTION, keys::peer_id(us), transport::multiaddr(&address), offer);
         let key = Keypair::generate_ed25519();
         let config = libp2p_swarm::Config::without_executor();
         let peer = Swarm::new(transport(&key), connections, key.public().to_peer_id(), config);

@@ -1,223 +1,206 @@
-//! Passes on what the client machine has to say: to handles, to the driver, and to storage.
+//! Passes on what the endpoint has to say: to the handles, to the driver, and to the writers.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::sync::mpsc;
-use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
+use waku_machine::channel::{self, MessageId};
+use waku_machine::endpoint::{ChannelKey, Endpoint, Update};
 use waku_machine::proto::WakuMessage;
-use waku_machine::{
-    Changes, Client as Machine, Command, Instant, Notification, Now, Progress, QueryId, SendId,
-    SubscriptionId,
-};
+use waku_machine::{Client, Command, Instant, Notification, Now, Progress, SendId};
 
-use super::seats::Channels;
-use super::steps::Steps;
-use super::trace;
-use crate::builder::threads::RecordingSender;
-use crate::client::notifications::Inbox;
+use super::inbox::Inbox;
+use super::recording::Recording;
+use super::saving::Saving;
+use super::trace::{self, Event};
+use super::wakers::{Waiter, Wakers};
+use crate::driver::ciphers::CipherWork;
 use crate::error::Error;
 
-/// How long a shutdown waits at least, if there are channels, for their last acknowledgements.
-const MIN_GRACE_WITH_CHANNELS: Duration = Duration::from_secs(2);
-
+/// All that the lock guards.
 pub(crate) struct State {
-    pub(crate) machine: Machine,
-    pub(crate) deliveries: HashMap<SendId, Steps<Progress>>,
-    pub(crate) seats: Channels,
+    pub(crate) endpoint: Endpoint,
+    /// The latest time that the endpoint has been given.
+    now: Now,
+    /// The endpoint has closed, or has no driver left.
+    pub(crate) is_closed: bool,
+    /// What the client reports at its end.
+    pub(super) error: Option<Error>,
+    pub(crate) wakers: Wakers,
+    /// Events to log once the lock is released.
+    pub(super) log: Vec<Event>,
+
+    /// The steps so far of each plain send that has a handle, or can still get one.
+    pub(crate) deliveries: HashMap<SendId, Vec<Progress>>,
     /// Sends from storage for which no handle has been given out.
     pub(crate) resumed: Vec<(SendId, WakuMessage)>,
-    pub(crate) subscriptions: HashMap<SubscriptionId, Waker>,
-    pub(crate) queries: HashMap<QueryId, Waker>,
-    pub(crate) inboxes: HashMap<u64, Inbox>,
-    pub(crate) saving: Option<Saving>,
-    /// The machine has said its last word, or has nobody left to carry out its commands.
-    pub(crate) closed: bool,
-    pub(crate) error: Option<Error>,
-    tape: Option<RecordingSender>,
-    /// Threads that still hold the storage or the recording's file.
-    pub(crate) writers: usize,
-    pub(crate) commands: VecDeque<Command>,
+    /// Each channel that has a handle.
+    pub(crate) channels: HashMap<ChannelKey, ChannelState>,
+    pub(crate) inboxes: BTreeMap<u64, Inbox>,
+
+    /// Commands that the driver has yet to take.
+    pub(crate) commands: Vec<Command>,
+    /// Work for ciphers that the driver has yet to take.
+    pub(crate) cipher_work: Vec<CipherWork>,
+    /// A driver that sleeps wakes by itself no later than this.
     pub(crate) deadline: Option<Instant>,
-    /// A driver that sleeps. It wakes by itself no later than `deadline`.
-    pub(crate) driver: Option<Waker>,
-    /// Tasks that wait for room, a live subscription, a save or the end.
-    waiters: Vec<Waker>,
+
+    /// `None` without storage, and once its writer has ended.
+    pub(super) saving: Option<Saving>,
+    /// `None` without a recording, and once its writer has ended.
+    pub(super) recording: Option<Recording>,
 }
 
-/// The way to the storage thread, and how far it has come.
-pub(crate) struct Saving {
-    batches: mpsc::Sender<Changes>,
-    /// Counts the calls that wait for a save.
-    pub(crate) asked: u64,
-    /// How many of them the batch that is being written will satisfy.
-    pub(crate) writing: Option<u64>,
-    pub(crate) satisfied: u64,
+/// What the handles of one channel have yet to be told.
+#[derive(Default)]
+pub(crate) struct ChannelState {
+    /// The steps so far of each send that has a handle, or can still get one.
+    pub(crate) deliveries: HashMap<MessageId, Vec<channel::Progress>>,
+    /// Sends from storage for which no handle has been given out.
+    pub(crate) resumed: Vec<MessageId>,
 }
 
 impl State {
-    pub(crate) fn new(
-        machine: Machine,
-        seats: Channels,
-        batches: Option<mpsc::Sender<Changes>>,
-        tape: Option<RecordingSender>,
-    ) -> Self {
+    pub(super) fn new(endpoint: Endpoint, now: Now) -> Self {
+        let client = endpoint.client();
+        let with_message = |id| Some((id, client.resumed_message(id)?.clone()));
         Self {
-            deliveries: machine.pending_sends().map(|id| (id, Steps::default())).collect(),
-            resumed: (machine.pending_sends())
-                .filter_map(|id| Some((id, machine.resumed_message(id)?.clone())))
-                .collect(),
-            machine,
-            seats,
-            subscriptions: HashMap::new(),
-            queries: HashMap::new(),
-            inboxes: HashMap::new(),
-            tape,
-            writers: 0,
-            saving: batches.map(|batches| Saving {
-                batches,
-                asked: 0,
-                writing: None,
-                satisfied: 0,
-            }),
-            closed: false,
+            deliveries: client.pending_sends().map(|id| (id, Vec::new())).collect(),
+            resumed: client.pending_sends().filter_map(with_message).collect(),
+            endpoint,
+            now,
+            is_closed: false,
             error: None,
-            commands: VecDeque::new(),
+            wakers: Wakers::default(),
+            log: Vec::new(),
+            channels: HashMap::new(),
+            inboxes: BTreeMap::new(),
+            commands: Vec::new(),
+            cipher_work: Vec::new(),
             deadline: None,
-            driver: None,
-            waiters: Vec::new(),
+            saving: None,
+            recording: None,
         }
     }
 
-    /// How the client ended, once it has and its files are released.
-    pub(crate) fn end(&self) -> Option<Result<(), Error>> {
-        (self.closed && self.writers == 0).then(|| self.error.clone().map_or(Ok(()), Err))
-    }
-
-    /// Has the task woken after the next outcome, save or piece of news, and at the end.
-    pub(crate) fn wait<T>(&mut self, cx: &Context<'_>) -> Poll<T> {
-        if !self.waiters.iter().any(|waiter| waiter.will_wake(cx.waker())) {
-            self.waiters.push(cx.waker().clone());
-        }
-        Poll::Pending
-    }
-
-    pub(crate) fn shutdown(&mut self, now: Now, grace: Duration) {
-        let grace = if self.seats.is_empty() { grace } else { grace.max(MIN_GRACE_WITH_CHANNELS) };
-        self.seats.leave_all(now, &mut self.machine);
-        self.machine.shutdown(now, grace);
+    /// The client, for calls that change it.
+    pub(crate) fn client(&mut self) -> &mut Client {
+        self.endpoint.client_mut()
     }
 
     pub(crate) fn has_storage(&self) -> bool {
         self.saving.is_some()
     }
 
-    /// Passes on all that the machine has to say.
-    pub(crate) fn settle(&mut self, now: Now) {
-        self.dispatch(now);
-        while !self.seats.is_empty() {
-            if self.seats.drive(now, &mut self.machine) {
-                self.wake_waiters();
-            }
-            if !self.dispatch(now) {
-                break;
+    /// Returns the time to give the endpoint. The clocks are read before the lock is taken, so a
+    /// thread can arrive with an older reading than the last, which would look like a clock set back.
+    pub(crate) fn advance(&mut self, reading: Now) -> Now {
+        if reading.monotonic() >= self.now.monotonic() {
+            self.now = reading;
+        }
+        self.now
+    }
+
+    /// Passes on all that the endpoint has to say.
+    pub(crate) fn dispatch(&mut self) {
+        while let Some(update) = self.endpoint.poll_update(self.now) {
+            self.handle_update(update);
+        }
+        if let Some(saving) = &mut self.saving {
+            saving.refill(&mut self.endpoint, &mut self.wakers);
+        }
+        while let Some((channel, task)) = self.endpoint.poll_cipher_task() {
+            self.cipher_work.push(CipherWork::Run(channel, Box::new(task)));
+        }
+        while let Some(command) = self.client().poll_command() {
+            self.commands.push(command);
+        }
+        while let Some(chunk) = self.client().poll_recording() {
+            let Some(recording) = &mut self.recording else { continue };
+            self.wakers.wake(&Waiter::Recording);
+            if let Err(error) = recording.append(chunk) {
+                self.handle_recording_failure(error);
             }
         }
-        self.save();
-        self.commands.extend(std::iter::from_fn(|| self.machine.poll_command()));
-        self.record();
-        let deadline =
-            self.machine.poll_timeout().into_iter().chain(self.seats.poll_timeout()).min();
-        let before = std::mem::replace(&mut self.deadline, deadline);
-        let is_sooner = self.deadline.is_some_and(|at| before.is_none_or(|before| at < before));
-        if is_sooner || self.closed || !self.commands.is_empty() {
-            self.driver.take().into_iter().for_each(Waker::wake);
+
+        let deadline = self.endpoint.poll_timeout();
+        let is_sooner = deadline.is_some_and(|new| self.deadline.is_none_or(|old| new < old));
+        self.deadline = deadline;
+        if is_sooner || !self.commands.is_empty() || !self.cipher_work.is_empty() {
+            self.wakers.wake(&Waiter::Driver);
         }
     }
 
-    /// Returns true if there was any notification.
-    pub(crate) fn dispatch(&mut self, now: Now) -> bool {
-        let mut has_any = false;
-        while let Some(notification) = self.machine.poll_notification() {
-            has_any = true;
-            if self.seats.handle_notification(now, &notification) {
-                continue;
-            }
-            match notification {
-                Notification::Delivery(id, progress) => {
-                    trace::progress(id, &progress);
-                    // Any step may have made room for `send_when_room`.
-                    self.wake_waiters();
-                    if let Some(steps) = self.deliveries.get_mut(&id) {
-                        steps.push(progress);
-                    }
-                }
-                Notification::Readable(id) => {
-                    self.subscriptions.remove(&id).into_iter().for_each(Waker::wake);
-                }
-                Notification::HistoryReadable(id) => {
-                    self.queries.remove(&id).into_iter().for_each(Waker::wake);
-                }
-                Notification::Closed => self.close(),
-                news => {
-                    tracing::debug!(?news);
-                    self.inboxes.values_mut().for_each(|inbox| inbox.push(news.clone()));
-                    self.wake_waiters();
-                }
-            }
-        }
-        has_any
-    }
-
-    fn save(&mut self) {
-        let Some(saving) = self.saving.as_mut().filter(|saving| saving.writing.is_none()) else {
-            return;
-        };
-        let (mut changes, of_channels) = (self.machine.poll_save(), self.seats.poll_save());
-        if !of_channels.is_empty() {
-            changes.get_or_insert_default().extend(of_channels);
-        }
-        if let Some(changes) = changes {
-            saving.writing = Some(saving.asked);
-            // If the thread is gone, it has reported why.
-            let _ = saving.batches.send(changes);
-        } else if self.closed {
-            self.saving = None;
-        } else if saving.satisfied < saving.asked {
-            saving.satisfied = saving.asked;
-            self.wake_waiters();
+    /// Has a `tracing` event logged once the lock is released, if anybody may want it.
+    pub(crate) fn trace(&mut self, event: impl FnOnce() -> Event) {
+        if trace::is_on() {
+            self.log.push(event());
         }
     }
 
-    fn record(&mut self) {
-        while let Some(chunk) = self.machine.poll_recording() {
-            if let Some(Err(error)) = self.tape.as_ref().map(|tape| tape.append(chunk)) {
-                self.stop_recording(error);
-            }
-        }
-        if self.closed && self.saving.is_none() {
-            self.tape = None;
-        }
-    }
-
-    /// The client goes on without it, and reports that at its end.
-    pub(crate) fn stop_recording(&mut self, error: io::Error) {
+    /// The client goes on without its recording, and reports that at its end.
+    pub(super) fn handle_recording_failure(&mut self, error: io::Error) {
         let error = Error::Recording(error.into());
-        tracing::error!("{error}");
-        self.tape = None;
+        self.log.push(Event::Failure(error.clone()));
         self.error.get_or_insert(error);
     }
 
-    pub(crate) fn close(&mut self) {
-        self.closed = true;
-        self.subscriptions.drain().for_each(|(_, waker)| waker.wake());
-        self.queries.drain().for_each(|(_, waker)| waker.wake());
-        self.inboxes.values_mut().for_each(Inbox::wake);
-        self.wake_waiters();
+    /// Ends the client for want of a driver, so that nothing waits for ever.
+    pub(crate) fn abort(&mut self, now: Now) {
+        if !self.is_closed {
+            self.error.get_or_insert(Error::DriverDropped);
+            self.endpoint.abort(now);
+            self.close();
+        }
     }
 
-    pub(crate) fn wake_waiters(&mut self) {
-        self.waiters.drain(..).for_each(Waker::wake);
+    fn close(&mut self) {
+        self.is_closed = true;
+        self.wakers.wake_all();
+    }
+
+    fn handle_update(&mut self, update: Update) {
+        match update {
+            Update::Client(notification) => self.handle_notification(notification),
+            Update::ChannelProgress(key, id, progress) => {
+                if let channel::Progress::Done(_) = progress {
+                    // That makes room in the channel's outbox.
+                    self.wakers.wake(&Waiter::AnyChange);
+                }
+                if let Some(channel) = self.channels.get_mut(&key)
+                    && let Some(steps) = channel.deliveries.get_mut(&id)
+                {
+                    steps.push(progress);
+                    self.wakers.wake(&Waiter::ChannelDelivery(key, id));
+                }
+            }
+            Update::ChannelReadable(key) => self.wakers.wake(&Waiter::Channel(key)),
+            Update::ChannelGone(key) => self.cipher_work.push(CipherWork::Remove(key)),
+            _ => {}
+        }
+    }
+
+    fn handle_notification(&mut self, notification: Notification) {
+        match notification {
+            Notification::Delivery(id, progress) => {
+                self.trace(|| Event::Progress(id, progress.clone()));
+                // Any step may have made room for `send_when_room`.
+                self.wakers.wake(&Waiter::AnyChange);
+                if let Some(steps) = self.deliveries.get_mut(&id) {
+                    steps.push(progress);
+                    self.wakers.wake(&Waiter::Delivery(id));
+                }
+            }
+            Notification::Readable(id) => self.wakers.wake(&Waiter::Subscription(id)),
+            Notification::HistoryReadable(id) => self.wakers.wake(&Waiter::Query(id)),
+            Notification::Closed => self.close(),
+            other => {
+                self.trace(|| Event::Notification(other.clone()));
+                for (number, inbox) in &mut self.inboxes {
+                    inbox.push(other.clone());
+                    self.wakers.wake(&Waiter::Notifications(*number));
+                }
+                self.wakers.wake(&Waiter::AnyChange);
+            }
+        }
     }
 }

@@ -1,15 +1,39 @@
 //! The `tracing` events that follow a message, by its hash. None of them holds a payload.
 
-use waku_machine::{Item, Outcome, Progress, SendId};
+use tracing::level_filters::LevelFilter;
+use waku_machine::{Item, Notification, Outcome, Progress, SendId};
+
+use crate::error::Error;
 
 pub(crate) const TARGET: &str = "waku::message";
 
-pub(crate) fn queued(send: SendId) {
-    tracing::debug!(target: TARGET, ?send, "queued");
+/// Something that happened under the lock. A `tracing` subscriber is the application's code, so it is
+/// told only afterwards.
+pub(crate) enum Event {
+    Queued(SendId),
+    Progress(SendId, Progress),
+    Notification(Notification),
+    Failure(Error),
 }
 
-/// A message has its hash only once it is stamped, so `send` joins its earlier events to the later.
-pub(crate) fn progress(send: SendId, progress: &Progress) {
+impl Event {
+    pub(super) fn log(&self) {
+        match self {
+            Self::Queued(send) => tracing::debug!(target: TARGET, ?send, "queued"),
+            Self::Progress(send, step) => progress(*send, step),
+            Self::Notification(news) => tracing::debug!(?news),
+            Self::Failure(error) => tracing::error!("{error}"),
+        }
+    }
+}
+
+/// Whether any subscriber may want events at the level of these. It asks none of them.
+pub(super) fn is_on() -> bool {
+    LevelFilter::current() >= LevelFilter::DEBUG
+}
+
+/// A message has a hash only once it has a timestamp, so `send` joins its earlier events to the later.
+fn progress(send: SendId, progress: &Progress) {
     match progress {
         Progress::Sent { hash, .. } => tracing::debug!(target: TARGET, ?send, %hash, "sent"),
         Progress::Restamped { hash, .. } => {

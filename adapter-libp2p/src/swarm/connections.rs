@@ -68,7 +68,7 @@ impl Connections {
         match command {
             Command::Dial { connection, address, .. } => {
                 let at = transport::multiaddr(address.address());
-                self.dial(connection, (address.peer(), at), self.offer.clone());
+                self.dial(connection, address.peer(), at, self.offer.clone());
             }
             Command::Disconnect { connection } => self.disconnect(connection),
             command => self.pass_on(command),
@@ -78,7 +78,8 @@ impl Connections {
     pub(crate) fn dial(
         &mut self,
         connection: ConnectionId,
-        (peer, at): (proto::PeerId, Multiaddr),
+        peer: proto::PeerId,
+        at: Multiaddr,
         offer: InboundProtocols,
     ) {
         let peer =

@@ -1,20 +1,20 @@
-//! What a driver needs to carry out commands, whichever way it makes its connections.
+//! What a client's own transports need in order to dial.
+
+use std::sync::Arc;
 
 use waku_machine::Identity;
 
-use crate::clock::Timer;
-use crate::driver::background::BackgroundRequests;
 use crate::keys::Keys;
+use crate::runtime::Runtime;
 use crate::transport::{Credentials, Tls};
 
-pub(crate) struct TransportParts {
+pub(crate) struct DialSettings {
+    pub(crate) runtime: Arc<dyn Runtime>,
     pub(crate) keys: Keys,
     pub(crate) tls: Tls,
-    pub(crate) background: BackgroundRequests,
-    pub(crate) timer: Timer,
 }
 
-impl TransportParts {
+impl DialSettings {
     pub(crate) fn credentials(&self, identity: Identity) -> Credentials {
         Credentials { key: self.keys.get(identity), tls: self.tls.clone() }
     }

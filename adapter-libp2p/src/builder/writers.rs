@@ -1,0 +1,73 @@
+//! Writes storage and the recording, in such a way that no disk holds up the network.
+
+use std::io::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
+
+use futures::executor::block_on;
+use futures::future::BoxFuture;
+use waku_machine::Changes;
+
+use crate::error::Error;
+use crate::shared::recording::RecordingWriter;
+use crate::shared::saving::StorageWriter;
+use crate::storage::{Storage, StorageError};
+
+/// Saves one batch in storage that is async.
+pub(crate) type AsyncSave =
+    Box<dyn FnMut(Changes) -> BoxFuture<'static, Result<(), StorageError>> + Send>;
+
+/// Writes storage that is async. The driver polls this.
+pub(crate) async fn save_async(writer: StorageWriter, mut save: AsyncSave) {
+    while let Some(batch) = writer.next_batch().await {
+        writer.report(save(batch).await);
+    }
+    drop(save);
+    drop(writer);
+}
+
+/// Starts the thread that writes storage that blocks.
+pub(super) fn save_on_thread(
+    writer: StorageWriter,
+    mut storage: Box<dyn Storage>,
+) -> Result<(), Error> {
+    spawn("waku-storage", move || {
+        while let Some(batch) = block_on(writer.next_batch()) {
+            let result = catch_unwind(AssertUnwindSafe(|| storage.save(&batch)));
+            writer.report(result.unwrap_or_else(|_| Err(StorageError::other("it panicked"))));
+        }
+        drop(storage);
+        drop(writer);
+    })
+}
+
+/// Starts the thread that writes the recording.
+pub(super) fn record_on_thread(
+    writer: RecordingWriter,
+    file: Box<dyn Write + Send>,
+) -> Result<(), Error> {
+    spawn("waku-recording", move || {
+        match catch_unwind(AssertUnwindSafe(|| record(&writer, file))) {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => writer.fail(error),
+            Err(_) => writer.fail(io::Error::other("its writer panicked")),
+        }
+    })
+}
+
+/// Flushes after each set of chunks, so that a crash cuts off little.
+fn record(writer: &RecordingWriter, file: Box<dyn Write + Send>) -> io::Result<()> {
+    let mut file = io::BufWriter::new(file);
+    while let Some(chunks) = block_on(writer.next_chunks()) {
+        for chunk in chunks {
+            file.write_all(&chunk)?;
+        }
+        file.flush()?;
+    }
+    Ok(())
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+    thread::Builder::new().name(name.into()).spawn(work).map_err(Error::system)?;
+    Ok(())
+}

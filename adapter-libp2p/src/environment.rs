@@ -1,0 +1,29 @@
+//! The seam through which the handles and the driver reach clocks and randomness.
+
+use std::io;
+
+use futures::future::BoxFuture;
+use waku_machine::proto::Timestamp;
+use waku_machine::{Instant, Now};
+
+/// The clocks and randomness around a client. Times are the machine's own, so that they can be virtual.
+///
+/// No method is called while the client is locked.
+pub(crate) trait Environment: Send + Sync + 'static {
+    /// Reads the clock that never goes back.
+    fn monotonic(&self) -> Instant;
+
+    /// Reads the clock that messages get their timestamps from.
+    fn wall(&self) -> Timestamp;
+
+    /// Completes at `deadline` or soon after. If that is over a year away, it may complete sooner.
+    fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()>;
+
+    /// A seed for a machine. Keys never come from here.
+    fn random_seed(&self) -> io::Result<u64>;
+
+    /// Reads both clocks.
+    fn now(&self) -> Now {
+        Now::new(self.monotonic(), self.wall())
+    }
+}
