@@ -51,7 +51,7 @@ use crate::{
     SubscriptionId,
 };
 
-/// Names one joined channel of an [`Endpoint`]. Never reused.
+/// Names one joined channel of an [`Endpoint`]. The endpoint never gives out the same key again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ChannelKey(u64);
 
@@ -70,7 +70,7 @@ pub enum Update {
     ChannelGone(ChannelKey),
 }
 
-/// Why an [`Endpoint`] could not join a channel. Further reasons go into the errors inside it.
+/// Why an [`Endpoint`] could not join a channel.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum JoinError {
     /// A setting of the channel cannot be used.
@@ -110,7 +110,7 @@ pub struct Endpoint {
     cipher_tasks: VecDeque<(ChannelKey, CipherTask)>,
 }
 
-/// Making one, and driving it.
+/// Making an endpoint, and driving it.
 impl Endpoint {
     /// `records` is all that [`Self::poll_save`] has put into storage, and so is empty the first time.
     /// It is `None` if there is no storage. `seed` is that of [`Client::new`].
@@ -172,7 +172,8 @@ impl Endpoint {
                 return Some(update);
             }
             if let Some(notification) = self.client.inner.poll_notification() {
-                if !self.show_to_channels(now, &notification) {
+                let is_claimed = self.show_to_channels(now, &notification);
+                if !is_claimed {
                     return Some(Update::Client(notification));
                 }
                 self.client.note_notification(notification);
@@ -216,7 +217,7 @@ impl Endpoint {
         self.client.inner.shutdown(now, Duration::ZERO);
     }
 
-    /// Returns true if the notification is some channel's own.
+    /// Returns true if the notification is about a channel's own send, query or subscription.
     fn show_to_channels(&mut self, now: Now, notification: &Notification) -> bool {
         // Every channel must see it, since the outcome of one makes room in the outbox for the others.
         let mut is_claimed = false;
@@ -237,7 +238,8 @@ impl Endpoint {
             self.updates.push_back(Update::ChannelGone(key));
         }
         let is_encrypting = self.channels.values().any(JoinedChannel::is_waiting_for_cipher);
-        if !is_encrypting && let Some(grace) = self.waiting_shutdown.take() {
+        if !is_encrypting && let Some(grace) = self.waiting_shutdown {
+            self.waiting_shutdown = None;
             self.client.inner.shutdown(now, grace);
         }
     }
@@ -249,7 +251,7 @@ impl Endpoint {
     }
 }
 
-/// Channels. A key whose channel is gone counts as that of an empty channel that has been left.
+/// Joining channels, and using them. A key whose channel is gone counts as that of an empty channel that has been left.
 impl Endpoint {
     /// Joins a channel. With storage, it goes on from where it was left. `seed` is that of
     /// [`Channel::new`], and `cipher_overhead` is the [overhead](waku_proto::Cipher::overhead) of the
@@ -363,7 +365,7 @@ impl Endpoint {
     }
 }
 
-/// Storage.
+/// Saving the client and its channels.
 impl Endpoint {
     /// The next batch for storage. There is none until the last one is [saved](Self::handle_saved).
     ///
@@ -388,7 +390,7 @@ impl Endpoint {
         changes
     }
 
-    /// The last batch is durable.
+    /// Says that the last batch is durable.
     pub fn handle_saved(&mut self, now: Now) {
         self.is_saving = false;
         self.client.inner.handle_saved(now);

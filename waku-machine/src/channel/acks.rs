@@ -1,4 +1,4 @@
-//! What we have received, and when others need to be told.
+//! Decides when received messages are acknowledged, and whether that takes the Bloom filter.
 
 use alloc::collections::{BTreeMap, VecDeque};
 
@@ -14,12 +14,13 @@ const MAX_RECENT: usize = 4096;
 #[derive(Debug, Default)]
 pub(super) struct Acks {
     filter: BloomFilter,
-    /// What the filter holds, oldest first.
+    /// The ids that the filter holds, oldest first.
     recent: VecDeque<MessageId>,
     /// The messages that nobody has been seen to acknowledge, and their authors.
     pending: BTreeMap<MessageId, ParticipantId>,
-    /// The next sync message has the filter, whatever is owed.
+    /// The next sync message must carry the filter, even if no acknowledgement is pending.
     is_filter_needed: bool,
+    /// When a sync message must carry the pending acknowledgements.
     due: Option<Instant>,
 }
 
@@ -31,13 +32,15 @@ impl Acks {
         if self.recent.len() == MAX_RECENT {
             self.recent.drain(..MAX_RECENT / 2);
             self.filter = BloomFilter::default();
-            self.recent.iter().for_each(|id| self.filter.insert(id));
+            for id in &self.recent {
+                self.filter.insert(id);
+            }
         }
         self.filter.insert(id);
         self.recent.push_back(id.clone());
     }
 
-    /// Its author waits for an acknowledgement.
+    /// Notes that the author of `message` waits for an acknowledgement.
     pub(super) fn add_pending(&mut self, cx: &mut Context, message: &sds::Message) {
         self.remember(&message.id);
         if self.pending.len() < MAX_RECENT {
@@ -46,7 +49,7 @@ impl Acks {
         self.schedule(cx);
     }
 
-    /// Makes the filter due, if there is anything in it.
+    /// Has the filter sent soon, if there is anything in it.
     pub(super) fn request_filter(&mut self, cx: &mut Context) {
         self.is_filter_needed = !self.recent.is_empty();
         self.schedule(cx);
@@ -58,7 +61,7 @@ impl Acks {
         }
     }
 
-    /// One acknowledgement is enough for an author, so what `sender` has given we need not.
+    /// Drops the pending acknowledgements that `sender` has just given. An author needs only one.
     pub(super) fn handle_acks(
         &mut self,
         sender: &ParticipantId,
@@ -73,15 +76,18 @@ impl Acks {
         if let Some(filter) = filter {
             self.pending.retain(|id, author| author == sender || !filter.contains(id));
         }
-        self.due = self.due.filter(|_| self.is_needed());
+        if !self.is_needed() {
+            self.due = None;
+        }
     }
 
-    /// Pays all that is owed with a sync message that has this history. Returns its filter, which is
-    /// large, and therefore empty if the history says it all.
+    /// Clears the pending acknowledgements, which a sync message with this history will carry.
+    /// Returns the filter for that message. A filter is large, so it is left empty if the history
+    /// already names every pending message.
     pub(super) fn take_filter(&mut self, cx: &mut Context, history: &[Entry]) -> Bytes {
         self.handle_acks(&cx.me, history, None);
         let is_needed = self.is_needed();
-        // js-waku believes a filter the second time.
+        // js-waku takes a message for acknowledged only once two filters have held it.
         self.is_filter_needed = !self.pending.is_empty();
         self.pending.clear();
         self.due = None;

@@ -12,16 +12,19 @@ use super::saved::{Key, Record};
 #[derive(Debug)]
 struct Waiting {
     held: HeldMessage,
+    /// How many messages it still waits for.
     unmet: usize,
 }
 
-/// A message waits for another that waits only if that one is earlier, so there is no cycle: each
-/// wait leads to a message that is absent, and that one either comes or is given up.
+/// Two held messages can name each other. To rule out a cycle, a held message waits for another held
+/// one only if that is earlier in the log's order. So every chain of waits ends at an absent
+/// message, which either arrives or is given up.
 #[derive(Debug, Default)]
 pub(super) struct Backlog {
     waiting: BTreeMap<MessageId, Waiting>,
-    /// Who waits for each id.
+    /// For each id, the messages that wait for it.
     dependents: BTreeMap<MessageId, BTreeSet<MessageId>>,
+    /// The messages that can be delivered, by Lamport time and id.
     ready: BTreeMap<(u64, MessageId), HeldMessage>,
     bytes: usize,
 }
@@ -34,8 +37,10 @@ impl Backlog {
         held: HeldMessage,
         is_resolved: impl Fn(&MessageId) -> bool,
     ) -> Vec<Entry> {
-        let (order, id) = (held.order(), held.id().clone());
-        let (mut absent, mut unmet) = (Vec::new(), 0);
+        let order = held.order();
+        let id = held.id().clone();
+        let mut absent = Vec::new();
+        let mut unmet = 0;
         for entry in held.message.history.iter().filter(|it| it.id != id && !is_resolved(&it.id)) {
             match self.waiting.get(&entry.id) {
                 Some(other) if other.held.order() > order => continue,
@@ -43,7 +48,11 @@ impl Backlog {
                 None => absent.push(entry.clone()),
             }
             let dependents = self.dependents.entry(entry.id.clone()).or_default();
-            unmet += usize::from(dependents.insert(id.clone()));
+            // A history may name the same message twice.
+            if !dependents.contains(&id) {
+                dependents.insert(id.clone());
+                unmet += 1;
+            }
         }
         if unmet == 0 {
             self.ready.insert(order, held);
@@ -53,15 +62,21 @@ impl Backlog {
         self.bytes += held.memory_size();
         self.waiting.insert(id.clone(), Waiting { held, unmet });
 
-        let (earlier, later): (BTreeSet<_>, _) =
-            (self.dependents.remove(&id).into_iter().flatten())
-                .partition(|dependent| self.waiting[dependent].held.order() < order);
-        self.dependents.extend((!later.is_empty()).then_some((id, later)));
-        earlier.iter().for_each(|dependent| self.remove_dependency(cx, dependent));
+        // This message is now held itself, so the earlier ones that named it stop waiting for it.
+        let dependents = self.dependents.remove(&id).unwrap_or_default();
+        let (earlier, later): (BTreeSet<_>, BTreeSet<_>) = dependents
+            .into_iter()
+            .partition(|dependent| self.waiting[dependent].held.order() < order);
+        if !later.is_empty() {
+            self.dependents.insert(id, later);
+        }
+        for dependent in &earlier {
+            self.remove_dependency(cx, dependent);
+        }
         absent
     }
 
-    /// Nothing need wait for this id any more.
+    /// Stops all waiting for this id, because it has been delivered or given up.
     pub(super) fn resolve(&mut self, cx: &mut Context, id: &MessageId) {
         for dependent in self.dependents.remove(id).into_iter().flatten() {
             self.remove_dependency(cx, &dependent);
@@ -71,13 +86,13 @@ impl Backlog {
     fn remove_dependency(&mut self, cx: &mut Context, id: &MessageId) {
         let waiting = self.waiting.get_mut(id).expect("a dependent waits");
         waiting.unmet -= 1;
-        if waiting.unmet == 0
-            && let Some(Waiting { held, .. }) = self.waiting.remove(id)
-        {
-            cx.journal.delete(Key::Waiting(id.clone()));
-            self.bytes -= held.memory_size();
-            self.ready.insert(held.order(), held);
+        if waiting.unmet > 0 {
+            return;
         }
+        let Waiting { held, .. } = self.waiting.remove(id).expect("a dependent waits");
+        cx.journal.delete(Key::Waiting(id.clone()));
+        self.bytes -= held.memory_size();
+        self.ready.insert(held.order(), held);
     }
 
     /// The next message to deliver.

@@ -12,7 +12,7 @@ use waku_proto::{Bytes, MessageHash, Timestamp};
 pub struct Arrival {
     pub(super) plaintext: Bytes,
     pub(super) hash: Option<MessageHash>,
-    pub(super) stamp: Option<Timestamp>,
+    pub(super) timestamp: Option<Timestamp>,
     pub(super) signed: Option<Signed>,
     pub(super) is_recovered: bool,
 }
@@ -28,20 +28,20 @@ impl Arrival {
     /// A live message of which nothing else is known.
     pub fn new(plaintext: impl Into<Bytes>) -> Self {
         let plaintext = plaintext.into();
-        Self { plaintext, hash: None, stamp: None, signed: None, is_recovered: false }
+        Self { plaintext, hash: None, timestamp: None, signed: None, is_recovered: false }
     }
 
-    /// The hash by which Stores know it. Others are given this as a retrieval hint.
+    /// The hash by which Stores know the message. Other participants are given this as a retrieval hint.
     pub fn hash(self, hash: MessageHash) -> Self {
         Self { hash: Some(hash), ..self }
     }
 
-    /// The stamp of the Waku message. What it depends on is looked for before that time.
+    /// The timestamp of the Waku message. Missing messages that it names are looked for before then.
     pub fn stamp(self, stamp: Timestamp) -> Self {
-        Self { stamp: Some(stamp), ..self }
+        Self { timestamp: Some(stamp), ..self }
     }
 
-    /// Who signed it, and the payload as it came, which a repair repeats.
+    /// Who signed the message, and its encrypted payload. A repair publishes that payload unchanged.
     pub fn signed(self, signer: Signer, original: Sealed) -> Self {
         Self { signed: Some(Signed { signer, original }), ..self }
     }
@@ -80,7 +80,7 @@ impl Transmit {
         self.id.as_ref()
     }
 
-    /// Whether it is not worth storing.
+    /// Whether the Waku message should be marked as ephemeral, so that Stores do not keep it.
     pub fn is_ephemeral(&self) -> bool {
         self.is_ephemeral
     }
@@ -92,11 +92,11 @@ impl Transmit {
 pub enum Fetch {
     /// The messages with these hashes.
     Hashes(Vec<MessageHash>),
-    /// The latest messages that are stamped in this range.
+    /// The latest messages whose timestamps are in this range.
     Range {
-        /// The earliest stamp.
+        /// The earliest timestamp that a message may have.
         since: Timestamp,
-        /// The latest stamp.
+        /// The latest timestamp that a message may have.
         until: Timestamp,
     },
 }

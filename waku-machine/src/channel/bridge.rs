@@ -65,6 +65,7 @@ pub(crate) struct Bridge {
     is_readable: bool,
     /// Items have been read from the subscription since it was last acknowledged.
     has_unacknowledged: bool,
+    /// The Store query that is running for missing messages.
     query: Option<QueryId>,
     is_query_readable: bool,
     /// Our sends in the client's outbox that no node has taken yet. Each has the id of the message of
@@ -73,6 +74,7 @@ pub(crate) struct Bridge {
     /// The same for those that a node has taken or that were cancelled, until their outcomes.
     sent: BTreeMap<SendId, Option<MessageId>>,
     blocked: Option<Blocked>,
+    /// Some message of another participant has decrypted.
     has_opened_any: bool,
 }
 
@@ -201,7 +203,8 @@ impl Bridge {
     /// Closes the channel, and ends its sends, query and subscription. The next [`Self::drive`] sends
     /// the last acknowledgement, if one is needed.
     pub(crate) fn leave(&mut self, now: Now, client: &mut impl Carrier) {
-        let Some(subscription) = self.subscription.take() else { return };
+        let Some(subscription) = self.subscription else { return };
+        self.subscription = None;
         self.channel.close(now);
         self.blocked = None;
         self.sent.append(&mut self.unsent);
@@ -306,10 +309,10 @@ impl Bridge {
 
     fn transmit(&mut self, now: Now, client: &mut impl Carrier) -> Option<CipherTask> {
         while self.unsent.len() < MAX_UNSENT {
-            let transmit = if self.blocked.is_some() {
-                self.blocked.take_if(|blocked| blocked.retry_at <= now.mono)?.transmit
-            } else {
-                self.channel.poll_transmit(now)?
+            let transmit = match &self.blocked {
+                Some(blocked) if now.mono < blocked.retry_at => return None,
+                Some(_) => self.blocked.take()?.transmit,
+                None => self.channel.poll_transmit(now)?,
             };
             match transmit.original.clone() {
                 Some(original) => self.send(now, client, transmit, original),

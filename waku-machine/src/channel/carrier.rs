@@ -9,19 +9,39 @@ use crate::{
 
 /// What carries a [`Member`](super::Member)'s messages: a [`Client`], or something that stands in
 /// front of one, as in a simulator. Each method is the client's of the same name.
-#[allow(missing_docs)]
 pub trait Carrier {
+    /// See [`Client::config`].
     fn config(&self) -> &Config;
+
+    /// See [`Client::send`].
     fn send(&mut self, now: Now, message: Outgoing) -> Result<SendId, SendError>;
+
+    /// See [`Client::cancel`].
     fn cancel(&mut self, now: Now, id: SendId);
+
+    /// See [`Client::subscribe`].
     fn subscribe(&mut self, now: Now, interest: Interest)
     -> Result<SubscriptionId, SubscribeError>;
+
+    /// See [`Client::unsubscribe`].
     fn unsubscribe(&mut self, now: Now, id: SubscriptionId);
+
+    /// See [`Client::is_live`].
     fn is_live(&self, id: SubscriptionId) -> bool;
+
+    /// See [`Client::poll_received`].
     fn poll_received(&mut self, now: Now, id: SubscriptionId) -> Option<Item>;
+
+    /// See [`Client::acknowledge`].
     fn acknowledge(&mut self, now: Now, id: SubscriptionId);
+
+    /// See [`Client::query`].
     fn query(&mut self, now: Now, query: Query) -> Result<QueryId, QueryError>;
+
+    /// See [`Client::poll_history`].
     fn poll_history(&mut self, now: Now, id: QueryId) -> Poll<Option<Item>>;
+
+    /// See [`Client::cancel_query`].
     fn cancel_query(&mut self, now: Now, id: QueryId);
 }
 

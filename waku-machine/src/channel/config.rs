@@ -80,14 +80,15 @@ impl Config {
         Self { pubsub_topic: Some(topic.into()), ..self }
     }
 
-    /// Who we are. No two participants may share an id. Default: the one in storage, or else one
+    /// Our id in the channel. No two participants may share one. Default: the one in storage, or else one
     /// that is made from the seed and the time.
     pub fn participant(self, id: ParticipantId) -> Self {
         Self { participant: Some(id), ..self }
     }
 
-    /// How many of the latest messages each message names, besides those that none has named yet.
-    /// More find a long run of lost ones sooner. 1 to 64, default 20; each takes about 140 bytes.
+    /// How many of the latest messages each new message names in its history. It also names those
+    /// that no message has named yet. With more, a long run of lost messages is noticed sooner.
+    /// 1 to 64, default 20; each takes about 140 bytes.
     pub fn history(self, entries: usize) -> Self {
         Self { history: entries, ..self }
     }
@@ -110,14 +111,15 @@ impl Config {
         Self { resend_wait: time, ..self }
     }
 
-    /// The time over which acknowledgements, fetches and repairs are spread, so that the first to
-    /// speak spares the others. Raise it for hundreds of participants. 1 ms to a day, default 1 s.
+    /// Acknowledgements, fetches and repairs each wait a random part of this time, so that one
+    /// participant answers first and the others need not. Raise it for hundreds of participants.
+    /// 1 ms to a day, default 1 s.
     pub fn answer_wait(self, time: Duration) -> Self {
         Self { answer_wait: time, ..self }
     }
 
-    /// The longest silence before we say what our latest messages are, unless somebody else has:
-    /// 1 ms to a day, default 30 s.
+    /// The longest time between two sync messages, which name the latest messages. Ours is put off
+    /// whenever another participant has named them. 1 ms to a day, default 30 s.
     pub fn sync_interval(self, time: Duration) -> Self {
         Self { sync_interval: time, ..self }
     }

@@ -6,46 +6,47 @@ use fastrand::Rng;
 use waku_proto::sds::ParticipantId;
 
 use super::config::Config;
-use super::saved::Journal;
+use super::journal::Journal;
 use crate::time::{Instant, Now};
 
 /// A channel's counters since it was made, and what it holds now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Payloads that the cipher could not open.
+    /// How many payloads the cipher could not decrypt.
     pub undecryptable: u64,
-    /// Plaintexts that were not SDS messages.
+    /// How many decrypted payloads were not valid SDS messages.
     pub undecodable: u64,
-    /// Messages of other channels on the same topic.
+    /// How many messages belonged to other channels on the same content topic.
     pub strays: u64,
-    /// Copies of messages that we had.
+    /// How many arrivals were copies of messages that the channel already had.
     pub duplicates: u64,
-    /// Messages older than the log, which cannot be told from copies.
+    /// How many messages were dropped because they were older than the log, and so could not be
+    /// checked for being duplicates.
     pub too_old: u64,
-    /// Messages that were handed in while there was no room. They were not acknowledged.
+    /// How many messages were dropped because the channel had no room for them. They were not acknowledged.
     pub refused: u64,
-    /// Messages that were reported as lost.
+    /// How many messages were reported as [`Item::Lost`](super::Item::Lost).
     pub lost: u64,
-    /// Further copies of messages that had no outcome yet.
+    /// How many times one of our messages was sent again because nobody had acknowledged it.
     pub resends: u64,
-    /// Messages that were repeated because somebody asked.
+    /// How many times a message was published again because another participant asked for it.
     pub repairs: u64,
-    /// Sync messages sent.
+    /// How many sync messages were sent. Those carry acknowledgements and requests, but no content.
     pub syncs: u64,
-    /// Lookups by retrieval hint.
+    /// How many Store queries asked for missing messages by their hashes, the retrieval hints of SDS.
     pub fetches_by_hint: u64,
-    /// Lookups by time.
+    /// How many Store queries looked for missing messages in a range of time.
     pub fetches_by_time: u64,
-    /// Sends that have no outcome, or whose outcome has not been polled.
+    /// How many sends now have no outcome, or one that has not been polled.
     pub pending: usize,
-    /// Items that the application has not read, or with storage not acknowledged.
+    /// How many items the application has yet to read or, with storage, to acknowledge.
     pub unread: usize,
-    /// Messages that wait for earlier ones.
+    /// How many received messages are now held back until earlier ones arrive.
     pub waiting: usize,
-    /// Messages that are being asked for.
+    /// How many missing messages the channel is now looking for.
     pub missing: usize,
-    /// Ids in the log.
+    /// How many message ids the log now holds.
     pub logged: usize,
     /// The bytes that count against the capacities of the outbox, inbox, backlog and log.
     pub bytes: usize,

@@ -14,7 +14,7 @@ const MESSAGE_OVERHEAD: usize = 1024;
 /// The same for each entry of its history.
 const ENTRY_OVERHEAD: usize = 128;
 
-/// It has no filter and no repair requests, which were true only at the time.
+/// The sender's Bloom filter and repair requests are left out, since they are soon out of date.
 #[derive(Clone, Debug)]
 pub(super) struct HeldMessage {
     pub(super) message: sds::Message,
@@ -30,7 +30,8 @@ impl HeldMessage {
 
     /// Copies what is kept, since a slice would keep a whole frame or page alive.
     pub(super) fn theirs(mut message: sds::Message, arrival: Arrival) -> Self {
-        (message.filter, message.repair_requests) = (Bytes::new(), Vec::new());
+        message.filter = Bytes::new();
+        message.repair_requests = Vec::new();
         message.content = Bytes::copy_from_slice(&message.content);
         message.history.shrink_to_fit();
         let signed = arrival.signed.map(|Signed { signer, original }| {

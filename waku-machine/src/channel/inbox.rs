@@ -1,4 +1,4 @@
-//! What waits for the application.
+//! The items that the application has yet to read or to acknowledge.
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
@@ -9,21 +9,22 @@ use super::saved::{Key, Record};
 
 #[derive(Debug, Default)]
 pub(super) struct Inbox {
+    /// Each item has a number, which is a part of its key in storage.
     items: VecDeque<(u64, Item)>,
     /// The numbers and sizes of the items that have been polled, and not acknowledged.
     polled: Vec<(u64, usize)>,
-    next: u64,
+    next_number: u64,
     bytes: usize,
 }
 
 impl Inbox {
     pub(super) fn push(&mut self, cx: &mut Context, item: Item) {
-        cx.journal.put(Key::Unread(self.next), || Record::of_item(&item));
-        self.restore(self.next, item);
+        cx.journal.put(Key::Unread(self.next_number), || Record::of_item(&item));
+        self.restore(self.next_number, item);
     }
 
     pub(super) fn restore(&mut self, number: u64, item: Item) {
-        self.next = number + 1;
+        self.next_number = number + 1;
         self.bytes += size(&item);
         self.items.push_back((number, item));
     }

@@ -4,14 +4,15 @@ use waku_proto::cipher::Signer;
 use waku_proto::sds::{MessageId, ParticipantId};
 use waku_proto::{Bytes, MessageHash};
 
-/// A message, or word that one will not come.
+/// A message, or a notice that one is lost.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Item {
-    /// Another participant's message, delivered once and after all that its author had.
+    /// Another participant's message. It is delivered once, after every message that its author had
+    /// when sending it.
     Message(Received),
-    /// A message that was asked for in vain, reported once. What waited for it follows. Should it
-    /// turn up after all, it is delivered then.
+    /// A missing message could not be fetched in time. This is reported once, and the messages that
+    /// waited for it follow. If it arrives after all, it is delivered then.
     Lost(Lost),
 }
 
@@ -28,12 +29,12 @@ pub struct Received {
 }
 
 impl Received {
-    /// Its name in the channel.
+    /// The id of the message, which is the same for every participant.
     pub fn id(&self) -> &MessageId {
         &self.id
     }
 
-    /// Who it says that its author is.
+    /// The author that the message names. Only [`Self::signer`] proves who wrote it.
     pub fn sender(&self) -> &ParticipantId {
         &self.sender
     }
@@ -69,8 +70,8 @@ impl Received {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Lost {
-    /// Its name in the channel.
+    /// The id of the message, which is the same for every participant.
     pub id: MessageId,
-    /// Its author, if anybody said.
+    /// The author of the message, if the history that named it gave one.
     pub sender: Option<ParticipantId>,
 }

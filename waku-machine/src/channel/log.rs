@@ -1,4 +1,4 @@
-//! What has been sent or delivered, and which of it a new message names.
+//! The messages that have been sent or delivered, and which of them a new message names.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
@@ -25,18 +25,21 @@ pub(super) struct LogEntry {
 impl LogEntry {
     fn to_entry(&self) -> Entry {
         let mut entry = Entry::new(self.id.clone());
-        (entry.hint, entry.sender) = (held::hint(self.hash), Some(self.sender.clone()));
+        entry.hint = held::hint(self.hash);
+        entry.sender = Some(self.sender.clone());
         entry
     }
 }
 
-/// Lines are numbered as they come, so no clock can keep one from being forgotten.
+/// Entries are numbered in the order of their arrival, and the oldest is dropped first. So a message
+/// cannot stay in the log for ever by claiming a late Lamport time.
 #[derive(Debug, Default)]
 pub(super) struct Log {
-    lines: BTreeMap<u64, LogEntry>,
+    entries: BTreeMap<u64, LogEntry>,
     numbers: BTreeMap<MessageId, u64>,
-    /// The lines that no message names. All others can be found from these.
+    /// The entries that no other message names. Every other entry can be reached from these.
     heads: BTreeSet<u64>,
+    /// The number of the last message that we sent.
     our_latest: Option<u64>,
     /// The latest messages, for repairs.
     bodies: BTreeMap<u64, HeldMessage>,
@@ -49,13 +52,15 @@ impl Log {
     pub(super) fn push(&mut self, cx: &mut Context, held: HeldMessage) {
         for entry in &held.message.history {
             if let Some(&number) = self.numbers.get(&entry.id)
-                && self.heads.remove(&number)
+                && self.heads.contains(&number)
             {
+                self.heads.remove(&number);
                 self.save(cx, number);
             }
         }
-        let number = self.lines.last_key_value().map_or(0, |(last, _)| last + 1);
-        let ((clock, id), sender) = (held.order(), held.message.sender.clone());
+        let number = self.entries.last_key_value().map_or(0, |(last, _)| last + 1);
+        let (clock, id) = held.order();
+        let sender = held.message.sender.clone();
         self.restore_entry(cx, number, LogEntry { id, sender, clock, hash: held.hash }, true);
         self.save(cx, number);
         cx.journal.put(Key::Body(number), || Record::of_held(&held));
@@ -67,15 +72,17 @@ impl Log {
         &mut self,
         cx: &Context,
         number: u64,
-        line: LogEntry,
+        logged: LogEntry,
         is_head: bool,
     ) {
-        self.heads.extend(is_head.then_some(number));
-        if line.sender == cx.me {
+        if is_head {
+            self.heads.insert(number);
+        }
+        if logged.sender == cx.me {
             self.our_latest = Some(number);
         }
-        self.numbers.insert(line.id.clone(), number);
-        self.lines.insert(number, line);
+        self.numbers.insert(logged.id.clone(), number);
+        self.entries.insert(number, logged);
     }
 
     pub(super) fn restore_body(&mut self, number: u64, held: HeldMessage) {
@@ -84,63 +91,68 @@ impl Log {
     }
 
     pub(super) fn trim(&mut self, cx: &mut Context) {
-        while self.lines.len() > cx.config.log.messages
-            && let Some((number, line)) = self.lines.pop_first()
+        while self.entries.len() > cx.config.log.messages
+            && let Some((number, logged)) = self.entries.pop_first()
         {
-            self.numbers.remove(&line.id);
+            self.numbers.remove(&logged.id);
             self.heads.remove(&number);
             // One participant's wild clock must not make everybody's messages too old.
-            self.forgotten_up_to = self.forgotten_up_to.max(Some(line.clock.min(cx.wall_millis())));
+            self.forgotten_up_to =
+                self.forgotten_up_to.max(Some(logged.clock.min(cx.wall_millis())));
             cx.journal.delete(Key::LogEntry(number));
             cx.journal.put(Key::Header, || Record::header(&cx.me, self.forgotten_up_to));
         }
         while let Some(oldest) = self.bodies.first_entry()
-            && (self.bytes > cx.config.log.bytes || !self.lines.contains_key(oldest.key()))
+            && (self.bytes > cx.config.log.bytes || !self.entries.contains_key(oldest.key()))
         {
             cx.journal.delete(Key::Body(*oldest.key()));
             self.bytes -= oldest.remove().memory_size();
         }
     }
 
-    /// Notes where Stores have a message now.
+    /// Notes the hash under which Stores now have a message.
     pub(super) fn set_hash(&mut self, cx: &mut Context, id: &MessageId, hash: MessageHash) {
         if let Some(&number) = self.numbers.get(id)
-            && let Some(line) = self.lines.get_mut(&number)
+            && let Some(logged) = self.entries.get_mut(&number)
         {
-            line.hash = Some(hash);
+            logged.hash = Some(hash);
             self.save(cx, number);
         }
     }
 
     fn save(&self, cx: &mut Context, number: u64) {
         let is_head = self.heads.contains(&number);
-        cx.journal.put(Key::LogEntry(number), || Record::of_entry(&self.lines[&number], is_head));
+        cx.journal.put(Key::LogEntry(number), || Record::of_entry(&self.entries[&number], is_head));
     }
 
-    /// The history for a new message: the heads, the latest lines, and as many of `extra` as fit.
+    /// The history for a new message: the heads, the latest entries, and as many of `extra` as fit.
     ///
-    /// The latest lines alone would never name a message that was sent in a partition and then
-    /// overtaken, and those who missed it would never know.
+    /// The heads are needed because the latest entries alone could leave out a message for good: one
+    /// that was sent during a partition and then overtaken by others. Those who had missed it would
+    /// never find out.
     pub(super) fn history<'a>(
         &self,
         cx: &mut Context,
         extra: impl Iterator<Item = &'a MessageId>,
     ) -> Vec<Entry> {
-        // If not all heads fit, each gets its turn, and our own messages must still be in order.
-        let size = |number| held::wire_len(&self.lines[number].to_entry());
+        // If not all heads fit, the list starts at a random one, so that each is named in time. Our
+        // own last message then comes first, so that our messages stay in order.
+        let size = |number| held::wire_len(&self.entries[number].to_entry());
         let is_crowded = self.heads.iter().map(size).sum::<usize>() > HISTORY_BYTES;
         let skip = if is_crowded { cx.rng.u32(0..self.heads.len() as u32) as usize } else { 0 };
         let heads = self.heads.iter().cycle().skip(skip).take(self.heads.len());
         let ours = self.our_latest.iter().filter(|_| is_crowded);
-        let latest = self.lines.keys().rev().take(cx.config.history);
+        let latest = self.entries.keys().rev().take(cx.config.history);
         let extra = extra.filter_map(|id| self.numbers.get(id));
 
-        let (mut chosen, mut bytes) = (BTreeMap::new(), 0);
+        let mut chosen = BTreeMap::new();
+        let mut bytes = 0;
         for number in ours.chain(heads).chain(latest).chain(extra) {
-            let Some(line) = self.lines.get(number).filter(|_| !chosen.contains_key(number)) else {
+            if chosen.contains_key(number) {
                 continue;
-            };
-            let entry = line.to_entry();
+            }
+            let Some(logged) = self.entries.get(number) else { continue };
+            let entry = logged.to_entry();
             bytes += held::wire_len(&entry);
             if bytes > HISTORY_BYTES {
                 break;
@@ -150,10 +162,10 @@ impl Log {
         chosen.into_values().collect()
     }
 
-    /// Whether a history says all that ours would.
+    /// Whether `history` names all our head messages.
     pub(super) fn are_heads_named_in(&self, history: &[Entry]) -> bool {
         let is_named = |id: &MessageId| history.iter().rev().any(|entry| entry.id == *id);
-        self.heads.iter().all(|number| is_named(&self.lines[number].id))
+        self.heads.iter().all(|number| is_named(&self.entries[number].id))
     }
 
     pub(super) fn contains(&self, id: &MessageId) -> bool {
@@ -161,16 +173,16 @@ impl Log {
     }
 
     pub(super) fn hash_of(&self, id: &MessageId) -> Option<MessageHash> {
-        self.lines.get(self.numbers.get(id)?)?.hash
+        self.entries.get(self.numbers.get(id)?)?.hash
     }
 
     pub(super) fn body(&self, id: &MessageId) -> Option<&HeldMessage> {
         self.bodies.get(self.numbers.get(id)?)
     }
 
-    /// In the order in which they came.
-    pub(super) fn lines(&self) -> impl ExactSizeIterator<Item = &LogEntry> {
-        self.lines.values()
+    /// The entries, in the order of their arrival.
+    pub(super) fn entries(&self) -> impl ExactSizeIterator<Item = &LogEntry> {
+        self.entries.values()
     }
 
     pub(super) fn bytes(&self) -> usize {

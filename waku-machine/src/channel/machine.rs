@@ -1,4 +1,4 @@
-//! A channel's boundary, and the policy between its parts.
+//! The public calls of a channel, and the rules that join its log, backlog, outbox and inbox.
 
 use alloc::format;
 use alloc::vec::Vec;
@@ -17,12 +17,13 @@ use super::context::{Context, Stats};
 use super::held::HeldMessage;
 use super::inbox::Inbox;
 use super::item::{Item, Lost};
+use super::journal::{Batch, Journal, SavePoint};
 use super::log::{HISTORY_BYTES, Log};
-use super::missing::{Missing, REQUEST_BYTES, Span};
+use super::missing::{Missing, NamedAt, REQUEST_BYTES};
 use super::outbox::Outbox;
 use super::outcome::{Failure, Progress, SendError};
 use super::repairs::Repairs;
-use super::saved::{Batch, Journal, Key, Record, RestoreError, SavePoint, Saved};
+use super::saved::{Key, Record, RestoreError, Saved, SavedEntry, SavedSend};
 use crate::config::ConfigError;
 use crate::time::{Instant, Now, earliest};
 
@@ -35,13 +36,39 @@ const DEFAULT_MAX_CONTENT: usize = 128 << 10;
 /// We follow nobody's clock further than this, so that ours can always advance.
 const MAX_CLOCK: u64 = u64::MAX / 2;
 
+/// The kinds of message in SDS, which differ by whether they have a Lamport time and content.
+#[derive(Clone, Copy)]
+enum Kind {
+    /// It has both, and goes into the log.
+    Content { clock: u64 },
+    /// It has no content, and only tells what its sender has and lacks.
+    Sync,
+    /// It has no Lamport time, and is delivered at once without being logged.
+    Ephemeral,
+    /// It has neither.
+    Invalid,
+}
+
+impl Kind {
+    fn of(message: &sds::Message) -> Self {
+        let has_content = !message.content.is_empty();
+        match message.clock {
+            Some(clock) if has_content => Self::Content { clock },
+            Some(_) => Self::Sync,
+            None if has_content => Self::Ephemeral,
+            None => Self::Invalid,
+        }
+    }
+}
+
 /// One participant's part in a channel, as a state machine on plaintext that does no I/O.
 ///
-/// A [`Member`](super::Member) makes the calls for carrying it. The application makes the others. Any
+/// An [`Endpoint`](crate::endpoint::Endpoint) or a [`Member`](super::Member) joins it to a client. Any
 /// order of calls is safe, and the same settings, seed and inputs give the same outputs.
 #[derive(Debug)]
 pub struct Channel {
     cx: Context,
+    /// Our Lamport time.
     clock: u64,
     log: Log,
     backlog: Backlog,
@@ -55,12 +82,13 @@ pub struct Channel {
     /// A sync message, until it is polled and all that it acknowledges has been saved.
     sync: Option<(SavePoint, Transmit)>,
     is_connected: bool,
+    /// When the last new message of another participant arrived.
     heard_at: Option<Instant>,
     is_closed: bool,
     pub(super) max_content: usize,
 }
 
-/// Making one.
+/// Making a channel.
 impl Channel {
     /// A channel that keeps nothing across a restart. `seed` drives jitter and ids, and must differ
     /// between participants.
@@ -78,7 +106,8 @@ impl Channel {
         records: impl IntoIterator<Item = (Bytes, Bytes)>,
     ) -> Result<Self, RestoreError> {
         config.check()?;
-        let (journal, saved) = (Journal::for_storage(&config), Saved::read(&config, records)?);
+        let journal = Journal::for_storage(&config);
+        let saved = Saved::read(&config, records)?;
         Ok(Self::start(config, seed, now, journal, saved))
     }
 
@@ -117,25 +146,31 @@ impl Channel {
     fn restore_saved(&mut self, mut saved: Saved) {
         let cx = &mut self.cx;
         self.log.forgotten_up_to = saved.forgotten_up_to;
-        for (number, line, is_head) in saved.lines {
-            self.clock = self.clock.max(line.clock.min(MAX_CLOCK));
-            if line.sender != cx.me {
-                self.acks.remember(&line.id);
+        for SavedEntry { number, entry, is_head } in saved.entries {
+            self.clock = self.clock.max(entry.clock.min(MAX_CLOCK));
+            if entry.sender != cx.me {
+                self.acks.remember(&entry.id);
             }
-            self.log.restore_entry(cx, number, line, is_head);
+            self.log.restore_entry(cx, number, entry, is_head);
         }
-        saved.bodies.into_iter().for_each(|(number, held)| self.log.restore_body(number, held));
-        saved.unread.into_iter().for_each(|(number, item)| self.inbox.restore(number, item));
-        saved.lost.into_iter().for_each(|(number, id)| self.missing.restore_lost(cx, number, id));
-        for (number, held, expires) in saved.sends {
+        for (number, held) in saved.bodies {
+            self.log.restore_body(number, held);
+        }
+        for (number, item) in saved.unread {
+            self.inbox.restore(number, item);
+        }
+        for (number, id) in saved.lost {
+            self.missing.restore_lost(cx, number, id);
+        }
+        for SavedSend { number, held, expires } in saved.sends {
             self.outbox.restore(cx, number, held, expires);
         }
         saved.waiting.sort_by_key(HeldMessage::order);
         for held in saved.waiting {
             self.cx.journal.delete(Key::Waiting(held.id().clone()));
             self.acks.remember(held.id());
-            let named = self.span(&held.message, None);
-            self.admit(held, named);
+            let named_at = self.named_at(&held.message, None);
+            self.admit(held, named_at);
         }
         self.log.trim(&mut self.cx);
         // The last acknowledgements may not have left before the process ended.
@@ -143,19 +178,24 @@ impl Channel {
     }
 }
 
-/// For the application.
+/// The calls that the application makes.
 impl Channel {
     /// Queues a message, or refuses it at once. A queued message is in the log, and ends in exactly
     /// one [`Progress::Done`]. Equal contents sent twice are two messages.
     pub fn send(&mut self, now: Now, content: impl Into<Bytes>) -> Result<MessageId, SendError> {
         self.cx.now = now;
         let content = content.into();
-        match (content.len(), self.max_content) {
-            _ if self.is_closed => return Err(SendError::Closed),
-            (0, _) => return Err(SendError::Empty),
-            (size, limit) if size > limit => return Err(SendError::TooLarge { size, limit }),
-            _ if !self.can_send() => return Err(SendError::Full),
-            _ => {}
+        if self.is_closed {
+            return Err(SendError::Closed);
+        }
+        if content.is_empty() {
+            return Err(SendError::Empty);
+        }
+        if content.len() > self.max_content {
+            return Err(SendError::TooLarge { size: content.len(), limit: self.max_content });
+        }
+        if !self.can_send() {
+            return Err(SendError::Full);
         }
         let history = self.log.history(&mut self.cx, core::iter::empty());
         let held = HeldMessage::ours(self.compose(history, content));
@@ -203,7 +243,7 @@ impl Channel {
         self.cx.journal.poll()
     }
 
-    /// The last batch is durable.
+    /// Says that the last batch is durable.
     pub fn handle_saved(&mut self) {
         self.cx.journal.handle_saved();
         self.outbox.handle_saved(&self.cx);
@@ -218,12 +258,12 @@ impl Channel {
     /// The Lamport times and ids of what has been sent or delivered, in the order that is the same
     /// for every participant.
     pub fn log(&self) -> Vec<(u64, &MessageId)> {
-        let mut log: Vec<_> = self.log.lines().map(|line| (line.clock, &line.id)).collect();
+        let mut log: Vec<_> = self.log.entries().map(|entry| (entry.clock, &entry.id)).collect();
         log.sort_unstable();
         log
     }
 
-    /// Who we are.
+    /// Our id in the channel.
     pub fn participant(&self) -> &ParticipantId {
         &self.cx.me
     }
@@ -246,14 +286,14 @@ impl Channel {
             unread: inbox.len(),
             waiting: backlog.len(),
             missing: self.missing.len(),
-            logged: log.lines().len(),
+            logged: log.entries().len(),
             bytes: outbox.bytes() + inbox.bytes() + backlog.bytes() + log.bytes(),
             ..self.cx.stats
         }
     }
 }
 
-/// For what carries it.
+/// The calls that join it to a client.
 impl Channel {
     /// Whether there is room for an arrival. If not, leave it where it is: its content would be
     /// dropped unacknowledged.
@@ -265,40 +305,38 @@ impl Channel {
     /// Takes a payload from the channel's topic.
     pub fn handle(&mut self, now: Now, arrival: Arrival) {
         self.cx.now = now;
-        let message = match sds::Message::from_bytes(arrival.plaintext.clone()) {
-            _ if self.is_closed => return,
-            Err(_) => return self.cx.stats.undecodable += 1,
-            Ok(message) if message.channel != self.cx.config.name => {
-                return self.cx.stats.strays += 1;
-            }
-            Ok(message) => message,
+        if self.is_closed {
+            return;
+        }
+        let Ok(message) = sds::Message::from_bytes(arrival.plaintext.clone()) else {
+            self.cx.stats.undecodable += 1;
+            return;
         };
-        let (is_ours, is_copy) = (message.sender == self.cx.me, self.has(&message.id));
+        if message.channel != self.cx.config.name {
+            self.cx.stats.strays += 1;
+            return;
+        }
+        let is_ours = message.sender == self.cx.me;
+        let is_copy = self.has(&message.id);
         let is_live = !arrival.is_recovered;
         if !is_ours && !is_copy {
             self.handle_participant_state(&message, is_live);
         }
-        match (message.clock, message.content.is_empty()) {
-            (Some(_), false) if is_copy => {
-                self.cx.stats.duplicates += 1;
-                if is_live {
-                    self.repairs.cancel(&message.id);
-                }
-                // Its author may have missed every acknowledgement.
-                if is_live && !is_ours {
-                    self.acks.add_pending(&mut self.cx, &message);
-                }
+        match Kind::of(&message) {
+            Kind::Content { .. } if is_copy => self.handle_duplicate(&message, is_live),
+            Kind::Content { .. } | Kind::Ephemeral if !self.can_receive() => {
+                self.cx.stats.refused += 1;
             }
-            (_, false) if !self.can_receive() => self.cx.stats.refused += 1,
-            // One under our own id that we do not know is from a life that left no storage.
-            (Some(clock), false) => self.handle_content(clock, message, arrival),
+            // An unknown message under our own id is from an earlier run without storage. It is
+            // delivered like any other.
+            Kind::Content { clock } => self.handle_content(clock, message, arrival),
             _ if is_ours || !self.can_receive() => {}
-            (Some(_), true) => self.handle_sync(message, arrival.stamp),
-            (None, false) => {
+            Kind::Sync => self.handle_sync(message, arrival.timestamp),
+            Kind::Ephemeral => {
                 let received = HeldMessage::theirs(message, arrival).to_received();
                 self.inbox.push(&mut self.cx, Item::Message(received));
             }
-            (None, true) => self.cx.stats.undecodable += 1,
+            Kind::Invalid => self.cx.stats.undecodable += 1,
         }
     }
 
@@ -339,9 +377,9 @@ impl Channel {
         self.outbox.handle_timeout(&mut self.cx);
         self.repairs.handle_timeout(now.mono);
 
-        let is_lately = |at: Instant| now.mono.since(at) < self.cx.config.sync_interval;
-        let is_in_touch = self.is_connected || self.heard_at.is_some_and(is_lately);
-        let could_hear = is_in_touch && self.can_receive();
+        let is_recent = |at: Instant| now.mono.since(at) < self.cx.config.sync_interval;
+        let is_reachable = self.is_connected || self.heard_at.is_some_and(is_recent);
+        let could_hear = is_reachable && self.can_receive();
         for id in self.missing.handle_timeout(&mut self.cx, could_hear) {
             self.give_up(&id);
         }
@@ -365,8 +403,11 @@ impl Channel {
     /// The next thing to publish. It waits until it is polled.
     pub fn poll_transmit(&mut self, now: Now) -> Option<Transmit> {
         self.cx.now = now;
-        let is_ready = |save_point| self.is_closed || self.cx.journal.has_saved(save_point);
-        if let Some((_, sync)) = self.sync.take_if(|(save_point, _)| is_ready(*save_point)) {
+        let is_sync_ready = self.sync.as_ref().is_some_and(|(save_point, _)| {
+            self.is_closed || self.cx.journal.has_saved(*save_point)
+        });
+        if is_sync_ready {
+            let (_, sync) = self.sync.take()?;
             self.cx.stats.syncs += 1;
             // The next may have fallen due while this one waited.
             self.handle_timeout(now);
@@ -383,8 +424,8 @@ impl Channel {
         Some(held.to_transmit(hash_of))
     }
 
-    /// The next thing to ask Stores for. Poll again only when the answer is in: a lookup by time is
-    /// spared if the hints were good.
+    /// The next thing to ask Stores for. Poll again only when the answer is in, since a query by hash
+    /// that succeeds makes the query by time unnecessary.
     pub fn poll_fetch(&mut self, now: Now) -> Option<Fetch> {
         self.cx.now = now;
         if self.is_closed { None } else { self.missing.poll_fetch(&mut self.cx) }
@@ -394,13 +435,15 @@ impl Channel {
     /// delivered can still be read, and saved. With storage, those sends go on at the next start.
     pub fn close(&mut self, now: Now) {
         self.cx.now = now;
-        if !core::mem::replace(&mut self.is_closed, true) {
-            self.outbox.close();
-            self.repairs = Repairs::default();
-            self.acks.request_filter(&mut self.cx);
-            if self.acks.is_needed() {
-                self.compose_sync();
-            }
+        if self.is_closed {
+            return;
+        }
+        self.is_closed = true;
+        self.outbox.close();
+        self.repairs = Repairs::default();
+        self.acks.request_filter(&mut self.cx);
+        if self.acks.is_needed() {
+            self.compose_sync();
         }
     }
 }
@@ -423,8 +466,8 @@ impl Channel {
         self.acks.handle_acks(sender, history, filter.as_ref());
         for Entry { id, .. } in &message.repair_requests {
             self.missing.handle_request(id);
-            if !self.outbox.resend_now(id)
-                && let Some(held) = self.log.body(id).or_else(|| self.backlog.get(id))
+            let is_in_outbox = self.outbox.resend_now(id);
+            if !is_in_outbox && let Some(held) = self.log.body(id).or_else(|| self.backlog.get(id))
             {
                 self.repairs.handle_request(&mut self.cx, held);
             }
@@ -434,38 +477,55 @@ impl Channel {
         }
     }
 
+    fn handle_duplicate(&mut self, message: &sds::Message, is_live: bool) {
+        self.cx.stats.duplicates += 1;
+        if !is_live {
+            return;
+        }
+        // Whoever asked for this message has now been answered by somebody else.
+        self.repairs.cancel(&message.id);
+        // Its author may have missed every acknowledgement.
+        if message.sender != self.cx.me {
+            self.acks.add_pending(&mut self.cx, message);
+        }
+    }
+
     fn handle_content(&mut self, clock: u64, message: sds::Message, arrival: Arrival) {
-        if Some(clock) <= self.log.forgotten_up_to {
+        if self.log.forgotten_up_to.is_some_and(|forgotten| clock <= forgotten) {
+            // The log no longer reaches back far enough to tell whether this is a duplicate.
             self.cx.stats.too_old += 1;
             self.give_up(&message.id);
-            return self.deliver();
+            self.deliver();
+            return;
         }
         if message.sender != self.cx.me {
             self.acks.add_pending(&mut self.cx, &message);
         }
-        let named = self.span(&message, arrival.stamp);
-        self.admit(HeldMessage::theirs(message, arrival), named);
+        let named_at = self.named_at(&message, arrival.timestamp);
+        self.admit(HeldMessage::theirs(message, arrival), named_at);
     }
 
-    /// Nothing waits for what a sync message names, so that never makes us give up another.
-    fn handle_sync(&mut self, message: sds::Message, stamp: Option<Timestamp>) {
-        let named = self.span(&message, stamp);
+    /// Starts searches for the absent messages that a sync message names. No delivery waits for
+    /// those, so they take only the room that is free, and never make us give up another search.
+    fn handle_sync(&mut self, message: sds::Message, timestamp: Option<Timestamp>) {
+        let named_at = self.named_at(&message, timestamp);
         let room = self.cx.config.backlog.messages.saturating_sub(self.missing.len());
         let is_absent = |entry: &Entry| !self.has(&entry.id) && !self.missing.is_lost(&entry.id);
         let absent = message.history.into_iter().filter(is_absent).take(room).collect();
-        self.missing.start_searches(&mut self.cx, absent, named);
+        self.missing.start_searches(&mut self.cx, absent, named_at);
     }
 
-    fn span(&self, message: &sds::Message, stamp: Option<Timestamp>) -> Span {
+    fn named_at(&self, message: &sds::Message, timestamp: Option<Timestamp>) -> NamedAt {
         let made = Timestamp::default() + Duration::from_millis(message.clock.unwrap_or(0));
-        (made, stamp.unwrap_or(Timestamp::MAX).min(self.cx.now.wall))
+        let published = timestamp.unwrap_or(Timestamp::MAX).min(self.cx.now.wall);
+        NamedAt { made, published }
     }
 
-    fn admit(&mut self, held: HeldMessage, named: Span) {
+    fn admit(&mut self, held: HeldMessage, named_at: NamedAt) {
         self.missing.remove(held.id());
         let is_resolved = |id: &MessageId| self.log.contains(id) || self.missing.is_lost(id);
         let absent = self.backlog.admit(&mut self.cx, held, is_resolved);
-        self.missing.start_searches(&mut self.cx, absent, named);
+        self.missing.start_searches(&mut self.cx, absent, named_at);
         self.deliver();
 
         let capacity = self.cx.config.backlog;
@@ -494,7 +554,7 @@ impl Channel {
     }
 }
 
-/// Speaking.
+/// Composing messages.
 impl Channel {
     fn compose(&mut self, history: Vec<Entry>, content: Bytes) -> sds::Message {
         let cx = &mut self.cx;
@@ -506,18 +566,20 @@ impl Channel {
         let id = format!("{}", MessageHash::from_bytes(digest.finalize().into()));
         let id = id.parse().expect("64 bytes make an id");
         let mut message = sds::Message::new(cx.config.name.clone(), cx.me.clone(), id);
-        (message.clock, message.history, message.content) = (Some(self.clock), history, content);
+        message.clock = Some(self.clock);
+        message.history = history;
+        message.content = content;
         message
     }
 
-    /// None while the last one has not left.
+    /// When the next sync message is due. It is `None` until the last one has been polled.
     fn sync_due(&self) -> Option<Instant> {
         earliest([Some(self.sync_at), self.acks.due()]).filter(|_| self.sync.is_none())
     }
 
     fn compose_sync(&mut self) {
         self.postpone_sync();
-        // An author who is away for a moment finds an acknowledgement in a Store.
+        // Acknowledgements are stored, so that an author who is away for a moment still finds them.
         let is_ephemeral = !self.acks.is_needed();
         let history = self.log.history(&mut self.cx, self.acks.pending());
         let filter = self.acks.take_filter(&mut self.cx, &history);
@@ -526,7 +588,8 @@ impl Channel {
             return;
         }
         let mut message = self.compose(history, Bytes::new());
-        (message.filter, message.repair_requests) = (filter, requests);
+        message.filter = filter;
+        message.repair_requests = requests;
         let sync =
             Transmit { plaintext: message.to_bytes(), original: None, id: None, is_ephemeral };
         self.sync = Some((self.cx.journal.save_point(), sync));

@@ -27,32 +27,55 @@ const FIRST_MARGIN: Duration = Duration::from_secs(60);
 /// Lost ids are remembered up to this many times the number that may be missing.
 const LOST_PER_MISSING: usize = 4;
 
-/// From when the message that named a missing one was made, to when its copy was stamped.
-pub(super) type Span = (Timestamp, Timestamp);
+/// The times of the message that named a missing one. A query by time looks around them.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct NamedAt {
+    /// When its author made it, going by its Lamport time.
+    pub(super) made: Timestamp,
+    /// The timestamp of the Waku message that brought it.
+    pub(super) published: Timestamp,
+}
 
 #[derive(Debug)]
 struct Search {
     entry: Entry,
-    named: Span,
+    named_at: NamedAt,
     rounds: Backoff,
-    /// The waits that have passed while we could have had an answer.
+    /// How long it has been searched for. Time in which no answer could reach us does not count.
     waited: Duration,
-    /// The wait that is running.
+    /// The length of the current wait between two rounds.
     wait: Duration,
     /// Somebody else has asked for it during this wait.
     is_asked_for: bool,
 }
 
-/// Searches are numbered as they start.
+impl Search {
+    /// Where a query by time starts. It reaches further back as the rounds go by.
+    fn earliest(&self) -> Timestamp {
+        let reach = FIRST_MARGIN * 16u32.pow(self.rounds.failures().ilog2().min(3));
+        self.named_at.made.min(self.named_at.published) - reach
+    }
+
+    /// Where a query by time ends.
+    fn latest(&self) -> Timestamp {
+        self.named_at.published + FIRST_MARGIN
+    }
+}
+
+/// Searches are numbered in the order in which they start, and the sets hold those numbers.
 #[derive(Debug, Default)]
 pub(super) struct Missing {
     searches: BTreeMap<u64, Search>,
     numbers: BTreeMap<MessageId, u64>,
     next: u64,
     timers: Timers<u64>,
+    /// The searches for which a Store query by hash is due.
     by_hint: BTreeSet<u64>,
+    /// The searches for which a Store query by time is due.
     by_time: BTreeSet<u64>,
+    /// The searches for which the next sync message asks the other participants.
     to_request: BTreeSet<u64>,
+    /// The messages that have been given up, and are not searched for again.
     lost: BTreeSet<MessageId>,
     lost_in_order: BTreeMap<u64, MessageId>,
 }
@@ -60,7 +83,12 @@ pub(super) struct Missing {
 impl Missing {
     /// Starts a search for each that has none. The first wait lets a message that is merely late
     /// come by itself.
-    pub(super) fn start_searches(&mut self, cx: &mut Context, entries: Vec<Entry>, named: Span) {
+    pub(super) fn start_searches(
+        &mut self,
+        cx: &mut Context,
+        entries: Vec<Entry>,
+        named_at: NamedAt,
+    ) {
         let at = cx.random_deadline(cx.config.answer_wait / 4, cx.config.answer_wait / 2);
         for entry in entries {
             if let Some(search) = self.search(&entry.id) {
@@ -72,8 +100,14 @@ impl Missing {
             self.next += 1;
             self.numbers.insert(entry.id.clone(), self.next);
             self.timers.set(self.next, at);
-            let (rounds, waited, wait) = Default::default();
-            let search = Search { entry, named, rounds, waited, wait, is_asked_for: false };
+            let search = Search {
+                entry,
+                named_at,
+                rounds: Backoff::default(),
+                waited: Duration::ZERO,
+                wait: Duration::ZERO,
+                is_asked_for: false,
+            };
             self.searches.insert(self.next, search);
         }
     }
@@ -92,48 +126,51 @@ impl Missing {
         self.searches.remove(&number).map(|search| search.entry)
     }
 
-    /// The answer to another's request will serve us too.
+    /// Another participant has asked for `id`. The answer will reach us too, so we skip our next
+    /// request for it.
     pub(super) fn handle_request(&mut self, id: &MessageId) {
-        if let Some(number) = self.numbers.get(id)
-            && !self.to_request.remove(number)
-            && let Some(search) = self.search(id)
-        {
+        let Some(number) = self.numbers.get(id) else { return };
+        if self.to_request.contains(number) {
+            self.to_request.remove(number);
+        } else if let Some(search) = self.search(id) {
             search.is_asked_for = true;
         }
     }
 
     /// Starts the rounds that are due, and returns the ids to give up. Stores come first: others
     /// are asked from the second round on.
-    pub(super) fn handle_timeout(&mut self, cx: &mut Context, is_in_touch: bool) -> Vec<MessageId> {
-        let (mut hopeless, first) = (Vec::new(), cx.config.answer_wait);
-        // One jitter for all keeps together the searches that started together.
+    pub(super) fn handle_timeout(&mut self, cx: &mut Context, could_hear: bool) -> Vec<MessageId> {
+        let mut to_give_up = Vec::new();
+        let first = cx.config.answer_wait;
+        // All searches get the same jitter, so that those which started together share their queries.
         let jitter = cx.rng.fork();
         while let Some(number) = self.timers.pop_due(cx.now.mono) {
             let search = self.searches.get_mut(&number).expect("a timer has its search");
-            if is_in_touch {
+            if could_hear {
                 search.waited += search.wait;
             }
             if search.waited >= cx.config.give_up {
-                hopeless.push(search.entry.id.clone());
+                to_give_up.push(search.entry.id.clone());
                 continue;
             }
-            if !mem::take(&mut search.is_asked_for) && search.rounds.failures() > 0 {
+            if !search.is_asked_for && search.rounds.failures() > 0 {
                 self.to_request.insert(number);
             }
+            search.is_asked_for = false;
             search.wait = search.rounds.next(&mut jitter.clone(), first, first * LONGEST_WAIT);
             search.wait = search.wait.min(cx.config.give_up - search.waited);
             self.timers.set(number, cx.now.mono + search.wait);
             self.by_hint.insert(number);
-            // A lookup by time is dear, so it is made ever more rarely.
+            // A query by time can bring many messages, so it is made only in rounds 1, 2, 4, 8 and so on.
             if search.rounds.failures().is_power_of_two() {
                 self.by_time.insert(number);
             }
         }
-        hopeless
+        to_give_up
     }
 
-    /// Hints come first. js-waku's name nothing, so what is still missing afterwards is looked for
-    /// by time.
+    /// Queries by hash come first. The hints of js-waku are not hashes that Stores know, so whatever
+    /// is still missing afterwards is looked for by time.
     pub(super) fn poll_fetch(&mut self, cx: &mut Context) -> Option<Fetch> {
         let hint = |number| MessageHash::try_from(&self.searches[&number].entry.hint[..]).ok();
         let hashes: Vec<_> = mem::take(&mut self.by_hint).into_iter().filter_map(hint).collect();
@@ -141,12 +178,9 @@ impl Missing {
             cx.stats.fetches_by_hint += 1;
             return Some(Fetch::Hashes(hashes));
         }
-        let ranges = mem::take(&mut self.by_time).into_iter().map(|number| {
-            let Search { named: (made, stamped), rounds, .. } = &self.searches[&number];
-            let reach = FIRST_MARGIN * 16u32.pow(rounds.failures().ilog2().min(3));
-            (*made.min(stamped) - reach, *stamped + FIRST_MARGIN)
-        });
-        let (since, until) = ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+        let due = mem::take(&mut self.by_time);
+        let since = due.iter().map(|number| self.searches[number].earliest()).min()?;
+        let until = due.iter().map(|number| self.searches[number].latest()).max()?;
         cx.stats.fetches_by_time += 1;
         Some(Fetch::Range { since: since.max(until - STORE_RETENTION), until })
     }
@@ -157,7 +191,8 @@ impl Missing {
 
     /// The repair requests for one message, oldest first.
     pub(super) fn take_requests(&mut self) -> Vec<Entry> {
-        let (mut requests, mut bytes) = (Vec::new(), 0);
+        let mut requests = Vec::new();
+        let mut bytes = 0;
         while let Some(number) = self.to_request.first() {
             let entry = &self.searches[number].entry;
             bytes += held::wire_len(entry);

@@ -8,17 +8,18 @@ use waku_proto::{MessageHash, Timestamp};
 
 use super::context::Context;
 use super::held::HeldMessage;
+use super::journal::SavePoint;
 use super::outcome::{Failure, Outcome, Progress};
-use super::saved::{Key, Record, SavePoint};
+use super::saved::{Key, Record};
 use super::timers::Timers;
 use crate::backoff::Backoff;
 use crate::time::{Instant, earliest};
 
 /// The wait between resends grows to this many times `resend_wait`.
 const LONGEST_WAIT: u32 = 6;
-/// A filter that errs no more often than this acknowledges by itself.
+/// A Bloom filter with at most this rate of false positives confirms a message by itself.
 const CERTAIN: f64 = 1e-6;
-/// One that errs no more often than this does so together with another participant's.
+/// With at most this rate, the filters of two participants together confirm a message.
 const LIKELY: f64 = 1e-3;
 
 #[derive(Debug)]
@@ -26,8 +27,9 @@ struct Pending {
     /// Its hash is that of the first copy that a node took.
     held: HeldMessage,
     expires: Timestamp,
+    /// The growing wait between two copies.
     copies: Backoff,
-    /// Whose filter seemed to hold it.
+    /// The first participant whose filter held it, if that filter was too full to be sure.
     likely_with: Option<ParticipantId>,
     last_failure: Option<Failure>,
 }
@@ -39,11 +41,13 @@ pub(super) struct Outbox {
     pending: BTreeMap<u64, Pending>,
     /// Every send whose outcome has not been polled.
     numbers: BTreeMap<MessageId, u64>,
-    /// The ids and sizes of the oldest of those and of all later sends.
+    /// The id and size of each send, from the oldest of those on. This is what the capacity limits.
     window: VecDeque<(MessageId, usize)>,
     bytes: usize,
     next: u64,
+    /// The sends that wait for storage before their first copy.
     unsaved: VecDeque<(SavePoint, u64)>,
+    /// The sends of which a copy should go out now.
     queued: BTreeSet<u64>,
     resends: Timers<u64>,
     expiries: Timers<u64>,
@@ -52,10 +56,11 @@ pub(super) struct Outbox {
 
 impl Outbox {
     pub(super) fn push(&mut self, cx: &mut Context, held: HeldMessage) {
-        let (number, expires) = (self.next, cx.now.wall + cx.config.time_to_live);
+        let number = self.next;
+        let expires = cx.now.wall + cx.config.time_to_live;
         cx.journal.put(Key::Send(number), || Record::of_send(&held, expires));
         self.restore(cx, number, held, expires);
-        // Its history acknowledges others' messages, which must not be lost in a crash after that.
+        // Its history acknowledges others' messages, so it must not leave before those are saved.
         if cx.journal.is_on() {
             self.queued.remove(&number);
             self.unsaved.push_back((cx.journal.save_point(), number));
@@ -69,7 +74,8 @@ impl Outbox {
         held: HeldMessage,
         expires: Timestamp,
     ) {
-        let (id, size) = (held.id().clone(), held.message.content.len());
+        let id = held.id().clone();
+        let size = held.message.content.len();
         self.next = number + 1;
         self.bytes += size;
         self.window.push_back((id.clone(), size));
@@ -77,8 +83,16 @@ impl Outbox {
         self.queued.insert(number);
         let left = expires.since(cx.now.wall).min(cx.config.time_to_live);
         self.expiries.set(number, cx.now.mono + left);
-        let (copies, likely_with, last_failure) = Default::default();
-        self.pending.insert(number, Pending { held, expires, copies, likely_with, last_failure });
+        self.pending.insert(
+            number,
+            Pending {
+                held,
+                expires,
+                copies: Backoff::default(),
+                likely_with: None,
+                last_failure: None,
+            },
+        );
     }
 
     pub(super) fn handle_saved(&mut self, cx: &Context) {
@@ -93,7 +107,9 @@ impl Outbox {
     /// The next message to hand to the carrier.
     pub(super) fn pop(&mut self, cx: &mut Context) -> Option<&HeldMessage> {
         let pending = &self.pending[&self.queued.pop_first()?];
-        cx.stats.resends += u64::from(pending.copies.failures() > 0);
+        if pending.copies.failures() > 0 {
+            cx.stats.resends += 1;
+        }
         Some(&pending.held)
     }
 
@@ -125,10 +141,12 @@ impl Outbox {
         }
     }
 
-    /// Somebody lacks a message. Returns false if it is not pending.
+    /// Sends the next copy at once, because somebody has asked for it. Returns false if the message
+    /// is not pending.
     pub(super) fn resend_now(&mut self, id: &MessageId) -> bool {
         let Some(number) = self.numbers.get(id) else { return false };
-        if self.resends.cancel(number) {
+        if self.resends.contains(number) {
+            self.resends.cancel(number);
             self.queued.insert(*number);
         }
         self.pending.contains_key(number)
@@ -144,18 +162,8 @@ impl Outbox {
     ) {
         let named = history.iter().filter_map(|entry| self.numbers.get(&entry.id));
         let mut confirmed: BTreeSet<u64> = named.copied().collect();
-        if let Some(filter) = filter.filter(|_| !self.pending.is_empty())
-            && let error = filter.false_hit_rate()
-            && error <= LIKELY
-        {
-            for (number, hit) in
-                self.pending.iter_mut().filter(|it| filter.contains(it.1.held.id()))
-            {
-                // One participant's filter would only repeat its mistake.
-                if error <= CERTAIN || hit.likely_with.get_or_insert_with(|| by.clone()) != by {
-                    confirmed.insert(*number);
-                }
-            }
+        if let Some(filter) = filter {
+            confirmed.extend(self.match_filter(by, filter));
         }
         for number in confirmed {
             if let Some(pending) = self.remove(number) {
@@ -163,6 +171,32 @@ impl Outbox {
                 self.report(pending, Outcome::Confirmed { by: by.clone() });
             }
         }
+    }
+
+    /// Returns the sends that the Bloom filter of `by` confirms, and notes those that it only
+    /// makes likely.
+    fn match_filter(&mut self, by: &ParticipantId, filter: &BloomFilter) -> Vec<u64> {
+        let mut confirmed = Vec::new();
+        if self.pending.is_empty() {
+            return confirmed;
+        }
+        let error_rate = filter.false_hit_rate();
+        if error_rate > LIKELY {
+            return confirmed;
+        }
+        for (number, pending) in &mut self.pending {
+            if !filter.contains(pending.held.id()) {
+                continue;
+            }
+            // A second filter of the same participant would only repeat a false positive.
+            let is_seconded = pending.likely_with.as_ref().is_some_and(|first| first != by);
+            if error_rate <= CERTAIN || is_seconded {
+                confirmed.push(*number);
+            } else {
+                pending.likely_with = Some(by.clone());
+            }
+        }
+        confirmed
     }
 
     pub(super) fn handle_timeout(&mut self, cx: &mut Context) {
@@ -216,8 +250,8 @@ impl Outbox {
         Some((id, progress))
     }
 
-    /// Counted from the oldest send without an outcome, since a receiver that lacks that one holds
-    /// all later ones back.
+    /// Whether another send fits. The count starts at the oldest send without an outcome, since a
+    /// receiver that lacks that one must hold all later ones back.
     pub(super) fn has_room(&self, cx: &Context) -> bool {
         cx.config.outbox.has_room(self.window.len(), self.bytes)
     }

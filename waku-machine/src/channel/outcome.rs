@@ -16,10 +16,10 @@ pub enum Progress {
     /// is then skipped.
     #[non_exhaustive]
     Sent {
-        /// The hash of that copy.
+        /// The hash of the Waku message that the node took.
         hash: MessageHash,
     },
-    /// The end.
+    /// The send has ended with this outcome.
     Done(Outcome),
 }
 
@@ -27,10 +27,10 @@ pub enum Progress {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Outcome {
-    /// Another participant has it.
+    /// Another participant has acknowledged the message.
     #[non_exhaustive]
     Confirmed {
-        /// The first that said so.
+        /// The first participant that acknowledged it.
         by: ParticipantId,
     },
     /// A node took it, but no participant acknowledged it.
@@ -47,10 +47,10 @@ pub enum Outcome {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Failure {
-    /// The client gave it up.
+    /// The client queued the copy, but its send failed.
     #[error(transparent)]
     Network(#[from] crate::Failure),
-    /// The client did not queue it.
+    /// The client refused to queue the copy.
     #[error(transparent)]
     Refused(#[from] crate::SendError),
     /// It could not be encrypted.
@@ -82,19 +82,19 @@ impl Failure {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SendError {
-    /// SDS would take it for a sync message.
+    /// The content is empty, and SDS would take such a message for a sync message.
     #[error("the content is empty, but a channel's message needs at least one byte")]
     Empty,
-    /// It would not be relayed.
+    /// The content is too long for the network to relay the message.
     #[error("the content is {size} bytes long, but this channel carries at most {limit}")]
     #[non_exhaustive]
     TooLarge {
-        /// The content.
+        /// The length of the content in bytes.
         size: usize,
-        /// The network's limit, less what SDS and the cipher may add.
+        /// The most bytes allowed: the network's limit, less what SDS and the cipher may add.
         limit: usize,
     },
-    /// There is room again once the outcome of the oldest send has been polled.
+    /// The channel's outbox is full. There is room again once the outcome of the oldest send has been polled.
     #[error("the channel's outbox is full: wait for an outcome, or raise outbox_capacity")]
     Full,
     /// The channel has been closed.

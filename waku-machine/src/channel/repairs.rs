@@ -9,7 +9,7 @@ use super::held::HeldMessage;
 use super::timers::Timers;
 use crate::time::Instant;
 
-/// How many repairs may be outstanding. Whoever is not heard asks again.
+/// How many repairs may be outstanding. A request beyond that is dropped, and its sender asks again.
 const MAX_REPAIRS: usize = 1024;
 /// Those who are not the author answer after up to this many times `answer_wait`.
 const LONGEST_WAIT: u32 = 4;
@@ -21,24 +21,26 @@ pub(super) struct Repairs {
 }
 
 impl Repairs {
-    /// The author answers at once. Others leave it the time to, and then take turns by chance.
+    /// The author of the message answers at once. Others wait for a random time, so that usually
+    /// only one of them answers.
     pub(super) fn handle_request(&mut self, cx: &mut Context, held: &HeldMessage) {
-        let (id, wait) = (held.id(), cx.config.answer_wait);
+        let id = held.id();
+        let wait = cx.config.answer_wait;
         let is_full = self.timers.len() + self.due.len() >= MAX_REPAIRS;
         if is_full || self.timers.contains(id) || self.due.contains(id) {
             return;
         }
-        match held.message.sender == cx.me {
-            true => self.due.push_back(id.clone()),
-            false => self.timers.set(id.clone(), cx.random_deadline(wait / 2, wait * LONGEST_WAIT)),
+        if held.message.sender == cx.me {
+            self.due.push_back(id.clone());
+        } else {
+            self.timers.set(id.clone(), cx.random_deadline(wait / 2, wait * LONGEST_WAIT));
         }
     }
 
-    /// Somebody else has answered.
+    /// Drops the repair of `id`, because somebody else has published it.
     pub(super) fn cancel(&mut self, id: &MessageId) {
-        if !self.timers.cancel(id) {
-            self.due.retain(|due| due != id);
-        }
+        self.timers.cancel(id);
+        self.due.retain(|due| due != id);
     }
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {

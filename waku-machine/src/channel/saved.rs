@@ -3,7 +3,6 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::mem;
 
 use prost::Message as _;
 use sha2::{Digest, Sha256};
@@ -19,15 +18,8 @@ use super::log::LogEntry;
 use crate::config::ConfigError;
 
 const VERSION: u32 = 1;
-/// Of every key. None of the client's starts with it.
+/// The first byte of every channel's keys. None of the client's keys starts with it.
 const FIRST_BYTE: u8 = b'c';
-/// With this many changes waiting for storage, the channel takes no more messages.
-const MAX_CHANGES: usize = 16_384;
-
-/// One batch for storage: each key once, with its new value, or `None` if it is to be deleted. It
-/// must be applied as a whole, or not at all. Every key starts with the byte `c`.
-pub type Batch = BTreeMap<Bytes, Option<Bytes>>;
-
 /// Whether a key in storage is some channel's, and not the client's.
 pub fn owns_key(key: &[u8]) -> bool {
     key.first() == Some(&FIRST_BYTE)
@@ -37,15 +29,15 @@ pub fn owns_key(key: &[u8]) -> bool {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RestoreError {
-    /// A setting is wrong.
+    /// A setting of the channel cannot be used.
     #[error(transparent)]
     Config(#[from] ConfigError),
-    /// It has this format version.
+    /// The channel was saved in this format version, which is newer than this build can read.
     #[error(
         "the saved channel has format version {0}, but this build reads only up to {VERSION}: upgrade it"
     )]
     Newer(u32),
-    /// It was saved under this id, and the settings name another.
+    /// The channel was saved under this participant id, but the settings name another.
     #[error("the saved channel belongs to participant {:?}: use that id, or a different state", .0.as_str())]
     OtherParticipant(ParticipantId),
     /// The record with this key is unreadable, or missing.
@@ -55,10 +47,10 @@ pub enum RestoreError {
 
 /// How the keys of one channel start.
 #[derive(Clone, Copy, Debug)]
-struct Prefix([u8; 17]);
+pub(super) struct Prefix([u8; 17]);
 
 impl Prefix {
-    fn of(config: &Config) -> Self {
+    pub(super) fn of(config: &Config) -> Self {
         let topic = Sha256::digest(config.topic.as_str());
         let digest = Sha256::new_with_prefix(topic).chain_update(config.name.as_str()).finalize();
         let mut prefix = [FIRST_BYTE; 17];
@@ -66,7 +58,7 @@ impl Prefix {
         Self(prefix)
     }
 
-    fn encode(self, key: &Key) -> Bytes {
+    pub(super) fn encode(self, key: &Key) -> Bytes {
         let (kind, rest): (u8, &[u8]) = match key {
             Key::Header => (b'h', &[]),
             Key::LogEntry(number) => (b'l', &number.to_be_bytes()),
@@ -81,7 +73,7 @@ impl Prefix {
 
     fn decode(self, key: &[u8]) -> Option<Key> {
         let (kind, rest) = key.strip_prefix(&self.0)?.split_first()?;
-        // Numbers are counted up from the highest that is restored.
+        // New numbers count up from the highest that is restored, so that must leave room.
         let number = rest.try_into().ok().map(u64::from_be_bytes).filter(|it| *it < u64::MAX / 2);
         match kind {
             b'h' => rest.is_empty().then_some(Key::Header),
@@ -138,26 +130,32 @@ pub(super) struct Record {
 }
 
 impl Record {
-    pub(super) fn header(me: &ParticipantId, floor: Option<u64>) -> Self {
-        Self { format: VERSION, sender: me.as_str().into(), clock: floor, ..Self::default() }
+    pub(super) fn header(me: &ParticipantId, forgotten_up_to: Option<u64>) -> Self {
+        Self {
+            format: VERSION,
+            sender: me.as_str().into(),
+            clock: forgotten_up_to,
+            ..Self::default()
+        }
     }
 
     pub(super) fn of_id(id: &MessageId) -> Self {
         Self { id: id.as_str().into(), ..Self::default() }
     }
 
-    pub(super) fn of_entry(line: &LogEntry, is_head: bool) -> Self {
+    pub(super) fn of_entry(entry: &LogEntry, is_head: bool) -> Self {
         Self {
-            sender: line.sender.as_str().into(),
-            clock: Some(line.clock),
-            hash: line.hash.map(|hash| hash.as_bytes().into()),
+            sender: entry.sender.as_str().into(),
+            clock: Some(entry.clock),
+            hash: entry.hash.map(|hash| hash.as_bytes().into()),
             is_head,
-            ..Self::of_id(&line.id)
+            ..Self::of_id(&entry.id)
         }
     }
 
     fn to_entry(&self) -> Option<LogEntry> {
-        let (id, sender) = (self.id.parse().ok()?, self.sender.parse().ok()?);
+        let id = self.id.parse().ok()?;
+        let sender = self.sender.parse().ok()?;
         Some(LogEntry { id, sender, clock: self.clock?, hash: self.to_hash()? })
     }
 
@@ -208,7 +206,8 @@ impl Record {
     }
 
     fn to_item(&self) -> Option<Item> {
-        let (id, sender) = (self.id.parse().ok()?, self.sender.parse().ok());
+        let id = self.id.parse().ok()?;
+        let sender = self.sender.parse().ok();
         if self.body.is_empty() {
             return Some(Item::Lost(Lost { id, sender }));
         }
@@ -223,70 +222,9 @@ impl Record {
         }))
     }
 
+    /// The outer `None` means that the record is damaged, and the inner that it has no hash.
     fn to_hash(&self) -> Option<Option<MessageHash>> {
         self.hash.as_deref().map(MessageHash::try_from).transpose().ok()
-    }
-}
-
-/// Stands for all changes up to some moment.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct SavePoint(u64);
-
-/// The changes that storage has not been given. Without storage there are none.
-#[derive(Debug, Default)]
-pub(super) struct Journal {
-    prefix: Option<Prefix>,
-    changes: Batch,
-    polled: u64,
-    saved: u64,
-}
-
-impl Journal {
-    pub(super) fn for_storage(config: &Config) -> Self {
-        Self { prefix: Some(Prefix::of(config)), ..Self::default() }
-    }
-
-    pub(super) fn is_on(&self) -> bool {
-        self.prefix.is_some()
-    }
-
-    pub(super) fn has_changes(&self) -> bool {
-        !self.changes.is_empty()
-    }
-
-    pub(super) fn has_room(&self) -> bool {
-        self.changes.len() < MAX_CHANGES
-    }
-
-    pub(super) fn put(&mut self, key: Key, record: impl FnOnce() -> Record) {
-        if let Some(prefix) = self.prefix {
-            self.changes.insert(prefix.encode(&key), Some(record().encode_to_vec().into()));
-        }
-    }
-
-    pub(super) fn delete(&mut self, key: Key) {
-        if let Some(prefix) = self.prefix {
-            self.changes.insert(prefix.encode(&key), None);
-        }
-    }
-
-    pub(super) fn poll(&mut self) -> Option<Batch> {
-        (self.polled == self.saved && !self.changes.is_empty()).then(|| {
-            self.polled += 1;
-            mem::take(&mut self.changes)
-        })
-    }
-
-    pub(super) fn handle_saved(&mut self) {
-        self.saved = self.polled;
-    }
-
-    pub(super) fn save_point(&self) -> SavePoint {
-        SavePoint(self.polled + u64::from(!self.changes.is_empty()))
-    }
-
-    pub(super) fn has_saved(&self, save_point: SavePoint) -> bool {
-        save_point.0 <= self.saved
     }
 }
 
@@ -295,15 +233,36 @@ impl Journal {
 pub(super) struct Saved {
     pub(super) me: Option<ParticipantId>,
     pub(super) forgotten_up_to: Option<u64>,
-    pub(super) lines: Vec<(u64, LogEntry, bool)>,
+    pub(super) entries: Vec<SavedEntry>,
     pub(super) bodies: Vec<(u64, HeldMessage)>,
-    pub(super) sends: Vec<(u64, HeldMessage, Timestamp)>,
+    pub(super) sends: Vec<SavedSend>,
     pub(super) unread: Vec<(u64, Item)>,
     pub(super) waiting: Vec<HeldMessage>,
     pub(super) lost: Vec<(u64, MessageId)>,
-    /// A message is in the log or waits, and is sent, at most once.
-    had: BTreeSet<MessageId>,
-    sent: BTreeSet<MessageId>,
+    /// The ids in `entries` and `waiting`. One that comes twice is a sign of damage.
+    known_ids: BTreeSet<MessageId>,
+    /// The same for the ids in `sends`.
+    sent_ids: BTreeSet<MessageId>,
+}
+
+#[derive(Debug)]
+pub(super) struct SavedEntry {
+    pub(super) number: u64,
+    pub(super) entry: LogEntry,
+    pub(super) is_head: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct SavedSend {
+    pub(super) number: u64,
+    pub(super) held: HeldMessage,
+    pub(super) expires: Timestamp,
+}
+
+/// Adds `id` to `ids`, or returns `None` if it is there already.
+fn insert_new(ids: &mut BTreeSet<MessageId>, id: &MessageId) -> Option<()> {
+    let is_new = ids.insert(id.clone());
+    is_new.then_some(())
 }
 
 impl Saved {
@@ -311,7 +270,8 @@ impl Saved {
         config: &Config,
         records: impl IntoIterator<Item = (Bytes, Bytes)>,
     ) -> Result<Self, RestoreError> {
-        let (prefix, mut saved) = (Prefix::of(config), Self::default());
+        let prefix = Prefix::of(config);
+        let mut saved = Self::default();
         let records: BTreeMap<_, _> =
             records.into_iter().filter(|(key, _)| key.starts_with(&prefix.0)).collect();
         if records.is_empty() {
@@ -336,24 +296,30 @@ impl Saved {
         }
     }
 
+    /// Returns `None` if the record is damaged.
     fn add(&mut self, key: Key, record: &Record) -> Option<()> {
         match key {
             Key::Header => {
-                (self.me, self.forgotten_up_to) = (Some(record.sender.parse().ok()?), record.clock)
+                self.me = Some(record.sender.parse().ok()?);
+                self.forgotten_up_to = record.clock;
             }
             Key::LogEntry(number) => {
-                let line = record.to_entry().filter(|line| self.had.insert(line.id.clone()))?;
-                self.lines.push((number, line, record.is_head));
+                let entry = record.to_entry()?;
+                insert_new(&mut self.known_ids, &entry.id)?;
+                self.entries.push(SavedEntry { number, entry, is_head: record.is_head });
             }
             Key::Body(number) => self.bodies.push((number, record.to_held()?)),
             Key::Send(number) => {
-                let held = record.to_held().filter(|held| self.sent.insert(held.id().clone()))?;
-                self.sends.push((number, held, Timestamp::from_nanos(record.expires)));
+                let held = record.to_held()?;
+                insert_new(&mut self.sent_ids, held.id())?;
+                let expires = Timestamp::from_nanos(record.expires);
+                self.sends.push(SavedSend { number, held, expires });
             }
             Key::Unread(number) => self.unread.push((number, record.to_item()?)),
             Key::Waiting(id) => {
-                let held = record.to_held().filter(|held| *held.id() == id);
-                self.waiting.push(held.filter(|_| self.had.insert(id))?);
+                let held = record.to_held().filter(|held| *held.id() == id)?;
+                insert_new(&mut self.known_ids, &id)?;
+                self.waiting.push(held);
             }
             Key::Lost(number) => self.lost.push((number, record.id.parse().ok()?)),
         }

@@ -39,21 +39,24 @@ fn entries(ids: &[&str]) -> Vec<Entry> {
 
 /// A sync message, as another implementation might send it.
 fn sync(sender: &str, history: &[&str]) -> sds::Message {
-    let (lobby, id) = ("lobby".parse().unwrap(), "sync".parse().unwrap());
+    let lobby = "lobby".parse().unwrap();
+    let id = "sync".parse().unwrap();
     let mut message = sds::Message::new(lobby, sender.parse().unwrap(), id);
-    (message.clock, message.history) = (Some(1), entries(history));
+    message.clock = Some(1);
+    message.history = entries(history);
     message
 }
 
 /// Eve's message, whose content is its id.
 fn content(id: &str, clock: u64, history: &[&str]) -> sds::Message {
     let mut message = sync("eve", history);
-    (message.id, message.clock) = (id.parse().unwrap(), Some(clock));
+    message.id = id.parse().unwrap();
+    message.clock = Some(clock);
     message.content = String::from(id).into();
     message
 }
 
-fn hand(channel: &mut Channel, millis: u64, message: &sds::Message) {
+fn receive(channel: &mut Channel, millis: u64, message: &sds::Message) {
     channel.handle(at(millis), Arrival::new(message.to_bytes()));
 }
 
@@ -77,7 +80,8 @@ fn confirmed(by: &str) -> Outcome {
 
 /// Lets time pass, and returns what the channel has said. A node takes each copy.
 fn run(channel: &mut Channel, from: u64, to: u64) -> Vec<sds::Message> {
-    let (mut now, mut said) = (at(from), Vec::new());
+    let mut now = at(from);
+    let mut said = Vec::new();
     loop {
         channel.handle_timeout(now);
         while let Some(transmit) = channel.poll_transmit(now) {
@@ -101,10 +105,11 @@ fn requests(said: &[sds::Message]) -> Vec<&str> {
 
 #[test]
 fn equal_contents_are_two_messages_and_a_copy_is_none() {
-    let (mut alice, mut bob) = (channel("alice"), channel("bob"));
+    let mut alice = channel("alice");
+    let mut bob = channel("bob");
     assert_ne!(alice.send(at(0), "hi"), alice.send(at(0), "hi"));
     let said = run(&mut alice, 0, 0);
-    said.iter().rev().chain(&said).for_each(|message| hand(&mut bob, 0, message));
+    said.iter().rev().chain(&said).for_each(|message| receive(&mut bob, 0, message));
     assert_eq!(read(&mut bob), ["hi", "hi"]);
     assert_eq!((bob.log(), bob.stats().duplicates), (alice.log(), 2));
 }
@@ -112,11 +117,11 @@ fn equal_contents_are_two_messages_and_a_copy_is_none() {
 #[test]
 fn reply_is_later_than_what_it_answers_whatever_the_clocks_say() {
     let mut bob = channel("bob");
-    hand(&mut bob, 0, &content("question", 9_000_000_000_000, &[]));
+    receive(&mut bob, 0, &content("question", 9_000_000_000_000, &[]));
     let reply = bob.send(at(0), "answer").unwrap();
     assert_eq!(bob.log()[1], (9_000_000_000_001, &reply));
 
-    hand(&mut bob, 0, &content("wild", u64::MAX, &[]));
+    receive(&mut bob, 0, &content("wild", u64::MAX, &[]));
     let later = [(); 2].map(|()| bob.send(at(0), "again").unwrap());
     assert!(bob.log()[2..4].iter().map(|(_, id)| *id).eq(&later));
 }
@@ -150,10 +155,11 @@ fn copy_that_no_node_has_taken_gets_no_successor_and_fails() {
 
 #[test]
 fn message_that_waits_is_acknowledged_by_the_filter_and_the_missing_one_is_not() {
-    let (mut alice, mut bob) = (channel("alice"), channel("bob"));
+    let mut alice = channel("alice");
+    let mut bob = channel("bob");
     let ids = ["one", "two"].map(|text| alice.send(at(0), text).unwrap());
-    hand(&mut bob, 0, &run(&mut alice, 0, 0)[1]);
-    run(&mut bob, 0, 1_000).iter().for_each(|message| hand(&mut alice, 1_000, message));
+    receive(&mut bob, 0, &run(&mut alice, 0, 0)[1]);
+    run(&mut bob, 0, 1_000).iter().for_each(|message| receive(&mut alice, 1_000, message));
     assert_eq!(outcomes(&mut alice), [confirmed("bob")]);
     assert!(alice.pending_sends().eq(&ids[..1]));
 }
@@ -168,7 +174,7 @@ fn fuller_filter_needs_a_second_participant_and_a_full_one_proves_nothing() {
     let mut tell = |sender, filter: &[u8]| {
         let mut message = sync(sender, &[]);
         message.filter = filter.to_vec().into();
-        hand(&mut alice, 0, &message);
+        receive(&mut alice, 0, &message);
         outcomes(&mut alice)
     };
     for sender in ["bob", "carol"] {
@@ -182,13 +188,14 @@ fn fuller_filter_needs_a_second_participant_and_a_full_one_proves_nothing() {
 
 #[test]
 fn acknowledgement_is_spared_by_a_third_participant_and_repeated_for_a_resend() {
-    let (mut bob, message) = (channel("bob"), content("a", 1, &[]));
-    hand(&mut bob, 0, &message);
-    hand(&mut bob, 0, &sync("carol", &["a"]));
+    let mut bob = channel("bob");
+    let message = content("a", 1, &[]);
+    receive(&mut bob, 0, &message);
+    receive(&mut bob, 0, &sync("carol", &["a"]));
     assert_eq!(run(&mut bob, 0, 10_000), []);
 
-    hand(&mut bob, 10_000, &message);
-    hand(&mut bob, 10_000, &sync("eve", &["a"]));
+    receive(&mut bob, 10_000, &message);
+    receive(&mut bob, 10_000, &sync("eve", &["a"]));
     let said = run(&mut bob, 10_000, 11_000);
     assert_eq!((said.len(), &said[0].history[0].id), (1, &message.id));
     assert!(said[0].filter.is_empty());
@@ -197,11 +204,12 @@ fn acknowledgement_is_spared_by_a_third_participant_and_repeated_for_a_resend() 
 #[test]
 fn overtaken_message_is_still_named() {
     let mut bob = channel("bob");
-    hand(&mut bob, 0, &content("aside", 1, &[]));
-    hand(&mut bob, 0, &content("0", 2, &[]));
+    receive(&mut bob, 0, &content("aside", 1, &[]));
+    receive(&mut bob, 0, &content("0", 2, &[]));
     for number in 1..100 {
-        let (id, previous) = (format!("{number}"), format!("{}", number - 1));
-        hand(&mut bob, 0, &content(&id, 2 + number, &[&previous]));
+        let id = format!("{number}");
+        let previous = format!("{}", number - 1);
+        receive(&mut bob, 0, &content(&id, 2 + number, &[&previous]));
     }
     let quiet = run(&mut bob, 0, 60_000).pop().unwrap();
     assert_eq!((quiet.history.len(), quiet.history[0].id.as_str()), (21, "aside"));
@@ -209,43 +217,46 @@ fn overtaken_message_is_still_named() {
 
 #[test]
 fn missing_message_is_sought_by_hint_then_by_time_then_from_others() {
-    let (mut bob, mut message) = (channel("bob"), content("b", 1_799_999_990_000, &["a"]));
+    let mut bob = channel("bob");
+    let mut message = content("b", 1_799_999_990_000, &["a"]);
     message.history[0].hint = HASH.as_bytes().to_vec().into();
-    hand(&mut bob, 0, &message);
+    receive(&mut bob, 0, &message);
     assert_eq!(bob.poll_fetch(at(0)), None);
 
     assert!(requests(&run(&mut bob, 0, 500)).is_empty());
-    let (since, until) = (at(0).wall - Duration::from_secs(70), at(60_000).wall);
+    let since = at(0).wall - Duration::from_secs(70);
+    let until = at(60_000).wall;
     assert_eq!(bob.poll_fetch(at(500)), Some(Fetch::Hashes(alloc::vec![HASH])));
     assert_eq!(bob.poll_fetch(at(500)), Some(Fetch::Range { since, until }));
     assert_eq!(requests(&run(&mut bob, 500, 1_750))[0], "a");
 
-    hand(&mut bob, 1_750, &content("a", 1, &[]));
+    receive(&mut bob, 1_750, &content("a", 1, &[]));
     assert_eq!((bob.poll_fetch(at(1_750)), read(&mut bob).len()), (None, 2));
     assert!(requests(&run(&mut bob, 1_750, 600_000)).is_empty());
 }
 
 #[test]
 fn repair_keeps_the_signature_and_is_spared_by_another() {
-    let (mut bob, message) = (channel("bob"), content("a", 1, &[]));
+    let mut bob = channel("bob");
+    let message = content("a", 1, &[]);
     let original = Sealed::new("as it came", 1);
     bob.handle(at(0), Arrival::new(message.to_bytes()).signed(Signer::new(b"k"), original.clone()));
     let mut request = sync("carol", &["a"]);
     request.repair_requests = entries(&["a", "unknown"]);
 
-    hand(&mut bob, 0, &request);
+    receive(&mut bob, 0, &request);
     bob.handle_timeout(at(4_000));
     assert_eq!(bob.poll_transmit(at(4_000)).unwrap().original(), Some(&original));
 
-    hand(&mut bob, 5_000, &request);
-    hand(&mut bob, 5_000, &message);
+    receive(&mut bob, 5_000, &request);
+    receive(&mut bob, 5_000, &message);
     assert_eq!(copies(&run(&mut bob, 5_000, 60_000)), 0);
 }
 
 #[test]
 fn nothing_is_given_up_without_a_connection_and_a_latecomer_is_delivered() {
     let mut bob = channel("bob");
-    hand(&mut bob, 0, &content("b", 2, &["a"]));
+    receive(&mut bob, 0, &content("b", 2, &["a"]));
     bob.set_connected(at(0), false);
     run(&mut bob, 0, 3_600_000);
     bob.set_connected(at(3_600_000), true);
@@ -253,8 +264,8 @@ fn nothing_is_given_up_without_a_connection_and_a_latecomer_is_delivered() {
     assert!(read(&mut bob).is_empty());
 
     run(&mut bob, 3_660_000, 3_720_000);
-    hand(&mut bob, 3_720_000, &content("c", 3, &["a", "b"]));
-    hand(&mut bob, 3_720_000, &content("a", 1, &[]));
+    receive(&mut bob, 3_720_000, &content("c", 3, &["a", "b"]));
+    receive(&mut bob, 3_720_000, &content("a", 1, &[]));
     assert_eq!(read(&mut bob), ["lost a", "b", "c", "a"]);
 }
 
@@ -262,33 +273,36 @@ fn nothing_is_given_up_without_a_connection_and_a_latecomer_is_delivered() {
 fn messages_that_name_each_other_do_not_wait_for_ever() {
     let mut bob = channel("bob");
     for (id, clock, history) in [("a", 1, ["c", "a"]), ("c", 3, ["b", "b"]), ("b", 2, ["a", "c"])] {
-        hand(&mut bob, 0, &content(id, clock, &history));
+        receive(&mut bob, 0, &content(id, clock, &history));
     }
     assert_eq!(read(&mut bob), ["a", "b", "c"]);
 }
 
 #[test]
 fn closing_ends_each_send_and_acknowledges_once_more() {
-    let (mut alice, mut bob) = (channel("alice"), channel("bob"));
+    let mut alice = channel("alice");
+    let mut bob = channel("bob");
     alice.send(at(0), "hi").unwrap();
-    hand(&mut bob, 0, &run(&mut alice, 0, 0)[0]);
+    receive(&mut bob, 0, &run(&mut alice, 0, 0)[0]);
     bob.send(at(0), "bye").unwrap();
     bob.close(at(0));
     assert_eq!(outcomes(&mut bob), [Outcome::Failed(Failure::Closed)]);
     assert_eq!((bob.send(at(0), "more"), bob.poll_timeout()), (Err(SendError::Closed), None));
 
-    run(&mut bob, 0, 0).iter().for_each(|message| hand(&mut alice, 0, message));
+    run(&mut bob, 0, 0).iter().for_each(|message| receive(&mut alice, 0, message));
     assert_eq!(outcomes(&mut alice), [confirmed("bob")]);
 }
 
 #[test]
 fn what_is_not_of_this_channel_is_counted_and_an_ephemeral_message_is_not_logged() {
-    let (mut bob, mut stray, mut ephemeral) =
-        (channel("bob"), content("a", 1, &[]), content("e", 1, &[]));
-    (stray.channel, ephemeral.clock) = ("other".parse().unwrap(), None);
+    let mut bob = channel("bob");
+    let mut stray = content("a", 1, &[]);
+    let mut ephemeral = content("e", 1, &[]);
+    stray.channel = "other".parse().unwrap();
+    ephemeral.clock = None;
     bob.handle(at(0), Arrival::new("plain text"));
-    hand(&mut bob, 0, &stray);
-    hand(&mut bob, 0, &ephemeral);
+    receive(&mut bob, 0, &stray);
+    receive(&mut bob, 0, &ephemeral);
     assert_eq!(read(&mut bob), ["e"]);
     assert_eq!(bob.stats(), Stats { undecodable: 1, strays: 1, ..Stats::default() });
 }

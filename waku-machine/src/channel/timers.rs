@@ -23,9 +23,10 @@ impl<K: Clone + Ord> Timers<K> {
         self.by_time.insert((at, key));
     }
 
-    /// Returns whether it was set.
-    pub(super) fn cancel(&mut self, key: &K) -> bool {
-        self.by_key.remove_entry(key).is_some_and(|(key, at)| self.by_time.remove(&(at, key)))
+    pub(super) fn cancel(&mut self, key: &K) {
+        if let Some((key, at)) = self.by_key.remove_entry(key) {
+            self.by_time.remove(&(at, key));
+        }
     }
 
     pub(super) fn contains(&self, key: &K) -> bool {
@@ -41,7 +42,9 @@ impl<K: Clone + Ord> Timers<K> {
     }
 
     pub(super) fn pop_due(&mut self, now: Instant) -> Option<K> {
-        self.next().filter(|at| *at <= now)?;
+        if self.next()? > now {
+            return None;
+        }
         let (_, key) = self.by_time.pop_first()?;
         self.by_key.remove(&key);
         Some(key)
@@ -61,7 +64,7 @@ mod tests {
         for (key, time) in [('a', 1), ('b', 2), ('c', 2), ('a', 3)] {
             timers.set(key, at(time));
         }
-        assert!(timers.cancel(&'c'));
+        timers.cancel(&'c');
         assert_eq!([timers.pop_due(at(2)), timers.pop_due(at(2))], [Some('b'), None]);
         assert_eq!((timers.len(), timers.next()), (1, Some(at(3))));
     }

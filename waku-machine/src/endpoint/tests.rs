@@ -67,7 +67,7 @@ fn receive(endpoint: &mut Endpoint, key: ChannelKey) {
     channel.handle(both(0), Arrival::new(message.to_bytes()));
 }
 
-fn in_outbox(endpoint: &Endpoint) -> usize {
+fn outbox_len(endpoint: &Endpoint) -> usize {
     endpoint.client().pending_sends().count()
 }
 
@@ -162,7 +162,7 @@ fn channel_that_waits_for_its_cipher_has_no_deadline_and_no_second_task() {
 
     endpoint.leave(both(40), key);
     endpoint.handle_cipher_output(both(40), key, task.run(&mut Plain));
-    assert_eq!(in_outbox(&endpoint), 0, "a send that leaving has ended must not go out");
+    assert_eq!(outbox_len(&endpoint), 0, "a send that leaving has ended must not go out");
 }
 
 #[test]
@@ -196,7 +196,7 @@ fn shutdown_gives_the_last_acknowledgement_two_seconds_and_is_at_once_without_ch
     endpoint.shutdown(both(0), Duration::ZERO);
     assert!(matches!(join(&mut endpoint, "u", "lobby"), Err(JoinError::Client(_))));
     assert!(!run(&mut endpoint, 0).contains(&CLOSED));
-    assert_eq!(in_outbox(&endpoint), 1);
+    assert_eq!(outbox_len(&endpoint), 1);
 
     endpoint.handle_timeout(both(2));
     assert!(run(&mut endpoint, 2).contains(&CLOSED));

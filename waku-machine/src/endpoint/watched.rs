@@ -24,7 +24,7 @@ pub struct ChannelCall {
 #[derive(Debug)]
 pub(super) struct WatchedClient {
     pub(super) inner: Client,
-    /// `None` unless somebody watches.
+    /// The calls that have not been polled yet. It is `None` until [`Self::watch`] is called.
     calls: Option<VecDeque<ChannelCall>>,
 }
 

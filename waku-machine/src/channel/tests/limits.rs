@@ -7,11 +7,11 @@ use super::*;
 fn sending_stops_a_window_ahead_of_the_oldest_send_without_an_outcome() {
     let mut alice = Channel::new(config("alice").outbox_capacity(3, 100), 1, at(0)).unwrap();
     let ids = [(); 3].map(|()| alice.send(at(0), "hi").unwrap());
-    hand(&mut alice, 0, &sync("bob", &[ids[1].as_str(), ids[2].as_str()]));
+    receive(&mut alice, 0, &sync("bob", &[ids[1].as_str(), ids[2].as_str()]));
     assert_eq!(outcomes(&mut alice).len(), 2);
     assert_eq!(alice.send(at(0), "hi"), Err(SendError::Full));
 
-    hand(&mut alice, 0, &sync("bob", &[ids[0].as_str()]));
+    receive(&mut alice, 0, &sync("bob", &[ids[0].as_str()]));
     assert!(!alice.can_send(), "an outcome keeps its place until it is polled");
     outcomes(&mut alice);
     alice.send(at(0), alloc::vec![0; 100]).unwrap();
@@ -22,24 +22,24 @@ fn sending_stops_a_window_ahead_of_the_oldest_send_without_an_outcome() {
 #[test]
 fn message_that_does_not_fit_the_inbox_is_not_acknowledged() {
     let mut bob = Channel::new(config("bob").inbox_capacity(1, 100), 1, at(0)).unwrap();
-    hand(&mut bob, 0, &content("a", 1, &[]));
+    receive(&mut bob, 0, &content("a", 1, &[]));
     assert!(!bob.can_receive());
-    hand(&mut bob, 0, &content("b", 2, &["a"]));
+    receive(&mut bob, 0, &content("b", 2, &["a"]));
     let said = run(&mut bob, 0, 1_000);
     assert_eq!((said[0].history.len(), said[0].filter.len(), bob.stats().refused), (1, 0, 1));
 
     assert_eq!(read(&mut bob), ["a"]);
-    hand(&mut bob, 1_000, &content("b", 2, &["a"]));
+    receive(&mut bob, 1_000, &content("b", 2, &["a"]));
     assert_eq!(read(&mut bob), ["b"]);
 }
 
 #[test]
 fn full_backlog_gives_up_what_has_been_missed_longest() {
     let mut bob = Channel::new(config("bob").backlog_capacity(2, 1 << 20), 1, at(0)).unwrap();
-    hand(&mut bob, 0, &content("b", 2, &["a"]));
-    hand(&mut bob, 0, &sync("eve", &["x", "y", "z"]));
+    receive(&mut bob, 0, &content("b", 2, &["a"]));
+    receive(&mut bob, 0, &sync("eve", &["x", "y", "z"]));
     assert_eq!((bob.stats().missing, bob.stats().lost), (2, 0));
-    hand(&mut bob, 0, &content("d", 4, &["c"]));
+    receive(&mut bob, 0, &content("d", 4, &["c"]));
     assert_eq!(read(&mut bob), ["lost a", "b"]);
 }
 
@@ -47,13 +47,13 @@ fn full_backlog_gives_up_what_has_been_missed_longest() {
 fn forgotten_message_is_not_delivered_again() {
     let mut bob = Channel::new(config("bob").log_capacity(256, 0), 1, at(0)).unwrap();
     let message = |clock| content(&format!("{clock}"), clock, &[]);
-    (0..300).for_each(|clock| hand(&mut bob, 0, &message(clock)));
+    (0..300).for_each(|clock| receive(&mut bob, 0, &message(clock)));
     assert_eq!((read(&mut bob).len(), bob.stats().logged, bob.stats().bytes), (300, 256, 0));
-    (0..300).for_each(|clock| hand(&mut bob, 0, &message(clock)));
+    (0..300).for_each(|clock| receive(&mut bob, 0, &message(clock)));
     assert_eq!((read(&mut bob).len(), bob.stats().too_old), (0, 44));
 
-    hand(&mut bob, 0, &content("new", 300, &["0"]));
-    hand(&mut bob, 0, &message(0));
+    receive(&mut bob, 0, &content("new", 300, &["0"]));
+    receive(&mut bob, 0, &message(0));
     assert_eq!(read(&mut bob), ["lost 0", "new"]);
 }
 
@@ -66,8 +66,9 @@ fn longest_ids_cannot_swell_a_message_or_break_our_own_order() {
     for number in 2..400 {
         let mut message =
             content(&long(number), number, &[&*long(number + 1000)][..number as usize % 2]);
-        (message.channel, message.sender) = (long(0).parse().unwrap(), long(2).parse().unwrap());
-        hand(&mut bob, 0, &message);
+        message.channel = long(0).parse().unwrap();
+        message.sender = long(2).parse().unwrap();
+        receive(&mut bob, 0, &message);
     }
     bob.send(at(0), "second").unwrap();
 

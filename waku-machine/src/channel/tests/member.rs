@@ -1,4 +1,4 @@
-//! A member that polls its client, as under an adapter. The simulator hands items over instead.
+//! A member on a client whose items the test chooses.
 
 use alloc::collections::VecDeque;
 use core::task::Poll;
@@ -13,22 +13,26 @@ use crate::{
 };
 
 /// A client with no peers, whose subscription and queries yield what a test has put there.
-struct Fed {
+struct ScriptedClient {
     client: Client,
     live: VecDeque<crate::Item>,
     stored: VecDeque<crate::Item>,
     unacknowledged: usize,
 }
 
-impl Fed {
+impl ScriptedClient {
     fn new(config: impl FnOnce(crate::Config) -> crate::Config) -> Self {
         let client = Client::new(config(crate::Config::new(Network::shard(1, 0))), 1, at(0));
-        let (live, stored, unacknowledged) = Default::default();
-        Self { client: client.unwrap(), live, stored, unacknowledged }
+        Self {
+            client: client.unwrap(),
+            live: VecDeque::new(),
+            stored: VecDeque::new(),
+            unacknowledged: 0,
+        }
     }
 }
 
-impl Carrier for Fed {
+impl Carrier for ScriptedClient {
     fn config(&self) -> &crate::Config {
         self.client.config()
     }
@@ -91,27 +95,27 @@ fn item(message: &sds::Message) -> crate::Item {
 
 #[test]
 fn slow_reader_leaves_messages_with_the_client_and_a_missing_one_is_fetched() {
-    let mut fed = Fed::new(|config| config);
+    let mut scripted = ScriptedClient::new(|config| config);
     let channel = Channel::new(config("bob").inbox_capacity(2, 100), 1, at(0)).unwrap();
-    let mut bob = Member::join(at(0), &mut fed, channel, Plain).unwrap();
-    fed.live = [content("a", 1, &[]), content("b", 2, &[]), content("d", 4, &["c"])]
+    let mut bob = Member::join(at(0), &mut scripted, channel, Plain).unwrap();
+    scripted.live = [content("a", 1, &[]), content("b", 2, &[]), content("d", 4, &["c"])]
         .iter()
         .map(item)
         .collect();
-    fed.stored.push_back(item(&content("c", 3, &[])));
+    scripted.stored.push_back(item(&content("c", 3, &[])));
 
-    bob.drive(at(0), &mut fed);
-    assert_eq!((fed.live.len(), fed.unacknowledged), (1, 0));
+    bob.drive(at(0), &mut scripted);
+    assert_eq!((scripted.live.len(), scripted.unacknowledged), (1, 0));
     assert_eq!(read(bob.channel_mut()), ["a", "b"]);
-    bob.drive(at(0), &mut fed);
-    bob.drive(at(500), &mut fed);
+    bob.drive(at(0), &mut scripted);
+    bob.drive(at(500), &mut scripted);
     assert_eq!(read(bob.channel_mut()), ["c", "d"]);
     assert_eq!(bob.channel().stats().refused, 0);
 }
 
 #[test]
 fn copy_waits_for_room_in_the_clients_outbox() {
-    let mut client = Fed::new(|config| config.outbox_capacity(1, 1 << 20)).client;
+    let mut client = ScriptedClient::new(|config| config.outbox_capacity(1, 1 << 20)).client;
     let plain = client.send(at(0), Outgoing::new("t".parse().unwrap(), "plain")).unwrap();
     let mut alice = Member::join(at(0), &mut client, channel("alice"), Plain).unwrap();
     alice.channel_mut().send(at(0), "hi").unwrap();
@@ -129,7 +133,7 @@ fn copy_waits_for_room_in_the_clients_outbox() {
 
 #[test]
 fn full_outbox_is_tried_again_at_the_members_deadline() {
-    let mut client = Fed::new(|config| config.outbox_capacity(1, 1 << 20)).client;
+    let mut client = ScriptedClient::new(|config| config.outbox_capacity(1, 1 << 20)).client;
     let plain = client.send(at(0), Outgoing::new("t".parse().unwrap(), "plain")).unwrap();
     let mut alice = Member::join(at(0), &mut client, channel("alice"), Plain).unwrap();
     alice.channel_mut().send(at(0), "hi").unwrap();
@@ -147,9 +151,10 @@ fn full_outbox_is_tried_again_at_the_members_deadline() {
 
 #[test]
 fn longest_content_fits_the_network_and_a_small_network_is_refused() {
-    let mut client = Fed::new(|config| config.proofs(true)).client;
+    let mut client = ScriptedClient::new(|config| config.proofs(true)).client;
     let mut alice = Member::join(at(0), &mut client, channel("alice"), Plain).unwrap();
-    (0..500).for_each(|id| hand(alice.channel_mut(), 0, &content(&format!("{id:0256}"), 1, &[])));
+    (0..500)
+        .for_each(|id| receive(alice.channel_mut(), 0, &content(&format!("{id:0256}"), 1, &[])));
     let limit = alice.channel().max_content_len();
     let mut send = |size| alice.channel_mut().send(at(0), alloc::vec![0; size]).map(drop);
     assert_eq!(
@@ -160,6 +165,6 @@ fn longest_content_fits_the_network_and_a_small_network_is_refused() {
     assert_eq!((client.pending_sends().count(), limit / 1024), (1, 132));
 
     let small = crate::Config::new(Network::shard(1, 0).with_max_message_size(40_000));
-    let joined = Member::join(at(0), &mut Fed::new(|_| small), channel("bob"), Plain);
+    let joined = Member::join(at(0), &mut ScriptedClient::new(|_| small), channel("bob"), Plain);
     assert!(matches!(joined, Err(JoinError::SmallMessages { limit: 40_000, .. })));
 }

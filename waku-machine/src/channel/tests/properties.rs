@@ -57,7 +57,8 @@ impl Room {
         if let Step::Wait(millis) = step {
             self.millis += millis;
         }
-        let (party, now) = (&mut self.parties[who], at(self.millis));
+        let party = &mut self.parties[who];
+        let now = at(self.millis);
         match step {
             Step::Send => {
                 let causes = party.channel.log().into_iter().map(|(_, id)| id.clone()).collect();
@@ -118,9 +119,9 @@ proptest! {
     fn all_read_all_in_causal_order(steps in vec((0..NAMES.len(), step()), 0..150)) {
         let mut room = Room::default();
         for name in NAMES {
-            let (disk, read, crashes, durable): (Disk, _, _, _) = Default::default();
+            let disk = Disk::default();
             let channel = disk.start(config(name), 0).unwrap();
-            room.parties.push(Party { channel, disk, read, crashes, durable });
+            room.parties.push(Party { channel, disk, read: Vec::new(), crashes: 0, durable: BTreeSet::new() });
         }
         steps.iter().for_each(|(who, step)| room.take(*who, step));
         room.calm();

@@ -51,7 +51,7 @@ fn send_leaves_once_it_is_durable_and_goes_on_after_a_restart() {
 fn nothing_is_acknowledged_before_it_is_saved() {
     let mut disk = Disk::default();
     let mut bob = disk.start(config("bob"), 0).unwrap();
-    hand(&mut bob, 0, &content("a", 1, &[]));
+    receive(&mut bob, 0, &content("a", 1, &[]));
     assert_eq!(run(&mut bob, 0, 60_000), []);
     disk.save(&mut bob);
     assert_eq!(run(&mut bob, 60_000, 60_000)[0].history[0].id.as_str(), "a");
@@ -61,20 +61,20 @@ fn nothing_is_acknowledged_before_it_is_saved() {
 fn restart_repeats_what_was_not_acknowledged_and_nothing_else() {
     let mut disk = Disk::default();
     let mut bob = disk.start(config("bob"), 0).unwrap();
-    hand(&mut bob, 0, &content("b", 2, &["a"]));
+    receive(&mut bob, 0, &content("b", 2, &["a"]));
     run(&mut bob, 0, 121_000);
     assert_eq!(read(&mut bob), ["lost a", "b"]);
     bob.acknowledge();
     let signed = Arrival::new(content("c", 3, &["b"]).to_bytes()).hash(HASH).recovered(true);
     bob.handle(at(121_000), signed.signed(Signer::new(b"k"), Sealed::new("sealed", 1)));
-    hand(&mut bob, 121_000, &content("e", 5, &["d"]));
+    receive(&mut bob, 121_000, &content("e", 5, &["d"]));
     let unacknowledged = bob.poll_received().unwrap();
     disk.save(&mut bob);
 
     let mut bob = disk.start(config("bob"), 130_000).unwrap();
     assert_eq!(bob.poll_received(), Some(unacknowledged));
-    hand(&mut bob, 130_000, &content("b", 2, &["a"]));
-    hand(&mut bob, 130_000, &content("d", 4, &["a", "c"]));
+    receive(&mut bob, 130_000, &content("b", 2, &["a"]));
+    receive(&mut bob, 130_000, &content("d", 4, &["a", "c"]));
     assert_eq!(read(&mut bob), ["d", "e"]);
 }
 
