@@ -1,5 +1,6 @@
 //! Channels in the simulator, on real clients and nodes.
 
+mod member;
 mod participant;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +15,8 @@ use waku_machine::proto::cipher::Plain;
 use waku_machine::proto::encryption::{PrivateKey, Symmetric, SymmetricKey};
 use waku_machine::proto::sds::BloomFilter;
 use waku_sim::{
-    BOB, CAROL, CHAT, ClientId, ClientSpec, Fault, NodeId, NodeSpec, World, millis, secs, seed,
+    ALICE, BOB, CAROL, CHAT, ClientId, ClientSpec, Fault, NodeId, NodeSpec, World, millis, secs,
+    seed,
 };
 
 use self::participant::{Participant, add_participants, lobby};
@@ -45,7 +47,8 @@ fn crowd(number: u64) -> (World, Vec<Participant>) {
 /// off, or a node hoards all that its clients say and hears nothing of the others.
 fn chatter(
     world: &mut World,
-    (number, has_partitions): (u64, bool),
+    number: u64,
+    has_partitions: bool,
     mut send: impl FnMut(&mut World, usize, String),
 ) {
     let (mut rng, mut calm_from) = (Rng::with_seed(number), BTreeMap::new());
@@ -77,8 +80,8 @@ fn seeds() -> Range<u64> {
     start.parse().unwrap()..end.parse().unwrap()
 }
 
-fn log(participant: &Participant) -> Vec<MessageId> {
-    participant.state().member.channel().log().into_iter().map(|(_, id)| id.clone()).collect()
+fn log(participant: &Participant, world: &World) -> Vec<MessageId> {
+    participant.channel(world).log().into_iter().map(|(_, id)| id.clone()).collect()
 }
 
 #[test]
@@ -88,18 +91,18 @@ fn twenty_logs_agree_despite_loss_and_partitions_with_no_store() {
         all.iter().for_each(|it| it.join(&mut world, lobby(), Plain));
         // Each message, with its author and all that its author had.
         let mut sent = BTreeMap::new();
-        chatter(&mut world, (number, true), |world, who, text| {
-            let causes = log(&all[who]);
+        chatter(&mut world, number, true, |world, who, text| {
+            let causes = log(&all[who], world);
             sent.insert(all[who].send(world, text), (who, causes));
         });
 
-        let agreed = log(&all[0]);
+        let agreed = log(&all[0], &world);
         assert!(
             agreed.iter().collect::<BTreeSet<_>>().into_iter().eq(sent.keys()),
             "seed {number}"
         );
         for (who, participant) in all.iter().enumerate() {
-            assert_eq!(log(participant), agreed, "seed {number}, client {who}");
+            assert_eq!(log(participant, &world), agreed, "seed {number}, client {who}");
             let ours = sent.iter().filter(|(_, (author, _))| *author == who);
             let mut had: BTreeSet<_> = ours.map(|(id, _)| id.clone()).collect();
             assert_eq!(participant.confirmed(), had.len(), "seed {number}, client {who}");
@@ -112,7 +115,8 @@ fn twenty_logs_agree_despite_loss_and_partitions_with_no_store() {
             }
             assert_eq!(had.len(), MESSAGES, "seed {number}, client {who}");
         }
-        let sum = |count: fn(channel::Stats) -> u64| all.iter().map(|it| count(it.stats())).sum();
+        let sum =
+            |count: fn(channel::Stats) -> u64| all.iter().map(|it| count(it.stats(&world))).sum();
         let counts: [u64; 3] = [sum(|it| it.resends), sum(|it| it.repairs), sum(|it| it.syncs)];
         println!("seed {number}: resends, repairs and syncs: {counts:?}");
     }
@@ -125,7 +129,7 @@ fn without_a_channel_the_same_run_loses_a_tenth_and_more_in_partitions() {
             let (mut world, _) = crowd(number);
             let clients = (0..PARTICIPANTS).map(ClientId);
             clients.clone().for_each(|client| _ = world.subscribe(client, CHAT));
-            chatter(&mut world, (number, has_partitions), |world, who, text| {
+            chatter(&mut world, number, has_partitions, |world, who, text| {
                 world.send(ClientId(who), CHAT, text);
             });
             let received: usize = clients.map(|client| world.received(client).len()).sum();
@@ -177,14 +181,62 @@ fn repair_of_an_encrypted_message_has_its_authors_signature_and_a_stranger_reads
     alice.leave(&mut world);
     world.run_for(secs(120));
 
-    assert_eq!((alice.confirmed(), bob.stats().repairs), (1, 1));
+    assert_eq!((alice.confirmed(), bob.stats(&world).repairs), (1, 1));
     let [channel::Item::Message(message)] = &carol.state().items[..] else { panic!() };
     assert_eq!(message.content(), "a secret");
     assert_eq!(message.signer(), Some(&signers[0].public_key().into()));
-    assert!(stranger.read().is_empty() && stranger.stats().undecryptable >= 2);
+    assert!(stranger.read().is_empty() && stranger.stats(&world).undecryptable >= 2);
     for payload in world.received(BOB) {
         assert!(!payload.windows(5).any(|text| text == b"lobby" || text == b"secre"));
     }
+}
+
+#[test]
+fn channel_with_storage_loses_nothing_when_either_side_is_killed() {
+    for number in seeds() {
+        let specs = [(); 2].map(|()| ClientSpec::new().storage(true));
+        let (mut world, all) = add_participants(without_store(number, 1), specs);
+        let [alice, bob] = &all[..] else { unreachable!() };
+        alice.join(&mut world, lobby(), Plain);
+        bob.join(&mut world, lobby(), Plain);
+        world.settle();
+        alice.send(&mut world, "before");
+        world.settle();
+
+        // Bob is gone when this is sent, and Alice is gone when he is back.
+        world.inject(Fault::Kill(BOB));
+        alice.send(&mut world, "between");
+        world.run_for(secs(1));
+        world.inject(Fault::Kill(ALICE));
+        world.lift(Fault::Kill(BOB));
+        bob.join(&mut world, lobby(), Plain);
+        world.settle();
+        assert_eq!(bob.read(), ["before"], "seed {number}");
+
+        world.lift(Fault::Kill(ALICE));
+        alice.join(&mut world, lobby(), Plain);
+        world.run_for(secs(60));
+        assert_eq!(bob.read(), ["before", "between"], "seed {number}");
+        assert_eq!(alice.confirmed(), 2, "seed {number}");
+    }
+}
+
+#[test]
+fn participant_that_quits_at_once_still_acknowledges_what_it_has_read() {
+    let specs = [ClientSpec::new(), ClientSpec::new()];
+    let (mut world, all) = add_participants(without_store(1, 1), specs);
+    let [alice, bob] = &all[..] else { unreachable!() };
+    alice.join(&mut world, lobby(), Plain);
+    bob.join(&mut world, lobby().answer_wait(secs(600)), Plain);
+    world.settle();
+    alice.send(&mut world, "hello");
+    world.run_for(secs(1));
+    assert_eq!(bob.read(), ["hello"]);
+    assert_eq!(alice.confirmed(), 0);
+
+    world.inject(Fault::Quit(BOB));
+    world.run_for(secs(3));
+    assert_eq!(alice.confirmed(), 1);
 }
 
 #[test]

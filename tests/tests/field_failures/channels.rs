@@ -44,7 +44,7 @@ fn reference(id: &MessageId, hint: MessageHash) -> Vec<Entry> {
 fn sds_false_acknowledgement() {
     let (mut world, alice, bob) = pair(NodeSpec::default());
     let id = alice.send(&mut world, "hello");
-    while alice.stats().resends < 3 {
+    while alice.stats(&world).resends < 3 {
         world.run_for(secs(1));
     }
     world.run_for(secs(20));
@@ -54,15 +54,18 @@ fn sds_false_acknowledgement() {
     assert!(echoes.iter().any(|echo| echo.history.iter().any(|entry| entry.id == id)));
     echoes.iter().for_each(|echo| _ = publish(&mut world, echo));
     world.settle();
-    assert_eq!((alice.stats().logged, alice.stats().pending, alice.confirmed()), (1, 1, 0));
+    assert_eq!(
+        (alice.stats(&world).logged, alice.stats(&world).pending, alice.confirmed()),
+        (1, 1, 0)
+    );
 
     bob.join(&mut world, lobby(), Plain);
     world.run_for(secs(60));
     assert_eq!((alice.state().outcomes.len(), alice.confirmed()), (1, 1));
     assert_eq!((alice.read().len(), bob.read()), (0, vec!["hello".into()]));
-    let resends = alice.stats().resends;
+    let resends = alice.stats(&world).resends;
     world.run_for(secs(600));
-    assert_eq!((alice.stats().resends, alice.stats().pending), (resends, 0));
+    assert_eq!((alice.stats(&world).resends, alice.stats(&world).pending), (resends, 0));
 
     [alice, bob].iter().for_each(|it| it.leave(&mut world));
     world.finish().unwrap();
@@ -119,8 +122,8 @@ fn sds_wire_values() {
     world.run_for(secs(2));
 
     assert_eq!((bob.confirmed(), bob.read()), (1, vec!["fetched".into(), "live".into()]));
-    assert_eq!((bob.stats().fetches_by_hint, bob.stats().fetches_by_time), (1, 0));
-    let clock = bob.state().member.channel().log()[2].0;
+    assert_eq!((bob.stats(&world).fetches_by_hint, bob.stats(&world).fetches_by_time), (1, 0));
+    let clock = bob.channel(&world).log()[2].0;
     assert!(Some(clock) == later.clock && clock > 1 << 32);
 }
 
@@ -140,7 +143,7 @@ fn sds_hint_that_names_nothing() {
     publish(&mut world, &later);
     world.settle();
     assert_eq!(
-        (bob.read(), bob.stats().fetches_by_time),
+        (bob.read(), bob.stats(&world).fetches_by_time),
         (vec!["fetched".into(), "live".into()], 2)
     );
 }

@@ -1,23 +1,28 @@
-//! A simulated client: the real machine, driven as an adapter would, with the oracle looking on.
+//! A simulated client. It drives the same `Endpoint` as an adapter does, and the oracle checks it.
 
 mod carrier;
+mod channels;
+mod checks;
 mod choices;
 mod clock;
 mod gossip;
 mod life;
 mod log;
+mod process;
 mod relay;
 mod session;
 mod spec;
+mod subscriptions;
 
+use std::collections::BTreeSet;
 use std::task::Poll;
 use std::time::Duration;
 
 use fastrand::Rng;
-use waku_machine::proto::{self, ContentTopic, PeerId};
+use waku_machine::endpoint::{ChannelKey, Update};
+use waku_machine::proto::{self, PeerId};
 use waku_machine::{
-    Client, Command, Config, ConnectionId, Event, Identity, Interest, Item, Network, Notification,
-    QueryId, SubscriptionId, Warning,
+    Client, Command, Config, ConnectionId, Event, Identity, Network, Notification, QueryId,
 };
 
 use self::clock::Clock;
@@ -25,51 +30,50 @@ use self::gossip::Gossip;
 use self::life::{Disk, Stage};
 use self::log::Log;
 pub use self::log::Request;
+use self::process::Process;
 pub use self::session::Session;
 pub use self::spec::{Application, ClientSpec};
+use self::subscriptions::Subscription;
 use crate::agenda::Alarm;
 use crate::env::{self, Outside};
 use crate::fault::Fault;
-use crate::names::{ClientId, Host, NodeId, secs};
+use crate::names::{ClientId, Host, NodeId};
 use crate::net::{Adapter, Rpc};
-use crate::oracle::{self, Oracle, Promise, Verdict, View, ensure};
-use crate::tap::{Seen, Tap};
+use crate::oracle::{self, Oracle, ensure};
+use crate::tap::Tap;
 
-/// How often the sizes of the client's tables are checked, while it is busy.
-const AUDIT_PERIOD: Duration = secs(1);
+/// How long a simulated name server takes to answer.
 const DNS_ROUND_TRIP: Duration = Duration::from_millis(20);
+/// How long a simulated RLN proof takes.
 const PROVING_TIME: Duration = Duration::from_millis(500);
 
+/// Something that a device has to do later. A task with a `run` is dropped if that run of the
+/// process has ended by then.
 #[derive(Debug)]
 pub(crate) enum Task {
+    /// The endpoint's deadline has come.
     Wake,
-    /// Each names the run of the client that it is for.
-    Saved(u64),
-    WakeApplication(u64),
-    Answer(u64, Box<Event>),
-    /// Something that the network did while the device slept.
+    /// The disk has finished a write.
+    Saved { run: u64 },
+    /// The time that the application gave to [`Session::wake_after`] has passed.
+    WakeApplication { run: u64 },
+    /// A DNS lookup or a proof is ready.
+    Answer { run: u64, event: Box<Event> },
+    /// The network did this while the device slept.
     Handle(Box<Event>),
+    /// A node's gossipsub sent this while the device slept.
     Gossip(ConnectionId, Box<Rpc>),
-}
-
-#[derive(Debug)]
-struct Subscription {
-    id: SubscriptionId,
-    interest: Interest,
-    topics: Vec<ContentTopic>,
-    /// Whether it is made again after a restart.
-    is_kept: bool,
-    is_readable: bool,
 }
 
 pub(crate) struct Device {
     id: ClientId,
     config: Config,
     is_audited: bool,
+    /// The nodes that the client has been told of.
     known: Vec<NodeId>,
     rng: Rng,
     /// `None` while there is no process.
-    pub(crate) machine: Option<Client>,
+    pub(crate) machine: Option<Process>,
     /// How many processes have ended.
     run: u64,
     stage: Stage,
@@ -78,10 +82,11 @@ pub(crate) struct Device {
     alarm: Alarm,
     asleep_since: Option<Duration>,
     awake_since: Duration,
-    /// What fell due during sleep.
-    overdue: Vec<Task>,
+    /// The tasks that fell due while the device slept.
+    missed_in_sleep: Vec<Task>,
     subscriptions: Vec<Subscription>,
     readable_queries: Vec<QueryId>,
+    readable_channels: BTreeSet<ChannelKey>,
     pub(crate) application: Option<Box<dyn Application>>,
     /// Those [choices](Fault::is_choice) that the machine has been told of.
     choices: Vec<Fault>,
@@ -124,9 +129,10 @@ impl Device {
             alarm: Alarm::default(),
             asleep_since: None,
             awake_since: out.env.now,
-            overdue: Vec::new(),
+            missed_in_sleep: Vec::new(),
             subscriptions: Vec::new(),
             readable_queries: Vec::new(),
+            readable_channels: BTreeSet::new(),
             application: spec.application,
             choices: Vec::new(),
             gossip: Gossip::default(),
@@ -143,130 +149,116 @@ impl Device {
     /// Takes what the network did. [`Self::drain`] must follow.
     pub(crate) fn handle(&mut self, out: &mut Outside, event: Event) {
         if self.asleep_since.is_some() {
-            return self.overdue.push(Task::Handle(Box::new(event)));
+            self.missed_in_sleep.push(Task::Handle(Box::new(event)));
+            return;
         }
         match event {
             Event::Connected { connection, peer } if self.config.get_relay() => {
                 self.gossip.handle_connected(connection, peer);
             }
             Event::Closed { connection, .. } => {
-                // The tap must see what the machine takes to have been written there.
+                // The client counts its queued writes as sent, so the tap must see them before the close.
                 self.carry_out_all(out);
                 self.gossip.handle_closed(connection);
             }
             _ => {}
         }
-        self.feed(out, event);
-        self.pump(out);
+        self.give_to_client(out, event);
+        self.flush_gossip(out);
     }
 
-    fn feed(&mut self, out: &mut Outside, event: Event) {
+    fn give_to_client(&mut self, out: &mut Outside, event: Event) {
         self.tap.event(&event);
-        self.report(out);
+        self.observe_tap(out);
         if let Some(machine) = &mut self.machine {
             machine.handle(self.clock.read(&out.env), event);
         }
     }
 
     pub(crate) fn run(&mut self, out: &mut Outside, task: Task) {
+        if let Task::Wake = task {
+            // A wake-up is void if the alarm has since been set to another time.
+            let is_current = self.alarm.ring(out.env.now);
+            if !is_current {
+                return;
+            }
+        }
+        if self.asleep_since.is_some() {
+            self.missed_in_sleep.push(task);
+            return;
+        }
         match task {
-            Task::Wake if !self.alarm.ring(out.env.now) => return,
-            task if self.asleep_since.is_some() => return self.overdue.push(task),
             Task::Wake => self.handle_timeout(out),
             Task::Handle(event) => self.handle(out, *event),
             Task::Gossip(connection, rpc) => self.handle_rpc(out, connection, *rpc),
-            Task::Saved(run) if run == self.run => self.handle_saved(out),
-            Task::WakeApplication(run) if run == self.run => {
+            Task::Saved { run } if run == self.run => self.handle_saved(out),
+            Task::WakeApplication { run } if run == self.run => {
                 self.tell(out, |application, session| application.wake(session));
             }
-            Task::Answer(run, event) if run == self.run => self.handle(out, *event),
-            Task::Saved(_) | Task::WakeApplication(_) | Task::Answer(..) => return,
+            Task::Answer { run, event } if run == self.run => self.handle(out, *event),
+            Task::Saved { .. } | Task::WakeApplication { .. } | Task::Answer { .. } => return,
         }
         self.drain(out);
     }
 
-    /// Takes all that the machine has to give, and sets the alarm for its next deadline.
+    /// Takes all that the endpoint has to give, and sets the alarm for its next deadline.
     pub(crate) fn drain(&mut self, out: &mut Outside) {
         if self.asleep_since.is_some() {
             return;
         }
-        loop {
-            self.carry_out_all(out);
-            if let Some(notification) = self.machine.as_mut().and_then(Client::poll_notification) {
-                self.notify(out, notification);
-            } else if !self.read_subscription(out) && !self.read_query(out) {
-                break;
-            }
-        }
-        let held = self.gossip.held();
-        if held > 0 || !self.choices.is_empty() {
+        while self.step(out) {}
+
+        let unjudged = self.gossip.awaiting_verdict();
+        if unjudged > 0 || !self.choices.is_empty() {
             self.check(out, |_, view| {
-                ensure!(held == 0, NoLeak, "has left {held} relayed messages without a verdict");
+                ensure!(
+                    unjudged == 0,
+                    NoLeak,
+                    "has left {unjudged} relayed messages without a verdict"
+                );
                 oracle::check_connections(view)
             });
         }
         self.save(out);
-        if let (Some(machine), Some(recording)) = (&mut self.machine, &mut self.log.recording) {
-            std::iter::from_fn(|| machine.poll_recording())
-                .for_each(|it| recording.extend_from_slice(&it));
-        }
-        let Some(machine) = &self.machine else { return };
-        if let Some(deadline) = machine.poll_timeout()
-            && let delay = deadline.since(self.clock.read(&out.env).monotonic())
-            && self.alarm.set(out.env.now + delay)
-        {
-            self.schedule(out, delay, Task::Wake);
-        }
-        if out.env.now >= self.audited_at + AUDIT_PERIOD {
-            self.audited_at = out.env.now;
-            let (stats, subscriptions) = (machine.stats(), self.subscriptions.len());
-            let topics = self.subscriptions.iter().map(|it| it.topics.len()).sum();
-            self.check(out, |oracle, view| {
-                oracle.audit_sends(view)?;
-                oracle.conduct.audit(view, &stats, oracle.sends.pending(), (subscriptions, topics))
-            });
-        }
-    }
-
-    /// Every topic that it is subscribed to.
-    pub(crate) fn topics(&self) -> Vec<(proto::PubsubTopic, ContentTopic)> {
-        let mut topics = Vec::new();
-        for Subscription { interest, topics: contents, .. } in &self.subscriptions {
-            for content in contents {
-                let routed = || self.config.network().route(content).ok();
-                let pubsub = interest.get_pubsub_topic().cloned().or_else(routed);
-                topics.extend(pubsub.map(|pubsub| (pubsub, content.clone())));
+        if let (Some(process), Some(recording)) = (&mut self.machine, &mut self.log.recording) {
+            while let Some(chunk) = process.poll_recording() {
+                recording.extend_from_slice(&chunk);
             }
         }
-        topics.sort();
-        topics.dedup();
-        topics
+        self.set_alarm(out);
+        self.audit_if_due(out);
     }
 
-    /// The checks for the end of a run, after [`oracle::IDLE`].
-    pub(crate) fn finish(&mut self, out: &mut Outside) {
-        let Some(stats) = self.machine.as_ref().map(Client::stats) else { return };
-        let topics = self.topics();
-        // An application may have work of its own.
-        let requests =
-            if self.application.is_some() { Vec::new() } else { self.log.requests.clone() };
-        self.check(out, |oracle, view| {
-            oracle.sends.finish(view)?;
-            oracle.queries.finish()?;
-            oracle.receipts.finish(view)?;
-            oracle::check_leaks(view, &stats)?;
-            oracle::check_idling(view, &oracle.conduct, &requests, &topics)
-        });
+    /// Carries out all commands, and then does the most urgent other work. Returns false if there
+    /// was none.
+    fn step(&mut self, out: &mut Outside) -> bool {
+        self.carry_out_all(out);
+        self.take_update(out)
+            || self.run_cipher_task(out)
+            || self.read_subscription(out)
+            || self.read_query(out)
+            || self.read_channel(out)
+    }
+
+    fn set_alarm(&mut self, out: &mut Outside) {
+        let Some(process) = &self.machine else { return };
+        let Some(deadline) = process.endpoint.poll_timeout() else { return };
+        let delay = deadline.since(self.clock.read(&out.env).monotonic());
+        let needs_task = self.alarm.set(out.env.now + delay);
+        if needs_task {
+            self.schedule(out, delay, Task::Wake);
+        }
     }
 
     fn handle_timeout(&mut self, out: &mut Outside) {
         let now = self.clock.read(&out.env);
-        let is_due =
-            |machine: &Client| machine.poll_timeout().is_some_and(|at| at <= now.monotonic());
-        let Some(machine) = self.machine.as_mut().filter(|machine| is_due(machine)) else { return };
-        machine.handle_timeout(now);
+        let is_due = |process: &Process| {
+            process.endpoint.poll_timeout().is_some_and(|at| at <= now.monotonic())
+        };
+        let Some(process) = self.machine.as_mut().filter(|process| is_due(process)) else { return };
+        process.endpoint.handle_timeout(now);
         self.log.wake_ups += 1;
-        let is_still_due = is_due(machine);
+        let is_still_due = is_due(process);
         self.check(out, |_, _| {
             ensure!(!is_still_due, Sound, "has a deadline that is not after its last timeout");
             Ok(())
@@ -274,7 +266,8 @@ impl Device {
     }
 
     fn carry_out_all(&mut self, out: &mut Outside) {
-        while let Some(command) = self.machine.as_mut().and_then(Client::poll_command) {
+        self.observe_channel_calls(out);
+        while let Some(command) = self.machine.as_mut().and_then(|process| process.poll_command()) {
             self.carry_out(out, command);
         }
     }
@@ -284,7 +277,7 @@ impl Device {
             self.check(out, |_, view| oracle::check_command(view, &command));
         }
         self.tap.command(out.env.now, &command);
-        self.report(out);
+        self.observe_tap(out);
         match command {
             Command::Dial { connection, address, identity } => {
                 let from = (self.id, self.peer_id(identity));
@@ -293,58 +286,89 @@ impl Device {
             Command::Resolve { errand, name } => {
                 let Some(zone) = &out.directory.zone else { return };
                 let texts = Ok(zone.get(&name).cloned().into_iter().collect());
-                let answer = Event::Resolved { errand, texts };
-                self.schedule(out, DNS_ROUND_TRIP, Task::Answer(self.run, Box::new(answer)));
+                let event = Box::new(Event::Resolved { errand, texts });
+                self.schedule(out, DNS_ROUND_TRIP, Task::Answer { run: self.run, event });
             }
             Command::Prove { errand, topic, message } => {
                 let proof = Some(oracle::proof_of(&topic, &message));
-                let answer = Event::Proved { errand, proof };
-                self.schedule(out, PROVING_TIME, Task::Answer(self.run, Box::new(answer)));
+                let event = Box::new(Event::Proved { errand, proof });
+                self.schedule(out, PROVING_TIME, Task::Answer { run: self.run, event });
             }
             Command::Relay(command) => self.relay(out, command),
             Command::Disconnect { connection } => {
                 out.net.command(&mut out.env, Host::Client(self.id), command);
                 self.gossip.handle_closed(connection);
-                self.pump(out);
+                self.flush_gossip(out);
             }
             command => out.net.command(&mut out.env, Host::Client(self.id), command),
         }
     }
 
+    /// Passes on the endpoint's next update. Returns false if it had none, and no channel called
+    /// the client either.
+    fn take_update(&mut self, out: &mut Outside) -> bool {
+        let Some(process) = &mut self.machine else { return false };
+        let update = process.endpoint.poll_update(self.clock.read(&out.env));
+        let has_channel_called = self.observe_channel_calls(out);
+        match update {
+            None => return has_channel_called,
+            Some(Update::Client(notification)) => self.notify(out, notification),
+            Some(Update::ChannelProgress(key, id, progress)) => {
+                self.tell(out, |application, session| {
+                    application.channel_progress(session, key, &id, &progress);
+                });
+            }
+            Some(Update::ChannelReadable(key)) => {
+                self.readable_channels.insert(key);
+            }
+            Some(Update::ChannelGone(key)) => {
+                if let Some(process) = &mut self.machine {
+                    process.ciphers.remove(&key);
+                }
+            }
+            Some(_) => {}
+        }
+        true
+    }
+
     fn notify(&mut self, out: &mut Outside, notification: Notification) {
         out.env.trace((self.id, std::mem::discriminant(&notification)));
-        match &notification {
+        match notification {
             Notification::Readable(id) => {
-                let readable = self.subscriptions.iter_mut().filter(|s| s.id == *id);
-                return readable.for_each(|subscription| subscription.is_readable = true);
+                if let Some(subscription) = self.subscription_mut(id) {
+                    subscription.is_readable = true;
+                }
+                return;
             }
-            Notification::HistoryReadable(id) => return self.readable_queries.push(*id),
-            Notification::Delivery(id, progress) => {
-                self.oracle.throughput.progress(*id, progress);
-                self.check(out, |oracle, view| oracle.sends.progress(view, *id, progress));
-            }
-            Notification::Warning(Warning::ClockMayBeOff) => {
-                self.check(out, |_, view| oracle::check_clock_warning(view))
+            Notification::HistoryReadable(id) => {
+                self.readable_queries.push(id);
+                return;
             }
             Notification::Closed => self.stage = Stage::Closed,
             _ => {}
         }
-        if let Some(timeline) = &mut out.timeline {
-            timeline.add_notification(out.env.now, self.id, &notification);
-        }
+        self.observe_notification(out, &notification);
         self.tell(out, |application, session| application.notification(session, &notification));
         self.log.notifications.push((out.env.now, notification));
     }
 
-    /// Returns false if there was nothing to ask for.
+    /// Whether the application takes the items of its subscriptions and channels.
+    fn is_reading(&self, out: &Outside) -> bool {
+        self.stage == Stage::Running && !out.env.faults.has(Fault::SlowConsumer(self.id))
+    }
+
+    /// Gives the application one item of a subscription. Returns false if none is readable.
     fn read_subscription(&mut self, out: &mut Outside) -> bool {
-        let Some(subscription) = self.subscriptions.iter_mut().find(|s| s.is_readable) else {
+        let Some(index) = self.subscriptions.iter().position(|it| it.is_readable) else {
             return false;
         };
-        let is_reading =
-            self.stage == Stage::Running && !out.env.faults.has(Fault::SlowConsumer(self.id));
-        let Some(machine) = self.machine.as_mut().filter(|_| is_reading) else { return false };
-        let (id, now) = (subscription.id, self.clock.read(&out.env));
+        if !self.is_reading(out) {
+            return false;
+        }
+        let Some(machine) = &mut self.machine else { return false };
+        let subscription = &mut self.subscriptions[index];
+        let id = subscription.id;
+        let now = self.clock.read(&out.env);
         let Some(item) = machine.poll_received(now, id) else {
             subscription.is_readable = false;
             self.oracle.held.emptied();
@@ -354,7 +378,7 @@ impl Device {
             oracle.held.read(view, &item)?;
             oracle.receipts.delivered(view, id, &item)
         });
-        self.note(out, &item);
+        self.trace_item(out, &item);
         self.tell(out, |application, session| application.item(session, id, &item));
         if let Some(machine) = &mut self.machine {
             machine.acknowledge(now, id);
@@ -363,99 +387,34 @@ impl Device {
         true
     }
 
-    /// Returns false if there was nothing to ask for.
+    /// Gives the application one item of a query, or its end. Returns false if none is readable.
     fn read_query(&mut self, out: &mut Outside) -> bool {
-        let (Some(id), Some(machine)) = (self.readable_queries.pop(), &mut self.machine) else {
-            return false;
-        };
+        let Some(machine) = &mut self.machine else { return false };
+        let Some(id) = self.readable_queries.pop() else { return false };
         let Poll::Ready(item) = machine.poll_history(self.clock.read(&out.env), id) else {
             return true;
         };
-        self.check(out, |oracle, view| oracle.queries.yielded(view, id, item.as_ref()));
-        if let Some(item) = &item {
+        self.observe_history(out, id, item.as_ref());
+        if item.is_some() {
             self.readable_queries.push(id);
-            self.note(out, item);
         }
         self.tell(out, |application, session| application.history(session, id, item.as_ref()));
         self.log.history.push((id, item));
         true
     }
 
-    fn note(&self, out: &mut Outside, item: &Item) {
-        out.env.trace((
-            self.id,
-            if let Item::Message(message) = item { Some(message.hash()) } else { None },
-        ));
-        if let Some(timeline) = &mut out.timeline {
-            timeline.add_item(out.env.now, self.id, item);
-        }
-    }
-
-    /// Hands on what the tap has seen.
-    fn report(&mut self, out: &mut Outside) {
-        if self.tap.seen.is_empty() {
+    /// Calls the application, if there is one and it is running.
+    fn tell(&mut self, out: &mut Outside, call: impl FnOnce(&mut dyn Application, &mut Session)) {
+        if !self.is_running() {
             return;
         }
-        let (mut all, now) = (std::mem::take(&mut self.tap.seen), out.env.now);
-        for seen in all.drain(..) {
-            match seen {
-                Seen::Dialled(peer) => {
-                    self.log.dials.extend(NodeId::of(peer).map(|node| (now, node)))
-                }
-                Seen::Opened { peer, protocol, .. } => {
-                    self.log.requests.extend(NodeId::of(peer).map(|node| Request {
-                        at: now,
-                        node,
-                        protocol,
-                    }));
-                }
-                _ => {}
-            }
-            if let Some(node) = oracle::rate_limiter(&seen) {
-                out.weather.note(Some(self.id), Some(node), now, now + secs(1));
-            }
-            if let Some(node) = oracle::large_upload(&seen) {
-                out.weather.note_upload(now, self.id, node);
-            }
-            if let Some(timeline) = &mut out.timeline {
-                timeline.add_seen(now, self.id, &seen);
-            }
-            self.check(out, |oracle, view| oracle.observe(view, &seen));
-        }
-        self.tap.seen = all;
+        let Some(mut application) = self.application.take() else { return };
+        call(application.as_mut(), &mut Session { device: self, out, is_application: true });
+        self.application = Some(application);
     }
 
-    fn check(&mut self, out: &mut Outside, check: impl FnOnce(&mut Oracle, View) -> Verdict) {
-        let wall = self.clock.read(&out.env).wall();
-        let view = View {
-            out,
-            client: self.id,
-            config: &self.config,
-            known: &self.known,
-            has_storage: self.disk.is_some(),
-            choices: &self.choices,
-            wall,
-        };
-        if let Err((promise, detail)) = check(&mut self.oracle, view) {
-            self.violate(out, promise, &detail);
-        }
-    }
-
-    pub(crate) fn violate(&self, out: &mut Outside, promise: Promise, detail: &str) {
-        out.violate(promise, format!("{} {detail}", self.id));
-    }
-
-    fn tell(&mut self, out: &mut Outside, call: impl FnOnce(&mut dyn Application, &mut Session)) {
-        if self.is_running()
-            && let Some(mut application) = self.application.take()
-        {
-            call(application.as_mut(), &mut Session { device: self, out, is_application: true });
-            self.application = Some(application);
-        }
-    }
-
-    /// An adapter derives its keys from a secret that does not outlive the process. A fixed identity, which
-    /// is number zero, is the application's key and does.
+    /// An adapter derives its keys from a secret that is new in each process, so peer ids change at a
+    /// restart. Identity zero is the application's own key, which stays the same.
     fn peer_id(&self, identity: Identity) -> PeerId {
         let run = if identity.to_bytes() == [0; 8] { 0 } else { self.run };
         let parts = [(self.id.0 as u64).to_be_bytes(), run.to_be_bytes(), identity.to_bytes()];

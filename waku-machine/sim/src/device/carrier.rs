@@ -1,4 +1,4 @@
-//! Lets a channel's member run on a simulated client.
+//! Lets a `channel::Member` that the application drives itself run on a simulated client.
 
 use std::task::Poll;
 

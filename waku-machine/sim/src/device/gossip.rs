@@ -16,29 +16,36 @@ struct Peer {
     id: PeerId,
     /// The topics that it has joined.
     topics: BTreeSet<PubsubTopic>,
-    /// Those on which it has us in its mesh.
+    /// The topics on which it has us in its mesh.
     meshes: BTreeSet<PubsubTopic>,
+}
+
+/// A message that waits for the client's verdict before it is forwarded.
+#[derive(Debug)]
+struct PendingMessage {
+    source: ConnectionId,
+    topic: PubsubTopic,
+    data: Bytes,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Gossip {
     peers: BTreeMap<ConnectionId, Peer>,
-    /// Each with the size of its mesh, as last reported.
+    /// The topics that we have joined, each with the size of its mesh as last reported.
     joined: BTreeMap<PubsubTopic, usize>,
     seen: SeenCache,
-    /// Messages that await their verdict, and where each came from.
-    held: FxHashMap<ReceivedId, (ConnectionId, PubsubTopic, Bytes)>,
+    awaiting_verdict: FxHashMap<ReceivedId, PendingMessage>,
     received: u64,
-    /// For the nodes.
+    /// What has yet to be sent to the nodes.
     pub(super) rpcs: Vec<(ConnectionId, Rpc)>,
-    /// For the machine.
+    /// What has yet to be given to the client.
     pub(super) events: VecDeque<RelayEvent>,
 }
 
 impl Gossip {
     pub(super) fn handle_connected(&mut self, connection: ConnectionId, id: PeerId) {
-        let (topics, meshes) = Default::default();
-        self.peers.insert(connection, Peer { id, topics, meshes });
+        self.peers
+            .insert(connection, Peer { id, topics: BTreeSet::new(), meshes: BTreeSet::new() });
         self.rpcs.push((connection, Rpc::Hello));
         self.rpcs.extend(self.joined.keys().map(|topic| (connection, Rpc::Join(topic.clone()))));
     }
@@ -51,17 +58,30 @@ impl Gossip {
     pub(super) fn handle_rpc(&mut self, now: Duration, connection: ConnectionId, rpc: Rpc) {
         let Some(peer) = self.peers.get_mut(&connection) else { return };
         match rpc {
-            Rpc::Join(topic) => _ = peer.topics.insert(topic),
+            Rpc::Join(topic) => {
+                peer.topics.insert(topic);
+            }
             Rpc::Graft(topic) if self.joined.contains_key(&topic) => {
                 peer.meshes.insert(topic);
             }
-            Rpc::Prune(topic) => _ = peer.meshes.remove(&topic),
+            Rpc::Prune(topic) => {
+                peer.meshes.remove(&topic);
+            }
             Rpc::Message(topic, data) => {
-                if self.joined.contains_key(&topic) && self.seen.insert(now, &data) {
+                if !self.joined.contains_key(&topic) {
+                    return;
+                }
+                let is_new = self.seen.insert(now, &data);
+                if is_new {
                     self.received += 1;
-                    let (id, peer) = (ReceivedId::new(self.received), peer.id);
-                    self.held.insert(id, (connection, topic.clone(), data.clone()));
-                    self.events.push_back(RelayEvent::Received { id, peer, topic, data });
+                    let id = ReceivedId::new(self.received);
+                    let pending = PendingMessage {
+                        source: connection,
+                        topic: topic.clone(),
+                        data: data.clone(),
+                    };
+                    self.awaiting_verdict.insert(id, pending);
+                    self.events.push_back(RelayEvent::Received { id, peer: peer.id, topic, data });
                 }
                 return;
             }
@@ -78,7 +98,9 @@ impl Gossip {
             }
             RelayCommand::Leave { topic } => {
                 self.joined.remove(&topic);
-                self.peers.values_mut().for_each(|peer| _ = peer.meshes.remove(&topic));
+                for peer in self.peers.values_mut() {
+                    peer.meshes.remove(&topic);
+                }
                 self.send(Rpc::Leave(topic), |_, _| true);
             }
             RelayCommand::Publish { id, topic, data } => {
@@ -86,11 +108,12 @@ impl Gossip {
                 self.events.push_back(RelayEvent::Published { id, result });
             }
             RelayCommand::Verdict { id, verdict } => {
-                if let (Some((from, topic, data)), Verdict::Accept) =
-                    (self.held.remove(&id), verdict)
+                let pending = self.awaiting_verdict.remove(&id);
+                if let Some(PendingMessage { source, topic, data }) = pending
+                    && verdict == Verdict::Accept
                 {
                     let rpc = Rpc::Message(topic.clone(), data);
-                    self.send(rpc, |to, peer| to != from && peer.meshes.contains(&topic));
+                    self.send(rpc, |to, peer| to != source && peer.meshes.contains(&topic));
                 }
             }
             _ => {}
@@ -103,8 +126,8 @@ impl Gossip {
     }
 
     /// How many messages await their verdict.
-    pub(super) fn held(&self) -> usize {
-        self.held.len()
+    pub(super) fn awaiting_verdict(&self) -> usize {
+        self.awaiting_verdict.len()
     }
 
     fn publish(
@@ -117,7 +140,8 @@ impl Gossip {
         if audience == 0 {
             return Err(PublishError::NoPeers);
         }
-        if !self.seen.insert(now, &data) {
+        let is_new = self.seen.insert(now, &data);
+        if !is_new {
             return Err(PublishError::Duplicate);
         }
         self.send(Rpc::Message(topic.clone(), data), |_, peer| peer.topics.contains(&topic));
@@ -132,7 +156,8 @@ impl Gossip {
     fn report_meshes(&mut self) {
         for (topic, reported) in &mut self.joined {
             let peers = self.peers.values().filter(|peer| peer.meshes.contains(topic)).count();
-            if std::mem::replace(reported, peers) != peers {
+            if *reported != peers {
+                *reported = peers;
                 self.events.push_back(RelayEvent::Mesh { topic: topic.clone(), peers });
             }
         }
@@ -148,7 +173,8 @@ mod tests {
 
     #[test]
     fn publish_needs_a_peer_of_the_topic_and_new_bytes() {
-        let (mut gossip, connection) = (Gossip::default(), ConnectionId::inbound(1));
+        let mut gossip = Gossip::default();
+        let connection = ConnectionId::inbound(1);
         let topic = PubsubTopic::from(Shard::new(66, 0).unwrap());
         let publish = |gossip: &mut Gossip, at| gossip.publish(secs(at), topic.clone(), "a".into());
         gossip.handle_connected(connection, NodeId(0).peer_id());

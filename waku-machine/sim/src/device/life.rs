@@ -3,16 +3,20 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use waku_machine::Changes;
+use waku_machine::endpoint::Endpoint;
 use waku_machine::proto::Bytes;
-use waku_machine::{Changes, Client, Interest};
 
 use super::clock::Clock;
-use super::{Device, Session, Subscription, Task};
+use super::gossip::Gossip;
+use super::process::Process;
+use super::subscriptions::Owner;
+use super::{Device, Session, Task};
 use crate::agenda::Alarm;
 use crate::env::{Outside, up_to};
 use crate::fault::{Fault, SLOW_WRITE};
 use crate::names::{Host, millis, secs};
-use crate::oracle::{Promise, is_everything};
+use crate::oracle::Promise;
 
 /// How long a client that quits may go on sending.
 const GRACE: Duration = secs(3);
@@ -25,7 +29,8 @@ pub(super) struct Disk {
 
 impl Disk {
     fn commit(&mut self) {
-        for (key, value) in self.writing.take().iter().flat_map(Changes::iter) {
+        let Some(changes) = self.writing.take() else { return };
+        for (key, value) in changes.iter() {
             match value {
                 Some(value) => self.records.insert(key.clone(), value.clone()),
                 None => self.records.remove(key),
@@ -38,9 +43,19 @@ impl Disk {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
     Running,
+    /// The application has asked the endpoint to shut down.
     Quitting,
-    /// It ends as soon as its storage has caught up.
+    /// The endpoint has closed. The process ends as soon as its storage has caught up.
     Closed,
+}
+
+/// How a process ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exit {
+    /// It has shut down, and storage has all of its changes.
+    Clean,
+    /// It was killed.
+    Abrupt,
 }
 
 impl Device {
@@ -51,29 +66,17 @@ impl Device {
 
     /// Follows a fault that has just been injected or lifted.
     pub(crate) fn handle_fault(&mut self, out: &mut Outside, fault: Fault) {
-        let (faults, now) = (&out.env.faults, out.env.now);
-        let (is_killed, has_quit) =
-            (faults.has(Fault::Kill(self.id)), faults.has(Fault::Quit(self.id)));
-        match (self.asleep_since, faults.is_asleep(self.id)) {
-            (None, true) => {
-                self.asleep_since = Some(now);
-            }
-            (Some(since), false) => {
-                (self.asleep_since, self.awake_since) = (None, now);
-                let was_clock_set = out.weather.spells().iter().any(|spell| {
-                    let moves = [spell.from, spell.to].iter().any(|at| (since..=now).contains(at));
-                    spell.is_a_wrong_clock() && spell.concerns(self.id) && moves
-                });
-                let is_paused = out.env.faults.has(Fault::Paused(self.id));
-                self.oracle.sends.woke(now, now - since, was_clock_set || is_paused);
-                if matches!(fault, Fault::Sleep(_)) {
-                    self.clock.stood_still(now - since);
-                }
-            }
+        let is_killed = out.env.faults.has(Fault::Kill(self.id));
+        let has_quit = out.env.faults.has(Fault::Quit(self.id));
+        let is_asleep = out.env.faults.is_asleep(self.id);
+        match self.asleep_since {
+            None if is_asleep => self.asleep_since = Some(out.env.now),
+            Some(since) if !is_asleep => self.wake_up(out, since, fault),
             _ => {}
         }
-        if is_killed || self.stage != Stage::Running && !has_quit {
-            self.exit(out, false);
+        let is_restarted_while_quitting = self.stage != Stage::Running && !has_quit;
+        if is_killed || is_restarted_while_quitting {
+            self.exit(out, Exit::Abrupt);
         }
         if self.asleep_since.is_some() {
             return;
@@ -85,29 +88,50 @@ impl Device {
             Some(machine) if has_quit && self.stage == Stage::Running => {
                 self.stage = Stage::Quitting;
                 self.oracle.sends.shutting_down();
-                machine.shutdown(now, GRACE);
+                machine.endpoint.shutdown(now, GRACE);
             }
             _ => {}
         }
-        for task in std::mem::take(&mut self.overdue) {
+        for task in std::mem::take(&mut self.missed_in_sleep) {
             self.run(out, task);
         }
         self.follow_choices(out);
         self.drain(out);
     }
 
+    /// `lifted` is the fault that had kept the device asleep since `since`.
+    fn wake_up(&mut self, out: &mut Outside, since: Duration, lifted: Fault) {
+        let now = out.env.now;
+        self.asleep_since = None;
+        self.awake_since = now;
+        let was_clock_set = out.weather.spells().iter().any(|spell| {
+            let changed_in_sleep =
+                [spell.from, spell.to].iter().any(|at| (since..=now).contains(at));
+            spell.is_a_wrong_clock() && spell.concerns(self.id) && changed_in_sleep
+        });
+        let is_paused = out.env.faults.has(Fault::Paused(self.id));
+        self.oracle.sends.woke(now, now - since, was_clock_set || is_paused);
+        if matches!(lifted, Fault::Sleep(_)) {
+            self.clock.stood_still(now - since);
+        }
+    }
+
+    /// Starts a new process, from what the disk holds.
     pub(super) fn start(&mut self, out: &mut Outside) {
         self.clock = Clock::new(self.id, out.env.now);
-        let (config, seed, now) =
-            (self.config.clone(), self.rng.u64(..), self.clock.read(&out.env));
-        let saved = self.disk.as_ref().map(|disk| disk.records.clone().into_iter().collect());
-        let started = match (self.log.recording.as_mut().map(Vec::clear), saved) {
-            (Some(()), saved) => Client::recorded(config, seed, now, saved),
-            (None, Some(saved)) => Client::restore(config, seed, now, saved),
-            (None, None) => Client::new(config, seed, now).map_err(Into::into),
+        let config = self.config.clone();
+        let seed = self.rng.u64(..);
+        let now = self.clock.read(&out.env);
+        let records = self.disk.as_ref().map(|disk| disk.records.clone().into_iter().collect());
+        let started = match &mut self.log.recording {
+            Some(recording) => {
+                recording.clear();
+                Endpoint::recorded(config, seed, now, records)
+            }
+            None => Endpoint::new(config, seed, now, records),
         };
         let machine = match started {
-            Ok(machine) => self.machine.insert(machine),
+            Ok(endpoint) => self.machine.insert(Process::new(endpoint)),
             Err(error) if self.run == 0 => panic!("{error}"),
             Err(error) => return self.check(out, |_, _| Err((Promise::Sound, error.to_string()))),
         };
@@ -121,72 +145,66 @@ impl Device {
         self.oracle.throughput = Default::default();
         self.check(out, |oracle, view| oracle.sends.restarted(view, &resumed));
 
-        for old in std::mem::take(&mut self.subscriptions).into_iter().filter(|old| old.is_kept) {
+        let earlier = std::mem::take(&mut self.subscriptions);
+        for old in earlier.into_iter().filter(|old| old.owner == Owner::Test) {
             let mut session = Session { device: self, out, is_application: false };
-            session.subscribe(old.renewed()).expect("it was subscribed to before");
+            session.subscribe(old.into_interest()).expect("it was subscribed to before");
         }
         self.tell(out, |application, session| application.start(session));
     }
 
     /// Starts the next write, if there is one and the disk is free.
     pub(super) fn save(&mut self, out: &mut Outside) {
-        if let (Some(disk @ Disk { writing: None, .. }), Some(machine)) =
-            (&mut self.disk, &mut self.machine)
-            && let Some(changes) = machine.poll_save()
+        if let (Some(disk), Some(machine)) = (&mut self.disk, &mut self.machine)
+            && let Some(changes) = machine.endpoint.poll_save()
         {
             disk.writing = Some(changes);
             let is_slow = out.env.faults.has(Fault::SlowDisk(self.id));
             let delay =
                 if is_slow { SLOW_WRITE } else { millis(1) + up_to(&mut self.rng, millis(20)) };
-            self.schedule(out, delay, Task::Saved(self.run));
+            self.schedule(out, delay, Task::Saved { run: self.run });
         }
         if self.stage == Stage::Closed
             && self.disk.as_ref().is_none_or(|disk| disk.writing.is_none())
         {
-            self.exit(out, true);
+            self.exit(out, Exit::Clean);
         }
     }
 
     pub(super) fn handle_saved(&mut self, out: &mut Outside) {
         if let (Some(disk), Some(machine)) = (&mut self.disk, &mut self.machine) {
             disk.commit();
-            machine.handle_saved(self.clock.read(&out.env));
+            machine.endpoint.handle_saved(self.clock.read(&out.env));
         }
     }
 
-    fn exit(&mut self, out: &mut Outside, is_clean: bool) {
+    fn exit(&mut self, out: &mut Outside, how: Exit) {
+        let is_clean = how == Exit::Clean;
         self.stage = Stage::Running;
         let Some(machine) = self.machine.take() else { return };
         self.log.add_stats(&machine.stats());
         self.run += 1;
         if let Some(disk) = &mut self.disk {
             // A write that is under way lands whole or not at all.
-            disk.writing.take_if(|_| self.rng.bool());
+            if disk.writing.is_some() && self.rng.bool() {
+                disk.writing = None;
+            }
             disk.commit();
         }
-        (self.overdue, self.readable_queries, self.choices, self.gossip) = Default::default();
+        self.missed_in_sleep.clear();
+        self.readable_queries.clear();
+        self.readable_channels.clear();
+        self.choices.clear();
+        self.gossip = Gossip::default();
         let last_ran = self.asleep_since.unwrap_or(out.env.now);
         self.oracle.receipts.exited(last_ran, self.awake_since, is_clean);
         self.oracle.sends.exited(is_clean);
         self.oracle.queries = Default::default();
         self.tap.exit();
-        self.report(out);
+        self.observe_tap(out);
         if let Some(timeline) = &mut out.timeline {
             timeline.add_exit(out.env.now, self.id);
         }
         out.net.exit(&mut out.env, Host::Client(self.id));
-    }
-}
-
-impl Subscription {
-    /// The same interest, with the topics that it has now.
-    fn renewed(self) -> Interest {
-        let interest = match self.interest.get_pubsub_topic().cloned() {
-            Some(topic) if self.topics.iter().any(is_everything) => Interest::everything_on(topic),
-            Some(topic) => Interest::new(self.topics).pubsub_topic(topic),
-            None => Interest::new(self.topics),
-        };
-        let interest = interest.recovery(self.interest.get_recovery());
-        self.interest.get_since().into_iter().fold(interest, Interest::since)
     }
 }

@@ -12,11 +12,11 @@ use crate::names::NodeId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Request {
-    /// When, since the world began.
+    /// The time at which the stream was opened, counted from the start of the world.
     pub at: Duration,
-    /// To whom.
+    /// The node to which the stream was opened.
     pub node: NodeId,
-    /// For what.
+    /// The protocol that the client proposed on the stream.
     pub protocol: Protocol,
 }
 
@@ -28,7 +28,7 @@ pub(crate) struct Log {
     pub(crate) requests: Vec<Request>,
     pub(crate) dials: Vec<(Duration, NodeId)>,
     pub(crate) wake_ups: u64,
-    /// Of the latest run, if one is kept.
+    /// The recording of the latest run, if the client keeps one.
     pub(crate) recording: Option<Vec<u8>>,
     /// The counters of the runs that have ended.
     pub(crate) earlier_stats: BTreeMap<&'static str, u64>,
@@ -36,8 +36,8 @@ pub(crate) struct Log {
 
 impl Log {
     pub(super) fn add_stats(&mut self, stats: &Stats) {
-        stats
-            .fields()
-            .for_each(|(name, value)| *self.earlier_stats.entry(name).or_default() += value);
+        for (name, value) in stats.fields() {
+            *self.earlier_stats.entry(name).or_default() += value;
+        }
     }
 }

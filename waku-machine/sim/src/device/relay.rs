@@ -13,10 +13,11 @@ impl Device {
     /// Takes what a node's gossipsub said. [`Self::drain`] must follow.
     pub(crate) fn handle_rpc(&mut self, out: &mut Outside, connection: ConnectionId, rpc: Rpc) {
         if self.asleep_since.is_some() {
-            return self.overdue.push(Task::Gossip(connection, Box::new(rpc)));
+            self.missed_in_sleep.push(Task::Gossip(connection, Box::new(rpc)));
+            return;
         }
         self.gossip.handle_rpc(out.env.now, connection, rpc);
-        self.pump(out);
+        self.flush_gossip(out);
     }
 
     pub(super) fn relay(&mut self, out: &mut Outside, command: RelayCommand) {
@@ -31,16 +32,16 @@ impl Device {
             }
             out.ledger.enter(now, Some(self.id), topic, message);
         }
-        self.pump(out);
+        self.flush_gossip(out);
     }
 
     /// Passes on what gossipsub has for the nodes and for the machine.
-    pub(super) fn pump(&mut self, out: &mut Outside) {
+    pub(super) fn flush_gossip(&mut self, out: &mut Outside) {
         for (connection, rpc) in self.gossip.rpcs.drain(..) {
             out.net.gossip(&mut out.env, Host::Client(self.id), connection, rpc);
         }
         while let Some(event) = self.gossip.events.pop_front() {
-            self.feed(out, Event::Relay(event));
+            self.give_to_client(out, Event::Relay(event));
         }
     }
 }

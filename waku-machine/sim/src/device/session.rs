@@ -3,19 +3,24 @@
 use std::fmt;
 use std::time::Duration;
 
-use waku_machine::proto::{ContentTopic, PubsubTopic, Timestamp};
+use waku_machine::channel::{self, Channel, MessageId};
+use waku_machine::endpoint::{ChannelKey, JoinError};
+use waku_machine::proto::{Bytes, Cipher, ContentTopic, PubsubTopic};
 use waku_machine::{
     Client, Interest, Now, Outgoing, Query, QueryError, QueryId, SendError, SendId, SubscribeError,
     SubscriptionId,
 };
 
-use super::{Device, Subscription, Task};
+use super::process::Process;
+use super::subscriptions::Owner;
+use super::{Device, Task};
 use crate::env::Outside;
 use crate::fault::Fault;
 use crate::names::NodeId;
 
-/// A running client. Its methods are those of [`Client`], with the time filled in and the oracle
-/// looking on.
+/// A running client. Its methods are those of [`Client`] and of the
+/// [`Endpoint`](waku_machine::endpoint::Endpoint) around it. They take the time from the device's
+/// clocks, and the simulator checks what comes of each call.
 pub struct Session<'a> {
     pub(crate) device: &'a mut Device,
     pub(crate) out: &'a mut Outside,
@@ -37,16 +42,13 @@ impl Session<'_> {
     /// Calls [`Application::wake`](crate::Application::wake) after `delay`, unless the client has
     /// been restarted by then.
     pub fn wake_after(&mut self, delay: Duration) {
-        self.device.schedule(self.out, delay, Task::WakeApplication(self.device.run));
+        self.device.schedule(self.out, delay, Task::WakeApplication { run: self.device.run });
     }
 
     /// See [`Client::send`].
     pub fn send(&mut self, message: Outgoing) -> Result<SendId, SendError> {
         let id = self.call(|client, now| client.send(now, message.clone()))?;
-        self.device.check(self.out, |oracle, view| {
-            oracle.throughput.queued(view, id, &message);
-            oracle.sends.queued(view, id, &message)
-        });
+        self.device.observe_send(self.out, id, &message);
         Ok(id)
     }
 
@@ -64,16 +66,8 @@ impl Session<'_> {
     ) -> Result<SubscriptionId, SubscribeError> {
         let interest = interest.into();
         let id = self.call(|client, now| client.subscribe(now, interest.clone()))?;
-        let (topics, since) = (interest.get_topics().to_vec(), interest.get_since());
-        let subscription = Subscription {
-            id,
-            interest,
-            topics: Vec::new(),
-            is_kept: !self.is_application,
-            is_readable: false,
-        };
-        self.device.subscriptions.push(subscription);
-        self.note_topics(id, topics, since);
+        let owner = if self.is_application { Owner::Application } else { Owner::Test };
+        self.device.add_subscription(self.out, id, interest, owner);
         Ok(id)
     }
 
@@ -85,7 +79,7 @@ impl Session<'_> {
     ) -> Result<(), SubscribeError> {
         let topics: Vec<_> = topics.into_iter().collect();
         self.call(|client, now| client.add_topics(now, id, topics.clone()))?;
-        self.note_topics(id, topics, None);
+        self.device.add_topics(self.out, id, topics, None);
         Ok(())
     }
 
@@ -96,23 +90,20 @@ impl Session<'_> {
         topics: impl IntoIterator<Item = ContentTopic>,
     ) {
         let topics: Vec<_> = topics.into_iter().collect();
-        self.device.oracle.receipts.unsubscribed(id, Some(&topics));
-        for subscription in self.device.subscriptions.iter_mut().filter(|s| s.id == id) {
-            subscription.topics.retain(|topic| !topics.contains(topic));
-        }
+        self.device.remove_topics(id, &topics);
         self.call(|client, now| client.remove_topics(now, id, topics));
     }
 
     /// See [`Client::unsubscribe`].
     pub fn unsubscribe(&mut self, id: SubscriptionId) {
-        self.device.oracle.receipts.unsubscribed(id, None);
-        self.device.subscriptions.retain(|subscription| subscription.id != id);
+        self.device.remove_subscription(id);
         self.call(|client, now| client.unsubscribe(now, id));
     }
 
-    /// The subscriptions that have not ended, oldest first.
+    /// The subscriptions that have not ended, oldest first. Those of channels are left out.
     pub fn subscriptions(&self) -> Vec<SubscriptionId> {
-        self.device.subscriptions.iter().map(|subscription| subscription.id).collect()
+        let subscriptions = self.device.subscriptions.iter();
+        subscriptions.filter(|it| it.owner != Owner::Channel).map(|it| it.id).collect()
     }
 
     /// See [`Client::sync`].
@@ -123,10 +114,7 @@ impl Session<'_> {
     /// See [`Client::query`]. It is read to its end.
     pub fn query(&mut self, query: Query) -> Result<QueryId, QueryError> {
         let id = self.call(|client, now| client.query(now, query.clone()))?;
-        self.device.check(self.out, |oracle, view| {
-            oracle.queries.started(view, id, query);
-            Ok(())
-        });
+        self.device.observe_query(self.out, id, query);
         self.device.readable_queries.push(id);
         Ok(id)
     }
@@ -174,7 +162,8 @@ impl Session<'_> {
 
     /// See [`Client::add_peer`]. The client has it after a restart too.
     pub fn add_peer(&mut self, node: NodeId) {
-        let (id, address) = (self.device.id, self.out.directory.address(node));
+        let id = self.device.id;
+        let address = self.out.directory.address(node);
         self.choose(Fault::Removed(id, node), false);
         if !self.device.known.contains(&node) {
             self.device.known.push(node);
@@ -190,40 +179,74 @@ impl Session<'_> {
         self.choose(Fault::Removed(self.device.id, node), true);
     }
 
+    /// Joins a channel whose messages go inside `cipher`. Its items go to
+    /// [`Application::channel_item`](crate::Application::channel_item).
+    ///
+    /// After a restart it must be joined again, and with storage it then goes on from where it was.
+    pub fn join(
+        &mut self,
+        config: channel::Config,
+        cipher: impl Cipher + 'static,
+    ) -> Result<ChannelKey, JoinError> {
+        let seed = self.device.rng.u64(..);
+        let key = self.call_process(|process, now| {
+            let key = process.endpoint.join(now, config, seed, cipher.overhead())?;
+            process.ciphers.insert(key, Box::new(cipher));
+            Ok::<_, JoinError>(key)
+        })?;
+        self.device.readable_channels.insert(key);
+        Ok(key)
+    }
+
+    /// Queues a message in a channel. Its steps go to
+    /// [`Application::channel_progress`](crate::Application::channel_progress).
+    pub fn send_in_channel(
+        &mut self,
+        key: ChannelKey,
+        content: impl Into<Bytes>,
+    ) -> Result<MessageId, channel::SendError> {
+        self.call_process(|process, now| process.endpoint.send(now, key, content.into()))
+    }
+
+    /// Leaves a channel for good: ends its sends, and sends its last acknowledgement.
+    pub fn leave(&mut self, key: ChannelKey) {
+        self.call_process(|process, now| process.endpoint.remove(now, key));
+    }
+
+    /// A channel of this run, for its log and counters. It is `None` soon after the channel is left.
+    pub fn channel(&self, key: ChannelKey) -> Option<&Channel> {
+        self.device.machine.as_ref()?.endpoint.channel(key)
+    }
+
+    /// Injects or lifts the fault that stands for a choice of the application.
     fn choose(&mut self, choice: Fault, is_on: bool) {
         let Outside { env, weather, .. } = self.out;
-        if is_on && !env.faults.has(choice) {
-            env.faults.insert(choice);
-            weather.begin(env.now, choice);
-        }
-        while !is_on && env.faults.remove(choice) {
-            weather.end(env.now, choice);
+        if is_on {
+            if !env.faults.has(choice) {
+                env.faults.insert(choice);
+                weather.begin(env.now, choice);
+            }
+        } else {
+            // A fault can have been injected several times.
+            while env.faults.has(choice) {
+                env.faults.remove(choice);
+                weather.end(env.now, choice);
+            }
         }
         self.device.follow_choices(self.out);
     }
 
     fn call<T>(&mut self, call: impl FnOnce(&mut Client, Now) -> T) -> T {
-        let now = self.now();
         self.device.oracle.conduct.add_job();
-        call(self.device.machine.as_mut().expect("a session has a running client"), now)
+        self.call_process(|process, now| call(process, now))
     }
 
-    fn note_topics(
-        &mut self,
-        id: SubscriptionId,
-        topics: Vec<ContentTopic>,
-        since: Option<Timestamp>,
-    ) {
-        let Some(subscription) = self.device.subscriptions.iter_mut().find(|s| s.id == id) else {
-            return;
-        };
-        let interest = subscription.interest.clone();
-        subscription.topics.retain(|topic| !topics.contains(topic));
-        subscription.topics.extend(topics.iter().cloned());
-        self.device.check(self.out, |oracle, view| {
-            oracle.receipts.subscribed(view, id, &interest, (&topics, since));
-            Ok(())
-        });
+    fn call_process<T>(&mut self, call: impl FnOnce(&mut Process, Now) -> T) -> T {
+        let now = self.now();
+        let result =
+            call(self.device.machine.as_mut().expect("a session has a running client"), now);
+        self.device.observe_channel_calls(self.out);
+        result
     }
 }
 

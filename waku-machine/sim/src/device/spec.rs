@@ -3,6 +3,8 @@
 use std::any::Any;
 use std::fmt;
 
+use waku_machine::channel::{self, MessageId};
+use waku_machine::endpoint::ChannelKey;
 use waku_machine::proto::enrtree::TreeUrl;
 use waku_machine::{Config, Item, Notification, QueryId, SubscriptionId};
 
@@ -25,8 +27,21 @@ pub trait Application: Any {
     /// A query has yielded something, or has ended.
     fn history(&mut self, client: &mut Session, query: QueryId, item: Option<&Item>) {}
 
-    /// The client has something to tell.
+    /// The client has reported a change, such as a step of a send or the loss of a peer.
     fn notification(&mut self, client: &mut Session, notification: &Notification) {}
+
+    /// A [joined](Session::join) channel has yielded an item. It is acknowledged when this returns.
+    fn channel_item(&mut self, client: &mut Session, channel: ChannelKey, item: &channel::Item) {}
+
+    /// A message that was [sent in a channel](Session::send_in_channel) has taken a step.
+    fn channel_progress(
+        &mut self,
+        client: &mut Session,
+        channel: ChannelKey,
+        message: &MessageId,
+        progress: &channel::Progress,
+    ) {
+    }
 
     /// The time given to [`Session::wake_after`] has passed.
     fn wake(&mut self, client: &mut Session) {}
@@ -37,7 +52,7 @@ pub trait Application: Any {
 pub struct ClientSpec {
     pub(super) configure: Box<dyn FnOnce(Config) -> Config>,
     pub(super) nodes: Option<Vec<NodeId>>,
-    /// It lists the nodes, whose addresses the client is then not given.
+    /// A DNS tree that lists the nodes. With it, the client is not given their addresses.
     pub(super) tree: Option<TreeUrl>,
     pub(super) storage: bool,
     pub(super) lazy: bool,

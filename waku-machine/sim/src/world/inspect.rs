@@ -4,6 +4,8 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use waku_machine::channel::Channel;
+use waku_machine::endpoint::ChannelKey;
 use waku_machine::proto::{Bytes, MessageHash, Timestamp, WakuMessage};
 use waku_machine::{Client, Gap, Item, Notification, Outcome, Progress, QueryId, SendId, Service};
 
@@ -39,6 +41,12 @@ impl World {
     #[track_caller]
     pub fn machine(&self, client: ClientId) -> &Client {
         self.devices[client.0].machine.as_ref().expect("the client has been killed or has quit")
+    }
+
+    /// A channel that a client has [joined](crate::Session::join) in its current run, for its log
+    /// and counters.
+    pub fn channel(&self, client: ClientId, key: ChannelKey) -> Option<&Channel> {
+        self.devices[client.0].machine.as_ref()?.endpoint.channel(key)
     }
 
     /// The application that runs on a client, if it is of this type.

@@ -1,0 +1,91 @@
+//! Runs the channels of a simulated client, and shows the oracle what they ask of the client.
+
+use waku_machine::Notification;
+use waku_machine::endpoint::ChannelCall;
+use waku_machine::record::{Call, Output};
+
+use super::Device;
+use super::subscriptions::Owner;
+use crate::env::Outside;
+
+impl Device {
+    /// Encrypts or decrypts one payload. Returns false if no channel is waiting for that.
+    pub(super) fn run_cipher_task(&mut self, out: &mut Outside) -> bool {
+        let Some(process) = &mut self.machine else { return false };
+        let Some((key, task)) = process.endpoint.poll_cipher_task() else { return false };
+        let cipher = process.ciphers.get_mut(&key).expect("each channel has a cipher");
+        let output = task.run(cipher);
+        process.endpoint.handle_cipher_output(self.clock.read(&out.env), key, output);
+        self.observe_channel_calls(out);
+        true
+    }
+
+    /// Gives the application one item of a channel. Returns false if no channel is readable.
+    pub(super) fn read_channel(&mut self, out: &mut Outside) -> bool {
+        if !self.is_reading(out) {
+            return false;
+        }
+        let Some(process) = &mut self.machine else { return false };
+        let Some(&key) = self.readable_channels.first() else { return false };
+        let Some(item) = process.endpoint.poll_received(key) else {
+            self.readable_channels.remove(&key);
+            return true;
+        };
+        self.tell(out, |application, session| application.channel_item(session, key, &item));
+        if let Some(process) = &mut self.machine {
+            process.endpoint.acknowledge(key);
+        }
+        true
+    }
+
+    /// Shows the oracle each call that a channel has made on the client, so that a channel's traffic
+    /// is checked like the application's. This must come before the commands that those calls cause
+    /// are carried out. Returns false if there was no call.
+    pub(super) fn observe_channel_calls(&mut self, out: &mut Outside) -> bool {
+        let mut has_observed = false;
+        while let Some(call) = self.machine.as_mut().and_then(|it| it.endpoint.poll_channel_call())
+        {
+            self.observe_channel_call(out, call);
+            has_observed = true;
+        }
+        has_observed
+    }
+
+    fn observe_channel_call(&mut self, out: &mut Outside, call: ChannelCall) {
+        let ChannelCall { call, output, .. } = call;
+        let is_reading = matches!(
+            call,
+            Call::PollNotification
+                | Call::PollReceived(_)
+                | Call::PollHistory(_)
+                | Call::Acknowledge(_)
+        );
+        if !is_reading {
+            self.oracle.conduct.add_job();
+        }
+        match (call, output) {
+            (Call::Send(message), Some(Output::Queued(id))) => self.observe_send(out, id, &message),
+            (Call::Cancel(id), _) => self.oracle.sends.cancelled(id),
+            (Call::Subscribe(interest), Some(Output::Subscribed(id))) => {
+                self.add_subscription(out, id, interest, Owner::Channel);
+            }
+            (Call::Unsubscribe(id), _) => self.remove_subscription(id),
+            (Call::PollReceived(id), Some(Output::Item(item))) => {
+                self.check(out, |oracle, view| oracle.receipts.delivered(view, id, &item));
+                self.trace_item(out, &item);
+                self.log.items.push((out.env.now, item));
+            }
+            (Call::Query(query), Some(Output::Queried(id))) => self.observe_query(out, id, query),
+            (Call::PollHistory(id), Some(Output::Item(item))) => {
+                self.observe_history(out, id, Some(&item));
+            }
+            (Call::PollHistory(id), Some(Output::End)) => self.observe_history(out, id, None),
+            (Call::CancelQuery(id), _) => self.oracle.queries.cancelled(id),
+            (_, Some(Output::Notification(delivery @ Notification::Delivery(..)))) => {
+                self.observe_notification(out, &delivery);
+                self.log.notifications.push((out.env.now, delivery));
+            }
+            _ => {}
+        }
+    }
+}
