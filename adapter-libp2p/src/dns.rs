@@ -14,7 +14,7 @@ use crate::keys;
 use crate::runtime::Runtime;
 
 const PORT: u16 = 53;
-/// As many as the C library uses.
+/// How many name servers are asked. The C library uses as many.
 const MAX_SERVERS: usize = 3;
 const SYSTEM_SETTINGS: &str = "/etc/resolv.conf";
 /// The largest response that crosses any path in one piece.
@@ -43,7 +43,7 @@ pub(crate) async fn resolve_txt(
     Ok(select_ok(servers.into_iter().take(MAX_SERVERS).map(ask)).await?.0)
 }
 
-/// Read for each lookup, since they change with the network.
+/// The system's name servers. They are read for each lookup, since they change with the network.
 fn system_servers() -> io::Result<Vec<SocketAddr>> {
     let text = std::fs::read(SYSTEM_SETTINGS).unwrap_or_default();
     let (settings, _unknown_options) = resolv_conf::Config::parse_with_errors(&text);

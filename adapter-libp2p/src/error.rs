@@ -31,9 +31,9 @@ pub enum Error {
     #[error("cannot listen on {address}: {reason}")]
     #[non_exhaustive]
     Listen {
-        /// Where.
+        /// The address on which the client or node was told to listen.
         address: Address,
-        /// Why not.
+        /// Why the port could not be bound, and what to try instead.
         reason: String,
     },
     /// The operating system gave no random bytes, or no thread.
@@ -63,7 +63,7 @@ impl From<RestoreError> for Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum WaitError {
-    /// The time is up.
+    /// The timeout passed first.
     #[error("the time was up")]
     TimedOut,
     /// The client has shut down.

@@ -21,8 +21,10 @@ pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
 
 /// The key for each [`Identity`].
 pub(crate) enum Keys {
-    /// Without the secret, no two can be linked.
+    /// Each key is a hash of this secret and the identity, so others cannot tell that two keys belong
+    /// to the same client.
     Derived(Zeroizing<[u8; 32]>),
+    /// The application's one key serves for every identity.
     Fixed(Box<Keypair>),
 }
 

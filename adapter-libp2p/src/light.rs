@@ -17,7 +17,8 @@ use crate::streams::connection_of;
 pub(crate) struct LightTransport {
     settings: DialSettings,
     connections: BTreeMap<ConnectionId, DirectConnection>,
-    /// The driver's waker. It is empty during a poll, since connections wake themselves all the time.
+    /// The driver's waker. It is taken out during a poll: connections then wake themselves often, and
+    /// the driver is running anyway.
     waker: Arc<AtomicWaker>,
 }
 

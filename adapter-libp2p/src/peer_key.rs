@@ -24,10 +24,10 @@ pub struct PeerKey(pub(crate) Keypair);
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum KeyFileError {
-    /// It could not be read, or not be made.
+    /// The file at this path could not be read, or could not be created.
     #[error("cannot use the key file {0:?}: {1}")]
     Io(PathBuf, #[source] Arc<io::Error>),
-    /// It holds something else.
+    /// The file at this path does not hold a secp256k1 key in hexadecimal.
     #[error(
         "{0:?} holds no secp256k1 key: write 64 hexadecimal digits in UTF-8, or name a file that does not exist yet"
     )]
@@ -37,11 +37,11 @@ pub enum KeyFileError {
 impl PeerKey {
     /// A new key, from the operating system's randomness.
     pub fn generate() -> Result<Self, Error> {
-        Ok(draw().map_err(Error::system)?.0)
+        Ok(random_key().map_err(Error::system)?.0)
     }
 
-    /// The key with this secret, as nwaku's `--nodekey` has it. Zero is none, nor is a number at or
-    /// above the curve's order.
+    /// The key with this secret, as in nwaku's `--nodekey`. Returns `None` if the secret is zero, or
+    /// is not below the order of the curve.
     pub fn from_bytes(secret: [u8; 32]) -> Option<Self> {
         let secret = secp256k1::SecretKey::try_from_bytes(secret).ok()?;
         Some(Self(secp256k1::Keypair::from(secret).into()))
@@ -80,7 +80,7 @@ impl fmt::Debug for PeerKey {
     }
 }
 
-fn draw() -> io::Result<(PeerKey, Zeroizing<[u8; 32]>)> {
+fn random_key() -> io::Result<(PeerKey, Zeroizing<[u8; 32]>)> {
     loop {
         let secret = Zeroizing::new(keys::random()?);
         if let Some(key) = PeerKey::from_bytes(*secret) {
@@ -104,7 +104,7 @@ fn parse(text: &[u8]) -> Option<PeerKey> {
 }
 
 fn create(path: &Path) -> io::Result<PeerKey> {
-    let (key, secret) = draw()?;
+    let (key, secret) = random_key()?;
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);

@@ -1,4 +1,4 @@
-//! A swarm that carries both of a machine's boundaries: streams, and gossipsub's messages.
+//! The swarm of a relay client or a service node. It carries the machine's streams, and gossipsub.
 
 mod arriving;
 pub(crate) mod client;
@@ -19,21 +19,22 @@ use libp2p_swarm::{Swarm, SwarmEvent};
 use waku_machine::proto::{Address, Protocol, Wire};
 use waku_machine::relay::{RelayCommand, RelayEvent};
 
+use self::behaviour::{RelayBehaviour, RelayBehaviourEvent};
 use self::gossip::Gossip;
-use self::parts::{Parts, PartsEvent};
 use self::watchdog::{GossipStopped, Watchdog};
 use crate::error::Error;
 use crate::swarm::connections::{Connections, OtherConnections};
 use crate::swarm::handler::InboundProtocols;
 use crate::{keys, transport};
 
-/// Twice nwaku's limit on connections. The machine cannot count those that it has not heard of.
+/// How many inbound handshakes may be under way: twice nwaku's limit on connections. The limit is
+/// here because the machine hears of a connection only after its handshake.
 const MAX_HANDSHAKES: u32 = 300;
 
-mod parts {
+mod behaviour {
     #[derive(libp2p_swarm::NetworkBehaviour)]
     #[behaviour(prelude = "libp2p_swarm::derive_prelude")]
-    pub(super) struct Parts {
+    pub(super) struct RelayBehaviour {
         pub(super) limits: libp2p_connection_limits::Behaviour,
         pub(super) connections: super::Connections,
         pub(super) gossipsub: super::gossip::Gossipsub,
@@ -42,7 +43,7 @@ mod parts {
 }
 
 pub(crate) struct RelaySwarm {
-    swarm: Swarm<Parts>,
+    swarm: Swarm<RelayBehaviour>,
     gossip: Gossip,
     events: Vec<RelayEvent>,
 }
@@ -55,7 +56,7 @@ impl RelaySwarm {
     ) -> Self {
         let limits = libp2p_connection_limits::ConnectionLimits::default()
             .with_max_pending_incoming(Some(MAX_HANDSHAKES));
-        let parts = Parts {
+        let behaviour = RelayBehaviour {
             limits: libp2p_connection_limits::Behaviour::new(limits),
             connections: Connections::new(InboundProtocols::default(), OtherConnections::Serve),
             gossipsub: gossip::gossipsub(max_message_size),
@@ -63,7 +64,7 @@ impl RelaySwarm {
         };
         let config = libp2p_swarm::Config::without_executor()
             .with_substream_upgrade_protocol_override(Version::V1Lazy);
-        let swarm = Swarm::new(transport, parts, us, config);
+        let swarm = Swarm::new(transport, behaviour, us, config);
         Self { swarm, gossip: Gossip::new(max_message_size), events: Vec::new() }
     }
 
@@ -91,7 +92,7 @@ impl RelaySwarm {
             .ok_or_else(|| failed("the runtime reported no address".into()))
     }
 
-    /// The stream boundary.
+    /// The part that takes the machine's commands about connections and streams.
     pub(crate) fn connections(&mut self) -> &mut Connections {
         &mut self.swarm.behaviour_mut().connections
     }
@@ -108,10 +109,10 @@ impl RelaySwarm {
     /// Does some work. Ready if there may be more.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.swarm.poll_next_unpin(cx).map(|event| match event {
-            Some(SwarmEvent::Behaviour(PartsEvent::Gossipsub(event))) => {
+            Some(SwarmEvent::Behaviour(RelayBehaviourEvent::Gossipsub(event))) => {
                 self.events.extend(self.gossip.translate(event));
             }
-            Some(SwarmEvent::Behaviour(PartsEvent::Watchdog(stopped))) => {
+            Some(SwarmEvent::Behaviour(RelayBehaviourEvent::Watchdog(stopped))) => {
                 self.handle_stopped(&stopped)
             }
             Some(SwarmEvent::ListenerError { error, .. }) => {
@@ -124,7 +125,7 @@ impl RelaySwarm {
     /// A connection that carries no gossip but still answers pings would look healthy for ever. It
     /// is reported as lost, so that the machine dials again and fetches what it missed.
     fn handle_stopped(&mut self, stopped: &GossipStopped) {
-        let Parts { gossipsub, connections, .. } = self.swarm.behaviour_mut();
+        let RelayBehaviour { gossipsub, connections, .. } = self.swarm.behaviour_mut();
         let was_relaying =
             gossipsub.all_peers().any(|(peer, topics)| *peer == stopped.peer && !topics.is_empty());
         if was_relaying {

@@ -43,7 +43,7 @@ impl Shared {
         Arc::new(Self { environment, state: Mutex::new(State::new(endpoint, now)) })
     }
 
-    /// Runs `access` under the lock. It must not tell the endpoint anything.
+    /// Runs `access` under the lock. To change the endpoint, use [`Self::update`] instead.
     pub(crate) fn with<T>(&self, access: impl FnOnce(&mut State) -> T) -> T {
         // Handles are dropped while a panic unwinds, so a poisoned lock must not panic again.
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);

@@ -27,19 +27,19 @@ pub trait Storage: Send + 'static {
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum StorageError {
-    /// Another client has it open.
+    /// Another client has this directory or file open.
     #[error("{0:?} is in use by another client: stop that one, or give each its own directory")]
     Locked(PathBuf),
-    /// It is not what this program wrote.
+    /// A file does not hold what this library wrote to it.
     #[error("{path:?} is damaged ({reason}): restore it, or move it away to start afresh")]
     #[non_exhaustive]
     Damaged {
-        /// The file.
+        /// The path of the damaged file.
         path: PathBuf,
-        /// What is wrong with it.
+        /// What the database found wrong with the file.
         reason: String,
     },
-    /// The disk, or a quota, is full.
+    /// The disk that holds this path is full, or a quota is used up.
     #[error(
         "there is no space left for {0:?}: free some and start again; what was saved is intact"
     )]
@@ -48,9 +48,9 @@ pub enum StorageError {
     #[error("cannot use {path:?}: {reason}")]
     #[non_exhaustive]
     Unusable {
-        /// The file or directory.
+        /// The path of the file or directory that could not be used.
         path: PathBuf,
-        /// What the operating system said.
+        /// The text of the error that the operating system or the database gave.
         reason: String,
     },
     /// An application's own storage failed.

@@ -22,29 +22,34 @@ pub(crate) struct Streams<S> {
     streams: BTreeMap<StreamId, Stream<S>>,
     /// Streams that the machine has opened and the muxer has not, oldest first.
     unopened: VecDeque<(StreamId, Protocol)>,
+    /// How many inbound streams there have been. Their ids are made from this.
     accepted: u64,
     buffer: Box<[u8]>,
     events: VecDeque<Event>,
 }
 
 struct Stream<S> {
+    /// `None` until the muxer has opened the stream.
     io: Option<S>,
     writes: VecDeque<Write>,
-    sending: Sending,
-    unflushed: bool,
-    ended: bool,
+    write_state: WriteState,
+    needs_flush: bool,
+    has_read_end: bool,
     /// False for an answer to identify, of which the machine knows nothing.
-    reported: bool,
+    is_reported: bool,
 }
 
 struct Write {
+    /// The bytes that the muxer has not taken yet.
     rest: Bytes,
+    /// The length of the whole write, which is reported when it is done.
     len: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Sending {
+enum WriteState {
     Open,
+    /// The stream is half-closed as soon as its queued writes are done.
     Finishing,
     Finished,
     /// A node may answer and reset without reading, so a failed write does not stop the reading.
@@ -78,7 +83,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Streams<S> {
             }
             Command::Finish { stream } => {
                 if let Some(stream) = self.writable(stream) {
-                    stream.sending = Sending::Finishing;
+                    stream.write_state = WriteState::Finishing;
                 }
             }
             Command::Reset { stream } => {
@@ -118,7 +123,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Streams<S> {
         let mut stream = Stream::new(Some(io));
         if protocol == Protocol::Identify {
             stream.writes.push_back(Write { rest: self.identify.clone(), len: 0 });
-            stream = Stream { sending: Sending::Finishing, ended: true, reported: false, ..stream };
+            stream = Stream {
+                write_state: WriteState::Finishing,
+                has_read_end: true,
+                is_reported: false,
+                ..stream
+            };
         } else {
             self.events.push_back(Event::Incoming { stream: id, protocol });
         }
@@ -129,8 +139,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Streams<S> {
     pub(crate) fn drive(&mut self, cx: &mut Context<'_>) {
         let Self { streams, buffer, events, .. } = self;
         streams.retain(|&id, stream| {
-            let reported = stream.reported;
-            let mut report = |event| events.extend(reported.then_some(event));
+            let is_reported = stream.is_reported;
+            let mut report = |event| {
+                if is_reported {
+                    events.push_back(event);
+                }
+            };
             let end = stream.poll(cx, id, buffer, &mut report);
             if let Poll::Ready(Err(error)) = end {
                 report(Event::Failed { stream: id, error });
@@ -144,21 +158,28 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Streams<S> {
         self.events.drain(..)
     }
 
-    /// What had arrived when the connection ended. Its streams only seem to end in good order.
+    /// The streams and bytes that had arrived when the connection ended. The ends of streams are left
+    /// out, because the muxer makes a broken connection look like an orderly end of each.
     pub(crate) fn last_events(&mut self, cx: &mut Context<'_>) -> impl Iterator<Item = Event> {
         self.drive(cx);
         self.events().filter(|e| matches!(e, Event::Incoming { .. } | Event::Received { .. }))
     }
 
     fn writable(&mut self, id: StreamId) -> Option<&mut Stream<S>> {
-        self.streams.get_mut(&id).filter(|stream| stream.sending == Sending::Open)
+        self.streams.get_mut(&id).filter(|stream| stream.write_state == WriteState::Open)
     }
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Stream<S> {
     fn new(io: Option<S>) -> Self {
-        let (writes, sending) = (VecDeque::new(), Sending::Open);
-        Self { io, writes, sending, unflushed: false, ended: false, reported: true }
+        Self {
+            io,
+            writes: VecDeque::new(),
+            write_state: WriteState::Open,
+            needs_flush: false,
+            has_read_end: false,
+            is_reported: true,
+        }
     }
 
     /// Ready when the stream is gone. It must then be dropped: after a failed lazy negotiation,
@@ -173,14 +194,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Stream<S> {
         if let Poll::Ready(Err(error)) = self.poll_send(cx, id, report) {
             tracing::trace!(?id, %error, "write failed");
             self.writes.clear();
-            self.sending = Sending::Broken;
+            self.write_state = WriteState::Broken;
         }
         let Some(io) = &mut self.io else { return Poll::Pending };
-        while !self.ended {
+        while !self.has_read_end {
             match ready!(Pin::new(&mut *io).poll_read(cx, buffer)).map_err(|e| stream_error(&e))? {
-                0 if self.sending == Sending::Broken => break,
+                0 if self.write_state == WriteState::Broken => break,
                 0 => {
-                    self.ended = true;
+                    self.has_read_end = true;
                     report(Event::Ended { stream: id });
                 }
                 len => {
@@ -189,10 +210,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Stream<S> {
                 }
             }
         }
-        match self.sending {
-            Sending::Open | Sending::Finishing => Poll::Pending,
-            Sending::Finished => Poll::Ready(Ok(())),
-            Sending::Broken => Poll::Ready(Err(StreamError::Reset)),
+        match self.write_state {
+            WriteState::Open | WriteState::Finishing => Poll::Pending,
+            WriteState::Finished => Poll::Ready(Ok(())),
+            WriteState::Broken => Poll::Ready(Err(StreamError::Reset)),
         }
     }
 
@@ -202,7 +223,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Stream<S> {
         id: StreamId,
         report: &mut impl FnMut(Event),
     ) -> Poll<io::Result<()>> {
-        let (Some(io), Sending::Open | Sending::Finishing) = (&mut self.io, self.sending) else {
+        let (Some(io), WriteState::Open | WriteState::Finishing) = (&mut self.io, self.write_state)
+        else {
             return Poll::Ready(Ok(()));
         };
         let mut io = Pin::new(io);
@@ -212,17 +234,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Stream<S> {
                     0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                     written => rest.advance(written),
                 }
-                self.unflushed = true;
+                self.needs_flush = true;
             }
             report(Event::Written { stream: id, len: *len });
             self.writes.pop_front();
         }
-        if self.sending == Sending::Finishing {
+        if self.write_state == WriteState::Finishing {
             ready!(io.poll_close(cx))?;
-            self.sending = Sending::Finished;
-        } else if self.unflushed {
+            self.write_state = WriteState::Finished;
+        } else if self.needs_flush {
             ready!(io.poll_flush(cx))?;
-            self.unflushed = false;
+            self.needs_flush = false;
         }
         Poll::Ready(Ok(()))
     }

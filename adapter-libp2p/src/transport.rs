@@ -1,7 +1,7 @@
 //! From an address to a multiplexed connection: TCP, perhaps WebSocket, Noise, and a muxer.
 
+mod batched_socket;
 mod byte_counter;
-mod cork;
 #[cfg(feature = "relay")]
 pub(crate) mod listening;
 #[cfg(feature = "relay")]
@@ -28,8 +28,8 @@ use multistream_select::{Version, dialer_select_proto};
 use waku_machine::CloseCause;
 use waku_machine::proto::{Address, Transport};
 
+use self::batched_socket::BatchedSocket;
 pub(crate) use self::byte_counter::ByteCounter;
-use self::cork::Cork;
 #[cfg(feature = "websocket")]
 pub use self::tls::{Tls, TlsError};
 #[cfg(not(feature = "websocket"))]
@@ -39,12 +39,14 @@ use crate::runtime::{Runtime, Socket};
 const NOISE: &str = "/noise";
 const YAMUX: &str = "/yamux/1.0.0";
 
-/// yamux keeps 256 KiB of its 1 GiB of receive window for each possible stream, and lets windows
-/// grow into the rest. This count leaves room for a window of 1 MiB, the largest frame that yamux
-/// reads. nwaku fills a larger window with one frame, so that a Store page ends the connection.
+/// This limit on streams is set for its side effect on the receive window.
+///
+/// yamux reserves 256 KiB of its 1 GiB of window for each possible stream, and lets a busy stream's
+/// window grow into the rest. With this count a window can grow to 1 MiB, which is the largest frame
+/// that yamux reads. nwaku fills a larger window with one frame, and that ends the connection.
 const YAMUX_STREAMS: usize = 4093;
 
-pub(crate) type Yamux = libp2p_yamux::Muxer<Cork<Box<dyn Socket>>>;
+pub(crate) type Yamux = libp2p_yamux::Muxer<BatchedSocket<Box<dyn Socket>>>;
 
 /// No trusted authority has issued a node's certificate.
 #[derive(Debug, thiserror::Error)]
@@ -61,9 +63,10 @@ pub(crate) struct Credentials {
 pub(crate) async fn dial(
     runtime: Arc<dyn Runtime>,
     address: Address,
-    Credentials { key, tls }: Credentials,
+    credentials: Credentials,
     counter: ByteCounter,
 ) -> io::Result<(PeerId, Yamux)> {
+    let Credentials { key, tls } = credentials;
     let socket =
         runtime.dial(address.host().clone(), address.port()).await.map_err(not_connected)?;
     let mut socket = counter.attach(socket);
@@ -73,8 +76,8 @@ pub(crate) async fn dial(
     secure_outbound(socket, &key).await.map_err(|error| handshake_failed("libp2p", &error))
 }
 
-/// Only a refusal says something about the node. Other errors have causes of their own, such as a
-/// name that is not known or a proxy that is down.
+/// Adds advice to the operating system's bare "connection refused". Other errors already name their
+/// causes, such as an unknown host or a proxy that is down.
 fn not_connected(error: io::Error) -> io::Error {
     if error.kind() != io::ErrorKind::ConnectionRefused || error.get_ref().is_some() {
         return error;
@@ -84,7 +87,8 @@ fn not_connected(error: io::Error) -> io::Error {
     io::Error::new(error.kind(), text)
 }
 
-/// A node hangs up on the wrong transport without a word, and its ports are easily mixed up.
+/// Adds advice to a failed handshake. A node's ports are easily mixed up, and on the wrong one it
+/// closes the connection without saying why.
 fn handshake_failed(kind: &str, error: &(dyn Error + 'static)) -> io::Error {
     let error = describe(error);
     io::Error::other(format!(
@@ -92,13 +96,14 @@ fn handshake_failed(kind: &str, error: &(dyn Error + 'static)) -> io::Error {
     ))
 }
 
-/// Only the last protocol offered is negotiated lazily, so offering mplex would cost a round trip.
+/// Sets up Noise and yamux. mplex is not offered: only the last protocol in a list is negotiated
+/// lazily, so a second one would cost a round trip.
 async fn secure_outbound(socket: Box<dyn Socket>, key: &Keypair) -> io::Result<(PeerId, Yamux)> {
     let (id, socket) = dialer_select_proto(socket, [NOISE], Version::V1Lazy).await?;
     let (peer, socket) =
         noise(key)?.upgrade_outbound(socket, id).await.map_err(io::Error::other)?;
     let (id, socket) = dialer_select_proto(socket, [YAMUX], Version::V1Lazy).await?;
-    Ok((peer, yamux().upgrade_outbound(Cork::new(Box::new(socket) as _), id).await?))
+    Ok((peer, yamux().upgrade_outbound(BatchedSocket::new(Box::new(socket) as _), id).await?))
 }
 
 fn noise(key: &Keypair) -> io::Result<libp2p_noise::Config> {
@@ -128,10 +133,14 @@ pub(crate) fn close_cause(error: &(dyn Error + 'static)) -> CloseCause {
     CloseCause::Error(describe(error))
 }
 
-/// As [`close_cause`], for a connection of the application's own transport. That hands us yamux's
-/// error inside a type that hides the variant, so its text is the only sign of an orderly close.
+/// As [`close_cause`], for a connection of the application's own transport.
+///
+/// That hands us yamux's error inside a type that hides the variant. A failed socket and a malformed
+/// frame both have a source. An error without one is the peer's close, or rarely a limit of yamux
+/// that made our side close. Either way the socket still worked, so the peer knows of the end.
 pub(crate) fn foreign_close_cause(error: &io::Error) -> CloseCause {
-    if error.to_string() == yamux::ConnectionError::Closed.to_string() {
+    let of_yamux = error.get_ref().and_then(|inner| inner.downcast_ref::<libp2p_yamux::Error>());
+    if of_yamux.is_some_and(|error| error.source().is_none()) {
         return CloseCause::ByPeer;
     }
     close_cause(error)

@@ -13,7 +13,7 @@ pub(crate) struct WakeFlag {
 }
 
 impl WakeFlag {
-    /// It starts is_set, since a new part has not been polled yet.
+    /// The flag starts set, since a new part has not been polled yet.
     pub(crate) fn new(driver: Arc<AtomicWaker>) -> Arc<Self> {
         Arc::new(Self { is_set: AtomicBool::new(true), driver })
     }
@@ -27,7 +27,7 @@ impl WakeFlag {
         self.is_set.load(Ordering::SeqCst)
     }
 
-    /// Clears the mark, and returns whether it was set.
+    /// Clears the mark, and returns whether it was set. Call it just before the part is polled.
     pub(crate) fn reset(&self) -> bool {
         self.is_set.swap(false, Ordering::SeqCst)
     }

@@ -55,7 +55,7 @@ impl Sender {
     }
 
     fn delivery(&self, id: MessageId) -> Delivery {
-        Delivery { channel: self.0.clone(), id, seen: 0 }
+        Delivery { channel: self.0.clone(), id, steps_returned: 0 }
     }
 }
 
@@ -72,7 +72,7 @@ pub struct Delivery {
     channel: Arc<ChannelHandle>,
     id: MessageId,
     /// How many steps [`Self::progress`] has returned.
-    seen: usize,
+    steps_returned: usize,
 }
 
 impl Delivery {
@@ -83,12 +83,12 @@ impl Delivery {
 
     /// The next step, in order and from the first. `None` follows [`Progress::Done`].
     pub async fn progress(&mut self) -> Option<Progress> {
-        let next = |steps: &[Progress]| match steps.get(self.seen) {
+        let next = |steps: &[Progress]| match steps.get(self.steps_returned) {
             None => outcome(steps).map(|_| None),
             step => Some(step.cloned()),
         };
         let step = poll_fn(|cx| self.poll_steps(cx, next)).await?;
-        self.seen += 1;
+        self.steps_returned += 1;
         Some(step)
     }
 

@@ -5,7 +5,7 @@ use waku_machine::proto::{PeerAddress, PeerId};
 
 use super::Client;
 
-/// Steering it. None of these waits.
+/// Steering the client's use of the network. None of these calls waits.
 impl<R> Client<R> {
     /// Adds a peer of the user's own, or a new first address for one. It fails only if that would
     /// make more than 4,096.

@@ -18,17 +18,17 @@ pub struct Delivery {
     client: Arc<ClientRef>,
     id: SendId,
     /// How many steps [`Self::progress`] has returned.
-    seen: usize,
+    steps_returned: usize,
     resumed_message: Option<Box<WakuMessage>>,
 }
 
 impl Delivery {
     pub(super) fn new(client: Arc<ClientRef>, id: SendId) -> Self {
-        Self { client, id, seen: 0, resumed_message: None }
+        Self { client, id, steps_returned: 0, resumed_message: None }
     }
 
     pub(super) fn resumed(client: Arc<ClientRef>, id: SendId, message: WakuMessage) -> Self {
-        Self { client, id, seen: 0, resumed_message: Some(Box::new(message)) }
+        Self { client, id, steps_returned: 0, resumed_message: Some(Box::new(message)) }
     }
 
     /// The message as storage held it, if this is one of [`Client::resumed`](crate::Client::resumed).
@@ -73,13 +73,13 @@ impl Delivery {
 
     /// The next step, in order and from the first. `None` follows [`Progress::Done`].
     pub async fn progress(&mut self) -> Option<Progress> {
-        let next = |steps: &[Progress]| match (steps.get(self.seen), steps.last()) {
+        let next = |steps: &[Progress]| match (steps.get(self.steps_returned), steps.last()) {
             (Some(step), _) => Some(Some(step.clone())),
             (None, Some(Progress::Done(_))) => Some(None),
             (None, _) => None,
         };
         let step = poll_fn(|cx| self.poll_steps(cx, next)).await?;
-        self.seen += 1;
+        self.steps_returned += 1;
         Some(step)
     }
 

@@ -35,7 +35,8 @@ impl Dialer for Socks5 {
         host: Host,
         port: u16,
     ) -> BoxFuture<'static, io::Result<Box<dyn Socket>>> {
-        let (proxy, socket) = (self.0, direct.dial(Host::Ip(self.0.ip()), self.0.port()));
+        let proxy = self.0;
+        let socket = direct.dial(Host::Ip(proxy.ip()), proxy.port());
         let connect = async move {
             let mut socket = socket.await?;
             handshake(&mut socket, &host, port).await?;
@@ -49,26 +50,26 @@ impl Dialer for Socks5 {
 }
 
 async fn handshake(socket: &mut impl Socket, host: &Host, port: u16) -> io::Result<()> {
-    match exchange(socket, &[VERSION, 1, NO_AUTHENTICATION]).await? {
+    match ask(socket, &[VERSION, 1, NO_AUTHENTICATION]).await? {
         [VERSION, NO_AUTHENTICATION] => {}
         [VERSION, _] => return Err(io::Error::other("it wants a password")),
         _ => return Err(io::Error::other("it does not speak SOCKS5")),
     }
     let request = [&[VERSION, CONNECT, 0], &destination(host)?[..], &port.to_be_bytes()].concat();
-    let [_, status, _, kind] = exchange(socket, &request).await?;
+    let [_, status, _, kind] = ask(socket, &request).await?;
     if status != 0 {
         return Err(io::Error::other(refusal(status)));
     }
     let address_len = match kind {
         IPV4 => 4,
         IPV6 => 16,
-        NAME => usize::from(exchange::<1>(socket, &[]).await?[0]),
+        NAME => usize::from(ask::<1>(socket, &[]).await?[0]),
         _ => return Err(io::Error::other("it does not speak SOCKS5")),
     };
     socket.read_exact(&mut vec![0; address_len + size_of::<u16>()]).await
 }
 
-async fn exchange<const N: usize>(socket: &mut impl Socket, request: &[u8]) -> io::Result<[u8; N]> {
+async fn ask<const N: usize>(socket: &mut impl Socket, request: &[u8]) -> io::Result<[u8; N]> {
     socket.write_all(request).await?;
     socket.flush().await?;
     let mut response = [0; N];

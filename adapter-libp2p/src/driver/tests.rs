@@ -1,7 +1,10 @@
 //! The handles and the driver with no socket, runtime or real clock: only what the seams are given.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
+use std::path::Path;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock, Weak};
 use std::task::{Wake, Waker};
@@ -223,6 +226,8 @@ fn wakers_are_woken_replaced_and_dropped_outside_the_lock() {
     drop(handles());
     let _woken_by_the_shutdown = handles();
     assert!(client.shutdown(Duration::ZERO).now_or_never().is_none());
+    // The grace starts once the driver has run the channels' ciphers.
+    harness.run();
     harness.run_for(2);
 
     assert!(matches!(client.closed().now_or_never(), Some(Ok(()))));
@@ -291,6 +296,81 @@ fn async_storage_makes_a_send_durable_and_is_written_to_its_end() {
     let records = records.filter_map(|(key, value)| Some((key, value?))).collect();
     let next_run = Harness::start(Some((records, Box::new(|_| future::ok(()).boxed()))));
     assert_eq!(next_run.client.resumed().len(), 3);
+}
+
+/// A browser has one thread, and its sockets and databases cannot be sent to another.
+#[test]
+fn transport_and_storage_need_not_be_send() {
+    struct LocalTransport(Rc<RefCell<Vec<Command>>>);
+
+    impl Transport for LocalTransport {
+        fn poll(&mut self, _: &mut Context<'_>, _: &mut Vec<Event>) -> Poll<()> {
+            Poll::Pending
+        }
+
+        fn command(&mut self, command: Command) {
+            self.0.borrow_mut().push(command);
+        }
+    }
+
+    let time = Arc::new(VirtualTime::default());
+    let peer = crate::PeerId::from_bytes(&[0, 1, 1]).unwrap();
+    let address = crate::PeerAddress::new("/ip4/127.0.0.1/tcp/1".parse().unwrap(), peer);
+    let config = Config::new(Network::shard(1, 0)).peer(address);
+    let endpoint = Endpoint::new(config, 1, time.now(), Some(Vec::new())).unwrap();
+    let shared = Shared::new(time.clone(), endpoint, time.now());
+    let writer = StorageWriter::new(shared.clone());
+    let background = BackgroundRequests::new(Box::new(|_| future::pending().boxed()), None);
+    let mut driver_loop = DriverLoop::new(shared.clone(), background, None);
+    let client = Client::new(shared);
+
+    let mut delivery = client.send(topic(), "hello").unwrap();
+    let mut transport = LocalTransport(Rc::default());
+    let batches = Rc::new(RefCell::new(Vec::new()));
+    let save = async {
+        while let Some(batch) = writer.next_batch().await {
+            batches.borrow_mut().push(batch);
+            writer.report(Ok(()));
+        }
+    };
+    assert_eq!(delivery.durable().now_or_never(), None);
+    let drive = future::poll_fn(|cx| driver_loop.poll(cx, &mut transport));
+    assert!(future::join(drive, save).now_or_never().is_none());
+
+    assert_eq!(delivery.durable().now_or_never(), Some(Ok(())));
+    assert!(!batches.borrow().is_empty());
+    assert!(matches!(transport.0.borrow()[..], [Command::Dial { .. }]));
+}
+
+/// These modules must stay usable without libp2p, an operating system's clocks or threads.
+#[test]
+fn handles_and_driver_use_nothing_but_the_seams() {
+    const MODULES: [&str; 6] = ["channel", "cipher", "client", "driver", "environment", "shared"];
+    const OTHERS_ALLOWED: [&str; 2] = ["error", "storage"];
+    const FORBIDDEN: [&str; 6] =
+        ["libp2p", "yamux", "getrandom", "thread::", "SystemTime", "time::Instant"];
+
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let mut files = Vec::new();
+    for module in MODULES {
+        files.push(source.join(module).with_extension("rs"));
+        if let Ok(directory) = source.join(module).read_dir() {
+            files.extend(directory.map(|entry| entry.unwrap().path()));
+        }
+    }
+    files.retain(|file| !file.ends_with("tests.rs"));
+    assert!(files.len() > MODULES.len());
+    for file in files {
+        let text = std::fs::read_to_string(&file).unwrap();
+        for line in text.lines().filter(|line| !line.trim_start().starts_with("//")) {
+            assert!(!FORBIDDEN.iter().any(|name| line.contains(name)), "{file:?}: {line}");
+            for path in line.split("crate::").skip(1) {
+                let is_allowed =
+                    MODULES.iter().chain(&OTHERS_ALLOWED).any(|module| path.starts_with(module));
+                assert!(is_allowed, "{file:?}: {line}");
+            }
+        }
+    }
 }
 
 #[test]

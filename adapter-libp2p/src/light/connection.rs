@@ -24,7 +24,7 @@ use crate::streams::Streams;
 use crate::transport::{self, ByteCounter, Credentials, Yamux};
 use crate::wake_flag::WakeFlag;
 
-/// Inbound streams that have not yet named a protocol we serve. The oldest gives way.
+/// How many inbound streams may be negotiating their protocol. Beyond that, the oldest is dropped.
 const MAX_NEGOTIATING: usize = 256;
 
 pub(crate) struct DirectConnection {
@@ -35,7 +35,7 @@ pub(crate) struct DirectConnection {
     streams: Streams<Negotiated<libp2p_yamux::Stream>>,
     counter: ByteCounter,
     wake_flag: Arc<WakeFlag>,
-    /// Rings `wake_flag`.
+    /// The waker for everything in this connection. It sets `wake_flag`.
     waker: Waker,
 }
 
@@ -81,7 +81,8 @@ impl DirectConnection {
 
     /// Does one round of work, if there is any. Returns false once the connection is gone.
     pub(crate) fn drive(&mut self, events: &mut Vec<Event>) -> bool {
-        if !self.wake_flag.reset() {
+        let has_work = self.wake_flag.reset();
+        if !has_work {
             return true;
         }
         let waker = self.waker.clone();
@@ -123,7 +124,8 @@ impl DirectConnection {
                 events.push(Event::Connected { connection: self.connection, peer });
                 self.counter.reset();
                 self.state = State::Up(Box::new(muxer));
-                // The muxer waits one round, so that the first requests leave with its proposal.
+                // The muxer is first polled in the next round, when the machine has made its first
+                // requests. They then leave in the same packet as the proposal of yamux.
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }

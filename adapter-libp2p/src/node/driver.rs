@@ -1,9 +1,9 @@
 //! The one future that runs a service node.
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
+use std::{fmt, iter};
 
 use futures::FutureExt;
 use futures::channel::oneshot;
@@ -34,24 +34,30 @@ pub struct NodeDriver {
 impl NodeDriver {
     /// Gives the machine all events, and carries out its commands. Ready if there is more to do.
     fn poll_machine(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut machine = self.machine.lock().unwrap_or_else(PoisonError::into_inner);
         let now = self.system.now();
-        self.swarm.connections().events().for_each(|event| machine.handle(now, event));
-        self.swarm.events().for_each(|event| machine.handle_relay(now, event));
+        let mut machine = self.machine.lock().unwrap_or_else(PoisonError::into_inner);
+        for event in self.swarm.connections().events() {
+            machine.handle(now, event);
+        }
+        for event in self.swarm.events() {
+            machine.handle_relay(now, event);
+        }
         if machine.poll_timeout().is_some_and(|deadline| deadline <= now.monotonic()) {
             machine.handle_timeout(now);
         }
-        let mut is_busy = false;
-        while let Some(command) = machine.poll_relay() {
-            is_busy = true;
+        let relay_commands: Vec<_> = iter::from_fn(|| machine.poll_relay()).collect();
+        let commands: Vec<_> = iter::from_fn(|| machine.poll_command()).collect();
+        let deadline = machine.poll_timeout();
+        // The swarm wakes tasks and logs, which runs the application's code.
+        drop(machine);
+
+        let is_busy = !relay_commands.is_empty() || !commands.is_empty();
+        for command in relay_commands {
             self.swarm.command(command);
         }
-        while let Some(command) = machine.poll_command() {
-            is_busy = true;
+        for command in commands {
             self.swarm.connections().command(command);
         }
-        let deadline = machine.poll_timeout();
-        drop(machine);
         if is_busy { Poll::Ready(()) } else { self.timer.poll(cx, deadline) }
     }
 }
@@ -64,8 +70,9 @@ impl Future for NodeDriver {
             return Poll::Ready(());
         }
         for _ in 0..ROUNDS_PER_POLL {
-            let swarm_is_idle = self.swarm.poll(cx).is_pending();
-            if self.poll_machine(cx).is_pending() && swarm_is_idle {
+            let is_swarm_idle = self.swarm.poll(cx).is_pending();
+            let is_machine_idle = self.poll_machine(cx).is_pending();
+            if is_machine_idle && is_swarm_idle {
                 return Poll::Pending;
             }
         }

@@ -58,7 +58,8 @@ impl ArrivingBytes {
         }
     }
 
-    /// The events for bytes that have led to nothing yet. The swarm must have no work left.
+    /// The events for received bytes that have not yet made a whole frame. Call it only when the
+    /// swarm has no work left.
     pub(super) fn report(&self) -> impl Iterator<Item = Event> {
         let established = self.connections.iter().filter(|(_, it)| it.peer.is_some());
         established.filter_map(|(id, connection)| connection.counter.report(*id))

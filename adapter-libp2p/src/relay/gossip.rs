@@ -1,4 +1,4 @@
-//! Carries out the relay boundary with gossipsub, set up as 29/WAKU2-CONFIG and nwaku have it.
+//! Carries out a machine's relay commands with gossipsub, set up as 29/WAKU2-CONFIG and nwaku have it.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -158,15 +158,18 @@ impl Gossip {
         })
     }
 
-    /// Gossipsub has no event for a change of mesh.
+    /// Reports each mesh whose size has changed since the last call. Gossipsub has no event for that.
     pub(super) fn changed_meshes(
         &mut self,
         gossipsub: &Gossipsub,
     ) -> impl Iterator<Item = RelayEvent> {
         self.meshes.iter_mut().filter_map(|(hash, (topic, reported))| {
             let peers = gossipsub.mesh_peers(hash).count();
-            (std::mem::replace(reported, peers) != peers)
-                .then(|| RelayEvent::Mesh { topic: topic.clone(), peers })
+            if peers == *reported {
+                return None;
+            }
+            *reported = peers;
+            Some(RelayEvent::Mesh { topic: topic.clone(), peers })
         })
     }
 }

@@ -63,9 +63,9 @@ impl Pair {
         let address = ours.listen(&"/ip4/127.0.0.1/tcp/0".parse().unwrap()).unwrap();
         ours.command(RelayCommand::Join { topic: topic() });
 
-        let offer = InboundProtocols::new(&[Protocol::Relay], None);
-        let mut connections = Connections::new(offer.clone(), OtherConnections::Serve);
-        connections.dial(CONNECTION, keys::peer_id(us), transport::multiaddr(&address), offer);
+        let protocols = InboundProtocols::new(&[Protocol::Relay], None);
+        let mut connections = Connections::new(protocols.clone(), OtherConnections::Serve);
+        connections.dial(CONNECTION, keys::peer_id(us), transport::multiaddr(&address), protocols);
         let key = Keypair::generate_ed25519();
         let config = libp2p_swarm::Config::without_executor();
         let peer = Swarm::new(transport(&key), connections, key.public().to_peer_id(), config);
@@ -110,10 +110,10 @@ impl Pair {
 
     /// The data of the next message, or why the connection ended.
     async fn receive(&mut self) -> Result<Vec<u8>, CloseCause> {
-        let is_news = |event: &Event| {
+        let is_wanted = |event: &Event| {
             matches!(event, Event::Closed { .. } | Event::Relay(RelayEvent::Received { .. }))
         };
-        match self.until(is_news).await {
+        match self.until(is_wanted).await {
             Event::Relay(RelayEvent::Received { data, .. }) => Ok(data.into()),
             Event::Closed { cause, .. } => Err(cause),
             other => unreachable!("{other:?}"),

@@ -97,7 +97,8 @@ impl ConnectionHandler for WatchdogHandler {
     }
 
     fn poll(&mut self, _: &mut Context<'_>) -> Poll<ConnectionHandlerEvent<DeniedUpgrade, (), ()>> {
-        if std::mem::take(&mut self.must_report) {
+        if self.must_report {
+            self.must_report = false;
             return Poll::Ready(ConnectionHandlerEvent::NotifyBehaviour(()));
         }
         Poll::Pending

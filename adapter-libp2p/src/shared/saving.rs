@@ -12,11 +12,12 @@ use super::wakers::{Waiter, Wakers};
 use crate::error::Error;
 use crate::storage::StorageError;
 
-/// Stands for all that the endpoint had been told when a task began to wait for storage.
+/// The number of one wait for storage. It is satisfied once every change that was made before the
+/// wait began is durable.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct SaveRequest(u64);
 
-/// How far storage has come.
+/// The batch that is on its way to storage, and the waits that it will satisfy.
 #[derive(Default)]
 pub(super) struct Saving {
     /// A batch that the writer has yet to take.
@@ -24,6 +25,7 @@ pub(super) struct Saving {
     last_request: SaveRequest,
     /// While a batch is waiting or being written, the last request that it satisfies.
     in_progress: Option<SaveRequest>,
+    /// The last request whose changes are all durable.
     satisfied: SaveRequest,
 }
 
@@ -85,10 +87,11 @@ impl StorageWriter {
     pub(crate) fn report(&self, result: Result<(), StorageError>) {
         if let Err(error) = result {
             tracing::debug!(%error, "shutting down");
-            return self.0.update(|state, now| {
+            self.0.update(|state, now| {
                 state.error = Some(error.into());
                 state.endpoint.handle_storage_failure(now);
             });
+            return;
         }
         self.0.update(|state, now| {
             if let Some(saving) = &mut state.saving

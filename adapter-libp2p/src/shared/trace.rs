@@ -21,7 +21,7 @@ impl Event {
         match self {
             Self::Queued(send) => tracing::debug!(target: TARGET, ?send, "queued"),
             Self::Progress(send, step) => progress(*send, step),
-            Self::Notification(news) => tracing::debug!(?news),
+            Self::Notification(notification) => tracing::debug!(?notification),
             Self::Failure(error) => tracing::error!("{error}"),
         }
     }
@@ -37,7 +37,7 @@ fn progress(send: SendId, progress: &Progress) {
     match progress {
         Progress::Sent { hash, .. } => tracing::debug!(target: TARGET, ?send, %hash, "sent"),
         Progress::Restamped { hash, .. } => {
-            tracing::debug!(target: TARGET, ?send, new_hash = %hash, "stamped anew");
+            tracing::debug!(target: TARGET, ?send, new_hash = %hash, "given a new timestamp");
         }
         Progress::Done(Outcome::Confirmed { hash, witness, .. }) => {
             tracing::debug!(target: TARGET, ?send, %hash, %witness, "confirmed");

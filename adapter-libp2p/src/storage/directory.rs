@@ -19,7 +19,7 @@ const UNFINISHED: &str = "state.redb.new";
 const LOCK: &str = "lock";
 const RECORDS: TableDefinition<'_, &[u8], &[u8]> = TableDefinition::new("records");
 
-/// The client reads once and keeps its state in memory. redb's default is 1 GiB.
+/// A small cache is enough, since the client reads its state only once. redb's default is 1 GiB.
 const CACHE_BYTES: usize = 1 << 20;
 
 /// A client's state in a directory, which is locked for as long as this lives.
@@ -27,7 +27,8 @@ const CACHE_BYTES: usize = 1 << 20;
 /// It holds payloads that are still to be sent, unencrypted, and no key.
 pub struct StateDirectory {
     path: PathBuf,
-    /// None while nothing has been saved, so that a directory which is refused stays as it was.
+    /// It is opened for writing only at the first save, so that a state which the client refuses is
+    /// left exactly as it was.
     database: Option<Database>,
     _lock: File,
 }
@@ -137,8 +138,8 @@ fn create(directory: &Path) -> Result<(), redb::Error> {
     Ok(())
 }
 
-/// After a crash, only a writer may work out which commit was the last, and it writes before it has
-/// seen whether the file is whole. So that is done on a copy.
+/// After a crash, redb can find the last commit only by opening the file for writing, and it then
+/// writes before it has checked the file. So the repair is made on a copy in memory.
 fn repaired_copy(path: &Path) -> Result<Database, redb::Error> {
     let bytes = fs::read(path)?;
     let copy = InMemoryBackend::new();

@@ -28,25 +28,27 @@ pub(crate) enum OtherConnections {
     Serve,
 }
 
-/// The stream boundary on a swarm. Its owner polls it after each command.
+/// Turns a machine's commands into a swarm's actions, and the swarm's events into the machine's.
+/// Its owner must poll the swarm after each command.
 pub(crate) struct Connections {
-    offer: InboundProtocols,
+    protocols: InboundProtocols,
     other_connections: OtherConnections,
     machine_ids: HashMap<SwarmId, ConnectionId>,
     swarm_ids: HashMap<ConnectionId, (SwarmId, PeerId)>,
     /// Dials that were given up. A swarm cannot abort just one, so each is refused if it succeeds.
     abandoned: HashSet<SwarmId>,
-    /// Each with what its connection will be offered.
+    /// The dials that are under way, each with the protocols that its peer will be offered.
     dialling: HashMap<SwarmId, InboundProtocols>,
+    /// How many connections the machine has been told of that it did not dial.
     accepted: u64,
     actions: VecDeque<ToSwarm<Infallible, Vec<Command>>>,
     events: Vec<Event>,
 }
 
 impl Connections {
-    pub(crate) fn new(offer: InboundProtocols, other_connections: OtherConnections) -> Self {
+    pub(crate) fn new(protocols: InboundProtocols, other_connections: OtherConnections) -> Self {
         Self {
-            offer,
+            protocols,
             other_connections,
             machine_ids: HashMap::new(),
             swarm_ids: HashMap::new(),
@@ -60,15 +62,15 @@ impl Connections {
 
     /// Replaces what later connections are offered.
     #[cfg(feature = "relay")]
-    pub(crate) fn set_inbound_protocols(&mut self, offer: InboundProtocols) {
-        self.offer = offer;
+    pub(crate) fn set_inbound_protocols(&mut self, protocols: InboundProtocols) {
+        self.protocols = protocols;
     }
 
     pub(crate) fn command(&mut self, command: Command) {
         match command {
             Command::Dial { connection, address, .. } => {
                 let at = transport::multiaddr(address.address());
-                self.dial(connection, address.peer(), at, self.offer.clone());
+                self.dial(connection, address.peer(), at, self.protocols.clone());
             }
             Command::Disconnect { connection } => self.disconnect(connection),
             command => self.pass_on(command),
@@ -80,7 +82,7 @@ impl Connections {
         connection: ConnectionId,
         peer: proto::PeerId,
         at: Multiaddr,
-        offer: InboundProtocols,
+        protocols: InboundProtocols,
     ) {
         let peer =
             PeerId::from_bytes(peer.as_bytes()).expect("both types allow the same multihashes");
@@ -89,7 +91,7 @@ impl Connections {
             .addresses(vec![at])
             .allocate_new_port()
             .build();
-        self.dialling.insert(opts.connection_id(), offer);
+        self.dialling.insert(opts.connection_id(), protocols);
         self.remember(connection, opts.connection_id(), peer);
         self.actions.push_back(ToSwarm::Dial { opts });
     }
@@ -118,7 +120,8 @@ impl Connections {
     fn disconnect(&mut self, connection: ConnectionId) {
         let Some((id, peer_id)) = self.swarm_ids.remove(&connection) else { return };
         self.machine_ids.remove(&id);
-        if self.dialling.remove(&id).is_some() {
+        let was_dialling = self.dialling.remove(&id).is_some();
+        if was_dialling {
             self.abandoned.insert(id);
         } else {
             let connection = CloseConnection::One(id);
@@ -126,10 +129,11 @@ impl Connections {
         }
     }
 
-    /// Commands that follow each other travel together, so that their bytes do too.
+    /// Gives a command to its connection's handler. Consecutive commands for one connection go in one
+    /// batch, so that their bytes leave in one write.
     fn pass_on(&mut self, command: Command) {
-        let place = connection_of(&command).and_then(|connection| self.swarm_ids.get(&connection));
-        let Some(&(id, peer_id)) = place else { return };
+        let ids = connection_of(&command).and_then(|connection| self.swarm_ids.get(&connection));
+        let Some(&(id, peer_id)) = ids else { return };
         match self.actions.back_mut() {
             Some(ToSwarm::NotifyHandler { handler: NotifyHandler::One(last), event, .. })
                 if *last == id =>
@@ -137,8 +141,12 @@ impl Connections {
                 event.push(command);
             }
             _ => {
-                let (handler, event) = (NotifyHandler::One(id), vec![command]);
-                self.actions.push_back(ToSwarm::NotifyHandler { peer_id, handler, event });
+                let handler = NotifyHandler::One(id);
+                self.actions.push_back(ToSwarm::NotifyHandler {
+                    peer_id,
+                    handler,
+                    event: vec![command],
+                });
             }
         }
     }
@@ -159,7 +167,7 @@ impl Connections {
         }
         Ok(match self.machine_ids.get(&id) {
             Some(&connection) => {
-                Handler::new(connection, self.dialling.get(&id).unwrap_or(&self.offer))
+                Handler::new(connection, self.dialling.get(&id).unwrap_or(&self.protocols))
             }
             None => Handler::inert(),
         })

@@ -31,9 +31,11 @@ pub struct InboundProtocols {
 impl InboundProtocols {
     /// Identify is among them if there is a frame to answer it with.
     pub(crate) fn new(protocols: &[Protocol], identify: Option<Bytes>) -> Self {
-        let answered = identify.is_some().then_some(Protocol::Identify);
-        let protocols = protocols.iter().copied().chain(answered).collect();
-        Self { protocols, identify: identify.unwrap_or_default() }
+        let mut protocols = protocols.to_vec();
+        if identify.is_some() {
+            protocols.push(Protocol::Identify);
+        }
+        Self { protocols: protocols.into(), identify: identify.unwrap_or_default() }
     }
 }
 
@@ -57,22 +59,22 @@ impl InboundUpgrade<Stream> for InboundProtocols {
 }
 
 pub struct Handler {
-    offer: InboundProtocols,
+    inbound: InboundProtocols,
     /// None on a connection that is not the machine's.
     streams: Option<Streams<Stream>>,
-    /// Streams that the swarm has yet to be asked for.
-    wanted: Vec<Protocol>,
+    /// The protocols of the outbound streams that the swarm has yet to be asked for.
+    to_request: Vec<Protocol>,
 }
 
 impl Handler {
-    pub(super) fn new(connection: ConnectionId, offer: &InboundProtocols) -> Self {
-        let streams = Some(Streams::new(connection, offer.identify.clone()));
-        Self { offer: offer.clone(), streams, wanted: Vec::new() }
+    pub(super) fn new(connection: ConnectionId, inbound: &InboundProtocols) -> Self {
+        let streams = Some(Streams::new(connection, inbound.identify.clone()));
+        Self { inbound: inbound.clone(), streams, to_request: Vec::new() }
     }
 
     /// Offers nothing, and does not keep its connection alive.
     pub(super) fn inert() -> Self {
-        Self { offer: InboundProtocols::default(), streams: None, wanted: Vec::new() }
+        Self { inbound: InboundProtocols::default(), streams: None, to_request: Vec::new() }
     }
 }
 
@@ -85,7 +87,7 @@ impl ConnectionHandler for Handler {
     type OutboundOpenInfo = Protocol;
 
     fn listen_protocol(&self) -> SubstreamProtocol<InboundProtocols> {
-        SubstreamProtocol::new(self.offer.clone(), ())
+        SubstreamProtocol::new(self.inbound.clone(), ())
     }
 
     fn connection_keep_alive(&self) -> bool {
@@ -96,7 +98,7 @@ impl ConnectionHandler for Handler {
         let Some(streams) = &mut self.streams else { return };
         for command in commands {
             if let Command::Open { protocol, .. } = command {
-                self.wanted.push(protocol);
+                self.to_request.push(protocol);
             }
             streams.command(command);
         }
@@ -109,7 +111,8 @@ impl ConnectionHandler for Handler {
         let Some(streams) = &mut self.streams else { return };
         match event {
             ConnectionEvent::FullyNegotiatedInbound(new) => {
-                streams.handle_accepted(new.protocol.0, new.protocol.1);
+                let (protocol, stream) = new.protocol;
+                streams.handle_accepted(protocol, stream);
             }
             ConnectionEvent::FullyNegotiatedOutbound(new) => {
                 streams.handle_opened(new.info, Ok(new.protocol));
@@ -130,8 +133,8 @@ impl ConnectionHandler for Handler {
         cx: &mut Context<'_>,
     ) -> Poll<ConnectionHandlerEvent<Self::OutboundProtocol, Protocol, Vec<Event>>> {
         let Some(streams) = &mut self.streams else { return Poll::Pending };
-        // A swarm opens the stream that it was last asked for first.
-        if let Some(protocol) = self.wanted.pop() {
+        // A swarm opens the last requested stream first, so they are requested in reverse order.
+        if let Some(protocol) = self.to_request.pop() {
             let protocol = SubstreamProtocol::new(ReadyUpgrade::new(protocol), protocol);
             let protocol = protocol.with_timeout(NO_TIMEOUT);
             return Poll::Ready(ConnectionHandlerEvent::OutboundSubstreamRequest { protocol });

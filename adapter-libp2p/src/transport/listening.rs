@@ -13,7 +13,7 @@ use libp2p_identity::{Keypair, PeerId};
 use multistream_select::listener_select_proto;
 use waku_machine::proto;
 
-use super::cork::Cork;
+use super::batched_socket::BatchedSocket;
 use super::tcp::Tcp;
 use super::{ByteCounter, NOISE, Tls, YAMUX, muxer, noise, secure_outbound, websocket, yamux};
 use crate::keys;
@@ -78,7 +78,7 @@ async fn secure_inbound(
     let (id, socket) = listener_select_proto(socket, [YAMUX, MPLEX]).await?;
     let socket: Box<dyn Socket> = Box::new(socket);
     let muxer = if id == YAMUX {
-        muxer::for_swarm(yamux().upgrade_inbound(Cork::new(socket), id).await?)
+        muxer::for_swarm(yamux().upgrade_inbound(BatchedSocket::new(socket), id).await?)
     } else {
         muxer::for_swarm(libp2p_mplex::Config::new().upgrade_inbound(socket, id).await?)
     };

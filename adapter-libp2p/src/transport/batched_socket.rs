@@ -6,35 +6,36 @@ use std::task::{Context, Poll, ready};
 
 use futures::{AsyncRead, AsyncWrite};
 
-/// yamux reads for as long as there are bytes, so a peer that never pauses would starve the others.
+/// After this many bytes a connection lets the others run. yamux reads for as long as there are
+/// bytes, so a peer that never pauses would starve them.
 const BYTES_PER_TURN: usize = 256 << 10;
 
-/// Puts a flush off until the next read.
+/// A socket that puts each flush off until the next read.
 ///
 /// yamux flushes after each frame, so a request would take three Noise frames, system calls and TCP
 /// segments: proposal, body and close. It turns to reading only when it has no more to write, and
 /// always before it waits, so a flush at that point sends the same bytes as soon, all together.
-pub(crate) struct Cork<T> {
+pub(crate) struct BatchedSocket<T> {
     inner: T,
-    unflushed: bool,
+    needs_flush: bool,
     read_in_turn: usize,
 }
 
-impl<T> Cork<T> {
+impl<T> BatchedSocket<T> {
     pub(super) fn new(inner: T) -> Self {
         // The proposal of yamux itself has not gone out yet.
-        Self { inner, unflushed: true, read_in_turn: 0 }
+        Self { inner, needs_flush: true, read_in_turn: 0 }
     }
 }
 
-impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for Cork<T> {
+impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for BatchedSocket<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        if self.unflushed {
-            self.unflushed = Pin::new(&mut self.inner).poll_flush(cx)?.is_pending();
+        if self.needs_flush {
+            self.needs_flush = Pin::new(&mut self.inner).poll_flush(cx)?.is_pending();
         }
         let so_far = std::mem::take(&mut self.read_in_turn);
         if so_far >= BYTES_PER_TURN {
@@ -47,14 +48,14 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for Cork<T> {
     }
 }
 
-impl<T: AsyncWrite + Unpin> AsyncWrite for Cork<T> {
+impl<T: AsyncWrite + Unpin> AsyncWrite for BatchedSocket<T> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let written = ready!(Pin::new(&mut self.inner).poll_write(cx, bytes));
-        self.unflushed = true;
+        self.needs_flush = true;
         Poll::Ready(written)
     }
 
@@ -76,9 +77,9 @@ mod tests {
 
     #[test]
     fn a_peer_that_never_pauses_is_read_in_turns() {
-        let mut cork = Cork::new(Cursor::new(vec![0; 3 * BYTES_PER_TURN]));
+        let mut socket = BatchedSocket::new(Cursor::new(vec![0; 3 * BYTES_PER_TURN]));
         let mut turn =
-            || std::iter::from_fn(|| cork.read(&mut [0; 4096]).now_or_never()).take(1000).count();
+            || std::iter::from_fn(|| socket.read(&mut [0; 4096]).now_or_never()).take(1000).count();
         assert_eq!([turn(), turn()], [BYTES_PER_TURN / 4096; 2]);
     }
 }
