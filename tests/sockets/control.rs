@@ -181,6 +181,9 @@ impl Write for Log {
 #[test]
 fn log_follows_a_message_by_its_hash_and_shows_no_payload() {
     let (log, nodes) = (Log::default(), smol::block_on(nodes::<Smol>(2)));
+    // With only one subscriber, `tracing` asks the thread that first reaches an event whether anybody
+    // wants it. That may be another test's thread, and the event would then stay off for this one.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::default());
     let writer = log.clone();
     let format = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
     let _default =
