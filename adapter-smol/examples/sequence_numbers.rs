@@ -28,10 +28,11 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 pub(crate) async fn holes(node: PeerAddress) -> Result<BTreeSet<u64>, Box<dyn Error>> {
-    let (topic, bobs_key): (ContentTopic, _) =
-        ("/toychat/2/bob/proto".parse()?, PrivateKey::generate(&mut SysRng)?);
+    let topic: ContentTopic = "/toychat/2/bob/proto".parse()?;
+    let bobs_key = PrivateKey::generate(&mut SysRng)?;
     let client = || Client::builder(Network::cluster(66, 8)).peer(node.clone());
-    let (alice, bob) = (client().spawn()?, client().configure(|it| it.drop_rate(0.2)).spawn()?);
+    let alice = client().spawn()?;
+    let bob = client().configure(|config| config.drop_rate(0.2)).spawn()?;
     let mut to_bob = Ecies::new(SysRng).encrypt_to(bobs_key.public_key());
     let mut inbox =
         Decrypting::new(bob.subscribe([topic.clone()])?, Ecies::new(SysRng).decrypt_with(bobs_key));
@@ -48,7 +49,8 @@ pub(crate) async fn holes(node: PeerAddress) -> Result<BTreeSet<u64>, Box<dyn Er
         Err("Alice has run out of numbers".into())
     };
     let receive = async {
-        let (mut expected, mut holes) = (0, BTreeSet::new());
+        let mut expected = 0;
+        let mut holes = BTreeSet::new();
         while expected <= LINES {
             let Decrypted::Message(_, opened) = inbox.next().await.ok_or("closed")? else {
                 continue;

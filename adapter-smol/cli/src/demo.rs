@@ -21,14 +21,14 @@ use waku_adapter_smol::{
 use crate::output::Output;
 use crate::trial::{Plan, Trial};
 
-/// It belongs to no public network.
+/// A cluster id that no public network uses.
 const CLUSTER: u16 = 66;
 const NAMES: [char; 3] = ['A', 'B', 'C'];
 const MESSAGES: usize = 240;
 const INTERVAL: Duration = Duration::from_millis(50);
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What happens once so many messages have been sent.
+/// Each fault, with the number of sent messages after which it happens.
 const SCRIPT: [(usize, Fault); 6] = [
     (20, Fault::Kill(0)),
     (50, Fault::Restart(0)),
@@ -64,30 +64,32 @@ impl Demo {
         let network = Network::cluster(CLUSTER, 8);
         let mut fleet = Fleet::start(&network, &network.route(&topic)?).await?;
         let alice = Client::builder(network.clone()).peers(fleet.addresses()).spawn()?;
-        let radio = Radio::default();
-        let bob = Builder::new(radio.clone(), network).peers(fleet.addresses()).spawn()?;
+        let bobs_network = Switchable::default();
+        let bob = Builder::new(bobs_network.clone(), network).peers(fleet.addresses()).spawn()?;
         let subscription = bob.subscribe([topic.clone()])?;
 
         let plan = Plan { topic, count: MESSAGES, interval: INTERVAL, size: 0, timeout: TIMEOUT };
         let trial = Trial::new(plan, output);
         let script = async {
             let opening = format!("Alice sends Bob {MESSAGES} messages through nodes A, B and C");
-            tell(&trial, output, opening).await?;
+            print_step(&trial, output, opening).await?;
             for (after, fault) in SCRIPT {
                 trial.until(|counts| counts.sent >= after).await;
-                tell_recovered(&trial, output).await?;
+                print_recovered(&trial, output).await?;
                 match fault {
                     Fault::Kill(index) => fleet.kill(index).await,
                     Fault::Restart(index) => fleet.restart(index)?,
                     Fault::Offline | Fault::Online => {
-                        radio.is_off.store(matches!(fault, Fault::Offline), Ordering::Relaxed);
+                        bobs_network
+                            .is_off
+                            .store(matches!(fault, Fault::Offline), Ordering::Relaxed);
                         bob.network_changed();
                     }
                 }
-                tell(&trial, output, fault.to_string()).await?;
+                print_step(&trial, output, fault.to_string()).await?;
             }
             trial.until(|counts| counts.delivered == counts.sent).await;
-            tell_recovered(&trial, output).await?;
+            print_recovered(&trial, output).await?;
             pending().await
         };
         script.or(trial.run(&alice, subscription)).await?;
@@ -95,7 +97,7 @@ impl Demo {
     }
 }
 
-async fn tell(trial: &Trial, output: &mut Output, what: String) -> io::Result<()> {
+async fn print_step(trial: &Trial, output: &mut Output, what: String) -> io::Result<()> {
     let counts = trial.counts();
     let step = Step { sent: counts.sent, delivered: counts.delivered, what };
     if output.is_json() {
@@ -104,7 +106,7 @@ async fn tell(trial: &Trial, output: &mut Output, what: String) -> io::Result<()
     trial.bar.suspend(|| io::Write::write_fmt(&mut io::stdout(), format_args!("{step}\n")))
 }
 
-async fn tell_recovered(trial: &Trial, output: &mut Output) -> io::Result<()> {
+async fn print_recovered(trial: &Trial, output: &mut Output) -> io::Result<()> {
     let mut numbers = trial.take_recovered();
     numbers.sort_unstable();
     for run in numbers.chunk_by(|a, b| a + 1 == *b) {
@@ -112,7 +114,7 @@ async fn tell_recovered(trial: &Trial, output: &mut Output) -> io::Result<()> {
             [first, .., last] => format!("messages {} to {}", first + 1, last + 1),
             _ => format!("message {}", run[0] + 1),
         };
-        tell(trial, output, format!("Bob has recovered {which} from Store")).await?;
+        print_step(trial, output, format!("Bob has recovered {which} from Store")).await?;
     }
     Ok(())
 }
@@ -120,17 +122,19 @@ async fn tell_recovered(trial: &Trial, output: &mut Output) -> io::Result<()> {
 /// Three nodes on loopback, each of which can come back at its address.
 struct Fleet {
     network: Network,
-    places: Vec<(PeerAddress, PeerKey)>,
+    /// The address and key of each node, which stay the same when it restarts.
+    identities: Vec<(PeerAddress, PeerKey)>,
     running: Vec<Option<Node>>,
 }
 
 impl Fleet {
     async fn start(network: &Network, topic: &PubsubTopic) -> anyhow::Result<Self> {
-        let mut fleet = Self { network: network.clone(), places: Vec::new(), running: Vec::new() };
+        let mut fleet =
+            Self { network: network.clone(), identities: Vec::new(), running: Vec::new() };
         for _ in NAMES {
             let builder = Node::builder(network.clone()).listen("/ip4/127.0.0.1/tcp/0".parse()?);
             let node = builder.peers(fleet.addresses()).spawn()?;
-            fleet.places.push((node.addresses()[0].clone(), node.key().clone()));
+            fleet.identities.push((node.addresses()[0].clone(), node.key().clone()));
             fleet.running.push(Some(node));
         }
         let start = Instant::now();
@@ -142,7 +146,7 @@ impl Fleet {
     }
 
     fn addresses(&self) -> Vec<PeerAddress> {
-        self.places.iter().map(|(address, _)| address.clone()).collect()
+        self.identities.iter().map(|(address, _)| address.clone()).collect()
     }
 
     async fn kill(&mut self, index: usize) {
@@ -152,7 +156,7 @@ impl Fleet {
     }
 
     fn restart(&mut self, index: usize) -> anyhow::Result<()> {
-        let (address, key) = &self.places[index];
+        let (address, key) = &self.identities[index];
         let others = self.addresses().into_iter().filter(|other| other != address);
         let builder = Node::builder(self.network.clone()).listen(address.address().clone());
         self.running[index] = Some(builder.key(key.clone()).peers(others).spawn()?);
@@ -162,11 +166,11 @@ impl Fleet {
 
 /// smol, on a device whose network can be switched off.
 #[derive(Clone, Default)]
-struct Radio {
+struct Switchable {
     is_off: Arc<AtomicBool>,
 }
 
-impl Runtime for Radio {
+impl Runtime for Switchable {
     fn spawn(&self, future: Boxed<()>) {
         Smol.spawn(future);
     }

@@ -11,8 +11,8 @@ use waku_adapter_smol::{
 };
 
 use crate::files::Input;
-use crate::finding::{self, FindingFlags};
 use crate::names::warn_of_invisible_edge;
+use crate::peer_flags::{self, PeerFlags};
 
 /// An error that is the command line's fault, and so ends the program with status 2.
 #[derive(Debug)]
@@ -62,7 +62,8 @@ impl NetworkFlags {
 
     /// `whole`, or the part of it that the flags name.
     fn within(&self, whole: Network) -> Network {
-        let (cluster, size) = (whole.cluster_id(), whole.max_message_size());
+        let cluster = whole.cluster_id();
+        let size = whole.max_message_size();
         let network = match (self.shard, &self.pubsub_topic) {
             (Some(shard), _) => Network::shard(cluster, shard),
             (None, Some(topic)) => {
@@ -85,14 +86,14 @@ pub(crate) struct ClientFlags {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["preset", "cluster", "shards"])]
     network_file: Option<PathBuf>,
     #[command(flatten)]
-    finding: FindingFlags,
+    peer_flags: PeerFlags,
     #[command(flatten)]
     network: NetworkFlags,
 }
 
 impl ClientFlags {
     pub(crate) fn inputs(&self) -> Vec<Input> {
-        let mut inputs = self.finding.inputs();
+        let mut inputs = self.peer_flags.inputs();
         inputs.extend(Input::of("--network-file", self.network_file.as_ref()));
         inputs
     }
@@ -102,11 +103,14 @@ impl ClientFlags {
         let description = self.network_file.as_deref().map(read_description).transpose()?;
         let file_has_peers =
             description.as_ref().is_some_and(|it| !it.peers().entries().is_empty());
-        let peers = self.finding.peers(self.preset.is_some() || file_has_peers)?;
+        let peers = self.peer_flags.peers(self.preset.is_some() || file_has_peers)?;
         let network = match (self.preset, &description) {
             (Some(preset), _) => self.network.within(preset.network()),
             (None, Some(description)) => {
-                finding::diallable(std::slice::from_ref(description.peers()), !peers.is_empty())?;
+                peer_flags::diallable(
+                    std::slice::from_ref(description.peers()),
+                    !peers.is_empty(),
+                )?;
                 if peers.is_empty() && !file_has_peers {
                     return Err(bad_usage(
                         "the --network-file names no node: add a line `peer = …`, or pass --peer",
@@ -125,7 +129,7 @@ impl ClientFlags {
             warn_of_invisible_edge("--topic", topic.as_str());
             network.route(topic).map_err(bad_usage)?;
         }
-        let builder = self.finding.apply(Client::builder(network).bootstrap(peers))?;
+        let builder = self.peer_flags.apply(Client::builder(network).bootstrap(peers))?;
         Ok(builder.configure(|config| match (self.preset, &description) {
             (Some(preset), _) => config.preset(preset),
             (None, Some(description)) => config.description(description),
@@ -135,7 +139,7 @@ impl ClientFlags {
 }
 
 fn read_description(path: &Path) -> anyhow::Result<NetworkDescription> {
-    let text = String::from_utf8(finding::read(path)?)
+    let text = String::from_utf8(peer_flags::read(path)?)
         .map_err(|_| bad_usage(format!("{path:?} is not UTF-8 text: save it as that")))?;
     text.parse().map_err(|error| bad_usage(format!("{path:?}: {error}")))
 }
@@ -145,7 +149,8 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
         .map_err(|_| "write a time with its unit, as 500ms, 90s or 2h".into())
 }
 
-/// How long ago, or a date and time with its offset. Without one it could be any of 26 hours.
+/// Parses how long ago, or a date and time with its offset from UTC. A time without an offset is
+/// refused, because time zones differ by up to 26 hours.
 pub(crate) fn moment(text: &str) -> Result<Timestamp, String> {
     match (humantime::parse_duration(text), text.trim().parse::<jiff::Timestamp>()) {
         (Ok(ago), _) => Ok(timestamp(SystemTime::now()) - ago),

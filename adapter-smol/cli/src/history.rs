@@ -9,7 +9,7 @@ use crate::flags::{self, ClientFlags, bad_usage};
 use crate::items::ItemLine;
 use crate::keys::{self, KeyFlags, Use};
 use crate::output::{Output, unless_reader_left};
-use crate::{fleet, session, troubles};
+use crate::{diagnosis, fixed_nodes, session};
 
 /// Print stored messages
 #[derive(clap::Args)]
@@ -41,13 +41,13 @@ impl History {
         let job = async |client: &Client| {
             let fetch = async {
                 let result = self.fetch(client, cipher, output).await;
-                // A query ends as soon as no Store is left to try, which the log has not seen yet.
+                // A query ends as soon as no Store is left to try, before the reason has been logged.
                 if result.is_err() {
-                    fleet::explain(&client.peers())?;
+                    fixed_nodes::explain(&client.peers())?;
                 }
                 result
             };
-            troubles::log(client, &self.topics).or(fetch).await
+            diagnosis::log(client, &self.topics).or(fetch).await
         };
         unless_reader_left(session::run(self.client.builder(&self.topics)?, job).await)
     }
@@ -58,10 +58,14 @@ impl History {
         cipher: Option<Box<dyn Cipher>>,
         output: &mut Output,
     ) -> anyhow::Result<()> {
-        let query =
+        let mut query =
             Query::new(self.topics.clone()).since(self.since).newest_first(self.newest_first);
-        let query = self.until.into_iter().fold(query, Query::until);
-        let query = self.limit.into_iter().fold(query, Query::limit);
+        if let Some(until) = self.until {
+            query = query.until(until);
+        }
+        if let Some(limit) = self.limit {
+            query = query.limit(limit);
+        }
         let history = client.history(query).map_err(bad_usage)?;
         let Some(cipher) = cipher else {
             if print(&mut history.map(ItemLine::from), output).await? == 0 {
@@ -71,7 +75,7 @@ impl History {
         };
         let mut lines = Decrypting::new(history, cipher).map(ItemLine::from);
         let printed = print(&mut lines, output).await;
-        keys::tell_skipped(lines.get_ref());
+        keys::warn_of_skipped(lines.get_ref());
         // If messages were found and skipped, the key has been named as the cause.
         if printed? == 0 && lines.get_ref().skipped() == 0 {
             self.explain_emptiness(client, output);
@@ -82,7 +86,9 @@ impl History {
     fn explain_emptiness(&self, client: &Client, output: &Output) {
         let network = client.network();
         let peers = client.peers();
-        match peers.iter().find_map(|peer| troubles::on_another_shard(&network, &self.topics, peer))
+        match peers
+            .iter()
+            .find_map(|peer| diagnosis::on_another_shard(&network, &self.topics, peer))
         {
             Some(cause) => tracing::warn!("there are no messages, perhaps since {cause}"),
             None => {
@@ -100,16 +106,25 @@ async fn print(
     let mut is_whole = true;
     let mut count = 0;
     loop {
-        let at_hand = if output.is_full() { None } else { lines.next().now_or_never() };
-        if at_hand.as_ref().is_none_or(Option::is_none) {
+        if output.is_full() {
             output.flush().await?;
         }
-        let next = if let Some(next) = at_hand { next } else { lines.next().await };
+        // Lines that are ready are printed together, and all are printed before any wait.
+        let next = match lines.next().now_or_never() {
+            Some(next) => next,
+            None => {
+                output.flush().await?;
+                lines.next().await
+            }
+        };
         let Some(line) = next else { break };
-        is_whole &= !matches!(line, ItemLine::Gap(_));
+        if let ItemLine::Gap(_) = line {
+            is_whole = false;
+        }
         count += 1;
         output.push(&line);
     }
+    output.flush().await?;
     ensure!(is_whole, "part of the history could not be read: `waku peers` shows who offers Store");
     Ok(count)
 }

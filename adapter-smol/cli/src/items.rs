@@ -56,7 +56,7 @@ impl Serialize for ItemLine {
         match self {
             Self::Message(received, opened) => {
                 serialize_envelope(received, &mut map)?;
-                serialize_content(content(received, opened.as_ref()), &mut map)?;
+                serialize_content(Content::of(received, opened.as_ref()), &mut map)?;
             }
             Self::Gap(gap) => serialize_gap(gap, &mut map)?,
             Self::InChannel(topic, received) => {
@@ -66,7 +66,7 @@ impl Serialize for ItemLine {
                 map.serialize_entry("recovered", &received.is_recovered())?;
                 map.serialize_entry("id", received.id().as_str())?;
                 map.serialize_entry("sender", received.sender().as_str())?;
-                serialize_content((received.content(), received.signer()), &mut map)?;
+                serialize_content(Content::in_channel(received), &mut map)?;
             }
             Self::Lost(lost) => {
                 map.serialize_entry("event", "lost")?;
@@ -80,10 +80,22 @@ impl Serialize for ItemLine {
 }
 
 /// The application's bytes, and who signed them.
-type Content<'a> = (&'a [u8], Option<&'a Signer>);
+struct Content<'a> {
+    bytes: &'a [u8],
+    signer: Option<&'a Signer>,
+}
 
-fn content<'a>(received: &'a Received, opened: Option<&'a Opened>) -> Content<'a> {
-    opened.map_or((received.payload(), None), |it| (&it.plaintext, it.signer.as_ref()))
+impl<'a> Content<'a> {
+    fn of(received: &'a Received, opened: Option<&'a Opened>) -> Self {
+        match opened {
+            Some(opened) => Self { bytes: &opened.plaintext, signer: opened.signer.as_ref() },
+            None => Self { bytes: received.payload(), signer: None },
+        }
+    }
+
+    fn in_channel(received: &'a channel::Received) -> Self {
+        Self { bytes: received.content(), signer: received.signer() }
+    }
 }
 
 fn serialize_envelope<M: SerializeMap>(received: &Received, map: &mut M) -> Result<(), M::Error> {
@@ -92,8 +104,8 @@ fn serialize_envelope<M: SerializeMap>(received: &Received, map: &mut M) -> Resu
     map.serialize_entry("topic", received.content_topic().as_str())?;
     map.serialize_entry("hash", &format_args!("{}", received.hash()))?;
     map.serialize_entry("recovered", &received.is_recovered())?;
-    if let Some(stamp) = message.timestamp() {
-        map.serialize_entry("timestamp", &format_args!("{}", time(stamp)))?;
+    if let Some(timestamp) = message.timestamp() {
+        map.serialize_entry("timestamp", &format_args!("{}", time(timestamp)))?;
     }
     if message.version() != 0 {
         map.serialize_entry("version", &message.version())?;
@@ -107,10 +119,8 @@ fn serialize_envelope<M: SerializeMap>(received: &Received, map: &mut M) -> Resu
     Ok(())
 }
 
-fn serialize_content<M: SerializeMap>(
-    (bytes, signer): Content,
-    map: &mut M,
-) -> Result<(), M::Error> {
+fn serialize_content<M: SerializeMap>(content: Content, map: &mut M) -> Result<(), M::Error> {
+    let Content { bytes, signer } = content;
     if let Some(signer) = signer {
         map.serialize_entry("signer", &format_args!("{signer}"))?;
     }
@@ -133,14 +143,14 @@ impl fmt::Display for ItemLine {
         match self {
             Self::Message(received, opened) => {
                 match received.message().timestamp() {
-                    Some(stamp) => write!(f, "{:.0}", time(stamp))?,
+                    Some(timestamp) => write!(f, "{:.0}", time(timestamp))?,
                     None => write!(f, "{:20}", "no stamp")?,
                 }
                 write!(f, "  {}  ", Escaped(received.content_topic().as_str()))?;
                 if received.is_recovered() {
                     write!(f, "[stored] ")?;
                 }
-                show(f, content(received, opened.as_ref()))
+                show(f, Content::of(received, opened.as_ref()))
             }
             Self::Gap(gap) => write!(
                 f,
@@ -152,7 +162,7 @@ impl fmt::Display for ItemLine {
             ),
             Self::InChannel(_, received) => {
                 write!(f, "{}  ", Escaped(received.sender().as_str()))?;
-                show(f, (received.content(), received.signer()))
+                show(f, Content::in_channel(received))
             }
             Self::Lost(lost) => write!(f, "Message {} is lost", Escaped(lost.id.as_str())),
             Self::Unknown => write!(f, "An item of an unknown kind"),
@@ -161,19 +171,20 @@ impl fmt::Display for ItemLine {
 }
 
 /// The signer has a line of its own, which a payload cannot forge.
-fn show(f: &mut fmt::Formatter<'_>, (bytes, signer): Content) -> fmt::Result {
-    match (str::from_utf8(bytes), signer) {
-        (Ok(text), None) => write!(f, "{}", Escaped(text)),
-        (Err(_), None) => write!(f, "[base64] {}", base64(bytes)),
-        (_, Some(signer)) => {
-            show(f, (bytes, None))?;
-            write!(f, "\n  signed by {signer}")
-        }
+fn show(f: &mut fmt::Formatter<'_>, content: Content) -> fmt::Result {
+    match str::from_utf8(content.bytes) {
+        Ok(text) => write!(f, "{}", Escaped(text))?,
+        Err(_) => write!(f, "[base64] {}", base64(content.bytes))?,
     }
+    if let Some(signer) = content.signer {
+        write!(f, "\n  signed by {signer}")?;
+    }
+    Ok(())
 }
 
-fn time(stamp: Timestamp) -> jiff::Timestamp {
-    jiff::Timestamp::from_nanosecond(stamp.as_nanos().into()).expect("64 bits span only 585 years")
+fn time(timestamp: Timestamp) -> jiff::Timestamp {
+    jiff::Timestamp::from_nanosecond(timestamp.as_nanos().into())
+        .expect("64 bits span only 585 years")
 }
 
 fn base64(bytes: &[u8]) -> impl fmt::Display {

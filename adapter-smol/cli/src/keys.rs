@@ -62,41 +62,54 @@ impl KeyFlags {
         let recipient = key(self.recipient_key_file.as_deref(), "WAKU_RECIPIENT_KEY")?;
         let private = key(self.private_key_file.as_deref(), "WAKU_PRIVATE_KEY")?;
         let signing = key(self.signing_key_file.as_deref(), "WAKU_SIGNING_KEY")?;
-        let problem = match (symmetric, recipient, private) {
-            (None, None, None) if signing.is_none() => return Ok(None),
-            (None, None, None) => {
-                "only encrypted payloads are signed: give a symmetric or a recipient key too"
+        let has_ecies_key = recipient.is_some() || private.is_some();
+        if let Some(key) = symmetric {
+            if has_ecies_key {
+                return Err(bad_usage(
+                    "a symmetric key and an ECIES key were both given: use one kind",
+                ));
             }
-            (Some(key), None, None) => {
-                return Ok(Some(Box::new(
-                    signing.into_iter().fold(Symmetric::new(key, SysRng), Symmetric::sign),
-                )));
+            let mut cipher = Symmetric::new(key, SysRng);
+            if let Some(key) = signing {
+                cipher = cipher.sign(key);
             }
-            (Some(_), ..) => "a symmetric key and an ECIES key were both given: use one kind",
-            (None, None, _) if purpose != Use::Open => {
-                "sending by ECIES needs --recipient-key-file"
+            return Ok(Some(Box::new(cipher)));
+        }
+        if !has_ecies_key {
+            if signing.is_some() {
+                return Err(bad_usage(
+                    "only encrypted payloads are signed: give a symmetric or a recipient key too",
+                ));
             }
-            (None, _, None) if purpose != Use::Seal => {
-                "receiving by ECIES needs --private-key-file"
-            }
-            (None, recipient, private) => {
-                let cipher = recipient.into_iter().fold(Ecies::new(SysRng), Ecies::encrypt_to);
-                let cipher = private.into_iter().fold(cipher, Ecies::decrypt_with);
-                return Ok(Some(Box::new(signing.into_iter().fold(cipher, Ecies::sign))));
-            }
-        };
-        Err(bad_usage(problem))
+            return Ok(None);
+        }
+
+        let mut cipher = Ecies::new(SysRng);
+        match recipient {
+            Some(key) => cipher = cipher.encrypt_to(key),
+            None if purpose == Use::Open => {}
+            None => return Err(bad_usage("sending by ECIES needs --recipient-key-file")),
+        }
+        match private {
+            Some(key) => cipher = cipher.decrypt_with(key),
+            None if purpose == Use::Seal => {}
+            None => return Err(bad_usage("receiving by ECIES needs --private-key-file")),
+        }
+        if let Some(key) = signing {
+            cipher = cipher.sign(key);
+        }
+        Ok(Some(Box::new(cipher)))
     }
 }
 
-pub(crate) fn tell_skipped<S>(stream: &Decrypting<S>) {
+pub(crate) fn warn_of_skipped<S>(stream: &Decrypting<S>) {
     if let skipped @ 1.. = stream.skipped() {
         tracing::warn!("{skipped} of the messages did not decrypt, and were skipped");
     }
 }
 
-/// The key in a file, which is made if need be, unless its name is a key: that would put a secret in a
-/// directory listing, and use another.
+/// Reads the key in a file, and makes the file if it is missing. A name that is itself a key is
+/// refused: the secret would show in a directory listing, and a different key would be used.
 pub(crate) fn load_or_create(path: &Path) -> anyhow::Result<PeerKey> {
     if is_a_key(path) && !path.exists() {
         return Err(bad_usage(
@@ -112,6 +125,7 @@ fn is_a_key(path: &Path) -> bool {
     path.to_str().is_some_and(is_key)
 }
 
+/// Reads a key from the file at `path`, or else from the environment variable.
 fn key<K: FromStr<Err = KeyError>>(
     path: Option<&Path>,
     variable: &str,

@@ -2,10 +2,10 @@
 
 mod completions;
 mod demo;
+mod diagnosis;
 mod files;
-mod finding;
+mod fixed_nodes;
 mod flags;
-mod fleet;
 mod history;
 mod input;
 mod items;
@@ -13,6 +13,7 @@ mod keys;
 mod mode;
 mod names;
 mod output;
+mod peer_flags;
 mod peers;
 mod probe;
 mod publish;
@@ -22,7 +23,6 @@ mod session;
 mod sim;
 mod subscribe;
 mod trial;
-mod troubles;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

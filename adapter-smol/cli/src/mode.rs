@@ -60,7 +60,9 @@ impl ModeFlags {
 }
 
 pub(crate) async fn print_listeners(client: &Client, output: &mut Output) -> std::io::Result<()> {
-    client.addresses().iter().for_each(|address| output.push(&Listening { address }));
+    for address in client.addresses() {
+        output.push(&Listening { address });
+    }
     output.flush().await
 }
 
@@ -75,7 +77,7 @@ impl fmt::Display for Listening<'_> {
     }
 }
 
-/// Only a state that cannot be used is not the command line's fault.
+/// Why a channel was not joined. That is bad usage, unless the saved state or the system failed.
 pub(crate) fn not_joined(error: JoinError) -> anyhow::Error {
     if let JoinError::Restore(_) | JoinError::System(_) = error {
         error.into()

@@ -34,7 +34,7 @@ impl Output {
         self.buffer.push(b'\n');
     }
 
-    /// A word for a person, on stderr, that is no part of the result.
+    /// Prints a hint on stderr, if a person is reading. It is no part of the result.
     pub(crate) fn remark(&self, text: &str) {
         if !self.json {
             let _nowhere_to_complain = writeln!(io::stderr(), "{text}");
@@ -51,8 +51,8 @@ impl Output {
         self.flush().await
     }
 
-    /// A reader that is slow must not stop this thread, which also answers the nodes: they would
-    /// hold up the topic for everyone. So a write that might block is left to another.
+    /// Writes the waiting lines. A write that might block is made on another thread, because this one
+    /// also answers the nodes, and a node that gets no answer holds up the topic for everyone.
     pub(crate) async fn flush(&mut self) -> io::Result<()> {
         let write = |bytes: &[u8]| io::stdout().write_all(bytes);
         if self.buffer.is_empty() {

@@ -12,15 +12,15 @@ use waku_adapter_smol::{
     StreamExt,
 };
 
+use crate::diagnosis::{self, CHECK_TRANSPORT};
 use crate::flags::{self, ClientFlags};
 use crate::output::{Output, millis};
-use crate::troubles::{self, CHECK_TRANSPORT};
-use crate::{fleet, session};
+use crate::{fixed_nodes, session};
 
-/// The most that a client allows.
+/// The most connections that a client can be set to keep.
 const CONNECTIONS: usize = 32;
-/// A peer's first round-trip time comes with no notification.
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+/// The peers are polled, because a peer's first round-trip time comes with no notification.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Show where each peer came from, what it offers, and why it is or is not in use
 #[derive(clap::Args)]
@@ -52,7 +52,7 @@ struct Peer {
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
     #[serde(skip)]
-    names: Vec<String>,
+    protocol_names: Vec<String>,
     #[serde(skip)]
     from: String,
 }
@@ -66,7 +66,7 @@ impl Peers {
         let job = async |client: &Client| {
             let _held = client.subscribe(Interest::new(self.topics.clone()))?;
             let peers = log_warnings(client.notifications()).or(self.survey(client)).await;
-            Ok((peers, fleet::check_ids(&client.peers())))
+            Ok((peers, fixed_nodes::check_ids(&client.peers())))
         };
         let (peers, ids) = session::run(builder, job).await?;
         for peer in &peers {
@@ -80,17 +80,18 @@ impl Peers {
     }
 
     async fn survey(&self, client: &Client) -> Vec<Peer> {
-        let is_settled = |peer: &PeerInfo| match peer.state {
+        let is_known = |peer: &PeerInfo| match peer.state {
             PeerState::Ready => peer.round_trip.is_some(),
             PeerState::Disconnected => {
-                peer.last_failure.is_some() || peer.origin != Origin::User && !peer.is_suitable
+                let is_never_dialled = peer.origin != Origin::User && !peer.is_suitable;
+                peer.last_failure.is_some() || is_never_dialled
             }
             _ => false,
         };
         let start = Instant::now();
-        let is_done = || client.stats().searches == 0 && client.peers().iter().all(is_settled);
+        let is_done = || client.stats().searches == 0 && client.peers().iter().all(is_known);
         while start.elapsed() < self.wait && !is_done() {
-            Timer::after(LOOK_EVERY).await;
+            Timer::after(POLL_INTERVAL).await;
         }
         client.peers().into_iter().map(|peer| self.describe(peer)).collect()
     }
@@ -98,7 +99,7 @@ impl Peers {
     fn describe(&self, peer: PeerInfo) -> Peer {
         let reason = match (peer.state, peer.last_failure) {
             (PeerState::Ready, _) => None,
-            (_, Some(failure)) => Some(troubles::explain(&failure, Some(&peer.origin))),
+            (_, Some(failure)) => Some(diagnosis::explain(&failure, Some(&peer.origin))),
             (PeerState::Connecting, None) => {
                 Some(format!("it did not answer within {:?}: {CHECK_TRANSPORT}", self.wait))
             }
@@ -113,7 +114,7 @@ impl Peers {
             Origin::User => ("user", None),
             Origin::Preset => ("preset", None),
             Origin::Tree(domain) => ("tree", Some(domain.clone())),
-            Origin::Exchange(informant) => ("exchange", Some(informant.to_string())),
+            Origin::Exchange(px_peer) => ("exchange", Some(px_peer.to_string())),
             _ => ("saved", None),
         };
         Peer {
@@ -129,7 +130,7 @@ impl Peers {
             addresses: peer.addresses.iter().map(ToString::to_string).collect(),
             usable: reason.is_none(),
             protocols: peer.protocols.iter().map(|protocol| protocol.id()).collect(),
-            names: peer.protocols.iter().map(|protocol| format!("{protocol:?}")).collect(),
+            protocol_names: peer.protocols.iter().map(|protocol| format!("{protocol:?}")).collect(),
             shards: peer.shards,
             round_trip_ms: peer.round_trip.map(millis),
             reason,
@@ -137,7 +138,7 @@ impl Peers {
     }
 }
 
-/// A tree that gives no peer has no line of its own. It never ends.
+/// Logs warnings for ever. They are the only sign of a DNS tree that gives no peer.
 async fn log_warnings<T>(mut notifications: Notifications) -> T {
     while let Some(notification) = notifications.next().await {
         if let Notification::Warning(warning) = notification {
@@ -154,8 +155,8 @@ impl fmt::Display for Peer {
         if let Some(reason) = &self.reason {
             return write!(f, "\n  unusable    {reason}");
         }
-        write!(f, "\n  offers      {}", self.names.join(", "))?;
-        write!(f, "\n  shards      {}", troubles::runs(&self.shards))?;
+        write!(f, "\n  offers      {}", self.protocol_names.join(", "))?;
+        write!(f, "\n  shards      {}", diagnosis::runs(&self.shards))?;
         let roles = self.roles.join(", ");
         write!(
             f,

@@ -9,7 +9,7 @@ use waku_adapter_smol::{Client, ContentTopic};
 use crate::flags::{self, ClientFlags, bad_usage};
 use crate::output::Output;
 use crate::trial::{Plan, Trial};
-use crate::{session, troubles};
+use crate::{diagnosis, session};
 
 /// Measure a network: send numbered messages from one client to another
 #[derive(clap::Args)]
@@ -42,7 +42,7 @@ impl Probe {
         let with_sender = async |sender: &Client| {
             let with_receiver = async |receiver: &Client| {
                 let subscription = receiver.subscribe(topics.clone()).map_err(bad_usage)?;
-                troubles::log(receiver, &topics).or(trial.run(sender, subscription)).await
+                diagnosis::log(receiver, &topics).or(trial.run(sender, subscription)).await
             };
             session::run(client.builder(&topics)?, with_receiver).await
         };

@@ -1,8 +1,8 @@
 //! `waku publish`.
 
-mod outlet;
+mod alone_warning;
+mod destination;
 mod report;
-mod solitude;
 
 use std::io::IsTerminal;
 use std::pin::pin;
@@ -17,9 +17,9 @@ use smol::future::FutureExt;
 use smol::io::BufReader;
 use waku_adapter_smol::{Cipher, Client, ContentTopic, Plain, channel};
 
-use self::outlet::Outlet;
+use self::alone_warning::AloneWarning;
+use self::destination::{Destination, Sent};
 use self::report::{Queued, Reports};
-use self::solitude::Solitude;
 use crate::files::FileFlags;
 use crate::flags::{self, ClientFlags};
 use crate::input::{Line, Lines};
@@ -54,6 +54,16 @@ pub(crate) struct Publish {
     client: ClientFlags,
 }
 
+/// Standard input, and where its lines go.
+struct Input {
+    lines: Lines<BufReader<Unblock<std::io::Stdin>>>,
+    destination: Destination,
+    /// How many lines have been read.
+    count: u64,
+    /// False once the destination takes no more lines.
+    is_open: bool,
+}
+
 impl Publish {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
         let cipher =
@@ -76,53 +86,59 @@ impl Publish {
         cipher: Box<dyn Cipher>,
         output: &mut Output,
     ) -> anyhow::Result<()> {
-        let (topic, ephemeral) = (self.topic.clone(), self.ephemeral);
+        let topic = self.topic.clone();
+        let ephemeral = self.ephemeral;
         let Some(name) = self.mode.channel.clone() else {
-            let outlet = Outlet::Plain { client: client.clone(), topic, ephemeral, cipher };
-            return self.publish(client, outlet, output).await;
+            let destination =
+                Destination::Plain { client: client.clone(), topic, ephemeral, cipher };
+            return self.publish(client, destination, output).await;
         };
         let config = channel::Config::new(topic, name).time_to_live(self.ttl);
         let channel = client.join(config, cipher).map_err(mode::not_joined)?;
-        let outlet = Outlet::Channel(channel.sender().clone());
+        let destination = Destination::Channel(channel.sender().clone());
         // Acknowledgements queue behind others' messages, so those must be read.
         let discard = async {
             channel.count().await;
             std::future::pending().await
         };
-        self.publish(client, outlet, output).or(discard).await
+        self.publish(client, destination, output).or(discard).await
     }
 
     async fn publish(
         &self,
         client: &Client,
-        outlet: Outlet,
+        destination: Destination,
         output: &mut Output,
     ) -> anyhow::Result<()> {
         mode::print_listeners(client, output).await?;
         if std::io::stdin().is_terminal() {
             output.remark("Type a message on each line, and Ctrl-D to end.");
         }
-        let mut solitude = Solitude::NothingSent;
-        let resumed = outlet.resumed().into_iter().map(|queued| queued.follow(None, false));
+        let mut alone_warning = AloneWarning::NothingSent;
+        let resumed = destination.resumed().into_iter().map(|queued| queued.follow(None, false));
         let mut under_way: SelectAll<Reports> = resumed.collect();
-        let mut input = pin!(self.queue_lines(client, outlet).fuse());
-        let (mut failed, mut unreadable) = (0_u64, None);
+        let mut input = pin!(self.queue_lines(client, destination).fuse());
+        let mut failed = 0_u64;
+        let mut read_error = None;
         loop {
-            // Reports come first, so input is not read while the output is not.
+            // Reports are taken before input, so a stalled reader of the output also stops the input.
+            // This gives false once the input has ended and every message has its outcome.
             let gather = poll_fn(|cx| {
-                solitude.watch(cx);
+                alone_warning.watch(cx);
                 let mut gathered = false;
                 while !output.is_full() {
                     if let Poll::Ready(Some(report)) = under_way.poll_next_unpin(cx) {
-                        failed += u64::from(report.is_failure());
-                        solitude.note(&report);
+                        if report.is_failure() {
+                            failed += 1;
+                        }
+                        alone_warning.note(&report);
                         output.push(&report);
                         gathered = true;
                         continue;
                     }
                     match input.poll_next_unpin(cx) {
                         Poll::Ready(Some(Ok(reports))) => under_way.push(reports),
-                        Poll::Ready(Some(Err(error))) => unreadable = Some(error),
+                        Poll::Ready(Some(Err(error))) => read_error = Some(error),
                         Poll::Ready(None) if under_way.is_empty() => return Poll::Ready(false),
                         _ if gathered => break,
                         _ => return Poll::Pending,
@@ -130,13 +146,15 @@ impl Publish {
                 }
                 Poll::Ready(true)
             });
-            let more = gather.await;
+            let has_more = gather.await;
             output.flush().await.context("cannot write to standard output")?;
-            if !more {
+            if !has_more {
                 break;
             }
         }
-        unreadable.map_or(Ok(()), Err).context("cannot read standard input")?;
+        if let Some(error) = read_error {
+            return Err(error).context("cannot read standard input");
+        }
         ensure!(failed == 0, "{failed} of the messages failed");
         Ok(())
     }
@@ -145,28 +163,33 @@ impl Publish {
     fn queue_lines(
         &self,
         client: &Client,
-        outlet: Outlet,
+        destination: Destination,
     ) -> impl Stream<Item = std::io::Result<Reports>> {
         let limit = client.network().max_message_size();
         let stdin = BufReader::new(Unblock::with_capacity(READ_AHEAD, std::io::stdin()));
-        let start = Some((Lines::new(stdin, limit), outlet, 1));
-        stream::try_unfold(start, move |place| async move {
-            let Some((mut lines, mut outlet, number)) = place else { return Ok(None) };
+        let input = Input { lines: Lines::new(stdin, limit), destination, count: 0, is_open: true };
+        stream::try_unfold(input, move |mut input| async move {
+            if !input.is_open {
+                return Ok(None);
+            }
             let closed = async {
                 let _reported_by_the_session = client.closed().await;
                 Ok(None)
             };
-            let (queued, is_open) = match lines.next().or(closed).await? {
+            let queued = match input.lines.next().or(closed).await? {
                 None => return Ok(None),
-                Some(Line::TooLong(len)) => {
-                    let reason =
-                        format!("the line is {len} bytes, but this network relays at most {limit}");
-                    (Queued::refused(reason), true)
+                Some(Line::TooLong(len)) => Queued::refused(format!(
+                    "the line is {len} bytes, but this network relays at most {limit}"
+                )),
+                Some(Line::Payload(payload)) => {
+                    let Sent { queued, is_open } = input.destination.send(payload.into()).await;
+                    input.is_open = is_open;
+                    queued
                 }
-                Some(Line::Payload(payload)) => outlet.send(payload.into()).await,
             };
-            let reports = queued.follow(Some(number), self.files.has_state());
-            Ok(Some((reports, is_open.then_some((lines, outlet, number + 1)))))
+            input.count += 1;
+            let reports = queued.follow(Some(input.count), self.files.has_state());
+            Ok(Some((reports, input)))
         })
     }
 }

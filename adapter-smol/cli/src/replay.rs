@@ -16,7 +16,7 @@ use waku_sim::machine::{Instant, Now};
 use crate::files::{Input, refuse_to_replace};
 use crate::output::{Escaped, Output};
 
-/// A call can hold a whole page of messages.
+/// How much of a call is printed. One call can hold a whole page of messages.
 const MAX_TEXT_CHARS: usize = 500;
 /// How much of the file is read at a time.
 const PIECE_LEN: u64 = 256 << 10;
@@ -53,8 +53,10 @@ impl Replay {
         if let Some(divergence) = &replay.divergence {
             output.push(&Line::divergence(divergence, recording.start()));
         }
-        let (events, identical) = (replay.events, replay.divergence.is_none());
-        let (truncated, recorded_by) = (recording.is_truncated(), recording.version().into());
+        let events = replay.events;
+        let identical = replay.divergence.is_none();
+        let truncated = recording.is_truncated();
+        let recorded_by = recording.version().into();
         output.print(&Line::Summary { events, identical, truncated, recorded_by }).await?;
         ensure!(identical, "the replay differs from the recording after {events} events");
         Ok(())

@@ -13,7 +13,7 @@ use waku_adapter_smol::{
 
 use crate::flags::{NetworkFlags, bad_usage, not_started};
 use crate::output::{Output, as_text};
-use crate::{finding, keys, session};
+use crate::{keys, peer_flags, session};
 
 /// Run a service node for development: relay, LightPush, Filter and Store
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub(crate) struct Serve {
     #[arg(long, value_name = "MULTIADDR")]
     announce: Vec<Address>,
     /// A node to relay with, as a multiaddr or enr:…, or a list of them; repeat it for more
-    #[arg(long = "peer", value_name = "PEER", value_parser = finding::list)]
+    #[arg(long = "peer", value_name = "PEER", value_parser = peer_flags::list)]
     peers: Vec<BootstrapList>,
     /// For /wss listeners: a file in PEM with the private key and the chain of certificates
     #[arg(long, value_name = "FILE")]
@@ -49,15 +49,16 @@ struct Listening<'a> {
 impl Serve {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
         let mut interrupts = session::interrupts()?;
-        // A node that was given peers and has lost them is cut off, and must say so.
-        let is_first = self.peers.is_empty();
+        // Only a node that was given no peers accepts messages which it cannot relay. One that has
+        // lost its peers is cut off, and must say so.
+        let is_standalone = self.peers.is_empty();
         let network = self.network.network();
         let cluster = network.cluster_id();
-        let builder = Node::builder(network).configure(|config| config.standalone(is_first));
-        let peers = finding::diallable(&self.peers, false)?;
+        let builder = Node::builder(network).configure(|config| config.standalone(is_standalone));
+        let peers = peer_flags::diallable(&self.peers, false)?;
         let mut builder = peers.into_iter().try_fold(builder, join)?;
         if let Some(path) = &self.certificate {
-            let pem = finding::read(path)?;
+            let pem = peer_flags::read(path)?;
             let tls = Tls::default().present(&pem, &pem);
             builder = builder.tls(tls.map_err(|error| bad_usage(format!("{path:?}: {error}")))?);
         } else if let Some(at) =
@@ -65,10 +66,15 @@ impl Serve {
         {
             return Err(bad_usage(format!("listening on {at} needs --certificate")));
         }
-        let builder = self.announce.into_iter().fold(builder, NodeBuilder::announce);
-        let builder = self.listen.into_iter().fold(builder, |builder, at| builder.listen(at));
-        let key = self.key_file.as_deref().map(keys::load_or_create).transpose()?;
-        let builder = key.into_iter().fold(builder, NodeBuilder::key);
+        for address in self.announce {
+            builder = builder.announce(address);
+        }
+        for address in self.listen {
+            builder = builder.listen(address);
+        }
+        if let Some(path) = &self.key_file {
+            builder = builder.key(keys::load_or_create(path)?);
+        }
         let (node, driver) = builder.build().map_err(not_started)?;
         for address in node.addresses() {
             output.print(&Listening { address, record: node.record() }).await?;

@@ -9,8 +9,8 @@ use futures::stream::{self, Stream};
 use smol::future::{FutureExt, zip};
 use waku_adapter_smol::{Builder, Client, ContentTopic, Smol, StreamExt};
 
+use crate::diagnosis;
 use crate::flags::not_started;
-use crate::troubles;
 
 /// How long sends that are under way get once the user has asked to stop.
 const GRACE: Duration = Duration::from_secs(2);
@@ -32,8 +32,8 @@ pub(crate) async fn run<T>(
     zip(work, driver).await.0
 }
 
-/// As [`run`], with the client's troubles in the log. An interrupt shuts the client down, which
-/// ends its streams and so the job. A second one does not wait for that.
+/// As [`run`], and logs the client's problems with its peers. An interrupt shuts the client down,
+/// which ends its streams and so the job. A second interrupt does not wait for that.
 pub(crate) async fn run_until_interrupted(
     builder: Builder<Smol>,
     topics: &[ContentTopic],
@@ -54,7 +54,7 @@ pub(crate) async fn run_until_interrupted(
             second.or(shut_down).await;
             Err(anyhow!("interrupted twice"))
         };
-        troubles::log(client, topics).or(job(client)).or(stop).await
+        diagnosis::log(client, topics).or(job(client)).or(stop).await
     })
     .await
 }

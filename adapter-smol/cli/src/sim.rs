@@ -18,7 +18,8 @@ use waku_sim::{Scenario, Summary, Violation, seed};
 
 use crate::output::{Escaped, Output};
 
-/// Shrinking takes some hundred runs, and one bug can break thousands of seeds.
+/// How many failing seeds are shrunk. Shrinking takes some hundred runs, and one bug can break
+/// thousands of seeds.
 const MAX_SHRUNK: usize = 4;
 
 /// Run made-up networks with faults in virtual time, and check the client's promises
@@ -65,6 +66,7 @@ enum Line {
 /// The work that the threads share.
 struct Batch {
     seeds: Range<u64>,
+    /// How many seeds the threads have taken.
     taken: AtomicU64,
     violations: AtomicUsize,
     progress: ProgressBar,
@@ -85,8 +87,12 @@ impl Sim {
         }
 
         let started = Instant::now();
-        let (taken, violations) = Default::default();
-        let batch = Batch { seeds, taken, violations, progress: progress.clone() };
+        let batch = Batch {
+            seeds,
+            taken: AtomicU64::new(0),
+            violations: AtomicUsize::new(0),
+            progress: progress.clone(),
+        };
         let (sender, lines) = smol::channel::unbounded();
         let threads = count.min(cores as u64);
         let work = smol::unblock(move || batch.run(threads, &sender));
@@ -97,7 +103,8 @@ impl Sim {
             work.await;
         progress.finish_and_clear();
 
-        let (simulated_s, trace_hash) = (simulated.as_secs(), format!("{trace_hash:016x}"));
+        let simulated_s = simulated.as_secs();
+        let trace_hash = format!("{trace_hash:016x}");
         let wall_s = started.elapsed().as_millis() as f64 / 1e3;
         let summary = Line::Summary {
             runs,
@@ -137,8 +144,8 @@ impl Batch {
             let run = scenario.run();
             summary.add(&run);
             if let Some(violation) = run.violation() {
-                let shrunk = (self.violations.fetch_add(1, Ordering::Relaxed) < MAX_SHRUNK)
-                    .then(|| scenario.shrink());
+                let earlier_violations = self.violations.fetch_add(1, Ordering::Relaxed);
+                let shrunk = (earlier_violations < MAX_SHRUNK).then(|| scenario.shrink());
                 let _nobody_listens = lines.try_send(Line::violation(violation, shrunk));
             }
             self.progress.inc(1);
@@ -203,7 +210,8 @@ fn table(
 
 /// A panic is a violation like any other, and shrinking repeats it.
 fn show_only_the_first_panic() {
-    let (show, once) = (panic::take_hook(), Once::new());
+    let show = panic::take_hook();
+    let once = Once::new();
     panic::set_hook(Box::new(move |info| once.call_once(|| show(info))));
 }
 

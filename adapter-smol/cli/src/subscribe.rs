@@ -80,7 +80,10 @@ impl Subscribe {
             (true, [shard]) => Interest::everything_on(shard.clone()),
             (true, _) => return Err(bad_usage("--all-topics needs one --shard or --pubsub-topic")),
         };
-        Ok(self.since.into_iter().fold(interest, Interest::since))
+        Ok(match self.since {
+            Some(since) => interest.since(since),
+            None => interest,
+        })
     }
 
     async fn start(
@@ -101,25 +104,26 @@ impl Subscribe {
                 .map_err(mode::not_joined)?;
             let live = Box::pin(channel.live());
             let mut lines = channel.map(|item| ItemLine::of_channel(topic, item));
-            return self.print(notifications, (live, &mut lines), output).await;
+            return self.print(notifications, live, &mut lines, output).await;
         }
         let subscription = client.subscribe(self.interest(client)?).map_err(bad_usage)?;
         let live = Box::pin(subscription.live());
         let Some(cipher) = cipher else {
             return self
-                .print(notifications, (live, &mut subscription.map(ItemLine::from)), output)
+                .print(notifications, live, &mut subscription.map(ItemLine::from), output)
                 .await;
         };
         let mut lines = Decrypting::new(subscription, cipher).map(ItemLine::from);
-        let printed = self.print(notifications, (live, &mut lines), output).await;
-        keys::tell_skipped(lines.get_ref());
+        let printed = self.print(notifications, live, &mut lines, output).await;
+        keys::warn_of_skipped(lines.get_ref());
         printed
     }
 
     async fn print(
         &self,
         mut notifications: Notifications,
-        (live, lines): (Live, &mut (dyn Stream<Item = ItemLine> + Unpin)),
+        live: Live,
+        lines: &mut (dyn Stream<Item = ItemLine> + Unpin),
         output: &mut Output,
     ) -> anyhow::Result<()> {
         let mut live = pin!(live.fuse());
@@ -146,7 +150,8 @@ impl Subscribe {
                 Next::Item(Some(item)) => output.push(&item),
                 Next::Item(None) => return Ok(()),
             }
-            // Asking for an item acknowledges the last, which with state must have been printed.
+            // Items that are ready are printed together. With --state they are not, because asking for
+            // an item acknowledges the last one, which must have been printed by then.
             while !self.files.has_state()
                 && !output.is_full()
                 && let Some(Some(item)) = lines.next().now_or_never()

@@ -19,9 +19,9 @@ use waku_adapter_smol::{
 use crate::flags::bad_usage;
 use crate::output::{Output, millis};
 
-/// How long a second copy has to show itself after the last message has arrived.
+/// How long to wait for duplicates after the last message has arrived.
 const LINGER: Duration = Duration::from_millis(500);
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) struct Plan {
     pub(crate) topic: ContentTopic,
@@ -36,7 +36,7 @@ pub(crate) struct Plan {
 pub(crate) struct Trial {
     plan: Plan,
     /// Starts each payload, to tell ours from others' on the same topic.
-    mark: String,
+    prefix: String,
     tally: RefCell<Tally>,
     pub(crate) bar: ProgressBar,
 }
@@ -84,8 +84,8 @@ impl Trial {
             ProgressBar::new(plan.count as u64)
         };
         bar.set_style(style.expect("the template is well formed"));
-        let mark = format!("{:08x}-", RandomState::new().hash_one(()) as u32);
-        Self { plan, mark, tally: RefCell::default(), bar }
+        let prefix = format!("{:08x}-", RandomState::new().hash_one(()) as u32);
+        Self { plan, prefix, tally: RefCell::default(), bar }
     }
 
     pub(crate) fn counts(&self) -> Counts {
@@ -132,7 +132,7 @@ impl Trial {
 
     pub(crate) async fn until(&self, condition: impl Fn(Counts) -> bool) {
         while !condition(self.counts()) {
-            Timer::after(LOOK_EVERY).await;
+            Timer::after(POLL_INTERVAL).await;
         }
     }
 
@@ -163,7 +163,7 @@ impl Trial {
         let start = Instant::now();
         let deliveries = stream::iter(0..count).then(async |number| {
             Timer::at(start + interval.mul_f64(number as f64)).await;
-            let mut payload = format!("{}{number} ", self.mark).into_bytes();
+            let mut payload = format!("{}{number} ", self.prefix).into_bytes();
             payload.resize(size.max(payload.len()), b'.');
             let delivery = sender.send_when_room(Outgoing::new(topic.clone(), payload)).await;
             let mut tally = self.tally.borrow_mut();
@@ -204,17 +204,18 @@ impl Trial {
 
     fn number_of(&self, received: &Received) -> Option<usize> {
         let text = str::from_utf8(received.payload()).ok()?;
-        text.strip_prefix(&self.mark)?.split_once(' ')?.0.parse().ok()
+        text.strip_prefix(&self.prefix)?.split_once(' ')?.0.parse().ok()
     }
 }
 
 impl Tally {
     fn count_arrival(&mut self, number: usize, received: &Received) {
         let Some((sent_at, has_arrived)) = self.messages.get_mut(number) else { return };
-        if std::mem::replace(has_arrived, true) {
+        if *has_arrived {
             self.counts.duplicates += 1;
             return;
         }
+        *has_arrived = true;
         self.latencies.push(sent_at.elapsed());
         self.counts.delivered += 1;
         if received.is_recovered() {
@@ -228,7 +229,8 @@ impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Counts { sent, delivered, duplicates, recovered, gaps, confirmed, accepted, failed } =
             self.counts;
-        let (lost, percent) = (self.lost, (self.ratio * 1000.0).floor() / 10.0);
+        let lost = self.lost;
+        let percent = (self.ratio * 1000.0).floor() / 10.0;
         writeln!(
             f,
             "\nSent       {sent}: {confirmed} confirmed, {accepted} only accepted, {failed} failed"

@@ -14,7 +14,7 @@ pub(super) struct Report {
     #[serde(flatten)]
     step: Step,
     line: Option<u64>,
-    /// In a channel.
+    /// The id of the message, if it was sent in a channel.
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<String>,
 }
@@ -87,15 +87,19 @@ impl Queued {
         Self { steps: steps.filter_map(std::future::ready).boxed_local(), id }
     }
 
-    /// With `owes_durable`, a message that gets through before it is saved is reported durable then.
-    pub(super) fn follow(self, line: Option<u64>, mut owes_durable: bool) -> Reports {
+    /// The reports of this message. With `needs_durable`, exactly one `durable` comes before any
+    /// outcome but a failure, even if the message got through before it was saved.
+    pub(super) fn follow(self, line: Option<u64>, mut needs_durable: bool) -> Reports {
         let steps = self.steps.flat_map(move |step| {
             let is_safe =
                 !matches!(step, Step::Sent { .. } | Step::Restamped { .. } | Step::Failed { .. });
-            let durable = (is_safe && std::mem::take(&mut owes_durable)).then_some(Step::Durable);
-            stream::iter(
-                durable.into_iter().chain(Some(step).filter(|it| !matches!(it, Step::Durable))),
-            )
+            let mut durable = None;
+            if is_safe && needs_durable {
+                needs_durable = false;
+                durable = Some(Step::Durable);
+            }
+            let other = if let Step::Durable = step { None } else { Some(step) };
+            stream::iter(durable.into_iter().chain(other))
         });
         steps.map(move |step| Report { step, line, id: self.id.clone() }).boxed_local()
     }

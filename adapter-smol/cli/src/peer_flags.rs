@@ -13,7 +13,7 @@ use crate::keys;
 
 #[derive(Args)]
 #[command(next_help_heading = "Network")]
-pub(crate) struct FindingFlags {
+pub(crate) struct PeerFlags {
     /// A node as /ip4/127.0.0.1/tcp/60000/p2p/ID or enr:…, a DNS tree as enrtree://…, or a list of
     /// them; repeat it for more
     #[arg(long = "peer", value_name = "PEER", value_parser = list)]
@@ -21,7 +21,7 @@ pub(crate) struct FindingFlags {
     /// Use no node but those of --peer, for these services [default: all]
     #[arg(long, value_name = "SERVICES", num_args = 0..=1, require_equals = true)]
     #[arg(value_delimiter = ',', default_missing_value = "lightpush,filter,store")]
-    only_own: Vec<Job>,
+    only_own: Vec<ServiceName>,
     /// Ask no node for the records of others
     #[arg(long)]
     no_peer_exchange: bool,
@@ -40,13 +40,13 @@ pub(crate) struct FindingFlags {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Job {
+enum ServiceName {
     Lightpush,
     Filter,
     Store,
 }
 
-impl FindingFlags {
+impl PeerFlags {
     /// What `--peer` names. `has_others` says whether the client has any other way to a first peer.
     pub(crate) fn peers(&self, has_others: bool) -> anyhow::Result<Vec<Bootstrap>> {
         diallable(&self.peers, has_others)
@@ -71,10 +71,10 @@ impl FindingFlags {
         if let Some(path) = &self.key_file {
             builder = builder.key(keys::load_or_create(path)?);
         }
-        let services = self.only_own.iter().map(|job| match job {
-            Job::Lightpush => Service::LightPush,
-            Job::Filter => Service::Filter,
-            Job::Store => Service::Store,
+        let services = self.only_own.iter().map(|name| match name {
+            ServiceName::Lightpush => Service::LightPush,
+            ServiceName::Filter => Service::Filter,
+            ServiceName::Store => Service::Store,
         });
         Ok(builder.name_servers(self.name_servers.clone()).configure(|config| {
             config.own_peers_only(services).peer_exchange(!self.no_peer_exchange)

@@ -10,18 +10,19 @@ use waku_adapter_smol::{
     Client, ContentTopic, Network, Notification, Origin, PeerFailure, PeerInfo, StreamExt,
 };
 
-use crate::fleet;
+use crate::fixed_nodes;
 
 /// A port that speaks another transport waits for us to speak first, and so looks silent.
 pub(crate) const CHECK_TRANSPORT: &str = "check the address; a WebSocket port needs /ws or /wss";
 
-/// Logs the client's troubles, and ends only with one that can never mend.
+/// Logs the client's problems with its peers. It ends only with an error that waiting cannot mend.
 pub(crate) async fn log<T>(client: &Client, topics: &[ContentTopic]) -> anyhow::Result<T> {
-    try_join(fleet::watch(client), log_notifications(client, topics).map(Ok)).await?;
+    try_join(fixed_nodes::watch(client), log_notifications(client, topics).map(Ok)).await?;
     pending().await
 }
 
-/// Logs why peers are lost, each reason once in a row, and which of the user's cannot serve `topics`.
+/// Logs why each peer is lost, unless that repeats its last reason. It also logs each of the user's
+/// peers that cannot serve `topics`.
 async fn log_notifications(client: &Client, topics: &[ContentTopic]) {
     let mut notifications = client.notifications();
     let shards = shards_of(&client.network(), topics);
@@ -40,8 +41,8 @@ async fn log_notifications(client: &Client, topics: &[ContentTopic]) {
                 if last_failures.remove(&peer).is_some() {
                     tracing::warn!("{peer}: it is back");
                 }
-                if let Some(trouble) = info(peer).and_then(|it| on_other_shards(&it, &shards)) {
-                    tracing::warn!("{peer}: {trouble}");
+                if let Some(advice) = info(peer).and_then(|it| on_other_shards(&it, &shards)) {
+                    tracing::warn!("{peer}: {advice}");
                 }
             }
             Notification::Warning(warning) => tracing::warn!("{warning}"),
@@ -63,7 +64,7 @@ pub(crate) fn explain(failure: &PeerFailure, origin: Option<&Origin>) -> String 
     }
 }
 
-/// Without topics, the client takes all that its network has.
+/// The shards that carry `topics`, or all shards of the network if there are no topics.
 fn shards_of(network: &Network, topics: &[ContentTopic]) -> Vec<u16> {
     let routes: Vec<_> = match topics {
         [] => network.pubsub_topics().collect(),
@@ -72,9 +73,11 @@ fn shards_of(network: &Network, topics: &[ContentTopic]) -> Vec<u16> {
     routes.iter().filter_map(|route| route.shard()).map(Shard::index).collect()
 }
 
-/// A peer that lists no shard may serve any.
+/// Advice, if one of the user's peers serves none of the `wanted` shards. A peer that lists no shard
+/// may serve any.
 fn on_other_shards(peer: &PeerInfo, wanted: &[u16]) -> Option<String> {
-    let (first, has) = (wanted.first()?, &peer.shards);
+    let first = wanted.first()?;
+    let has = &peer.shards;
     let is_elsewhere = !has.is_empty() && !wanted.iter().any(|shard| has.contains(shard));
     (peer.origin == Origin::User && is_elsewhere).then(|| {
         format!(

@@ -5,12 +5,19 @@ use waku_adapter_smol::{Bytes, Cipher, Client, ContentTopic, Outgoing, SendError
 
 use super::report::Queued;
 
-pub(super) enum Outlet {
+pub(super) enum Destination {
     Plain { client: Client, topic: ContentTopic, ephemeral: bool, cipher: Box<dyn Cipher> },
     Channel(Sender),
 }
 
-impl Outlet {
+/// What came of one line.
+pub(super) struct Sent {
+    pub(super) queued: Queued,
+    /// False if the client or the channel has closed, and so takes no further line.
+    pub(super) is_open: bool,
+}
+
+impl Destination {
     /// What an earlier run left in the state.
     pub(super) fn resumed(&self) -> Vec<Queued> {
         match self {
@@ -19,24 +26,24 @@ impl Outlet {
         }
     }
 
-    /// Waits for room. The flag is false if no further line can be taken.
-    pub(super) async fn send(&mut self, payload: Bytes) -> (Queued, bool) {
+    /// Waits for room, and then queues one line.
+    pub(super) async fn send(&mut self, payload: Bytes) -> Sent {
         match self {
             Self::Plain { client, topic, ephemeral, cipher } => {
                 let message = match cipher.seal(payload) {
                     Ok(sealed) => {
                         Outgoing::new(topic.clone(), sealed.payload).version(sealed.version)
                     }
-                    Err(error) => return (Queued::refused(error), true),
+                    Err(error) => return Sent { queued: Queued::refused(error), is_open: true },
                 };
                 let result = client.send_when_room(message.ephemeral(*ephemeral)).await;
                 let is_open = !matches!(result, Err(SendError::ShutDown));
-                (result.map_or_else(Queued::refused, Queued::from), is_open)
+                Sent { queued: result.map_or_else(Queued::refused, Queued::from), is_open }
             }
             Self::Channel(sender) => {
                 let result = sender.send_when_room(payload).await;
                 let is_open = !matches!(result, Err(channel::SendError::Closed));
-                (result.map_or_else(Queued::refused, Queued::from), is_open)
+                Sent { queued: result.map_or_else(Queued::refused, Queued::from), is_open }
             }
         }
     }

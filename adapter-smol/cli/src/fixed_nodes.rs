@@ -7,8 +7,8 @@ use anyhow::bail;
 use smol::Timer;
 use waku_adapter_smol::{Client, Origin, PeerFailure, PeerInfo, PeerState};
 
-/// A found peer that has never worked fails without a notification.
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// The peers are polled, because one that has never worked fails without a notification.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Watches until a first peer is ready, or each has failed once. It then [explains](explain) that.
 pub(crate) async fn watch(client: &Client) -> anyhow::Result<()> {
@@ -20,11 +20,12 @@ pub(crate) async fn watch(client: &Client) -> anyhow::Result<()> {
         if client.stats().searches == 0 && peers.iter().all(|peer| peer.last_failure.is_some()) {
             return explain(&peers);
         }
-        Timer::after(LOOK_EVERY).await;
+        Timer::after(POLL_INTERVAL).await;
     }
 }
 
-/// If the network has fixed nodes and no peer is ready, fails for their ids, or else logs one's reason.
+/// Does nothing unless the network has fixed nodes and no peer is ready. It then fails if the nodes'
+/// ids have changed, and otherwise logs why one of them cannot be used.
 pub(crate) fn explain(peers: &[PeerInfo]) -> anyhow::Result<()> {
     if !is_unreached(peers) {
         return Ok(());

@@ -11,28 +11,29 @@ use super::report::Report;
 /// Several times what a participant of ours takes to acknowledge.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) enum Solitude {
+pub(super) enum AloneWarning {
     NothingSent,
-    Suspected(Timer),
+    /// A message has gone out, and the warning is due unless somebody acknowledges one.
+    Waiting(Timer),
     /// Somebody has answered, or the user has been told.
-    Settled,
+    Done,
 }
 
-impl Solitude {
+impl AloneWarning {
     pub(super) fn note(&mut self, report: &Report) {
         if report.is_acknowledgement() {
-            *self = Self::Settled;
+            *self = Self::Done;
         } else if report.awaits_acknowledgement() && matches!(self, Self::NothingSent) {
-            *self = Self::Suspected(Timer::after(TIMEOUT));
+            *self = Self::Waiting(Timer::after(TIMEOUT));
         }
     }
 
     /// Warns once, when it is due.
     pub(super) fn watch(&mut self, cx: &mut Context<'_>) {
-        if let Self::Suspected(timer) = self
+        if let Self::Waiting(timer) = self
             && timer.poll(cx).is_ready()
         {
-            *self = Self::Settled;
+            *self = Self::Done;
             tracing::warn!(
                 "no participant has answered yet, so each message waits for its --ttl: shorten \
                  that, or run `waku subscribe` with the same --topic, --channel and key"
