@@ -22,8 +22,7 @@
 //! ```
 
 pub mod blocking;
-mod local;
-mod socket;
+mod reactor;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -33,9 +32,7 @@ use smol::future::{Boxed, FutureExt};
 use smol::{Async, Timer, stream};
 pub use waku_adapter_libp2p::*;
 
-pub use crate::local::block_on;
-
-use self::socket::Tcp;
+pub use crate::reactor::block_on;
 
 /// A client on smol.
 pub type Client = waku_adapter_libp2p::Client<Smol>;
@@ -61,9 +58,9 @@ impl Runtime for Smol {
 
     fn dial(&self, host: proto::Host, port: u16) -> Boxed<io::Result<Box<dyn Socket>>> {
         let resolve = async move |name| smol::net::resolve((name, port)).await;
-        let connect = async |address| match local::Sockets::current() {
-            Some(sockets) => Ok(Box::new(sockets.connect(address).await?) as Box<dyn Socket>),
-            None => Tcp::boxed(Async::<TcpStream>::connect(address).await?),
+        let connect = async |address| match reactor::Reactor::current() {
+            Some(reactor) => Ok(Box::new(reactor.connect(address).await?) as Box<dyn Socket>),
+            None => socket(Async::<TcpStream>::connect(address).await?),
         };
         Box::pin(connect_to_host(host, port, resolve, move |address| {
             async move { connect(address).await }.boxed()
@@ -75,7 +72,7 @@ impl Runtime for Smol {
         let address = listener.get_ref().local_addr()?;
         let incoming = stream::unfold(listener, |listener| async {
             let accepted = listener.accept().await;
-            Some((accepted.and_then(|(stream, from)| Ok((Tcp::boxed(stream)?, from))), listener))
+            Some((accepted.and_then(|(stream, from)| Ok((socket(stream)?, from))), listener))
         });
         Ok(Listener::new(address, Box::pin(incoming)))
     }
@@ -94,4 +91,9 @@ impl Runtime for Smol {
             Ok(reply)
         })
     }
+}
+
+fn socket(stream: Async<TcpStream>) -> io::Result<Box<dyn Socket>> {
+    stream.get_ref().set_nodelay(true)?;
+    Ok(Box::new(stream))
 }

@@ -1,7 +1,10 @@
-//! Waits for a future's sockets on the thread that polls it.
+//! A small reactor, which waits for a future's sockets on the thread that polls the future.
 //!
-//! smol watches sockets from a thread of its own, so each arrival wakes two threads and arms its
-//! socket anew. That is nearly half of what a subscriber costs.
+//! It exists only because it saves CPU. smol sockets sockets from a thread of its own, so each
+//! arrival wakes two threads and registers its socket again. At 10 messages a second, a publisher or
+//! a subscriber needs about 30% less CPU per message with this reactor. In a burst, where one
+//! wake-up serves many messages, it saves little or nothing. docs/benchmarks.md has the figures.
+//! It is worth keeping only while it saves over a fifth.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -18,12 +21,13 @@ use mio::net::TcpStream;
 use mio::{Events, Interest, Registry, Token};
 use smol::io::{AsyncRead, AsyncWrite};
 
-/// A future that keeps waking itself is polled this often between two looks at the sockets.
-const POLLS_PER_LOOK: u32 = 8;
+/// A future that keeps waking itself is polled this many times before the sockets are checked.
+const POLLS_PER_SOCKET_CHECK: u32 = 8;
+/// The token of the event by which another thread wakes this one. Sockets get the tokens from 1 on.
 const WAKE_UP: Token = Token(0);
 
 thread_local! {
-    static CURRENT: RefCell<Option<Arc<Sockets>>> = const { RefCell::new(None) };
+    static CURRENT: RefCell<Option<Arc<Reactor>>> = const { RefCell::new(None) };
 }
 
 /// Runs a future to its end on this thread, at less cost than `smol::block_on` if it holds a
@@ -32,82 +36,90 @@ thread_local! {
 /// The connections that the driver makes are then watched by this thread, and fail once the call has
 /// returned. Everything else of smol's works as usual. It fails only if the system gives no poller.
 pub fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
-    let (mut poller, mut events) = (mio::Poll::new()?, Events::with_capacity(64));
+    let mut poller = mio::Poll::new()?;
+    let mut events = Events::with_capacity(64);
     let state = AtomicU8::new(RUNNING);
-    let signal = Arc::new(Signal { state, poller: mio::Waker::new(poller.registry(), WAKE_UP)? });
+    let future_waker =
+        Arc::new(FutureWaker { state, poller: mio::Waker::new(poller.registry(), WAKE_UP)? });
     let scope = Scope::enter(poller.registry().try_clone()?);
-    let (waker, mut future) = (Waker::from(signal.clone()), pin!(future));
+    let waker = Waker::from(future_waker.clone());
+    let mut future = pin!(future);
     loop {
         let mut is_idle = false;
-        for _ in 0..POLLS_PER_LOOK {
-            signal.state.store(RUNNING, SeqCst);
+        for _ in 0..POLLS_PER_SOCKET_CHECK {
+            future_waker.state.store(RUNNING, SeqCst);
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return Ok(output);
             }
-            is_idle = signal.state.compare_exchange(RUNNING, WAITING, SeqCst, SeqCst).is_ok();
+            is_idle = future_waker.state.compare_exchange(RUNNING, WAITING, SeqCst, SeqCst).is_ok();
             if is_idle {
                 break;
             }
         }
-        match poller.poll(&mut events, (!is_idle).then_some(Duration::ZERO)) {
+        let timeout = if is_idle { None } else { Some(Duration::ZERO) };
+        match poller.poll(&mut events, timeout) {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
-            _ => signal.state.store(WOKEN, SeqCst),
+            _ => future_waker.state.store(WOKEN, SeqCst),
         }
         for event in &events {
-            let Some(watch) = scope.sockets.watches().get(&event.token()).cloned() else {
+            let Some(readiness) = scope.reactor.sockets().get(&event.token()).cloned() else {
                 continue;
             };
-            watch.is_ending.fetch_or(event.is_read_closed() || event.is_error(), SeqCst);
-            watch.may_have_data.fetch_or(event.is_readable(), SeqCst);
-            watch.wake();
+            readiness.is_ending.fetch_or(event.is_read_closed() || event.is_error(), SeqCst);
+            readiness.may_have_data.fetch_or(event.is_readable(), SeqCst);
+            readiness.wake();
         }
     }
 }
 
+/// The future is being polled.
 const RUNNING: u8 = 0;
+/// The future must be polled again.
 const WOKEN: u8 = 1;
+/// The thread is waiting for the sockets, or is about to.
 const WAITING: u8 = 2;
 
 /// Wakes the future. That takes a system call only while its thread is waiting.
-struct Signal {
+struct FutureWaker {
     state: AtomicU8,
     poller: mio::Waker,
 }
 
-impl Wake for Signal {
+impl Wake for FutureWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        if self.state.swap(WOKEN, SeqCst) == WAITING {
+        let previous = self.state.swap(WOKEN, SeqCst);
+        if previous == WAITING {
             let _the_poller_is_gone = self.poller.wake();
         }
     }
 }
 
 /// The sockets of one call of [`block_on`].
-pub(crate) struct Sockets {
+pub(crate) struct Reactor {
     registry: Registry,
-    watches: Mutex<HashMap<Token, Arc<Watch>>>,
+    sockets: Mutex<HashMap<Token, Arc<Readiness>>>,
     last_token: AtomicUsize,
-    is_abandoned: AtomicBool,
+    has_stopped: AtomicBool,
 }
 
-impl Sockets {
-    /// Those of the call that this thread is in.
+impl Reactor {
+    /// The reactor of the call of [`block_on`] that this thread is in, if any.
     pub(crate) fn current() -> Option<Arc<Self>> {
         CURRENT.with_borrow(Clone::clone)
     }
 
     pub(crate) async fn connect(self: Arc<Self>, address: SocketAddr) -> io::Result<Tcp> {
         let mut stream = TcpStream::connect(address)?;
-        let (token, watch) =
-            (Token(self.last_token.fetch_add(1, SeqCst) + 1), Arc::<Watch>::default());
-        self.watches().insert(token, watch.clone());
+        let token = Token(self.last_token.fetch_add(1, SeqCst) + 1);
+        let readiness = Arc::<Readiness>::default();
+        self.sockets().insert(token, readiness.clone());
         let registered =
             self.registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE);
-        let socket = Tcp { stream, token, watch, sockets: self };
+        let socket = Tcp { stream, token, readiness, reactor: self };
         registered?;
 
         let is_connected = |stream: &TcpStream| match stream.take_error()? {
@@ -116,51 +128,60 @@ impl Sockets {
                 stream.peer_addr().map_err(|_still_connecting| io::ErrorKind::WouldBlock.into())
             }
         };
-        std::future::poll_fn(|cx| socket.attempt(cx, &socket.watch.writer, is_connected)).await?;
+        std::future::poll_fn(|cx| socket.attempt(cx, &socket.readiness.writer, is_connected))
+            .await?;
         socket.stream.set_nodelay(true)?;
         Ok(socket)
     }
 
-    fn watches(&self) -> MutexGuard<'_, HashMap<Token, Arc<Watch>>> {
-        self.watches.lock().unwrap_or_else(PoisonError::into_inner)
+    fn sockets(&self) -> MutexGuard<'_, HashMap<Token, Arc<Readiness>>> {
+        self.sockets.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
+/// Makes a new reactor the thread's current one, until this is dropped.
 struct Scope {
-    sockets: Arc<Sockets>,
-    outer: Option<Arc<Sockets>>,
+    reactor: Arc<Reactor>,
+    /// The reactor of an enclosing call of [`block_on`].
+    outer: Option<Arc<Reactor>>,
 }
 
 impl Scope {
     fn enter(registry: Registry) -> Self {
-        let (watches, last_token, is_abandoned) = Default::default();
-        let sockets = Arc::new(Sockets { registry, watches, last_token, is_abandoned });
-        Self { outer: CURRENT.replace(Some(sockets.clone())), sockets }
+        let reactor = Arc::new(Reactor {
+            registry,
+            sockets: Mutex::default(),
+            last_token: AtomicUsize::new(0),
+            has_stopped: AtomicBool::new(false),
+        });
+        Self { outer: CURRENT.replace(Some(reactor.clone())), reactor }
     }
 }
 
 impl Drop for Scope {
     fn drop(&mut self) {
         CURRENT.set(self.outer.take());
-        self.sockets.is_abandoned.store(true, SeqCst);
-        let watches = std::mem::take(&mut *self.sockets.watches());
-        for watch in watches.values() {
-            watch.is_ending.store(true, SeqCst);
-            watch.wake();
+        self.reactor.has_stopped.store(true, SeqCst);
+        let sockets = std::mem::take(&mut *self.reactor.sockets());
+        for readiness in sockets.values() {
+            readiness.is_ending.store(true, SeqCst);
+            readiness.wake();
         }
     }
 }
 
+/// What the poller has said of one socket, and the tasks that wait for it.
 #[derive(Default)]
-struct Watch {
+struct Readiness {
     may_have_data: AtomicBool,
-    /// The end of the stream can come in the same event as its last bytes, and gets no other.
+    /// The socket has ended or failed, so every read is tried. The end can come in the same event as
+    /// the last bytes, and no further event follows it.
     is_ending: AtomicBool,
     reader: AtomicWaker,
     writer: AtomicWaker,
 }
 
-impl Watch {
+impl Readiness {
     fn wake(&self) {
         self.reader.wake();
         self.writer.wake();
@@ -170,11 +191,12 @@ impl Watch {
 pub(crate) struct Tcp {
     stream: TcpStream,
     token: Token,
-    watch: Arc<Watch>,
-    sockets: Arc<Sockets>,
+    readiness: Arc<Readiness>,
+    reactor: Arc<Reactor>,
 }
 
 impl Tcp {
+    /// Tries `operation`. If that would block, the task is woken through `waker` at the next event.
     fn attempt<T>(
         &self,
         cx: &Context<'_>,
@@ -182,7 +204,7 @@ impl Tcp {
         operation: impl FnOnce(&TcpStream) -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
         waker.register(cx.waker());
-        if self.sockets.is_abandoned.load(SeqCst) {
+        if self.reactor.has_stopped.load(SeqCst) {
             return Poll::Ready(Err(io::Error::other("its call of block_on has returned")));
         }
         match operation(&self.stream) {
@@ -198,13 +220,16 @@ impl AsyncRead for Tcp {
         cx: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        let Watch { may_have_data, is_ending, reader, .. } = &*self.watch;
+        let Readiness { may_have_data, is_ending, reader, .. } = &*self.readiness;
         self.attempt(cx, reader, |mut stream| {
-            if !may_have_data.swap(false, SeqCst) && !is_ending.load(SeqCst) {
+            // A muxer polls several times for each message, and this spares it the system calls.
+            let had_event = may_have_data.swap(false, SeqCst);
+            if !had_event && !is_ending.load(SeqCst) {
                 return Err(io::ErrorKind::WouldBlock.into());
             }
             let len = stream.read(buffer)?;
-            // A short read has emptied the socket. Windows arms it again only after a failed one.
+            // A short read has emptied the socket. Windows reports the next event only after a read
+            // that would block.
             may_have_data.fetch_or(len == buffer.len() || !cfg!(unix), SeqCst);
             Ok(len)
         })
@@ -217,7 +242,7 @@ impl AsyncWrite for Tcp {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.attempt(cx, &self.watch.writer, |mut stream| stream.write(bytes))
+        self.attempt(cx, &self.readiness.writer, |mut stream| stream.write(bytes))
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -231,7 +256,7 @@ impl AsyncWrite for Tcp {
 
 impl Drop for Tcp {
     fn drop(&mut self) {
-        self.sockets.watches().remove(&self.token);
+        self.reactor.sockets().remove(&self.token);
     }
 }
 
@@ -244,19 +269,22 @@ mod tests {
     use super::*;
 
     async fn connect(address: SocketAddr) -> io::Result<Tcp> {
-        Sockets::current().expect("this is inside block_on").connect(address).await
+        Reactor::current().expect("this is inside block_on").connect(address).await
     }
 
     #[test]
     fn more_than_the_buffers_hold_goes_both_ways_and_the_end_is_seen() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (address, sent) = (listener.local_addr().unwrap(), vec![7; (16 << 20) + 1]);
+        let address = listener.local_addr().unwrap();
+        let sent = vec![7; (16 << 20) + 1];
         let echo = std::thread::spawn(move || {
-            let (mut peer, mut bytes) = (listener.accept().unwrap().0, Vec::new());
+            let mut peer = listener.accept().unwrap().0;
+            let mut bytes = Vec::new();
             peer.read_to_end(&mut bytes).and_then(|_| peer.write_all(&bytes))
         });
         let exchange = async {
-            let (mut socket, mut received) = (connect(address).await?, Vec::new());
+            let mut socket = connect(address).await?;
+            let mut received = Vec::new();
             socket.write_all(&sent).await?;
             socket.close().await?;
             smol::Timer::after(Duration::from_millis(1)).await;
