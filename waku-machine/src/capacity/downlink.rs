@@ -3,19 +3,20 @@
 use alloc::collections::BTreeMap;
 use core::time::Duration;
 
+use super::is_bulk;
 use super::throughput::Throughput;
 use crate::boundary::ConnectionId;
 use crate::time::Instant;
 
 /// The responses under way take about this long together. A shorter time would leave a slow link
-/// idle for round trips, and a longer one would hold up the pushes on their connections.
+/// idle for round trips, and a longer one would hold up the Filter pushes on their connections.
 const WINDOW: Duration = Duration::from_secs(4);
-/// The most that the window holds on a fast link, which bounds the memory of responses.
-const LARGEST_WINDOW: usize = 4 << 20;
+/// The most bytes that the window holds on a fast link. This bounds the memory that responses take.
+const MAX_WINDOW_BYTES: usize = 4 << 20;
 /// A response is refused if it would take longer than this, unless it holds only one message.
 const LONGEST_RESPONSE: Duration = Duration::from_secs(120);
 /// A response whose bytes have paused for this long is not using the link.
-const PAUSE: Duration = Duration::from_secs(2);
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A response that took this long from its first byte to its last was held up by the link.
 pub(super) const SLOW_TRANSFER: Duration = Duration::from_millis(500);
 
@@ -23,32 +24,38 @@ pub(super) const SLOW_TRANSFER: Duration = Duration::from_millis(500);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct DownloadId(u64);
 
+/// A response that is expected to be large, from its request to its end.
 #[derive(Debug)]
 struct Download {
     connection: ConnectionId,
     expected_bytes: usize,
-    /// Unless more bytes come, it stops counting then, so that a stuck Store holds up no other.
-    lapses_at: Instant,
+    /// Unless more bytes come, it stops counting as under way at this time. So a Store that is
+    /// stuck holds up no other.
+    active_until: Instant,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Downlink {
     throughput: Throughput,
     downloads: BTreeMap<DownloadId, Download>,
+    /// How many downloads have been started, which is also the number of the latest.
     started: u64,
 }
 
 impl Downlink {
-    /// How many bytes the next response may have, or else when to ask again. A slow link gets one
-    /// response at a time, so that the pushes of a second Filter peer find their connection free.
+    /// How many bytes the next response may have, or else when to ask again.
+    ///
+    /// There is room only while at least half of the window is free. So a slow link gets one
+    /// response at a time, and the pushes of a second Filter peer find their connection free.
     pub(crate) fn room(&self, now: Instant) -> Result<usize, Instant> {
-        let window = self.throughput.bytes_in(now, WINDOW).min(LARGEST_WINDOW);
-        let active = || self.downloads.values().filter(|download| now < download.lapses_at);
-        let expected: usize = active().map(|download| download.expected_bytes).sum();
-        match active().map(|download| download.lapses_at).min() {
-            Some(lapses_at) if expected > window / 2 => Err(lapses_at),
-            _ => Ok((window - expected).min(LARGEST_WINDOW / 2)),
+        let window = self.throughput.bytes_in(now, WINDOW).min(MAX_WINDOW_BYTES);
+        let expected = self.expected_bytes(now);
+        if expected > window / 2
+            && let Some(first_end) = self.active(now).map(|download| download.active_until).min()
+        {
+            return Err(first_end);
         }
+        Ok((window - expected).min(MAX_WINDOW_BYTES / 2))
     }
 
     /// The size above which a response with several messages is not worth waiting for.
@@ -56,43 +63,46 @@ impl Downlink {
         self.throughput.bytes_in(now, LONGEST_RESPONSE)
     }
 
-    /// Until when a response counts as being on its way, if it still does.
+    /// Until when a response counts as under way, if it still does.
     pub(crate) fn under_way_until(&self, now: Instant, id: DownloadId) -> Option<Instant> {
-        self.downloads.get(&id).map(|download| download.lapses_at).filter(|at| now < *at)
+        let until = self.downloads.get(&id)?.active_until;
+        (now < until).then_some(until)
     }
 
-    /// How long the responses under way may hold up other traffic.
-    pub(super) fn delay(&self, now: Instant) -> Duration {
-        let active = self.downloads.values().filter(|download| now < download.lapses_at);
-        self.throughput.time_for(now, active.map(|it| it.expected_bytes).sum()).min(WINDOW)
-    }
-
-    /// How many responses have been asked for so far.
+    /// How many large responses have been asked for so far.
     pub(crate) fn started(&self) -> u64 {
         self.started
     }
 
+    /// The present estimate of what the link carries towards us.
     pub(crate) fn bytes_per_second(&self, now: Instant) -> u64 {
         self.throughput.bytes_per_second(now)
     }
 
-    /// A response of about `expected_bytes` should begin to arrive by `due`.
+    /// How long the responses under way may hold up other traffic.
+    pub(super) fn delay(&self, now: Instant) -> Duration {
+        self.throughput.time_for(now, self.expected_bytes(now)).min(WINDOW)
+    }
+
+    /// A response of about `expected_bytes` has been asked for, and should begin by `starts_by`.
     pub(super) fn start(
         &mut self,
         connection: ConnectionId,
         expected_bytes: usize,
-        due: Instant,
+        starts_by: Instant,
     ) -> DownloadId {
         self.started += 1;
         let id = DownloadId(self.started);
-        self.downloads.insert(id, Download { connection, expected_bytes, lapses_at: due });
+        self.downloads.insert(id, Download { connection, expected_bytes, active_until: starts_by });
         id
     }
 
-    /// A good many bytes have arrived on `connection`, which may belong to a response.
+    /// Bytes have arrived on `connection` that may belong to any of its downloads.
     pub(super) fn handle_progress(&mut self, now: Instant, connection: ConnectionId) {
-        for download in self.downloads.values_mut().filter(|it| it.connection == connection) {
-            download.lapses_at = download.lapses_at.max(now + PAUSE);
+        for download in self.downloads.values_mut() {
+            if download.connection == connection {
+                download.active_until = download.active_until.max(now + PAUSE_TIMEOUT);
+            }
         }
     }
 
@@ -100,8 +110,9 @@ impl Downlink {
         self.downloads.remove(&id);
     }
 
-    /// A response took `transfer` from its first byte to its last. The time before that is left
-    /// out but for one round trip, since a slow Store says nothing of the link.
+    /// Learns from a response that took `transfer` from its first byte to its last. Of the time
+    /// before its first byte, at most a round trip counts, since a slow Store says nothing of the
+    /// link.
     pub(super) fn handle_response(
         &mut self,
         now: Instant,
@@ -109,11 +120,22 @@ impl Downlink {
         transfer: Duration,
         round_trip: Duration,
     ) {
-        if transfer >= SLOW_TRANSFER && super::is_bulk(bytes) {
-            self.throughput.handle_measured(now, bytes, transfer + round_trip / 2);
+        let was_held_up_by_link = transfer >= SLOW_TRANSFER && is_bulk(bytes);
+        if was_held_up_by_link {
+            self.throughput.handle_measurement(now, bytes, transfer + round_trip / 2);
         } else {
-            self.throughput.handle_at_least(now, bytes, transfer + round_trip);
+            self.throughput.handle_lower_bound(now, bytes, transfer + round_trip);
         }
+    }
+
+    /// The downloads that count as under way.
+    fn active(&self, now: Instant) -> impl Iterator<Item = &Download> {
+        self.downloads.values().filter(move |download| now < download.active_until)
+    }
+
+    /// How many bytes the downloads under way are expected to have in all.
+    fn expected_bytes(&self, now: Instant) -> usize {
+        self.active(now).map(|download| download.expected_bytes).sum()
     }
 }
 
@@ -132,16 +154,16 @@ mod tests {
 
         let id = downlink.start(STORE, 40_000, at(4));
         downlink.handle_progress(at(3), STORE);
-        assert_eq!(downlink.room(at(4)), Err(at(3) + PAUSE));
-        assert_eq!(downlink.room(at(3) + PAUSE), Ok(40_000));
-        assert_eq!(downlink.under_way_until(at(3) + PAUSE, id), None);
+        assert_eq!(downlink.room(at(4)), Err(at(3) + PAUSE_TIMEOUT));
+        assert_eq!(downlink.room(at(3) + PAUSE_TIMEOUT), Ok(40_000));
+        assert_eq!(downlink.under_way_until(at(3) + PAUSE_TIMEOUT, id), None);
     }
 
     #[test]
-    fn fast_link_takes_several() {
+    fn fast_link_takes_several_responses_at_once() {
         let mut downlink = Downlink::default();
         downlink.handle_response(at(0), 100_000, Duration::ZERO, Duration::from_millis(10));
         downlink.start(STORE, 1 << 20, at(4));
-        assert_eq!(downlink.room(at(0)), Ok(LARGEST_WINDOW / 2));
+        assert_eq!(downlink.room(at(0)), Ok(MAX_WINDOW_BYTES / 2));
     }
 }

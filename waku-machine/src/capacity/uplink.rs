@@ -1,4 +1,7 @@
 //! Decides how many bytes of messages may be on their way out at once, over all connections.
+//!
+//! The speed of the link is estimated from the sizes of LightPush requests, and from how long their
+//! answers take.
 
 use alloc::collections::BTreeMap;
 use core::time::Duration;
@@ -7,21 +10,27 @@ use super::throughput::Throughput;
 use crate::boundary::ConnectionId;
 use crate::time::Instant;
 
-/// A message above this size is bulk. Smaller ones have a budget of their own, and overtake it.
-const SMALL: usize = 4096;
-/// The bytes in flight take at most this long to leave, which keeps a stamp far inside its 20 s.
+/// A message above this size is bulk. A smaller one leaves in about a quarter of a second at the
+/// rate that is assumed at the start.
+const MAX_SMALL_SIZE: usize = 4096;
+/// The bytes in flight take at most this long to leave. That keeps a timestamp far inside the 20 s
+/// that Stores allow.
 const WINDOW: Duration = Duration::from_secs(6);
-/// A second copy goes out only if all that is in flight then leaves within this time.
-const SPARE_WINDOW: Duration = Duration::from_millis(500);
+/// An extra copy goes out only if all that is in flight then leaves within this time, so that it
+/// hardly delays the next message.
+const EXTRA_COPY_WINDOW: Duration = Duration::from_millis(500);
 /// Gossipsub drops what it has queued for 5 s, so it is given no more than leaves in this time.
 const MESH_WINDOW: Duration = Duration::from_secs(2);
 /// An answer that is this much later than the round trip explains was held up by the link.
-const QUEUEING: Duration = Duration::from_secs(1);
-/// How long the socket may go on sending an upload that we have given up.
-const DRAIN_TIME: Duration = Duration::from_secs(10);
+const LINK_DELAY_THRESHOLD: Duration = Duration::from_secs(1);
+/// The longest that the link is taken to be busy with bytes for which no answer will come. Those
+/// are of a publish, or of an upload that we have given up and that the socket goes on sending.
+const MAX_DRAIN_TIME: Duration = Duration::from_secs(10);
 
+/// Whether a message of `size` bytes is bulk. Small messages have a budget of their own, and so
+/// overtake bulk ones.
 pub(crate) fn is_bulk(size: usize) -> bool {
-    size > SMALL
+    size > MAX_SMALL_SIZE
 }
 
 /// One message on its way to one node.
@@ -29,58 +38,62 @@ pub(crate) fn is_bulk(size: usize) -> bool {
 pub(super) struct Upload {
     connection: ConnectionId,
     size: usize,
+    /// Uploads are numbered in the order of their start.
     number: u64,
-    /// From when its delivery measures the link.
-    since: Mark,
+    /// The start of the time over which its delivery measures the link.
+    measured_from: Checkpoint,
 }
 
-/// A moment, and [`Uplink::delivered`] at that moment.
+/// A moment, and what [`Uplink::delivered`] was at that moment.
 #[derive(Clone, Copy, Debug)]
-struct Mark {
+struct Checkpoint {
     at: Instant,
     delivered: usize,
 }
 
-/// How an upload ended.
+/// How an upload has ended.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum End {
-    /// The node read all of it. A small request would have taken `round_trip`.
-    Delivered {
-        round_trip: Duration,
-    },
+pub(super) enum UploadEnd {
+    /// The node has read all of it. A small request would have taken `round_trip`.
+    Delivered { round_trip: Duration },
+    /// No answer came in time.
     TimedOut,
     /// It was refused unread, or the connection is gone. That says nothing of the link.
-    Cut,
+    Aborted,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Uplink {
     throughput: Throughput,
+    /// The bytes of the small messages in flight.
     small_bytes: usize,
+    /// The bytes of the bulk messages in flight, for each connection that carries any.
     bulk_bytes: BTreeMap<ConnectionId, usize>,
     /// When each bulk upload in flight began, by its number.
-    bulk_starts: BTreeMap<u64, Mark>,
-    uploads: u64,
-    /// All bytes that nodes have read. It wraps around.
+    bulk_starts: BTreeMap<u64, Checkpoint>,
+    /// The number of the latest upload.
+    last_number: u64,
+    /// All the bytes that nodes have read. It wraps around.
     delivered: usize,
-    /// Until when bytes that no request waits for may still be leaving.
+    /// Until when bytes for which no request waits may still be leaving.
     busy_until: Instant,
 }
 
+/// What there is room for.
 impl Uplink {
     /// Whether a message's first copy may leave. One that is larger than the window goes alone.
     pub(crate) fn has_room(&self, now: Instant, size: usize) -> bool {
         let window = self.window(now);
         if is_bulk(size) {
-            self.bulk_bytes.is_empty() || self.in_flight() + size <= window
+            self.bulk_bytes.is_empty() || self.bytes_in_flight() + size <= window
         } else {
             self.small_bytes == 0 || self.small_bytes + size <= window
         }
     }
 
-    /// Whether there is room for both copies of a message, without delaying any that follows.
+    /// Whether there is room for two copies of a message, without delaying any that follows.
     pub(crate) fn has_room_for_two(&self, now: Instant, size: usize) -> bool {
-        self.time_to_send(now, 2 * size) <= SPARE_WINDOW
+        self.time_to_send(now, 2 * size) <= EXTRA_COPY_WINDOW
     }
 
     /// Whether gossipsub can send `bytes`, counted over all its peers, before it would drop them.
@@ -93,9 +106,9 @@ impl Uplink {
         self.throughput.bytes_in(now, WINDOW)
     }
 
-    /// How long it takes until all that is in flight has left, and `size` more bytes.
+    /// How long it takes until all that is in flight has left, and `size` more bytes after it.
     pub(crate) fn time_to_send(&self, now: Instant, size: usize) -> Duration {
-        self.busy_until.since(now) + self.throughput.time_for(now, self.in_flight() + size)
+        self.busy_until.since(now) + self.throughput.time_for(now, self.bytes_in_flight() + size)
     }
 
     /// How long one message takes when it has the link to itself.
@@ -103,74 +116,99 @@ impl Uplink {
         self.throughput.time_for(now, size)
     }
 
+    /// Whether a bulk message is in flight on `connection`.
     pub(crate) fn carries_bulk(&self, connection: ConnectionId) -> bool {
         self.bulk_bytes.contains_key(&connection)
     }
 
+    /// The present estimate of what the link carries away from us.
     pub(crate) fn bytes_per_second(&self, now: Instant) -> u64 {
         self.throughput.bytes_per_second(now)
     }
 
-    /// Gossipsub has been given `bytes`. It does not say when they have left.
+    fn bytes_in_flight(&self) -> usize {
+        self.small_bytes + self.bulk_bytes.values().sum::<usize>()
+    }
+}
+
+/// What uses it.
+impl Uplink {
+    /// Gossipsub has been given `bytes`. It does not say when they have left, so that is estimated.
     pub(crate) fn handle_published(&mut self, now: Instant, bytes: usize) {
         let until = self.busy_until.max(now) + self.throughput.time_for(now, bytes);
-        self.busy_until = until.min(now + DRAIN_TIME);
+        self.busy_until = until.min(now + MAX_DRAIN_TIME);
     }
 
     pub(super) fn start(&mut self, now: Instant, connection: ConnectionId, size: usize) -> Upload {
-        self.uploads += 1;
-        let own_start = Mark { at: now, delivered: self.delivered };
-        // A large message counts as delivered all at once, though its bytes left ever since it began.
-        let since = self.bulk_starts.values().next().copied().unwrap_or(own_start);
+        self.last_number += 1;
+        let number = self.last_number;
+        let own_start = Checkpoint { at: now, delivered: self.delivered };
+        // A bulk message counts as delivered all at once, though its bytes have been leaving ever
+        // since it began. So a measurement that may include it must reach back to then.
+        let oldest_bulk_start = self.bulk_starts.values().next().copied();
+        let measured_from = oldest_bulk_start.unwrap_or(own_start);
         if is_bulk(size) {
             *self.bulk_bytes.entry(connection).or_default() += size;
-            self.bulk_starts.insert(self.uploads, own_start);
+            self.bulk_starts.insert(number, own_start);
         } else {
             self.small_bytes += size;
         }
-        Upload { connection, size, number: self.uploads, since }
+        Upload { connection, size, number, measured_from }
     }
 
-    pub(super) fn finish(&mut self, now: Instant, upload: Upload, elapsed: Duration, end: End) {
-        let Upload { connection, size, number, since } = upload;
-        self.bulk_starts.remove(&number);
-        let in_flight = self.in_flight();
-        if !is_bulk(size) {
-            self.small_bytes -= size;
-        } else if let Some(bytes) = self.bulk_bytes.get_mut(&connection) {
-            *bytes -= size;
-            if *bytes == 0 {
-                self.bulk_bytes.remove(&connection);
-            }
-        }
-        let (delivered_meanwhile, span) =
-            (self.delivered.wrapping_sub(since.delivered), now.since(since.at));
+    /// An upload has ended, `elapsed` after its own start. This frees its room, and updates the
+    /// estimate of the link.
+    pub(super) fn finish(
+        &mut self,
+        now: Instant,
+        upload: Upload,
+        elapsed: Duration,
+        end: UploadEnd,
+    ) {
+        let in_flight_before = self.bytes_in_flight();
+        self.release(upload);
+        let span = now.since(upload.measured_from.at);
+        let delivered_by_others = self.delivered.wrapping_sub(upload.measured_from.delivered);
         match end {
-            End::Delivered { round_trip } => {
-                self.delivered = self.delivered.wrapping_add(size);
-                let bytes = delivered_meanwhile + size;
-                // A small message that was slow may have waited for the node, or beside bulk.
-                let had_the_link = is_bulk(size) || self.bulk_bytes.is_empty() && is_bulk(bytes);
-                if had_the_link && elapsed > round_trip + QUEUEING {
-                    self.throughput.handle_measured(now, bytes, span);
+            UploadEnd::Delivered { round_trip } => {
+                self.delivered = self.delivered.wrapping_add(upload.size);
+                let bytes = delivered_by_others + upload.size;
+                // A small message that was slow may have waited for the node, or beside a bulk one
+                // that is not counted yet. It measures the link only as the last of many bytes.
+                let ends_a_burst = self.bulk_bytes.is_empty() && is_bulk(bytes);
+                let has_filled_link = is_bulk(upload.size) || ends_a_burst;
+                if has_filled_link && elapsed > round_trip + LINK_DELAY_THRESHOLD {
+                    self.throughput.handle_measurement(now, bytes, span);
                 } else {
-                    self.throughput.handle_at_least(now, bytes, span);
+                    self.throughput.handle_lower_bound(now, bytes, span);
                 }
             }
-            // Less than this has passed, or the node is stuck. A prompt answer will show which.
-            End::TimedOut if is_bulk(size) => {
-                let at_most = delivered_meanwhile + in_flight;
+            UploadEnd::TimedOut if is_bulk(upload.size) => {
+                // Either the link has carried less than this, or the node is stuck. The link is
+                // taken to be slow, and the next prompt answer will correct that if it is wrong.
+                let at_most = delivered_by_others + in_flight_before;
                 if self.throughput.time_for(now, at_most) < span {
-                    self.throughput.handle_measured(now, at_most, span);
+                    self.throughput.handle_measurement(now, at_most, span);
                 }
-                self.busy_until = now + DRAIN_TIME;
+                self.busy_until = now + MAX_DRAIN_TIME;
             }
-            End::TimedOut | End::Cut => {}
+            UploadEnd::TimedOut | UploadEnd::Aborted => {}
         }
     }
 
-    fn in_flight(&self) -> usize {
-        self.small_bytes + self.bulk_bytes.values().sum::<usize>()
+    /// Stops counting an upload as in flight.
+    fn release(&mut self, upload: Upload) {
+        if !is_bulk(upload.size) {
+            self.small_bytes -= upload.size;
+            return;
+        }
+        self.bulk_starts.remove(&upload.number);
+        if let Some(bytes) = self.bulk_bytes.get_mut(&upload.connection) {
+            *bytes -= upload.size;
+            if *bytes == 0 {
+                self.bulk_bytes.remove(&upload.connection);
+            }
+        }
     }
 }
 
@@ -180,12 +218,12 @@ mod tests {
     use crate::properties::{at, secs};
 
     const NODE: ConnectionId = ConnectionId::outbound(1);
-    const DELIVERED: End = End::Delivered { round_trip: Duration::ZERO };
+    const DELIVERED: UploadEnd = UploadEnd::Delivered { round_trip: Duration::ZERO };
 
     /// An uplink that has just carried 100,000 bytes in `time`.
     fn measured(time: Duration) -> Uplink {
         let mut uplink = Uplink::default();
-        let upload = uplink.start(Instant::ZERO + (secs(100) - time), NODE, 100_000);
+        let upload = uplink.start(at(100) - time, NODE, 100_000);
         uplink.finish(at(100), upload, time, DELIVERED);
         uplink
     }
@@ -193,17 +231,21 @@ mod tests {
     #[test]
     fn slow_link_takes_one_large_message_at_a_time_and_small_ones_beside_it() {
         let mut uplink = measured(secs(10));
-        assert!(uplink.has_room(at(100), 100_000) && !uplink.has_room_for_two(at(100), 100_000));
+        assert!(uplink.has_room(at(100), 100_000));
+        assert!(!uplink.has_room_for_two(at(100), 100_000));
+
         uplink.start(at(100), NODE, 100_000);
-        assert!(!uplink.has_room(at(100), 10_000) && uplink.has_room(at(100), 100));
+        assert!(!uplink.has_room(at(100), 10_000));
+        assert!(uplink.has_room(at(100), 100));
         assert!(!uplink.has_room_for_two(at(100), 100));
     }
 
     #[test]
-    fn fast_link_takes_many_and_their_second_copies() {
+    fn fast_link_takes_many_and_their_extra_copies() {
         let mut uplink = measured(Duration::from_millis(10));
         uplink.start(at(100), NODE, 100_000);
-        assert!(uplink.has_room(at(100), 1_000_000) && uplink.has_room_for_two(at(100), 100_000));
+        assert!(uplink.has_room(at(100), 1_000_000));
+        assert!(uplink.has_room_for_two(at(100), 100_000));
     }
 
     #[test]
@@ -218,7 +260,7 @@ mod tests {
 
     #[test]
     fn timeout_lowers_the_estimate_and_a_refusal_does_not() {
-        for (end, rate) in [(End::TimedOut, 5000), (End::Cut, 100_000)] {
+        for (end, rate) in [(UploadEnd::TimedOut, 5000), (UploadEnd::Aborted, 100_000)] {
             let mut uplink = measured(secs(1));
             let upload = uplink.start(at(100), NODE, 100_000);
             uplink.finish(at(120), upload, secs(20), end);
