@@ -1,4 +1,4 @@
-//! What became of a message.
+//! What the application is told about a message that it has sent: its progress and its outcome.
 
 use alloc::vec::Vec;
 use core::fmt;
@@ -12,22 +12,24 @@ use crate::peer_info::PeerFailure;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Progress {
-    /// It is in storage, and will be sent even after a crash. With storage only; a message that
-    /// reaches its outcome first skips this step.
+    /// The message is in storage, and will be sent even after a crash. Only a client with storage
+    /// reports this, and a message that reaches its outcome first skips this step.
     Durable,
-    /// A node has taken it, for the first time.
+    /// A node has accepted the message, for the first time. It is not confirmed yet.
     #[non_exhaustive]
     Sent {
-        /// The hash under its first stamp, by which our receivers know it.
+        /// The message's hash under its first timestamp, by which receivers that use this library
+        /// know it.
         hash: MessageHash,
     },
-    /// It grew too old for Stores, was in none, and goes out again under a new stamp.
+    /// The message was re-timestamped and goes out again, because no Store had it and its
+    /// timestamp had become too old for Stores to accept.
     #[non_exhaustive]
     Restamped {
         /// The hash of the new copy, as nodes and other clients see it.
         hash: MessageHash,
     },
-    /// The end.
+    /// The send has ended with this outcome.
     Done(Outcome),
 }
 
@@ -36,34 +38,34 @@ pub enum Progress {
 #[non_exhaustive]
 #[must_use = "the send may have failed"]
 pub enum Outcome {
-    /// It was seen at a node to which we had not sent it. In relay mode, where every peer gets a
-    /// copy, it was seen in a Store.
+    /// The message was seen at a node to which we had not sent it. In relay mode, where every peer
+    /// gets a copy, this means only that it was seen in a Store.
     #[non_exhaustive]
     Confirmed {
-        /// The hash under its first stamp.
+        /// The message's hash under its first timestamp.
         hash: MessageHash,
-        /// Where it was seen.
+        /// The node at which the message was seen.
         witness: PeerId,
     },
-    /// A node took it, but no other was seen to have it.
+    /// A node accepted the message, but no other node was seen to have it.
     #[non_exhaustive]
     Accepted {
-        /// The hash under its first stamp.
+        /// The message's hash under its first timestamp.
         hash: MessageHash,
-        /// Why it is not confirmed.
+        /// Why the message is not confirmed.
         unconfirmed: Unconfirmed,
     },
-    /// No node is known to have taken it.
+    /// No node is known to have accepted the message.
     Failed(Failure),
 }
 
 impl Outcome {
-    /// The hash under its first stamp, unless it failed.
+    /// The message's hash under its first timestamp, unless the send failed.
     pub fn hash(&self) -> Option<MessageHash> {
         self.clone().into_result().ok()
     }
 
-    /// The hash of a message that a node took, confirmed or not, or else the failure.
+    /// The hash of a message that a node accepted, confirmed or not, or else the failure.
     pub fn into_result(self) -> Result<MessageHash, Failure> {
         match self {
             Self::Confirmed { hash, .. } | Self::Accepted { hash, .. } => Ok(hash),
@@ -71,8 +73,8 @@ impl Outcome {
         }
     }
 
-    /// Whether the message stays in storage, to be taken up at the next start. Sending it again
-    /// would then double it.
+    /// Whether the message stays in storage, to be taken up at the next start. If the application
+    /// sent it again as well, receivers would get it twice.
     pub fn is_kept(&self) -> bool {
         match self {
             Self::Confirmed { .. } => false,
@@ -86,16 +88,17 @@ impl Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 pub enum Unconfirmed {
-    /// Confirmation is off.
+    /// [`Config::confirmation`](crate::Config::confirmation) is off.
     #[error("confirmation is off")]
     NotAsked,
     /// There was no other node to ask, or none that answered.
     #[error("no other node could be asked for it")]
     NoWitness,
-    /// The last Store that was asked did not have it. The clock may be off, or it may be lost.
+    /// The last Store that was asked did not have the message. It may be lost, or the device's
+    /// clock may be so far off that Stores do not keep it.
     #[error("the last Store that was asked did not have it")]
     Absent,
-    /// It was cancelled, or the client was shut down and has not kept it.
+    /// The send was cancelled, or the client was shut down and has not kept the message.
     #[error("the wait was cut short")]
     CutShort,
     /// The client was shut down. The message stays in storage, and is checked at the next start.
@@ -107,16 +110,20 @@ pub enum Unconfirmed {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     pub(crate) cause: FailureCause,
+    /// The last failure of each LightPush peer that was tried.
     pub(crate) peers: Vec<(PeerId, PeerFailure)>,
+    /// A node has read the message, or may have, without rejecting it.
     pub(crate) may_have_gone_out: bool,
+    /// The message stays in storage, and goes out at the next start.
     #[serde(default)]
     pub(crate) is_kept: bool,
-    /// Some peer could have taken it at the end, had it not waited in our own queue.
+    /// The shard had a LightPush peer or a mesh when the message expired. If no peer was tried, the
+    /// message must then have waited in our own queue.
     #[serde(default)]
     pub(crate) had_a_way_out: bool,
 }
 
-/// What ended the attempts.
+/// What has ended the attempts to send a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 pub enum FailureCause {
@@ -126,16 +133,17 @@ pub enum FailureCause {
     /// The nodes want an RLN proof, and the client has no prover.
     #[error("the network wants an RLN proof with each message, and none was attached")]
     ProofRequired,
-    /// The application's prover gave no proof.
+    /// The application's prover gave no RLN proof, or one of an invalid length.
     #[error("the prover gave no RLN proof of 1 to 500 bytes")]
     NotProved,
-    /// Its time to live passed.
+    /// The message's time to live passed before any node accepted it.
     #[error("its time to live passed")]
     Expired,
-    /// Its one attempt failed, and retries are off.
+    /// [`Config::retries`](crate::Config::retries) is off, and the peers that were tried have
+    /// failed or none is left.
     #[error("no peer took it, and retries are off")]
     NotRetried,
-    /// The application cancelled it.
+    /// The application cancelled the send.
     #[error("it was cancelled")]
     Cancelled,
     /// The client was shut down. With storage, the message is taken up again at the next start.
@@ -144,18 +152,19 @@ pub enum FailureCause {
 }
 
 impl Failure {
-    /// What ended the attempts.
+    /// What has ended the attempts to send the message.
     pub fn cause(&self) -> FailureCause {
         self.cause
     }
 
-    /// The last reason from each peer that was tried. Empty if there was no peer.
+    /// The last failure of each peer that was tried. This is empty if none was tried.
     pub fn peers(&self) -> &[(PeerId, PeerFailure)] {
         &self.peers
     }
 
-    /// Whether a node may have relayed it all the same, as when a response is lost, or may yet, as
-    /// when it [is kept](Self::is_kept). If not, it is safe to send it again.
+    /// Whether the message may reach the network all the same. A node may have relayed it though
+    /// its response was lost, or it may go out later because it [is kept](Self::is_kept). If this
+    /// is false, it is safe to send the message again.
     pub fn may_have_gone_out(&self) -> bool {
         self.may_have_gone_out || self.is_kept
     }
@@ -170,10 +179,11 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.cause)?;
         if self.peers.is_empty() && self.cause == FailureCause::Expired {
-            f.write_str(match self.had_a_way_out {
-                true => " while it waited in our own queue, behind other messages or a limit",
-                false => " while no peer offered LightPush on its shard",
-            })?;
+            if self.had_a_way_out {
+                write!(f, " while it waited in our own queue, behind other messages or a limit")?;
+            } else {
+                write!(f, " while no peer offered LightPush on its shard")?;
+            }
         }
         for (peer, failure) in &self.peers {
             write!(f, "; {peer}: {failure}")?;
