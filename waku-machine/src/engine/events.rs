@@ -79,7 +79,7 @@ impl Engine {
             }
             _ => {}
         }
-        let has_work = self.sending.without_waking().observe(&mut self.cx, &event);
+        let has_work = self.sending.without_waking().handle_stream_event(&mut self.cx, &event);
         self.sending.wake_if(has_work);
         self.cx.streams.handle(self.cx.now.mono, event);
     }

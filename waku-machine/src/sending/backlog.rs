@@ -11,12 +11,14 @@ use waku_proto::PubsubTopic;
 use crate::capacity::is_bulk;
 use crate::time::Instant;
 
-/// This many may wait even when nothing is known of the network. At the slowest pace that nwaku's
-/// limit per second can impose, they leave within a quarter of a minute.
+/// This many messages may wait even when nothing is known of the network. At the slowest pace that
+/// nwaku's limit per second can impose, they leave within a quarter of a minute.
 const MIN_MESSAGES: usize = 8;
-/// Enough for the streams of six nodes, and some.
+/// No more than this many may wait. That fills the LightPush streams of six nodes, with some to
+/// follow.
 const MAX_MESSAGES: usize = 64;
-/// Beyond the minimum, as many may wait as nodes have taken in the last one to two such periods.
+/// Beyond the minimum, as many may wait as nodes have accepted in the last one to two such periods.
+/// So what waits leaves within seconds.
 const PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,55 +27,82 @@ struct Tally {
     bytes: usize,
 }
 
-/// The messages that no node has taken yet. Small ones overtake bulk, so the two count apart.
+/// What waits on one shard. Small messages overtake bulk ones, so the two are counted apart.
+#[derive(Debug, Default)]
+struct ShardBacklog {
+    small: Tally,
+    bulk: Tally,
+}
+
+impl ShardBacklog {
+    /// The tally in which a message of `size` bytes counts.
+    fn tally(&self, size: usize) -> Tally {
+        if is_bulk(size) { self.bulk } else { self.small }
+    }
+
+    fn tally_mut(&mut self, size: usize) -> &mut Tally {
+        if is_bulk(size) { &mut self.bulk } else { &mut self.small }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.small.messages == 0 && self.bulk.messages == 0
+    }
+}
+
+/// Counts the messages that no node has accepted yet, and how fast nodes accept them.
 #[derive(Debug, Default)]
 pub(super) struct Backlog {
-    shards: BTreeMap<PubsubTopic, [Tally; 2]>,
+    shards: BTreeMap<PubsubTopic, ShardBacklog>,
+    /// When the present [`PERIOD`] began.
     period_start: Instant,
-    taken_in_period: usize,
-    taken_in_last_period: usize,
-    /// A message has expired untaken, and none has been taken since.
-    is_hopeless: bool,
+    accepted_in_period: usize,
+    /// How many messages counted as recently accepted when the present period began.
+    accepted_before_period: usize,
+    /// A message has expired without being accepted, and none has been accepted since.
+    is_stalled: bool,
 }
 
 impl Backlog {
     pub(super) fn insert(&mut self, topic: &PubsubTopic, size: usize) {
-        let tally = &mut self.shards.entry(topic.clone()).or_default()[class(size)];
+        let tally = self.shards.entry(topic.clone()).or_default().tally_mut(size);
         tally.messages += 1;
         tally.bytes += size;
     }
 
     pub(super) fn remove(&mut self, topic: &PubsubTopic, size: usize) {
-        let Some(tallies) = self.shards.get_mut(topic) else { return };
-        tallies[class(size)].messages -= 1;
-        tallies[class(size)].bytes -= size;
-        if tallies.iter().all(|tally| tally.messages == 0) {
+        let Some(shard) = self.shards.get_mut(topic) else { return };
+        let tally = shard.tally_mut(size);
+        tally.messages -= 1;
+        tally.bytes -= size;
+        if shard.is_empty() {
             self.shards.remove(topic);
         }
     }
 
-    pub(super) fn handle_taken(&mut self, now: Instant) {
+    /// A node has accepted a message for the first time.
+    pub(super) fn handle_accepted(&mut self, now: Instant) {
         if self.period_start + PERIOD <= now {
-            self.taken_in_last_period = self.recently_taken(now);
-            self.taken_in_period = 0;
+            self.accepted_before_period = self.recently_accepted(now);
+            self.accepted_in_period = 0;
             self.period_start = now;
         }
-        self.taken_in_period += 1;
-        self.is_hopeless = false;
+        self.accepted_in_period += 1;
+        self.is_stalled = false;
     }
 
+    /// A message has expired, and no node has accepted it.
     pub(super) fn handle_expiry(&mut self) {
-        self.is_hopeless = true;
+        self.is_stalled = true;
     }
 
-    /// Whether a whole time to live has passed in vain. Waiting would then only make the rest of a
-    /// file fail a few lines at a time.
-    pub(super) fn is_hopeless(&self) -> bool {
-        self.is_hopeless
+    /// Whether a whole time to live has passed in vain. Holding a producer back would then only
+    /// make the rest of its messages fail a few at a time, each after a further time to live.
+    pub(super) fn is_stalled(&self) -> bool {
+        self.is_stalled
     }
 
-    /// Whether a further message of `size` bytes should wait, when `window` bytes may be in flight.
-    /// There is always room for one in flight and one behind it.
+    /// Whether a further message of `size` bytes should wait, if `window` bytes may be in flight.
+    /// There is always room for one message in flight and one behind it.
     pub(super) fn is_full(
         &self,
         now: Instant,
@@ -81,44 +110,50 @@ impl Backlog {
         size: usize,
         window: usize,
     ) -> bool {
-        let tally = self.shards.get(topic).map(|it| it[class(size)]).unwrap_or_default();
-        let most_messages = (MIN_MESSAGES + self.recently_taken(now)).min(MAX_MESSAGES);
-        tally.messages >= most_messages || tally.messages >= 2 && tally.bytes > window
+        let Some(shard) = self.shards.get(topic) else { return false };
+        let tally = shard.tally(size);
+        let max_messages = (MIN_MESSAGES + self.recently_accepted(now)).min(MAX_MESSAGES);
+        let fills_the_link = tally.messages >= 2 && tally.bytes > window;
+        tally.messages >= max_messages || fills_the_link
     }
 
-    fn recently_taken(&self, now: Instant) -> usize {
-        match now.since(self.period_start) {
-            age if age < PERIOD => self.taken_in_period + self.taken_in_last_period,
-            age if age < PERIOD * 2 => self.taken_in_period,
-            _ => 0,
+    fn recently_accepted(&self, now: Instant) -> usize {
+        let period_age = now.since(self.period_start);
+        if period_age < PERIOD {
+            self.accepted_in_period + self.accepted_before_period
+        } else if period_age < PERIOD * 2 {
+            self.accepted_in_period
+        } else {
+            0
         }
     }
-}
-
-fn class(size: usize) -> usize {
-    usize::from(is_bulk(size))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::properties::at;
+    use crate::sending::testing::shard;
 
-    /// Queues messages of `size` until it is full, and returns how many it took.
+    const WINDOW: usize = 100_000;
+
+    /// Queues messages of `size` bytes until the backlog is full, and returns how many it took.
     fn fill(backlog: &mut Backlog, now: Instant, size: usize) -> usize {
-        let (topic, mut count) = ("shard".parse().unwrap(), 0);
-        while !backlog.is_full(now, &topic, size, 100_000) {
-            backlog.insert(&topic, size);
+        let mut count = 0;
+        while !backlog.is_full(now, &shard(), size, WINDOW) {
+            backlog.insert(&shard(), size);
             count += 1;
         }
         count
     }
 
     #[test]
-    fn room_grows_with_what_nodes_take_and_shrinks_when_they_stop() {
+    fn room_grows_with_what_nodes_accept_and_shrinks_when_they_stop() {
         for (now, room) in [(at(11), MIN_MESSAGES + 20), (at(20), MIN_MESSAGES)] {
             let mut backlog = Backlog::default();
-            (0..20).for_each(|_| backlog.handle_taken(at(10)));
+            for _ in 0..20 {
+                backlog.handle_accepted(at(10));
+            }
             assert_eq!(fill(&mut backlog, now, 100), room);
         }
     }

@@ -1,152 +1,104 @@
-//! Decides what happens next to one message, from `send` to its outcome.
+//! One message in the outbox: all that is known of it, and the decisions about its next step.
 //!
-//! A message goes out in rounds. A round that no peer takes is followed by another after a growing
-//! wait. One that is taken, or may have been, is followed by a check in a Store.
+//! A message goes out in rounds. In one round, a copy of it goes to each of one or more LightPush
+//! peers, or it is published through gossipsub. If no node accepts it, another round follows after
+//! a growing wait. If a node accepts it, or may have, a Store is asked whether it has the message.
+//!
+//! An entry does no I/O and does not change its own [`State`]. Its methods return a [`Next`], which
+//! the caller carries out. They are grouped by subject:
+//!
+//! - [`timestamp`] decides when the message is timestamped and re-timestamped.
+//! - [`rounds`] decides what follows the reply to a copy.
+//! - [`confirmation`] decides what follows a check in a Store.
+//! - [`ending`] decides what the application is told at the end.
 
 mod attempt;
+mod check;
 mod confirmation;
+mod ending;
 mod evidence;
-mod stamp;
-#[cfg(test)]
-pub(super) mod tests;
+mod mesh_attempt;
+mod rounds;
+mod state;
+mod timestamp;
 
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use fastrand::Rng;
-use waku_proto::{MessageHash, PeerId, PubsubTopic, Status, WakuMessage};
+use waku_proto::{Bytes, MessageHash, PeerId, PubsubTopic, WakuMessage};
 
 pub(super) use self::attempt::Attempt;
-pub(super) use self::confirmation::{CheckResult, Outlook, SecondOpinion};
+pub(super) use self::check::{CheckResult, Circumstances, StoreConsensus};
 pub(super) use self::evidence::Answer;
 use self::evidence::Evidence;
-use self::stamp::Stamp;
+use self::mesh_attempt::MeshAttempt;
+pub(super) use self::rounds::FailedCopy;
+pub(super) use self::state::{CHECK_BATCHING, Next, State};
+pub(super) use self::timestamp::Timestamped;
 use crate::backoff::Backoff;
-use crate::boundary::ConnectionId;
+use crate::capacity::is_bulk;
 use crate::config::Config;
-use crate::outcome::{Failure, FailureCause, Outcome, Unconfirmed};
 use crate::outgoing::Priority;
-use crate::peer_info::PeerFailure;
-use crate::time::{Instant, Now};
+use crate::time::Instant;
 
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(8);
-/// Another node's Store has a message this soon after it was accepted, nearly always.
-const PROPAGATION: Duration = Duration::from_millis(100);
-/// How long a check in a Store waits for others to share its request.
-pub(super) const BATCHING: Duration = Duration::from_secs(1);
-/// How long a Filter echo may take.
-const ECHO_TIMEOUT: Duration = Duration::from_secs(3);
-/// Each new stamp can show as a further message in other clients.
-const MAX_RESTAMPS: u8 = 3;
-/// As the public fleets are set up.
-const NODES_PER_DATABASE: usize = 2;
-/// What a request adds to a payload, roughly: topics, stamp and framing.
+/// How often a message may be re-timestamped. The number is small, because other clients may show
+/// each new timestamp as a further message.
+const MAX_NEW_TIMESTAMPS: u8 = 3;
+/// Roughly how many bytes a request adds to a payload, for the topics, the timestamp and framing.
 const REQUEST_OVERHEAD: usize = 100;
 
-/// What a message is waiting for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum State {
-    /// For a peer or a mesh, and for room on the link.
-    Queued,
-    /// For the application's RLN proof of its stamp.
-    Proving,
-    /// For storage to take its stamp, so that a crash cannot give it a second one.
-    Saving { until: Instant },
-    /// For the answer to any of its copies.
-    InFlight,
-    /// For its next round.
-    Backoff { until: Instant },
-    /// For a Filter peer to push it back to us, since no Store keeps it.
-    AwaitingEcho { until: Instant },
-    /// For the time to ask a Store.
-    CheckScheduled { earliest: Instant, latest: Instant },
-    /// For a Store's answer.
-    Checking { store: ConnectionId, until: Instant },
-}
-
-impl State {
-    pub(super) fn deadline(self) -> Option<Instant> {
-        match self {
-            Self::Queued | Self::Proving | Self::InFlight => None,
-            Self::Saving { until }
-            | Self::Backoff { until }
-            | Self::AwaitingEcho { until }
-            | Self::CheckScheduled { latest: until, .. }
-            | Self::Checking { until, .. } => Some(until),
-        }
-    }
-
-    /// A check that waits a little to share its request.
-    fn check_from(earliest: Instant) -> Self {
-        Self::CheckScheduled { earliest, latest: earliest + BATCHING }
-    }
-
-    pub(super) fn check_at(time: Instant) -> Self {
-        Self::CheckScheduled { earliest: time, latest: time }
-    }
-}
-
-/// What an entry has decided.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Next {
-    Stay,
-    Enter(State),
-    Finish(Outcome),
-}
-
-/// How far a message has come, under any of its stamps.
+/// How far a message has come, under any of its timestamps. It only ever moves to a later variant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Reach {
+    /// No node can have relayed it.
     Nowhere,
-    /// A node has read it, or may have, without saying that it took it.
+    /// A node has read it, or may have, but has not said that it accepted it.
     MayHaveGoneOut,
+    /// A node has accepted it.
     Accepted,
-    /// The application has been told that it was accepted.
+    /// A node has accepted it, and the application has been told so.
     Announced,
 }
 
-/// The message's history with gossipsub.
-#[derive(Debug, Default)]
-struct MeshAttempt {
-    is_in_flight: bool,
-    was_refused: bool,
-    /// How often the present stamp was published, and how often over connections that stayed up.
-    publishes: u8,
-    sound_publishes: u8,
-    last_at: Option<Instant>,
-    /// How many new stamps were free, because the old one had gone only into dead connections.
-    free_restamps: u8,
-}
-
+/// A message that has no outcome yet.
 #[derive(Debug)]
 pub(super) struct Entry {
+    /// The shard on which the message is sent.
     pub(super) topic: PubsubTopic,
+    /// The message as it would go out now, with its present timestamp and RLN proof.
     pub(super) message: WakuMessage,
-    /// About what it weighs on the wire.
+    /// Roughly how many bytes one copy takes on the wire.
     pub(super) size: usize,
     pub(super) priority: Priority,
+    /// When the application sent it, or when it was restored from storage.
     pub(super) queued_at: Instant,
+    /// When its time to live is over.
     pub(super) expires: Instant,
-    pub(super) stamp: Option<Stamp>,
-    /// The application chose the stamp.
-    pub(super) is_stamp_fixed: bool,
-    pub(super) restamps_left: u8,
-    /// One of our subscriptions will hear it come back.
+    /// Its hashes. This is `None` until the message is first about to leave.
+    pub(super) timestamped: Option<Timestamped>,
+    /// The application has chosen the timestamp, so we never change it.
+    pub(super) is_timestamp_fixed: bool,
+    /// How many more times it may be re-timestamped.
+    pub(super) new_timestamps_left: u8,
+    /// One of our subscriptions covers it, so our Filter peers will push it back to us.
     pub(super) expects_echo: bool,
+    /// What the Stores have said of it.
     pub(super) evidence: Evidence,
     state: State,
     reach: Reach,
+    /// Its history with each LightPush peer that has been sent a copy.
     attempts: Vec<Attempt>,
+    /// Its history with gossipsub.
     mesh: MeshAttempt,
+    /// The wait between two rounds.
     backoff: Backoff,
 }
 
-pub(super) fn size_of(message: &WakuMessage) -> usize {
+/// Roughly how many bytes one copy of `message` takes on the wire.
+pub(super) fn wire_size(message: &WakuMessage) -> usize {
     message.payload().len() + REQUEST_OVERHEAD
 }
 
-/// What is known of it.
 impl Entry {
     pub(super) fn new(
         now: Instant,
@@ -155,19 +107,23 @@ impl Entry {
         message: WakuMessage,
         time_to_live: Duration,
     ) -> Self {
-        let is_stamp_fixed = message.timestamp().is_some();
-        let is_ours_to_stamp =
-            !is_stamp_fixed && message.meta().is_empty() && !message.is_ephemeral();
+        let is_timestamp_fixed = message.timestamp().is_some();
+        // A re-timestamped message needs `meta` for its first timestamp. No Store keeps an
+        // ephemeral message, so a new timestamp would gain it nothing.
+        let may_get_new_timestamps = config.restamping
+            && !is_timestamp_fixed
+            && message.meta().is_empty()
+            && !message.is_ephemeral();
         Self {
             topic,
-            size: size_of(&message),
+            size: wire_size(&message),
             message,
             priority: Priority::default(),
             queued_at: now,
             expires: now + time_to_live,
-            stamp: None,
-            is_stamp_fixed,
-            restamps_left: if config.restamping && is_ours_to_stamp { MAX_RESTAMPS } else { 0 },
+            timestamped: None,
+            is_timestamp_fixed,
+            new_timestamps_left: if may_get_new_timestamps { MAX_NEW_TIMESTAMPS } else { 0 },
             expects_echo: false,
             evidence: Evidence::default(),
             state: State::Queued,
@@ -182,279 +138,139 @@ impl Entry {
         self.state
     }
 
-    /// For the outbox alone, which keeps its indexes in step.
-    pub(super) fn replace_state(&mut self, state: State) -> State {
-        core::mem::replace(&mut self.state, state)
+    /// Only the outbox calls this, because it has to keep its indexes in step.
+    pub(super) fn set_state(&mut self, state: State) {
+        self.state = state;
     }
 
+    pub(super) fn is_bulk(&self) -> bool {
+        is_bulk(self.size)
+    }
+
+    /// Whether it carries an RLN proof.
+    pub(super) fn has_proof(&self) -> bool {
+        !self.message.rate_limit_proof().is_empty()
+    }
+
+    pub(super) fn attach_proof(&mut self, proof: Bytes) {
+        self.message = self.message.clone().with_rate_limit_proof(proof);
+    }
+
+    /// Whether any node has accepted it, under any of its timestamps.
     pub(super) fn is_accepted(&self) -> bool {
         self.reach >= Reach::Accepted
     }
 
-    /// Its first hash, the first time that this is called after a node has taken it.
+    /// Returns the message's first hash if a node has accepted it and the application has yet to be
+    /// told. This happens at most once.
     pub(super) fn take_first_acceptance(&mut self) -> Option<MessageHash> {
-        let stamp = self.stamp.filter(|_| self.reach == Reach::Accepted)?;
+        if self.reach != Reach::Accepted {
+            return None;
+        }
+        let first_hash = self.first_hash()?;
         self.reach = Reach::Announced;
-        Some(stamp.first_hash)
+        Some(first_hash)
     }
 
+    fn advance_to(&mut self, reach: Reach) {
+        self.reach = self.reach.max(reach);
+    }
+}
+
+/// Where its copies have gone.
+impl Entry {
+    /// Its history with `peer`, if that has ever been sent a copy.
     pub(super) fn attempt(&self, peer: &PeerId) -> Option<&Attempt> {
         self.attempts.iter().find(|attempt| attempt.peer == *peer)
     }
 
-    /// Whether no peer has read it yet, so that any message of its line could go where it can.
+    /// Whether no peer has read it yet, so that it has no reason to avoid any peer.
     pub(super) fn is_untried(&self) -> bool {
         self.reach == Reach::Nowhere && self.attempts.iter().all(|attempt| attempt.tries == 0)
     }
 
+    /// Whether `peer` may have received it from us by LightPush, under its present timestamp.
     pub(super) fn was_sent_to(&self, peer: &PeerId) -> bool {
         self.attempt(peer).is_some_and(Attempt::may_have_it)
     }
 
-    /// Whether seeing the message at `peer` shows that it was relayed.
+    /// Whether seeing the message at `peer` would show that it was relayed. That is so if `peer`
+    /// cannot have had it from us.
     pub(super) fn is_witness(&self, peer: &PeerId) -> bool {
-        !self.stamp.is_some_and(|stamp| stamp.is_inherited) && !self.was_sent_to(peer)
+        !self.is_from_earlier_run() && !self.was_sent_to(peer)
     }
 
-    /// Whether a 505 from `peer` can mean that it has already relayed the message.
+    /// Whether `peer` may have relayed the message before our latest copy reached it. nwaku answers
+    /// 505 for such a duplicate, as it does when it has nobody to relay to.
     pub(super) fn may_be_duplicate(&self, peer: &PeerId) -> bool {
         let went_elsewhere = |attempt: &Attempt| attempt.peer != *peer && attempt.may_have_it();
-        // The application may have sent the same stamp before.
-        self.is_stamp_fixed
+        // If the application chose the timestamp, it may have sent the same message before.
+        self.is_timestamp_fixed
             || self.has_lost_a_reply()
             || self.is_accepted()
             || self.attempts.iter().any(went_elsewhere)
     }
 
-    /// Whether gossipsub has neither had the present stamp nor refused the message.
+    /// Whether gossipsub has neither had it under its present timestamp nor ever refused it.
     pub(super) fn is_new_to_mesh(&self) -> bool {
-        self.mesh.publishes == 0 && !self.mesh.was_refused
+        !self.mesh.has_published() && !self.mesh.was_refused
     }
 
-    pub(super) fn sound_publishes(&self) -> u8 {
-        self.mesh.sound_publishes
+    /// Whether it may be given to gossipsub once more if Stores lack it.
+    pub(super) fn has_publishes_left(&self) -> bool {
+        self.mesh.has_publishes_left()
     }
 
+    /// When it was last given to gossipsub.
     pub(super) fn published_at(&self) -> Option<Instant> {
-        self.mesh.last_at
+        self.mesh.last_published_at
     }
 
-    pub(super) fn has_proof(&self) -> bool {
-        !self.message.rate_limit_proof().is_empty()
-    }
-
+    /// Whether a node may have accepted it without our hearing of that.
     fn has_lost_a_reply(&self) -> bool {
-        self.stamp.is_some_and(|stamp| stamp.is_inherited)
-            || self.attempts.iter().any(Attempt::has_lost_a_reply)
+        self.is_from_earlier_run() || self.attempts.iter().any(Attempt::has_lost_a_reply)
     }
 
     fn has_copy_in_flight(&self) -> bool {
         self.mesh.is_in_flight || self.attempts.iter().any(|attempt| attempt.is_in_flight)
     }
 
+    /// Its history with `peer`, which is begun if there is none.
     fn attempt_mut(&mut self, peer: PeerId) -> &mut Attempt {
-        let index = self.attempts.iter().position(|it| it.peer == peer).unwrap_or_else(|| {
+        let known = self.attempts.iter().position(|attempt| attempt.peer == peer);
+        let index = known.unwrap_or(self.attempts.len());
+        if known.is_none() {
             self.attempts.push(Attempt::new(peer));
-            self.attempts.len() - 1
-        });
+        }
         &mut self.attempts[index]
     }
 }
 
-/// Its rounds.
-impl Entry {
-    pub(super) fn handle_transmission(&mut self, peer: PeerId) {
-        self.attempt_mut(peer).is_in_flight = true;
+#[cfg(test)]
+mod tests {
+    use waku_proto::Status;
+
+    use crate::properties::peer;
+    use crate::sending::testing::{send_copy, timestamped_entry};
+
+    #[test]
+    fn acceptance_is_announced_once() {
+        let mut entry = timestamped_entry();
+        assert_eq!(entry.take_first_acceptance(), None);
+
+        send_copy(&mut entry, peer(1), Status::Ok);
+        assert_eq!(entry.take_first_acceptance(), entry.hash());
+
+        send_copy(&mut entry, peer(2), Status::Ok);
+        assert_eq!(entry.take_first_acceptance(), None);
     }
 
-    /// Returns how often gossipsub has had the present stamp before.
-    pub(super) fn handle_publish(&mut self, now: Instant) -> u8 {
-        let earlier = self.mesh.publishes;
-        self.mesh.is_in_flight = true;
-        self.mesh.publishes = earlier.saturating_add(1);
-        self.mesh.sound_publishes = self.mesh.sound_publishes.saturating_add(1);
-        self.mesh.last_at = Some(now);
-        earlier
-    }
+    #[test]
+    fn peer_that_has_read_a_copy_is_no_witness_even_if_it_refused() {
+        let mut entry = timestamped_entry();
+        send_copy(&mut entry, peer(1), Status::NoPeers);
 
-    pub(super) fn handle_accepted(&mut self, now: Instant, config: &Config, peer: PeerId) -> Next {
-        self.attempt_mut(peer).handle_accepted();
-        self.handle_taken(now, config)
-    }
-
-    /// Gossipsub says only that it has queued the message for some peer, or why not.
-    pub(super) fn handle_published(
-        &mut self,
-        now: Now,
-        config: &Config,
-        rng: &mut Rng,
-        is_taken: bool,
-    ) -> Next {
-        self.mesh.is_in_flight = false;
-        if is_taken {
-            return self.handle_taken(now.mono, config);
-        }
-        self.mesh.was_refused = true;
-        if self.reach == Reach::Nowhere {
-            self.mesh = MeshAttempt { was_refused: true, ..MeshAttempt::default() };
-        } else if self.mesh.publishes == 1 && !self.has_left_by_other_ways() {
-            // The present stamp has gone nowhere, so it can be replaced when it grows stale.
-            self.mesh.publishes = 0;
-            self.mesh.sound_publishes = 0;
-        }
-        if self.state != State::InFlight {
-            return Next::Stay;
-        }
-        self.evidence.start_round();
-        self.retry(now, config, rng)
-    }
-
-    /// A stream that was opened ahead has turned out stale, and may or may not have carried the
-    /// copy for `peer`. That is nobody's fault, and the message goes out again at once.
-    pub(super) fn handle_stale_stream(&mut self, peer: PeerId) -> Next {
-        self.attempt_mut(peer).handle_stale_stream();
-        self.reach = self.reach.max(Reach::MayHaveGoneOut);
-        if self.state != State::InFlight || self.has_copy_in_flight() {
-            return Next::Stay;
-        }
-        self.evidence.skip_check();
-        Next::Enter(State::Queued)
-    }
-
-    /// A further try at `peer` would take too long to be worth it while any other is left.
-    pub(super) fn handle_long_timeout(&mut self, peer: PeerId) {
-        self.attempt_mut(peer).spend();
-    }
-
-    /// `has_untried_member` says whether the pool has a peer that has not had its chance.
-    pub(super) fn handle_failure(
-        &mut self,
-        now: Now,
-        config: &Config,
-        rng: &mut Rng,
-        peer: PeerId,
-        failure: PeerFailure,
-        has_untried_member: bool,
-    ) -> Next {
-        let was_read = attempt::was_read(&failure);
-        if was_read && !failure.status().is_some_and(Status::is_message_fault) {
-            self.reach = self.reach.max(Reach::MayHaveGoneOut);
-        }
-        let is_other_version = failure == PeerFailure::Unsupported;
-        self.attempt_mut(peer).handle_failure(failure);
-        if self.state != State::InFlight {
-            return Next::Stay;
-        }
-        if was_read {
-            self.evidence.start_round();
-        }
-        if self.has_copy_in_flight() {
-            return Next::Stay;
-        }
-        if !self.is_accepted() {
-            if !self.has_proof() && attempt::demand_a_proof(&self.attempts) {
-                return Next::Finish(self.give_up(FailureCause::ProofRequired));
-            }
-            if self.attempts.iter().any(Attempt::has_rejected_it) {
-                return Next::Finish(self.give_up(FailureCause::Rejected));
-            }
-        }
-        // After a 429 it is the peer's pace that says how long to wait.
-        let goes_on_at_once =
-            if config.retries { !was_read } else { is_other_version || has_untried_member };
-        if goes_on_at_once { Next::Enter(State::Queued) } else { self.retry(now, config, rng) }
-    }
-
-    fn retry(&mut self, now: Now, config: &Config, rng: &mut Rng) -> Next {
-        if !config.retries {
-            return Next::Finish(self.give_up(FailureCause::NotRetried));
-        }
-        let until = now.mono + self.backoff.next(rng, FIRST_RETRY, LONGEST_RETRY);
-        let needs_check = self.needs_check(now, config);
-        Next::Enter(if needs_check { State::check_at(until) } else { State::Backoff { until } })
-    }
-
-    fn handle_taken(&mut self, now: Instant, config: &Config) -> Next {
-        self.reach = self.reach.max(Reach::Accepted);
-        if self.state != State::InFlight {
-            return Next::Stay;
-        }
-        self.evidence.start_round();
-        if !config.confirmation {
-            self.unconfirmed(Unconfirmed::NotAsked)
-        } else if !self.message.is_ephemeral() {
-            Next::Enter(State::check_from(now + PROPAGATION))
-        } else if self.expects_echo {
-            Next::Enter(State::AwaitingEcho { until: now + ECHO_TIMEOUT })
-        } else {
-            self.unconfirmed(Unconfirmed::NoWitness)
-        }
-    }
-}
-
-/// Its outcome.
-impl Entry {
-    pub(super) fn confirmed(&mut self, witness: PeerId) -> Next {
-        self.reach = self.reach.max(Reach::Accepted);
-        let confirmed = |stamp: Stamp| Outcome::Confirmed { hash: stamp.first_hash, witness };
-        self.stamp.map_or(Next::Stay, |stamp| Next::Finish(confirmed(stamp)))
-    }
-
-    pub(super) fn unconfirmed(&self, unconfirmed: Unconfirmed) -> Next {
-        let accepted = |stamp: Stamp| Outcome::Accepted { hash: stamp.first_hash, unconfirmed };
-        self.stamp.map_or(Next::Stay, |stamp| Next::Finish(accepted(stamp)))
-    }
-
-    pub(super) fn expire(&self, has_way_out: bool) -> Outcome {
-        // Nodes refuse a duplicate as they do a message that they cannot relay. If a witness had it,
-        // and more nodes refused it than share a database, it was a duplicate.
-        let refusals = self.attempts.iter().filter(|attempt| attempt.may_have_it()).count();
-        if let Some(stamp) =
-            self.stamp.filter(|_| self.evidence.was_witnessed && refusals > NODES_PER_DATABASE)
-        {
-            return Outcome::Accepted {
-                hash: stamp.first_hash,
-                unconfirmed: Unconfirmed::NoWitness,
-            };
-        }
-        match self.give_up(FailureCause::Expired) {
-            Outcome::Failed(failure) => {
-                Outcome::Failed(Failure { had_a_way_out: has_way_out, ..failure })
-            }
-            accepted => accepted,
-        }
-    }
-
-    /// A node's acceptance is no proof, so only a Store could spare the next run its work.
-    pub(super) fn shut_down(&self, has_storage: bool) -> Outcome {
-        let is_unproved = !self.message.is_ephemeral() && !self.evidence.is_stored();
-        match self.give_up(FailureCause::ShutDown) {
-            Outcome::Failed(failure) => {
-                Outcome::Failed(Failure { is_kept: has_storage, ..failure })
-            }
-            Outcome::Accepted { hash, .. } if has_storage && is_unproved => {
-                Outcome::Accepted { hash, unconfirmed: Unconfirmed::Kept }
-            }
-            other => other,
-        }
-    }
-
-    /// The outcome of a message whose attempts end here.
-    pub(super) fn give_up(&self, cause: FailureCause) -> Outcome {
-        if let Some(stamp) = self.stamp.filter(|_| self.is_accepted()) {
-            let unconfirmed = match cause {
-                FailureCause::Cancelled | FailureCause::ShutDown => Unconfirmed::CutShort,
-                _ if self.evidence.absences() > 0 => Unconfirmed::Absent,
-                _ => Unconfirmed::NoWitness,
-            };
-            return Outcome::Accepted { hash: stamp.first_hash, unconfirmed };
-        }
-        Outcome::Failed(Failure {
-            cause,
-            peers: self.attempts.iter().filter_map(Attempt::reason).collect(),
-            may_have_gone_out: self.reach > Reach::Nowhere || self.has_copy_in_flight(),
-            is_kept: false,
-            had_a_way_out: false,
-        })
+        assert!(!entry.is_witness(&peer(1)));
+        assert!(entry.is_witness(&peer(2)));
     }
 }

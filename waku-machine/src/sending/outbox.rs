@@ -1,184 +1,241 @@
 //! Holds the messages that have no outcome yet, and finds them by state, deadline and hash.
+//!
+//! An entry's state and timestamp are changed through the outbox, which keeps its indexes in step.
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use waku_proto::MessageHash;
+use waku_proto::{MessageHash, PubsubTopic, Timestamp};
 
-use super::entry::{BATCHING, Entry, State};
-use super::queue::{Line, Place, Queue};
-use crate::capacity::is_bulk;
+use super::entry::{CHECK_BATCHING, Entry, State, Timestamped};
+use super::queue::{Place, QueueId, Queues};
 use crate::config::Config;
 use crate::ids::SendId;
 use crate::time::Instant;
 
+/// The bounds for a range that covers every send, in an index of pairs that end in a [`SendId`].
+const LOWEST_ID: SendId = SendId(0);
+const HIGHEST_ID: SendId = SendId(u64::MAX);
+
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
     entries: BTreeMap<SendId, Box<Entry>>,
-    /// Those that are [`State::Queued`].
-    queue: Queue,
-    /// Those that are [`State::Saving`].
+    /// The messages that are [`State::Queued`].
+    queues: Queues,
+    /// The messages that are [`State::Saving`].
     saving: BTreeSet<SendId>,
-    /// Those whose state has a deadline.
+    /// The messages whose state has a deadline, by that deadline.
     deadlines: BTreeSet<(Instant, SendId)>,
+    /// Every message, by the end of its time to live.
     expiries: BTreeSet<(Instant, SendId)>,
+    /// The timestamped messages, by their present hash.
     by_hash: BTreeSet<(MessageHash, SendId)>,
+    /// The sum of the lengths of all payloads.
     bytes: usize,
-    /// Outcomes that the application has not polled. They keep their places.
-    pub(super) unreported: usize,
+    /// How many outcomes the application has yet to poll. Each still counts as a message, so that
+    /// an application which never polls cannot make them pile up.
+    unpolled_outcomes: usize,
 }
 
+/// Changing it.
 impl Outbox {
-    pub(super) fn has_room(&self, config: &Config, bytes: usize) -> bool {
-        self.entries.len() + self.unreported < config.outbox_messages
-            && (self.entries.is_empty() || self.bytes + bytes <= config.outbox_bytes)
-    }
-
     /// Takes a new entry, which is [`State::Queued`].
     pub(super) fn insert(&mut self, id: SendId, entry: Entry) {
         self.bytes += entry.message.payload().len();
         self.expiries.insert((entry.expires, id));
-        self.rehash(id, None, entry.stamp.map(|stamp| stamp.hash));
-        self.queue.insert(line(&entry), Place::new(id, entry.priority));
+        if let Some(hash) = entry.hash() {
+            self.by_hash.insert((hash, id));
+        }
         self.entries.insert(id, Box::new(entry));
+        self.index_state(id);
     }
 
+    /// Removes a message that has its outcome. Its place stays taken until that has been polled.
     pub(super) fn remove(&mut self, id: SendId) -> Option<Box<Entry>> {
-        // That state is in no index.
-        self.set_state(id, State::InFlight);
+        self.unindex_state(id);
         let entry = self.entries.remove(&id)?;
         self.bytes -= entry.message.payload().len();
         self.expiries.remove(&(entry.expires, id));
-        self.rehash(id, entry.stamp.map(|stamp| stamp.hash), None);
+        if let Some(hash) = entry.hash() {
+            self.by_hash.remove(&(hash, id));
+        }
+        self.unpolled_outcomes += 1;
         Some(entry)
     }
 
-    pub(super) fn set_state(&mut self, id: SendId, state: State) {
-        let Some(entry) = self.entries.get_mut(&id) else { return };
-        let old = entry.replace_state(state);
-        let place = Place::new(id, entry.priority);
-        match old {
-            State::Queued => self.queue.remove(&line(entry), place),
-            State::Saving { .. } => _ = self.saving.remove(&id),
-            _ => {}
-        }
-        match state {
-            State::Queued => self.queue.insert(line(entry), place),
-            State::Saving { .. } => _ = self.saving.insert(id),
-            _ => {}
-        }
-        if let Some(deadline) = old.deadline() {
-            self.deadlines.remove(&(deadline, id));
-        }
-        if let Some(deadline) = state.deadline() {
-            self.deadlines.insert((deadline, id));
-        }
+    pub(super) fn handle_outcome_polled(&mut self) {
+        self.unpolled_outcomes -= 1;
     }
 
-    /// Keeps the index in step with a change of stamp.
-    pub(super) fn rehash(
+    pub(super) fn get_mut(&mut self, id: SendId) -> Option<&mut Entry> {
+        self.entries.get_mut(&id).map(Box::as_mut)
+    }
+
+    pub(super) fn set_state(&mut self, id: SendId, state: State) {
+        self.unindex_state(id);
+        if let Some(entry) = self.get_mut(id) {
+            entry.set_state(state);
+        }
+        self.index_state(id);
+    }
+
+    /// Calls [`Entry::set_timestamp`], and files the message under its new hash.
+    pub(super) fn set_timestamp(
         &mut self,
         id: SendId,
-        old: Option<MessageHash>,
-        new: Option<MessageHash>,
-    ) {
-        if let Some(hash) = old {
-            self.by_hash.remove(&(hash, id));
+        now: Instant,
+        timestamp: Timestamp,
+    ) -> Option<Timestamped> {
+        let entry = self.entries.get_mut(&id)?;
+        if let Some(old_hash) = entry.hash() {
+            self.by_hash.remove(&(old_hash, id));
         }
-        if let Some(hash) = new {
-            self.by_hash.insert((hash, id));
-        }
+        let timestamped = entry.set_timestamp(now, timestamp);
+        self.by_hash.insert((timestamped.hash, id));
+        Some(timestamped)
     }
 
     /// Takes `time` off what every message has left to live.
-    pub(super) fn shorten_lives(&mut self, time: Duration) {
+    pub(super) fn bring_expiries_forward(&mut self, time: Duration) {
         self.expiries.clear();
         for (id, entry) in &mut self.entries {
-            entry.expires = Instant::ZERO + entry.expires.since(Instant::ZERO + time);
+            entry.expires = entry.expires - time;
             self.expiries.insert((entry.expires, *id));
         }
     }
 
+    /// Adds a message to the indexes of its present state.
+    fn index_state(&mut self, id: SendId) {
+        let Some(entry) = self.entries.get(&id) else { return };
+        match entry.state() {
+            State::Queued => self.queues.insert(queue_of(entry), Place::new(id, entry.priority)),
+            State::Saving { .. } => {
+                self.saving.insert(id);
+            }
+            _ => {}
+        }
+        if let Some(deadline) = entry.state().deadline() {
+            self.deadlines.insert((deadline, id));
+        }
+    }
+
+    /// Removes a message from the indexes of its present state.
+    fn unindex_state(&mut self, id: SendId) {
+        let Some(entry) = self.entries.get(&id) else { return };
+        match entry.state() {
+            State::Queued => self.queues.remove(&queue_of(entry), Place::new(id, entry.priority)),
+            State::Saving { .. } => {
+                self.saving.remove(&id);
+            }
+            _ => {}
+        }
+        if let Some(deadline) = entry.state().deadline() {
+            self.deadlines.remove(&(deadline, id));
+        }
+    }
+}
+
+/// Reading it.
+impl Outbox {
+    /// Whether a further message fits. An empty outbox takes a payload of any length.
+    pub(super) fn has_room(&self, config: &Config, payload_len: usize) -> bool {
+        let has_place = self.entries.len() + self.unpolled_outcomes < config.outbox_messages;
+        let has_bytes = self.entries.is_empty() || self.bytes + payload_len <= config.outbox_bytes;
+        has_place && has_bytes
+    }
+
     pub(super) fn get(&self, id: SendId) -> Option<&Entry> {
-        self.entries.get(&id).map(|entry| &**entry)
+        self.entries.get(&id).map(Box::as_ref)
     }
 
-    pub(super) fn get_mut(&mut self, id: SendId) -> Option<&mut Entry> {
-        self.entries.get_mut(&id).map(|entry| &mut **entry)
+    pub(super) fn contains(&self, id: SendId) -> bool {
+        self.entries.contains_key(&id)
     }
 
+    /// Every message, oldest first.
     pub(super) fn iter(&self) -> impl Iterator<Item = (SendId, &Entry)> {
-        self.entries.iter().map(|(id, entry)| (*id, &**entry))
+        self.entries.iter().map(|(id, entry)| (*id, entry.as_ref()))
     }
 
-    pub(super) fn queue(&self) -> &Queue {
-        &self.queue
+    /// The queued messages to try, in order, until one of them can leave.
+    pub(super) fn turns(&self) -> Vec<SendId> {
+        self.queues.turns(|id| self.get(id).is_none_or(Entry::is_untried))
     }
 
-    pub(super) fn saving(&self) -> impl ExactSizeIterator<Item = SendId> {
+    /// How many messages of the shard are [`State::Queued`].
+    pub(super) fn queued_on(&self, topic: &PubsubTopic) -> usize {
+        self.queues.len_on(topic)
+    }
+
+    /// The messages that are [`State::Saving`].
+    pub(super) fn saving(&self) -> impl Iterator<Item = SendId> {
         self.saving.iter().copied()
     }
 
-    /// More than one if the application sent the same message with the same stamp.
-    pub(super) fn with_hash(&self, hash: MessageHash) -> Vec<SendId> {
-        let matches = self.by_hash.range((hash, SendId(0))..=(hash, SendId(u64::MAX)));
-        matches.map(|(_, id)| *id).collect()
+    /// The messages with this hash under their present timestamp. There are several if the
+    /// application has sent the same message again with a timestamp of its own.
+    pub(super) fn with_hash(&self, hash: MessageHash) -> impl Iterator<Item = SendId> {
+        self.by_hash.range((hash, LOWEST_ID)..=(hash, HIGHEST_ID)).map(|(_, id)| *id)
     }
 
-    pub(super) fn expired(&self, now: Instant) -> Option<SendId> {
-        self.expiries.first().filter(|(at, _)| *at <= now).map(|(_, id)| *id)
+    /// The first message whose time to live is over, if there is any.
+    pub(super) fn first_expired(&self, now: Instant) -> Option<SendId> {
+        let &(expires, id) = self.expiries.first()?;
+        (expires <= now).then_some(id)
     }
 
     pub(super) fn next_expiry(&self) -> Option<Instant> {
-        self.expiries.first().map(|(at, _)| *at)
+        self.expiries.first().map(|(expires, _)| *expires)
     }
 
-    /// The messages whose deadline has come. Once any check in a Store can wait no longer, those
-    /// that are ready go with it.
+    /// The messages whose state's deadline has come. If one of them is to be checked in a Store,
+    /// all other checks that may be made by now are included, so that they can share its request.
     pub(super) fn due(&self, now: Instant) -> Vec<SendId> {
         let is_ready_for_check = |id: &SendId| {
             let state = self.get(*id).map(Entry::state);
             matches!(state, Some(State::CheckScheduled { earliest, .. }) if earliest <= now)
         };
-        let last_due = (now, SendId(u64::MAX));
+        let last_due = (now, HIGHEST_ID);
         let mut due: Vec<_> = self.deadlines.range(..=last_due).map(|(_, id)| *id).collect();
         if due.iter().any(is_ready_for_check) {
-            let soon = self.deadlines.range(last_due..=(now + BATCHING, SendId(u64::MAX)));
+            let soon = self.deadlines.range(last_due..=(now + CHECK_BATCHING, HIGHEST_ID));
             due.extend(soon.map(|(_, id)| *id).filter(is_ready_for_check));
         }
         due
     }
 
     /// The earliest deadline of any message's state.
-    pub(super) fn next_step(&self) -> Option<Instant> {
-        self.deadlines.first().map(|(at, _)| *at)
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.deadlines.first().map(|(deadline, _)| *deadline)
     }
 
     pub(super) fn len(&self) -> usize {
         self.entries.len()
     }
 
+    /// The sum of the lengths of all payloads.
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
 }
 
-fn line(entry: &Entry) -> Line {
-    Line { is_bulk: is_bulk(entry.size), topic: entry.topic.clone() }
+fn queue_of(entry: &Entry) -> QueueId {
+    QueueId { is_bulk: entry.is_bulk(), topic: entry.topic.clone() }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::entry::tests::entry;
     use super::*;
-    use crate::properties::{at, secs};
+    use crate::properties::{at, secs, wall};
+    use crate::sending::testing::{config, new_entry};
 
-    fn outbox(states: &[State]) -> Outbox {
+    /// An outbox with a message in each of these states, numbered from 0.
+    fn outbox_with(states: &[State]) -> Outbox {
         let mut outbox = Outbox::default();
         for (id, state) in (0..).map(SendId).zip(states) {
-            outbox.insert(id, entry());
+            outbox.insert(id, new_entry());
             outbox.set_state(id, *state);
         }
         outbox
@@ -189,17 +246,45 @@ mod tests {
         let check =
             |earliest, latest| State::CheckScheduled { earliest: at(earliest), latest: at(latest) };
         let outbox =
-            outbox(&[check(1, 2), check(2, 3), check(3, 3), State::Backoff { until: at(1) }]);
+            outbox_with(&[check(1, 2), check(2, 3), check(3, 3), State::Backoff { until: at(1) }]);
+
         assert_eq!(outbox.due(at(1)), [SendId(3)]);
         assert_eq!(outbox.due(at(2)), [3, 0, 1].map(SendId));
     }
 
     #[test]
     fn sleep_counts_against_the_time_to_live() {
-        let mut outbox = outbox(&[State::Queued]);
-        outbox.shorten_lives(secs(100));
-        assert_eq!((outbox.expired(at(199)), outbox.expired(at(200))), (None, Some(SendId(0))));
+        let mut outbox = outbox_with(&[State::Queued]);
+
+        outbox.bring_expiries_forward(secs(100));
+        assert_eq!(outbox.first_expired(at(199)), None);
+        assert_eq!(outbox.first_expired(at(200)), Some(SendId(0)));
+
         outbox.remove(SendId(0));
-        assert!(outbox.next_expiry().is_none() && outbox.queue().heads().is_empty());
+        assert_eq!(outbox.next_expiry(), None);
+        assert_eq!(outbox.turns(), []);
+    }
+
+    #[test]
+    fn message_is_found_only_by_its_present_hash() {
+        let mut outbox = outbox_with(&[State::Queued]);
+
+        let old = outbox.set_timestamp(SendId(0), at(0), wall(0)).unwrap();
+        let new = outbox.set_timestamp(SendId(0), at(5), wall(5)).unwrap();
+
+        assert_eq!(outbox.with_hash(old.hash).next(), None);
+        assert_eq!(outbox.with_hash(new.hash).next(), Some(SendId(0)));
+    }
+
+    #[test]
+    fn place_is_free_only_once_the_outcome_has_been_polled() {
+        let one_message = config().outbox_capacity(1, 1000);
+        let mut outbox = outbox_with(&[State::InFlight]);
+
+        outbox.remove(SendId(0));
+        assert!(!outbox.has_room(&one_message, 1));
+
+        outbox.handle_outcome_polled();
+        assert!(outbox.has_room(&one_message, 1));
     }
 }

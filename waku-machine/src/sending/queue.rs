@@ -1,29 +1,34 @@
-//! Decides which of the messages that are ready to leave goes next.
+//! Decides in which order the queued messages get their turn to leave.
+//!
+//! Each shard has two queues, one for small messages and one for bulk. The messages of one queue
+//! wait for the same peers and the same share of the link, and no queue ever holds up another.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::cmp::Reverse;
-use core::ops::Bound;
 
 use waku_proto::PubsubTopic;
 
 use crate::ids::SendId;
 use crate::outgoing::Priority;
 
-/// Messages that wait for the same peers and the same budget of the link. One line never holds up
-/// another.
+/// How many messages of one queue are tried in search of one that can leave. This bounds the work
+/// of a search when many retries are blocked.
+const MAX_TURNS_PER_QUEUE: usize = 16;
+
+/// Names one queue.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Line {
+pub(super) struct QueueId {
     pub(super) is_bulk: bool,
     pub(super) topic: PubsubTopic,
 }
 
-/// A message's place in its line: by priority, and then oldest first, so that retries overtake a
-/// backlog.
+/// A message's place in its queue. The highest priority comes first, and then the oldest send. So a
+/// retry comes before a backlog of newer messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Place {
     priority: Reverse<Priority>,
-    pub(super) id: SendId,
+    id: SendId,
 }
 
 impl Place {
@@ -33,70 +38,105 @@ impl Place {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Queue(BTreeMap<Line, BTreeSet<Place>>);
+pub(super) struct Queues {
+    /// A queue is here only while it has a message.
+    queues: BTreeMap<QueueId, BTreeSet<Place>>,
+}
 
-impl Queue {
-    pub(super) fn insert(&mut self, line: Line, place: Place) {
-        self.0.entry(line).or_default().insert(place);
+impl Queues {
+    pub(super) fn insert(&mut self, queue: QueueId, place: Place) {
+        self.queues.entry(queue).or_default().insert(place);
     }
 
-    pub(super) fn remove(&mut self, line: &Line, place: Place) {
-        let Some(places) = self.0.get_mut(line) else { return };
+    pub(super) fn remove(&mut self, queue: &QueueId, place: Place) {
+        let Some(places) = self.queues.get_mut(queue) else { return };
         places.remove(&place);
         if places.is_empty() {
-            self.0.remove(line);
+            self.queues.remove(queue);
         }
     }
 
-    /// The first message of each line, in the order in which they should go.
-    pub(super) fn heads(&self) -> Vec<(Place, Line)> {
-        let heads =
-            self.0.iter().filter_map(|(line, places)| Some((*places.first()?, line.clone())));
-        let mut heads: Vec<_> = heads.collect();
-        heads.sort();
-        heads
+    /// How many messages are queued for the shard, small and bulk together.
+    pub(super) fn len_on(&self, topic: &PubsubTopic) -> usize {
+        let of_shard = self.queues.iter().filter(|(queue, _)| queue.topic == *topic);
+        of_shard.map(|(_, places)| places.len()).sum()
     }
 
-    /// The message that follows `place` in `line`.
-    pub(super) fn after(&self, line: &Line, place: Place) -> Option<Place> {
-        self.0.get(line)?.range((Bound::Excluded(place), Bound::Unbounded)).next().copied()
-    }
+    /// The messages to try, in order, until one of them can leave. The queues come in the order of
+    /// their first messages.
+    ///
+    /// A retry may be waiting for one particular peer, so the message behind it is tried too. But
+    /// if a message cannot leave though it `is_untried`, neither can any behind it.
+    pub(super) fn turns(&self, is_untried: impl Fn(SendId) -> bool) -> Vec<SendId> {
+        let mut queues: Vec<&BTreeSet<Place>> = self.queues.values().collect();
+        queues.sort_by_key(|places| places.first());
 
-    /// Whether more than one message waits in `line`, or any in the line of the other size.
-    pub(super) fn has_company(&self, line: &Line) -> bool {
-        let same_shard = self.0.iter().filter(|(other, _)| other.topic == line.topic);
-        same_shard.map(|(_, places)| places.len()).sum::<usize>() > 1
+        let mut turns = Vec::new();
+        for places in queues {
+            for place in places.iter().take(MAX_TURNS_PER_QUEUE) {
+                turns.push(place.id);
+                if is_untried(place.id) {
+                    break;
+                }
+            }
+        }
+        turns
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::outgoing::Priority::{High, Low, Normal};
+    use crate::sending::testing::shard;
 
-    fn line(is_bulk: bool) -> Line {
-        Line { is_bulk, topic: "shard".parse().unwrap() }
+    fn small() -> QueueId {
+        QueueId { is_bulk: false, topic: shard() }
+    }
+
+    fn bulk() -> QueueId {
+        QueueId { is_bulk: true, topic: shard() }
+    }
+
+    /// Queues one message in each of `queues`, numbered from 1.
+    fn queued(queues: impl IntoIterator<Item = QueueId>) -> Queues {
+        let mut all = Queues::default();
+        for (number, queue) in (1..).zip(queues) {
+            all.insert(queue, Place::new(SendId(number), Normal));
+        }
+        all
     }
 
     #[test]
     fn higher_priority_goes_first_and_then_the_oldest() {
-        use Priority::{High, Low, Normal};
-        let mut queue = Queue::default();
-        for (id, priority) in [(1, Low), (2, Normal), (5, High), (3, Normal), (4, High)] {
-            queue.insert(line(false), Place::new(SendId(id), priority));
+        let mut queues = Queues::default();
+        for (number, priority) in [(1, Low), (2, Normal), (5, High), (3, Normal), (4, High)] {
+            queues.insert(small(), Place::new(SendId(number), priority));
         }
-        queue.remove(&line(false), Place::new(SendId(2), Normal));
+        queues.remove(&small(), Place::new(SendId(2), Normal));
 
-        let order =
-            core::iter::successors(Some(queue.heads()[0].0), |it| queue.after(&line(false), *it));
-        assert!(order.map(|place| place.id).eq([4, 5, 3, 1].map(SendId)));
+        assert_eq!(queues.turns(|_| false), [4, 5, 3, 1].map(SendId));
     }
 
     #[test]
-    fn small_message_is_at_a_head_though_bulk_came_first() {
-        let mut queue = Queue::default();
-        for (id, is_bulk) in [(1, true), (2, true), (3, false)] {
-            queue.insert(line(is_bulk), Place::new(SendId(id), Priority::Normal));
-        }
-        assert!(queue.heads().iter().map(|(place, _)| place.id).eq([1, 3].map(SendId)));
+    fn small_message_gets_a_turn_though_bulk_came_first() {
+        let queues = queued([bulk(), bulk(), small()]);
+
+        assert_eq!(queues.turns(|_| true), [1, 3].map(SendId));
+        assert_eq!(queues.len_on(&shard()), 3);
+    }
+
+    #[test]
+    fn retries_can_be_overtaken_but_an_untried_message_cannot() {
+        let queues = queued([small(), small(), small(), small()]);
+
+        assert_eq!(queues.turns(|id| id >= SendId(3)), [1, 2, 3].map(SendId));
+    }
+
+    #[test]
+    fn search_among_many_retries_is_bounded() {
+        let queues = queued(core::iter::repeat_n(small(), 100));
+
+        assert_eq!(queues.turns(|_| false).len(), MAX_TURNS_PER_QUEUE);
     }
 }

@@ -4,30 +4,36 @@ use waku_proto::{PeerId, Status, lightpush};
 
 use crate::peer_info::PeerFailure;
 
-/// A peer that has failed this often is tried after all others, even the witness.
+/// A peer that has failed a message this often comes after all others for it, even after the peer
+/// that is kept as a witness. One or two failures may be bad luck.
 const MAX_TRIES: u32 = 3;
 
-/// What has become of the message's present stamp at the peer. Later variants say more.
+/// What the peer has done with the message under its present timestamp. A later variant is never
+/// replaced by an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Fate {
+enum Reception {
+    /// The peer has not read it.
     Unread,
     /// The peer read it, and answered with a failure.
     Refused,
     /// The peer may have read it, and no answer came.
     ReplyLost,
-    Taken,
+    /// The peer answered that it has relayed it.
+    Accepted,
 }
 
 #[derive(Debug)]
 pub(in crate::sending) struct Attempt {
-    pub(in crate::sending) peer: PeerId,
+    pub(super) peer: PeerId,
+    /// A copy has been sent to the peer, and its reply is outstanding.
     pub(in crate::sending) is_in_flight: bool,
-    /// How often it has read the present stamp, or has failed to answer.
+    /// How often the peer has read the message under its present timestamp, or has failed to
+    /// answer.
     pub(in crate::sending) tries: u32,
-    /// It took the message, and a witness that was listening has not seen it.
-    pub(super) is_suspected: bool,
-    fate: Fate,
-    failure: Option<PeerFailure>,
+    /// The peer accepted the message, but a witness that was connected all along does not have it.
+    pub(super) is_suspected_of_discarding: bool,
+    reception: Reception,
+    last_failure: Option<PeerFailure>,
 }
 
 impl Attempt {
@@ -36,91 +42,105 @@ impl Attempt {
             peer,
             is_in_flight: false,
             tries: 0,
-            is_suspected: false,
-            fate: Fate::Unread,
-            failure: None,
+            is_suspected_of_discarding: false,
+            reception: Reception::Unread,
+            last_failure: None,
         }
     }
 
-    /// Whether any other peer is a better bet.
-    pub(in crate::sending) fn is_spent(&self) -> bool {
-        let status = self.failure.as_ref().and_then(PeerFailure::status);
-        self.has_taken_it()
-            || self.tries >= MAX_TRIES
-            || status.is_some_and(|status| status != Status::TooManyRequests)
+    /// Whether a further copy to this peer is unlikely to help, so that any other peer is better.
+    pub(in crate::sending) fn is_exhausted(&self) -> bool {
+        let has_refused = self.refusal().is_some_and(|status| status != Status::TooManyRequests);
+        self.has_accepted_it() || has_refused || self.tries >= MAX_TRIES
     }
 
     pub(super) fn may_have_it(&self) -> bool {
-        self.is_in_flight || self.fate != Fate::Unread
+        self.is_in_flight || self.reception != Reception::Unread
     }
 
-    pub(super) fn has_taken_it(&self) -> bool {
-        self.fate == Fate::Taken
+    pub(super) fn has_accepted_it(&self) -> bool {
+        self.reception == Reception::Accepted
     }
 
     pub(super) fn has_lost_a_reply(&self) -> bool {
-        self.fate == Fate::ReplyLost
+        self.reception == Reception::ReplyLost
     }
 
-    /// Whether it has found fault with the message itself.
+    /// Whether the peer has found fault with the message itself, so that no node would accept it.
     pub(super) fn has_rejected_it(&self) -> bool {
-        self.failure.as_ref().and_then(PeerFailure::status).is_some_and(Status::is_message_fault)
+        self.refusal().is_some_and(Status::is_message_fault)
     }
 
-    /// What the application is told of it, if the message fails now.
-    pub(super) fn reason(&self) -> Option<(PeerId, PeerFailure)> {
-        let unanswered = self.is_in_flight.then_some(PeerFailure::TimedOut);
-        Some((self.peer, self.failure.clone().or(unanswered)?))
+    /// What the application is told about this peer if the send fails now.
+    pub(super) fn reported_failure(&self) -> Option<(PeerId, PeerFailure)> {
+        match &self.last_failure {
+            Some(failure) => Some((self.peer, failure.clone())),
+            None if self.is_in_flight => Some((self.peer, PeerFailure::TimedOut)),
+            None => None,
+        }
     }
 
     pub(super) fn handle_accepted(&mut self) {
         self.is_in_flight = false;
-        self.fate = Fate::Taken;
-        // go-waku takes a duplicate too, and must not keep its turn for that.
+        self.reception = Reception::Accepted;
+        // Exhausted peers take turns by their tries. go-waku accepts a duplicate too, so it would
+        // always be next if an acceptance did not count.
         self.tries += 1;
     }
 
+    /// The copy was written to a preopened stream that turned out stale. That is not a try.
     pub(super) fn handle_stale_stream(&mut self) {
         self.is_in_flight = false;
-        self.fate = self.fate.max(Fate::ReplyLost);
+        self.reception = self.reception.max(Reception::ReplyLost);
     }
 
     pub(super) fn handle_failure(&mut self, failure: PeerFailure) {
         self.is_in_flight = false;
-        if was_read(&failure) {
-            let fate = if failure.status().is_some() { Fate::Refused } else { Fate::ReplyLost };
-            self.fate = self.fate.max(fate);
+        if may_have_been_read(&failure) {
+            let has_answered = failure.status().is_some();
+            let reception = if has_answered { Reception::Refused } else { Reception::ReplyLost };
+            self.reception = self.reception.max(reception);
+            // A lost connection may be our own outage, which is not held against the peer.
             if failure != PeerFailure::Disconnected {
                 self.tries += 1;
             }
         }
-        self.failure = Some(failure);
+        self.last_failure = Some(failure);
     }
 
-    /// Uses up its chances.
-    pub(super) fn spend(&mut self) {
+    /// Uses up the peer's tries.
+    pub(super) fn exhaust(&mut self) {
         self.tries = self.tries.max(MAX_TRIES);
     }
 
-    pub(super) fn handle_new_stamp(&mut self) {
-        self.fate = Fate::Unread;
-        // A new stamp makes it no duplicate, but mends no peer that does not answer.
-        if self.failure != Some(PeerFailure::TimedOut) {
+    /// Under a new timestamp the message is no duplicate, so the peer gets its tries back. One that
+    /// did not answer at all does not, because a timestamp changes nothing about that.
+    pub(super) fn handle_new_timestamp(&mut self) {
+        self.reception = Reception::Unread;
+        if self.last_failure != Some(PeerFailure::TimedOut) {
             self.tries = 0;
         }
     }
+
+    /// The status of the peer's last failure, if that was an answer.
+    fn refusal(&self) -> Option<Status> {
+        self.last_failure.as_ref().and_then(PeerFailure::status)
+    }
 }
 
-/// Whether the peer may have read the request. Nodes apply their rate limit before they do.
-pub(super) fn was_read(failure: &PeerFailure) -> bool {
+/// Whether the peer may have read a request that ended in `failure`. Nodes apply their rate limit
+/// before they read.
+pub(super) fn may_have_been_read(failure: &PeerFailure) -> bool {
     *failure != PeerFailure::Unsupported && failure.status() != Some(Status::TooManyRequests)
 }
 
-/// Whether the nodes want an RLN proof. One that could not make a proof for us may be alone in
-/// that, so a few tries come first.
-pub(super) fn demand_a_proof(attempts: &[Attempt]) -> bool {
-    let weight = |attempt: &Attempt| match &attempt.failure {
+/// Whether the answers show that the nodes want an RLN proof with the message.
+pub(super) fn is_proof_required(attempts: &[Attempt]) -> bool {
+    let weight = |attempt: &Attempt| match &attempt.last_failure {
+        // The node could not make a proof on our behalf. Other nodes may, so a few tries come
+        // first.
         Some(PeerFailure::Refused { status: Status::NoProof, .. }) => attempt.tries,
+        // The node's RLN validation has failed the message. One such answer is enough.
         Some(PeerFailure::Refused { status: Status::InvalidMessage, description })
             if lightpush::is_about_rln(description) =>
         {
@@ -129,4 +149,33 @@ pub(super) fn demand_a_proof(attempts: &[Attempt]) -> bool {
         _ => 0,
     };
     attempts.iter().map(weight).sum::<u32>() >= MAX_TRIES
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::properties::peer;
+
+    fn after_failures(failure: &PeerFailure, count: u32) -> Attempt {
+        let mut attempt = Attempt::new(peer(1));
+        for _ in 0..count {
+            attempt.handle_failure(failure.clone());
+        }
+        attempt
+    }
+
+    #[test]
+    fn peer_is_exhausted_by_one_refusal_or_three_timeouts() {
+        let refusal = PeerFailure::refused(Status::Unavailable, None);
+        assert!(after_failures(&refusal, 1).is_exhausted());
+        assert!(!after_failures(&PeerFailure::TimedOut, 2).is_exhausted());
+        assert!(after_failures(&PeerFailure::TimedOut, 3).is_exhausted());
+    }
+
+    #[test]
+    fn rate_limits_and_lost_connections_never_exhaust_a_peer() {
+        let rate_limit = PeerFailure::refused(Status::TooManyRequests, None);
+        assert!(!after_failures(&rate_limit, 10).is_exhausted());
+        assert!(!after_failures(&PeerFailure::Disconnected, 10).is_exhausted());
+    }
 }
