@@ -25,7 +25,7 @@ pub(super) struct Node {
     store_delay: Duration,
     /// Until when a slow transfer explains that its pushes and answers are late.
     congested_until: Instant,
-    /// When the last LightPush request to end did so, if it timed out.
+    /// When a LightPush request last timed out, unless another has ended differently since.
     lightpush_timed_out_at: Option<Instant>,
 }
 

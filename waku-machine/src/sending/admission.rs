@@ -71,7 +71,7 @@ pub(super) fn should_wait(
     if outgoing.priority == Priority::High || is_waiting_pointless(cx, peers) {
         return false;
     }
-    // A rate limit explains a stall, and the queue will move again.
+    // A stalled backlog is not waited for, unless a rate limit explains the stall.
     let mut lightpush_peers = peers.serving(&topic, Service::LightPush);
     if backlog.is_stalled()
         && !lightpush_peers.any(|conn| cx.capacity.is_limited(now, conn.id, Quota::LightPush))

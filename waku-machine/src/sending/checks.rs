@@ -63,7 +63,7 @@ impl StoreChecks {
     }
 
     /// Sends each Store as many requests as it has room for, and drops the checks of messages for
-    /// which `is_pending` is false. Returns when a rate limit allows the next request.
+    /// which `is_pending` is false. Returns the time at which a rate limit allows the next request.
     pub(super) fn send(
         &mut self,
         cx: &mut Context,

@@ -1,7 +1,7 @@
 //! Decides what a queued message needs before it can leave.
 //!
 //! A timestamp ages while its message waits for the prover or for storage. So a message is
-//! timestamped only when it has a route, and when both of those have room for it.
+//! timestamped only when it has a route, and when the prover and storage have room for it.
 
 use core::time::Duration;
 

@@ -20,8 +20,8 @@ use crate::request::{Purpose, Transmission};
 use crate::time::{Instant, earliest};
 
 impl Sending {
-    /// Takes every message out of the queue for which there is room. Returns when the passing of
-    /// time may let a further one go, as under a rate limit.
+    /// Takes every message out of the queue for which there is room. Returns the time at which a
+    /// further one may be able to go without any input, as under a rate limit.
     pub(super) fn dispatch(&mut self, cx: &mut Context, peers: &Peers) -> Option<Instant> {
         loop {
             if let Err(blocked) = self.dispatch_one(cx, peers) {
@@ -60,6 +60,8 @@ impl Sending {
         Ok(())
     }
 
+    /// Gives a message its first timestamp or a new one, and tells the application if it is thereby
+    /// re-timestamped.
     fn timestamp(&mut self, cx: &mut Context, id: SendId) {
         let Some(entry) = self.outbox.get(id) else { return };
         let had_timestamp = entry.timestamped.is_some();

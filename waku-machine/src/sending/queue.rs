@@ -66,7 +66,7 @@ impl Queues {
     /// their first messages.
     ///
     /// A retry may be waiting for one particular peer, so the message behind it is tried too. But
-    /// if a message cannot leave though it `is_untried`, neither can any behind it.
+    /// if a message cannot leave though it `is_untried`, those behind it wait with it.
     pub(super) fn turns(&self, is_untried: impl Fn(SendId) -> bool) -> Vec<SendId> {
         let mut queues: Vec<&BTreeSet<Place>> = self.queues.values().collect();
         queues.sort_by_key(|places| places.first());

@@ -114,7 +114,7 @@ impl Attempt {
     }
 
     /// Under a new timestamp the message is no duplicate, so the peer gets its tries back. One that
-    /// did not answer at all does not, because a timestamp changes nothing about that.
+    /// has timed out does not, because a new timestamp will not make it answer.
     pub(super) fn handle_new_timestamp(&mut self) {
         self.reception = Reception::Unread;
         if self.last_failure != Some(PeerFailure::TimedOut) {

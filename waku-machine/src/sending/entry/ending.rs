@@ -52,8 +52,8 @@ impl Entry {
     }
 
     /// The outcome of a message that is pending when the client shuts down. With storage, it is
-    /// kept for the next start. That goes for an accepted message too, unless a Store has it or
-    /// never will, because a node may accept a message and then discard it.
+    /// kept for the next start. A node may accept a message and then discard it, so an accepted
+    /// message is kept too, unless it is ephemeral or a Store has it.
     pub(in crate::sending) fn shut_down(&self, has_storage: bool) -> Outcome {
         let is_worth_checking = !self.message.is_ephemeral() && !self.evidence.is_stored();
         let mut outcome = self.give_up(FailureCause::ShutDown);

@@ -29,8 +29,8 @@ const ECHO_TIMEOUT: Duration = Duration::from_secs(3);
 pub(in crate::sending) struct FailedCopy {
     pub(in crate::sending) peer: PeerId,
     pub(in crate::sending) failure: PeerFailure,
-    /// The LightPush pool has a peer that has never been sent this message. With retries off, that
-    /// is the only reason to go on.
+    /// The LightPush pool has a peer that has never been sent this message. That peer gets its one
+    /// try even if retries are off.
     pub(in crate::sending) has_untried_pool_peer: bool,
 }
 
