@@ -1,25 +1,37 @@
-//! Answers the application's queries for stored messages, a page at a time and only when polled.
+//! Answers the application's queries for stored messages. A query fetches one page at a time, and
+//! only while the application is waiting for its next message.
+//!
+//! The modules, from the top down:
+//!
+//! - [`open_query`] delivers the messages of one query in order, each of them once.
+//! - [`plan`] splits a query into subqueries, each of which is within the limits of a Store
+//!   request.
+//! - [`subquery`] holds what has been fetched for one of those, and decides when to give up on it.
+//! - [`range`] fetches a range of time from several Stores at once, with a [`reader`] for each.
+//! - [`hashes`] fetches a list of hashes from one Store after another.
 
+mod effect;
 mod hashes;
-mod join;
-mod part;
+mod open_query;
 mod plan;
+mod range;
 mod reader;
+mod recent;
 mod scope;
+mod subquery;
+mod timeouts;
 
-use alloc::collections::{BTreeMap, VecDeque};
-use alloc::vec::Vec;
+use alloc::collections::BTreeMap;
 use core::task::Poll;
 
-use waku_proto::store::MAX_PAGE_LEN;
-use waku_proto::{PubsubTopic, Timestamp};
+use waku_proto::PubsubTopic;
 
-use self::part::Part;
+use self::open_query::OpenQuery;
 use crate::capacity::Waiting;
 use crate::context::Context;
 use crate::dedup::Dedup;
 use crate::ids::QueryId;
-use crate::item::{Gap, Item, Received};
+use crate::item::Item;
 use crate::notification::Notification;
 use crate::peers::Peers;
 use crate::query::{MAX_QUERIES, Query, QueryError};
@@ -27,90 +39,64 @@ use crate::request::Reply;
 use crate::time::Instant;
 use crate::wake::{Deadline, Timed, TimeoutReason};
 
-/// Shorter pages would take too many to get past messages with equal stamps.
-const MIN_PAGE_LEN: usize = 20;
-/// How many messages back a copy under a new stamp is recognised.
-const COPY_MEMORY: usize = 4096;
-
-/// One query that is open.
-#[derive(Debug)]
-struct Run {
-    parts: Vec<Part>,
-    newest_first: bool,
-    remaining: u64,
-    gaps: VecDeque<Gap>,
-    /// The latest messages, in the order that `taken` counts.
-    delivered: Dedup,
-    taken: i64,
-}
-
+/// The part of the client that runs queries.
 #[derive(Debug, Default)]
 pub(crate) struct History {
-    runs: BTreeMap<QueryId, Run>,
+    /// The queries that have been neither read to their end nor cancelled.
+    queries: BTreeMap<QueryId, OpenQuery>,
+    /// The number of the latest query that was started.
     last_id: u64,
-    /// When the queries that are being read must next be driven.
+    /// When the queries that the application is waiting for must next be driven.
     wake_at: Option<Instant>,
 }
 
 impl History {
+    /// Checks a query and opens it. Nothing is fetched until it is polled.
     pub(crate) fn start(
         &mut self,
         cx: &mut Context,
         peers: &Peers,
         query: Query,
     ) -> Result<QueryId, QueryError> {
-        if self.runs.len() == MAX_QUERIES {
+        if self.queries.len() == MAX_QUERIES {
             return Err(QueryError::TooMany);
         }
-        if let Some(peer) = query.peer.filter(|peer| !peers.knows(peer)) {
+        if let Some(peer) = query.peer
+            && !peers.knows(&peer)
+        {
             return Err(QueryError::UnknownPeer(peer));
         }
         let id = QueryId(self.last_id + 1);
-        let run = Run {
-            parts: plan::split(cx, id, &query)?,
-            newest_first: query.newest_first,
-            remaining: query.limit.unwrap_or(u64::MAX),
-            gaps: VecDeque::new(),
-            taken: 0,
-            delivered: Dedup::new(cx.rng.u64(..)),
-        };
-        self.last_id = id.0;
-        self.runs.insert(id, run);
+        let subqueries = plan::split(cx, id, &query)?;
+        self.queries.insert(id, OpenQuery::new(&query, subqueries, cx.rng.u64(..)));
+        self.last_id = id.number();
         Ok(id)
     }
 
+    /// Forgets a query. Replies to the requests that it has in flight are ignored.
     pub(crate) fn cancel(&mut self, cx: &mut Context, id: QueryId) {
-        self.runs.remove(&id);
+        self.queries.remove(&id);
         cx.notifications.withdraw(&Notification::HistoryReadable(id));
     }
 
+    /// Takes the next item of a query. After `Pending`, the next [`Self::drive`] starts to fetch
+    /// it. `own` holds the hashes of the messages that this client has sent.
     pub(crate) fn poll(
         &mut self,
         cx: &mut Context,
         own: &Dedup,
         id: QueryId,
     ) -> Poll<Option<Item>> {
-        let Some(run) = self.runs.get_mut(&id) else { return Poll::Ready(None) };
-        while run.remaining > 0 {
-            if let Some(gap) = run.gaps.pop_front() {
-                return Poll::Ready(Some(Item::Gap(gap)));
-            }
-            // The next message in order could be in any part, so each must have one or be done.
-            if run.parts.iter().any(Part::is_starved) {
-                run.parts.iter_mut().for_each(|part| part.handle_poll(cx.now.mono));
-                return Poll::Pending;
-            }
-            let Some(mut received) = run.pop_next() else { break };
-            if run.is_first_copy(&received) {
-                run.remaining -= 1;
-                received.ours = own.get(&received.hash).is_some();
-                return Poll::Ready(Some(Item::Message(received)));
-            }
+        let Some(query) = self.queries.get_mut(&id) else { return Poll::Ready(None) };
+        let item = query.poll(cx.now.mono, own);
+        let has_ended = matches!(item, Poll::Ready(None));
+        if has_ended {
+            self.cancel(cx, id);
         }
-        self.cancel(cx, id);
-        Poll::Ready(None)
+        item
     }
 
+    /// Takes the reply to a request that the subquery at `index` of the query `id` has made.
     pub(crate) fn handle_reply(
         &mut self,
         cx: &mut Context,
@@ -119,80 +105,53 @@ impl History {
         index: usize,
         reply: &Reply,
     ) {
-        if let Some(part) = self.runs.get_mut(&id).and_then(|run| run.parts.get_mut(index)) {
-            part.handle_reply(cx, peers, reply);
+        if let Some(query) = self.queries.get_mut(&id) {
+            query.handle_reply(cx, peers, index, reply);
         }
     }
 
+    /// Fetches for the queries that the application is waiting for, and notifies it of those that
+    /// can be polled again.
     pub(crate) fn drive(&mut self, cx: &mut Context, peers: &Peers) {
         if cx.restrictions.is_paused {
             self.wake_at = None;
             return;
         }
         let mut waiting = Waiting::default();
-        for (&id, run) in &mut self.runs {
-            let was_awaited = run.parts.iter().any(Part::is_awaited);
-            let page_len = run.page_len();
-            for part in &mut run.parts {
-                run.gaps.extend(part.drive(cx, peers, page_len, &mut waiting));
-            }
-            if was_awaited && !run.parts.iter().any(Part::is_awaited) {
+        for (&id, query) in &mut self.queries {
+            let was_awaited = query.is_awaited();
+            query.drive(cx, peers, &mut waiting);
+            if was_awaited && !query.is_awaited() {
                 cx.notifications.push_once(Notification::HistoryReadable(id));
             }
         }
         self.wake_at = waiting.deadline();
     }
 
-    /// The time of a pause, or of the device's sleep, does not count against the Stores.
+    /// Restarts every timeout after a pause or after the device's sleep, since the Stores had no
+    /// chance to answer in that time.
     pub(crate) fn handle_resume(&mut self, now: Instant) {
-        let parts = self.runs.values_mut().flat_map(|run| &mut run.parts);
-        parts.for_each(|part| part.handle_resume(now));
-    }
-
-    /// Reports the rest of every query as a gap.
-    pub(crate) fn close(&mut self, cx: &mut Context) {
-        for (id, run) in &mut self.runs {
-            run.gaps.extend(run.parts.iter_mut().flat_map(|part| part.give_up(cx)));
-            cx.notifications.push_once(Notification::HistoryReadable(*id));
+        for query in self.queries.values_mut() {
+            query.handle_resume(now);
         }
     }
 
+    /// The client is closing, so whatever a query has not fetched is reported as a gap.
+    pub(crate) fn close(&mut self, cx: &mut Context) {
+        for (&id, query) in &mut self.queries {
+            query.give_up(cx);
+            cx.notifications.push_once(Notification::HistoryReadable(id));
+        }
+    }
+
+    /// The shards that the open queries read from. A shard may be listed more than once.
     pub(crate) fn shards(&self) -> impl Iterator<Item = &PubsubTopic> {
-        self.runs.values().flat_map(|run| &run.parts).map(Part::shard)
+        self.queries.values().flat_map(OpenQuery::shards)
     }
 }
 
 impl Timed for History {
     fn deadline(&self) -> Deadline {
         Deadline::new(TimeoutReason::History, self.wake_at)
-    }
-}
-
-impl Run {
-    /// Takes the message that comes first in the query's order, over all parts.
-    fn pop_next(&mut self) -> Option<Received> {
-        let heads = self.parts.iter_mut().filter_map(|part| Some((part.next_place()?, part)));
-        let (_, part) = match self.newest_first {
-            true => heads.max_by_key(|(place, _)| *place),
-            false => heads.min_by_key(|(place, _)| *place),
-        }?;
-        part.pop()
-    }
-
-    /// Whether the message is not a copy of one that was just delivered, under a new stamp.
-    fn is_first_copy(&mut self, received: &Received) -> bool {
-        self.taken += 1;
-        let order = Timestamp::from_nanos(self.taken);
-        let is_new = self.delivered.insert(received.hash, order, order);
-        if self.delivered.len() > COPY_MEMORY {
-            self.delivered.evict();
-        }
-        is_new
-    }
-
-    /// One more than is still wanted, for the repeat at a page's start.
-    fn page_len(&self) -> usize {
-        let wanted = usize::try_from(self.remaining.saturating_add(1)).unwrap_or(usize::MAX);
-        wanted.clamp(MIN_PAGE_LEN, MAX_PAGE_LEN)
     }
 }

@@ -1,4 +1,4 @@
-//! What the application asks Stores for.
+//! How the application describes a query for stored messages. `history` runs the query.
 
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -9,34 +9,47 @@ use waku_proto::{ContentTopic, MessageHash, PeerId, PubsubTopic, Timestamp};
 use crate::item::Received;
 use crate::network::RouteError;
 
+/// How many queries may be open at once. Each holds pages of messages, so this bounds their memory.
 pub(crate) const MAX_QUERIES: usize = 64;
+/// How many content topics one query may name. Every ten of them need Store requests of their own.
 pub(crate) const MAX_TOPICS: usize = 100;
+/// How many hashes one query may name. This many take about 3 MB, and at least 2,000 Store
+/// requests.
 pub(crate) const MAX_HASHES: usize = 100_000;
-/// A range costs a request for each of its days, even if they are empty.
+/// The longest range of one query, which is a leap year. A range costs a request for each of its
+/// days, even if they hold no message.
 pub(crate) const MAX_RANGE: Duration = Duration::from_secs(366 * 24 * 3600);
 
-/// A place in the order of stored messages, from which a query can go on.
+/// The position of a message in the order of stored messages, which is by timestamp and then by
+/// hash. Give it to [`Query::after`] to go on from that message in a later query.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Bookmark {
+    /// The timestamp of the message. The name of this field is part of the serialized form.
     pub(crate) stamp: Timestamp,
+    /// The hash of the message as it was on the wire, which is the one that Stores know it by.
     pub(crate) hash: MessageHash,
 }
 
 impl Bookmark {
-    /// The place of a message.
+    /// The position of a message that has been received.
     pub fn of(received: &Received) -> Self {
-        let stamp = received.message.timestamp().unwrap_or_default();
-        Self { stamp, hash: received.message.hash(&received.pubsub_topic) }
+        let timestamp = received.message.timestamp().unwrap_or_default();
+        Self { stamp: timestamp, hash: received.message.hash(&received.pubsub_topic) }
     }
 }
 
-/// A request for stored messages. It joins what the connected Stores hold, since any one of them may
-/// have begun late or been away.
+/// A request for stored messages, for [`Client::query`](crate::Client::query).
+///
+/// The result merges what the connected Stores hold, since any one of them may have started late or
+/// have been offline for a while.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use]
 pub struct Query {
+    /// The content topics whose messages are wanted.
     pub(crate) topics: Vec<ContentTopic>,
+    /// If set, the query looks up these messages instead of reading a range of time.
     pub(crate) hashes: Option<Vec<MessageHash>>,
+    // Each of the other fields is explained at the method of the same name.
     pub(crate) pubsub_topic: Option<PubsubTopic>,
     pub(crate) since: Option<Timestamp>,
     pub(crate) until: Option<Timestamp>,
@@ -47,7 +60,8 @@ pub struct Query {
 }
 
 impl Query {
-    /// The messages of up to 100 content topics, oldest first, from the last 48 hours.
+    /// A query for the messages of up to 100 content topics. By default it covers the last 48
+    /// hours, and gives the oldest message first.
     pub fn new(topics: impl IntoIterator<Item = ContentTopic>) -> Self {
         Self {
             topics: topics.into_iter().collect(),
@@ -62,23 +76,26 @@ impl Query {
         }
     }
 
-    /// Up to 100,000 messages of one content topic by their hashes on the wire, in any order.
-    /// Those that no connected Store has are left out. Times and order do not apply.
+    /// A query for up to 100,000 messages of one content topic, by the hashes that they had on the
+    /// wire. They come in no particular order, and those that no connected Store has are left out.
+    /// [`Self::since`], [`Self::until`], [`Self::after`] and [`Self::newest_first`] do not apply.
     pub fn by_hash(topic: ContentTopic, hashes: impl IntoIterator<Item = MessageHash>) -> Self {
         Self { hashes: Some(hashes.into_iter().collect()), ..Self::new([topic]) }
     }
 
-    /// Names the [`Shard`](waku_proto::Shard) or raw pubsub topic.
+    /// Reads from this [`Shard`](waku_proto::Shard) or raw pubsub topic. By default, the
+    /// [`Network`](crate::Network) decides the shard of each content topic.
     pub fn pubsub_topic(self, topic: impl Into<PubsubTopic>) -> Self {
         Self { pubsub_topic: Some(topic.into()), ..self }
     }
 
-    /// The earliest stamp, inclusive. The range may span up to 366 days.
+    /// Sets the earliest timestamp, which is inclusive. The range may span up to 366 days.
     pub fn since(self, time: Timestamp) -> Self {
         Self { since: Some(time), ..self }
     }
 
-    /// The latest stamp, inclusive. Without it, a query reaches the newest message that a Store has.
+    /// Sets the latest timestamp, which is inclusive. Without it, the query reaches up to the
+    /// newest message that a Store has.
     pub fn until(self, time: Timestamp) -> Self {
         Self { until: Some(time), ..self }
     }
@@ -88,37 +105,37 @@ impl Query {
         Self { after: Some(bookmark), ..self }
     }
 
-    /// Reverses the order.
+    /// Gives the newest message first if `on` is true. By default the oldest comes first.
     pub fn newest_first(self, on: bool) -> Self {
         Self { newest_first: on, ..self }
     }
 
-    /// Ends after this many messages.
+    /// Ends the query after this many messages. By default there is no limit.
     pub fn limit(self, messages: u64) -> Self {
         Self { limit: Some(messages), ..self }
     }
 
-    /// Asks this known peer, and no other.
+    /// Asks only this peer, whose address the client must already know.
     pub fn peer(self, peer: PeerId) -> Self {
         Self { peer: Some(peer), ..self }
     }
 
-    /// The content topics that it was made with.
+    /// The content topics that the query was made with.
     pub fn get_topics(&self) -> &[ContentTopic] {
         &self.topics
     }
 
-    /// What [`Self::since`] has set.
+    /// The earliest timestamp, if [`Self::since`] has set one.
     pub fn get_since(&self) -> Option<Timestamp> {
         self.since
     }
 
-    /// What [`Self::until`] has set.
+    /// The latest timestamp, if [`Self::until`] has set one.
     pub fn get_until(&self) -> Option<Timestamp> {
         self.until
     }
 
-    /// What [`Self::newest_first`] has set.
+    /// Whether the newest message comes first, as set by [`Self::newest_first`].
     pub fn get_newest_first(&self) -> bool {
         self.newest_first
     }
@@ -128,28 +145,28 @@ impl Query {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum QueryError {
-    /// A content topic has no pubsub topic.
+    /// No pubsub topic could be found for one of the content topics.
     #[error(transparent)]
     Route(#[from] RouteError),
-    /// It names this many content topics.
+    /// The query names this many content topics, which is none or more than 100.
     #[error("a query names {0} content topics, but must name 1 to {MAX_TOPICS}")]
     Topics(usize),
-    /// It names this many hashes.
+    /// The query names this many hashes, which is more than 100,000.
     #[error("a query names {0} hashes, but may name at most {MAX_HASHES}")]
     Hashes(usize),
-    /// Its range is this long.
+    /// The query's range is this long, which is more than 366 days.
     #[error("a query spans {} days, but may span at most 366", .0.as_secs() / 86_400)]
     Range(Duration),
-    /// It starts this long after it ends.
+    /// The query's range starts this long after it ends.
     #[error("a query starts {0:?} after it ends: give a start in the past")]
     Reversed(Duration),
-    /// It names a peer that the client has no address for.
+    /// The query names this peer, for which the client has no address.
     #[error("{0} is not a known peer: add its address first")]
     UnknownPeer(PeerId),
-    /// Too many are open.
+    /// 64 queries are open already. Read one to its end, or cancel one.
     #[error("{MAX_QUERIES} queries are open: finish or drop one first")]
     TooMany,
-    /// The client is shutting down.
+    /// The client is shutting down, or has shut down.
     #[error("the client has been shut down")]
     ShutDown,
 }

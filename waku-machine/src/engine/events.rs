@@ -183,7 +183,7 @@ impl Engine {
             Purpose::Recovery(id) => {
                 receiving.wake().handle_store_reply(cx, peers, sending.own(), id, reply);
             }
-            Purpose::History(id, part) => history.wake().handle_reply(cx, peers, id, part, reply),
+            Purpose::History(id, index) => history.wake().handle_reply(cx, peers, id, index, reply),
         }
     }
 

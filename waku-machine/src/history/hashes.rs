@@ -1,14 +1,15 @@
-//! Fetches messages by their hashes. A batch goes to one Store after another, until it is found or
-//! all have answered.
+//! Fetches messages by their hashes, a batch at a time. A batch goes to one Store after another,
+//! until all of it has been found or every Store has answered.
 
-use alloc::collections::BTreeSet;
+use alloc::collections::{BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
 use waku_proto::store::MAX_HASHES_PER_QUERY;
 use waku_proto::{MessageHash, PeerId};
 
-use super::part::{Effect, FIRST_RETRY, LONGEST_RETRY, Ready};
-use super::scope::Scope;
+use super::effect::ReplyEffect;
+use super::scope::{Scope, StoredMessage};
+use super::timeouts::next_retry_delay;
 use crate::backoff::Backoff;
 use crate::capacity::{Quota, Waiting};
 use crate::context::Context;
@@ -19,49 +20,61 @@ use crate::peers::{Connection, Peers};
 use crate::request::Reply;
 use crate::time::Instant;
 
+/// The progress of a query by hashes. It has at most one request in flight.
 #[derive(Debug, Default)]
 pub(super) struct HashLookup {
-    rest: Vec<MessageHash>,
+    /// The hashes that have not been in any batch yet.
+    queued: Vec<MessageHash>,
+    /// The hashes that are being looked for now, without those that have been found.
     batch: Vec<MessageHash>,
-    /// The Stores that lack what is left of the batch.
-    answered: Vec<PeerId>,
-    /// How many bodies the request in flight allows.
-    asked: Option<usize>,
-    sizer: PageSizer,
+    /// The Stores that have answered that they lack what is left of the batch.
+    lacking_stores: Vec<PeerId>,
+    /// How many bodies the request in flight asks for, if there is one.
+    bodies_in_flight: Option<usize>,
+    page_sizer: PageSizer,
+    /// After a failure, no Store is asked before this time.
     retry_at: Instant,
     backoff: Backoff,
 }
 
 impl HashLookup {
+    /// A hash that is named more than once is fetched once.
     pub(super) fn new(hashes: &[MessageHash]) -> Self {
-        Self { rest: BTreeSet::from_iter(hashes).into_iter().copied().collect(), ..Self::default() }
+        let distinct: BTreeSet<MessageHash> = hashes.iter().copied().collect();
+        Self { queued: distinct.into_iter().collect(), ..Self::default() }
     }
 
     pub(super) fn is_done(&self) -> bool {
-        self.rest.is_empty() && self.batch.is_empty()
+        self.queued.is_empty() && self.batch.is_empty()
     }
 
-    pub(super) fn is_busy(&self) -> bool {
-        self.asked.is_some()
+    pub(super) fn has_request_in_flight(&self) -> bool {
+        self.bodies_in_flight.is_some()
     }
 
-    /// Leaves out the rest of the batch once a Store has answered for it, and no other is worth
-    /// waiting for. Returns true if so.
-    pub(super) fn skip_absent(&mut self, peers: &Peers, scope: &Scope, is_late: bool) -> bool {
-        let is_left = |conn: &Connection| {
-            !self.answered.contains(&conn.peer) && !conn.is_penalized(Service::Store)
-        };
-        let may_find_more = scope.stores(peers).into_iter().any(is_left)
-            || scope.only_peer.is_none() && peers.is_making_first_dials();
-        let is_absent = !self.is_busy() && !self.answered.is_empty() && (is_late || !may_find_more);
-        if is_absent {
-            self.batch.clear();
-            self.answered.clear();
+    /// Whether what is left of the batch counts as absent. It does once a Store has answered that
+    /// it lacks it, and no other Store is worth waiting for. `is_overdue` says that the subquery's
+    /// timeout has run out, after which none is.
+    pub(super) fn is_batch_absent(&self, peers: &Peers, scope: &Scope, is_overdue: bool) -> bool {
+        if self.has_request_in_flight() || self.lacking_stores.is_empty() {
+            return false;
         }
-        is_absent
+        let is_worth_asking = |conn: &Connection| {
+            !self.lacking_stores.contains(&conn.peer) && !conn.is_penalized(Service::Store)
+        };
+        let may_find_more = scope.stores(peers).into_iter().any(is_worth_asking)
+            || scope.expects_more_stores(peers);
+        is_overdue || !may_find_more
     }
 
-    pub(super) fn ask(
+    /// Leaves what is left of the batch out of the result.
+    pub(super) fn skip_batch(&mut self) {
+        self.batch.clear();
+        self.lacking_stores.clear();
+    }
+
+    /// Asks the best Store that has not yet answered for the batch, if that can be done now.
+    pub(super) fn send_request(
         &mut self,
         cx: &mut Context,
         peers: &Peers,
@@ -69,72 +82,113 @@ impl HashLookup {
         waiting: &mut Waiting,
     ) {
         let now = cx.now.mono;
-        if self.is_busy() {
+        if self.has_request_in_flight() {
             return;
         }
         if now < self.retry_at {
-            return waiting.wake_at(self.retry_at);
+            waiting.wake_at(self.retry_at);
+            return;
         }
         if self.batch.is_empty() {
-            self.answered.clear();
-            self.batch = self.rest.split_off(self.rest.len().saturating_sub(MAX_HASHES_PER_QUERY));
+            self.start_next_batch();
         }
-        let is_usable = |conn: &&Connection| {
-            !conn.is_being_tested()
-                && !self.answered.contains(&conn.peer)
-                && waiting.for_node(now, &cx.capacity, conn.id, Quota::History)
-        };
-        let Some(conn) = scope.stores(peers).into_iter().find(is_usable) else { return };
+        let Some(conn) = self.choose_store(cx, peers, scope, waiting) else { return };
         let Some(budget) = waiting.for_downlink(now, &cx.capacity) else { return };
-        let size = self.sizer.fit(self.batch.len(), budget);
+
+        let size = self.page_sizer.fit(self.batch.len(), budget);
+        // If the page has room for one more than the batch, a Store that has the whole batch need
+        // not offer a cursor.
+        let is_whole_batch = size.messages == self.batch.len();
+        let limit = if is_whole_batch { size.messages + 1 } else { size.messages };
         let mut request = fetch::by_hash(self.batch.clone());
-        // With room for one more, a Store that has them all need not offer a cursor.
-        request.limit = Some(size.messages as u64 + u64::from(size.messages == self.batch.len()));
+        request.limit = Some(limit as u64);
         cx.ask_for_bodies(conn, request, size, scope.purpose.clone());
-        self.asked = Some(size.messages);
+        self.bodies_in_flight = Some(size.messages);
     }
 
+    /// Takes the reply to the request in flight, and adds the messages that it brings to `ready`.
     pub(super) fn handle_reply(
         &mut self,
         cx: &mut Context,
         scope: &Scope,
         reply: &Reply,
-        ready: &mut Ready,
-    ) -> Effect {
-        if self.asked.take().is_some_and(|asked| self.sizer.handle_reply(asked, reply)) {
-            return Effect::Postponed;
+        ready: &mut VecDeque<StoredMessage>,
+    ) -> ReplyEffect {
+        if let Some(bodies_asked) = self.bodies_in_flight.take() {
+            let was_too_large = self.page_sizer.handle_reply(bodies_asked, reply);
+            if was_too_large {
+                return ReplyEffect::TooLarge;
+            }
         }
-        match self.read(scope, reply, ready) {
+        match self.read_page(scope, reply, ready) {
             Ok(()) => {
                 self.backoff.reset();
-                Effect::Progress
+                ReplyEffect::Progress
             }
-            Err(failure) if reply.is_rate_limited() => Effect::Failed(failure),
+            // After a 429, the Store's pacer decides when it is asked again.
+            Err(failure) if reply.is_rate_limited() => ReplyEffect::Failed(failure),
             Err(failure) => {
-                self.retry_at =
-                    cx.now.mono + self.backoff.next(&mut cx.rng, FIRST_RETRY, LONGEST_RETRY);
-                Effect::Failed(failure)
+                self.retry_at = cx.now.mono + next_retry_delay(&mut self.backoff, &mut cx.rng);
+                ReplyEffect::Failed(failure)
             }
         }
     }
 
-    fn read(&mut self, scope: &Scope, reply: &Reply, ready: &mut Ready) -> Result<(), PeerFailure> {
-        let (page, sought) = (reply.page()?, self.batch.len());
-        let mut found = scope.read(reply)?;
-        found.sort_by_key(|(place, _)| *place);
-        for (place, received) in found {
-            if self.batch.extract_if(.., |hash| *hash == place.hash).count() > 0 {
-                ready.push_back((place, received));
+    fn start_next_batch(&mut self) {
+        let batch_start = self.queued.len().saturating_sub(MAX_HASHES_PER_QUERY);
+        self.batch = self.queued.split_off(batch_start);
+        self.lacking_stores.clear();
+    }
+
+    /// The best Store that may have the batch and can be asked now. Better ones that are busy, or
+    /// that limit our rate, are added to `waiting`.
+    fn choose_store<'a>(
+        &self,
+        cx: &Context,
+        peers: &'a Peers,
+        scope: &Scope,
+        waiting: &mut Waiting,
+    ) -> Option<&'a Connection> {
+        for conn in scope.stores(peers) {
+            if conn.is_being_tested() || self.lacking_stores.contains(&conn.peer) {
+                continue;
+            }
+            if waiting.for_node(cx.now.mono, &cx.capacity, conn.id, Quota::History) {
+                return Some(conn);
             }
         }
-        // These are messages of another topic.
-        self.batch
-            .retain(|hash| !page.entries.iter().any(|it| it.hash == *hash && it.data.is_some()));
-        // A node that cuts the page short has not said that the rest is absent.
-        match page.cursor {
-            None => self.answered.push(reply.peer),
-            Some(_) if self.batch.len() == sought => return Err(PeerFailure::BadPage),
-            Some(_) => {}
+        None
+    }
+
+    /// Moves the messages that the Store has returned from the batch to `ready`.
+    fn read_page(
+        &mut self,
+        scope: &Scope,
+        reply: &Reply,
+        ready: &mut VecDeque<StoredMessage>,
+    ) -> Result<(), PeerFailure> {
+        let page = reply.page()?;
+        let batch_len_before = self.batch.len();
+
+        let mut messages = scope.messages_in(reply)?;
+        messages.sort_by_key(|message| message.bookmark);
+        for message in messages {
+            if let Some(index) = self.batch.iter().position(|hash| *hash == message.bookmark.hash) {
+                self.batch.remove(index);
+                ready.push_back(message);
+            }
+        }
+        // Any other body on the page is of another topic, so no further Store is asked for it.
+        for entry in page.entries.iter().filter(|entry| entry.data.is_some()) {
+            self.batch.retain(|hash| *hash != entry.hash);
+        }
+
+        // A Store that offers a cursor has cut the page short, and has not said that it lacks the
+        // rest. It may be asked again, so it must have returned something.
+        if page.cursor.is_none() {
+            self.lacking_stores.push(reply.peer);
+        } else if self.batch.len() == batch_len_before {
+            return Err(PeerFailure::BadPage);
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Which messages one part of a query is about, and whom it may ask for them.
+//! Which messages a subquery is about, and which Stores it may ask for them.
 
 use alloc::vec::Vec;
 
@@ -11,42 +11,59 @@ use crate::query::Bookmark;
 use crate::request::{Purpose, Reply};
 use crate::restamp;
 
+/// A message that a Store has returned.
+#[derive(Debug)]
+pub(super) struct StoredMessage {
+    /// Its position in the order that all Stores share. This holds the hash that the Store lists,
+    /// which for a re-timestamped copy differs from the hash in `received`.
+    pub(super) bookmark: Bookmark,
+    /// The message as the application gets it.
+    pub(super) received: Received,
+}
+
+/// What stays the same for all the requests of one subquery.
 #[derive(Debug)]
 pub(super) struct Scope {
     pub(super) shard: PubsubTopic,
     pub(super) topics: Vec<ContentTopic>,
-    /// The Store that the application has named.
+    /// The one Store that may be asked, if the application has named one.
     pub(super) only_peer: Option<PeerId>,
-    /// What brings the replies back to this part.
+    /// Goes with each request, so that the reply comes back to this subquery.
     pub(super) purpose: Purpose,
 }
 
 impl Scope {
     /// The connected Stores that may be asked, the best first.
     pub(super) fn stores<'a>(&self, peers: &'a Peers) -> Vec<&'a Connection> {
-        let serves = |conn: &&Connection| conn.serves(&self.shard, Service::Store);
-        let mut stores: Vec<_> =
-            peers.connections().filter(serves).filter(|conn| self.allows(&conn.peer)).collect();
+        let mut stores: Vec<_> = peers
+            .connections()
+            .filter(|conn| conn.serves(&self.shard, Service::Store) && self.allows(&conn.peer))
+            .collect();
         stores.sort_by_key(|conn| (conn.rank(Service::Store), conn.round_trip()));
         stores
     }
 
-    /// Whether a Store that may be asked is connected, or may yet be.
-    pub(super) fn has_prospects(&self, peers: &Peers) -> bool {
+    /// Whether a Store that may be asked is connected, or may be connected later.
+    pub(super) fn has_candidate(&self, peers: &Peers) -> bool {
         peers.candidates(&self.shard, Service::Store).any(|peer| self.allows(peer))
     }
 
     /// Whether a Store that may be asked is known, and is not connected.
-    pub(super) fn has_unconnected_prospects(&self, peers: &Peers) -> bool {
-        let mut prospects = peers.candidates(&self.shard, Service::Store);
-        prospects.any(|peer| self.allows(peer) && peers.store(&self.shard, peer).is_none())
+    pub(super) fn has_unconnected_candidate(&self, peers: &Peers) -> bool {
+        let mut candidates = peers.candidates(&self.shard, Service::Store);
+        candidates.any(|peer| self.allows(peer) && peers.store(&self.shard, peer).is_none())
     }
 
-    /// The messages on a page that are in scope, each with its place in the order of Stores.
-    pub(super) fn read(&self, reply: &Reply) -> Result<Vec<(Bookmark, Received)>, PeerFailure> {
-        let (peer, page) = (reply.peer, reply.page()?);
-        let mut found = Vec::new();
-        for entry in &page.entries {
+    /// Whether a dial is under way that is likely to bring a further Store to ask.
+    pub(super) fn expects_more_stores(&self, peers: &Peers) -> bool {
+        self.only_peer.is_none() && peers.is_making_first_dials()
+    }
+
+    /// The messages in a Store's reply that belong to this subquery. Entries without a body, and
+    /// messages of other topics, are left out. A body that does not match its hash is an error.
+    pub(super) fn messages_in(&self, reply: &Reply) -> Result<Vec<StoredMessage>, PeerFailure> {
+        let mut messages = Vec::new();
+        for entry in &reply.page()?.entries {
             let Some((pubsub_topic, message)) = entry.data.clone() else { continue };
             if message.hash(&pubsub_topic) != entry.hash {
                 return Err(PeerFailure::BadPage);
@@ -54,17 +71,27 @@ impl Scope {
             if pubsub_topic != self.shard || !self.topics.contains(message.content_topic()) {
                 continue;
             }
-            let stamp = message.timestamp().unwrap_or_default();
-            let hash = restamp::original(&message).map_or(entry.hash, |it| it.hash(&pubsub_topic));
-            let mut received =
-                Received { message, pubsub_topic, hash, peer, recovered: true, ours: false };
+            let bookmark =
+                Bookmark { stamp: message.timestamp().unwrap_or_default(), hash: entry.hash };
+            let first_hash = match restamp::original(&message) {
+                Some(original) => original.hash(&pubsub_topic),
+                None => entry.hash,
+            };
+            let mut received = Received {
+                message,
+                pubsub_topic,
+                hash: first_hash,
+                peer: reply.peer,
+                recovered: true,
+                ours: false,
+            };
             received.detach_from(reply.bytes);
-            found.push((Bookmark { stamp, hash: entry.hash }, received));
+            messages.push(StoredMessage { bookmark, received });
         }
-        Ok(found)
+        Ok(messages)
     }
 
     fn allows(&self, peer: &PeerId) -> bool {
-        self.only_peer.is_none_or(|only| only == *peer)
+        self.only_peer.is_none_or(|only_peer| only_peer == *peer)
     }
 }
