@@ -1,4 +1,7 @@
-//! What recovery and history alike ask of a Store while they read a range from it.
+//! The requests by which messages are read from a Store. Recovery and history share them.
+//!
+//! A Store can answer with hashes alone, which is called a listing here, or with each message in
+//! full, which is called its body.
 
 use alloc::vec::Vec;
 
@@ -7,23 +10,25 @@ use waku_proto::store::{self, MAX_PAGE_LEN};
 
 use crate::capacity::DownloadId;
 
-/// A request that is in flight.
+/// What a request that is in flight has asked a Store for. A [`DownloadId`] names the share of the
+/// downlink that the response is expected to take.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Asked {
-    /// A page of hashes.
+    /// The next page of a range, with hashes only.
     Listing,
-    /// A page of this many messages with their bodies, which saves requests where nearly every
-    /// message is new to us.
+    /// The next page of a range, with the bodies of up to this many messages. That saves a second
+    /// request where nearly every message is new to us.
     FullPage(usize, DownloadId),
+    /// The bodies of the messages with these hashes, which the Store has listed.
     Bodies(Vec<MessageHash>, DownloadId),
 }
 
 impl Asked {
-    /// How many bodies it asks for, if any.
+    /// How many bodies the request asks for, or `None` for a listing.
     pub(crate) fn bodies(&self) -> Option<usize> {
         match self {
             Self::Listing => None,
-            Self::FullPage(len, _) => Some(*len),
+            Self::FullPage(count, _) => Some(*count),
             Self::Bodies(hashes, _) => Some(hashes.len()),
         }
     }

@@ -1,4 +1,12 @@
-//! Decides which page of a time range to ask a Store for next. Paging always ends.
+//! Decides which page of a range of time to ask a Store for next. Paging always ends, whatever the
+//! Store answers.
+//!
+//! A range is read forwards or backwards in time, and "start", "end" and "beyond" follow that
+//! direction unless they are said to be in time. A long range is cut into windows of a day. Each
+//! window is one Store query, whose pages are chained by cursors.
+//!
+//! For each page, the caller sends [`Pager::request`] and gives the response to [`Pager::turn`]. It
+//! calls [`Pager::settle`] once it has processed every message on that page.
 
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -8,206 +16,287 @@ use waku_proto::{ContentTopic, MessageHash, PubsubTopic, Timestamp};
 
 use crate::peer_info::PeerFailure;
 
-/// Pages in a row that may bring no later stamp. Honest ones do that only for equal stamps.
+/// How many pages in a row may fail to reach a further timestamp, before the Store counts as
+/// broken. An honest Store does that only within a run of equal timestamps, and this allows about
+/// 2,000.
 const MAX_STALLED_PAGES: u32 = 20;
 
+/// The position of one reader in a range of time.
 #[derive(Clone, Debug)]
 pub(crate) struct Pager {
-    forward: bool,
-    /// Where the present query starts, and where the whole range ends, in the order of travel.
-    near: Timestamp,
-    far: Timestamp,
-    /// Everything before this stamp has been dealt with.
-    reached: Timestamp,
-    cursor: Option<MessageHash>,
-    is_exhausted: bool,
-    stalled_pages: u32,
-    /// The range's later end, if that is only our clock's guess. Queries that reach it name no end.
+    /// Whether the range is read from its earliest timestamp to its latest.
+    is_forward: bool,
+    /// Where the window that is being read starts.
+    window_start: Timestamp,
+    /// The longest time that one window may span.
+    max_window: Duration,
+    /// Where the whole range ends.
+    range_end: Timestamp,
+    /// The end of the range that is later in time, if that is only our clock's guess at the
+    /// present. A request that reaches it names no end, and so gets the Store's newest messages.
     open_end: Option<Timestamp>,
-    /// The longest range of one query.
-    slice: Duration,
+    /// Every message from the start of the range up to this timestamp has been processed. Messages
+    /// with exactly this timestamp may not have been.
+    reached: Timestamp,
+    /// Where the next page of the window starts, or `None` for its first page.
+    cursor: Option<MessageHash>,
+    /// Whether the last page of the last window has arrived.
+    is_exhausted: bool,
+    /// How many pages with a cursor have arrived since `reached` last moved.
+    stalled_pages: u32,
 }
 
+/// Making one.
 impl Pager {
-    /// Both ends are inclusive.
-    pub(crate) fn new(start: Timestamp, end: Timestamp, forward: bool) -> Self {
-        let (near, far) = if forward { (start, end) } else { (end, start) };
-        let is_exhausted = start > end;
+    /// A pager for the timestamps from `earliest` to `latest`, both inclusive.
+    pub(crate) fn new(earliest: Timestamp, latest: Timestamp, is_forward: bool) -> Self {
+        let range_start = if is_forward { earliest } else { latest };
+        let range_end = if is_forward { latest } else { earliest };
         Self {
-            forward,
-            near,
-            far,
-            reached: near,
-            cursor: None,
-            is_exhausted,
-            stalled_pages: 0,
+            is_forward,
+            window_start: range_start,
+            max_window: MAX_TIME_RANGE,
+            range_end,
             open_end: None,
-            slice: MAX_TIME_RANGE,
+            reached: range_start,
+            cursor: None,
+            is_exhausted: earliest > latest,
+            stalled_pages: 0,
         }
     }
 
-    /// Goes on to the Store's newest message, even if that is stamped after the range's end.
+    /// Extends the range to the Store's newest message, even if that has a later timestamp.
     pub(crate) fn open_ended(self) -> Self {
-        Self { open_end: Some(self.near.max(self.far)), ..self }
+        Self { open_end: Some(self.window_start.max(self.range_end)), ..self }
     }
 
-    /// Asks for the whole range at once, where it may be years of silence.
+    /// Makes the whole range one window. This is for a range that may hold years of silence.
     pub(crate) fn in_one_query(self) -> Self {
-        Self { slice: Duration::MAX, ..self }
+        Self { max_window: Duration::MAX, ..self }
     }
+}
 
+/// Paging.
+impl Pager {
+    /// The request for the next page.
     pub(crate) fn request(&self, pubsub_topic: &PubsubTopic, topics: Vec<ContentTopic>) -> Request {
+        let earliest = self.window_start.min(self.window_end());
+        let latest = self.window_start.max(self.window_end());
+        let reaches_open_end = self.open_end.is_some_and(|open_end| latest >= open_end);
+
         let mut request = Request::default();
         request.pubsub_topic = Some(pubsub_topic.clone());
         request.content_topics = topics;
-        request.time_start = Some(self.near.min(self.query_end()));
-        let end = self.near.max(self.query_end());
-        request.time_end = self.open_end.is_none_or(|open| end < open).then_some(end);
+        request.time_start = Some(earliest);
+        request.time_end = if reaches_open_end { None } else { Some(latest) };
         request.cursor = self.cursor;
-        request.forward = self.forward;
+        request.forward = self.is_forward;
         request.limit = Some(MAX_PAGE_LEN as u64);
         request
     }
 
-    /// Moves past the answer to [`Self::request`].
+    /// Takes the response to [`Self::request`], so that the next request is for the page after it.
+    /// It fails if the Store's paging is getting nowhere.
     pub(crate) fn turn(&mut self, page: &Response) -> Result<(), PeerFailure> {
-        // A cursor is a promise of more.
+        // A cursor promises more messages, so an empty page may neither follow one nor offer one.
         if page.entries.is_empty() && (self.cursor.is_some() || page.cursor.is_some()) {
             return Err(PeerFailure::BadPage);
         }
-        let Some(cursor) = page.cursor else {
-            (self.near, self.cursor) = (self.query_end(), None);
-            self.is_exhausted = !self.is_beyond(self.far, self.near);
+        let Some(offered_cursor) = page.cursor else {
+            self.start_next_window();
             return Ok(());
         };
+        let next_cursor = self.overlapping_cursor(page).unwrap_or(offered_cursor);
+        let is_same_page_again = self.cursor == Some(next_cursor);
+        self.cursor = Some(next_cursor);
         self.stalled_pages += 1;
-        let len = page.entries.len();
-        // Nodes have skipped the message after the cursor. Going on from the last but one costs a
-        // repeat, and makes that harmless.
-        let next = match len {
-            0..3 => cursor,
-            _ => page.entries[if self.forward { len - 2 } else { 1 }].hash,
-        };
-        if self.cursor.replace(next) == Some(next) || self.stalled_pages > MAX_STALLED_PAGES {
+        if is_same_page_again || self.stalled_pages > MAX_STALLED_PAGES {
             return Err(PeerFailure::BadPage);
         }
         Ok(())
     }
 
-    /// The last page has been dealt with. `stamp` is the furthest on it, if that is known.
-    pub(crate) fn settle(&mut self, stamp: Option<Timestamp>) {
-        let stamp = stamp.filter(|stamp| self.covers(*stamp));
-        // Going backwards, the pages from beyond an open end bring the range no nearer its start.
-        if !self.forward && stamp.is_some() && self.open_end == Some(self.reached) {
+    /// The caller has processed every message on the latest page. `furthest` is the furthest
+    /// timestamp among them, if that is known.
+    pub(crate) fn settle(&mut self, furthest: Option<Timestamp>) {
+        let furthest = furthest.filter(|timestamp| self.is_within_end(*timestamp));
+        // Messages from after the open end cannot move `reached`, but their pages are no stall.
+        if furthest.is_some() && self.is_starting_at_open_end() {
             self.stalled_pages = 0;
         }
-        for mark in [Some(self.near), stamp].into_iter().flatten() {
-            if self.is_beyond(mark, self.reached) {
-                (self.reached, self.stalled_pages) = (mark, 0);
-            }
+        self.advance_reached(self.window_start);
+        if let Some(timestamp) = furthest {
+            self.advance_reached(timestamp);
         }
     }
 
-    /// Goes on by time, since a cursor is good only at the Store that gave it.
+    /// Drops the cursor, and starts a new window at the timestamp that has been reached. This is
+    /// for after a failure or a change of Store, since a cursor is good only at the Store that gave
+    /// it.
     pub(crate) fn resume(&mut self) {
-        (self.near, self.cursor, self.is_exhausted) = (self.reached, None, false);
+        self.window_start = self.reached;
+        self.cursor = None;
+        self.is_exhausted = false;
         self.stalled_pages = 0;
     }
 
-    /// Leaves out everything before `stamp`.
-    pub(crate) fn skip_to(&mut self, stamp: Timestamp) {
-        if self.is_beyond(stamp, self.reached) && !self.is_exhausted {
-            let is_past_the_end = !self.covers(stamp);
-            self.reached = if is_past_the_end { self.far } else { stamp };
-            self.resume();
-            self.is_exhausted = is_past_the_end;
+    /// Leaves out the range up to `timestamp`, unless that has been reached already.
+    pub(crate) fn skip_to(&mut self, timestamp: Timestamp) {
+        if self.is_exhausted || !self.is_beyond(timestamp, self.reached) {
+            return;
         }
+        let is_past_the_end = !self.is_within_end(timestamp);
+        self.reached = if is_past_the_end { self.range_end } else { timestamp };
+        self.resume();
+        self.is_exhausted = is_past_the_end;
     }
 
+    fn start_next_window(&mut self) {
+        self.window_start = self.window_end();
+        self.cursor = None;
+        self.is_exhausted = !self.is_beyond(self.range_end, self.window_start);
+    }
+
+    /// The hash of the last entry but one on the page. Some nodes skip the message that follows a
+    /// cursor. Going on from this one costs a repeated message, and makes such a skip harmless. It
+    /// is `None` if the page is too short to give up an entry.
+    fn overlapping_cursor(&self, page: &Response) -> Option<MessageHash> {
+        let len = page.entries.len();
+        if len < 3 {
+            return None;
+        }
+        // A page is in ascending order, whichever way the range is read.
+        let index = if self.is_forward { len - 2 } else { 1 };
+        Some(page.entries[index].hash)
+    }
+
+    fn advance_reached(&mut self, timestamp: Timestamp) {
+        if self.is_beyond(timestamp, self.reached) {
+            self.reached = timestamp;
+            self.stalled_pages = 0;
+        }
+    }
+}
+
+/// Where it is.
+impl Pager {
+    /// The timestamp up to which the range has been processed.
     pub(crate) fn reached(&self) -> Timestamp {
         self.reached
     }
 
-    /// There is no page left to ask for.
+    /// Whether there is no page left to ask for.
     pub(crate) fn is_exhausted(&self) -> bool {
         self.is_exhausted
     }
 
-    /// The start and end of what has not been dealt with. An open end reaches up to `latest`.
-    pub(crate) fn rest(&self, latest: Timestamp) -> (Timestamp, Timestamp) {
-        let (start, end) = (self.reached.min(self.far), self.reached.max(self.far));
-        let is_open = self.open_end.is_some_and(|open| open <= end);
-        (start, if is_open { end.max(latest) } else { end })
-    }
-
-    /// Whether a message with this stamp belongs to what has not been dealt with.
-    pub(crate) fn is_ahead(&self, stamp: Timestamp) -> bool {
-        let is_in_open_end = !self.forward && self.open_end == Some(self.reached);
-        self.covers(stamp) && (is_in_open_end || !self.is_beyond(self.reached, stamp))
-    }
-
-    fn covers(&self, stamp: Timestamp) -> bool {
-        !self.is_beyond(stamp, self.far) || self.forward && self.open_end.is_some()
-    }
-
     pub(crate) fn is_forward(&self) -> bool {
-        self.forward
+        self.is_forward
     }
 
-    /// Whether `place` comes after `other` in the order of travel.
-    pub(crate) fn is_beyond<T: Ord>(&self, place: T, other: T) -> bool {
-        if self.forward { place > other } else { place < other }
+    /// The earliest and the latest timestamp of what has not been processed. If that includes an
+    /// open end, it reaches at least up to `present`.
+    pub(crate) fn rest(&self, present: Timestamp) -> (Timestamp, Timestamp) {
+        let earliest = self.reached.min(self.range_end);
+        let mut latest = self.reached.max(self.range_end);
+        if self.open_end.is_some_and(|open_end| open_end <= latest) {
+            latest = latest.max(present);
+        }
+        (earliest, latest)
     }
 
-    fn query_end(&self) -> Timestamp {
-        match self.forward {
-            true => self.far.min(self.near + self.slice).max(self.near),
-            false => self.far.max(self.near - self.slice),
+    /// Whether this timestamp is in the part of the range that has not been processed.
+    pub(crate) fn is_ahead(&self, timestamp: Timestamp) -> bool {
+        let is_passed = self.is_beyond(self.reached, timestamp) && !self.is_starting_at_open_end();
+        self.is_within_end(timestamp) && !is_passed
+    }
+
+    /// Whether `position` comes after `other` in the direction of reading.
+    pub(crate) fn is_beyond<T: Ord>(&self, position: T, other: T) -> bool {
+        if self.is_forward { position > other } else { position < other }
+    }
+
+    /// Whether reading gets to this timestamp before it stops at the end of the range.
+    fn is_within_end(&self, timestamp: Timestamp) -> bool {
+        let is_reading_towards_open_end = self.is_forward && self.open_end.is_some();
+        is_reading_towards_open_end || !self.is_beyond(timestamp, self.range_end)
+    }
+
+    /// Whether the range is read backwards from an open end, and nothing earlier than that end has
+    /// been reached. Messages with any later timestamp may then still come.
+    fn is_starting_at_open_end(&self) -> bool {
+        !self.is_forward && self.open_end == Some(self.reached)
+    }
+
+    fn window_end(&self) -> Timestamp {
+        if self.is_forward {
+            // With an open end, the window may start after `range_end`.
+            self.range_end.min(self.window_start + self.max_window).max(self.window_start)
+        } else {
+            self.range_end.max(self.window_start - self.max_window)
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use alloc::vec;
-
     use waku_proto::RequestId;
     use waku_proto::store::Entry;
 
     use super::*;
+    use crate::properties::hash;
 
     const START: Timestamp = Timestamp::from_nanos(1);
 
-    fn page(hashes: &[u8], more: bool) -> Response {
-        let entry = |n: &u8| Entry::new(MessageHash::from_bytes([*n; 32]), None);
-        let cursor = more.then(|| entry(hashes.last().unwrap_or(&0)).hash);
-        Response::page(RequestId::default(), hashes.iter().map(entry).collect(), cursor)
+    fn one_day_forwards() -> Pager {
+        Pager::new(START, START + MAX_TIME_RANGE, true)
+    }
+
+    /// A page that lists the messages with these numbers, and offers a cursor.
+    fn page_with_more(numbers: &[u32]) -> Response {
+        let entries = numbers.iter().map(|&number| Entry::new(hash(number), None)).collect();
+        let cursor = hash(numbers.last().copied().unwrap_or(0));
+        Response::page(RequestId::default(), entries, Some(cursor))
+    }
+
+    fn empty_last_page() -> Response {
+        Response::page(RequestId::default(), Vec::new(), None)
     }
 
     #[test]
     fn long_range_is_asked_for_a_day_at_a_time() {
         let mut pager = Pager::new(START, START + MAX_TIME_RANGE * 5 / 2, false);
-        let mut ranges = vec![];
+        let mut windows = Vec::new();
         while !pager.is_exhausted() {
-            let request = pager.request(&"p".parse().unwrap(), vec![]);
-            ranges.push(request.time_end.unwrap().since(request.time_start.unwrap()));
-            pager.turn(&page(&[], false)).unwrap();
+            let request = pager.request(&"shard".parse().unwrap(), Vec::new());
+            windows.push(request.time_end.unwrap().since(request.time_start.unwrap()));
+            pager.turn(&empty_last_page()).unwrap();
         }
-        assert_eq!(ranges, [MAX_TIME_RANGE, MAX_TIME_RANGE, MAX_TIME_RANGE / 2]);
+        assert_eq!(windows, [MAX_TIME_RANGE, MAX_TIME_RANGE, MAX_TIME_RANGE / 2]);
     }
 
     #[test]
-    fn paging_that_gets_nowhere_is_an_error() {
-        let new = || Pager::new(START, START + MAX_TIME_RANGE, true);
-        assert_eq!(new().turn(&page(&[], true)), Err(PeerFailure::BadPage));
+    fn empty_page_may_neither_offer_a_cursor_nor_follow_one() {
+        assert_eq!(one_day_forwards().turn(&page_with_more(&[])), Err(PeerFailure::BadPage));
 
-        let mut pager = new();
-        assert_eq!(pager.turn(&page(&[1, 2, 3], true)), Ok(()));
-        assert_eq!(pager.turn(&page(&[1, 2, 3], true)), Err(PeerFailure::BadPage));
-        assert_eq!(pager.turn(&page(&[], false)), Err(PeerFailure::BadPage));
+        let mut pager = one_day_forwards();
+        assert_eq!(pager.turn(&page_with_more(&[1, 2, 3])), Ok(()));
+        assert_eq!(pager.turn(&empty_last_page()), Err(PeerFailure::BadPage));
+    }
 
-        let mut pager = new();
-        let turns = (0..=u8::MAX).take_while(|n| pager.turn(&page(&[*n], true)).is_ok()).count();
-        assert_eq!(turns, MAX_STALLED_PAGES as usize);
+    #[test]
+    fn same_page_twice_is_an_error() {
+        let mut pager = one_day_forwards();
+        assert_eq!(pager.turn(&page_with_more(&[1, 2, 3])), Ok(()));
+        assert_eq!(pager.turn(&page_with_more(&[1, 2, 3])), Err(PeerFailure::BadPage));
+    }
+
+    #[test]
+    fn too_many_pages_that_reach_no_further_timestamp_are_an_error() {
+        let mut pager = one_day_forwards();
+        for number in 0..MAX_STALLED_PAGES {
+            assert_eq!(pager.turn(&page_with_more(&[number])), Ok(()));
+        }
+        assert_eq!(pager.turn(&page_with_more(&[MAX_STALLED_PAGES])), Err(PeerFailure::BadPage));
     }
 }
