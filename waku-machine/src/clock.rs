@@ -1,257 +1,273 @@
 //! What time it is on the network, as far as that can be known.
 //!
-//! No node tells the time. But a Store keeps a message only if its stamp is within 20 s of the
-//! Store's own clock, so every stored stamp shows a time that has come. No sender can shift that by
-//! more than those 20 s, and no single Store can while a second one answers.
+//! No node tells the time. But a Store keeps a message only if its timestamp is within 20 s of the
+//! Store's own clock, so every stored timestamp shows a time that the network has reached. No
+//! sender can shift that by more than those 20 s, and no single Store can while a second one
+//! answers.
+//!
+//! The client goes by the corrected time, which is the device's wall clock plus a correction. This
+//! module holds that correction, and notices timestamps that cast suspicion on it. `clock_check`
+//! then decides whether to change it. The device's clock itself is never set.
+
+mod offset;
 
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use waku_proto::{PeerId, PubsubTopic, Timestamp, WakuMessage};
 
+pub(crate) use self::offset::Offset;
 use crate::time::{Instant, Now};
 
-/// How far a stamp may be from our clock before we ask who is wrong. Stores allow 20 s, and a push
-/// takes a moment.
-const SUSPICIOUS: Duration = Duration::from_secs(25);
-/// A step of the device's clock that leaves it this near to the corrected time has put it right.
-const PUT_RIGHT: Duration = Duration::from_secs(60);
-/// A Store that has shown no stamp for this long after another has, no longer has a say.
-const SAY_LIFETIME: Duration = Duration::from_secs(300);
-const MAX_STORES: usize = 8;
-/// The monotonic clock is taken to run fast by up to one part in this many.
-const DRIFT: u32 = 1000;
+/// A timestamp that is further than this from the corrected time is a reason to check the clock.
+/// Stores allow 20 s, and a message takes a moment more to reach us.
+const MAX_PLAUSIBLE_SKEW: Duration = Duration::from_secs(25);
+/// A jump that leaves the device's clock this near to the corrected time means that the user has
+/// set it right. Someone who sets a clock by hand sets it to the minute.
+const SET_RIGHT_TOLERANCE: Duration = Duration::from_secs(60);
+/// A Store's bound is ignored once another Store has shown a timestamp this much more recently.
+/// Otherwise a Store that has gone would hold the second highest bound down for ever.
+const BOUND_LIFETIME: Duration = Duration::from_secs(300);
+/// How many Stores' bounds are kept. Two are needed, and the rest allow for Stores that come and
+/// go.
+const MAX_BOUNDS: usize = 8;
+/// The monotonic clock is taken to be off by up to one part in this many, which is far more than a
+/// working quartz clock drifts.
+const DRIFT_DIVISOR: u32 = 1000;
 
-/// A signed difference between two times, in nanoseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Offset(pub(crate) i64);
-
-impl Offset {
-    /// What has to be added to `from` to get `to`.
-    pub(crate) fn between(from: Timestamp, to: Timestamp) -> Self {
-        Self(to.as_nanos().saturating_sub(from.as_nanos()))
-    }
-
-    pub(crate) fn apply(self, time: Timestamp) -> Timestamp {
-        Timestamp::from_nanos(time.as_nanos().saturating_add(self.0))
-    }
-
-    pub(crate) fn size(self) -> Duration {
-        Duration::from_nanos(self.0.unsigned_abs())
-    }
-
-    /// How far it leads forward; zero if it leads back.
-    pub(crate) fn forward(self) -> Duration {
-        Self(self.0.max(0)).size()
-    }
-
-    /// How far it leads back; zero if it leads forward.
-    pub(crate) fn back(self) -> Duration {
-        Self(self.0.min(0)).size()
-    }
-
-    pub(crate) fn plus(self, other: Self) -> Self {
-        Self(self.0.saturating_add(other.0))
-    }
-
-    pub(crate) fn midpoint(self, other: Self) -> Self {
-        Self(self.0.midpoint(other.0))
-    }
-}
-
-/// A monotonic reading that knows whether the device has slept since. The monotonic clock may stand
-/// still in sleep, so it measures no time across one.
+/// A monotonic reading from which it can be told whether the device has slept since. The monotonic
+/// clock may stand still during sleep, so it cannot measure a time that includes one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Moment {
     mono: Instant,
+    /// How often the wall clock had jumped by then.
     jumps: u64,
 }
 
-/// One Store's proof that the network's time was `time` or later, `at` that instant.
+/// What one Store has shown of the network's time: at `observed_at`, that was `time` or later.
 #[derive(Clone, Copy, Debug)]
 struct LowerBound {
     store: PeerId,
-    at: Instant,
     time: Timestamp,
-    /// When this Store last showed any stamp.
+    observed_at: Instant,
+    /// When this Store last showed any timestamp, even one that did not raise the bound.
     renewed_at: Instant,
 }
 
 impl LowerBound {
+    /// Carries the bound over to an earlier or a later instant. Drift is always taken to lower it.
     fn time_at(&self, instant: Instant) -> Timestamp {
-        let (later, earlier) = (instant.since(self.at), self.at.since(instant));
-        self.time + (later - later / DRIFT) - (earlier + earlier / DRIFT)
+        if instant >= self.observed_at {
+            let later_by = instant.since(self.observed_at);
+            self.time + (later_by - later_by / DRIFT_DIVISOR)
+        } else {
+            let earlier_by = self.observed_at.since(instant);
+            self.time - (earlier_by + earlier_by / DRIFT_DIVISOR)
+        }
     }
 }
 
 /// A reason to compare our clock with the Stores of a shard.
 #[derive(Clone, Debug)]
 pub(crate) struct Suspicion {
+    /// The shard on which something was noticed.
     pub(crate) shard: PubsubTopic,
-    /// Stores do not keep our own messages. Otherwise we have only seen an odd stamp.
+    /// Whether Stores are not keeping our own messages. If false, we have only seen an implausible
+    /// timestamp on another message.
     pub(crate) are_stamps_refused: bool,
 }
 
+/// The device's clocks, and what the network has shown about them.
 #[derive(Debug)]
 pub(crate) struct NetworkClock {
-    /// The last reading of the device's own clocks.
+    /// The latest reading of the device's own clocks.
     device: Now,
-    /// What is added to the device's wall clock to get the time that the client goes by.
+    /// What is added to the device's wall clock to get the corrected time.
     correction: Offset,
     /// How often the wall clock has jumped.
     jumps: u64,
-    /// The one that was renewed last comes last.
+    /// One bound for each Store, in the order in which they were last renewed.
     bounds: Vec<LowerBound>,
+    /// A reason to check the clock that the engine has not taken yet.
     suspicion: Option<Suspicion>,
 }
 
+/// The device's clocks and their correction.
 impl NetworkClock {
     pub(crate) fn new(device: Now) -> Self {
-        Self {
-            device,
-            correction: Offset::default(),
-            jumps: 0,
-            bounds: Vec::new(),
-            suspicion: None,
-        }
+        Self { device, correction: Offset::ZERO, jumps: 0, bounds: Vec::new(), suspicion: None }
     }
 
+    /// The latest reading of the device's own clocks, without the correction.
     pub(crate) fn device(&self) -> Now {
         self.device
     }
 
-    /// The time that the client goes by.
+    /// The corrected time, which is the time that the client goes by.
     pub(crate) fn now(&self) -> Now {
         Now::new(self.device.mono, self.correction.apply(self.device.wall))
     }
 
+    /// The present, in the form that [`Self::lower_bound`] takes.
     pub(crate) fn moment(&self) -> Moment {
         Moment { mono: self.device.mono, jumps: self.jumps }
     }
 
+    /// Takes a new reading of the device's clocks.
     pub(crate) fn advance(&mut self, device: Now) {
         self.device = device;
     }
 
-    /// The wall clock has moved by `jump` more than the monotonic one. That is sleep, unless it has
-    /// done what the correction did. Returns true if so.
+    /// The wall clock has moved by `jump` more than the monotonic one. Returns true if the jump has
+    /// done about what the correction did, which means that the user has set the clock right. Any
+    /// other jump forward is taken for sleep, and leaves the correction as it is.
     pub(crate) fn handle_jump(&mut self, jump: Offset) -> bool {
         self.jumps += 1;
-        let remaining = self.correction.plus(Offset(jump.0.saturating_neg()));
-        let is_put_right = remaining.size() < PUT_RIGHT.min(self.correction.size() / 2);
-        if is_put_right {
-            self.correction = Offset::default();
-        } else if !jump.back().is_zero() && self.correction != Offset::default() {
-            // No sleep leads back, so the network's time has gone on as before.
-            self.correction = remaining;
+        let remaining_error = self.correction.plus(jump.reversed());
+        let tolerance = SET_RIGHT_TOLERANCE.min(self.correction.size() / 2);
+        let was_set_right = remaining_error.size() < tolerance;
+        if was_set_right {
+            self.correction = Offset::ZERO;
+        } else if jump.leads_back() && self.correction != Offset::ZERO {
+            // Sleep never leads back, so the network's time has gone on as before. The correction
+            // makes up for the jump.
+            self.correction = remaining_error;
         }
-        is_put_right
+        was_set_right
     }
 
-    /// `store` has a message with this stamp.
-    pub(crate) fn handle_stored(&mut self, store: PeerId, shard: &PubsubTopic, stamp: Timestamp) {
-        let now = self.device.mono;
-        let mut new = LowerBound {
-            store,
-            at: now,
-            time: stamp - WakuMessage::STAMP_TOLERANCE,
-            renewed_at: now,
-        };
-        if let Some(old) = self.bounds.extract_if(.., |bound| bound.store == store).next()
-            && old.time_at(now) > new.time
-        {
-            new = LowerBound { renewed_at: now, ..old };
-        }
-        if self.bounds.len() == MAX_STORES {
-            self.bounds.remove(0);
-        }
-        self.bounds.push(new);
-        if stamp > self.now().wall + SUSPICIOUS {
-            self.suspect(shard);
-        }
-    }
-
-    /// A message with this stamp has just been pushed or relayed to us.
-    pub(crate) fn handle_live(&mut self, shard: &PubsubTopic, stamp: Timestamp) {
-        if Offset::between(self.now().wall, stamp).size() > SUSPICIOUS {
-            self.suspect(shard);
-        }
-    }
-
-    /// Stores have not kept a message of ours with this stamp, though a node took it.
-    pub(crate) fn handle_stamp_refused(&mut self, shard: &PubsubTopic, stamp: Timestamp) {
-        // A stamp from before the last correction says nothing of the time that we go by now.
-        if Offset::between(self.now().wall, stamp).size() <= SUSPICIOUS {
-            self.suspicion = Some(Suspicion { shard: shard.clone(), are_stamps_refused: true });
-        }
-    }
-
-    /// A time that had come on the network at `moment`, whatever our own clock says. It is the
-    /// second highest of the Stores' bounds, if there are two.
-    pub(crate) fn lower_bound(&self, moment: Moment) -> Option<Timestamp> {
-        if moment.jumps != self.jumps {
-            return None;
-        }
-        let (mut highest, mut second) = (None, None);
-        let latest = self.bounds.last()?.renewed_at;
-        let with_a_say =
-            self.bounds.iter().filter(|bound| latest < bound.renewed_at + SAY_LIFETIME);
-        for time in with_a_say.map(|bound| Some(bound.time_at(moment.mono))) {
-            second = second.max(time.min(highest));
-            highest = highest.max(time);
-        }
-        second.or(highest)
-    }
-
-    /// What is added to the device's wall clock to get the time that the client goes by.
+    /// What is added to the device's wall clock to get the corrected time.
     pub(crate) fn correction(&self) -> Offset {
         self.correction
     }
 
-    /// Moves the time that the client goes by.
+    /// Moves the corrected time by `step`.
     pub(crate) fn correct(&mut self, step: Offset) {
         self.correction = self.correction.plus(step);
+    }
+}
+
+/// What the timestamps of messages show.
+impl NetworkClock {
+    /// `store` has a message with this timestamp.
+    pub(crate) fn handle_stored(
+        &mut self,
+        store: PeerId,
+        shard: &PubsubTopic,
+        timestamp: Timestamp,
+    ) {
+        self.renew_bound(store, timestamp - WakuMessage::STAMP_TOLERANCE);
+        // A stored message may be of any age, so only a timestamp in the future is suspicious.
+        if timestamp > self.now().wall + MAX_PLAUSIBLE_SKEW {
+            self.note_implausible_timestamp(shard);
+        }
+    }
+
+    /// A message with this timestamp has just been pushed or relayed to us.
+    pub(crate) fn handle_live(&mut self, shard: &PubsubTopic, timestamp: Timestamp) {
+        if !self.is_near_now(timestamp) {
+            self.note_implausible_timestamp(shard);
+        }
+    }
+
+    /// Stores have not kept a message of ours with this timestamp, though a node accepted it.
+    pub(crate) fn handle_stamp_refused(&mut self, shard: &PubsubTopic, timestamp: Timestamp) {
+        // A timestamp from before the latest correction says nothing about the corrected time.
+        if self.is_near_now(timestamp) {
+            self.suspicion = Some(Suspicion { shard: shard.clone(), are_stamps_refused: true });
+        }
+    }
+
+    /// A time that the network had reached at `moment`, whatever our own clock says. If there are
+    /// two Stores or more, it is the second highest of their bounds, so that no single Store can
+    /// raise it. It is `None` if no Store has shown a timestamp, or if the clock has jumped since
+    /// `moment`.
+    pub(crate) fn lower_bound(&self, moment: Moment) -> Option<Timestamp> {
+        if moment.jumps != self.jumps {
+            return None;
+        }
+        let latest_renewal = self.bounds.last()?.renewed_at;
+        let is_current = |bound: &&LowerBound| latest_renewal < bound.renewed_at + BOUND_LIFETIME;
+        let mut highest = None;
+        let mut second_highest = None;
+        for bound in self.bounds.iter().filter(is_current) {
+            let time = Some(bound.time_at(moment.mono));
+            if time > highest {
+                second_highest = highest;
+                highest = time;
+            } else if time > second_highest {
+                second_highest = time;
+            }
+        }
+        second_highest.or(highest)
     }
 
     pub(crate) fn has_suspicion(&self) -> bool {
         self.suspicion.is_some()
     }
 
-    /// Takes the latest reason to check the clock, if there has been one since the last call.
+    /// Takes the reason to check the clock, if there has been one since the last call.
     pub(crate) fn take_suspicion(&mut self) -> Option<Suspicion> {
         self.suspicion.take()
     }
 
-    fn suspect(&mut self, shard: &PubsubTopic) {
-        self.suspicion
-            .get_or_insert_with(|| Suspicion { shard: shard.clone(), are_stamps_refused: false });
+    /// `store` has just shown that the network has reached `time`. If it has shown more than that
+    /// before, its earlier bound stays.
+    fn renew_bound(&mut self, store: PeerId, time: Timestamp) {
+        let now = self.device.mono;
+        let mut bound = LowerBound { store, time, observed_at: now, renewed_at: now };
+        if let Some(index) = self.bounds.iter().position(|bound| bound.store == store) {
+            let earlier = self.bounds.remove(index);
+            if earlier.time_at(now) > time {
+                bound = LowerBound { renewed_at: now, ..earlier };
+            }
+        }
+        if self.bounds.len() == MAX_BOUNDS {
+            self.bounds.remove(0);
+        }
+        self.bounds.push(bound);
+    }
+
+    fn is_near_now(&self, timestamp: Timestamp) -> bool {
+        Offset::between(self.now().wall, timestamp).size() <= MAX_PLAUSIBLE_SKEW
+    }
+
+    /// This is the weaker reason for a check, so it does not replace one that is waiting.
+    fn note_implausible_timestamp(&mut self, shard: &PubsubTopic) {
+        if self.suspicion.is_none() {
+            self.suspicion = Some(Suspicion { shard: shard.clone(), are_stamps_refused: false });
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::properties::{both, peer, secs, wall};
+    use crate::properties::{both, peer, wall};
 
     fn shard() -> PubsubTopic {
         "shard".parse().unwrap()
     }
 
+    fn forward_by(seconds: u64) -> Offset {
+        Offset::between(wall(0), wall(seconds))
+    }
+
     #[test]
-    fn stored_stamp_bounds_the_time_before_and_after_but_not_across_sleep() {
+    fn stored_timestamp_bounds_the_time_before_and_after_but_not_across_sleep() {
         let mut clock = NetworkClock::new(both(0));
         let before = clock.moment();
         clock.advance(both(1000));
         clock.handle_stored(peer(1), &shard(), wall(5020));
         clock.advance(both(2000));
 
+        // The Store's tolerance takes 20 s off the bound, and drift takes 1 s for each 1,000.
         assert_eq!(clock.lower_bound(before), Some(wall(3999)));
         assert_eq!(clock.lower_bound(clock.moment()), Some(wall(5999)));
-        clock.handle_jump(Offset::between(wall(0), wall(60)));
-        assert_eq!(
-            (clock.lower_bound(before), clock.lower_bound(clock.moment())),
-            (None, Some(wall(5999)))
-        );
+
+        clock.handle_jump(forward_by(60));
+        assert_eq!(clock.lower_bound(before), None);
+        assert_eq!(clock.lower_bound(clock.moment()), Some(wall(5999)));
     }
 
     #[test]
@@ -263,12 +279,16 @@ mod tests {
     }
 
     #[test]
-    fn correction_outlasts_sleep_and_ends_when_the_clock_is_put_right() {
+    fn correction_outlasts_sleep_and_ends_when_the_clock_is_set_right() {
         let mut clock = NetworkClock::new(both(0));
-        clock.correction = Offset::between(wall(0), wall(600));
-        assert!(!clock.handle_jump(Offset::between(wall(0), wall(8 * 3600))));
-        assert_eq!(clock.now().wall, wall(0) + secs(600));
-        assert!(clock.handle_jump(Offset::between(wall(0), wall(597))));
+        clock.correct(forward_by(600));
+
+        let was_set_right = clock.handle_jump(forward_by(8 * 3600));
+        assert!(!was_set_right);
+        assert_eq!(clock.correction(), forward_by(600));
+
+        let was_set_right = clock.handle_jump(forward_by(597));
+        assert!(was_set_right);
         assert_eq!(clock.now(), both(0));
     }
 }

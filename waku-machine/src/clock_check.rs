@@ -1,4 +1,9 @@
 //! Decides when our clock is compared with the Stores, and what is done if it is wrong.
+//!
+//! A check starts from a [`Suspicion`], and runs in rounds. Each round is a [`Survey`] that asks
+//! the Stores for the newest message of one shard. The answers go into an [`Estimate`], and the
+//! check ends when that gives a verdict or the rounds are used up. If the clock is wrong, the
+//! application is warned, the corrected time is moved, or both.
 
 mod estimate;
 
@@ -17,57 +22,108 @@ use crate::peers::Peers;
 use crate::request::{Purpose, Reply};
 use crate::stats::Stats;
 use crate::survey::{Finding, Survey};
-use crate::time::Instant;
+use crate::time::{Instant, Now};
 use crate::wake::{Deadline, Timed, TimeoutReason};
 
-/// The time between two questions. The estimate is uncertain by half of it.
+/// The time between two rounds. The estimate is uncertain by half of it.
 const ROUND_INTERVAL: Duration = Duration::from_secs(4);
-/// How many rounds wait for a new message on the shard.
+/// The most rounds in one check. They give a new message about half a minute to appear on the
+/// shard.
 const MAX_ROUNDS: u32 = 8;
-/// Anyone can publish an odd stamp, so that starts a check no more often than this.
-const AFTER_ODD_STAMP: Duration = Duration::from_secs(600);
-/// The same while Stores refuse our own stamps.
-const AFTER_REFUSAL: Duration = Duration::from_secs(15);
-/// With our own stamps refused, an offset of this size is the likely cause.
+/// How many Stores must agree on a verdict, if that many answer. With two, no single Store decides.
+const QUORUM: usize = 2;
+
+/// The least time after a check before an implausible timestamp starts another. It is long because
+/// anyone can publish such a timestamp.
+const COOLDOWN_FOR_IMPLAUSIBLE_TIMESTAMP: Duration = Duration::from_secs(600);
+/// The least time after a check before a refusal of our own timestamps starts another. It is short
+/// because our messages are not being stored meanwhile.
+const COOLDOWN_FOR_REFUSAL: Duration = Duration::from_secs(15);
+
+/// While Stores refuse our timestamps, an error above this is the likely cause, even though it is
+/// within their tolerance of 20 s.
 const TOLERANCE_WHEN_REFUSED: Duration = Duration::from_secs(15);
-/// One late sender can fake an offset of that size. A step of 9 s mends a real one, and does no harm
-/// if it is false.
-const CAUTIOUS_STEP_NANOS: i64 = 9_000_000_000;
-/// Senders can shift the estimate by 20 s. From this offset on, a correction is a gain all the same.
-const SURELY_HARMFUL: Duration = Duration::from_secs(40);
+/// The correction for an error that may be between 15 s and 20 s, which one late sender could fake.
+/// A step of this size mends such an error if it is real, and does no harm if it is not.
+const CAUTIOUS_STEP: Duration = Duration::from_secs(9);
+/// Senders can shift the estimate by 20 s. If the error is above twice that, a correction brings us
+/// nearer to the network's time all the same.
+const ALWAYS_CORRECTED_ABOVE: Duration = Duration::from_secs(40);
+/// The application is not warned of an error, or of a change in the error, that is smaller than the
+/// smallest one that a check acts on.
+const MIN_REPORTED_ERROR: Duration = TOLERANCE_WHEN_REFUSED;
 
 #[derive(Debug, Default)]
-enum Stage {
+enum State {
+    /// No check is under way.
     #[default]
     Idle,
-    Asking(Survey),
-    BetweenRounds {
-        until: Instant,
-    },
+    /// A check is under way, and its next round starts at this time.
+    AwaitingRound { starts_at: Instant },
+    /// A round is under way.
+    InRound(Survey),
 }
 
+/// The part of the client that checks the clock.
 #[derive(Debug, Default)]
 pub(crate) struct ClockCheck {
-    stage: Stage,
-    /// Why the present or last check was made.
+    state: State,
+    /// Why the present check, or else the last one, was started.
     reason: Option<Suspicion>,
+    /// How many rounds the present check may still finish.
     rounds_left: u32,
-    /// Names the present round.
+    /// The number of the present round, counted over all checks. Each request carries it, so that a
+    /// late reply is not taken for one to a later round.
     round: u64,
-    last_ended: Option<Instant>,
-    estimate: Estimate,
-    /// An offset that is proved, but that is too small to be corrected on that evidence.
-    uncorrected: Offset,
-    /// The offset that the application was last warned of.
-    reported: Offset,
-    /// The device's clock has jumped since the last correction, which may no longer fit.
-    is_correction_stale: bool,
     /// When the present round must next be driven.
     wake_at: Option<Instant>,
+    /// When the last check ended.
+    last_ended_at: Option<Instant>,
+    /// What the Stores have answered since the last verdict. A check that ends without a verdict
+    /// leaves this for the next one to build on.
+    estimate: Estimate,
+    /// An error that the last verdict found, but that was too small to be corrected on that
+    /// evidence.
+    uncorrected: Offset,
+    /// The error of the device's clock that the application was last warned of.
+    reported: Offset,
+    /// Whether the device's clock has jumped since the last correction, which may then no longer
+    /// fit.
+    is_correction_stale: bool,
 }
 
+/// Running a check.
 impl ClockCheck {
-    /// The wall clock has jumped, so what was measured with it no longer holds.
+    /// Starts a check, unless one is under way or has just ended.
+    pub(crate) fn handle_suspicion(&mut self, now: Instant, suspicion: Suspicion) {
+        if !matches!(self.state, State::Idle) {
+            // The check that is under way goes on, with the stronger of the two reasons.
+            if let Some(reason) = &mut self.reason
+                && suspicion.are_stamps_refused
+            {
+                reason.are_stamps_refused = true;
+            }
+            return;
+        }
+        let cooldown = if suspicion.are_stamps_refused {
+            COOLDOWN_FOR_REFUSAL
+        } else {
+            COOLDOWN_FOR_IMPLAUSIBLE_TIMESTAMP
+        };
+        if self.last_ended_at.is_some_and(|ended_at| now < ended_at + cooldown) {
+            return;
+        }
+        // Answers can be compared with earlier ones only within one shard.
+        if self.shard() != Some(&suspicion.shard) {
+            self.estimate = Estimate::default();
+        }
+        self.reason = Some(suspicion);
+        self.rounds_left = MAX_ROUNDS;
+        self.state = State::AwaitingRound { starts_at: now };
+    }
+
+    /// The wall clock has jumped, so what was measured with it no longer holds. A check that is
+    /// under way is dropped.
     pub(crate) fn handle_jump(&mut self) {
         *self = Self {
             round: self.round + 1,
@@ -77,6 +133,7 @@ impl ClockCheck {
         };
     }
 
+    /// Takes the reply to a request that was made in the round with this number.
     pub(crate) fn handle_reply(
         &mut self,
         cx: &mut Context,
@@ -84,151 +141,182 @@ impl ClockCheck {
         round: u64,
         reply: &Reply,
     ) {
-        if let Stage::Asking(survey) = &mut self.stage
+        if let State::InRound(survey) = &mut self.state
             && round == self.round
         {
             survey.handle_reply(cx, peers, reply);
         }
     }
 
-    /// Does what is due. Returns by how much it has moved the client's time, if it has.
+    /// Does what is due. If that moves the corrected time, it returns by how much. `own` holds the
+    /// hashes of the messages that this client has sent.
     pub(crate) fn drive(&mut self, cx: &mut Context, peers: &Peers, own: &Dedup) -> Option<Offset> {
-        let now = cx.now.mono;
         if !cx.restrictions.allow_background_fetches() {
-            self.stage = Stage::Idle;
+            self.state = State::Idle;
         }
-        if let Stage::BetweenRounds { until } = self.stage {
-            if now < until {
-                return None;
-            }
-            self.round += 1;
-            self.stage = Stage::Asking(Survey::of_the_newest(now, self.shard()?.clone()));
-        }
-        let Stage::Asking(survey) = &mut self.stage else { return None };
+        self.start_round_if_due(cx.now.mono);
+        let State::InRound(survey) = &mut self.state else { return None };
+
         let mut waiting = Waiting::default();
-        if !survey.drive(cx, peers, &Purpose::ClockCheck(self.round), &mut waiting) {
+        let is_over = survey.drive(cx, peers, &Purpose::ClockCheck(self.round), &mut waiting);
+        if !is_over {
             self.wake_at = waiting.deadline();
             return None;
         }
-        let by_our_clock = |instant: Instant| cx.now.wall - now.since(instant);
-        // Our own messages say nothing of the senders' time, least of all those that were sent again.
-        let is_ours =
-            |finding: &Finding| finding.first_hash.is_some_and(|it| own.get(&it).is_some());
-        for finding in survey.findings().filter(|finding| !is_ours(finding)) {
-            let (asked_at, answered_at) =
-                (by_our_clock(finding.asked_at), by_our_clock(finding.answered_at));
-            self.estimate
-                .add(finding.store, Sample { asked_at, answered_at, newest: finding.newest });
+
+        for finding in survey.findings() {
+            // Our own messages say nothing about other senders' clocks, least of all those that
+            // were sent again.
+            let is_ours = finding.first_hash.is_some_and(|hash| own.get(&hash).is_some());
+            if !is_ours {
+                self.estimate.add(finding.store, sample(cx.now, &finding));
+            }
         }
-        let quorum = survey.findings().count().clamp(1, 2);
-        self.conclude_round(cx, quorum)
+        let quorum = survey.findings().count().clamp(1, QUORUM);
+        self.finish_round(cx, quorum)
     }
 
+    /// Fills in how far the device's clock has been found to be off.
     pub(crate) fn measure(&self, cx: &Context, stats: &mut Stats) {
-        let offset = cx.clock.correction().plus(self.uncorrected);
-        stats.clock_ahead_ms = millis(offset.back());
-        stats.clock_behind_ms = millis(offset.forward());
+        let device_error = cx.clock.correction().plus(self.uncorrected);
+        stats.clock_ahead_ms = millis(device_error.back());
+        stats.clock_behind_ms = millis(device_error.forward());
     }
 
+    /// The shard of the present check, or else of the last one.
     fn shard(&self) -> Option<&PubsubTopic> {
         self.reason.as_ref().map(|reason| &reason.shard)
     }
 
-    /// Starts a check, unless one is under way or has just ended.
-    pub(crate) fn handle_suspicion(&mut self, now: Instant, suspicion: Suspicion) {
-        if !matches!(self.stage, Stage::Idle) {
-            if let Some(reason) = &mut self.reason {
-                reason.are_stamps_refused |= suspicion.are_stamps_refused;
-            }
-            return;
-        }
-        let pause = if suspicion.are_stamps_refused { AFTER_REFUSAL } else { AFTER_ODD_STAMP };
-        if self.last_ended.is_some_and(|ended| now < ended + pause) {
-            return;
-        }
-        // Answers are compared with earlier ones only within one shard.
-        if self.shard() != Some(&suspicion.shard) {
-            self.estimate = Estimate::default();
-        }
-        self.reason = Some(suspicion);
-        self.rounds_left = MAX_ROUNDS;
-        self.stage = Stage::BetweenRounds { until: now };
+    fn are_our_timestamps_refused(&self) -> bool {
+        self.reason.as_ref().is_some_and(|reason| reason.are_stamps_refused)
     }
 
-    fn conclude_round(&mut self, cx: &mut Context, quorum: usize) -> Option<Offset> {
+    fn start_round_if_due(&mut self, now: Instant) {
+        if let State::AwaitingRound { starts_at } = self.state
+            && starts_at <= now
+            && let Some(shard) = self.shard()
+        {
+            self.state = State::InRound(Survey::of_the_newest(now, shard.clone()));
+            self.round += 1;
+        }
+    }
+
+    /// Schedules a further round, or ends the check and acts on what `quorum` Stores agree on.
+    /// Returns by how much the corrected time was moved, if it was.
+    fn finish_round(&mut self, cx: &mut Context, quorum: usize) -> Option<Offset> {
         let now = cx.now.mono;
-        let is_refused = self.reason.as_ref().is_some_and(|reason| reason.are_stamps_refused);
-        let tolerance =
-            if is_refused { TOLERANCE_WHEN_REFUSED } else { WakuMessage::STAMP_TOLERANCE };
+        let tolerance = if self.are_our_timestamps_refused() {
+            TOLERANCE_WHEN_REFUSED
+        } else {
+            WakuMessage::STAMP_TOLERANCE
+        };
         let verdict = self.estimate.verdict(quorum, tolerance);
         self.rounds_left -= 1;
         if verdict == Verdict::Unknown && self.rounds_left > 0 {
-            self.stage = Stage::BetweenRounds { until: now + ROUND_INTERVAL };
+            self.state = State::AwaitingRound { starts_at: now + ROUND_INTERVAL };
             return None;
         }
-        self.stage = Stage::Idle;
-        self.last_ended = Some(now);
+
+        self.state = State::Idle;
+        self.last_ended_at = Some(now);
         if verdict != Verdict::Unknown {
             self.estimate = Estimate::default();
-            self.uncorrected = Offset::default();
+            self.uncorrected = Offset::ZERO;
         }
-        let Verdict::Wrong { offset, at_least } = verdict else {
-            return self.drop_stale_correction(cx, verdict == Verdict::Unknown && is_refused);
-        };
-        if at_least <= WakuMessage::STAMP_TOLERANCE {
-            let step = Offset(offset.0.signum() * CAUTIOUS_STEP_NANOS);
-            return Some(self.correct(cx, step));
+        match verdict {
+            Verdict::Right => None,
+            Verdict::Wrong { offset, at_least } => self.handle_wrong_clock(cx, offset, at_least),
+            Verdict::Unknown => self.handle_no_verdict(cx),
         }
-        let total = cx.clock.correction().plus(offset);
-        self.warn(cx, total);
-        if !is_refused && at_least <= SURELY_HARMFUL {
+    }
+}
+
+/// Acting on the result of a check. A method that moves the corrected time returns by how much.
+impl ClockCheck {
+    /// The corrected time needs about `offset` added to it, and is surely off by `at_least`.
+    fn handle_wrong_clock(
+        &mut self,
+        cx: &mut Context,
+        offset: Offset,
+        at_least: Duration,
+    ) -> Option<Offset> {
+        let could_be_a_late_sender = at_least <= WakuMessage::STAMP_TOLERANCE;
+        if could_be_a_late_sender {
+            let step = offset.with_size(CAUTIOUS_STEP);
+            self.correct(cx, step);
+            return Some(step);
+        }
+
+        let device_error = cx.clock.correction().plus(offset);
+        self.warn(cx, device_error);
+        if self.are_our_timestamps_refused() || at_least > ALWAYS_CORRECTED_ABOVE {
+            self.correct(cx, offset);
+            Some(offset)
+        } else {
             self.uncorrected = offset;
+            None
+        }
+    }
+
+    /// A quiet shard cannot show that our time is ahead, so a check may end without a verdict. If
+    /// Stores refuse our timestamps and the correction is from before a jump of the clock, the
+    /// device's own clock is more likely to be right. The correction is then dropped, unless the
+    /// Stores have shown that the device's clock is behind.
+    fn handle_no_verdict(&mut self, cx: &mut Context) -> Option<Offset> {
+        if !self.are_our_timestamps_refused() || !self.is_correction_stale {
             return None;
         }
-        Some(self.correct(cx, offset))
+        let device_time = cx.clock.device().wall;
+        let network_time = cx.clock.lower_bound(cx.clock.moment());
+        let is_device_behind = network_time.is_some_and(|network_time| device_time < network_time);
+        let step = Offset::between(cx.now.wall, device_time);
+        if is_device_behind || step == Offset::ZERO {
+            return None;
+        }
+        self.correct(cx, step);
+        Some(step)
     }
 
-    /// A quiet shard cannot show that our time is ahead. If Stores refuse stamps whose correction is
-    /// from before a jump, the device's own clock is the better bet, unless they have disproved it.
-    fn drop_stale_correction(&mut self, cx: &mut Context, is_useless: bool) -> Option<Offset> {
-        let device = cx.clock.device().wall;
-        let is_disproved =
-            cx.clock.lower_bound(cx.clock.moment()).is_some_and(|time| device < time);
-        let step = Offset::between(cx.now.wall, device);
-        let drops =
-            is_useless && self.is_correction_stale && !is_disproved && !step.size().is_zero();
-        drops.then(|| self.correct(cx, step))
-    }
-
-    fn correct(&mut self, cx: &mut Context, step: Offset) -> Offset {
+    fn correct(&mut self, cx: &mut Context, step: Offset) {
         self.is_correction_stale = false;
         cx.stats.clock_corrections += 1;
         cx.clock.correct(step);
         cx.now = cx.clock.now();
-        step
     }
 
-    /// Tells the application of the device's offset, unless it has been told of about the same.
-    fn warn(&mut self, cx: &mut Context, offset: Offset) {
-        let change = offset.0.abs_diff(self.reported.0);
-        if Duration::from_nanos(change) < TOLERANCE_WHEN_REFUSED
-            || offset.size() < TOLERANCE_WHEN_REFUSED
-        {
+    /// Warns the application that the device's clock needs `device_error` added to it, unless that
+    /// is small or is about what it was last warned of.
+    fn warn(&mut self, cx: &mut Context, device_error: Offset) {
+        let change = device_error.distance_to(self.reported);
+        if device_error.size() < MIN_REPORTED_ERROR || change < MIN_REPORTED_ERROR {
             return;
         }
-        self.reported = offset;
-        let by = Duration::from_secs(offset.size().as_secs());
-        cx.notify(Notification::Warning(Warning::ClockIsOff { by, is_ahead: offset.0 < 0 }));
+        self.reported = device_error;
+        let whole_seconds = Duration::from_secs(device_error.size().as_secs());
+        let warning =
+            Warning::ClockIsOff { by: whole_seconds, is_ahead: device_error.leads_back() };
+        cx.notify(Notification::Warning(warning));
     }
 }
 
 impl Timed for ClockCheck {
     fn deadline(&self) -> Deadline {
-        let time = match self.stage {
-            Stage::Idle => None,
-            Stage::Asking(_) => self.wake_at,
-            Stage::BetweenRounds { until } => Some(until),
+        let time = match self.state {
+            State::Idle => None,
+            State::AwaitingRound { starts_at } => Some(starts_at),
+            State::InRound(_) => self.wake_at,
         };
         Deadline::new(TimeoutReason::ClockCheck, time)
+    }
+}
+
+/// Turns the monotonic times of a finding into readings of the corrected wall clock.
+fn sample(now: Now, finding: &Finding) -> Sample {
+    let wall_time_at = |instant: Instant| now.wall - now.mono.since(instant);
+    Sample {
+        asked_at: wall_time_at(finding.asked_at),
+        answered_at: wall_time_at(finding.answered_at),
+        newest: finding.newest,
     }
 }

@@ -1,4 +1,4 @@
-//! Time is an argument: the machines never read a clock.
+//! The types by which the caller tells a machine the time. The machines never read a clock.
 
 use core::ops::{Add, Sub};
 use core::time::Duration;
@@ -6,17 +6,18 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 use waku_proto::Timestamp;
 
-/// A reading of a monotonic clock, counted from any origin. Deadlines are of this type.
+/// A reading of a monotonic clock, in nanoseconds from an origin that the caller chooses. Every
+/// deadline is of this type.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub struct Instant(u64);
 
 impl Instant {
-    /// The origin.
+    /// The origin of the clock. Add a [`Duration`] to it to make any other reading.
     pub const ZERO: Self = Self(0);
 
-    /// How long after `earlier` this is; zero if it is not after it.
+    /// The time from `earlier` to this instant, or zero if `earlier` is the later of the two.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
@@ -27,14 +28,14 @@ impl Add<Duration> for Instant {
 
     /// Saturates, some 584 years after the origin.
     fn add(self, duration: Duration) -> Self {
-        Self(self.0.saturating_add(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)))
+        Self(self.0.saturating_add(saturating_nanos(duration)))
     }
 }
 
 impl Sub for Instant {
     type Output = Duration;
 
-    /// As [`Instant::since`].
+    /// Does the same as [`Instant::since`].
     fn sub(self, earlier: Self) -> Duration {
         self.since(earlier)
     }
@@ -45,29 +46,36 @@ impl Sub<Duration> for Instant {
 
     /// Saturates at the origin.
     fn sub(self, duration: Duration) -> Self {
-        Self(self.0.saturating_sub(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)))
+        Self(self.0.saturating_sub(saturating_nanos(duration)))
     }
 }
 
-/// Both clocks, read together. If they drift apart, the device slept or its clock was set.
+fn saturating_nanos(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}
+
+/// The monotonic clock and the wall clock, read at the same moment. If the two drift apart between
+/// calls, a machine concludes that the device has slept or that its wall clock was set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Now {
+    /// The reading of the monotonic clock.
     pub(crate) mono: Instant,
+    /// The reading of the wall clock.
     pub(crate) wall: Timestamp,
 }
 
 impl Now {
-    /// Joins a monotonic and a wall reading.
+    /// Combines a reading of the monotonic clock with one of the wall clock.
     pub const fn new(monotonic: Instant, wall: Timestamp) -> Self {
         Self { mono: monotonic, wall }
     }
 
-    /// The reading that deadlines are compared with.
+    /// The reading of the monotonic clock, which deadlines are compared with.
     pub const fn monotonic(self) -> Instant {
         self.mono
     }
 
-    /// The reading that messages are stamped with.
+    /// The reading of the wall clock, which messages are timestamped with.
     pub const fn wall(self) -> Timestamp {
         self.wall
     }
@@ -76,12 +84,13 @@ impl Now {
 impl Add<Duration> for Now {
     type Output = Self;
 
+    /// Moves both clocks forward.
     fn add(self, duration: Duration) -> Self {
         Self { mono: self.mono + duration, wall: self.wall + duration }
     }
 }
 
-/// The first of some deadlines.
+/// The earliest of the deadlines that are set, or `None` if none is.
 pub(crate) fn earliest(deadlines: impl IntoIterator<Item = Option<Instant>>) -> Option<Instant> {
     deadlines.into_iter().flatten().min()
 }
