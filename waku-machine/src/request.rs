@@ -1,24 +1,27 @@
-//! A request of the client's, from the moment that it leaves to its decoded reply.
+//! How the parts of the client make requests.
+//!
+//! A part calls one of the `ask` methods of [`Context`], and names the request's [`Purpose`]. The
+//! request takes its share of the node's capacity and of the device's link. However it ends, it
+//! ends in exactly one [`Reply`], which the engine hands to the part that the purpose names. The
+//! module [`reply`] reads those.
+
+mod reply;
 
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use waku_proto::{Bytes, MessageHash, PeerId, Protocol, Status, Wire, filter, lightpush, store};
+use waku_proto::{Bytes, MessageHash, PeerId, Protocol, Wire, store};
 
+pub(crate) use self::reply::Reply;
 use crate::boundary::{ConnectionId, StreamId};
-use crate::capacity::{DownloadId, Quota, Ticket, Verdict, is_bulk};
+use crate::capacity::{DownloadId, Quota, Ticket};
 use crate::context::Context;
 use crate::ids::{QueryId, RecoveryId, SendId};
 use crate::page_size::PageSize;
-use crate::peer_info::{PeerFailure, Service};
-use crate::report::Report;
-use crate::streams::{RequestError, ResponseLimits, Timing};
-use crate::time::Instant;
+use crate::streams::ResponseLimits;
 
-/// A node that has answered nothing but 429 for this long is of no use for now, and counts as failing.
-const LONGEST_REFUSAL: Duration = Duration::from_secs(30);
-
-/// A connection that is ready for requests.
+/// A connection that is ready for requests. It is a trait so that this module need not import
+/// `peers`, whose `Connection` implements it.
 pub(crate) trait Destination {
     fn connection(&self) -> ConnectionId;
 
@@ -34,29 +37,56 @@ pub(crate) trait Destination {
 /// What a request is for, and so which part gets its reply.
 #[derive(Clone, Debug)]
 pub(crate) enum Purpose {
+    /// Asks which protocols a peer offers.
     Identify,
+    /// Tells a peer our cluster and shards, and asks for its own.
     Metadata,
+    /// Tests a connection with a libp2p ping.
     Ping,
     /// Ends the Filter subscription that an earlier identity of ours has left behind.
     Cleanup,
+    /// Asks a peer for the records of further peers.
     PeerExchange,
+    /// Hands a node one copy of a message to publish.
     LightPush(Transmission),
     /// Asks a Store whether it has these messages of ours.
     Confirmation(Vec<StoreCheck>),
-    /// Compares our clock with the newest stored message, in the round with this number.
+    /// Asks a Store for its newest message, in the round of the clock check that has this number.
     ClockCheck(u64),
+    /// Changes a Filter subscription, or pings it.
     Filter,
-    /// Asks what the Stores hold from before a subscription, ahead of its first recovery.
+    /// Asks what a Store holds from before a subscription, ahead of this first recovery for it.
     Baseline(RecoveryId),
+    /// Reads from a Store for this recovery of messages that a subscription may have missed.
     Recovery(RecoveryId),
-    /// Reads for the part of a query that has this index.
+    /// Reads from a Store for this query, and for the subquery of it that has this index.
     History(QueryId, usize),
+}
+
+impl Purpose {
+    /// The share of a node's streams that the request draws on. A request without one is not paced.
+    pub(crate) fn quota(&self) -> Option<Quota> {
+        match self {
+            Self::LightPush(_) => Some(Quota::LightPush),
+            Self::Confirmation(_) => Some(Quota::Confirmation),
+            Self::Baseline(_) | Self::Recovery(_) | Self::ClockCheck(_) => Some(Quota::Recovery),
+            Self::History(..) => Some(Quota::History),
+            Self::Identify
+            | Self::Metadata
+            | Self::Ping
+            | Self::Cleanup
+            | Self::PeerExchange
+            | Self::Filter => None,
+        }
+    }
 }
 
 /// One copy of a message on its way to one LightPush peer.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Transmission {
+    /// The send that the message belongs to.
     pub(crate) id: SendId,
+    /// The hash of this copy. The message may be re-timestamped before the reply arrives.
     pub(crate) hash: MessageHash,
     /// Whether its stream was opened ahead of the request.
     pub(crate) is_preopened: bool,
@@ -65,23 +95,12 @@ pub(crate) struct Transmission {
 /// One message of ours that a Store is asked for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StoreCheck {
+    /// The send that the message belongs to.
     pub(crate) id: SendId,
+    /// The hash that the Store is asked for.
     pub(crate) hash: MessageHash,
     /// The number of the message's round of transmissions that the check follows.
     pub(crate) round: u32,
-}
-
-impl Purpose {
-    pub(crate) fn quota(&self) -> Option<Quota> {
-        match self {
-            Self::LightPush(_) => Some(Quota::LightPush),
-            Self::Confirmation(_) => Some(Quota::Confirmation),
-            Self::Baseline(_) | Self::Recovery(_) | Self::ClockCheck(_) => Some(Quota::Recovery),
-            Self::History(..) => Some(Quota::History),
-            Self::Identify | Self::Metadata | Self::Ping => None,
-            Self::Cleanup | Self::PeerExchange | Self::Filter => None,
-        }
-    }
 }
 
 /// What is kept of a request until its reply.
@@ -89,61 +108,13 @@ impl Purpose {
 pub(crate) struct Pending {
     peer: PeerId,
     purpose: Purpose,
+    /// The capacity that the request has taken, which its reply gives back.
     ticket: Ticket,
 }
 
-/// A successful response. Those of the services are decoded here, since their status decides what
-/// is learnt of a node's rate limit.
-#[derive(Debug)]
-enum Response {
-    /// Of LightPush or Filter, which say no more than that.
-    Done,
-    Page(store::Response),
-    Other(Bytes),
-}
-
-/// The end of one request. The connection may be gone by now.
-#[derive(Debug)]
-pub(crate) struct Reply {
-    pub(crate) connection: ConnectionId,
-    pub(crate) peer: PeerId,
-    pub(crate) protocol: Protocol,
-    pub(crate) sent_at: Instant,
-    /// How many bytes of the response arrived.
-    pub(crate) bytes: usize,
-    result: Result<Response, PeerFailure>,
-    /// Our own link would explain a timeout.
-    was_crowded: bool,
-    /// The node has answered nothing but 429 for [`LONGEST_REFUSAL`].
-    is_always_refused: bool,
-}
-
-impl Reply {
-    pub(crate) fn failure(&self) -> Option<&PeerFailure> {
-        self.result.as_ref().err()
-    }
-
-    pub(crate) fn is_rate_limited(&self) -> bool {
-        self.failure().and_then(PeerFailure::status) == Some(Status::TooManyRequests)
-    }
-
-    /// The response of a Store.
-    pub(crate) fn page(&self) -> Result<&store::Response, PeerFailure> {
-        match &self.result {
-            Ok(Response::Page(page)) => Ok(page),
-            Ok(Response::Done | Response::Other(_)) => Err(PeerFailure::Malformed),
-            Err(failure) => Err(failure.clone()),
-        }
-    }
-
-    /// The response in a protocol that is not a service.
-    pub(crate) fn frame(&self) -> Option<Bytes> {
-        if let Ok(Response::Other(frame)) = &self.result { Some(frame.clone()) } else { None }
-    }
-}
-
-/// Sending requests.
+/// Making requests.
 impl Context {
+    /// Sends `frame` as a request on a new stream.
     pub(crate) fn ask(
         &mut self,
         to: &impl Destination,
@@ -155,7 +126,7 @@ impl Context {
         self.ask_on(to, stream, protocol, frame, purpose);
     }
 
-    /// As [`Self::ask`], on a stream that is open already.
+    /// Sends `frame` as a request on a stream that the caller has opened.
     pub(crate) fn ask_on(
         &mut self,
         to: &impl Destination,
@@ -164,23 +135,24 @@ impl Context {
         frame: Bytes,
         purpose: Purpose,
     ) {
-        let pending = self.take_ticket(to, frame.len(), purpose);
+        let pending = self.take_capacity(to, frame.len(), purpose);
         let limits = ResponseLimits::new(protocol, self.timeout(to, protocol, frame.len()));
         self.streams.request_on(self.now.mono, stream, frame, limits, pending);
     }
 
-    /// Asks a Store for hashes alone.
+    /// Asks a Store for hashes only.
     pub(crate) fn ask_store(
         &mut self,
         to: &impl Destination,
         request: store::Request,
         purpose: Purpose,
     ) {
-        let frame = self.store_frame(request);
+        let frame = self.prepare_store_request(request);
         self.ask(to, Protocol::Store, frame, purpose);
     }
 
-    /// Asks a Store for messages with their bodies, out of the budget of the downlink.
+    /// Asks a Store for messages with their bodies, and reserves the downlink for a response of
+    /// `size`. Returns the id of that reservation.
     pub(crate) fn ask_for_bodies(
         &mut self,
         to: &impl Destination,
@@ -190,21 +162,26 @@ impl Context {
     ) -> DownloadId {
         let now = self.now.mono;
         request.include_data = true;
-        let frame = self.store_frame(request);
-        let mut limits =
-            ResponseLimits::new(Protocol::Store, self.timeout(to, Protocol::Store, frame.len()));
+        let frame = self.prepare_store_request(request);
+
+        let timeout = self.timeout(to, Protocol::Store, frame.len());
+        let mut limits = ResponseLimits::new(Protocol::Store, timeout);
+        // A response that would take too long is refused, so that fewer messages can be asked for.
+        // A single message cannot be asked for in any smaller way.
         if size.messages > 1 {
-            limits.response_len =
-                limits.response_len.min(self.capacity.downlink.largest_response(now));
+            let largest_response = self.capacity.downlink.largest_response(now);
+            limits.response_len = limits.response_len.min(largest_response);
         }
-        let mut pending = self.take_ticket(to, frame.len(), purpose);
+
+        let mut pending = self.take_capacity(to, frame.len(), purpose);
         let download = self.capacity.expect_download(&mut pending.ticket, size.bytes);
         let stream = self.streams.open(to.connection(), Protocol::Store);
         self.streams.request_on(now, stream, frame, limits, pending);
         download
     }
 
-    /// Asks with a timeout of the caller's own, on a connection that need not be ready.
+    /// Sends a request with a timeout of the caller's own, on a connection that need not be ready.
+    /// The request draws on no quota.
     pub(crate) fn ask_within(
         &mut self,
         (connection, peer): (ConnectionId, PeerId),
@@ -219,128 +196,36 @@ impl Context {
         self.streams.request(now, connection, protocol, frame, timeout, pending);
     }
 
-    /// How long an exchange may take whose request has `size` bytes, behind our other traffic.
+    /// How long a request of `request_len` bytes may take until its response, allowing for our
+    /// other traffic that is ahead of it.
     pub(crate) fn timeout(
         &self,
         to: &impl Destination,
         protocol: Protocol,
-        size: usize,
+        request_len: usize,
     ) -> Duration {
-        let bytes_ahead = self.streams.unanswered_bytes(to.connection()) + size;
-        to.timeout(protocol) + self.capacity.delay(self.now.mono, bytes_ahead)
+        let bytes_to_send = self.streams.unanswered_bytes(to.connection()) + request_len;
+        to.timeout(protocol) + self.capacity.delay(self.now.mono, bytes_to_send)
     }
 
-    fn take_ticket(&mut self, to: &impl Destination, size: usize, purpose: Purpose) -> Pending {
-        let ticket = self.capacity.take(
-            self.now.mono,
-            to.connection(),
-            purpose.quota(),
-            size,
-            to.round_trip(),
-        );
+    /// Takes the capacity for a request of `request_len` bytes, and returns what its reply will
+    /// need.
+    fn take_capacity(
+        &mut self,
+        to: &impl Destination,
+        request_len: usize,
+        purpose: Purpose,
+    ) -> Pending {
+        let now = self.now.mono;
+        let quota = purpose.quota();
+        let ticket = self.capacity.take(now, to.connection(), quota, request_len, to.round_trip());
         Pending { peer: to.peer(), purpose, ticket }
     }
 
-    fn store_frame(&mut self, mut request: store::Request) -> Bytes {
+    /// Counts a Store request, gives it an id, and encodes it.
+    fn prepare_store_request(&mut self, mut request: store::Request) -> Bytes {
         self.stats.store_requests += 1;
         request.id = self.request_id();
         request.to_frame()
-    }
-}
-
-/// Taking replies.
-impl Context {
-    /// Decodes the end of an exchange, and gives back the capacity that it had taken.
-    pub(crate) fn conclude(
-        &mut self,
-        connection: ConnectionId,
-        protocol: Protocol,
-        pending: Pending,
-        result: Result<Bytes, RequestError>,
-        timing: Timing,
-    ) -> (Purpose, Reply) {
-        let (now, Pending { peer, purpose, ticket }) = (self.now.mono, pending);
-        let result = result.map_err(unanswered).and_then(|frame| decode(protocol, frame));
-        let verdict = match &result {
-            Err(PeerFailure::Refused { status: Status::TooManyRequests, .. }) => {
-                Verdict::RateLimited
-            }
-            Ok(_) | Err(PeerFailure::Refused { .. }) => Verdict::Served,
-            Err(PeerFailure::TimedOut) => Verdict::TimedOut,
-            Err(_) => Verdict::Unanswered,
-        };
-        if verdict == Verdict::RateLimited {
-            self.stats.rate_limited += 1;
-        }
-        if matches!(result, Err(PeerFailure::Malformed)) && Service::of(protocol).is_some() {
-            self.stats.malformed_frames += 1;
-        }
-        self.capacity.give_back(now, ticket, verdict, timing);
-        let refused_for = purpose.quota().map(|quota| self.capacity.refused_for(connection, quota));
-        let reply = Reply {
-            connection,
-            peer,
-            protocol,
-            sent_at: ticket.sent_at,
-            bytes: timing.bytes,
-            result,
-            was_crowded: ticket.was_crowded || is_bulk(timing.bytes),
-            // A Filter session has no pacer, and counts its own refusals.
-            is_always_refused: refused_for.is_none_or(|time| time >= LONGEST_REFUSAL),
-        };
-        (purpose, reply)
-    }
-
-    /// Holds `failure` against the peer that gave `reply`, as far as it can be the peer's fault.
-    pub(crate) fn blame(&mut self, reply: &Reply, failure: &PeerFailure) {
-        let Some(service) = Service::of(reply.protocol) else { return };
-        self.reports.push(match failure {
-            PeerFailure::Disconnected | PeerFailure::Unsupported => return,
-            PeerFailure::TimedOut if reply.was_crowded => return,
-            _ if reply.is_rate_limited() && !reply.is_always_refused => return,
-            PeerFailure::TimedOut | PeerFailure::Unanswered => {
-                Report::Suspect(reply.connection, service, failure.clone())
-            }
-            _ => Report::Blame(reply.peer, service, failure.clone()),
-        });
-    }
-}
-
-fn unanswered(why: RequestError) -> PeerFailure {
-    match why {
-        RequestError::TimedOut => PeerFailure::TimedOut,
-        RequestError::Closed => PeerFailure::Unanswered,
-        RequestError::Unsupported => PeerFailure::Unsupported,
-        RequestError::Malformed => PeerFailure::Malformed,
-        RequestError::Interrupted => PeerFailure::Disconnected,
-    }
-}
-
-fn decode(protocol: Protocol, frame: Bytes) -> Result<Response, PeerFailure> {
-    fn read<T: Wire>(frame: Bytes) -> Result<T, PeerFailure> {
-        T::decode(frame).map_err(|_| PeerFailure::Malformed)
-    }
-    let check = |status: Status, description: Option<&str>| match status.is_success() {
-        true => Ok(Response::Done),
-        false => Err(PeerFailure::refused(status, description)),
-    };
-    let check_push = |response: lightpush::Response| {
-        let went_nowhere = response.status.is_success() && response.relay_peer_count == Some(0);
-        let status = if went_nowhere { Status::NoPeers } else { response.status };
-        check(status, response.description.as_deref())
-    };
-    match protocol {
-        Protocol::LightPushV3 => check_push(read(frame)?),
-        Protocol::LightPushV2 => check_push(read::<lightpush::V2<_>>(frame)?.0),
-        Protocol::FilterSubscribe => {
-            let response: filter::Response = read(frame)?;
-            check(response.status, response.description.as_deref())
-        }
-        Protocol::Store => {
-            let page: store::Response = read(frame)?;
-            check(page.status, Some(&page.description))?;
-            Ok(Response::Page(page))
-        }
-        _ => Ok(Response::Other(frame)),
     }
 }
