@@ -1,8 +1,13 @@
-//! What the client has done, and how much it holds.
+//! The figures by which an application can see what the client has done, and how much it holds.
 
+/// Declares [`Stats`] from one list of names, so that [`Stats::fields`] cannot miss a field.
 macro_rules! stats {
     ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// Counters and latencies since the client was made, and the present size of its tables.
+        /// A snapshot of the client's figures, from [`Client::stats`](crate::Client::stats).
+        ///
+        /// A field that *counts* starts at zero when the client is made, and only grows. A field
+        /// that *shows* is a gauge, which may also fall. The latencies cover every send since the
+        /// client was made.
         #[derive(Clone, Debug, Default, PartialEq, Eq)]
         #[cfg_attr(feature = "serde", derive(serde::Serialize))]
         #[non_exhaustive]
@@ -11,7 +16,7 @@ macro_rules! stats {
         }
 
         impl Stats {
-            /// Every field with its name, for export to a metrics system.
+            /// Lists the name and the value of every field, for export to a metrics system.
             pub fn fields(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
                 [$((stringify!($name), self.$name),)*].into_iter()
             }
@@ -20,152 +25,177 @@ macro_rules! stats {
 }
 
 stats! {
-    /// Dials started.
+    /// Counts the dials that were started.
     dials,
-    /// Dials that did not lead to a usable connection.
+    /// Counts the dials that did not lead to a usable connection.
     dials_failed,
-    /// Usable connections that ended without our asking.
+    /// Counts the usable connections that ended without the client asking for it.
     connections_lost,
-    /// Those of them that missed three pings.
+    /// Counts the connections that were dropped because they had missed three pings.
     connections_dead,
-    /// Those of them that a node closed soon after it had closed the one before.
+    /// Counts the connections that a node closed soon after it had closed the previous one, as a
+    /// full node does to make room.
     evictions,
-    /// Subscriptions that were ended under an old identity.
+    /// Counts the Filter subscriptions that an earlier identity of the client had left at a node,
+    /// and that the client then ended.
     identities_retired,
-    /// Connections dropped for being on another cluster.
+    /// Counts the connections that were dropped because the peer is on another cluster.
     other_clusters,
-    /// Metadata requests of ours.
+    /// Counts the Metadata requests that the client sent.
     metadata_asked,
-    /// Metadata requests that we answered.
+    /// Counts the Metadata requests of peers that the client answered.
     metadata_answered,
-    /// Peer exchange requests.
+    /// Counts the peer exchange requests that the client sent.
     peer_exchanges,
-    /// Those that were answered with success, if only with an empty list.
+    /// Counts the peer exchange requests that were answered with success, even if the list of peers
+    /// was empty.
     peer_exchanges_answered,
-    /// Requests for a TXT record of a DNS tree.
+    /// Counts the requests for a TXT record of a DNS tree.
     dns_lookups,
-    /// Offered records that were new, or newer.
+    /// Counts the discovered node records that were taken, because they were new or newer than the
+    /// known one.
     records_taken,
-    /// Offered records that were forged, of no use, or not to be dialled.
+    /// Counts the discovered node records that were refused, because they were forged, were of no
+    /// use, or named addresses that may not be dialled.
     records_refused,
-    /// libp2p pings of ours.
+    /// Counts the libp2p pings that the client sent.
     pings,
-    /// Requests that were not answered in time.
+    /// Counts the requests, other than pings, that were not answered in time.
     timeouts,
-    /// Oversized, truncated or undecodable frames.
+    /// Counts the received frames that were oversized, truncated or undecodable.
     malformed_frames,
-    /// Times that a peer was found at fault.
+    /// Counts the times that a peer was penalized for a failure. Requests that fail together count
+    /// once.
     peers_blamed,
-    /// Pool members that gave way to a better peer.
+    /// Counts the times that a member of a pool gave way to a better peer.
     peers_replaced,
-    /// Times that the device slept or its clock was set.
+    /// Counts the times that the device slept, the process was suspended, or the wall clock was
+    /// set.
     clock_jumps,
-    /// Times that the client corrected the time that it goes by, from what Stores hold.
+    /// Counts the times that the client corrected the time that it goes by, after comparing it with
+    /// the timestamps in Stores.
     clock_corrections,
-    /// Messages queued.
+    /// Counts the messages that were queued for sending.
     sends,
-    /// LightPush requests, of either version.
+    /// Counts the LightPush requests that were sent, in either version of the protocol.
     pushes,
-    /// Those in version 2.
+    /// Counts the LightPush requests that were sent in version 2 of the protocol.
     pushes_v2,
-    /// Those that used a stream which was opened ahead.
+    /// Counts the LightPush requests that used a stream which had been opened ahead of them.
     pushes_ahead,
-    /// Messages handed to gossipsub.
+    /// Counts the times that a message was handed to gossipsub.
     publishes,
-    /// Those in another encoding, to get past the caches of what has been seen.
+    /// Counts the times that a message was handed to gossipsub again in another encoding, to get
+    /// past the peers' caches of seen messages.
     republishes,
-    /// Streams opened ahead that the peer ended, or answered unasked.
+    /// Counts the streams that were opened ahead of a LightPush request, and that the peer ended or
+    /// answered without being asked.
     stale_streams,
-    /// Further rounds for a message that no peer had taken.
+    /// Counts the further rounds of transmission for messages that no peer had accepted.
     retries,
-    /// Further rounds for a message that was accepted but absent from Store.
+    /// Counts the further rounds of transmission for messages that a peer had accepted, but that
+    /// were absent from the Stores.
     resends,
-    /// Messages stamped anew.
+    /// Counts the times that a message was re-timestamped.
     restamps,
-    /// Responses that said 429, in any protocol.
+    /// Counts the responses with status 429, too many requests, in any protocol.
     rate_limited,
-    /// Sends confirmed by a Filter echo.
+    /// Counts the sends that were confirmed because a peer pushed or relayed the message back to
+    /// the client.
     confirmed_by_echo,
-    /// Sends confirmed by a Store.
+    /// Counts the sends that were confirmed because a Store had the message.
     confirmed_by_store,
-    /// Sends that ended accepted but unconfirmed.
+    /// Counts the sends that ended as accepted by a peer, but without a confirmation.
     accepted,
-    /// Sends that failed.
+    /// Counts the sends that ended in a failure.
     failed,
-    /// Filter requests that add or repeat topics.
+    /// Counts the Filter requests that added topics to a subscription, or repeated them.
     filter_subscribes,
-    /// Filter requests that remove topics.
+    /// Counts the Filter requests that removed topics from a subscription.
     filter_unsubscribes,
-    /// Filter pings.
+    /// Counts the Filter pings that the client sent.
     filter_pings,
-    /// Times that a Filter peer had forgotten us.
+    /// Counts the times that a Filter peer turned out to have forgotten the client's subscription.
     filter_renewals,
-    /// Messages that a Filter peer did not push though others had them.
+    /// Counts the messages that a Filter peer did not push, though another peer or a Store had
+    /// them.
     missed_pushes,
-    /// Pushes that matched no subscription.
+    /// Counts the Filter pushes that matched no subscription.
     stray_pushes,
-    /// Relayed messages that were let through.
+    /// Counts the messages from gossipsub that were accepted for forwarding.
     relayed,
-    /// Relayed messages that did not decode, and were not forwarded.
+    /// Counts the messages from gossipsub that could not be decoded, and were not forwarded.
     relay_rejected,
-    /// Messages queued for a subscription as they were pushed or relayed.
+    /// Counts the messages that were queued for a subscription as they were pushed or relayed.
     received_live,
-    /// Messages queued for a subscription from a Store.
+    /// Counts the messages that were queued for a subscription after being fetched from a Store.
     received_recovered,
-    /// Further copies, which were dropped.
+    /// Counts the copies that were dropped because their subscription had received the message
+    /// already.
     duplicates,
-    /// New messages that [`Config::drop_rate`](crate::Config::drop_rate) discarded.
+    /// Counts the new messages that were discarded because of
+    /// [`Config::drop_rate`](crate::Config::drop_rate).
     dropped_on_purpose,
-    /// Live messages that found their subscription full.
+    /// Counts the pushed or relayed messages that found their subscription's queue full.
     overflows,
-    /// Store requests, for any purpose.
+    /// Counts the Store requests that were sent, for any purpose.
     store_requests,
-    /// Times that a topic fell into doubt.
+    /// Counts the times that a gap was suspected in a subscribed topic, as after a lost connection.
+    /// A suspected gap is then filled from Stores if possible.
     gaps_opened,
-    /// Gaps that were reported to the application.
+    /// Counts the gaps that could not be filled, and were reported to the application.
     gaps_reported,
-    /// Notifications about health and peers that were dropped, because nobody polled them.
+    /// Counts the notifications about health and peers that were dropped, because the application
+    /// did not poll them.
     notifications_dropped,
-    /// Now: connections and dials.
+    /// Shows how many connections there are now, including dials that are under way.
     connections,
-    /// Now: known peers that the user did not name.
+    /// Shows how many of the peers that are known now were discovered, and not named by the user.
     found_peers,
-    /// Now: DNS trees being read, and one more while peers are being asked for records.
+    /// Shows how many DNS trees are being read now, plus one if peers are being asked for node
+    /// records.
     searches,
-    /// Now: open streams.
+    /// Shows how many streams are open now.
     streams,
-    /// Now: messages without an outcome.
+    /// Shows how many messages are in the outbox now, which holds each send until its outcome.
     outbox_messages,
-    /// Now: their payload bytes.
+    /// Shows how many bytes of payload are in the outbox now.
     outbox_bytes,
-    /// Now: messages that wait in subscriptions.
+    /// Shows how many messages are waiting in the queues of subscriptions now.
     queued_messages,
-    /// Now: remembered hashes.
+    /// Shows how many message hashes are remembered now, so that duplicates can be recognized.
     dedup_entries,
-    /// Now: ranges being fetched from Stores.
+    /// Shows how many ranges of time are being fetched from Stores for subscriptions now.
     recoveries,
-    /// Now: notifications that wait.
+    /// Shows how many notifications are waiting to be polled now.
     notifications,
-    /// Now: the round-trip time to the nearest peer, or zero without one.
+    /// Shows the present round-trip time to the nearest connected peer in milliseconds, or zero if
+    /// there is none.
     round_trip_ms,
-    /// Now: how far the device's clock has been found ahead of the network's.
+    /// Shows by how many milliseconds the device's clock has been found to be ahead of the
+    /// network's time, or zero if it has not.
     clock_ahead_ms,
-    /// Now: how far it has been found behind.
+    /// Shows by how many milliseconds the device's clock has been found to be behind the network's
+    /// time, or zero if it has not.
     clock_behind_ms,
-    /// Now: how many bytes a second the link is taken to carry out.
+    /// Shows the present estimate of how many bytes a second the device's link can send.
     uplink_bytes_per_second,
-    /// Now: how many it is taken to carry in.
+    /// Shows the present estimate of how many bytes a second the device's link can receive.
     downlink_bytes_per_second,
-    /// From `send` until a node first took the message: the median. Percentiles err upwards by at most an eighth.
+    /// Shows the median time from `send` until a node first accepted the message, in milliseconds.
+    /// It may be too high by up to an eighth.
     sent_p50_ms,
-    /// The 95th percentile of that.
+    /// Shows the 95th percentile of the time from `send` until a node first accepted the message,
+    /// in milliseconds. It may be too high by up to an eighth.
     sent_p95_ms,
-    /// The longest.
+    /// Shows the longest time from `send` until a node first accepted the message, in milliseconds.
     sent_max_ms,
-    /// From `send` until the message was confirmed: the median.
+    /// Shows the median time from `send` until the message was confirmed, in milliseconds. It may
+    /// be too high by up to an eighth.
     confirmed_p50_ms,
-    /// The 95th percentile of that.
+    /// Shows the 95th percentile of the time from `send` until the message was confirmed, in
+    /// milliseconds. It may be too high by up to an eighth.
     confirmed_p95_ms,
-    /// The longest.
+    /// Shows the longest time from `send` until the message was confirmed, in milliseconds.
     confirmed_max_ms,
 }

@@ -8,16 +8,18 @@ use crate::engine::Engine;
 use crate::record::Call;
 use crate::time::Now;
 
-/// Steering it.
+/// Steering the use of the network.
 impl Client {
-    /// Adds a peer of the user's own, or a new first address for one, and dials it as soon as there is
-    /// room. It fails if that would make more than 4,096.
+    /// Adds a peer as if the configuration had named it, and dials it as soon as there is room. If
+    /// the peer is known already, this address becomes the first to be tried. The call fails if the
+    /// user would then have named more than 4,096 peers.
     pub fn add_peer(&mut self, now: Now, address: PeerAddress) -> Result<(), ConfigError> {
-        let call = self.copy(|| Call::AddPeer(address.clone()));
+        let call = self.if_recording(|| Call::AddPeer(address.clone()));
         self.run(now, call, |engine| engine.peers.wake().add(&mut engine.cx, address))
     }
 
-    /// Disconnects and forgets a peer. Discovery brings back none of the last 1,024 that were removed.
+    /// Disconnects and forgets a peer. Discovery does not bring it back while it is among the last
+    /// 1,024 peers that were removed.
     pub fn remove_peer(&mut self, now: Now, peer: PeerId) {
         self.run(now, Call::RemovePeer(peer), |engine| {
             engine.peers.wake().remove(&mut engine.cx, peer)
@@ -27,37 +29,40 @@ impl Client {
     /// Finds peers for a shard, and reports its health, as if a message had just been sent there. A
     /// shard that is then not used is forgotten after 10 minutes.
     pub fn prepare(&mut self, now: Now, topic: PubsubTopic) {
-        let call = self.copy(|| Call::Prepare(topic.clone()));
+        let call = self.if_recording(|| Call::Prepare(topic.clone()));
         self.run(now, call, |engine| engine.prepare(&topic));
     }
 
-    /// The device has moved to another network. Every connection is dropped and dialled again at
-    /// once, instead of when its silence is noticed.
+    /// Tells the client that the device has moved to another network. Every connection is dropped
+    /// and dialled again at once, instead of when its silence is noticed.
     pub fn network_changed(&mut self, now: Now) {
         self.run(now, Call::NetworkChanged, |engine| {
             engine.peers.wake().handle_network_change(&mut engine.cx)
         });
     }
 
-    /// As [`Self::network_changed`], but also forgets every peer's failures and waits, and reads the
-    /// DNS trees again.
+    /// Does the same as [`Self::network_changed`], and also forgets every peer's failures and
+    /// backoff, and reads the DNS trees again.
     pub fn reconnect(&mut self, now: Now) {
         self.run(now, Call::Reconnect, Engine::reconnect);
     }
 
-    /// Closes every connection, and sends no byte until [`Self::resume`]. Sends are still queued, and
-    /// their time to live goes on running; that is the only deadline left. Queries wait.
+    /// Closes every connection, and sends no byte until [`Self::resume`]. Messages can still be
+    /// queued. Their time to live goes on running, and its end is the only deadline that is left.
+    /// Queries wait.
     pub fn pause(&mut self, now: Now) {
         self.run(now, Call::Pause, Engine::pause);
     }
 
-    /// Ends a pause: dials at once, sends what has waited, and recovers what was missed.
+    /// Ends a pause. The client dials at once, sends the messages that have waited, and recovers
+    /// those that its subscriptions have missed.
     pub fn resume(&mut self, now: Now) {
         self.run(now, Call::Resume, Engine::resume);
     }
 
-    /// While this is on, live delivery, confirmation and history go on, but recovery and sync fetch
-    /// nothing and report no gap. They catch up when it is turned off.
+    /// Tells the client whether the device's link is metered. While it is, live delivery,
+    /// confirmation and queries go on, but subscriptions fetch nothing from Stores and report no
+    /// gap, even on [`Self::sync`]. They catch up when this is turned off.
     pub fn set_metered(&mut self, now: Now, on: bool) {
         self.run(now, Call::SetMetered(on), |engine| engine.set_metered(on));
     }
