@@ -1,8 +1,16 @@
 //! Every decision of a Waku client or service node, as pure state machines.
 //!
 //! A machine takes [`Event`]s and the time, and gives [`Command`]s and a deadline. It has no clock,
-//! socket or thread, so any run can be simulated and replayed. Start from [`Client`] and its
-//! [`Config`]; [`service::Node`] is the other side. Most applications use them through an adapter.
+//! socket or thread, so any run can be simulated and replayed. Most applications use the machines
+//! through an adapter, which carries out the commands on real connections.
+//!
+//! Start from [`Client`] and its [`Config`]. A client sends an [`Outgoing`] message by LightPush,
+//! subscribes to an [`Interest`] by Filter, and runs a [`Query`] against Stores. Beside it:
+//!
+//! - [`service::Node`] is the other side, which serves those protocols to clients.
+//! - [`channel`] adds delivery in causal order, and repairs loss from end to end.
+//! - [`relay`] is the boundary to gossipsub, for a machine that relays messages itself.
+//! - [`record`] records every call on a client, and replays it.
 //!
 //! ```
 //! use waku_machine::proto::Timestamp;
@@ -19,6 +27,13 @@
 //! assert!(client.poll_timeout() > Some(now.monotonic()));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Reading the source
+//!
+//! [`Client`] passes each call to `engine`, which drives five parts: `peers`, `sending`,
+//! `receiving`, `history` and `clock_check`. The other parts can read `peers`, and know nothing of
+//! each other. The remaining private modules are vocabulary and small machines that the parts
+//! share. Modules import only downwards, and the test in `layers.rs` holds them to that.
 
 #![no_std]
 
@@ -43,6 +58,8 @@ mod ids;
 mod interest;
 mod item;
 mod latency;
+#[cfg(test)]
+mod layers;
 mod network;
 mod notification;
 mod outcome;
