@@ -34,7 +34,7 @@ stats! {
     /// Counts the connections that were dropped because they had missed three pings.
     connections_dead,
     /// Counts the connections that a node closed soon after it had closed the previous one, as a
-    /// full node does to make room.
+    /// node does when it has too many peers.
     evictions,
     /// Counts the Filter subscriptions that an earlier identity of the client had left at a node,
     /// and that the client then ended.
