@@ -9,11 +9,12 @@ use waku_proto::{ContentTopic, PubsubTopic, Timestamp};
 use crate::config::STORE_RETENTION;
 use crate::network::RouteError;
 
-/// Topics over all subscriptions, an overlap counted for each; and subscriptions themselves.
+/// How many topics a client may have over all its subscriptions. A topic that two subscriptions
+/// share counts twice. The number of subscriptions has the same limit.
 pub(crate) const MAX_TOPICS: usize = 16_384;
 
-/// In relay mode, the content topic of a feed that takes all others.
-pub(crate) fn everything() -> ContentTopic {
+/// The content topic that stands for all others, in a relay client's subscription to a whole shard.
+pub(crate) fn wildcard_topic() -> ContentTopic {
     "*".parse().expect("any short text is a content topic")
 }
 
@@ -22,59 +23,67 @@ pub(crate) fn everything() -> ContentTopic {
 #[must_use]
 pub struct Interest {
     pub(crate) topics: Vec<ContentTopic>,
+    /// Where the topics are, if that is not left to the network's rule.
     pub(crate) pubsub_topic: Option<PubsubTopic>,
+    /// How far back missed messages are fetched.
     pub(crate) recovery: Duration,
+    /// The timestamp from which messages are wanted, if that is not the present time.
     pub(crate) since: Option<Timestamp>,
+    /// Whether every message on the pubsub topic is wanted.
     #[serde(default)]
     pub(crate) is_whole: bool,
 }
 
 impl Interest {
-    /// Any number of content topics, none included, routed by the network's rule.
+    /// Subscribes to these content topics, each on the shard that the network's rule gives it. The
+    /// list may be empty, and topics can be added later.
     pub fn new(topics: impl IntoIterator<Item = ContentTopic>) -> Self {
         let topics = topics.into_iter().collect();
         Self { topics, pubsub_topic: None, recovery: STORE_RETENTION, since: None, is_whole: false }
     }
 
-    /// Every message on one [`Shard`](waku_proto::Shard) or raw pubsub topic. Only a relay client can
-    /// have that. Its gaps name the content topic `*`.
+    /// Subscribes to every message on one [`Shard`](waku_proto::Shard) or raw pubsub topic. Only a
+    /// relay client can do that. The gaps of such a subscription name the content topic `*`.
     pub fn everything_on(topic: impl Into<PubsubTopic>) -> Self {
-        Self { is_whole: true, ..Self::new([everything()]).pubsub_topic(topic) }
+        Self { is_whole: true, ..Self::new([wildcard_topic()]).pubsub_topic(topic) }
     }
 
-    /// Names the [`Shard`](waku_proto::Shard) or raw pubsub topic, also for topics added later.
+    /// Sets the [`Shard`](waku_proto::Shard) or raw pubsub topic that carries the content topics,
+    /// in place of the network's rule. It also holds for topics that are added later.
     pub fn pubsub_topic(self, topic: impl Into<PubsubTopic>) -> Self {
         Self { pubsub_topic: Some(topic.into()), ..self }
     }
 
-    /// How far back missed messages are fetched from Store. Anything older is reported as a gap.
-    /// Zero means live messages only. The default is the 48 hours that nwaku keeps.
+    /// Sets how far back missed messages are fetched from Store. Anything older is reported as a
+    /// gap. With zero, only live messages are delivered. The default is the 48 hours that nwaku
+    /// keeps.
     pub fn recovery(self, window: Duration) -> Self {
         Self { recovery: window, ..self }
     }
 
-    /// Starts from a past time, by the messages' stamps, instead of now. A position in storage
-    /// takes precedence.
+    /// Asks for the messages that are timestamped at `time` or later, and not only for those that
+    /// arrive from now on. If storage has a position for a topic, that topic goes on from there
+    /// instead.
     pub fn since(self, time: Timestamp) -> Self {
         Self { since: Some(time), ..self }
     }
 
-    /// The content topics that it was made with.
+    /// The content topics that this interest was made with.
     pub fn get_topics(&self) -> &[ContentTopic] {
         &self.topics
     }
 
-    /// What [`Self::pubsub_topic`] has set.
+    /// The pubsub topic that [`Self::pubsub_topic`] has set, if any.
     pub fn get_pubsub_topic(&self) -> Option<&PubsubTopic> {
         self.pubsub_topic.as_ref()
     }
 
-    /// What [`Self::recovery`] has set.
+    /// How far back missed messages are fetched. See [`Self::recovery`].
     pub fn get_recovery(&self) -> Duration {
         self.recovery
     }
 
-    /// What [`Self::since`] has set.
+    /// The starting time that [`Self::since`] has set, if any.
     pub fn get_since(&self) -> Option<Timestamp> {
         self.since
     }
@@ -86,17 +95,18 @@ impl<T: IntoIterator<Item = ContentTopic>> From<T> for Interest {
     }
 }
 
-/// Why topics were not subscribed to. None of those in the call was.
+/// Why a call to subscribe or to add topics has failed. None of its topics has been subscribed to.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SubscribeError {
-    /// A content topic has no pubsub topic.
+    /// A content topic cannot be routed, or the pubsub topic is a shard of another cluster.
     #[error(transparent)]
     Route(#[from] RouteError),
-    /// The call would bring the client to this many topics, or subscriptions.
+    /// The call would bring the client to this many topics or subscriptions, which is over the
+    /// limit.
     #[error("that makes {0} topics or subscriptions, but a client holds at most {MAX_TOPICS}")]
     TooMany(usize),
-    /// A light client asked for a whole pubsub topic.
+    /// A light client has asked for a whole pubsub topic, which takes relay mode.
     #[error(
         "Filter nodes push only the content topics that are named: name some, or use relay mode"
     )]

@@ -5,16 +5,17 @@ use core::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, ContentTopic, MessageHash, PeerId, PubsubTopic, Timestamp, WakuMessage};
 
-/// More than a frame needs around one message's payload, for topics, stamp and `meta`.
-const FRAMING: usize = 1024;
+/// More bytes than a frame needs around one message's payload, for its topics, timestamp and
+/// `meta`.
+const MAX_FRAME_OVERHEAD: usize = 1024;
 
-/// A message, or word that some may be missing.
+/// What a subscription or a query yields: a message, or notice that some may be missing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Item {
-    /// A message, delivered once.
+    /// A message. Each is delivered once, however many peers bring it.
     Message(Received),
-    /// A time in which messages may have been missed.
+    /// A range of time in which messages may have been missed, and could not be fetched.
     Gap(Gap),
 }
 
@@ -23,14 +24,19 @@ pub enum Item {
 pub struct Received {
     pub(crate) message: WakuMessage,
     pub(crate) pubsub_topic: PubsubTopic,
+    /// The hash of the message under its first timestamp.
     pub(crate) hash: MessageHash,
+    /// The node that brought the message.
     pub(crate) peer: PeerId,
+    /// Whether it came from a Store.
     pub(crate) recovered: bool,
+    /// Whether this client sent it.
     pub(crate) ours: bool,
 }
 
 impl Received {
-    /// A live message of another client, as `peer` would bring it. This is for an application's tests.
+    /// Makes a live message of another client, as `peer` would bring it. This is for an
+    /// application's tests.
     ///
     /// ```
     /// use waku_machine::proto::{PeerId, Timestamp, WakuMessage};
@@ -42,7 +48,8 @@ impl Received {
     /// assert_eq!(received.hash(), received.message().hash(received.pubsub_topic()));
     /// assert!(received.is_recovered() && !received.is_ours());
     ///
-    /// let (shard, topic) = (received.pubsub_topic().clone(), received.content_topic().clone());
+    /// let shard = received.pubsub_topic().clone();
+    /// let topic = received.content_topic().clone();
     /// let times = Timestamp::from_nanos(1)..=Timestamp::from_nanos(2);
     /// let gap = Gap::new(shard, topic, times, GapCause::NoStore);
     /// assert!(gap.start < gap.end);
@@ -53,61 +60,63 @@ impl Received {
         Self { message, pubsub_topic, hash, peer, recovered: false, ours: false }
     }
 
-    /// Sets whether it came from a Store.
+    /// Sets whether the message came from a Store.
     pub fn with_recovered(self, recovered: bool) -> Self {
         Self { recovered, ..self }
     }
 
-    /// Sets whether this client sent it.
+    /// Sets whether this client sent the message.
     pub fn with_ours(self, ours: bool) -> Self {
         Self { ours, ..self }
     }
 
-    /// Every field, as it was on the wire.
+    /// The whole message, with every field as it was on the wire.
     pub fn message(&self) -> &WakuMessage {
         &self.message
     }
 
-    /// The application's bytes.
+    /// The bytes that the sender's application put into the message.
     pub fn payload(&self) -> &Bytes {
         self.message.payload()
     }
 
-    /// What it is about.
+    /// The content topic that the sender gave the message.
     pub fn content_topic(&self) -> &ContentTopic {
         self.message.content_topic()
     }
 
-    /// What carried it.
+    /// The shard or raw pubsub topic on which the message was published.
     pub fn pubsub_topic(&self) -> &PubsubTopic {
         &self.pubsub_topic
     }
 
-    /// Its identity. For a copy that was stamped anew, this is the hash under the first stamp.
+    /// The hash that identifies the message. For a copy that was re-timestamped, this is the hash
+    /// that it had under its first timestamp, so all the copies of a message have the same one.
     pub fn hash(&self) -> MessageHash {
         self.hash
     }
 
-    /// The node that brought it, which is not its author.
+    /// The node that pushed, relayed or stored the message for us. This is not its author.
     pub fn peer(&self) -> PeerId {
         self.peer
     }
 
-    /// Whether it came from a Store.
+    /// Whether the message was fetched from a Store, and did not arrive live.
     pub fn is_recovered(&self) -> bool {
         self.recovered
     }
 
-    /// Whether this client sent it.
+    /// Whether this client sent the message itself.
     pub fn is_ours(&self) -> bool {
         self.ours
     }
 
-    /// A decoded message shares the bytes of its frame, and keeps all of them alive. This copies it
-    /// out of one that is mostly something else.
+    /// A decoded message shares the bytes of its frame, and keeps all of them alive. This copies
+    /// the message out of a frame of `frame_len` bytes, if most of those are something else.
     pub(crate) fn detach_from(&mut self, frame_len: usize) {
         let own_len = self.payload().len() + self.message.rate_limit_proof().len();
-        if frame_len > own_len * 2 + FRAMING
+        let is_mostly_something_else = frame_len > own_len * 2 + MAX_FRAME_OVERHEAD;
+        if is_mostly_something_else
             && let Ok(copy) = WakuMessage::from_bytes(self.message.to_bytes())
         {
             self.message = copy;
@@ -115,24 +124,25 @@ impl Received {
     }
 }
 
-/// Messages of one topic, stamped from `start` to `end` inclusive, may be missing.
+/// Notice that messages of one topic may be missing. Their timestamps would be from `start` to
+/// `end`, both included.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Gap {
-    /// Where.
+    /// The shard or raw pubsub topic on which messages may be missing.
     pub pubsub_topic: PubsubTopic,
-    /// About what.
+    /// The content topic of the messages that may be missing.
     pub content_topic: ContentTopic,
-    /// The earliest stamp.
+    /// The earliest timestamp that a missing message can have.
     pub start: Timestamp,
-    /// The latest stamp.
+    /// The latest timestamp that a missing message can have.
     pub end: Timestamp,
-    /// Why it was not filled.
+    /// Why the client could not fill the gap from a Store.
     pub cause: GapCause,
 }
 
 impl Gap {
-    /// A gap over the timestamps in `times`. This is for an application's tests.
+    /// Makes a gap over the timestamps in `times`. This is for an application's tests.
     pub fn new(
         pubsub_topic: PubsubTopic,
         content_topic: ContentTopic,
@@ -148,14 +158,16 @@ impl Gap {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 pub enum GapCause {
-    /// No Store answered.
+    /// No Store answered in time for this range, or none is known for the shard.
     #[error("no Store answered")]
     NoStore,
-    /// It is older than the subscription's recovery window.
+    /// The range is older than the window that [`Interest::recovery`](crate::Interest::recovery)
+    /// sets.
     #[error("it is older than the recovery window")]
     TooOld,
-    /// The application was too slow for a message that no Store keeps, or so much has arrived since
-    /// that old messages can no longer be told from new ones.
+    /// A message found the subscription full because the application was reading too slowly, and no
+    /// Store has it. Or so many messages have arrived since this range that the client can no
+    /// longer tell which of those in it were delivered.
     #[error("more arrived than could be held")]
     Overflow,
 }

@@ -2,16 +2,19 @@
 
 use waku_proto::{ContentTopic, PubsubTopic, Timestamp};
 
-/// A content topic on its pubsub topic. This is what a Filter node holds for us.
+/// A pubsub topic, and a content topic on it. This is the unit that a Filter node holds for us.
 pub(crate) type Topic = (PubsubTopic, ContentTopic);
 
-/// How far one topic is complete.
+/// How far one topic is complete. There are two measures of that, because our own clock may be
+/// wrong and a Store may lie. Recovery starts from the earlier one; `receiving::coverage` explains
+/// how.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Position {
     /// Everything that arrived before this time of our clock has been delivered or reported.
     pub(crate) clock: Timestamp,
     /// Every stored message with an earlier timestamp has been delivered, or is from before the
-    /// start of the subscription. It is [`Timestamp::MAX`] until the first fetch.
+    /// start of the subscription. This moves only by what the Stores have shown. It is
+    /// [`Timestamp::MAX`] until the first fetch.
     pub(crate) anchor: Timestamp,
 }
 

@@ -1,121 +1,149 @@
-//! Decides up to when one topic is known to be complete, and what to fetch from Store.
+//! Decides up to when one feed is known to be complete, and what to fetch for it from the Stores.
 //!
-//! It keeps two accounts, and a fetch starts from the earlier. One is in the times at which messages
-//! arrived, by our clock. A stamp can differ from that by a margin, so the range to fetch is wider.
-//! The other is the anchor, a stamp that moves only by what Stores have shown. So neither a wrong
-//! clock nor a lying Store can make us pass over a message.
+//! # Two measures of progress
+//!
+//! We know by our own clock when we were listening. But a Store is asked by timestamps, which the
+//! senders choose, and our clock may be wrong. So a feed's [`Position`] has two parts, and a fetch
+//! starts from whichever is earlier.
+//!
+//! The *clock* part is the time by our clock up to which every message has been dealt with. A
+//! stored message's timestamp can differ from the time of its arrival by the *margin*, which is the
+//! 20 s that Stores tolerate plus the configured clock skew. So a fetch starts a margin before this
+//! time.
+//!
+//! The *anchor* is a timestamp that moves only by what the Stores have shown. A Store accepts only
+//! timestamps near its own clock, so each stored message shows that some time has come. From that
+//! follows the earliest timestamp that a message stored from now on can have, which is called
+//! `earliest_to_come` here. A fetch reads all that was stored when it began, so the next one need
+//! not reach back beyond the `earliest_to_come` of that moment, and that becomes the anchor.
+//!
+//! If our clock is ahead, the anchor holds the fetch back. If a Store lies about the time, the
+//! clock does. So neither of them alone can make us pass over a message.
+//!
+//! # Finding the first anchor
+//!
+//! A new feed has only our clock to say where it starts, and that time may still be in the
+//! network's future. Its first fetch therefore begins with a [survey](crate::survey) of the Stores'
+//! newest messages, which gives an anchor, and a [`Baseline`](crate::baseline::Baseline) of the old
+//! messages beyond it. No survey is needed if the Stores have already shown that the start is in
+//! the past.
+//!
+//! # Plans and fetches
+//!
+//! [`Coverage::plan`] works out the range of the next fetch, and changes nothing. The range starts
+//! where the fetches so far leave off, or earlier if a gap is suspected or a fetch was abandoned.
+//! [`Coverage::begin`] then hands that range to a task. Several fetches can run at once, and the
+//! feed's position is that of the one which is furthest behind.
+
+#[cfg(test)]
+mod tests;
 
 use alloc::vec::Vec;
-use core::ops::RangeInclusive;
 use core::time::Duration;
 
 use waku_proto::Timestamp;
 
+use super::time_range::TimeRange;
 use crate::ids::RecoveryId;
 use crate::position::Position;
 use crate::time::{Instant, Now};
 
-/// Fetches for one topic at once. While there are this many, a new doubt waits.
+/// How many fetches may run for one feed at once, so that an unsteady connection cannot pile them
+/// up. While there are this many, a further suspected gap waits.
 const MAX_FETCHES: usize = 8;
 
-/// A range of stamps to compare with Stores.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Plan {
-    /// The earliest stamp to deliver.
-    pub(super) from: Timestamp,
-    /// Only our own clock says so, and the Stores must first be asked what they hold before it.
-    pub(super) needs_baseline: bool,
-    /// From when messages are suspected missing. A routine comparison has no such time.
-    pub(super) doubt: Option<Timestamp>,
-    /// From when no Store has been asked before.
-    pub(super) uncompared: Timestamp,
-    /// Stamps in doubt that are beyond the recovery window.
-    pub(super) too_old: Option<(Timestamp, Timestamp)>,
+/// What a feed's coverage begins with, in a new subscription or in one that is resumed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct StartingPoint {
+    /// When the feed first began, by our clock.
+    pub(super) start: Timestamp,
+    /// How far the feed is complete.
+    pub(super) position: Position,
+    /// Whether the Stores have shown that the position's anchor is not in the network's future.
+    pub(super) is_anchored: bool,
 }
 
+impl StartingPoint {
+    /// For a new feed that wants the messages from `start` on.
+    pub(super) fn at(start: Timestamp) -> Self {
+        Self { start, position: Position::at(start), is_anchored: false }
+    }
+}
+
+/// The range of timestamps that one fetch compares with the Stores. It runs to their newest
+/// message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Plan {
+    /// The earliest timestamp to deliver.
+    pub(super) from: Timestamp,
+    /// Whether `from` rests on our own clock alone, so that a survey must find the anchor first.
+    pub(super) needs_survey: bool,
+    /// The earliest timestamp of the suspected gap. A routine comparison has none.
+    pub(super) suspected_from: Option<Timestamp>,
+    /// The timestamp from which on no Store has been asked before.
+    pub(super) uncompared_from: Timestamp,
+    /// The part of the suspected gap that is older than the recovery window, and is not fetched.
+    pub(super) too_old: Option<TimeRange>,
+}
+
+/// A plan that a task is carrying out.
 #[derive(Clone, Copy, Debug)]
 struct Fetch {
     task: RecoveryId,
-    /// The stamp at which it began to read.
+    /// The timestamp at which it began to read.
     from: Timestamp,
+    /// How far the feed is complete, as far as this fetch is concerned.
     reached: Position,
 }
 
+/// How far one feed is complete, and what is being done about the rest.
 #[derive(Debug)]
 pub(super) struct Coverage {
-    /// When the subscription began, by our clock.
+    /// When the feed first began, by our clock. The application wants nothing from before.
     start: Timestamp,
-    born: Instant,
+    /// When the application subscribed in this run.
+    subscribed_at: Instant,
+    /// How far back missed messages are fetched. Zero turns recovery off.
     window: Duration,
+    /// Whether some Filter peer holds the topic, or its shard has a mesh.
+    is_live: bool,
     /// What came before this has been fetched, is being fetched, or has been given up.
     planned: Position,
-    /// Whether Stores have shown that the anchor is not in the network's future.
+    /// Whether the Stores have shown that the anchor is not in the network's future.
     is_anchored: bool,
-    /// The earliest stamp of a fetch that no Store answered.
-    unread: Timestamp,
-    doubt: Option<Timestamp>,
+    /// The earliest timestamp that an abandoned fetch has left unread, or else [`Timestamp::MAX`].
+    abandoned_from: Timestamp,
+    /// From when, by our clock, messages may have been missed that no fetch has taken on yet.
+    suspected_since: Option<Timestamp>,
     fetches: Vec<Fetch>,
-    /// The latest stretch of stamps that fetches have read without a break.
-    read: Option<RangeInclusive<Timestamp>>,
+    /// The latest stretch of timestamps that fetches have read without a break.
+    last_read: Option<TimeRange>,
 }
 
+/// Reading the state.
 impl Coverage {
-    /// Complete from `start` up to `position`, and in doubt from there until it is live.
-    pub(super) fn new(
-        now: Now,
-        start: Timestamp,
-        position: Position,
-        is_anchored: bool,
-        window: Duration,
-    ) -> Self {
-        // With no recovery, a new subscription starts when it is live.
-        let doubt = (!window.is_zero() || position.clock < now.wall).then_some(position.clock);
-        Self {
-            start,
-            born: now.mono,
-            window,
-            planned: position,
-            is_anchored,
-            unread: Timestamp::MAX,
-            doubt,
-            fetches: Vec::new(),
-            read: None,
-        }
-    }
-
     pub(super) fn start(&self) -> Timestamp {
         self.start
+    }
+
+    pub(super) fn is_live(&self) -> bool {
+        self.is_live
     }
 
     pub(super) fn is_anchored(&self) -> bool {
         self.is_anchored
     }
 
-    pub(super) fn position(&self) -> Position {
-        let reached = self.fetches.iter().map(|fetch| fetch.reached);
-        reached.fold(self.unplanned(), Position::earliest)
+    pub(super) fn has_suspected_gap(&self) -> bool {
+        self.suspected_since.is_some()
     }
 
-    /// Returns true if there was no doubt before.
-    pub(super) fn doubt(&mut self, since: Timestamp) -> bool {
-        let since = since.max(self.start);
-        let before = self.doubt.replace(self.doubt.map_or(since, |doubt| doubt.min(since)));
-        before.is_none()
-    }
-
-    pub(super) fn is_in_doubt(&self) -> bool {
-        self.doubt.is_some()
-    }
-
-    pub(super) fn recovers(&self) -> bool {
+    /// Whether the application wants missed messages to be fetched at all.
+    pub(super) fn wants_recovery(&self) -> bool {
         !self.window.is_zero()
     }
 
-    pub(super) fn has_fetch(&self, task: RecoveryId) -> bool {
-        self.fetches.iter().any(|fetch| fetch.task == task)
-    }
-
-    /// The tasks that are fetching for this topic.
+    /// The tasks that are fetching for this feed.
     pub(super) fn tasks(&self) -> impl Iterator<Item = RecoveryId> {
         self.fetches.iter().map(|fetch| fetch.task)
     }
@@ -124,74 +152,140 @@ impl Coverage {
         !self.fetches.is_empty()
     }
 
-    /// Nothing is in doubt or being fetched.
-    pub(super) fn is_settled(&self) -> bool {
-        self.doubt.is_none() && self.fetches.is_empty()
+    /// Whether no gap is suspected and nothing is being fetched.
+    pub(super) fn is_idle(&self) -> bool {
+        !self.has_suspected_gap() && !self.is_fetching()
     }
 
-    /// A fetch that is finding the anchor is the only one, since any other would start from it.
+    /// Whether a further fetch may begin. One that is finding the anchor must be the only one,
+    /// since any other would start from that anchor.
     pub(super) fn can_fetch(&self) -> bool {
-        self.fetches.len() < if self.is_anchored { MAX_FETCHES } else { 1 }
+        let limit = if self.is_anchored { MAX_FETCHES } else { 1 };
+        self.fetches.len() < limit
     }
 
-    /// What has to be fetched to be complete up to now. `earliest_to_come` is the earliest stamp
-    /// that Stores accept now, if they have shown a time.
+    /// How far the feed is complete.
+    pub(super) fn position(&self) -> Position {
+        let reached = self.fetches.iter().map(|fetch| fetch.reached);
+        reached.fold(self.unplanned(), Position::earliest)
+    }
+
+    /// The first timestamp from `start` on that no fetch is known to have read. Fetches overlap by
+    /// a margin, and one may run on far beyond its own range.
+    pub(super) fn first_unread(&self, start: Timestamp) -> Timestamp {
+        match self.last_read {
+            Some(read) if read.contains(start) => read.end,
+            _ => start,
+        }
+    }
+
+    /// What has to be fetched for the feed to be complete up to `now`.
     pub(super) fn plan(
         &self,
         now: Timestamp,
         margin: Duration,
         earliest_to_come: Option<Timestamp>,
     ) -> Plan {
-        let oldest = now - self.window;
-        let widen = |mark: Timestamp| (mark - margin).max(self.start);
-        // If our clock is ahead, it is the anchor that says from when stamps are given up.
-        // Without recovery no Store is asked, so the anchor never moves and says nothing.
-        let anchor = if self.recovers() { self.unplanned().anchor } else { Timestamp::MAX };
-        let anchor = anchor.max(self.start);
-        let too_old = self.doubt.filter(|doubt| *doubt < oldest);
-        let too_old = too_old.map(|doubt| (widen(doubt).min(anchor), oldest));
-        let doubt = self.doubt.map(|doubt| widen(doubt).max(oldest));
-        let by_clock = widen(self.unplanned().clock).max(oldest);
-        // What is too old is reported, and the anchor is then found anew.
-        let from = if too_old.is_some() { by_clock } else { by_clock.min(self.unplanned().anchor) };
-        let is_sure = self.is_anchored && too_old.is_none() || Some(from) <= earliest_to_come;
-        let uncompared = self.unplanned().clock.max(self.start).max(oldest);
-        Plan { from, needs_baseline: !is_sure, doubt, uncompared, too_old }
+        let unplanned = self.unplanned();
+        let window_start = now - self.window;
+        let earliest_timestamp = |arrival: Timestamp| (arrival - margin).max(self.start);
+
+        let mut too_old = None;
+        if let Some(since) = self.suspected_since.filter(|since| *since < window_start) {
+            let mut start = earliest_timestamp(since);
+            // If our clock is ahead, it is the anchor that says from when timestamps are given up.
+            // Without recovery no Store is asked, so the anchor never moves and says nothing.
+            if self.wants_recovery() {
+                start = start.min(unplanned.anchor.max(self.start));
+            }
+            too_old = Some(TimeRange { start, end: window_start });
+        }
+
+        // What is too old is reported as a gap. The anchor lies in that gap, and is found anew.
+        let keeps_anchor = too_old.is_none();
+        let by_clock = earliest_timestamp(unplanned.clock).max(window_start);
+        let from = if keeps_anchor { by_clock.min(unplanned.anchor) } else { by_clock };
+        let has_anchor = self.is_anchored && keeps_anchor;
+        let is_known_to_be_past = earliest_to_come.is_some_and(|earliest| from <= earliest);
+
+        let suspected_from = self.suspected_since.map(earliest_timestamp);
+        Plan {
+            from,
+            needs_survey: !has_anchor && !is_known_to_be_past,
+            suspected_from: suspected_from.map(|from| from.max(window_start)),
+            uncompared_from: unplanned.clock.max(self.start).max(window_start),
+            too_old,
+        }
     }
 
-    /// The plan is being carried out by `task`, or is given up if there is none. A doubt goes on
-    /// for as long as the topic is not live.
-    pub(super) fn begin(
-        &mut self,
-        now: Timestamp,
-        plan: &Plan,
-        task: Option<RecoveryId>,
-        is_live: bool,
-    ) {
+    /// Where the part begins that no running fetch has taken on.
+    fn unplanned(&self) -> Position {
+        let clock = self.suspected_since.unwrap_or(Timestamp::MAX);
+        self.planned.earliest(Position { clock, anchor: self.abandoned_from })
+    }
+}
+
+/// Changing the state. Only the feeds have the mutable access that this takes.
+impl Coverage {
+    /// A feed that is not yet live. It has a suspected gap from its position on.
+    pub(super) fn new(now: Now, starting_point: StartingPoint, window: Duration) -> Self {
+        let StartingPoint { start, position, is_anchored } = starting_point;
+        // Without recovery, a feed that starts now is taken to start once it is live.
+        let has_gap = !window.is_zero() || position.clock < now.wall;
+        Self {
+            start,
+            subscribed_at: now.mono,
+            window,
+            is_live: false,
+            planned: position,
+            is_anchored,
+            abandoned_from: Timestamp::MAX,
+            suspected_since: has_gap.then_some(position.clock),
+            fetches: Vec::new(),
+            last_read: None,
+        }
+    }
+
+    pub(super) fn set_live(&mut self, is_live: bool) {
+        self.is_live = is_live;
+    }
+
+    /// Messages that reached the nodes after `since`, by our clock, may have been missed.
+    pub(super) fn suspect_gap(&mut self, since: Timestamp) {
+        let since = since.max(self.start);
+        let earlier = self.suspected_since.unwrap_or(since);
+        self.suspected_since = Some(earlier.min(since));
+    }
+
+    /// `task` carries out `plan`. If there is no task, the plan's range is given up.
+    pub(super) fn begin(&mut self, now: Timestamp, plan: &Plan, task: Option<RecoveryId>) {
+        // Where the plan starts stands in for the anchor, until a survey has found the real one.
         if plan.too_old.is_some() || !self.is_anchored {
             self.planned.anchor = plan.from;
-            self.unread = Timestamp::MAX;
+            self.abandoned_from = Timestamp::MAX;
         }
-        self.is_anchored = !plan.needs_baseline;
+        self.is_anchored = !plan.needs_survey;
         if let Some(task) = task {
             self.fetches.push(Fetch { task, from: plan.from, reached: self.unplanned() });
-            self.unread = Timestamp::MAX;
+            self.abandoned_from = Timestamp::MAX;
         }
         self.planned.clock = now.max(self.start);
-        self.doubt = self.doubt.filter(|_| !is_live).map(|_| self.planned.clock);
+        // A feed that is not live goes on missing messages.
+        let is_still_suspected = self.has_suspected_gap() && !self.is_live;
+        self.suspected_since = is_still_suspected.then_some(self.planned.clock);
     }
 
-    /// The Stores have shown that nothing new is stamped before `anchor`, where `task` now starts.
+    /// A survey has shown that nothing new is timestamped before `anchor`, where `task` now starts.
     pub(super) fn set_anchor(&mut self, task: RecoveryId, anchor: Timestamp) {
         self.is_anchored = true;
         self.planned.anchor = anchor;
-        for fetch in self.fetches.iter_mut().filter(|fetch| fetch.task == task) {
+        if let Some(fetch) = self.fetch_mut(task) {
             fetch.reached.anchor = anchor;
         }
     }
 
-    /// A fetch that has begun reads all that was stored by some moment, from which on no Store
-    /// accepts a stamp before `earliest_to_come`. Later fetches need not reach back further.
+    /// A fetch that has begun reads all that was stored by some moment, and `earliest_to_come` is
+    /// that of the same moment. Later fetches need not reach back further.
     pub(super) fn raise_anchor(&mut self, earliest_to_come: Option<Timestamp>) {
         if let Some(anchor) = earliest_to_come.filter(|anchor| *anchor >= self.planned.anchor) {
             self.planned.anchor = anchor;
@@ -199,131 +293,67 @@ impl Coverage {
         }
     }
 
-    /// A task that was made at `made` has read every stamp before `reached`.
-    pub(super) fn advance(&mut self, task: RecoveryId, reached: Timestamp, made: Timestamp) {
-        for fetch in self.fetches.iter_mut().filter(|fetch| fetch.task == task) {
-            fetch.reached.clock = fetch.reached.clock.max(reached.min(made));
+    /// `task` has read every timestamp before `reached`. That says nothing of the messages that
+    /// arrived after it was created, at `created_at` by our clock.
+    pub(super) fn advance(&mut self, task: RecoveryId, reached: Timestamp, created_at: Timestamp) {
+        if let Some(fetch) = self.fetch_mut(task) {
+            fetch.reached.clock = fetch.reached.clock.max(reached.min(created_at));
             fetch.reached.anchor = fetch.reached.anchor.max(reached);
         }
     }
 
-    /// A task has read every stamp from its start up to `reached`, which is not in the future.
+    /// `task` has read every timestamp from its start up to `reached`, which is not in the future.
     pub(super) fn note_read(&mut self, task: RecoveryId, reached: Timestamp) {
-        let Some(fetch) = self.fetches.iter().find(|fetch| fetch.task == task) else { return };
-        self.read = Some(match self.read.take() {
-            Some(read) if fetch.from <= *read.end() && *read.start() <= reached => {
-                fetch.from.min(*read.start())..=reached.max(*read.end())
-            }
-            _ => fetch.from..=reached,
-        });
-    }
-
-    /// The first stamp from `start` on that no fetch is known to have read. Fetches overlap by a
-    /// margin, and one may run on far beyond its own range.
-    pub(super) fn first_unread(&self, start: Timestamp) -> Timestamp {
-        self.read.as_ref().filter(|read| read.contains(&start)).map_or(start, |read| *read.end())
+        let Some(fetch) = self.fetch_mut(task) else { return };
+        let read = TimeRange { start: fetch.from, end: reached };
+        self.last_read = match self.last_read {
+            Some(earlier) if earlier.overlaps(read) => Some(earlier.join(read)),
+            _ => Some(read),
+        };
     }
 
     /// Hands a fetch to another task.
     pub(super) fn transfer(&mut self, from: RecoveryId, to: RecoveryId) {
-        self.fetches.iter_mut().filter(|it| it.task == from).for_each(|fetch| fetch.task = to);
-    }
-
-    /// Ends a fetch. Unless it `is_answered`, what it did not reach is left for the next one.
-    pub(super) fn end(&mut self, task: RecoveryId, is_answered: bool) {
-        for fetch in self.fetches.extract_if(.., |fetch| fetch.task == task) {
-            if !is_answered {
-                self.unread = self.unread.min(fetch.reached.anchor).min(fetch.reached.clock);
-            }
+        if let Some(fetch) = self.fetch_mut(from) {
+            fetch.task = to;
         }
     }
 
-    /// The wall clock has been set back by `jump`, so marks may lie in what is now the future.
-    /// Returns how old the subscription is, if even its start did.
+    /// Ends a fetch that has read its whole range.
+    pub(super) fn complete(&mut self, task: RecoveryId) {
+        self.fetches.retain(|fetch| fetch.task != task);
+    }
+
+    /// Ends a fetch, and leaves what it has not reached for the next one.
+    pub(super) fn abandon(&mut self, task: RecoveryId) {
+        for Fetch { reached, .. } in self.fetches.extract_if(.., |fetch| fetch.task == task) {
+            self.abandoned_from = self.abandoned_from.min(reached.anchor).min(reached.clock);
+        }
+    }
+
+    /// The wall clock has been set back by `jump`, so our readings of it may lie in what is now the
+    /// future. If even the feed's start was too late, this returns the age of the subscription.
     pub(super) fn handle_set_back(&mut self, now: Now, jump: Duration) -> Option<Duration> {
-        let age = now.mono.since(self.born);
-        let was_early = now.wall - age < self.start;
-        self.start = self.start.min(now.wall - age);
+        let age = now.mono.since(self.subscribed_at);
+        let true_start = now.wall - age;
+        let was_start_too_late = true_start < self.start;
+        self.start = self.start.min(true_start);
         self.planned.clock = (self.planned.clock - jump).max(self.start);
-        self.doubt = self.doubt.map(|doubt| (doubt - jump).max(self.start));
-        was_early.then_some(age)
+        self.suspected_since = self.suspected_since.map(|since| (since - jump).max(self.start));
+        was_start_too_late.then_some(age)
     }
 
     /// Our clock was found to be behind, and has been put forward by `step` with no time passing.
-    /// The anchor stands for all that the marks pass over.
+    /// Its readings move with it only if there is an anchor, which covers all that they pass over.
     pub(super) fn handle_put_forward(&mut self, step: Duration) {
         if self.is_anchored {
             self.planned.clock = self.planned.clock + step;
-            self.doubt = self.doubt.map(|doubt| doubt + step);
+            self.suspected_since = self.suspected_since.map(|since| since + step);
         }
     }
 
-    fn unplanned(&self) -> Position {
-        let clock = self.doubt.unwrap_or(Timestamp::MAX);
-        self.planned.earliest(Position { clock, anchor: self.unread })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::properties::{both, secs, wall};
-
-    const MARGIN: Duration = Duration::from_secs(30);
-
-    fn coverage(window_secs: u64) -> Coverage {
-        Coverage::new(both(1000), wall(1000), Position::at(wall(1000)), false, secs(window_secs))
-    }
-
-    /// Begins a fetch at `now`, while Stores accept stamps from `earliest_to_come` on.
-    fn begin(coverage: &mut Coverage, task: u64, now: u64, earliest_to_come: Option<u64>) -> Plan {
-        let plan = coverage.plan(wall(now), MARGIN, earliest_to_come.map(wall));
-        coverage.begin(wall(now), &plan, Some(RecoveryId(task)), true);
-        coverage.raise_anchor(earliest_to_come.map(wall));
-        plan
-    }
-
-    #[test]
-    fn position_never_passes_what_is_unfetched() {
-        let mut coverage = coverage(3600);
-        assert_eq!(begin(&mut coverage, 1, 1100, Some(1080)).from, wall(1000));
-        coverage.doubt(wall(1150));
-        let plan = begin(&mut coverage, 2, 1200, Some(1180));
-        assert_eq!((plan.from, plan.doubt), (wall(1070), Some(wall(1120))));
-        coverage.end(RecoveryId(2), true);
-        coverage.advance(RecoveryId(1), wall(1050), wall(1100));
-        assert_eq!(coverage.position(), Position { clock: wall(1050), anchor: wall(1050) });
-        coverage.end(RecoveryId(1), true);
-        assert_eq!(coverage.position(), Position { clock: wall(1200), anchor: wall(1180) });
-    }
-
-    #[test]
-    fn clock_that_is_ahead_does_not_move_where_a_fetch_starts() {
-        let mut coverage = coverage(3600);
-        assert!(begin(&mut coverage, 1, 1000, None).needs_baseline && !coverage.can_fetch());
-        coverage.set_anchor(RecoveryId(1), wall(400));
-        coverage.end(RecoveryId(1), true);
-
-        let plan = begin(&mut coverage, 2, 2000, None);
-
-        assert_eq!((plan.from, plan.needs_baseline), (wall(400), false));
-    }
-
-    #[test]
-    fn range_that_no_store_answered_for_is_asked_for_again() {
-        let mut coverage = coverage(3600);
-        begin(&mut coverage, 1, 1100, Some(1080));
-        begin(&mut coverage, 2, 1200, Some(1180));
-        coverage.end(RecoveryId(1), false);
-        coverage.end(RecoveryId(2), true);
-
-        assert_eq!(begin(&mut coverage, 3, 1300, Some(1280)).from, wall(1000));
-    }
-
-    #[test]
-    fn doubt_beyond_the_window_is_too_old() {
-        let plan = coverage(60).plan(wall(2000), MARGIN, None);
-        assert_eq!((plan.from, plan.too_old), (wall(1940), Some((wall(1000), wall(1940)))));
-        assert!(!coverage(0).is_in_doubt());
+    /// A task has at most one fetch for each feed.
+    fn fetch_mut(&mut self, task: RecoveryId) -> Option<&mut Fetch> {
+        self.fetches.iter_mut().find(|fetch| fetch.task == task)
     }
 }

@@ -1,369 +1,294 @@
-//! The application's side of receiving. A feed is one topic of one subscription; each has its own
-//! memory of what was delivered, so overlapping subscriptions are independent.
+//! Owns all that is known about the application's subscriptions.
+//!
+//! A *feed* is one topic of one subscription. Each has its own memory of what was delivered and its
+//! own position, so subscriptions that overlap are independent of each other.
+//!
+//! This file has the data, and the ways to read it. The modules below it make the changes:
+//!
+//! - [`subscribing`] opens and closes feeds for the application.
+//! - [`delivery`] queues messages and gaps in the subscription's [`inbox`], and notes in
+//!   [`overflow`] the messages that do not fit.
+//! - [`apply`] carries out the changes that Filter, the mesh and recovery return.
+//! - [`memory`] keeps the hashes of delivered messages within their limit.
+//! - [`clock`] follows jumps of the wall clock.
+//! - [`journal`] decides what storage is told.
 
+mod apply;
+mod clock;
 mod delivery;
-mod dropped;
+mod inbox;
 mod journal;
+mod memory;
+mod overflow;
+mod subscribing;
+#[cfg(test)]
+mod tests;
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use waku_proto::{ContentTopic, PubsubTopic, Timestamp};
+use waku_proto::{ContentTopic, MessageHash, PubsubTopic, Timestamp};
 
-pub(super) use self::delivery::Arrival;
-use self::dropped::Dropped;
-use self::journal::Journal;
-use super::coverage::Coverage;
-use super::inbox::Inbox;
+use self::inbox::Inbox;
+use self::journal::{Checkpoint, Journal};
+use self::memory::DedupBudget;
+use self::overflow::Overflow;
+use super::changes::RecoveryNeeds;
+use super::coverage::{Coverage, StartingPoint};
+use super::time_range::TimeRange;
 use crate::baseline::Baseline;
+use crate::config::Config;
 use crate::context::Context;
 use crate::dedup::Dedup;
 use crate::ids::{FeedId, RecoveryId, SubscriptionId};
-use crate::interest::{Interest, MAX_TOPICS, SubscribeError};
+use crate::interest::Interest;
 use crate::notification::Notification;
 use crate::position::{Position, Topic};
 use crate::time::Instant;
 
-/// A longer window would cost a Store request for each of its days.
-const MAX_RECOVERY: Duration = Duration::from_secs(366 * 24 * 3600);
+/// All the subscriptions, and their feeds.
+#[derive(Debug, Default)]
+pub(super) struct Feeds {
+    /// Every feed, subscribed or dormant.
+    feeds: BTreeMap<FeedId, Feed>,
+    subscriptions: BTreeMap<SubscriptionId, Subscription>,
+    /// The subscribed feeds, by shard and content topic. None of its entries is empty.
+    by_topic: BTreeMap<PubsubTopic, BTreeMap<ContentTopic, Vec<FeedId>>>,
+    /// The feeds without a subscription. They are kept only with storage, so that the next
+    /// subscription to the same topic can go on where they ended.
+    dormant: BTreeSet<(Topic, FeedId)>,
+    /// The numbers of the latest ids that were given out.
+    last_feed: u64,
+    last_subscription: u64,
 
+    /// The feeds that have got a suspected gap, or have changed while they had one, since recovery
+    /// was last driven.
+    suspected_feeds: BTreeSet<FeedId>,
+    /// The tasks whose feeds have learnt or forgotten a hash since recovery was last driven.
+    affected_tasks: BTreeSet<RecoveryId>,
+
+    budget: DedupBudget,
+    overflow: Overflow,
+    journal: Journal,
+    /// Since when the wall clock has kept pace with the monotonic one.
+    clock_steady_since: Instant,
+    /// How many messages have been discarded because of [`Config::drop_rate`].
+    dropped_on_purpose: u64,
+}
+
+/// One topic of one subscription.
 #[derive(Debug)]
 pub(super) struct Feed {
-    pub(super) topic: Topic,
-    /// `None` for one that only storage remembers, until the application subscribes again.
-    pub(super) subscription: Option<SubscriptionId>,
-    pub(super) coverage: Coverage,
-    pub(super) seen: Dedup,
-    pub(super) baseline: Option<Baseline>,
-    /// Some Filter peer holds the topic, or its shard has a mesh.
-    pub(super) is_live: bool,
+    topic: Topic,
+    /// This is `None` while the feed is dormant.
+    subscription: Option<SubscriptionId>,
+    coverage: Coverage,
+    /// The hashes of the messages that have been delivered.
+    seen: Dedup,
+    /// The messages from before the feed's start, for as long as a fetch may come across them.
+    baseline: Option<Baseline>,
     /// The position for storage, which follows the application's acknowledgements.
-    saved: Position,
-    /// The stamps that have been reported as a gap most recently.
-    reported: Option<(Timestamp, Timestamp)>,
+    saved_position: Position,
+    /// The timestamps that have been reported as a gap most recently.
+    last_gap: Option<TimeRange>,
 }
 
 #[derive(Debug)]
 struct Subscription {
-    /// Its topics are in `feeds`.
+    id: SubscriptionId,
+    /// The settings for topics that are added. Its list of topics is empty, since `feeds` has them.
     interest: Interest,
     feeds: BTreeMap<ContentTopic, FeedId>,
     inbox: Inbox,
-    feeds_not_live: usize,
-    /// What the application was last told.
+    /// How many of its feeds are not live.
+    interrupted_feeds: usize,
+    /// Whether the application was last told that it is live.
     is_live: bool,
-    /// Positions that hold once the inbox has settled up to a mark.
-    checkpoints: BTreeMap<FeedId, (u64, Position)>,
+    /// The positions that storage gets once the application has acknowledged enough.
+    checkpoints: BTreeMap<FeedId, Checkpoint>,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Feeds {
-    feeds: BTreeMap<FeedId, Feed>,
-    wanted: BTreeMap<PubsubTopic, BTreeMap<ContentTopic, Vec<FeedId>>>,
-    dormant: BTreeSet<(Topic, FeedId)>,
-    subscriptions: BTreeMap<SubscriptionId, Subscription>,
-    /// Feeds that have fallen into doubt, or have changed while in it, since recovery last looked.
-    pub(super) doubted: BTreeSet<FeedId>,
-    /// Tasks whose feeds have learnt or forgotten a hash since recovery last looked.
-    pub(super) affected_tasks: BTreeSet<RecoveryId>,
-    /// Hashes in all feeds, and how many feeds have any.
-    remembered: (usize, usize),
-    /// How many live messages have been delivered since that last called for a comparison.
-    uncompared: usize,
-    /// The feed that gave up a hash last.
-    victim: FeedId,
-    /// Since when the wall clock has kept pace with the monotonic one.
-    pub(super) clock_steady_since: Instant,
-    dropped: Dropped,
-    /// How many messages `drop_rate` has discarded.
-    dropped_on_purpose: u64,
-    last_feed: u64,
-    last_subscription: u64,
-    journal: Journal,
-}
-
+/// Finding feeds. Dormant ones are left out.
 impl Feeds {
-    pub(super) fn subscribe(
-        &mut self,
-        cx: &mut Context,
-        mut interest: Interest,
-    ) -> Result<SubscriptionId, SubscribeError> {
-        if self.subscriptions.len() == MAX_TOPICS {
-            return Err(SubscribeError::TooMany(MAX_TOPICS + 1));
-        }
-        if interest.is_whole && !cx.config.relay {
-            return Err(SubscribeError::NeedsRelay);
-        }
-        interest.pubsub_topic.iter().try_for_each(|it| cx.config.network.check_cluster(it))?;
-        let topics = core::mem::take(&mut interest.topics);
-        let id = SubscriptionId(self.last_subscription + 1);
-        let subscription = Subscription {
-            interest,
-            feeds: BTreeMap::new(),
-            inbox: Inbox::default(),
-            feeds_not_live: 0,
-            is_live: false,
-            checkpoints: BTreeMap::new(),
-        };
-        self.subscriptions.insert(id, subscription);
-        self.add_topics(cx, id, topics).inspect_err(|_| drop(self.subscriptions.remove(&id)))?;
-        self.last_subscription = id.0;
-        // `since` is for the first topics. Those that are added later start when they are added.
-        self.subscriptions.entry(id).and_modify(|it| it.interest.since = None);
-        Ok(id)
-    }
-
-    pub(super) fn add_topics(
-        &mut self,
-        cx: &mut Context,
-        id: SubscriptionId,
-        topics: Vec<ContentTopic>,
-    ) -> Result<(), SubscribeError> {
-        let subscription = self.subscriptions.get(&id).ok_or(SubscribeError::Closed)?;
-        if subscription.interest.is_whole && !subscription.feeds.is_empty() {
-            return Ok(());
-        }
-        let Interest { pubsub_topic, recovery, since, .. } = subscription.interest.clone();
-        let route = |topic| Ok((cx.config.network.resolve(pubsub_topic.as_ref(), &topic)?, topic));
-        let new = topics.into_iter().filter(|topic| !subscription.feeds.contains_key(topic));
-        let new = new.map(route).collect::<Result<BTreeSet<Topic>, SubscribeError>>()?;
-        let total = self.feeds.len() - self.dormant.len() + new.len();
-        if total > MAX_TOPICS {
-            return Err(SubscribeError::TooMany(total));
-        }
-        for topic in new {
-            self.open(cx, id, topic, since.unwrap_or(cx.now.wall), recovery.min(MAX_RECOVERY));
-        }
-        self.announce(cx, id);
-        Ok(())
-    }
-
-    fn open(
-        &mut self,
-        cx: &mut Context,
-        subscription: SubscriptionId,
-        topic: Topic,
-        start: Timestamp,
-        window: Duration,
-    ) {
-        let range = (topic.clone(), FeedId(0))..=(topic.clone(), FeedId(u64::MAX));
-        let resumed = self.dormant.extract_if(range, |_| true).next().map(|(_, id)| id);
-        let id = resumed.unwrap_or_else(|| {
-            self.last_feed += 1;
-            FeedId(self.last_feed)
-        });
-        let twins =
-            self.wanted.entry(topic.0.clone()).or_default().entry(topic.1.clone()).or_default();
-        let is_live =
-            twins.first().and_then(|twin| self.feeds.get(twin)).is_some_and(|it| it.is_live);
-        twins.push(id);
-        self.subscriptions.entry(subscription).and_modify(|it| {
-            it.feeds.insert(topic.1.clone(), id);
-            it.feeds_not_live += usize::from(!is_live);
-        });
-
-        let feed = self
-            .feeds
-            .entry(id)
-            .or_insert_with(|| Feed::new(cx, topic, start, Position::at(start), false));
-        let (start, is_anchored) = (feed.coverage.start(), feed.coverage.is_anchored());
-        feed.coverage = Coverage::new(cx.now, start, feed.saved, is_anchored, window);
-        (feed.subscription, feed.is_live, feed.reported) = (Some(subscription), is_live, None);
-        if feed.coverage.is_in_doubt() {
-            cx.stats.gaps_opened += 1;
-            self.doubted.insert(id);
-        }
-        self.journal.touch(cx, id);
-    }
-
-    pub(super) fn remove_topics(
-        &mut self,
-        cx: &mut Context,
-        id: SubscriptionId,
-        topics: &[ContentTopic],
-    ) {
-        for topic in topics {
-            let Some(subscription) = self.subscriptions.get_mut(&id) else { return };
-            let Some(feed) = subscription.feeds.remove(topic) else { continue };
-            subscription.feeds_not_live -=
-                usize::from(self.feeds.get(&feed).is_some_and(|it| !it.is_live));
-            subscription.checkpoints.remove(&feed);
-            subscription.inbox.forget(feed);
-            self.unwant(feed);
-            self.destroy(cx, feed);
-        }
-        self.announce(cx, id);
-    }
-
-    /// With storage the feeds stay, as far as the application has acknowledged them.
-    pub(super) fn unsubscribe(&mut self, cx: &mut Context, id: SubscriptionId) {
-        let Some(subscription) = self.subscriptions.remove(&id) else { return };
-        cx.notifications.withdraw(&Notification::Readable(id));
-        for receipt in subscription.inbox.into_receipts() {
-            let Some(feed) = self.feeds.get_mut(&receipt.feed) else { continue };
-            receipt.hashes.iter().for_each(|hash| _ = feed.seen.remove(hash));
-        }
-        for id in subscription.feeds.into_values() {
-            self.unwant(id);
-            match self.feeds.get_mut(&id) {
-                Some(feed) if cx.has_storage => {
-                    feed.subscription = None;
-                    self.dormant.insert((feed.topic.clone(), id));
-                }
-                _ => self.destroy(cx, id),
-            }
-        }
-        self.limit_dormant(cx);
-    }
-
-    fn limit_dormant(&mut self, cx: &mut Context) {
-        let excess = self.dormant.len().saturating_sub(MAX_TOPICS);
-        let dormant = self.feeds.iter().filter(|(_, feed)| feed.subscription.is_none());
-        for oldest in
-            dormant.take(excess).map(|(id, it)| (it.topic.clone(), *id)).collect::<Vec<_>>()
-        {
-            self.dormant.remove(&oldest);
-            self.destroy(cx, oldest.1);
-        }
-    }
-
-    fn unwant(&mut self, id: FeedId) {
-        self.doubted.remove(&id);
-        self.dropped.take_lost(id, Timestamp::MAX);
-        let Some((shard, topic)) = self.feeds.get(&id).map(|feed| &feed.topic) else { return };
-        let Some(topics) = self.wanted.get_mut(shard) else { return };
-        let Some(feeds) = topics.get_mut(topic) else { return };
-        feeds.retain(|feed| *feed != id);
-        if feeds.is_empty() {
-            topics.remove(topic);
-        }
-        if topics.is_empty() {
-            self.wanted.remove(shard);
-        }
-    }
-
-    fn destroy(&mut self, cx: &Context, id: FeedId) {
-        while self.evict(cx, id) {}
-        self.feeds.remove(&id);
-        self.journal.touch(cx, id);
-    }
-
-    /// Records whether messages of `topic` reach us live.
-    pub(super) fn set_live(&mut self, cx: &mut Context, topic: &Topic, is_live: bool) {
-        for id in self.of_topic(topic).to_vec() {
-            let Some(feed) = self.feeds.get_mut(&id).filter(|it| it.is_live != is_live) else {
-                continue;
-            };
-            feed.is_live = is_live;
-            self.doubted.extend(feed.coverage.is_in_doubt().then_some(id));
-            let Some(id) = feed.subscription else { continue };
-            self.subscriptions.entry(id).and_modify(|it| match is_live {
-                true => it.feeds_not_live -= 1,
-                false => it.feeds_not_live += 1,
-            });
-            self.announce(cx, id);
-        }
-    }
-
-    fn announce(&mut self, cx: &mut Context, id: SubscriptionId) {
-        let Some(subscription) = self.subscriptions.get_mut(&id) else { return };
-        let is_live = subscription.feeds_not_live == 0;
-        if core::mem::replace(&mut subscription.is_live, is_live) != is_live {
-            cx.notify(if is_live { Notification::Live(id) } else { Notification::Interrupted(id) });
-        }
-    }
-
-    /// Messages that arrived at the nodes after `since` may have been missed.
-    pub(super) fn doubt(&mut self, cx: &mut Context, id: FeedId, since: Timestamp) {
-        let Some(feed) = self.feeds.get_mut(&id) else { return };
-        cx.stats.gaps_opened += u64::from(feed.coverage.doubt(since));
-        self.doubted.insert(id);
-    }
-
-    pub(super) fn doubt_topic(&mut self, cx: &mut Context, topic: &Topic, since: Timestamp) {
-        for id in self.of_topic(topic).to_vec() {
-            self.doubt(cx, id, since);
-        }
-    }
-
-    /// A feed that belongs to a subscription.
     pub(super) fn get(&self, id: FeedId) -> Option<&Feed> {
         self.feeds.get(&id).filter(|feed| feed.subscription.is_some())
     }
 
-    pub(super) fn get_mut(&mut self, id: FeedId) -> Option<&mut Feed> {
+    fn get_mut(&mut self, id: FeedId) -> Option<&mut Feed> {
         self.feeds.get_mut(&id).filter(|feed| feed.subscription.is_some())
     }
 
-    pub(super) fn shards(&self) -> impl Iterator<Item = &PubsubTopic> + Clone {
-        self.wanted.keys()
+    /// The shards on which there are subscriptions.
+    pub(super) fn shards(&self) -> impl Iterator<Item = &PubsubTopic> {
+        self.by_topic.keys()
     }
 
-    pub(super) fn topics(
-        &self,
-        shard: &PubsubTopic,
-    ) -> impl Iterator<Item = &ContentTopic> + use<'_> {
-        self.wanted.get(shard).into_iter().flat_map(BTreeMap::keys)
+    pub(super) fn has_shard(&self, shard: &PubsubTopic) -> bool {
+        self.by_topic.contains_key(shard)
     }
 
-    pub(super) fn topic_count(&self, shard: &PubsubTopic) -> usize {
-        self.wanted.get(shard).map_or(0, BTreeMap::len)
+    /// The first shard on which `topic` is subscribed to.
+    pub(super) fn shard_with(&self, topic: &ContentTopic) -> Option<&PubsubTopic> {
+        self.shards().find(|shard| !self.ids_of_topic(shard, topic).is_empty())
     }
 
-    /// How many topics the Filter peers should hold, over all shards.
-    pub(super) fn total_topics(&self) -> usize {
-        self.wanted.values().map(BTreeMap::len).sum()
+    /// The topics that are subscribed to on `shard`.
+    pub(super) fn topics(&self, shard: &PubsubTopic) -> impl Iterator<Item = Topic> {
+        let topics = self.by_topic.get(shard).into_iter().flat_map(BTreeMap::keys);
+        topics.map(|topic| (shard.clone(), topic.clone()))
     }
 
-    /// Every feed that belongs to a subscription.
-    pub(super) fn subscribed(&self) -> Vec<FeedId> {
-        self.wanted.values().flat_map(BTreeMap::values).flatten().copied().collect()
+    /// How many different topics are subscribed to, over all shards.
+    pub(super) fn topic_count(&self) -> usize {
+        self.by_topic.values().map(BTreeMap::len).sum()
     }
 
-    pub(super) fn of_shard(&self, shard: &PubsubTopic) -> Vec<FeedId> {
-        self.wanted.get(shard).into_iter().flat_map(BTreeMap::values).flatten().copied().collect()
+    pub(super) fn ids_of_topic(&self, shard: &PubsubTopic, topic: &ContentTopic) -> &[FeedId] {
+        self.by_topic.get(shard).and_then(|topics| topics.get(topic)).map_or(&[], Vec::as_slice)
     }
 
-    pub(super) fn of_topic(&self, (shard, topic): &Topic) -> &[FeedId] {
-        self.of(shard, topic)
+    pub(super) fn ids_of_shard(&self, shard: &PubsubTopic) -> impl Iterator<Item = FeedId> {
+        self.by_topic.get(shard).into_iter().flat_map(BTreeMap::values).flatten().copied()
     }
 
-    pub(super) fn of(&self, shard: &PubsubTopic, topic: &ContentTopic) -> &[FeedId] {
-        self.wanted.get(shard).and_then(|topics| topics.get(topic)).map_or(&[], Vec::as_slice)
+    fn all_ids(&self) -> Vec<FeedId> {
+        self.by_topic.values().flat_map(BTreeMap::values).flatten().copied().collect()
     }
 
-    pub(super) fn of_subscription(&self, id: SubscriptionId) -> Vec<FeedId> {
-        self.subscriptions.get(&id).into_iter().flat_map(|it| it.feeds.values()).copied().collect()
+    pub(super) fn of_subscription(&self, id: SubscriptionId) -> impl Iterator<Item = &Feed> {
+        let subscription = self.subscriptions.get(&id).into_iter();
+        subscription.flat_map(|it| it.feeds.values()).filter_map(|id| self.get(*id))
     }
+}
 
-    pub(super) fn is_live(&self, id: SubscriptionId) -> bool {
+/// The state of the subscriptions.
+impl Feeds {
+    pub(super) fn is_subscription_live(&self, id: SubscriptionId) -> bool {
         self.subscriptions.get(&id).is_some_and(|subscription| subscription.is_live)
     }
 
-    /// How many messages wait for the application, and how many hashes are remembered.
-    pub(super) fn size(&self) -> (usize, usize) {
-        (self.subscriptions.values().map(|it| it.inbox.messages()).sum(), self.remembered.0)
+    /// Whether the subscription of a feed has room for recovered messages.
+    pub(super) fn has_room_for_recovered(&self, config: &Config, id: FeedId) -> bool {
+        let subscription = self.feeds.get(&id).and_then(|feed| feed.subscription);
+        subscription.is_some_and(|id| self.subscription_has_room_for_recovered(config, id))
+    }
+
+    pub(super) fn subscription_has_room_for_recovered(
+        &self,
+        config: &Config,
+        id: SubscriptionId,
+    ) -> bool {
+        self.subscriptions.get(&id).is_some_and(|it| it.inbox.has_room_for_recovered(config))
+    }
+
+    /// Whether messages that found the feed's subscription full have yet to come from a Store.
+    pub(super) fn has_overflow(&self, id: FeedId) -> bool {
+        self.overflow.has_any(id)
+    }
+
+    /// Whether a push of this message is certain to be the first. While a gap is suspected or the
+    /// subscription is full, an earlier push may have come and left no hash behind.
+    pub(super) fn is_first_push(&self, config: &Config, id: FeedId, hash: &MessageHash) -> bool {
+        let Some(feed) = self.feeds.get(&id) else { return false };
+        if feed.seen.get(hash).is_some() || feed.coverage.has_suspected_gap() {
+            return false;
+        }
+        let subscription = feed.subscription.and_then(|id| self.subscriptions.get(&id));
+        subscription.is_some_and(|it| it.inbox.has_room_for_live(config))
+    }
+
+    /// How many messages wait for the application.
+    pub(super) fn queued_messages(&self) -> usize {
+        self.subscriptions.values().map(|it| it.inbox.message_count()).sum()
+    }
+
+    pub(super) fn remembered_hashes(&self) -> usize {
+        self.budget.hashes()
+    }
+}
+
+/// What recovery must be told.
+impl Feeds {
+    /// Whether [`Self::take_recovery_needs`] or [`Self::take_affected_tasks`] has anything to say.
+    pub(super) fn needs_recovery(&self, config: &Config) -> bool {
+        !self.suspected_feeds.is_empty()
+            || !self.affected_tasks.is_empty()
+            || self.budget.must_compare_early(config)
+    }
+
+    pub(super) fn take_recovery_needs(&mut self, config: &Config) -> RecoveryNeeds {
+        let must_compare_early = self.budget.must_compare_early(config);
+        if must_compare_early {
+            self.budget.handle_early_comparison();
+        }
+        let suspected_feeds = core::mem::take(&mut self.suspected_feeds);
+        RecoveryNeeds { suspected_feeds, must_compare_early }
+    }
+
+    /// The tasks whose feeds have learnt or forgotten a hash since the last call. That changes
+    /// which messages they have to fetch.
+    pub(super) fn take_affected_tasks(&mut self) -> BTreeSet<RecoveryId> {
+        core::mem::take(&mut self.affected_tasks)
     }
 }
 
 impl Feed {
-    fn new(
-        cx: &mut Context,
-        topic: Topic,
-        start: Timestamp,
-        position: Position,
-        is_anchored: bool,
-    ) -> Self {
+    /// A dormant feed that remembers no message.
+    fn new(cx: &mut Context, topic: Topic, starting_point: StartingPoint) -> Self {
         Self {
             topic,
             subscription: None,
-            coverage: Coverage::new(cx.now, start, position, is_anchored, Duration::ZERO),
+            coverage: Coverage::new(cx.now, starting_point, Duration::ZERO),
             seen: Dedup::new(cx.rng.u64(..)),
             baseline: None,
-            is_live: false,
-            saved: position,
-            reported: None,
+            saved_position: starting_point.position,
+            last_gap: None,
+        }
+    }
+
+    pub(super) fn shard(&self) -> &PubsubTopic {
+        let (shard, _) = &self.topic;
+        shard
+    }
+
+    pub(super) fn content_topic(&self) -> &ContentTopic {
+        let (_, content_topic) = &self.topic;
+        content_topic
+    }
+
+    pub(super) fn coverage(&self) -> &Coverage {
+        &self.coverage
+    }
+
+    pub(super) fn baseline(&self) -> Option<&Baseline> {
+        self.baseline.as_ref()
+    }
+
+    /// The timestamp of a message, if the feed remembers having delivered it.
+    pub(super) fn seen_timestamp(&self, hash: &MessageHash) -> Option<Timestamp> {
+        self.seen.get(hash)
+    }
+
+    /// A message with this timestamp or an earlier one may have been delivered and then forgotten.
+    /// So none is taken from a Store.
+    pub(super) fn dedup_floor(&self) -> Timestamp {
+        self.seen.floor()
+    }
+}
+
+impl Subscription {
+    /// Tells the application if the subscription has become live, or has stopped being so.
+    fn announce_liveness(&mut self, cx: &mut Context) {
+        let is_live = self.interrupted_feeds == 0;
+        if is_live == self.is_live {
+            return;
+        }
+        self.is_live = is_live;
+        if is_live {
+            cx.notify(Notification::Live(self.id));
+        } else {
+            cx.notify(Notification::Interrupted(self.id));
         }
     }
 }

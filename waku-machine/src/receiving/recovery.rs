@@ -1,325 +1,236 @@
-//! Decides when feeds are compared with Stores: soon after any doubt, and now and then without one.
+//! Compares the feeds with the Stores, and fetches the messages that they lack.
+//!
+//! A feed is compared soon after a gap is suspected in it, and also as a routine about once a
+//! minute, since a message can be missed without any sign. Each shard has a [`Schedule`] that says
+//! when. The feeds that are due together are put into groups, and a [`Task`] reads the Stores for
+//! each group.
+
+mod member;
+mod progress;
+mod reader;
+mod schedule;
+mod start;
+mod stores;
+mod task;
+#[cfg(test)]
+mod testing;
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
-use core::time::Duration;
 
-use waku_proto::PubsubTopic;
-use waku_proto::store::MAX_TOPICS_PER_QUERY;
+use waku_proto::{PubsubTopic, Timestamp};
 
-use super::coverage::Coverage;
+use self::member::Member;
+use self::schedule::Schedule;
+use self::stores::ShardStores;
+use self::task::Task;
+use super::changes::{RecoveryChange, RecoveryEvent, RecoveryNeeds};
 use super::feeds::Feeds;
-use super::task::{Member, Task, earliest_to_come};
+use crate::clock::Moment;
 use crate::context::Context;
-use crate::ids::{FeedId, RecoveryId};
-use crate::interest::everything;
-use crate::item::GapCause;
-use crate::peer_info::Service;
+use crate::ids::RecoveryId;
 use crate::peers::Peers;
 use crate::time::{Instant, earliest};
 use crate::wake::{Deadline, TimeoutReason};
 
-/// Just over a minute, so that two Stores cost at most two requests in any minute.
-const SYNC_INTERVAL: Duration = Duration::from_secs(61);
-/// How much longer a routine comparison waits for a wake-up to share.
-const SYNC_SLACK: Duration = Duration::from_secs(11);
-/// Lets a message that raced the subscription reach the Stores, and gathers doubts that come
-/// together.
-const SETTLING_TIME: Duration = Duration::from_millis(200);
-/// However often doubts arise, they start fetches on a shard no more often than this.
-const MIN_INTERVAL: Duration = Duration::from_secs(2);
-/// nwaku waits up to 20 s for a dead subscriber, such as we were, before it stores a message. It does
-/// not push that message to a subscription that was made meanwhile. So a recovery is followed by a
-/// routine comparison this much later.
-const FOLLOW_UP: Duration = Duration::from_secs(22);
-/// How often Stores stand in for Filter while no peer holds a topic.
-const POLL_INTERVAL: Duration = Duration::from_secs(5);
-/// How long we may be online with no node for a shard, before that time is reported as a gap. The
-/// peers have been asked for their shards several times by then.
-const UNSERVED_TIMEOUT: Duration = Duration::from_secs(120);
-/// Feeds share a task if their ranges start this close together.
-const SHARING: Duration = Duration::from_secs(300);
-
-#[derive(Debug)]
-struct Schedule {
-    sync_at: Instant,
-    /// When to wake up for that, if nothing else has.
-    sync_by: Instant,
-    /// When the doubts of live feeds will be acted on, if there are any.
-    recover_at: Option<Instant>,
-    not_before: Instant,
-    poll_at: Option<Instant>,
-    /// When to report that no known peer serves the shard, if that is so.
-    unserved_report_at: Option<Instant>,
-    /// Feeds in doubt that could not be fetched yet.
-    waiting: BTreeSet<FeedId>,
-}
-
+/// The schedules of all shards with subscriptions, and the tasks that are running.
 #[derive(Debug, Default)]
 pub(super) struct Recovery {
     schedules: BTreeMap<PubsubTopic, Schedule>,
-    pub(super) tasks: BTreeMap<RecoveryId, Task>,
-    /// Something has changed that any task may be waiting for: a peer, a topic, or room.
-    pub(super) is_stirred: bool,
+    tasks: BTreeMap<RecoveryId, Task>,
+    /// The number of the latest task. Each new one gets a higher number.
     last_task: u64,
+    /// Whether something has changed that any task may be waiting for: a peer, a topic, or room.
+    must_review_all_tasks: bool,
 }
 
+/// One walk over the tasks, in the order of their ids. Tasks that are created meanwhile are left
+/// out.
+#[derive(Debug)]
+pub(super) struct TaskPass {
+    /// The first and the last task that may still have their turn.
+    next: RecoveryId,
+    last: RecoveryId,
+    /// Whether every task has its turn, even if its wait is not over.
+    includes_all: bool,
+    /// The tasks that have their turn because the hashes of their feeds have changed.
+    affected: BTreeSet<RecoveryId>,
+}
+
+/// A task has handed some of its feeds to a new one.
+#[derive(Debug)]
+pub(super) struct Split {
+    pub(super) new_task: RecoveryId,
+    pub(super) changes: Vec<RecoveryChange>,
+}
+
+/// Starting tasks.
 impl Recovery {
-    /// Has these feeds compared with Stores as soon as the pace allows.
-    pub(super) fn sync(&mut self, now: Instant, feeds: &Feeds, ids: &[FeedId]) {
-        for feed in ids.iter().filter_map(|id| feeds.get(*id)) {
-            if let Some(schedule) = self.schedules.get_mut(&feed.topic.0) {
-                schedule.sync_no_later_than(schedule.not_before.max(now));
-            }
+    /// Brings the next routine comparison of `shard` forward, as far as its pace allows.
+    pub(super) fn compare_soon(&mut self, now: Instant, shard: &PubsubTopic) {
+        if let Some(schedule) = self.schedules.get_mut(shard) {
+            schedule.compare_soon(now);
         }
     }
 
-    pub(super) fn drive(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds) {
-        self.take_doubts(cx.now.mono, feeds);
-        if feeds.take_need_to_compare(&cx.config) {
-            for schedule in self.schedules.values_mut() {
-                schedule.sync_no_later_than(schedule.not_before.max(cx.now.mono));
-            }
-        }
-        for shard in self.schedules.keys().cloned().collect::<Vec<_>>() {
-            let Some(schedule) = self.schedules.get_mut(&shard) else { continue };
-            schedule.report_unserved(cx, peers, feeds, &shard);
-            let due = schedule.due(cx.now.mono, peers, feeds, &shard);
-            self.start(cx, feeds, &shard, due);
-        }
-        let mut forks = Vec::new();
-        let is_stirred = core::mem::take(&mut self.is_stirred);
-        let affected = core::mem::take(&mut feeds.affected_tasks);
-        self.tasks.retain(|id, task| {
-            if !is_stirred && !affected.contains(id) && !task.has_work(cx) {
-                return true;
-            }
-            if let Some(mut fork) = task.split(cx, feeds, RecoveryId(self.last_task + 1)) {
-                self.last_task += 1;
-                forks.extend(
-                    fork.drive(cx, peers, feeds).then_some((RecoveryId(self.last_task), fork)),
-                );
-            }
-            task.drive(cx, peers, feeds)
-        });
-        self.tasks.extend(forks);
-    }
+    /// Creates tasks for the feeds that are due, and gives up on those that cannot be fetched.
+    #[must_use]
+    pub(super) fn start_tasks(
+        &mut self,
+        cx: &Context,
+        peers: &Peers,
+        feeds: &Feeds,
+        needs: RecoveryNeeds,
+    ) -> Vec<RecoveryChange> {
+        self.update_schedules(cx.now.mono, feeds, needs);
 
-    fn take_doubts(&mut self, now: Instant, feeds: &mut Feeds) {
-        self.schedules.retain(|shard, _| feeds.topic_count(shard) > 0);
+        let margin = cx.config.timestamp_margin();
+        let mut changes = Vec::new();
         for shard in feeds.shards() {
-            self.schedules.entry(shard.clone()).or_insert_with(|| Schedule {
-                sync_at: now + SYNC_INTERVAL,
-                sync_by: now + SYNC_INTERVAL + SYNC_SLACK,
-                recover_at: None,
-                not_before: now,
-                poll_at: None,
-                unserved_report_at: None,
-                waiting: BTreeSet::new(),
-            });
-        }
-        for id in core::mem::take(&mut feeds.doubted) {
-            let Some(feed) = feeds.get(id).filter(|feed| feed.coverage.is_in_doubt()) else {
+            let Some(schedule) = self.schedules.get_mut(shard) else { continue };
+            let stores = ShardStores::new(cx, peers, shard);
+            changes.extend(schedule.report_if_unserved(cx.now, margin, &stores, feeds));
+
+            let due = schedule.take_due(cx.now.mono, &stores, feeds);
+            if due.is_empty() {
                 continue;
-            };
-            let Some(schedule) = self.schedules.get_mut(&feed.topic.0) else { continue };
-            schedule.waiting.insert(id);
-            match feed.is_live {
-                true => {
-                    schedule.recover_at.get_or_insert(schedule.not_before.max(now + SETTLING_TIME))
-                }
-                false => schedule.poll_at.get_or_insert(now + POLL_INTERVAL),
-            };
+            }
+            let start = start::prepare(cx, &stores, feeds, due);
+            changes.extend(start.changes);
+            for group in start.groups {
+                changes.extend(self.create_task(cx, shard, group));
+            }
+        }
+        changes
+    }
+
+    /// Gives each shard with subscriptions a schedule, and tells the schedules what the feeds need.
+    fn update_schedules(&mut self, now: Instant, feeds: &Feeds, needs: RecoveryNeeds) {
+        self.schedules.retain(|shard, _| feeds.has_shard(shard));
+        for shard in feeds.shards() {
+            self.schedules
+                .entry(shard.clone())
+                .or_insert_with(|| Schedule::new(now, shard.clone()));
+        }
+        for id in needs.suspected_feeds {
+            if let Some(feed) = feeds.get(id)
+                && let Some(schedule) = self.schedules.get_mut(feed.shard())
+            {
+                schedule.handle_suspected_gap(now, id, feed.coverage());
+            }
+        }
+        if needs.must_compare_early {
+            for schedule in self.schedules.values_mut() {
+                schedule.compare_soon(now);
+            }
         }
     }
 
-    /// Sorts `ids` into tasks. Those that cannot be fetched are settled here.
-    fn start(
+    fn create_task(
+        &mut self,
+        cx: &Context,
+        shard: &PubsubTopic,
+        members: Vec<Member>,
+    ) -> Vec<RecoveryChange> {
+        self.last_task += 1;
+        let task = RecoveryId(self.last_task);
+        let earliest_to_come = earliest_to_come(cx, cx.clock.moment());
+        let began = |member: &Member| {
+            RecoveryEvent::Began { task, plan: member.plan, earliest_to_come }.for_feed(member.feed)
+        };
+        let changes = members.iter().map(began).collect();
+        self.tasks.insert(task, Task::new(cx, task, shard.clone(), members));
+        changes
+    }
+}
+
+/// Driving tasks.
+impl Recovery {
+    /// Has the next pass look at every task, and not only at those whose wait is over.
+    pub(super) fn review_all_tasks(&mut self) {
+        self.must_review_all_tasks = true;
+    }
+
+    /// The time that the tasks have waited says nothing of the Stores, as after sleep or a pause.
+    pub(super) fn restart_timeouts(&mut self) {
+        for task in self.tasks.values_mut() {
+            task.restart_timeout();
+        }
+        self.review_all_tasks();
+    }
+
+    /// Begins a walk over the tasks. Those in `affected` have their turn in any case.
+    pub(super) fn begin_pass(&mut self, affected: BTreeSet<RecoveryId>) -> TaskPass {
+        let includes_all = core::mem::take(&mut self.must_review_all_tasks);
+        TaskPass { next: RecoveryId(0), last: RecoveryId(self.last_task), includes_all, affected }
+    }
+
+    /// The next task of `pass` that can do something. There can be a thousand tasks, so the others
+    /// are passed over. Each is judged at its turn, by the capacity that earlier ones have left.
+    pub(super) fn next_task(&self, cx: &Context, pass: &mut TaskPass) -> Option<RecoveryId> {
+        let mut remaining = self.tasks.range(pass.next..).take_while(|(id, _)| **id <= pass.last);
+        let (&id, _) = remaining.find(|(id, task)| {
+            pass.includes_all || pass.affected.contains(id) || task.is_wait_over(cx)
+        })?;
+        pass.next = RecoveryId(id.0 + 1);
+        Some(id)
+    }
+
+    /// Takes out of a task the feeds that have been closed, and moves those whose subscriptions are
+    /// full to a new task, so that they hold up no other.
+    #[must_use]
+    pub(super) fn split_task(
+        &mut self,
+        cx: &Context,
+        feeds: &Feeds,
+        id: RecoveryId,
+    ) -> Option<Split> {
+        let task = self.tasks.get_mut(&id)?;
+        task.remove_closed_feeds(feeds);
+        let new_id = RecoveryId(self.last_task + 1);
+        let new_task = task.split_off_full_feeds(cx, feeds, new_id)?;
+        self.last_task += 1;
+
+        let transfer = |feed| RecoveryEvent::Transferred { from: id, to: new_id }.for_feed(feed);
+        let changes = new_task.feeds().map(transfer).collect();
+        self.tasks.insert(new_id, new_task);
+        Some(Split { new_task: new_id, changes })
+    }
+
+    /// Has a task do what it can do now, and drops it if that was its end.
+    #[must_use]
+    pub(super) fn step_task(
         &mut self,
         cx: &mut Context,
-        feeds: &mut Feeds,
-        shard: &PubsubTopic,
-        (ids, has_prospect): (Vec<FeedId>, bool),
-    ) {
-        let (now, margin) = (cx.now.wall, cx.config.timestamp_margin());
-        let earliest_to_come = earliest_to_come(cx, cx.clock.moment());
-        let mut members = Vec::new();
-        for id in ids {
-            let Some(feed) = feeds.get_mut(id) else { continue };
-            let plan = feed.coverage.plan(now, margin, earliest_to_come);
-            let recovers = feed.coverage.recovers();
-            if recovers && has_prospect {
-                let topic =
-                    Some(feed.topic.1.clone()).filter(|it| !cx.config.relay || *it != everything());
-                members.push(Member { feed: id, topic, plan, baseline: feed.baseline.clone() });
-            } else {
-                feed.coverage.begin(now, &plan, None, feed.is_live);
-            }
-            if let Some((start, end)) = plan.too_old {
-                feeds.report(
-                    cx,
-                    id,
-                    (start, if recovers { end } else { now + margin }),
-                    GapCause::TooOld,
-                );
-            }
-            if !(recovers && has_prospect) {
-                if let Some(start) = plan.doubt {
-                    let cause = if recovers { GapCause::NoStore } else { GapCause::TooOld };
-                    feeds.report(cx, id, (start, now + margin), cause);
-                }
-                feeds.handle_progress(cx, id);
-            }
+        peers: &Peers,
+        feeds: &Feeds,
+        id: RecoveryId,
+    ) -> Vec<RecoveryChange> {
+        let Some(task) = self.tasks.get_mut(&id) else { return Vec::new() };
+        let step = task.step(cx, peers, feeds);
+        if step.has_ended {
+            self.tasks.remove(&id);
         }
-
-        // A query for a whole pubsub topic names no content topic, so it is shared with none.
-        members.sort_by_key(|member| (member.topic.is_some(), member.plan.from));
-        let mut members = members.into_iter().peekable();
-        while let Some(first) = members.next() {
-            let (last_start, mut topics) =
-                (first.plan.from + SHARING, BTreeSet::from([first.topic.clone()]));
-            let mut group = Vec::from([first]);
-            while let Some(member) = members.next_if(|it| {
-                it.plan.from <= last_start
-                    && it.topic.is_some() != topics.contains(&None)
-                    && (topics.len() < MAX_TOPICS_PER_QUERY || topics.contains(&it.topic))
-            }) {
-                topics.insert(member.topic.clone());
-                group.push(member);
-            }
-            self.last_task += 1;
-            let id = RecoveryId(self.last_task);
-            for member in &group {
-                let Some(feed) = feeds.get_mut(member.feed) else { continue };
-                feed.coverage.begin(now, &member.plan, Some(id), feed.is_live);
-                if !member.plan.needs_baseline {
-                    feed.coverage.raise_anchor(earliest_to_come);
-                }
-            }
-            self.tasks.insert(id, Task::new(cx, id, shard.clone(), group));
-        }
+        step.changes
     }
 
-    /// The time that tasks have waited says nothing of the Stores, as after sleep or a pause.
-    pub(super) fn excuse(&mut self) {
-        self.tasks.values_mut().for_each(Task::excuse);
-        self.is_stirred = true;
+    /// A task that is still running, so that it can be given a reply.
+    pub(super) fn task_mut(&mut self, id: RecoveryId) -> Option<&mut Task> {
+        self.tasks.get_mut(&id)
+    }
+
+    pub(super) fn task_count(&self) -> usize {
+        self.tasks.len()
     }
 
     pub(super) fn deadline(&self, now: Instant) -> Deadline {
-        let times = |it: &Schedule| {
-            [
-                Some(it.sync_by),
-                it.recover_at,
-                it.poll_at.filter(|at| *at > now),
-                it.unserved_report_at,
-            ]
-        };
-        Deadline::new(TimeoutReason::Comparison, earliest(self.schedules.values().flat_map(times)))
+        let comparisons = self.schedules.values().map(|schedule| schedule.poll_timeout(now));
+        Deadline::new(TimeoutReason::Comparison, earliest(comparisons))
             .or(TimeoutReason::Recovery, earliest(self.tasks.values().map(Task::poll_timeout)))
     }
 }
 
-impl Schedule {
-    fn sync_no_later_than(&mut self, time: Instant) {
-        self.sync_at = self.sync_at.min(time);
-        self.sync_by = self.sync_by.min(time);
-    }
-
-    /// Reports the feeds that can be neither pushed nor fetched, since no node that we know has their
-    /// shard. They stay in doubt, so they are fetched all the same if one takes it on.
-    fn report_unserved(
-        &mut self,
-        cx: &mut Context,
-        peers: &Peers,
-        feeds: &mut Feeds,
-        shard: &PubsubTopic,
-    ) {
-        let now = cx.now.mono;
-        let is_unserved = self.poll_at.is_some()
-            && !peers.is_offline()
-            && peers.candidates(shard, Service::Store).next().is_none();
-        if !is_unserved {
-            self.unserved_report_at = None;
-            return;
-        }
-        if now < *self.unserved_report_at.get_or_insert(now + UNSERVED_TIMEOUT) {
-            return;
-        }
-        self.unserved_report_at = Some(now + UNSERVED_TIMEOUT);
-        let margin = cx.config.timestamp_margin();
-        for &id in &self.waiting {
-            let Some(feed) = feeds.get(id).filter(|feed| !feed.is_live) else { continue };
-            let plan = feed.coverage.plan(cx.now.wall, margin, None);
-            if let Some(start) = plan.too_old.map(|(start, _)| start).or(plan.doubt) {
-                feeds.report(cx, id, (start, cx.now.wall + margin), GapCause::NoStore);
-            }
-        }
-    }
-
-    /// The feeds of `shard` to compare now, and whether any known peer may be a Store for it.
-    fn due(
-        &mut self,
-        now: Instant,
-        peers: &Peers,
-        feeds: &Feeds,
-        shard: &PubsubTopic,
-    ) -> (Vec<FeedId>, bool) {
-        let has_store = !peers.pool(shard, Service::Store).is_empty();
-        let recover = self.recover_at.take_if(|at| *at <= now).is_some();
-        // Without a Store at hand the poll stays due, and is made when one connects.
-        let poll = has_store && self.poll_at.take_if(|at| *at <= now).is_some();
-        let sync = self.sync_at <= now;
-        if !(recover || poll || sync) {
-            return (Vec::new(), has_store);
-        }
-        let has_prospect = peers.candidates(shard, Service::Store).next().is_some();
-
-        // While every Store fails, a further fetch would only add its retries to those of the first.
-        let mut stores = peers.serving(shard, Service::Store);
-        let are_stores_failing = has_store && stores.all(|conn| conn.is_penalized(Service::Store));
-        // Nor is one started beside a backlog of dropped messages. It would run ahead, and push the
-        // hashes out of dedup that the first needs.
-        let can_fetch = |id: FeedId, coverage: &Coverage| {
-            let must_be_alone = are_stores_failing || feeds.has_dropped(id);
-            coverage.can_fetch() && !(must_be_alone && coverage.is_fetching())
-        };
-
-        let mut due = Vec::new();
-        let mut follows_an_outage = false;
-        self.waiting.retain(|id| {
-            let Some(feed) = feeds.get(*id).filter(|it| it.coverage.is_in_doubt()) else {
-                return false;
-            };
-            let is_due = feed.is_live || poll && feed.coverage.recovers();
-            let starts = is_due && can_fetch(*id, &feed.coverage);
-            follows_an_outage |= starts && feed.is_live && feed.coverage.is_anchored();
-            due.extend(starts.then_some(*id));
-            match (feed.is_live, starts) {
-                (true, true) => return false,
-                (true, false) => self.recover_at.get_or_insert(now + POLL_INTERVAL),
-                (false, _) => self.poll_at.get_or_insert(now + POLL_INTERVAL),
-            };
-            true
-        });
-        if sync {
-            self.sync_at = now + SYNC_INTERVAL;
-            self.sync_by = self.sync_at + SYNC_SLACK;
-            let is_due = |id: &FeedId| {
-                let Some(coverage) = feeds.get(*id).map(|feed| &feed.coverage) else {
-                    return false;
-                };
-                let can_start = has_store || !has_prospect || !coverage.recovers();
-                can_start && !coverage.is_in_doubt() && can_fetch(*id, coverage)
-            };
-            due.extend(feeds.of_shard(shard).into_iter().filter(is_due));
-        }
-        if follows_an_outage {
-            self.sync_no_later_than(now + FOLLOW_UP);
-        }
-        if !due.is_empty() {
-            self.not_before = now + MIN_INTERVAL;
-        }
-        (due, has_prospect)
-    }
+/// The earliest timestamp that any Store accepts from `moment` on, if the Stores have shown a time.
+fn earliest_to_come(cx: &Context, moment: Moment) -> Option<Timestamp> {
+    cx.clock.lower_bound(moment).map(|time| time - cx.config.timestamp_margin())
 }

@@ -1,151 +1,206 @@
-//! Decides what storage must hear about receiving. A position moves only past what the application
-//! has acknowledged, so a crash may repeat messages and never skips one.
+//! Decides what storage is told about the feeds, and reads that back at the start.
+//!
+//! Storage has a record for each feed, and one for each hash that a feed remembers. A hash is saved
+//! only once the application has acknowledged its message, and a saved position moves only past
+//! what the application has acknowledged. So a crash may repeat messages, and never skips one.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
 use waku_proto::{MessageHash, Timestamp};
 
+use super::inbox::Receipt;
 use super::{Feed, Feeds};
 use crate::context::Context;
+use crate::dedup::Dedup;
 use crate::ids::{FeedId, SubscriptionId};
-use crate::receiving::inbox::Receipt;
+use crate::position::Position;
+use crate::receiving::coverage::StartingPoint;
 use crate::saved::{self, Changes, Key, SavedFeed, SavedSeen};
 
+/// The records that have changed since storage was last given a batch. Without storage it stays
+/// empty.
 #[derive(Debug, Default)]
 pub(super) struct Journal {
-    /// To be written, or deleted if they are gone.
+    /// The feeds whose records are to be written, or deleted if the feed is gone.
     feeds: BTreeSet<FeedId>,
+    /// The hashes whose records are to be written, or deleted where the value is `None`.
     seen: BTreeMap<(FeedId, MessageHash), Option<SavedSeen>>,
 }
 
+/// A position that a feed has reached, but that must not be saved yet.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Checkpoint {
+    position: Position,
+    /// The application must first acknowledge every item of the inbox with a lower number than
+    /// this.
+    next_item: u64,
+}
+
 impl Journal {
-    pub(super) fn touch(&mut self, cx: &Context, id: FeedId) {
+    pub(super) fn mark_feed_changed(&mut self, cx: &Context, id: FeedId) {
         if cx.has_storage {
             self.feeds.insert(id);
         }
     }
 
-    pub(super) fn remember(&mut self, cx: &Context, feed: &Feed, receipt: Receipt) {
-        for hash in receipt.hashes.into_iter().filter(|_| cx.has_storage) {
-            let Some(stamp) = feed.seen.get(&hash) else { continue };
-            let seen = SavedSeen { stamp: stamp.as_nanos(), age: receipt.age.as_nanos() };
-            self.seen.insert((receipt.feed, hash), Some(seen));
+    /// Has the hashes of a message saved, if its feed still has them in `seen`.
+    pub(super) fn save_hashes(&mut self, cx: &Context, seen: &Dedup, receipt: Receipt) {
+        if !cx.has_storage {
+            return;
+        }
+        for hash in receipt.hashes() {
+            let Some(timestamp) = seen.get(&hash) else { continue };
+            let record = SavedSeen { stamp: timestamp.as_nanos(), age: receipt.seen_at.as_nanos() };
+            self.seen.insert((receipt.feed, hash), Some(record));
         }
     }
 
-    /// The feed goes into the same batch, since its floor now stands in for the hash.
-    pub(super) fn forget(&mut self, cx: &Context, id: FeedId, hash: MessageHash) {
-        self.touch(cx, id);
-        // One that storage has not been given yet needs no deleting.
-        if cx.has_storage && !matches!(self.seen.insert((id, hash), None), None | Some(None)) {
+    /// Has the record of a hash deleted. The feed's own record goes into the same batch, since its
+    /// dedup floor now stands in for the hash.
+    pub(super) fn delete_hash(&mut self, cx: &Context, id: FeedId, hash: MessageHash) {
+        if !cx.has_storage {
+            return;
+        }
+        self.feeds.insert(id);
+        let unsaved_record = self.seen.insert((id, hash), None).flatten();
+        // A record that storage has not been given yet needs no deleting.
+        if unsaved_record.is_some() {
             self.seen.remove(&(id, hash));
         }
     }
 }
 
+/// Reading from storage.
 impl Feeds {
+    /// Takes up the saved feeds. Each is dormant until the application subscribes to its topic.
     pub(in crate::receiving) fn restore(
         cx: &mut Context,
-        saved: Vec<(FeedId, SavedFeed)>,
-        seen: Vec<(FeedId, MessageHash, SavedSeen)>,
+        saved_feeds: Vec<(FeedId, SavedFeed)>,
+        saved_hashes: Vec<(FeedId, MessageHash, SavedSeen)>,
     ) -> Self {
         let mut feeds = Self { clock_steady_since: cx.now.mono, ..Self::default() };
-        for (id, SavedFeed { topic, start, mut position, is_anchored, baseline, floor }) in saved {
-            // The clock may have been set back since.
-            position.clock = position.clock.min(cx.now.wall);
-            let mut feed =
-                Feed::new(cx, topic.clone(), start.min(cx.now.wall), position, is_anchored);
-            feed.baseline = baseline;
-            feed.seen.raise_floor(floor);
-            feeds.feeds.insert(id, feed);
-            feeds.dormant.insert((topic, id));
-            feeds.last_feed = feeds.last_feed.max(id.0);
+        for (id, saved) in saved_feeds {
+            feeds.restore_feed(cx, id, saved);
         }
-        for (id, hash, SavedSeen { stamp, age }) in seen {
-            let Some(feed) = feeds.feeds.get_mut(&id) else {
-                feeds.journal.forget(cx, id, hash);
-                continue;
-            };
-            feeds.remembered.0 += 1;
-            feeds.remembered.1 += usize::from(feed.seen.len() == 0);
-            feed.seen.insert(hash, Timestamp::from_nanos(stamp), Timestamp::from_nanos(age));
+        for (id, hash, saved) in saved_hashes {
+            feeds.restore_hash(cx, id, hash, saved);
         }
         feeds.limit_dormant(cx);
         feeds.limit_memory(cx);
         feeds
     }
 
+    fn restore_feed(&mut self, cx: &mut Context, id: FeedId, saved: SavedFeed) {
+        // The clock may have been set back since the feed was saved.
+        let now = cx.now.wall;
+        let starting_point = StartingPoint {
+            start: saved.start.min(now),
+            position: Position { clock: saved.position.clock.min(now), ..saved.position },
+            is_anchored: saved.is_anchored,
+        };
+        let mut feed = Feed::new(cx, saved.topic.clone(), starting_point);
+        feed.baseline = saved.baseline;
+        feed.seen.raise_floor(saved.floor);
+        self.feeds.insert(id, feed);
+        self.dormant.insert((saved.topic, id));
+        self.last_feed = self.last_feed.max(id.0);
+    }
+
+    fn restore_hash(&mut self, cx: &Context, id: FeedId, hash: MessageHash, saved: SavedSeen) {
+        let Some(feed) = self.feeds.get_mut(&id) else {
+            self.journal.delete_hash(cx, id, hash);
+            return;
+        };
+        let timestamp = Timestamp::from_nanos(saved.stamp);
+        let seen_at = Timestamp::from_nanos(saved.age);
+        self.budget.insert(&mut feed.seen, hash, timestamp, seen_at);
+    }
+}
+
+/// Writing to storage.
+impl Feeds {
+    /// The application has dealt with every item that it has taken from this subscription.
     pub(in crate::receiving) fn acknowledge(&mut self, cx: &Context, id: SubscriptionId) {
         let Some(subscription) = self.subscriptions.get_mut(&id) else { return };
         for receipt in subscription.inbox.acknowledge() {
             if let Some(feed) = self.feeds.get(&receipt.feed) {
-                self.journal.remember(cx, feed, receipt);
+                self.journal.save_hashes(cx, &feed.seen, receipt);
             }
         }
-        let settled = subscription.inbox.settled();
-        let passed = subscription.checkpoints.extract_if(.., |_, (mark, _)| *mark <= settled);
-        for (id, (_, position)) in passed.collect::<Vec<_>>() {
-            self.feeds
-                .entry(id)
-                .and_modify(|feed| feed.saved = position.earliest(feed.coverage.position()));
-            self.journal.touch(cx, id);
-            self.checkpoint(cx, id);
+
+        let first_unacknowledged = subscription.inbox.first_unacknowledged();
+        let passed: Vec<_> = subscription
+            .checkpoints
+            .extract_if(.., |_, checkpoint| checkpoint.next_item <= first_unacknowledged)
+            .collect();
+        for (id, checkpoint) in passed {
+            if let Some(feed) = self.feeds.get_mut(&id) {
+                feed.saved_position = checkpoint.position.earliest(feed.coverage.position());
+            }
+            self.journal.mark_feed_changed(cx, id);
+            // The feed may have moved on while that checkpoint waited.
+            self.update_saved_position(cx, id);
         }
     }
 
-    /// Moves a feed's saved position to its present one, as soon as the inbox allows.
-    pub(super) fn checkpoint(&mut self, cx: &Context, id: FeedId) {
-        let Some(feed) = self.feeds.get_mut(&id).filter(|_| cx.has_storage) else { return };
-        let Some(subscription) = feed.subscription.and_then(|it| self.subscriptions.get_mut(&it))
+    /// Moves a feed's saved position to its present one. It may always move back. It moves forward
+    /// only once the application has acknowledged all that is queued now, which a checkpoint waits
+    /// for.
+    pub(super) fn update_saved_position(&mut self, cx: &Context, id: FeedId) {
+        if !cx.has_storage {
+            return;
+        }
+        let Some(feed) = self.feeds.get_mut(&id) else { return };
+        let Some(subscription) = feed.subscription.and_then(|id| self.subscriptions.get_mut(&id))
         else {
             return;
         };
-        let (position, mark) = (feed.coverage.position(), subscription.inbox.mark());
-        // It may always move back, and forward once the application has all that came before.
-        let mut safe = position;
-        if subscription.inbox.settled() < mark {
-            safe = position.earliest(feed.saved);
-        }
+
+        let position = feed.coverage.position();
+        let next_item = subscription.inbox.next_number();
+        let is_all_acknowledged = subscription.inbox.first_unacknowledged() == next_item;
+        let safe =
+            if is_all_acknowledged { position } else { position.earliest(feed.saved_position) };
         if safe == position {
             subscription.checkpoints.remove(&id);
         } else {
-            subscription.checkpoints.entry(id).or_insert((mark, position));
+            // An earlier checkpoint stays, or steady traffic would put it off for ever.
+            subscription.checkpoints.entry(id).or_insert(Checkpoint { position, next_item });
         }
-        if safe != feed.saved {
-            feed.saved = safe;
-            self.journal.touch(cx, id);
+        if safe != feed.saved_position {
+            feed.saved_position = safe;
+            self.journal.mark_feed_changed(cx, id);
         }
     }
 
-    /// A feed has its anchor and its baseline, which storage must get together.
-    pub(in crate::receiving) fn handle_anchored(&mut self, cx: &Context, id: FeedId) {
-        self.checkpoint(cx, id);
-        self.journal.touch(cx, id);
-    }
-
+    /// Empties the journal into a batch for storage.
     pub(in crate::receiving) fn save(&mut self, changes: &mut Changes) {
         let Journal { feeds, seen } = core::mem::take(&mut self.journal);
         for id in feeds {
-            let Some(feed) = self.feeds.get(&id) else {
-                changes.delete(Key::Feed(id));
-                continue;
-            };
-            let saved = SavedFeed {
-                topic: feed.topic.clone(),
-                start: feed.coverage.start(),
-                position: feed.saved,
-                is_anchored: feed.coverage.is_anchored(),
-                baseline: feed.baseline.clone(),
-                floor: feed.seen.floor(),
-            };
-            changes.put(Key::Feed(id), saved.encode());
+            match self.feeds.get(&id) {
+                Some(feed) => changes.put(Key::Feed(id), feed.to_saved().encode()),
+                None => changes.delete(Key::Feed(id)),
+            }
         }
-        for ((id, hash), seen) in seen {
-            match seen {
-                Some(seen) => changes.put(Key::Seen(id, hash), saved::encode(&seen)),
+        for ((id, hash), record) in seen {
+            match record {
+                Some(record) => changes.put(Key::Seen(id, hash), saved::encode(&record)),
                 None => changes.delete(Key::Seen(id, hash)),
             }
+        }
+    }
+}
+
+impl Feed {
+    fn to_saved(&self) -> SavedFeed {
+        SavedFeed {
+            topic: self.topic.clone(),
+            start: self.coverage.start(),
+            position: self.saved_position,
+            is_anchored: self.coverage.is_anchored(),
+            baseline: self.baseline.clone(),
+            floor: self.seen.floor(),
         }
     }
 }

@@ -1,100 +1,150 @@
 //! Decides which topics each Filter session should hold.
+//!
+//! The members of a shard's Filter pool hold its topics. A peer that has left the pool keeps them
+//! until its successors have them, so that a change of peers opens no gap.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
-use waku_proto::PubsubTopic;
+use waku_proto::{ContentTopic, PubsubTopic};
 
-use super::Filter;
+use super::session::{MAX_TOPICS_PER_SESSION, Session};
+use super::spread::{Limits, Wanted, spread};
+use super::{Filter, is_gone_or_penalized};
 use crate::boundary::ConnectionId;
 use crate::context::Context;
 use crate::notification::{Notification, Warning};
 use crate::peer_info::Service;
-use crate::peers::Peers;
+use crate::peers::{Connection, Peers};
 use crate::position::Topic;
+use crate::receiving::changes::LiveChange;
 use crate::receiving::feeds::Feeds;
-use crate::receiving::session::{CAPACITY, Session};
-use crate::receiving::spread::spread;
+use crate::time::Now;
 
-type Plan = BTreeMap<ConnectionId, BTreeSet<Topic>>;
+/// The topics that each peer should hold.
+type Assignment = BTreeMap<ConnectionId, BTreeSet<Topic>>;
 
 impl Filter {
-    /// Has the members of each pool hold their shard's topics. One that has left the pool keeps them
-    /// until its successors have them.
-    pub(super) fn assign(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds) {
-        self.monitors.retain(|shard, _| feeds.topic_count(shard) > 0);
+    /// Gives each session the topics that it should hold, and takes away those that it need not.
+    pub(super) fn assign(
+        &mut self,
+        cx: &mut Context,
+        peers: &Peers,
+        feeds: &Feeds,
+    ) -> Vec<LiveChange> {
+        self.monitors.retain(|shard, _| feeds.has_shard(shard));
         for shard in feeds.shards() {
             self.monitors.entry(shard.clone()).or_default();
         }
 
-        let plan = self.plan(cx, peers, feeds);
-        for (&id, topics) in &plan {
-            let Some(conn) = peers.connection(id) else { continue };
-            let session = self.sessions.entry(id).or_insert_with(|| {
-                self.shadows.extend(
-                    (cx.now.mono < conn.stale_connection_until)
-                        .then_some((id, conn.stale_connection_until)),
-                );
-                Session::new(cx.now)
-            });
-            // What it holds for a pool that it has left gives way only if the room is needed.
-            let is_crowded = session.wanted_count() + topics.len() > CAPACITY;
-            let keep = |topic: &Topic| topics.contains(topic) || !is_crowded;
-            let released = session.retarget(cx.now.mono, keep, topics.iter().cloned());
-            let proof = session.proof();
-            self.handle_loss(cx, feeds, id, &released, proof);
-        }
-        self.release(cx, peers, feeds, &plan);
-    }
-
-    fn plan(&mut self, cx: &mut Context, peers: &Peers, feeds: &Feeds) -> Plan {
-        let is_penalized =
-            |id| peers.connection(id).is_none_or(|conn| conn.is_penalized(Service::Filter));
-        let members = |shard| {
-            let mut members = peers.pool(shard, Service::Filter).to_vec();
-            members.sort_by_key(|id| is_penalized(*id));
-            (shard, members)
-        };
-        let pools: Vec<_> = feeds.shards().map(members).collect();
-        let topics: Vec<_> = (pools.iter())
-            .flat_map(|(shard, members)| {
-                feeds.topics(shard).map(|topic| (((*shard).clone(), topic.clone()), &members[..]))
-            })
-            .collect();
-        let is_there = |topic: &Topic, id| {
-            !is_penalized(id) && self.sessions.get(&id).is_some_and(|session| session.wants(topic))
-        };
-        let plan = spread(&topics, (cx.config.pool_size, CAPACITY), is_there);
-
+        let assignment = self.spread_topics(cx, peers, feeds);
+        // A peer that is being dialled may yet make room for the topics that have none.
         if !peers.is_dialling() {
-            let is_left_out = |(topic, members): &&(Topic, &[ConnectionId])| {
-                !members.is_empty() && !plan.values().any(|held| held.contains(topic))
-            };
-            let topics: Vec<_> =
-                topics.iter().filter(is_left_out).map(|(it, _)| it.1.clone()).collect();
-            if core::mem::replace(&mut self.left_out, topics.len()) < topics.len() {
-                cx.notify(Notification::Warning(Warning::TooManyTopics { topics }));
+            self.warn_of_unassigned(cx, unassigned(peers, feeds, &assignment));
+        }
+
+        let mut changes = Vec::new();
+        for (id, topics) in &assignment {
+            if let Some(conn) = peers.connection(*id) {
+                changes.extend(self.give_topics(cx.now, conn, topics));
             }
         }
-        plan
+        changes.extend(self.release_topics(cx.now, peers, feeds, &assignment));
+        changes
     }
 
-    /// Lets go of what is not in the plan, on shards whose pools have all that is.
-    fn release(&mut self, cx: &mut Context, peers: &Peers, feeds: &mut Feeds, plan: &Plan) {
-        let is_changing = |shard: &&PubsubTopic| {
-            let mut members = peers.pool(shard, Service::Filter).iter();
-            members.any(|id| self.sessions.get(id).is_some_and(Session::is_catching_up))
+    /// Spreads each shard's topics over its pool. Penalized peers come last, and a topic stays with
+    /// a working peer that has it already.
+    fn spread_topics(&self, cx: &Context, peers: &Peers, feeds: &Feeds) -> Assignment {
+        let mut pools = Vec::new();
+        for shard in feeds.shards() {
+            let mut pool = peers.pool(shard, Service::Filter).to_vec();
+            pool.sort_by_key(|id| is_gone_or_penalized(peers, *id));
+            pools.push((shard, pool));
+        }
+        let mut wanted = Vec::new();
+        for (shard, pool) in &pools {
+            wanted.extend(feeds.topics(shard).map(|topic| Wanted { topic, peers: pool }));
+        }
+
+        let limits = Limits { copies: cx.config.pool_size, per_peer: MAX_TOPICS_PER_SESSION };
+        let has_already = |id: ConnectionId, topic: &Topic| {
+            !is_gone_or_penalized(peers, id)
+                && self.sessions.get(&id).is_some_and(|session| session.topics().wants(topic))
         };
-        let changing: Vec<_> = feeds.shards().filter(is_changing).cloned().collect();
-        for id in self.sessions.keys().copied().collect::<Vec<_>>() {
-            let Some(session) = self.sessions.get_mut(&id) else { continue };
-            let keep = |topic: &Topic| {
-                plan.get(&id).is_some_and(|topics| topics.contains(topic))
-                    || changing.contains(&topic.0) && !feeds.of_topic(topic).is_empty()
-            };
-            let released = session.retarget(cx.now.mono, keep, core::iter::empty());
-            let proof = session.proof();
-            self.handle_loss(cx, feeds, id, &released, proof);
+        spread(&wanted, limits, has_already)
+    }
+
+    /// Warns the application if there are more topics without a holder than there were.
+    fn warn_of_unassigned(&mut self, cx: &mut Context, topics: Vec<ContentTopic>) {
+        let has_grown = topics.len() > self.unassigned_topics;
+        self.unassigned_topics = topics.len();
+        if has_grown {
+            cx.notify(Notification::Warning(Warning::TooManyTopics { topics }));
         }
     }
+
+    /// Has the session on `conn` take on `topics`, and starts one if there is none.
+    fn give_topics(
+        &mut self,
+        now: Now,
+        conn: &Connection,
+        topics: &BTreeSet<Topic>,
+    ) -> Vec<LiveChange> {
+        if !self.sessions.contains_key(&conn.id) && now.mono < conn.stale_connection_until {
+            self.stale_connection_until.insert(conn.id, conn.stale_connection_until);
+        }
+        let session = self.sessions.entry(conn.id).or_insert_with(|| Session::new(now));
+
+        // What it holds for a pool that it has left gives way here only if the room is needed.
+        let mut released = Vec::new();
+        if session.topics().wanted_count() + topics.len() > MAX_TOPICS_PER_SESSION {
+            released = session.retain_topics(now.mono, |topic| topics.contains(topic));
+        }
+        session.add_topics(topics.iter().cloned());
+        let last_known_alive = session.last_known_alive();
+        self.handle_loss(conn.id, released, last_known_alive)
+    }
+
+    /// Has each session let go of the topics that are not assigned to it. Those that are still
+    /// subscribed to stay for as long as a member of their shard's pool is taking on new topics.
+    fn release_topics(
+        &mut self,
+        now: Now,
+        peers: &Peers,
+        feeds: &Feeds,
+        assignment: &Assignment,
+    ) -> Vec<LiveChange> {
+        let is_catching_up = |shard: &PubsubTopic| {
+            let mut pool = peers.pool(shard, Service::Filter).iter();
+            pool.any(|id| self.sessions.get(id).is_some_and(Session::is_catching_up))
+        };
+        let in_handover: Vec<_> = feeds.shards().filter(|shard| is_catching_up(shard)).collect();
+        let awaits_successor = |topic: &Topic| {
+            let (shard, content_topic) = topic;
+            in_handover.contains(&shard) && !feeds.ids_of_topic(shard, content_topic).is_empty()
+        };
+
+        let mut changes = Vec::new();
+        for id in self.sessions.keys().copied().collect::<Vec<_>>() {
+            let Some(session) = self.sessions.get_mut(&id) else { continue };
+            let is_assigned =
+                |topic: &Topic| assignment.get(&id).is_some_and(|topics| topics.contains(topic));
+            let released = session
+                .retain_topics(now.mono, |topic| is_assigned(topic) || awaits_successor(topic));
+            let last_known_alive = session.last_known_alive();
+            changes.extend(self.handle_loss(id, released, last_known_alive));
+        }
+        changes
+    }
+}
+
+/// The topics whose shard has Filter peers, none of which has room for them.
+fn unassigned(peers: &Peers, feeds: &Feeds, assignment: &Assignment) -> Vec<ContentTopic> {
+    let served = feeds.shards().filter(|shard| !peers.pool(shard, Service::Filter).is_empty());
+    served
+        .flat_map(|shard| feeds.topics(shard))
+        .filter(|topic| !assignment.values().any(|topics| topics.contains(topic)))
+        .map(|(_, content_topic)| content_topic)
+        .collect()
 }

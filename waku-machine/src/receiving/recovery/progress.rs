@@ -1,0 +1,223 @@
+//! Decides how far a task has come, how long it waits for its Stores, and how it ends.
+
+use alloc::vec::Vec;
+use core::cmp::Reverse;
+use core::time::Duration;
+
+use waku_proto::Timestamp;
+
+use super::member::Reason;
+use super::reader::Reader;
+use super::stores::Stores;
+
+/// How long a task waits without progress for the first Store to answer in full. That leaves time
+/// for two requests to time out. Like the timeouts below, it runs only while we are online.
+const FIRST_STORE_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long it waits for further Stores once one has answered in full.
+const FURTHER_STORE_TIMEOUT: Duration = Duration::from_secs(30);
+/// A 429 is an answer, so a further Store that gives it is waited for longer. Under a limit by the
+/// minute, nwaku refills a peer's bucket every three minutes.
+const FURTHER_RATE_LIMITED_TIMEOUT: Duration = Duration::from_secs(200);
+/// The same for the first Store, which leaves time for three such refills.
+const FIRST_RATE_LIMITED_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// How a task has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ending {
+    /// At least one Store has been read to its end, and no other is known to have more.
+    Complete,
+    /// One Store has been read to its end, but a rate limit or an interruption has kept us from
+    /// finishing another. No gap is reported, and the next comparison asks for the rest.
+    CutShort,
+    /// No Store has been read to its end. A suspected gap is reported, and the next comparison asks
+    /// for the range again.
+    Unanswered,
+}
+
+/// The state of one task's readers at one moment.
+#[derive(Debug)]
+pub(super) struct Progress<'a, S> {
+    pub(super) readers: &'a [Reader],
+    pub(super) stores: &'a S,
+    pub(super) reason: Reason,
+    /// How many Stores should be read to their end.
+    pub(super) wanted: usize,
+    /// A reader that has passed this timestamp is done.
+    pub(super) end: Timestamp,
+}
+
+impl<S: Stores> Progress<'_, S> {
+    /// How long the task may go without progress before it gives up on the remaining Stores.
+    pub(super) fn timeout(&self) -> Duration {
+        // A routine comparison does not wait for a limit, unless it knows of messages behind it.
+        let has_gap_behind_limit = self.reason == Reason::SuspectedGap
+            && self.readers.iter().any(|reader| self.is_held_up_by_limit(reader));
+        let waits_for_limit = has_gap_behind_limit || self.awaits_listed_messages();
+
+        if waits_for_limit && self.is_answered() {
+            FURTHER_RATE_LIMITED_TIMEOUT
+        } else if waits_for_limit {
+            FIRST_RATE_LIMITED_TIMEOUT
+        } else if self.is_answered() {
+            FURTHER_STORE_TIMEOUT
+        } else {
+            FIRST_STORE_TIMEOUT
+        }
+    }
+
+    /// How the task ends, or `None` if it goes on. `waited` is the time since its last progress.
+    /// Once the timeout is over, only the answers that are on their way are waited for.
+    pub(super) fn ending(&self, waited: Duration) -> Option<Ending> {
+        let has_given_up = waited >= self.timeout() && !self.readers.iter().any(Reader::is_asking);
+        if !has_given_up && !self.has_read_enough() {
+            None
+        } else if !self.is_answered() {
+            Some(Ending::Unanswered)
+        } else if self.readers.iter().any(|reader| self.is_cut_short(reader)) {
+            Some(Ending::CutShort)
+        } else {
+            Some(Ending::Complete)
+        }
+    }
+
+    /// Whether some Store has been read to its end.
+    fn is_answered(&self) -> bool {
+        self.readers.iter().any(|reader| reader.is_done(self.end))
+    }
+
+    fn has_read_enough(&self) -> bool {
+        let done = self.readers.iter().filter(|reader| reader.is_done(self.end));
+        // A Store that has left the shard is no longer among those wanted, so it stands in for
+        // none.
+        let counted = done.filter(|reader| self.stores.candidates().any(|it| it == reader.peer()));
+        counted.count() >= self.wanted && !self.awaits_listed_messages()
+    }
+
+    /// Whether only a rate limit keeps us from messages that a Store has listed. These are worth
+    /// waiting for, since the next comparison may ask other Stores, which need not have them.
+    fn awaits_listed_messages(&self) -> bool {
+        self.readers.iter().any(|reader| reader.is_in_page() && self.is_held_up_by_limit(reader))
+    }
+
+    /// Whether a Store has more to read, and its rate limit sets the pace of that.
+    fn is_held_up_by_limit(&self, reader: &Reader) -> bool {
+        !reader.is_done(self.end) && self.stores.is_rate_limited(reader.peer())
+    }
+
+    /// Whether a Store that was answering has been left unfinished, through no failure of its own.
+    fn is_cut_short(&self, reader: &Reader) -> bool {
+        let by_limit = reader.has_listed() && self.is_held_up_by_limit(reader);
+        let by_interruption = reader.was_interrupted() && !reader.is_done(self.end);
+        by_limit || by_interruption
+    }
+}
+
+/// The timestamp up to which at least `wanted` Stores have been read, if there are so many readers.
+pub(super) fn reached_by(readers: &[Reader], wanted: usize) -> Option<Timestamp> {
+    let mut furthest_first: Vec<_> = readers.iter().map(Reader::reached).collect();
+    furthest_first.sort_unstable_by_key(|reached| Reverse(*reached));
+    furthest_first.get(wanted.saturating_sub(1)).copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fetch::Asked;
+    use crate::properties::{secs, wall};
+    use crate::receiving::recovery::testing::{
+        A, B, C, FakeStores, done, end, failing, in_page, read_up_to, unstarted,
+    };
+
+    /// A task that fills a suspected gap, and wants two Stores.
+    fn gap<'a>(readers: &'a [Reader], stores: &'a FakeStores) -> Progress<'a, FakeStores> {
+        Progress { readers, stores, reason: Reason::SuspectedGap, wanted: 2, end: end() }
+    }
+
+    fn routine<'a>(readers: &'a [Reader], stores: &'a FakeStores) -> Progress<'a, FakeStores> {
+        Progress { reason: Reason::Routine, ..gap(readers, stores) }
+    }
+
+    #[test]
+    fn task_is_complete_once_as_many_stores_as_it_wants_are_done() {
+        let stores = FakeStores::connected(&[A, B, C]);
+
+        assert_eq!(gap(&[done(A), unstarted(B)], &stores).ending(secs(0)), None);
+        let readers = [done(A), failing(B), done(C)];
+        assert_eq!(gap(&readers, &stores).ending(secs(0)), Some(Ending::Complete));
+    }
+
+    #[test]
+    fn first_store_is_waited_for_a_minute() {
+        let stores = FakeStores::connected(&[A, B]);
+        let readers = [failing(A), failing(B)];
+
+        assert_eq!(gap(&readers, &stores).ending(secs(59)), None);
+        assert_eq!(gap(&readers, &stores).ending(secs(60)), Some(Ending::Unanswered));
+    }
+
+    #[test]
+    fn further_store_is_waited_for_half_a_minute() {
+        let stores = FakeStores::connected(&[A]).with_absent(&[B]);
+        let readers = [done(A)];
+
+        assert_eq!(gap(&readers, &stores).ending(secs(29)), None);
+        assert_eq!(gap(&readers, &stores).ending(secs(30)), Some(Ending::Complete));
+    }
+
+    #[test]
+    fn answer_on_its_way_is_waited_for_beyond_the_timeout() {
+        let stores = FakeStores::connected(&[A, B]);
+        let mut asking = unstarted(B);
+        asking.handle_sent(Asked::Listing);
+
+        assert_eq!(gap(&[done(A), asking], &stores).ending(secs(1000)), None);
+    }
+
+    #[test]
+    fn only_a_suspected_gap_waits_longer_for_a_rate_limit() {
+        let stores = FakeStores::connected(&[A, B]).with_rate_limited(&[B]);
+        let none_done = [unstarted(A), unstarted(B)];
+        let one_done = [done(A), unstarted(B)];
+
+        assert_eq!(gap(&none_done, &stores).timeout(), secs(600));
+        assert_eq!(gap(&one_done, &stores).timeout(), secs(200));
+        assert_eq!(routine(&none_done, &stores).timeout(), secs(60));
+        assert_eq!(routine(&one_done, &stores).timeout(), secs(30));
+    }
+
+    #[test]
+    fn listed_messages_behind_a_rate_limit_are_waited_for_though_enough_stores_are_done() {
+        let stores = FakeStores::connected(&[A, B, C]).with_rate_limited(&[B]);
+        let readers = [done(A), in_page(B), done(C)];
+
+        assert_eq!(routine(&readers, &stores).ending(secs(199)), None);
+        assert_eq!(routine(&readers, &stores).ending(secs(200)), Some(Ending::CutShort));
+    }
+
+    #[test]
+    fn store_that_was_interrupted_within_a_page_is_left_for_the_next_comparison() {
+        let stores = FakeStores::connected(&[A, C]).with_absent(&[B]);
+        let mut interrupted = in_page(B);
+        interrupted.handle_interruption();
+
+        let readers = [done(A), interrupted, done(C)];
+
+        assert_eq!(gap(&readers, &stores).ending(secs(0)), Some(Ending::CutShort));
+    }
+
+    #[test]
+    fn store_that_has_left_the_shard_stands_in_for_no_other() {
+        let stores = FakeStores::connected(&[B, C]);
+
+        assert_eq!(gap(&[done(A), done(B), unstarted(C)], &stores).ending(secs(0)), None);
+    }
+
+    #[test]
+    fn position_is_that_of_the_slowest_of_the_wanted_stores() {
+        let readers = [read_up_to(A, 10), read_up_to(B, 30), read_up_to(C, 20)];
+
+        assert_eq!(reached_by(&readers, 2), Some(wall(20)));
+        assert_eq!(reached_by(&readers, 3), Some(wall(10)));
+        assert_eq!(reached_by(&readers[..2], 3), None);
+    }
+}

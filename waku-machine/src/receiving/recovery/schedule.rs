@@ -1,0 +1,263 @@
+//! Decides when the feeds of one shard are compared with the Stores.
+//!
+//! There are three occasions, each with a timer of its own.
+//!
+//! - A feed with a suspected gap is live again. It is *recovered* a moment later.
+//! - A feed with a suspected gap is not live. The Stores are *polled* for it every few seconds, and
+//!   so stand in for Filter.
+//! - A feed has no suspected gap. It gets a *routine* comparison about once a minute.
+
+#[cfg(test)]
+mod tests;
+
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use waku_proto::PubsubTopic;
+
+use super::stores::Stores;
+use crate::ids::FeedId;
+use crate::item::GapCause;
+use crate::receiving::changes::{RecoveryChange, RecoveryEvent};
+use crate::receiving::coverage::Coverage;
+use crate::receiving::feeds::Feeds;
+use crate::receiving::time_range::TimeRange;
+use crate::time::{Instant, Now, earliest};
+
+/// This is just over a minute, so that two Stores cost at most two requests in any minute.
+const ROUTINE_INTERVAL: Duration = Duration::from_secs(61);
+/// How much longer a routine comparison waits for a wake-up that it can share. A quiet connection
+/// is pinged every 10 s.
+const ROUTINE_SLACK: Duration = Duration::from_secs(11);
+/// The wait before a live feed is recovered. It lets a message that raced the subscription reach
+/// the Stores, and gathers the gaps that are suspected together.
+const RECOVERY_DELAY: Duration = Duration::from_millis(200);
+/// However often gaps are suspected, they start fetches on a shard no more often than this.
+const MIN_INTERVAL: Duration = Duration::from_secs(2);
+/// nwaku waits up to 20 s for a dead subscriber, such as we were, before it stores a message. It
+/// does not push that message to a subscription that was made meanwhile. So a recovery is followed
+/// by a routine comparison this much later.
+const FOLLOW_UP_DELAY: Duration = Duration::from_secs(22);
+/// How often the Stores are polled for a feed that is not live. A recovery that cannot begin yet is
+/// tried again at the same pace.
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// How long we may be online with no node for a shard, before that time is reported as a gap. The
+/// peers have been asked for their shards several times by then.
+const UNSERVED_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// The timers of one shard.
+#[derive(Debug)]
+pub(super) struct Schedule {
+    shard: PubsubTopic,
+    /// The feeds with a suspected gap that is yet to be fetched, or that goes on growing.
+    suspected: BTreeSet<FeedId>,
+    /// When the live ones among them are recovered, if there are any.
+    recover_at: Option<Instant>,
+    /// When the Stores are polled for the others, if there are any.
+    poll_at: Option<Instant>,
+    /// From when the routine comparison is made, if the client is awake.
+    routine_from: Instant,
+    /// When the client wakes up for it, if nothing else has woken it.
+    routine_by: Instant,
+    /// Neither a recovery nor an early routine comparison is scheduled before this time.
+    not_before: Instant,
+    /// When to report that no known peer serves the shard, while that is so.
+    report_unserved_at: Option<Instant>,
+}
+
+impl Schedule {
+    pub(super) fn new(now: Instant, shard: PubsubTopic) -> Self {
+        Self {
+            shard,
+            suspected: BTreeSet::new(),
+            recover_at: None,
+            poll_at: None,
+            routine_from: now + ROUTINE_INTERVAL,
+            routine_by: now + ROUTINE_INTERVAL + ROUTINE_SLACK,
+            not_before: now,
+            report_unserved_at: None,
+        }
+    }
+
+    /// A feed has got a suspected gap, or has changed while it had one.
+    pub(super) fn handle_suspected_gap(&mut self, now: Instant, id: FeedId, coverage: &Coverage) {
+        if !coverage.has_suspected_gap() {
+            return;
+        }
+        self.suspected.insert(id);
+        if coverage.is_live() {
+            set_if_unset(&mut self.recover_at, self.not_before.max(now + RECOVERY_DELAY));
+        } else {
+            set_if_unset(&mut self.poll_at, now + POLL_INTERVAL);
+        }
+    }
+
+    /// Brings the routine comparison forward, as far as [`MIN_INTERVAL`] allows.
+    pub(super) fn compare_soon(&mut self, now: Instant) {
+        self.compare_no_later_than(self.not_before.max(now));
+    }
+
+    fn compare_no_later_than(&mut self, time: Instant) {
+        self.routine_from = self.routine_from.min(time);
+        self.routine_by = self.routine_by.min(time);
+    }
+
+    /// Returns the feeds that are to be compared now, and sets the timers for the next time.
+    pub(super) fn take_due(
+        &mut self,
+        now: Instant,
+        stores: &impl Stores,
+        feeds: &Feeds,
+    ) -> Vec<FeedId> {
+        let is_recovery_due = self.recover_at.is_some_and(|at| at <= now);
+        // While no Store is connected the poll stays due, and it is made when one connects.
+        let is_poll_due = stores.pool_size() > 0 && self.poll_at.is_some_and(|at| at <= now);
+        let is_routine_due = self.routine_from <= now;
+        if !(is_recovery_due || is_poll_due || is_routine_due) {
+            return Vec::new();
+        }
+        if is_recovery_due {
+            self.recover_at = None;
+        }
+        if is_poll_due {
+            self.poll_at = None;
+        }
+        if is_routine_due {
+            self.routine_from = now + ROUTINE_INTERVAL;
+            self.routine_by = self.routine_from + ROUTINE_SLACK;
+        }
+
+        let admission = Admission::new(stores, feeds);
+        let mut due = self.take_suspected(now, &admission, is_poll_due);
+        if is_routine_due {
+            due.extend(feeds.ids_of_shard(&self.shard).filter(|id| admission.allows_routine(*id)));
+        }
+        if !due.is_empty() {
+            self.not_before = now + MIN_INTERVAL;
+        }
+        due
+    }
+
+    /// Returns the feeds whose suspected gaps are to be fetched now. The live ones go along
+    /// whichever timer has come, and the others only with a poll.
+    fn take_suspected(
+        &mut self,
+        now: Instant,
+        admission: &Admission<'_>,
+        is_poll_due: bool,
+    ) -> Vec<FeedId> {
+        let mut due = Vec::new();
+        for id in core::mem::take(&mut self.suspected) {
+            let Some(coverage) = admission.coverage(id).filter(|it| it.has_suspected_gap()) else {
+                continue;
+            };
+            let can_fetch = admission.allows_fetch(id, coverage);
+            if !coverage.is_live() {
+                if is_poll_due && coverage.wants_recovery() && can_fetch {
+                    due.push(id);
+                }
+                self.suspected.insert(id);
+                set_if_unset(&mut self.poll_at, now + POLL_INTERVAL);
+            } else if can_fetch {
+                due.push(id);
+                // A feed that has its anchor is not new, so this is the end of an outage.
+                if coverage.is_anchored() {
+                    self.compare_no_later_than(now + FOLLOW_UP_DELAY);
+                }
+            } else {
+                self.suspected.insert(id);
+                set_if_unset(&mut self.recover_at, now + POLL_INTERVAL);
+            }
+        }
+        due
+    }
+
+    /// Reports the feeds that can be neither pushed nor fetched, since no node that we know has
+    /// their shard. Their gaps stay suspected, so they are fetched all the same if a node takes it
+    /// on.
+    #[must_use]
+    pub(super) fn report_if_unserved(
+        &mut self,
+        now: Now,
+        margin: Duration,
+        stores: &impl Stores,
+        feeds: &Feeds,
+    ) -> Vec<RecoveryChange> {
+        let mut changes = Vec::new();
+        let is_unserved = self.poll_at.is_some() && !stores.is_offline() && !stores.has_candidate();
+        if !is_unserved {
+            self.report_unserved_at = None;
+            return changes;
+        }
+        set_if_unset(&mut self.report_unserved_at, now.mono + UNSERVED_TIMEOUT);
+        if self.report_unserved_at.is_some_and(|at| now.mono < at) {
+            return changes;
+        }
+        self.report_unserved_at = Some(now.mono + UNSERVED_TIMEOUT);
+
+        for &id in &self.suspected {
+            let Some(feed) = feeds.get(id).filter(|feed| !feed.coverage().is_live()) else {
+                continue;
+            };
+            let plan = feed.coverage().plan(now.wall, margin, None);
+            if let Some(start) = plan.too_old.map(|range| range.start).or(plan.suspected_from) {
+                let range = TimeRange { start, end: now.wall + margin };
+                changes.push(RecoveryEvent::Gap { range, cause: GapCause::NoStore }.for_feed(id));
+            }
+        }
+        changes
+    }
+
+    /// When the next timer comes. A poll that is overdue waits for a Store, and not for a time.
+    pub(super) fn poll_timeout(&self, now: Instant) -> Option<Instant> {
+        let poll_at = self.poll_at.filter(|at| *at > now);
+        earliest([Some(self.routine_by), self.recover_at, poll_at, self.report_unserved_at])
+    }
+}
+
+/// Starts a timer, unless it is running already.
+fn set_if_unset(timer: &mut Option<Instant>, time: Instant) {
+    if timer.is_none() {
+        *timer = Some(time);
+    }
+}
+
+/// Decides which feeds may begin a fetch at present.
+struct Admission<'a> {
+    feeds: &'a Feeds,
+    /// Whether Stores are connected, and all of them are penalized.
+    are_stores_failing: bool,
+    /// Whether no Store is connected, but a known peer may be one.
+    is_store_expected: bool,
+}
+
+impl<'a> Admission<'a> {
+    fn new(stores: &impl Stores, feeds: &'a Feeds) -> Self {
+        let has_store = stores.pool_size() > 0;
+        Self {
+            feeds,
+            are_stores_failing: has_store && stores.are_all_penalized(),
+            is_store_expected: !has_store && stores.has_candidate(),
+        }
+    }
+
+    fn coverage(&self, id: FeedId) -> Option<&'a Coverage> {
+        self.feeds.get(id).map(|feed| feed.coverage())
+    }
+
+    fn allows_fetch(&self, id: FeedId, coverage: &Coverage) -> bool {
+        // While every Store fails, a second fetch would only add its retries to those of the first.
+        // Nor may one run beside a fetch of messages that have overflowed. It would run ahead, and
+        // evict the hashes that the first one needs.
+        let must_be_alone = self.are_stores_failing || self.feeds.has_overflow(id);
+        coverage.can_fetch() && !(must_be_alone && coverage.is_fetching())
+    }
+
+    /// A routine comparison does not wait for a Store to connect. It is left for the next time.
+    fn allows_routine(&self, id: FeedId) -> bool {
+        let Some(coverage) = self.coverage(id) else { return false };
+        let would_wait = self.is_store_expected && coverage.wants_recovery();
+        !would_wait && !coverage.has_suspected_gap() && self.allows_fetch(id, coverage)
+    }
+}

@@ -1,0 +1,77 @@
+//! Takes stored messages to the feeds, and has the feeds apply what recovery decides.
+//!
+//! Recovery works in steps. A step may read what the one before it has changed, so the changes of
+//! each are applied before the next is taken.
+
+use super::Receiving;
+use crate::context::Context;
+use crate::dedup::Dedup;
+use crate::ids::RecoveryId;
+use crate::peers::Peers;
+use crate::request::Reply;
+
+impl Receiving {
+    /// Starts the tasks that are due, and then drives each task that can do something.
+    pub(super) fn drive_recovery(&mut self, cx: &mut Context, peers: &Peers) {
+        let needs = self.feeds.take_recovery_needs(&cx.config);
+        let changes = self.recovery.start_tasks(cx, peers, &self.feeds, needs);
+        self.feeds.apply_recovery_changes(cx, changes);
+
+        let mut pass = self.recovery.begin_pass(self.feeds.take_affected_tasks());
+        while let Some(task) = self.recovery.next_task(cx, &mut pass) {
+            if let Some(split) = self.recovery.split_task(cx, &self.feeds, task) {
+                self.feeds.apply_recovery_changes(cx, split.changes);
+                self.drive_task(cx, peers, split.new_task);
+            }
+            self.drive_task(cx, peers, task);
+        }
+    }
+
+    fn drive_task(&mut self, cx: &mut Context, peers: &Peers, task: RecoveryId) {
+        loop {
+            let downloads = cx.capacity.downlink.started();
+            let changes = self.recovery.step_task(cx, peers, &self.feeds, task);
+            self.feeds.apply_recovery_changes(cx, changes);
+            // If the step has begun a download, a Store that it had passed over earlier may now
+            // have that download to wait for. A further step finds that out.
+            if cx.capacity.downlink.started() == downloads {
+                return;
+            }
+        }
+    }
+
+    /// Takes a Store's reply to a task's request for hashes or messages. `own` has the hashes of
+    /// our own messages.
+    pub(crate) fn handle_store_reply(
+        &mut self,
+        cx: &mut Context,
+        peers: &Peers,
+        own: &Dedup,
+        task: RecoveryId,
+        reply: &Reply,
+    ) {
+        let Some(task) = self.recovery.task_mut(task) else { return };
+        let Some(checked) = task.check_reply(cx.now.mono, &self.feeds, own, reply) else { return };
+        for arrival in &checked.messages {
+            let is_new = self.feeds.deliver_stored(cx, arrival, task.recipients(arrival));
+            // No gap was suspected, so the Filter peers should have pushed this message.
+            if is_new && task.is_routine() {
+                self.filter.handle_new_message(cx.now.mono, None, arrival);
+            }
+        }
+        task.finish_reply(cx, peers, reply, checked);
+    }
+
+    /// Takes a Store's reply to the survey with which a task finds the anchor of its feeds.
+    pub(crate) fn handle_survey_reply(
+        &mut self,
+        cx: &mut Context,
+        peers: &Peers,
+        task: RecoveryId,
+        reply: &Reply,
+    ) {
+        if let Some(task) = self.recovery.task_mut(task) {
+            task.handle_survey_reply(cx, peers, reply);
+        }
+    }
+}
