@@ -105,7 +105,12 @@ impl Capacity {
     }
 
     /// Whether the node has answered 429 lately.
-    pub(crate) fn is_limited(&self, now: Instant, connection: ConnectionId, quota: Quota) -> bool {
+    pub(crate) fn is_rate_limited(
+        &self,
+        now: Instant,
+        connection: ConnectionId,
+        quota: Quota,
+    ) -> bool {
         self.pacer(connection, quota).is_some_and(|pacer| pacer.is_limited(now))
     }
 
@@ -116,7 +121,7 @@ impl Capacity {
 
     /// Whether the node's LightPush rate limit has room for an extra copy of a message, without
     /// taking any from a copy that is needed.
-    pub(crate) fn has_spare_allowance(&self, now: Instant, connection: ConnectionId) -> bool {
+    pub(crate) fn has_unused_allowance(&self, now: Instant, connection: ConnectionId) -> bool {
         let pacer = self.pacer(connection, Quota::LightPush);
         pacer.is_none_or(|pacer| pacer.has_unused_allowance(now))
     }

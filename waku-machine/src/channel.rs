@@ -37,18 +37,17 @@ mod context;
 mod held;
 mod inbox;
 mod item;
-mod journal;
 mod log;
 mod machine;
 mod member;
 mod missing;
 mod outbox;
 mod outcome;
+mod records;
 mod repairs;
 mod saved;
 #[cfg(test)]
 mod tests;
-mod timers;
 
 pub use waku_proto::sds::{ChannelId, MessageId, ParticipantId};
 
@@ -58,8 +57,8 @@ pub use self::carrier::Carrier;
 pub use self::config::Config;
 pub use self::context::Stats;
 pub use self::item::{Item, Lost, Received};
-pub use self::journal::Batch;
 pub use self::machine::Channel;
 pub use self::member::Member;
 pub use self::outcome::{Failure, Outcome, Progress, SendError};
+pub use self::records::Batch;
 pub use self::saved::{RestoreError, owns_key};

@@ -74,7 +74,7 @@ pub(crate) struct Suspicion {
     pub(crate) shard: PubsubTopic,
     /// Whether Stores are not keeping our own messages. If false, we have only seen an implausible
     /// timestamp on another message.
-    pub(crate) are_stamps_refused: bool,
+    pub(crate) are_timestamps_refused: bool,
 }
 
 /// The device's clocks, and what the network has shown about them.
@@ -171,10 +171,10 @@ impl NetworkClock {
     }
 
     /// Stores have not kept a message of ours with this timestamp, though a node accepted it.
-    pub(crate) fn handle_stamp_refused(&mut self, shard: &PubsubTopic, timestamp: Timestamp) {
+    pub(crate) fn handle_timestamp_refused(&mut self, shard: &PubsubTopic, timestamp: Timestamp) {
         // A timestamp from before the latest correction says nothing about the corrected time.
         if self.is_near_now(timestamp) {
-            self.suspicion = Some(Suspicion { shard: shard.clone(), are_stamps_refused: true });
+            self.suspicion = Some(Suspicion { shard: shard.clone(), are_timestamps_refused: true });
         }
     }
 
@@ -235,7 +235,8 @@ impl NetworkClock {
     /// This is the weaker reason for a check, so it does not replace one that is waiting.
     fn note_implausible_timestamp(&mut self, shard: &PubsubTopic) {
         if self.suspicion.is_none() {
-            self.suspicion = Some(Suspicion { shard: shard.clone(), are_stamps_refused: false });
+            self.suspicion =
+                Some(Suspicion { shard: shard.clone(), are_timestamps_refused: false });
         }
     }
 }

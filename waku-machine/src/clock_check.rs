@@ -99,13 +99,13 @@ impl ClockCheck {
         if !matches!(self.state, State::Idle) {
             // The check that is under way goes on, with the stronger of the two reasons.
             if let Some(reason) = &mut self.reason
-                && suspicion.are_stamps_refused
+                && suspicion.are_timestamps_refused
             {
-                reason.are_stamps_refused = true;
+                reason.are_timestamps_refused = true;
             }
             return;
         }
-        let cooldown = if suspicion.are_stamps_refused {
+        let cooldown = if suspicion.are_timestamps_refused {
             COOLDOWN_FOR_REFUSAL
         } else {
             COOLDOWN_FOR_IMPLAUSIBLE_TIMESTAMP
@@ -189,7 +189,7 @@ impl ClockCheck {
     }
 
     fn are_our_timestamps_refused(&self) -> bool {
-        self.reason.as_ref().is_some_and(|reason| reason.are_stamps_refused)
+        self.reason.as_ref().is_some_and(|reason| reason.are_timestamps_refused)
     }
 
     fn start_round_if_due(&mut self, now: Instant) {

@@ -225,7 +225,7 @@ impl Engine {
             self.clock_check.wake().handle_suspicion(cx.now.mono, suspicion);
         }
         if let Some(check) = self.clock_check.take_turn(cx.now.mono)
-            && let Some(step) = check.drive(cx, &self.peers, self.sending.own())
+            && let Some(step) = check.drive(cx, &self.peers, self.sending.own_hashes())
         {
             self.receiving.wake().handle_correction(cx, step);
             self.sending.wake();

@@ -58,6 +58,7 @@ mod history;
 mod ids;
 mod interest;
 mod item;
+mod journal;
 mod latency;
 #[cfg(test)]
 mod layers;
@@ -84,6 +85,7 @@ mod stats;
 mod streams;
 mod survey;
 mod time;
+mod timers;
 mod wake;
 
 pub mod record;

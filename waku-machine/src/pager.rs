@@ -71,7 +71,7 @@ impl Pager {
     }
 
     /// Makes the whole range one window. This is for a range that may hold years of silence.
-    pub(crate) fn in_one_query(self) -> Self {
+    pub(crate) fn in_one_window(self) -> Self {
         Self { max_window: Duration::MAX, ..self }
     }
 }
@@ -97,7 +97,7 @@ impl Pager {
 
     /// Takes the response to [`Self::request`], so that the next request is for the page after it.
     /// It fails if the Store's paging is getting nowhere.
-    pub(crate) fn turn(&mut self, page: &Response) -> Result<(), PeerFailure> {
+    pub(crate) fn handle_page(&mut self, page: &Response) -> Result<(), PeerFailure> {
         // A cursor promises more messages, so an empty page may neither follow one nor offer one.
         if page.entries.is_empty() && (self.cursor.is_some() || page.cursor.is_some()) {
             return Err(PeerFailure::BadPage);
@@ -118,7 +118,7 @@ impl Pager {
 
     /// The caller has processed every message on the latest page. `furthest` is the furthest
     /// timestamp among them, if that is known.
-    pub(crate) fn settle(&mut self, furthest: Option<Timestamp>) {
+    pub(crate) fn finish_page(&mut self, furthest: Option<Timestamp>) {
         let furthest = furthest.filter(|timestamp| self.is_within_end(*timestamp));
         // Messages from after the open end cannot move `reached`, but their pages are no stall.
         if furthest.is_some() && self.is_starting_at_open_end() {
@@ -133,7 +133,7 @@ impl Pager {
     /// Drops the cursor, and starts a new window at the timestamp that has been reached. This is
     /// for after a failure or a change of Store, since a cursor is good only at the Store that gave
     /// it.
-    pub(crate) fn resume(&mut self) {
+    pub(crate) fn restart_by_time(&mut self) {
         self.window_start = self.reached;
         self.cursor = None;
         self.is_exhausted = false;
@@ -147,7 +147,7 @@ impl Pager {
         }
         let is_past_the_end = !self.is_within_end(timestamp);
         self.reached = if is_past_the_end { self.range_end } else { timestamp };
-        self.resume();
+        self.restart_by_time();
         self.is_exhausted = is_past_the_end;
     }
 
@@ -270,33 +270,36 @@ mod tests {
         while !pager.is_exhausted() {
             let request = pager.request(&"shard".parse().unwrap(), Vec::new());
             windows.push(request.time_end.unwrap().since(request.time_start.unwrap()));
-            pager.turn(&empty_last_page()).unwrap();
+            pager.handle_page(&empty_last_page()).unwrap();
         }
         assert_eq!(windows, [MAX_TIME_RANGE, MAX_TIME_RANGE, MAX_TIME_RANGE / 2]);
     }
 
     #[test]
     fn empty_page_may_neither_offer_a_cursor_nor_follow_one() {
-        assert_eq!(one_day_forwards().turn(&page_with_more(&[])), Err(PeerFailure::BadPage));
+        assert_eq!(one_day_forwards().handle_page(&page_with_more(&[])), Err(PeerFailure::BadPage));
 
         let mut pager = one_day_forwards();
-        assert_eq!(pager.turn(&page_with_more(&[1, 2, 3])), Ok(()));
-        assert_eq!(pager.turn(&empty_last_page()), Err(PeerFailure::BadPage));
+        assert_eq!(pager.handle_page(&page_with_more(&[1, 2, 3])), Ok(()));
+        assert_eq!(pager.handle_page(&empty_last_page()), Err(PeerFailure::BadPage));
     }
 
     #[test]
     fn same_page_twice_is_an_error() {
         let mut pager = one_day_forwards();
-        assert_eq!(pager.turn(&page_with_more(&[1, 2, 3])), Ok(()));
-        assert_eq!(pager.turn(&page_with_more(&[1, 2, 3])), Err(PeerFailure::BadPage));
+        assert_eq!(pager.handle_page(&page_with_more(&[1, 2, 3])), Ok(()));
+        assert_eq!(pager.handle_page(&page_with_more(&[1, 2, 3])), Err(PeerFailure::BadPage));
     }
 
     #[test]
     fn too_many_pages_that_reach_no_further_timestamp_are_an_error() {
         let mut pager = one_day_forwards();
         for number in 0..MAX_STALLED_PAGES {
-            assert_eq!(pager.turn(&page_with_more(&[number])), Ok(()));
+            assert_eq!(pager.handle_page(&page_with_more(&[number])), Ok(()));
         }
-        assert_eq!(pager.turn(&page_with_more(&[MAX_STALLED_PAGES])), Err(PeerFailure::BadPage));
+        assert_eq!(
+            pager.handle_page(&page_with_more(&[MAX_STALLED_PAGES])),
+            Err(PeerFailure::BadPage)
+        );
     }
 }

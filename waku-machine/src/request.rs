@@ -56,7 +56,7 @@ pub(crate) enum Purpose {
     /// Changes a Filter subscription, or pings it.
     Filter,
     /// Asks what a Store holds from before a subscription, ahead of this first recovery for it.
-    Baseline(RecoveryId),
+    Survey(RecoveryId),
     /// Reads from a Store for this recovery of messages that a subscription may have missed.
     Recovery(RecoveryId),
     /// Reads from a Store for this query, and for the subquery of it that has this index.
@@ -69,7 +69,7 @@ impl Purpose {
         match self {
             Self::LightPush(_) => Some(Quota::LightPush),
             Self::Confirmation(_) => Some(Quota::Confirmation),
-            Self::Baseline(_) | Self::Recovery(_) | Self::ClockCheck(_) => Some(Quota::Recovery),
+            Self::Survey(_) | Self::Recovery(_) | Self::ClockCheck(_) => Some(Quota::Recovery),
             Self::History(..) => Some(Quota::History),
             Self::Identify
             | Self::Metadata
@@ -141,7 +141,7 @@ impl Context {
     }
 
     /// Asks a Store for hashes only.
-    pub(crate) fn ask_store(
+    pub(crate) fn ask_for_hashes(
         &mut self,
         to: &impl Destination,
         request: store::Request,

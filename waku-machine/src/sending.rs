@@ -24,12 +24,12 @@ mod dispatch;
 mod drive;
 mod entry;
 mod events;
-mod journal;
 mod mesh;
 mod outbox;
 mod preopened;
 mod proofs;
 mod queue;
+mod records;
 mod replies;
 #[cfg(test)]
 mod testing;
@@ -43,11 +43,11 @@ use waku_proto::{MessageHash, PubsubTopic};
 use self::backlog::Backlog;
 use self::checks::StoreChecks;
 use self::entry::{Entry, Next};
-use self::journal::Journal;
 use self::mesh::Publishes;
 use self::outbox::Outbox;
 use self::preopened::PreopenedStreams;
 use self::proofs::Proofs;
+use self::records::Records;
 use self::timestamper::Timestamper;
 use self::warnings::Warnings;
 use crate::context::Context;
@@ -73,7 +73,7 @@ pub(crate) struct Sending {
     backlog: Backlog,
     timestamper: Timestamper,
     proofs: Proofs,
-    journal: Journal,
+    records: Records,
     preopened: PreopenedStreams,
     publishes: Publishes,
     checks: StoreChecks,
@@ -101,7 +101,7 @@ impl Sending {
             backlog: Backlog::default(),
             timestamper: Timestamper::default(),
             proofs: Proofs::default(),
-            journal: Journal::default(),
+            records: Records::default(),
             preopened: PreopenedStreams::default(),
             publishes: Publishes::default(),
             checks: StoreChecks::default(),
@@ -114,7 +114,7 @@ impl Sending {
             deadline: Deadline::NONE,
         };
         for (id, record) in saved {
-            let entry = sending.journal.restore(cx.clock.device(), &cx.config, id, record);
+            let entry = sending.records.restore(cx.clock.device(), &cx.config, id, record);
             if let Some(first_hash) = entry.first_hash() {
                 sending.remember_own(cx, first_hash);
             }
@@ -143,7 +143,7 @@ impl Sending {
         let id = SendId(self.last_id);
         self.insert(id, entry);
         if cx.has_storage {
-            self.journal.mark_dirty(id);
+            self.records.mark_dirty(id);
         }
         Ok(id)
     }
@@ -181,7 +181,7 @@ impl Sending {
 
     /// Adds to `changes` what storage does not know yet.
     pub(crate) fn save(&mut self, cx: &Context, changes: &mut Changes) {
-        self.journal.save(cx.clock.device(), &self.outbox, changes);
+        self.records.save(cx.clock.device(), &self.outbox, changes);
     }
 }
 
@@ -225,9 +225,9 @@ impl Sending {
             self.publishes.handle_unconfirmed(published_at);
         }
         if outcome.is_kept() {
-            self.journal.keep(cx.clock.device(), id, &entry);
+            self.records.keep(cx.clock.device(), id, &entry);
         } else {
-            self.journal.remove(id);
+            self.records.remove(id);
         }
 
         match &outcome {
@@ -256,7 +256,7 @@ impl Sending {
     }
 
     /// The first hashes of the messages that we have sent lately.
-    pub(crate) fn own(&self) -> &Dedup {
+    pub(crate) fn own_hashes(&self) -> &Dedup {
         &self.own
     }
 

@@ -5,7 +5,7 @@
 
 mod deadline;
 
-use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 use core::time::Duration;
 
@@ -14,6 +14,7 @@ use waku_proto::{Bytes, FrameDecoder, Protocol};
 use self::deadline::{ASSUMED_BANDWIDTH, Arrivals, Extensions, Progress, transfer_time};
 use crate::boundary::{Command, ConnectionId, Event, StreamError, StreamId};
 use crate::time::Instant;
+use crate::timers::Timers;
 
 /// How long a peer has to close a stream that we have answered. nwaku does so at once.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -89,7 +90,7 @@ pub(crate) enum StreamEvent<T> {
         timing: Timing,
     },
     /// A frame arrived on an inbound stream. Unless it is a Filter push, the owner must follow it
-    /// with [`Streams::answer`] or [`Streams::reset`].
+    /// with [`Streams::respond`] or [`Streams::reset`].
     Frame { stream: StreamId, protocol: Protocol, frame: Bytes },
     /// An inbound stream carried an oversized or truncated frame, and has been dropped.
     Malformed { connection: ConnectionId, protocol: Protocol },
@@ -129,7 +130,6 @@ struct Stream<T> {
     protocol: Protocol,
     state: State<T>,
     decoder: FrameDecoder,
-    deadline: Option<Instant>,
     extensions: Extensions,
 }
 
@@ -154,7 +154,7 @@ impl Traffic {
 pub(crate) struct Streams<T> {
     streams: BTreeMap<StreamId, Stream<T>>,
     connections: BTreeMap<ConnectionId, Traffic>,
-    deadlines: BTreeSet<(Instant, StreamId)>,
+    deadlines: Timers<StreamId>,
     commands: VecDeque<Command>,
     events: VecDeque<StreamEvent<T>>,
     opened_count: u64,
@@ -165,7 +165,7 @@ impl<T> Streams<T> {
         Self {
             streams: BTreeMap::new(),
             connections: BTreeMap::new(),
-            deadlines: BTreeSet::new(),
+            deadlines: Timers::default(),
             commands: VecDeque::new(),
             events: VecDeque::new(),
             opened_count: 0,
@@ -333,8 +333,8 @@ impl<T> Streams<T> {
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
-        while let Some(&(deadline, stream)) = self.deadlines.first()
-            && deadline <= now
+        while let Some(stream) = self.deadlines.first_due(now)
+            && let Some(deadline) = self.deadlines.next()
         {
             let extension = self.grant_extension(stream, deadline);
             if extension.is_zero() {
@@ -346,7 +346,7 @@ impl<T> Streams<T> {
     }
 
     pub(crate) fn poll_timeout(&self) -> Option<Instant> {
-        self.deadlines.first().map(|(deadline, _)| *deadline)
+        self.deadlines.next()
     }
 
     pub(crate) fn poll_event(&mut self) -> Option<StreamEvent<T>> {
@@ -411,18 +411,15 @@ impl<T> Streams<T> {
             None => Extensions::default(),
         };
         if let Some(deadline) = deadline {
-            self.deadlines.insert((deadline, id));
+            self.deadlines.set(id, deadline);
         }
-        self.streams.insert(id, Stream { protocol, state, decoder, deadline, extensions });
+        self.streams.insert(id, Stream { protocol, state, decoder, extensions });
     }
 
     fn set_deadline(&mut self, id: StreamId, deadline: Instant) {
-        let Some(stream) = self.streams.get_mut(&id) else { return };
-        if let Some(old) = stream.deadline {
-            self.deadlines.remove(&(old, id));
+        if self.streams.contains_key(&id) {
+            self.deadlines.set(id, deadline);
         }
-        stream.deadline = Some(deadline);
-        self.deadlines.insert((deadline, id));
     }
 
     /// How far to extend a stream's `deadline`, which has come due. Zero means not at all.
@@ -584,12 +581,10 @@ impl<T> Streams<T> {
 
     /// Forgets a stream. If it carried a request of ours, `result` is reported as the reply.
     fn remove(&mut self, id: StreamId, result: Result<Bytes, RequestError>, timing: Timing) {
-        let Some(Stream { protocol, state, deadline, .. }) = self.streams.remove(&id) else {
+        let Some(Stream { protocol, state, .. }) = self.streams.remove(&id) else {
             return;
         };
-        if let Some(deadline) = deadline {
-            self.deadlines.remove(&(deadline, id));
-        }
+        self.deadlines.cancel(&id);
         let connection = id.connection();
         let Some(traffic) = self.connections.get_mut(&connection) else { return };
         if id.is_inbound() {

@@ -123,7 +123,7 @@ impl Survey {
 
     /// Restarts the wait for a first Store. This is for after sleep or a pause, when the time so
     /// far says nothing about the Stores.
-    pub(crate) fn restart_wait(&mut self) {
+    pub(crate) fn restart_timeout(&mut self) {
         self.was_offline = true;
     }
 

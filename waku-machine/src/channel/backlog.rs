@@ -58,7 +58,7 @@ impl Backlog {
             self.ready.insert(order, held);
             return absent;
         }
-        cx.journal.put(Key::Waiting(id.clone()), || Record::of_held(&held));
+        cx.records.put(Key::Waiting(id.clone()), || Record::of_held(&held));
         self.bytes += held.memory_size();
         self.waiting.insert(id.clone(), Waiting { held, unmet });
 
@@ -90,7 +90,7 @@ impl Backlog {
             return;
         }
         let Waiting { held, .. } = self.waiting.remove(id).expect("a dependent waits");
-        cx.journal.delete(Key::Waiting(id.clone()));
+        cx.records.delete(Key::Waiting(id.clone()));
         self.bytes -= held.memory_size();
         self.ready.insert(held.order(), held);
     }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use waku_proto::sds::ParticipantId;
 
 use super::config::Config;
-use super::journal::Journal;
+use super::records::RecordWriter;
 use crate::time::{Instant, Now};
 
 /// A channel's counters since it was made, and what it holds now.
@@ -58,7 +58,7 @@ pub(super) struct Context {
     pub(super) me: ParticipantId,
     pub(super) now: Now,
     pub(super) rng: Rng,
-    pub(super) journal: Journal,
+    pub(super) records: RecordWriter,
     pub(super) stats: Stats,
 }
 

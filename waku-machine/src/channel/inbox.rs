@@ -19,7 +19,7 @@ pub(super) struct Inbox {
 
 impl Inbox {
     pub(super) fn push(&mut self, cx: &mut Context, item: Item) {
-        cx.journal.put(Key::Unread(self.next_number), || Record::of_item(&item));
+        cx.records.put(Key::Unread(self.next_number), || Record::of_item(&item));
         self.restore(self.next_number, item);
     }
 
@@ -32,7 +32,7 @@ impl Inbox {
     pub(super) fn pop(&mut self, cx: &mut Context) -> Option<Item> {
         let (number, item) = self.items.pop_front()?;
         self.polled.push((number, size(&item)));
-        if !cx.journal.is_on() {
+        if !cx.records.is_on() {
             self.acknowledge(cx);
         }
         Some(item)
@@ -41,7 +41,7 @@ impl Inbox {
     pub(super) fn acknowledge(&mut self, cx: &mut Context) {
         for (number, size) in self.polled.drain(..) {
             self.bytes -= size;
-            cx.journal.delete(Key::Unread(number));
+            cx.records.delete(Key::Unread(number));
         }
     }
 

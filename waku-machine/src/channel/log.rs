@@ -63,7 +63,7 @@ impl Log {
         let sender = held.message.sender.clone();
         self.restore_entry(cx, number, LogEntry { id, sender, clock, hash: held.hash }, true);
         self.save(cx, number);
-        cx.journal.put(Key::Body(number), || Record::of_held(&held));
+        cx.records.put(Key::Body(number), || Record::of_held(&held));
         self.restore_body(number, held);
         self.trim(cx);
     }
@@ -99,13 +99,13 @@ impl Log {
             // One participant's wild clock must not make everybody's messages too old.
             self.forgotten_up_to =
                 self.forgotten_up_to.max(Some(logged.clock.min(cx.wall_millis())));
-            cx.journal.delete(Key::LogEntry(number));
-            cx.journal.put(Key::Header, || Record::header(&cx.me, self.forgotten_up_to));
+            cx.records.delete(Key::LogEntry(number));
+            cx.records.put(Key::Header, || Record::header(&cx.me, self.forgotten_up_to));
         }
         while let Some(oldest) = self.bodies.first_entry()
             && (self.bytes > cx.config.log.bytes || !self.entries.contains_key(oldest.key()))
         {
-            cx.journal.delete(Key::Body(*oldest.key()));
+            cx.records.delete(Key::Body(*oldest.key()));
             self.bytes -= oldest.remove().memory_size();
         }
     }
@@ -122,7 +122,7 @@ impl Log {
 
     fn save(&self, cx: &mut Context, number: u64) {
         let is_head = self.heads.contains(&number);
-        cx.journal.put(Key::LogEntry(number), || Record::of_entry(&self.entries[&number], is_head));
+        cx.records.put(Key::LogEntry(number), || Record::of_entry(&self.entries[&number], is_head));
     }
 
     /// The history for a new message: the heads, the latest entries, and as many of `extra` as fit.

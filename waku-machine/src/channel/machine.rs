@@ -17,14 +17,15 @@ use super::context::{Context, Stats};
 use super::held::HeldMessage;
 use super::inbox::Inbox;
 use super::item::{Item, Lost};
-use super::journal::{Batch, Journal, SavePoint};
 use super::log::{HISTORY_BYTES, Log};
 use super::missing::{Missing, NamedAt, REQUEST_BYTES};
 use super::outbox::Outbox;
 use super::outcome::{Failure, Progress, SendError};
+use super::records::{Batch, RecordWriter};
 use super::repairs::Repairs;
 use super::saved::{Key, Record, RestoreError, Saved, SavedEntry, SavedSend};
 use crate::config::ConfigError;
+use crate::journal::SavePoint;
 use crate::time::{Instant, Now, earliest};
 
 /// The most that an SDS message adds to its content: a history, three ids and a clock.
@@ -94,7 +95,7 @@ impl Channel {
     /// between participants.
     pub fn new(config: Config, seed: u64, now: Now) -> Result<Self, ConfigError> {
         config.check()?;
-        Ok(Self::start(config, seed, now, Journal::default(), Saved::default()))
+        Ok(Self::start(config, seed, now, RecordWriter::default(), Saved::default()))
     }
 
     /// A channel with storage. `records` is all that [`Self::poll_save`] has put there, so nothing
@@ -106,22 +107,22 @@ impl Channel {
         records: impl IntoIterator<Item = (Bytes, Bytes)>,
     ) -> Result<Self, RestoreError> {
         config.check()?;
-        let journal = Journal::for_storage(&config);
+        let writer = RecordWriter::for_storage(&config);
         let saved = Saved::read(&config, records)?;
-        Ok(Self::start(config, seed, now, journal, saved))
+        Ok(Self::start(config, seed, now, writer, saved))
     }
 
-    fn start(config: Config, seed: u64, now: Now, mut journal: Journal, saved: Saved) -> Self {
+    fn start(config: Config, seed: u64, now: Now, mut writer: RecordWriter, saved: Saved) -> Self {
         let mut rng = Rng::with_seed(seed);
         let me = saved.me.clone().or_else(|| config.participant.clone()).unwrap_or_else(|| {
             let id = format!("{:016x}", rng.u64(..) ^ now.wall.as_nanos().cast_unsigned());
             id.parse().expect("16 bytes make an id")
         });
         if saved.me.is_none() {
-            journal.put(Key::Header, || Record::header(&me, None));
+            writer.put(Key::Header, || Record::header(&me, None));
         }
         let mut channel = Self {
-            cx: Context { config, me, now, rng, journal, stats: Stats::default() },
+            cx: Context { config, me, now, rng, records: writer, stats: Stats::default() },
             clock: 0,
             log: Log::default(),
             backlog: Backlog::default(),
@@ -167,7 +168,7 @@ impl Channel {
         }
         saved.waiting.sort_by_key(HeldMessage::order);
         for held in saved.waiting {
-            self.cx.journal.delete(Key::Waiting(held.id().clone()));
+            self.cx.records.delete(Key::Waiting(held.id().clone()));
             self.acks.remember(held.id());
             let named_at = self.named_at(&held.message, None);
             self.admit(held, named_at);
@@ -208,7 +209,7 @@ impl Channel {
     /// Whether there is room for a send. If not, there may be after [`Self::poll_progress`] has given
     /// an outcome, or after [`Self::poll_save`].
     pub fn can_send(&self) -> bool {
-        self.outbox.has_room(&self.cx) && self.cx.journal.has_room()
+        self.outbox.has_room(&self.cx) && self.cx.records.has_room()
     }
 
     /// The next step that one of our messages has taken.
@@ -228,7 +229,7 @@ impl Channel {
 
     /// Whether it has changes that [`Self::poll_save`] has not given out yet.
     pub(crate) fn has_changes(&self) -> bool {
-        self.cx.journal.has_changes()
+        self.cx.records.has_changes()
     }
 
     /// The application is done with every item that it has polled. Needed only with storage: what
@@ -240,12 +241,12 @@ impl Channel {
     /// The next batch for storage. There is none until the last one is [saved](Self::handle_saved).
     /// Poll it at the same moment as the client's, and write the two as one.
     pub fn poll_save(&mut self) -> Option<Batch> {
-        self.cx.journal.poll()
+        self.cx.records.poll()
     }
 
     /// Says that the last batch is durable.
     pub fn handle_saved(&mut self) {
-        self.cx.journal.handle_saved();
+        self.cx.records.handle_saved();
         self.outbox.handle_saved(&self.cx);
     }
 
@@ -299,7 +300,7 @@ impl Channel {
     /// dropped unacknowledged.
     pub fn can_receive(&self) -> bool {
         self.cx.config.inbox.has_room(self.inbox.len(), self.inbox.bytes())
-            && self.cx.journal.has_room()
+            && self.cx.records.has_room()
     }
 
     /// Takes a payload from the channel's topic.
@@ -404,7 +405,7 @@ impl Channel {
     pub fn poll_transmit(&mut self, now: Now) -> Option<Transmit> {
         self.cx.now = now;
         let is_sync_ready = self.sync.as_ref().is_some_and(|(save_point, _)| {
-            self.is_closed || self.cx.journal.has_saved(*save_point)
+            self.is_closed || self.cx.records.has_saved(*save_point)
         });
         if is_sync_ready {
             let (_, sync) = self.sync.take()?;
@@ -592,7 +593,7 @@ impl Channel {
         message.repair_requests = requests;
         let sync =
             Transmit { plaintext: message.to_bytes(), original: None, id: None, is_ephemeral };
-        self.sync = Some((self.cx.journal.save_point(), sync));
+        self.sync = Some((self.cx.records.save_point(), sync));
     }
 
     fn postpone_sync(&mut self) {

@@ -12,10 +12,10 @@ use super::boundary::Fetch;
 use super::context::Context;
 use super::held;
 use super::saved::{Key, Record};
-use super::timers::Timers;
 use crate::backoff::Backoff;
 use crate::config::STORE_RETENTION;
 use crate::time::Instant;
+use crate::timers::Timers;
 
 /// The most bytes that a message's repair requests take on the wire.
 pub(super) const REQUEST_BYTES: usize = 8 << 10;
@@ -209,7 +209,7 @@ impl Missing {
     pub(super) fn give_up(&mut self, cx: &mut Context, id: &MessageId) -> Option<Entry> {
         let entry = self.remove(id)?;
         let number = self.lost_in_order.last_key_value().map_or(0, |(last, _)| last + 1);
-        cx.journal.put(Key::Lost(number), || Record::of_id(id));
+        cx.records.put(Key::Lost(number), || Record::of_id(id));
         self.restore_lost(cx, number, id.clone());
         Some(entry)
     }
@@ -221,7 +221,7 @@ impl Missing {
             && let Some((number, id)) = self.lost_in_order.pop_first()
         {
             self.lost.remove(&id);
-            cx.journal.delete(Key::Lost(number));
+            cx.records.delete(Key::Lost(number));
         }
     }
 

@@ -8,12 +8,12 @@ use waku_proto::{MessageHash, Timestamp};
 
 use super::context::Context;
 use super::held::HeldMessage;
-use super::journal::SavePoint;
 use super::outcome::{Failure, Outcome, Progress};
 use super::saved::{Key, Record};
-use super::timers::Timers;
 use crate::backoff::Backoff;
+use crate::journal::SavePoint;
 use crate::time::{Instant, earliest};
+use crate::timers::Timers;
 
 /// The wait between resends grows to this many times `resend_wait`.
 const LONGEST_WAIT: u32 = 6;
@@ -58,12 +58,12 @@ impl Outbox {
     pub(super) fn push(&mut self, cx: &mut Context, held: HeldMessage) {
         let number = self.next;
         let expires = cx.now.wall + cx.config.time_to_live;
-        cx.journal.put(Key::Send(number), || Record::of_send(&held, expires));
+        cx.records.put(Key::Send(number), || Record::of_send(&held, expires));
         self.restore(cx, number, held, expires);
         // Its history acknowledges others' messages, so it must not leave before those are saved.
-        if cx.journal.is_on() {
+        if cx.records.is_on() {
             self.queued.remove(&number);
-            self.unsaved.push_back((cx.journal.save_point(), number));
+            self.unsaved.push_back((cx.records.save_point(), number));
         }
     }
 
@@ -96,7 +96,7 @@ impl Outbox {
     }
 
     pub(super) fn handle_saved(&mut self, cx: &Context) {
-        while let Some((_, number)) = self.unsaved.pop_front_if(|it| cx.journal.has_saved(it.0)) {
+        while let Some((_, number)) = self.unsaved.pop_front_if(|it| cx.records.has_saved(it.0)) {
             if let Some(pending) = self.pending.get(&number) {
                 self.progress.push_back((pending.held.id().clone(), Progress::Durable));
                 self.queued.insert(number);
@@ -127,7 +127,7 @@ impl Outbox {
             Ok(hash) if pending.held.hash.is_none() => {
                 pending.held.hash = Some(hash);
                 let Pending { held, expires, .. } = &*pending;
-                cx.journal.put(Key::Send(number), || Record::of_send(held, *expires));
+                cx.records.put(Key::Send(number), || Record::of_send(held, *expires));
                 self.progress.push_back((id.clone(), Progress::Sent { hash }));
             }
             Ok(_) => {}
@@ -167,7 +167,7 @@ impl Outbox {
         }
         for number in confirmed {
             if let Some(pending) = self.remove(number) {
-                cx.journal.delete(Key::Send(number));
+                cx.records.delete(Key::Send(number));
                 self.report(pending, Outcome::Confirmed { by: by.clone() });
             }
         }
@@ -215,7 +215,7 @@ impl Outbox {
     }
 
     fn abandon(&mut self, cx: &mut Context, number: u64, failure: Failure) {
-        cx.journal.delete(Key::Send(number));
+        cx.records.delete(Key::Send(number));
         self.end_unconfirmed(number, failure);
     }
 

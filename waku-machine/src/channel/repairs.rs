@@ -6,8 +6,8 @@ use waku_proto::sds::MessageId;
 
 use super::context::Context;
 use super::held::HeldMessage;
-use super::timers::Timers;
 use crate::time::Instant;
+use crate::timers::Timers;
 
 /// How many repairs may be outstanding. A request beyond that is dropped, and its sender asks again.
 const MAX_REPAIRS: usize = 1024;

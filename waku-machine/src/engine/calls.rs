@@ -120,7 +120,7 @@ impl Engine {
     }
 
     pub(crate) fn poll_history(&mut self, id: QueryId) -> Poll<Option<Item>> {
-        let item = self.history.without_waking().poll(&mut self.cx, self.sending.own(), id);
+        let item = self.history.without_waking().poll(&mut self.cx, self.sending.own_hashes(), id);
         self.history.wake_if(item.is_pending());
         item
     }

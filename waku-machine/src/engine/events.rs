@@ -114,7 +114,7 @@ impl Engine {
         let cx = &mut self.cx;
         match event {
             StreamEvent::Reply { connection, protocol, tag, result, timing } => {
-                let (purpose, reply) = cx.conclude(connection, protocol, tag, result, timing);
+                let (purpose, reply) = cx.read_reply(connection, protocol, tag, result, timing);
                 // Its round trip would make this peer look nearer than those that negotiate first.
                 let is_preopened = matches!(purpose, Purpose::LightPush(it) if it.is_preopened);
                 self.learn_from_reply(&reply, timing.round_trip.filter(|_| !is_preopened));
@@ -124,8 +124,13 @@ impl Engine {
                 let connection = stream.connection();
                 let Some(peer) = self.peers.peer(connection) else { return };
                 let receiving = self.receiving.without_waking();
-                let live =
-                    receiving.handle_push(cx, &self.peers, self.sending.own(), connection, frame);
+                let live = receiving.handle_push(
+                    cx,
+                    &self.peers,
+                    self.sending.own_hashes(),
+                    connection,
+                    frame,
+                );
                 self.handle_live(peer, live);
             }
             StreamEvent::Frame { stream, frame, .. } => {
@@ -159,7 +164,8 @@ impl Engine {
         if reply.protocol == Protocol::Store {
             self.wake_readers_of_stores();
             // Under a rate limit each answer may move the node's pace, for every request that waits.
-            if self.cx.capacity.is_limited(self.cx.now.mono, reply.connection, Quota::Recovery) {
+            if self.cx.capacity.is_rate_limited(self.cx.now.mono, reply.connection, Quota::Recovery)
+            {
                 self.receiving.wake().review_recoveries();
             }
         }
@@ -179,9 +185,9 @@ impl Engine {
             }
             Purpose::ClockCheck(round) => clock_check.wake().handle_reply(cx, peers, round, reply),
             Purpose::Filter => receiving.wake().handle_filter_reply(cx, peers, reply),
-            Purpose::Baseline(id) => receiving.wake().handle_survey_reply(cx, peers, id, reply),
+            Purpose::Survey(id) => receiving.wake().handle_survey_reply(cx, peers, id, reply),
             Purpose::Recovery(id) => {
-                receiving.wake().handle_store_reply(cx, peers, sending.own(), id, reply);
+                receiving.wake().handle_store_reply(cx, peers, sending.own_hashes(), id, reply);
             }
             Purpose::History(id, index) => history.wake().handle_reply(cx, peers, id, index, reply),
         }
@@ -213,7 +219,7 @@ impl Engine {
                 {
                     let relayed = Relayed { peer: relay.peer, shard, message, frame_len: 0 };
                     let receiving = self.receiving.without_waking();
-                    let live = receiving.handle_relayed(cx, self.sending.own(), relayed);
+                    let live = receiving.handle_relayed(cx, self.sending.own_hashes(), relayed);
                     self.receiving.wake_if(live.has_made_work);
                 }
             }
@@ -241,7 +247,8 @@ impl Engine {
         cx.stats.relayed += 1;
         cx.relay(RelayCommand::Verdict { id, verdict: Verdict::Accept });
         let relayed = Relayed { peer, shard, message, frame_len };
-        let live = self.receiving.without_waking().handle_relayed(cx, self.sending.own(), relayed);
+        let live =
+            self.receiving.without_waking().handle_relayed(cx, self.sending.own_hashes(), relayed);
         self.handle_live(peer, live);
     }
 }

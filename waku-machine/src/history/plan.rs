@@ -83,7 +83,7 @@ fn time_range(cx: &Context, query: &Query) -> Result<Pager, QueryError> {
         range = range.open_ended();
         // A Store limits the length of a range only if the request names both of its ends.
         if is_forward {
-            range = range.in_one_query();
+            range = range.in_one_window();
         }
     }
     Ok(range)

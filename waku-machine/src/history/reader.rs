@@ -85,7 +85,7 @@ impl StoreReader {
 
     /// Takes the Store's next page.
     pub(super) fn handle_page(&mut self, page: &store::Response) -> Result<(), PeerFailure> {
-        self.pager.turn(page)?;
+        self.pager.handle_page(page)?;
         // A page is in ascending order, whichever way the query goes.
         self.listed = page.entries.iter().map(|entry| entry.hash).collect();
         if !self.pager.is_forward() {
@@ -132,7 +132,7 @@ impl StoreReader {
     pub(super) fn handle_failure(&mut self, now: Instant, rng: &mut Rng) {
         self.retry_at = now + next_retry_delay(&mut self.backoff, rng);
         self.listed.clear();
-        self.pager.resume();
+        self.pager.restart_by_time();
         if let Some(complete_to) = self.complete_to {
             self.pager.skip_to(complete_to.stamp);
         }
@@ -154,7 +154,7 @@ impl StoreReader {
     /// the range, the Store no longer counts as failing.
     fn finish_page(&mut self) {
         let reached_before = self.pager.reached();
-        self.pager.settle(self.complete_to.map(|bookmark| bookmark.stamp));
+        self.pager.finish_page(self.complete_to.map(|bookmark| bookmark.stamp));
         if self.pager.reached() != reached_before || self.pager.is_exhausted() {
             self.backoff.reset();
         }

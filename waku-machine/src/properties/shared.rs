@@ -125,15 +125,15 @@ proptest! {
                 break;
             }
             if changes_store {
-                pager.resume();
+                pager.restart_by_time();
             }
             let request = pager.request(&"shard".parse().unwrap(), Vec::new());
             let window = request.time_end.unwrap().since(request.time_start.unwrap());
             prop_assert!(window <= secs(24 * SECONDS_PER_HOUR));
 
             let page = answer(&stored, &request, page_len);
-            prop_assert_eq!(pager.turn(&page.response), Ok(()));
-            pager.settle(page.hours.last().copied().map(timestamp_of));
+            prop_assert_eq!(pager.handle_page(&page.response), Ok(()));
+            pager.finish_page(page.hours.last().copied().map(timestamp_of));
             seen.extend(page.hours);
         }
 

@@ -11,15 +11,15 @@
 //! - [`apply`] carries out the changes that Filter, the mesh and recovery return.
 //! - [`memory`] keeps the hashes of delivered messages within their limit.
 //! - [`clock`] follows jumps of the wall clock.
-//! - [`journal`] decides what storage is told.
+//! - [`records`] decides what storage is told.
 
 mod apply;
 mod clock;
 mod delivery;
 mod inbox;
-mod journal;
 mod memory;
 mod overflow;
+mod records;
 mod subscribing;
 #[cfg(test)]
 mod tests;
@@ -31,9 +31,9 @@ use core::time::Duration;
 use waku_proto::{ContentTopic, MessageHash, PubsubTopic, Timestamp};
 
 use self::inbox::Inbox;
-use self::journal::{Checkpoint, Journal};
 use self::memory::DedupBudget;
 use self::overflow::Overflow;
+use self::records::{Checkpoint, Records};
 use super::changes::RecoveryNeeds;
 use super::coverage::{Coverage, StartingPoint};
 use super::time_range::TimeRange;
@@ -70,7 +70,7 @@ pub(super) struct Feeds {
 
     budget: DedupBudget,
     overflow: Overflow,
-    journal: Journal,
+    records: Records,
     /// Since when the wall clock has kept pace with the monotonic one.
     clock_steady_since: Instant,
     /// How many messages have been discarded because of [`Config::drop_rate`].

@@ -31,6 +31,7 @@ use crate::position::Topic;
 use crate::report::Report;
 use crate::request::{Purpose, Reply};
 use crate::time::{Instant, Now, earliest};
+use crate::timers::Timers;
 use crate::wake::{Deadline, TimeoutReason};
 
 /// Our subscriptions at all the Filter peers.
@@ -39,7 +40,7 @@ pub(super) struct Filter {
     sessions: BTreeMap<ConnectionId, Session>,
     /// The sessions whose node may still be pushing into an earlier, dead connection of ours, and
     /// until when. What they hold does not count until then, or until a push of theirs arrives.
-    stale_connection_until: BTreeMap<ConnectionId, Instant>,
+    stale_connection_until: Timers<ConnectionId>,
     monitors: BTreeMap<PubsubTopic, Monitor>,
     /// Whether the topics, the peers or the sessions have changed since topics were last assigned.
     must_reassign: bool,
@@ -69,7 +70,7 @@ impl Filter {
         };
         let ended: Vec<_> = self.sessions.extract_if(.., |id, _| has_ended(id)).collect();
         for (id, mut session) in ended {
-            self.stale_connection_until.remove(&id);
+            self.stale_connection_until.cancel(&id);
             changes.extend(self.handle_loss(id, session.lose_all(), session.last_known_alive()));
         }
         changes
@@ -90,7 +91,7 @@ impl Filter {
         }
         self.must_reassign = false;
 
-        while let Some(id) = self.expired_stale_connection(cx.now.mono) {
+        while let Some(id) = self.stale_connection_until.first_due(cx.now.mono) {
             changes.extend(self.confirm_pushes(cx.now, id).unwrap_or_default());
         }
         self.handle_missed_pushes(cx);
@@ -102,11 +103,6 @@ impl Filter {
             }
         }
         changes
-    }
-
-    /// A session whose node has by now let go of our earlier connection.
-    fn expired_stale_connection(&self, now: Instant) -> Option<ConnectionId> {
-        self.stale_connection_until.iter().find(|(_, until)| **until <= now).map(|(id, _)| *id)
     }
 
     fn handle_missed_pushes(&mut self, cx: &mut Context) {
@@ -153,7 +149,7 @@ impl Filter {
         }
 
         let mut changes = Vec::new();
-        if !self.stale_connection_until.contains_key(&id) {
+        if !self.stale_connection_until.contains(&id) {
             changes.extend(effect.gained.into_iter().map(now_live));
         }
         changes.extend(self.handle_loss(id, effect.lost, last_known_alive));
@@ -188,7 +184,7 @@ impl Filter {
 
     /// The sessions whose pushes reach us.
     fn reachable(&self) -> impl Iterator<Item = (&ConnectionId, &Session)> {
-        self.sessions.iter().filter(|(id, _)| !self.stale_connection_until.contains_key(id))
+        self.sessions.iter().filter(|(id, _)| !self.stale_connection_until.contains(id))
     }
 
     pub(super) fn deadline(&self) -> Deadline {
@@ -196,7 +192,7 @@ impl Filter {
         let samples = self.monitors.values().map(Monitor::poll_timeout);
         Deadline::new(TimeoutReason::FilterRequest, earliest(requests))
             .or(TimeoutReason::MissedPush, earliest(samples))
-            .or(TimeoutReason::StaleConnection, self.stale_connection_until.values().copied().min())
+            .or(TimeoutReason::StaleConnection, self.stale_connection_until.next())
     }
 }
 
@@ -206,7 +202,10 @@ impl Filter {
     /// Returns `None` if that was known already, as it nearly always is.
     #[must_use]
     pub(super) fn confirm_pushes(&mut self, now: Now, id: ConnectionId) -> Option<Vec<LiveChange>> {
-        self.stale_connection_until.remove(&id)?;
+        if !self.stale_connection_until.contains(&id) {
+            return None;
+        }
+        self.stale_connection_until.cancel(&id);
         let session = self.sessions.get_mut(&id)?;
         session.reset_held_since(now);
         Some(session.topics().held().cloned().map(now_live).collect())
@@ -239,7 +238,7 @@ impl Filter {
             let topic = (received.pubsub_topic.clone(), received.content_topic().clone());
             let held_since = session.topics().held_since(&topic);
             Some(id) != from
-                && !self.stale_connection_until.contains_key(&id)
+                && !self.stale_connection_until.contains(&id)
                 && held_since.is_some_and(|since| since.wall <= arrival.timestamp)
         };
         let expected = self.sessions.iter().filter(|(id, session)| should_push(**id, session));

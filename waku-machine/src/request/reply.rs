@@ -81,7 +81,7 @@ impl Reply {
 impl Context {
     /// Turns the end of a request into its reply, and gives back the capacity that the request had
     /// taken. The purpose says which part gets the reply.
-    pub(crate) fn conclude(
+    pub(crate) fn read_reply(
         &mut self,
         connection: ConnectionId,
         protocol: Protocol,

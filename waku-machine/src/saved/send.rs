@@ -21,9 +21,9 @@ pub(crate) struct SavedSend {
     /// restart, even if the clock has been set back. A record need not have it.
     pub(crate) time_left: Option<Duration>,
     /// Whether it has been timestamped, and so may have been transmitted.
-    pub(crate) is_stamped: bool,
+    pub(crate) is_timestamped: bool,
     /// Whether the application has set its timestamp, which the client then never changes.
-    pub(crate) is_stamp_fixed: bool,
+    pub(crate) is_timestamp_fixed: bool,
     /// How often it may still be re-timestamped.
     pub(crate) restamps_left: u8,
     pub(crate) priority: Priority,
@@ -40,9 +40,9 @@ struct RawSend {
     #[prost(sint64, tag = "3")]
     expires: i64,
     #[prost(bool, tag = "4")]
-    is_stamped: bool,
+    is_timestamped: bool,
     #[prost(bool, tag = "5")]
-    is_stamp_fixed: bool,
+    is_timestamp_fixed: bool,
     #[prost(uint32, tag = "6")]
     restamps_left: u32,
     /// Normal priority is 0, which is also what a record without this field gives.
@@ -60,8 +60,8 @@ impl SavedSend {
             message: self.message.to_bytes(),
             expires: self.expires.as_nanos(),
             millis_left: self.time_left.map(millis),
-            is_stamped: self.is_stamped,
-            is_stamp_fixed: self.is_stamp_fixed,
+            is_timestamped: self.is_timestamped,
+            is_timestamp_fixed: self.is_timestamp_fixed,
             restamps_left: self.restamps_left.into(),
             priority: match self.priority {
                 Priority::Low => -1,
@@ -79,8 +79,8 @@ impl SavedSend {
             message: WakuMessage::from_bytes(raw.message).ok()?,
             expires: Timestamp::from_nanos(raw.expires),
             time_left: raw.millis_left.map(Duration::from_millis),
-            is_stamped: raw.is_stamped,
-            is_stamp_fixed: raw.is_stamp_fixed,
+            is_timestamped: raw.is_timestamped,
+            is_timestamp_fixed: raw.is_timestamp_fixed,
             restamps_left: raw.restamps_left.try_into().ok()?,
             priority: match raw.priority {
                 ..0 => Priority::Low,

@@ -74,7 +74,7 @@ pub(super) fn should_wait(
     // A stalled backlog is not waited for, unless a rate limit explains the stall.
     let mut lightpush_peers = peers.serving(&topic, Service::LightPush);
     if backlog.is_stalled()
-        && !lightpush_peers.any(|conn| cx.capacity.is_limited(now, conn.id, Quota::LightPush))
+        && !lightpush_peers.any(|conn| cx.capacity.is_rate_limited(now, conn.id, Quota::LightPush))
     {
         return false;
     }

@@ -116,7 +116,7 @@ impl CheckQueue {
             }
             let batch = self.take_batch(is_pending);
             let request = fetch::by_hash(batch.iter().map(|check| check.hash).collect());
-            cx.ask_store(store, request, Purpose::Confirmation(batch));
+            cx.ask_for_hashes(store, request, Purpose::Confirmation(batch));
         }
         None
     }

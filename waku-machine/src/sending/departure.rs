@@ -8,9 +8,9 @@ use core::time::Duration;
 use super::choice::route::{self, Blocked, Route};
 use super::choice::store;
 use super::entry::{Entry, StoreConsensus};
-use super::journal::Journal;
 use super::outbox::Outbox;
 use super::proofs::Proofs;
+use super::records::Records;
 use crate::capacity::Quota;
 use crate::context::Context;
 use crate::ids::SendId;
@@ -71,18 +71,18 @@ pub(super) fn plan<'a>(
 /// Until when a message should wait for storage to save its timestamp, if it should.
 pub(super) fn wait_for_storage(
     now: Instant,
-    journal: &Journal,
+    records: &Records,
     id: SendId,
     entry: &Entry,
 ) -> Option<Instant> {
     let until = entry.timestamped?.at + STORAGE_TIMEOUT;
-    (now < until && journal.has_outdated_record(id)).then_some(until)
+    (now < until && records.has_outdated_record(id)).then_some(until)
 }
 
 /// Whether `entry` may join the messages of its own size class that wait for storage.
 fn has_room_to_save(cx: &Context, outbox: &Outbox, entry: &Entry, route: &Route) -> bool {
     let is_rate_limited =
-        |conn: &&Connection| cx.capacity.is_limited(cx.now.mono, conn.id, Quota::LightPush);
+        |conn: &&Connection| cx.capacity.is_rate_limited(cx.now.mono, conn.id, Quota::LightPush);
     let max_saving = match route {
         _ if entry.is_bulk() => MAX_SAVING_BULK,
         Route::LightPush(targets) if targets.iter().any(is_rate_limited) => {

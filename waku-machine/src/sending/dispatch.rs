@@ -72,7 +72,7 @@ impl Sending {
         };
         self.remember_own(cx, timestamped.first_hash);
         if cx.has_storage {
-            self.journal.mark_dirty(id);
+            self.records.mark_dirty(id);
         }
         if had_timestamp && timestamped.hash != timestamped.first_hash {
             cx.stats.restamps += 1;
@@ -93,7 +93,7 @@ impl Sending {
         let state = if cx.config.proofs && !entry.has_proof() {
             cx.streams.command(self.proofs.request(id, &entry.topic, &entry.message));
             State::Proving
-        } else if let Some(until) = departure::wait_for_storage(now, &self.journal, id, entry) {
+        } else if let Some(until) = departure::wait_for_storage(now, &self.records, id, entry) {
             State::Saving { until }
         } else {
             self.transmit(cx, peers, id, route);

@@ -161,7 +161,7 @@ impl Sending {
             blame_discarders(cx, entry, &store);
             self.warnings.handle_stored();
         } else if entry.suggests_wrong_clock(result) {
-            cx.clock.handle_stamp_refused(&entry.topic, entry.timestamp());
+            cx.clock.handle_timestamp_refused(&entry.topic, entry.timestamp());
             // While a route is untried, a peer that discards messages would explain it too.
             if !circumstances.has_untried_route
                 && let Some(warning) = self.warnings.handle_never_stored()
@@ -202,14 +202,14 @@ impl Sending {
 
     /// Storage has made the last batch durable.
     pub(crate) fn handle_saved(&mut self, cx: &mut Context) {
-        for id in self.journal.handle_saved() {
+        for id in self.records.handle_saved() {
             if self.outbox.contains(id) {
                 cx.notify(Notification::Delivery(id, Progress::Durable));
             }
         }
         let waiting: Vec<SendId> = self.outbox.saving().collect();
         for id in waiting {
-            if !self.journal.has_outdated_record(id) {
+            if !self.records.has_outdated_record(id) {
                 self.outbox.set_state(id, State::Queued);
             }
         }

@@ -14,6 +14,7 @@ use super::queue::{Place, QueueId, Queues};
 use crate::config::Config;
 use crate::ids::SendId;
 use crate::time::Instant;
+use crate::timers::Timers;
 
 /// The bounds for a range that covers every send, in an index of pairs that end in a [`SendId`].
 const LOWEST_ID: SendId = SendId(0);
@@ -27,9 +28,9 @@ pub(super) struct Outbox {
     /// The messages that are [`State::Saving`].
     saving: BTreeSet<SendId>,
     /// The messages whose state has a deadline, by that deadline.
-    deadlines: BTreeSet<(Instant, SendId)>,
+    deadlines: Timers<SendId>,
     /// Every message, by the end of its time to live.
-    expiries: BTreeSet<(Instant, SendId)>,
+    expiries: Timers<SendId>,
     /// The timestamped messages, by their present hash.
     by_hash: BTreeSet<(MessageHash, SendId)>,
     /// The sum of the lengths of all payloads.
@@ -44,7 +45,7 @@ impl Outbox {
     /// Takes a new entry, which is [`State::Queued`].
     pub(super) fn insert(&mut self, id: SendId, entry: Entry) {
         self.bytes += entry.message.payload().len();
-        self.expiries.insert((entry.expires, id));
+        self.expiries.set(id, entry.expires);
         if let Some(hash) = entry.hash() {
             self.by_hash.insert((hash, id));
         }
@@ -57,7 +58,7 @@ impl Outbox {
         self.unindex_state(id);
         let entry = self.entries.remove(&id)?;
         self.bytes -= entry.message.payload().len();
-        self.expiries.remove(&(entry.expires, id));
+        self.expiries.cancel(&id);
         if let Some(hash) = entry.hash() {
             self.by_hash.remove(&(hash, id));
         }
@@ -99,10 +100,9 @@ impl Outbox {
 
     /// Takes `time` off what every message has left to live.
     pub(super) fn bring_expiries_forward(&mut self, time: Duration) {
-        self.expiries.clear();
         for (id, entry) in &mut self.entries {
             entry.expires = entry.expires - time;
-            self.expiries.insert((entry.expires, *id));
+            self.expiries.set(*id, entry.expires);
         }
     }
 
@@ -117,7 +117,7 @@ impl Outbox {
             _ => {}
         }
         if let Some(deadline) = entry.state().deadline() {
-            self.deadlines.insert((deadline, id));
+            self.deadlines.set(id, deadline);
         }
     }
 
@@ -131,9 +131,7 @@ impl Outbox {
             }
             _ => {}
         }
-        if let Some(deadline) = entry.state().deadline() {
-            self.deadlines.remove(&(deadline, id));
-        }
+        self.deadlines.cancel(&id);
     }
 }
 
@@ -182,12 +180,11 @@ impl Outbox {
 
     /// The first message whose time to live is over, if there is any.
     pub(super) fn first_expired(&self, now: Instant) -> Option<SendId> {
-        let &(expires, id) = self.expiries.first()?;
-        (expires <= now).then_some(id)
+        self.expiries.first_due(now)
     }
 
     pub(super) fn next_expiry(&self) -> Option<Instant> {
-        self.expiries.first().map(|(expires, _)| *expires)
+        self.expiries.next()
     }
 
     /// The messages whose state's deadline has come. If one of them is to be checked in a Store,
@@ -197,18 +194,17 @@ impl Outbox {
             let state = self.get(*id).map(Entry::state);
             matches!(state, Some(State::CheckScheduled { earliest, .. }) if earliest <= now)
         };
-        let last_due = (now, HIGHEST_ID);
-        let mut due: Vec<_> = self.deadlines.range(..=last_due).map(|(_, id)| *id).collect();
+        let mut due: Vec<_> = self.deadlines.due(now).map(|(_, id)| id).collect();
         if due.iter().any(is_ready_for_check) {
-            let soon = self.deadlines.range(last_due..=(now + CHECK_BATCHING, HIGHEST_ID));
-            due.extend(soon.map(|(_, id)| *id).filter(is_ready_for_check));
+            let soon = self.deadlines.due(now + CHECK_BATCHING).skip(due.len());
+            due.extend(soon.map(|(_, id)| id).filter(is_ready_for_check));
         }
         due
     }
 
     /// The earliest deadline of any message's state.
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.deadlines.first().map(|(deadline, _)| *deadline)
+        self.deadlines.next()
     }
 
     pub(super) fn len(&self) -> usize {

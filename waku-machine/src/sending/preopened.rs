@@ -95,7 +95,7 @@ impl PreopenedStreams {
             while let Some(stream) = streams.take_stale(now) {
                 cx.streams.command(Command::Reset { stream });
             }
-            if cx.capacity.is_limited(now, connection, Quota::LightPush) {
+            if cx.capacity.is_rate_limited(now, connection, Quota::LightPush) {
                 streams.left_to_open = 0;
             }
             while streams.wants_more()

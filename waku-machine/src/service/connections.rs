@@ -1,6 +1,6 @@
 //! The node's open connections: which of them are kept, and when an idle one is pinged or closed.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::time::Duration;
 
@@ -8,6 +8,7 @@ use waku_proto::PeerId;
 
 use crate::boundary::ConnectionId;
 use crate::time::Instant;
+use crate::timers::Timers;
 
 /// A peer can have two connections for good reasons: two nodes may dial each other at once, and a
 /// client may reconnect before we notice that its old connection broke.
@@ -29,9 +30,6 @@ struct Connection {
     /// Whether we dialled the connection.
     dialled: bool,
     last_heard: Instant,
-    /// The connection's entry in `deadlines`. Traffic does not update it, which keeps traffic
-    /// cheap. It is recomputed from `last_heard` when it comes due.
-    deadline: Instant,
 }
 
 impl Connection {
@@ -45,7 +43,9 @@ pub(super) struct Connections {
     open: BTreeMap<ConnectionId, Connection>,
     /// The connections of each peer, oldest first.
     by_peer: BTreeMap<PeerId, Vec<ConnectionId>>,
-    deadlines: BTreeSet<(Instant, ConnectionId)>,
+    /// When each connection may have become idle. Traffic does not update this, which keeps traffic
+    /// cheap. A deadline is worked out again from `last_heard` when it comes.
+    deadlines: Timers<ConnectionId>,
 }
 
 impl Connections {
@@ -58,9 +58,8 @@ impl Connections {
         peer: PeerId,
         dialled: bool,
     ) -> Option<ConnectionId> {
-        let mut connection = Connection { peer, dialled, last_heard: now, deadline: now };
-        connection.deadline = now + connection.idle_timeout();
-        self.deadlines.insert((connection.deadline, id));
+        let connection = Connection { peer, dialled, last_heard: now };
+        self.deadlines.set(id, now + connection.idle_timeout());
         self.open.insert(id, connection);
         let of_peer = self.by_peer.entry(peer).or_default();
         of_peer.push(id);
@@ -68,8 +67,8 @@ impl Connections {
     }
 
     pub(super) fn remove(&mut self, id: ConnectionId) {
-        let Some(Connection { peer, deadline, .. }) = self.open.remove(&id) else { return };
-        self.deadlines.remove(&(deadline, id));
+        let Some(Connection { peer, .. }) = self.open.remove(&id) else { return };
+        self.deadlines.cancel(&id);
         let of_peer = self.by_peer.entry(peer).or_default();
         of_peer.retain(|other| *other != id);
         if of_peer.is_empty() {
@@ -100,18 +99,17 @@ impl Connections {
 
     /// Returns the action for the next idle connection. Call it until it returns `None`.
     pub(super) fn handle_timeout(&mut self, now: Instant) -> Option<IdleAction> {
-        while self.poll_timeout()? <= now {
-            let (_, id) = self.deadlines.pop_first()?;
-            let connection = self.open.get_mut(&id)?;
+        while let Some(id) = self.deadlines.pop_due(now) {
+            let connection = self.open.get(&id)?;
             let is_idle = connection.last_heard + connection.idle_timeout() <= now;
             if is_idle && !connection.dialled {
                 return Some(IdleAction::Close(id));
             }
             let since = if is_idle { now } else { connection.last_heard };
-            connection.deadline = since + connection.idle_timeout();
+            let deadline = since + connection.idle_timeout();
             // If the sum has saturated, a deadline that is already due would loop for ever.
-            if connection.deadline > now {
-                self.deadlines.insert((connection.deadline, id));
+            if deadline > now {
+                self.deadlines.set(id, deadline);
             }
             if is_idle {
                 return Some(IdleAction::Ping(id));
@@ -121,7 +119,7 @@ impl Connections {
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        self.deadlines.first().map(|(deadline, _)| *deadline)
+        self.deadlines.next()
     }
 }
 

@@ -10,6 +10,7 @@ use waku_proto::filter::{Action, MAX_TOPICS_PER_PEER, MAX_TOPICS_PER_REQUEST, Re
 use waku_proto::{Bytes, ContentTopic, DecodeError, PeerId, PubsubTopic, RequestId, Status, Wire};
 
 use crate::time::Instant;
+use crate::timers::Timers;
 
 /// One pair of topics that a peer can subscribe to. The specification calls it a filter criterion.
 type Criterion = (PubsubTopic, ContentTopic);
@@ -35,7 +36,6 @@ impl Refusal {
 #[derive(Debug)]
 struct Subscriber {
     criteria: BTreeSet<Criterion>,
-    expires: Instant,
 }
 
 /// The node's Filter subscriptions. They belong to peers, and outlive connections. Expired ones are
@@ -44,7 +44,7 @@ struct Subscriber {
 pub(super) struct Filter {
     subscribers: BTreeMap<PeerId, Subscriber>,
     by_criterion: BTreeMap<Criterion, BTreeSet<PeerId>>,
-    expiries: BTreeSet<(Instant, PeerId)>,
+    expiries: Timers<PeerId>,
     max_subscribers: usize,
     lifetime: Duration,
 }
@@ -54,7 +54,7 @@ impl Filter {
         Self {
             subscribers: BTreeMap::new(),
             by_criterion: BTreeMap::new(),
-            expiries: BTreeSet::new(),
+            expiries: Timers::default(),
             max_subscribers,
             lifetime,
         }
@@ -95,10 +95,10 @@ impl Filter {
 
     /// Ends a peer's subscription, and says whether it had one.
     pub(super) fn remove(&mut self, peer: PeerId) -> bool {
-        let Some(Subscriber { criteria, expires }) = self.subscribers.remove(&peer) else {
+        let Some(Subscriber { criteria }) = self.subscribers.remove(&peer) else {
             return false;
         };
-        self.expiries.remove(&(expires, peer));
+        self.expiries.cancel(&peer);
         for criterion in &criteria {
             remove_from_index(&mut self.by_criterion, criterion, peer);
         }
@@ -148,7 +148,7 @@ impl Filter {
         for criterion in &criteria {
             self.by_criterion.entry(criterion.clone()).or_default().insert(peer);
         }
-        let new = Subscriber { criteria: BTreeSet::new(), expires: now };
+        let new = Subscriber { criteria: BTreeSet::new() };
         self.subscribers.entry(peer).or_insert(new).criteria.extend(criteria);
         self.renew(now, peer)
     }
@@ -178,17 +178,15 @@ impl Filter {
     }
 
     fn renew(&mut self, now: Instant, peer: PeerId) -> Result<(), Refusal> {
-        let subscriber = self.subscribers.get_mut(&peer).ok_or(Refusal::NotFound)?;
-        self.expiries.remove(&(subscriber.expires, peer));
-        subscriber.expires = now + self.lifetime;
-        self.expiries.insert((subscriber.expires, peer));
+        if !self.subscribers.contains_key(&peer) {
+            return Err(Refusal::NotFound);
+        }
+        self.expiries.set(peer, now + self.lifetime);
         Ok(())
     }
 
     fn expire(&mut self, now: Instant) {
-        while let Some(&(expires, peer)) = self.expiries.first()
-            && expires <= now
-        {
+        while let Some(peer) = self.expiries.pop_due(now) {
             self.remove(peer);
         }
     }

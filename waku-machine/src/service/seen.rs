@@ -1,11 +1,11 @@
 //! Which messages Filter has pushed lately.
 
-use alloc::collections::{BTreeMap, BTreeSet};
 use core::time::Duration;
 
 use waku_proto::MessageHash;
 
 use crate::time::Instant;
+use crate::timers::Timers;
 
 /// How long a hash is remembered after its latest repeat. It is the same as in nwaku.
 const LIFETIME: Duration = Duration::from_secs(120);
@@ -15,25 +15,20 @@ const CAPACITY: usize = 50_000;
 
 #[derive(Debug, Default)]
 pub(super) struct Seen {
-    by_hash: BTreeMap<MessageHash, Instant>,
-    by_time: BTreeSet<(Instant, MessageHash)>,
+    /// When each hash is forgotten.
+    expiries: Timers<MessageHash>,
 }
 
 impl Seen {
     /// Remembers `hash`, and says whether it is new.
     pub(super) fn insert(&mut self, now: Instant, hash: MessageHash) -> bool {
-        while let Some(&(at, oldest)) = self.by_time.first()
-            && (now.since(at) >= LIFETIME || self.by_time.len() >= CAPACITY)
-        {
-            self.by_time.pop_first();
-            self.by_hash.remove(&oldest);
+        while self.expiries.pop_due(now).is_some() {}
+        if self.expiries.len() >= CAPACITY {
+            self.expiries.pop_first();
         }
-        let earlier = self.by_hash.insert(hash, now);
-        if let Some(at) = earlier {
-            self.by_time.remove(&(at, hash));
-        }
-        self.by_time.insert((now, hash));
-        earlier.is_none()
+        let is_new = !self.expiries.contains(&hash);
+        self.expiries.set(hash, now + LIFETIME);
+        is_new
     }
 }
 
@@ -49,7 +44,7 @@ mod tests {
     fn table_stops_at_its_capacity() {
         let mut seen = Seen::default();
         assert!((0..CAPACITY as u32 + 10).all(|n| seen.insert(at(0), hash(n))));
-        assert_eq!((seen.by_hash.len(), seen.by_time.len()), (CAPACITY, CAPACITY));
+        assert_eq!(seen.expiries.len(), CAPACITY);
     }
 
     proptest! {

@@ -36,7 +36,9 @@ impl Survey {
                 continue;
             }
             match store.step {
-                Step::ListNewest => cx.ask_store(conn, self.newest_hash_request(), purpose.clone()),
+                Step::ListNewest => {
+                    cx.ask_for_hashes(conn, self.newest_hash_request(), purpose.clone())
+                }
                 Step::FetchNewest(hash) => {
                     let Some(budget) = waiting.for_downlink(cx.now.mono, &cx.capacity) else {
                         continue;
@@ -46,7 +48,7 @@ impl Survey {
                 }
                 Step::ListRecent { newest, cursor, .. } => {
                     let request = self.recent_hashes_request(&cx.config, newest, cursor);
-                    cx.ask_store(conn, request, purpose.clone());
+                    cx.ask_for_hashes(conn, request, purpose.clone());
                 }
                 Step::Done { .. } | Step::Failed => continue,
             }

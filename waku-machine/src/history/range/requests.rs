@@ -104,7 +104,7 @@ impl RangeFetch {
             let download = cx.ask_for_bodies(conn, request, size, scope.purpose.clone());
             Asked::FullPage(page_len, download)
         } else {
-            cx.ask_store(conn, request, scope.purpose.clone());
+            cx.ask_for_hashes(conn, request, scope.purpose.clone());
             Asked::Listing
         }
     }

@@ -94,7 +94,7 @@ impl Feeds {
                 feed.coverage.set_anchor(task, anchor);
                 // Storage must get the anchor and the baseline together.
                 self.update_saved_position(cx, id);
-                self.journal.mark_feed_changed(cx, id);
+                self.records.mark_feed_changed(cx, id);
             }
             RecoveryEvent::Advanced { task, reached, task_created_at, earliest_to_come } => {
                 feed.coverage.advance(task, reached, task_created_at);

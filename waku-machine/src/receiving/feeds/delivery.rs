@@ -57,7 +57,7 @@ impl Feeds {
             let receipt =
                 Receipt { feed: id, wire_hash: arrival.wire_hash, hash: received.hash, seen_at };
             if is_hidden || is_dropped_on_purpose(cx, &mut self.dropped_on_purpose) {
-                self.journal.save_hashes(cx, &feed.seen, receipt);
+                self.records.save_hashes(cx, &feed.seen, receipt);
             } else {
                 subscription.queue_message(cx, receipt, arrival.received);
             }

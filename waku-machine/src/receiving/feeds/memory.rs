@@ -150,6 +150,6 @@ impl Feeds {
         feed.seen.correct_order(cx.now.wall + cx.config.timestamp_margin());
         let Some(hash) = self.budget.evict(&mut feed.seen) else { return };
         self.affected_tasks.extend(feed.coverage.tasks());
-        self.journal.delete_hash(cx, id, hash);
+        self.records.delete_hash(cx, id, hash);
     }
 }

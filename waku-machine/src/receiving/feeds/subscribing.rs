@@ -154,7 +154,7 @@ impl Feeds {
             cx.stats.gaps_opened += 1;
             self.suspected_feeds.insert(id);
         }
-        self.journal.mark_feed_changed(cx, id);
+        self.records.mark_feed_changed(cx, id);
     }
 }
 
@@ -243,6 +243,6 @@ impl Feeds {
     fn destroy(&mut self, cx: &Context, id: FeedId) {
         self.evict_all(cx, id);
         self.feeds.remove(&id);
-        self.journal.mark_feed_changed(cx, id);
+        self.records.mark_feed_changed(cx, id);
     }
 }

@@ -92,7 +92,7 @@ impl Filter {
         topics: &BTreeSet<Topic>,
     ) -> Vec<LiveChange> {
         if !self.sessions.contains_key(&conn.id) && now.mono < conn.stale_connection_until {
-            self.stale_connection_until.insert(conn.id, conn.stale_connection_until);
+            self.stale_connection_until.set(conn.id, conn.stale_connection_until);
         }
         let session = self.sessions.entry(conn.id).or_insert_with(|| Session::new(now));
 

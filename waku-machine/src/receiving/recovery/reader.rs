@@ -64,7 +64,7 @@ impl Reader {
         let forward = true;
         Self::with_pager(
             peer,
-            Pager::new(start, end.max(start), forward).open_ended().in_one_query(),
+            Pager::new(start, end.max(start), forward).open_ended().in_one_window(),
         )
     }
 
@@ -125,7 +125,7 @@ impl Reader {
 
     /// Takes a page of the listing, whose hashes are all unknown until [`Self::review_page`].
     pub(super) fn handle_page(&mut self, page: &Response) -> Result<(), PeerFailure> {
-        self.pager.turn(page)?;
+        self.pager.handle_page(page)?;
         self.has_listed = true;
         let unknown = page.entries.iter().map(|entry| entry.hash).collect();
         self.page = Some(OpenPage { unknown, latest: None });
@@ -165,7 +165,7 @@ impl Reader {
         let before = self.pager.reached();
         self.page = None;
         self.page_finished_at = now;
-        self.pager.settle(latest);
+        self.pager.finish_page(latest);
         if self.recent_page_ends.len() == MAX_LEAD_IN_PAGES {
             self.recent_page_ends.pop_front();
         }
@@ -198,7 +198,7 @@ impl Reader {
 
     /// Goes back to the end of the last page that was finished.
     fn restart(&mut self) {
-        self.pager.resume();
+        self.pager.restart_by_time();
         self.asked = None;
         self.page = None;
     }

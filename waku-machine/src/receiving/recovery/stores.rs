@@ -90,7 +90,7 @@ impl Stores for ShardStores<'_> {
 
     fn is_rate_limited(&self, peer: PeerId) -> bool {
         let Some(conn) = self.peers.store(self.shard, &peer) else { return false };
-        self.cx.capacity.is_limited(self.cx.now.mono, conn.id, Quota::Recovery)
+        self.cx.capacity.is_rate_limited(self.cx.now.mono, conn.id, Quota::Recovery)
     }
 
     fn are_all_penalized(&self) -> bool {

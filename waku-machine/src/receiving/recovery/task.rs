@@ -156,7 +156,7 @@ impl Task {
     pub(super) fn restart_timeout(&mut self) {
         self.restarts_timeout = true;
         if let Some(survey) = &mut self.survey {
-            survey.restart_wait();
+            survey.restart_timeout();
         }
     }
 
@@ -183,7 +183,7 @@ impl Task {
         }
 
         if let Some(survey) = &mut self.survey {
-            let is_over = survey.drive(cx, peers, &Purpose::Baseline(self.id), &mut self.waiting);
+            let is_over = survey.drive(cx, peers, &Purpose::Survey(self.id), &mut self.waiting);
             if !is_over {
                 self.restarts_timeout = peers.is_offline();
                 return Step { changes, has_ended: false };

@@ -82,7 +82,7 @@ pub(super) fn candidates<'a>(cx: &Context, peers: &'a Peers, entry: &Entry) -> V
 /// Whether any peer of the shard's LightPush pool has answered 429 lately.
 pub(super) fn is_pool_rate_limited(cx: &Context, peers: &Peers, topic: &PubsubTopic) -> bool {
     let pool = peers.pool(topic, Service::LightPush);
-    pool.iter().any(|member| cx.capacity.is_limited(cx.now.mono, *member, Quota::LightPush))
+    pool.iter().any(|member| cx.capacity.is_rate_limited(cx.now.mono, *member, Quota::LightPush))
 }
 
 /// A peer gets one copy at a time. With retries off, it is tried only once.

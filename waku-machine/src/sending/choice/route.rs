@@ -195,7 +195,7 @@ fn add_extra_copies<'a>(
     targets: &mut Vec<&'a Connection>,
 ) {
     let now = cx.now.mono;
-    let has_unused_allowance = |conn: &Connection| cx.capacity.has_spare_allowance(now, conn.id);
+    let has_unused_allowance = |conn: &Connection| cx.capacity.has_unused_allowance(now, conn.id);
     if !cx.capacity.uplink.has_room_for_two(now, entry.size) || !has_unused_allowance(targets[0]) {
         return;
     }

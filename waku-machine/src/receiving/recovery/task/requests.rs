@@ -85,7 +85,7 @@ impl Task {
             let download = cx.ask_for_bodies(conn, request, size, purpose);
             Asked::FullPage(MAX_PAGE_LEN, download)
         } else {
-            cx.ask_store(conn, request, purpose);
+            cx.ask_for_hashes(conn, request, purpose);
             Asked::Listing
         };
         self.readers[index].handle_sent(asked);

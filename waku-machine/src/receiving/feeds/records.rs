@@ -4,7 +4,6 @@
 //! only once the application has acknowledged its message, and a saved position moves only past
 //! what the application has acknowledged. So a crash may repeat messages, and never skips one.
 
-use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
 use waku_proto::{MessageHash, Timestamp};
@@ -14,6 +13,7 @@ use super::{Feed, Feeds};
 use crate::context::Context;
 use crate::dedup::Dedup;
 use crate::ids::{FeedId, SubscriptionId};
+use crate::journal::Journal;
 use crate::position::Position;
 use crate::receiving::coverage::StartingPoint;
 use crate::saved::{self, Changes, Key, SavedFeed, SavedSeen};
@@ -21,11 +21,11 @@ use crate::saved::{self, Changes, Key, SavedFeed, SavedSeen};
 /// The records that have changed since storage was last given a batch. Without storage it stays
 /// empty.
 #[derive(Debug, Default)]
-pub(super) struct Journal {
-    /// The feeds whose records are to be written, or deleted if the feed is gone.
-    feeds: BTreeSet<FeedId>,
-    /// The hashes whose records are to be written, or deleted where the value is `None`.
-    seen: BTreeMap<(FeedId, MessageHash), Option<SavedSeen>>,
+pub(super) struct Records {
+    /// The feeds whose records are to be written, or deleted if the feed is gone by then.
+    feeds: Journal<FeedId, ()>,
+    /// The hashes whose records are to be written or deleted.
+    seen: Journal<(FeedId, MessageHash), SavedSeen>,
 }
 
 /// A position that a feed has reached, but that must not be saved yet.
@@ -37,10 +37,10 @@ pub(super) struct Checkpoint {
     next_item: u64,
 }
 
-impl Journal {
+impl Records {
     pub(super) fn mark_feed_changed(&mut self, cx: &Context, id: FeedId) {
         if cx.has_storage {
-            self.feeds.insert(id);
+            self.feeds.put(id, ());
         }
     }
 
@@ -52,7 +52,7 @@ impl Journal {
         for hash in receipt.hashes() {
             let Some(timestamp) = seen.get(&hash) else { continue };
             let record = SavedSeen { stamp: timestamp.as_nanos(), age: receipt.seen_at.as_nanos() };
-            self.seen.insert((receipt.feed, hash), Some(record));
+            self.seen.put((receipt.feed, hash), record);
         }
     }
 
@@ -62,11 +62,12 @@ impl Journal {
         if !cx.has_storage {
             return;
         }
-        self.feeds.insert(id);
-        let unsaved_record = self.seen.insert((id, hash), None).flatten();
+        self.feeds.put(id, ());
         // A record that storage has not been given yet needs no deleting.
-        if unsaved_record.is_some() {
-            self.seen.remove(&(id, hash));
+        if self.seen.will_put(&(id, hash)) {
+            self.seen.discard(&(id, hash));
+        } else {
+            self.seen.delete((id, hash));
         }
     }
 }
@@ -109,7 +110,7 @@ impl Feeds {
 
     fn restore_hash(&mut self, cx: &Context, id: FeedId, hash: MessageHash, saved: SavedSeen) {
         let Some(feed) = self.feeds.get_mut(&id) else {
-            self.journal.delete_hash(cx, id, hash);
+            self.records.delete_hash(cx, id, hash);
             return;
         };
         let timestamp = Timestamp::from_nanos(saved.stamp);
@@ -125,7 +126,7 @@ impl Feeds {
         let Some(subscription) = self.subscriptions.get_mut(&id) else { return };
         for receipt in subscription.inbox.acknowledge() {
             if let Some(feed) = self.feeds.get(&receipt.feed) {
-                self.journal.save_hashes(cx, &feed.seen, receipt);
+                self.records.save_hashes(cx, &feed.seen, receipt);
             }
         }
 
@@ -138,7 +139,7 @@ impl Feeds {
             if let Some(feed) = self.feeds.get_mut(&id) {
                 feed.saved_position = checkpoint.position.earliest(feed.coverage.position());
             }
-            self.journal.mark_feed_changed(cx, id);
+            self.records.mark_feed_changed(cx, id);
             // The feed may have moved on while that checkpoint waited.
             self.update_saved_position(cx, id);
         }
@@ -170,20 +171,19 @@ impl Feeds {
         }
         if safe != feed.saved_position {
             feed.saved_position = safe;
-            self.journal.mark_feed_changed(cx, id);
+            self.records.mark_feed_changed(cx, id);
         }
     }
 
-    /// Empties the journal into a batch for storage.
+    /// Adds all that has changed to a batch for storage.
     pub(in crate::receiving) fn save(&mut self, changes: &mut Changes) {
-        let Journal { feeds, seen } = core::mem::take(&mut self.journal);
-        for id in feeds {
+        for id in self.records.feeds.take_batch().into_keys() {
             match self.feeds.get(&id) {
                 Some(feed) => changes.put(Key::Feed(id), feed.to_saved().encode()),
                 None => changes.delete(Key::Feed(id)),
             }
         }
-        for ((id, hash), record) in seen {
+        for ((id, hash), record) in self.records.seen.take_batch() {
             match record {
                 Some(record) => changes.put(Key::Seen(id, hash), saved::encode(&record)),
                 None => changes.delete(Key::Seen(id, hash)),

@@ -1,13 +1,13 @@
-//! Gathers a channel's changes into batches for storage, and knows which of them are durable.
+//! Encodes a channel's changed records, and notes them in its journal for storage.
 
 use alloc::collections::BTreeMap;
-use core::mem;
 
 use prost::Message as _;
 use waku_proto::Bytes;
 
 use super::config::Config;
 use super::saved::{Key, Prefix, Record};
+use crate::journal::{Journal, SavePoint};
 
 /// With this many changes waiting for storage, the channel takes no more messages.
 const MAX_CHANGES: usize = 16_384;
@@ -16,23 +16,15 @@ const MAX_CHANGES: usize = 16_384;
 /// must be applied as a whole, or not at all. Every key starts with the byte `c`.
 pub type Batch = BTreeMap<Bytes, Option<Bytes>>;
 
-/// The number of the batch that must be durable before all changes up to some moment are.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct SavePoint(u64);
-
-/// The changes that storage has not been given. Without storage there are none.
+/// Takes the records that a channel writes. Without storage it drops them.
 #[derive(Debug, Default)]
-pub(super) struct Journal {
+pub(super) struct RecordWriter {
     /// `None` without storage.
     prefix: Option<Prefix>,
-    changes: Batch,
-    /// How many batches have been given to storage.
-    polled: u64,
-    /// How many batches are durable.
-    saved: u64,
+    journal: Journal<Bytes, Bytes>,
 }
 
-impl Journal {
+impl RecordWriter {
     pub(super) fn for_storage(config: &Config) -> Self {
         Self { prefix: Some(Prefix::of(config)), ..Self::default() }
     }
@@ -42,43 +34,42 @@ impl Journal {
     }
 
     pub(super) fn has_changes(&self) -> bool {
-        !self.changes.is_empty()
+        !self.journal.is_empty()
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.changes.len() < MAX_CHANGES
+        self.journal.len() < MAX_CHANGES
     }
 
     pub(super) fn put(&mut self, key: Key, record: impl FnOnce() -> Record) {
         if let Some(prefix) = self.prefix {
-            self.changes.insert(prefix.encode(&key), Some(record().encode_to_vec().into()));
+            self.journal.put(prefix.encode(&key), record().encode_to_vec().into());
         }
     }
 
     pub(super) fn delete(&mut self, key: Key) {
         if let Some(prefix) = self.prefix {
-            self.changes.insert(prefix.encode(&key), None);
+            self.journal.delete(prefix.encode(&key));
         }
     }
 
+    /// The next batch, unless storage is still writing the last one.
     pub(super) fn poll(&mut self) -> Option<Batch> {
-        let is_storage_busy = self.saved < self.polled;
-        if is_storage_busy || self.changes.is_empty() {
+        if self.journal.is_being_saved() || self.journal.is_empty() {
             return None;
         }
-        self.polled += 1;
-        Some(mem::take(&mut self.changes))
+        Some(self.journal.take_batch())
     }
 
     pub(super) fn handle_saved(&mut self) {
-        self.saved = self.polled;
+        self.journal.handle_saved();
     }
 
     pub(super) fn save_point(&self) -> SavePoint {
-        SavePoint(if self.has_changes() { self.polled + 1 } else { self.polled })
+        self.journal.save_point()
     }
 
     pub(super) fn has_saved(&self, save_point: SavePoint) -> bool {
-        save_point.0 <= self.saved
+        self.journal.has_saved(save_point)
     }
 }
