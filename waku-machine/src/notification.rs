@@ -13,19 +13,21 @@ use crate::ids::{QueryId, SendId, SubscriptionId};
 use crate::outcome::Progress;
 use crate::peer_info::{PeerFailure, Service};
 
-/// How many notifications about health and peers wait for an application that does not poll.
-const MAX_NEWS: usize = 1024;
+/// How many notifications about health, peers and the like are kept for an application that does not
+/// poll. Beyond this the oldest is dropped, so that they take a bounded amount of memory.
+const MAX_DROPPABLE: usize = 1024;
 
-/// Something that has happened.
+/// Something that has happened in the client, and that the application may want to know.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Notification {
-    /// A message has come further. It keeps its place in the outbox until its outcome is polled.
+    /// A send has made progress, or has ended. It keeps its place in the outbox until its outcome is
+    /// polled.
     Delivery(SendId, Progress),
-    /// [`Client::poll_received`](crate::Client::poll_received) has something, after having had
-    /// nothing.
+    /// [`Client::poll_received`](crate::Client::poll_received) has an item for this subscription,
+    /// after having had none.
     Readable(SubscriptionId),
-    /// [`Client::poll_history`](crate::Client::poll_history) is no longer pending.
+    /// [`Client::poll_history`](crate::Client::poll_history) is no longer pending for this query.
     HistoryReadable(QueryId),
     /// Every topic of the subscription is now held by some Filter peer, or its shard has a mesh.
     Live(SubscriptionId),
@@ -41,7 +43,7 @@ pub enum Notification {
     /// A connection has ended through nobody's fault: it was surplus, the peer was removed, the client
     /// was paused, or the peer had dialled us.
     PeerDropped(PeerId),
-    /// Something that the client cannot mend by itself.
+    /// There is a problem that the client cannot mend by itself.
     Warning(Warning),
     /// The shutdown is complete. Once the remaining commands are carried out, nothing follows.
     Closed,
@@ -57,13 +59,13 @@ pub enum Warning {
     )]
     #[non_exhaustive]
     OnlyBadPeer {
-        /// The shard.
+        /// The shard on which the peer is used.
         topic: PubsubTopic,
-        /// The job.
+        /// The service in which it has failed.
         service: Service,
-        /// Who.
+        /// The peer that stays in use.
         peer: PeerId,
-        /// What it did.
+        /// Its latest failure in that service.
         failure: PeerFailure,
     },
     /// The Filter peers have no room for these topics, which are polled from Store meanwhile.
@@ -73,11 +75,11 @@ pub enum Warning {
     )]
     #[non_exhaustive]
     TooManyTopics {
-        /// All of them.
+        /// Every content topic for which there is no room.
         topics: Vec<ContentTopic>,
     },
-    /// Every peer has had a freshly stamped message, and it is not in Store. This is said once, until
-    /// a Store has one of ours again.
+    /// A message with a fresh timestamp has been sent through every peer, and is still not in Store.
+    /// This warning is not repeated until a Store has kept one of our messages again.
     #[error(
         "Stores do not keep our messages: this device's clock may be more than 20 s off, or the Stores are not writing"
     )]
@@ -87,33 +89,34 @@ pub enum Warning {
     #[error("drop_rate is on, and has discarded {count} received messages on purpose")]
     #[non_exhaustive]
     DroppingOnPurpose {
-        /// So far.
+        /// How many messages have been discarded so far.
         count: u64,
     },
     /// A DNS tree gave no peer. It is tried again.
     #[error("the tree at {domain} gave no peer: {}", reason.escape_debug())]
     #[non_exhaustive]
     BadTree {
-        /// Where its root is.
+        /// The domain name of the tree's root.
         domain: String,
-        /// Why not.
+        /// Why the tree gave no peer, such as a lookup that failed or a wrong signature.
         reason: String,
     },
-    /// A node has answered 429 to a message. This is said again only after ten minutes without that.
+    /// A node has answered a message with status 429, "too many requests". This warning is repeated
+    /// only after ten minutes without such an answer.
     #[error(
         "the nodes are limiting how fast we may send, so messages leave at the rate that they allow"
     )]
     RateLimited,
-    /// The device's clock differs from the stamps that Stores take. No message is lost for it.
+    /// The device's clock differs from the timestamps that Stores accept. No message is lost for it.
     #[error(
         "this device's clock is about {} s {} the network: set it right",
         by.as_secs(), if *is_ahead { "ahead of" } else { "behind" }
     )]
     #[non_exhaustive]
     ClockIsOff {
-        /// By how much.
+        /// How far the device's clock is from the network's time.
         by: Duration,
-        /// Whether it shows a later time than the network's.
+        /// Whether the device's clock shows a later time than the network's.
         is_ahead: bool,
     },
     /// A node keeps closing our connection, as nwaku does when more than five peers share an IP
@@ -123,7 +126,7 @@ pub enum Warning {
     )]
     #[non_exhaustive]
     Evicted {
-        /// The node.
+        /// The node that closes our connection.
         peer: PeerId,
     },
 }
@@ -132,44 +135,50 @@ pub enum Warning {
 #[derive(Debug, Default)]
 pub(crate) struct Notifications {
     queue: VecDeque<Notification>,
-    /// How many in `queue` are news, which unlike the others has no natural bound.
-    news: usize,
+    /// How many of those in `queue` are [droppable](Notification::is_droppable).
+    droppable: usize,
+    /// How many have been dropped because the application did not poll them.
     pub(crate) dropped: u64,
 }
 
 impl Notifications {
     pub(crate) fn push(&mut self, notification: Notification) {
-        if notification.is_news() {
-            self.news += 1;
+        if notification.is_droppable() {
+            self.droppable += 1;
         }
         self.queue.push_back(notification);
-        if self.news > MAX_NEWS
-            && let Some(oldest) = self.queue.iter().position(Notification::is_news)
+        if self.droppable > MAX_DROPPABLE
+            && let Some(oldest) = self.queue.iter().position(Notification::is_droppable)
         {
             self.queue.remove(oldest);
-            self.news -= 1;
+            self.droppable -= 1;
             self.dropped += 1;
         }
     }
 
     pub(crate) fn pop(&mut self) -> Option<Notification> {
-        self.queue.pop_front().inspect(|popped| self.news -= usize::from(popped.is_news()))
+        let notification = self.queue.pop_front()?;
+        if notification.is_droppable() {
+            self.droppable -= 1;
+        }
+        Some(notification)
     }
 
-    /// Takes back what is of no more use, such as word of a subscription that has ended.
+    /// Takes back a notification that is of no more use, such as the notice that a subscription is
+    /// readable when it has ended since.
     pub(crate) fn withdraw(&mut self, notification: &Notification) {
-        debug_assert!(!notification.is_news());
+        debug_assert!(!notification.is_droppable());
         self.queue.retain(|queued| queued != notification);
     }
 
-    /// Queues a wake-up, unless the same one is still waiting.
+    /// Queues a notification, unless an equal one is still waiting.
     pub(crate) fn push_once(&mut self, notification: Notification) {
         if !self.queue.contains(&notification) {
             self.push(notification);
         }
     }
 
-    /// The sends whose outcomes wait here.
+    /// The sends that have ended, and whose outcomes have not been polled.
     pub(crate) fn outcomes(&self) -> impl Iterator<Item = SendId> {
         self.queue.iter().filter_map(|notification| match notification {
             Notification::Delivery(id, Progress::Done(_)) => Some(*id),
@@ -183,7 +192,9 @@ impl Notifications {
 }
 
 impl Notification {
-    fn is_news(&self) -> bool {
+    /// Whether it may be dropped if the application does not poll. The application waits for the other
+    /// kinds, and their number is bounded by that of its sends, subscriptions and queries.
+    fn is_droppable(&self) -> bool {
         !matches!(
             self,
             Self::Delivery(..) | Self::Readable(_) | Self::HistoryReadable(_) | Self::Closed

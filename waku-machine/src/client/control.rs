@@ -14,13 +14,13 @@ impl Client {
     /// room. It fails if that would make more than 4,096.
     pub fn add_peer(&mut self, now: Now, address: PeerAddress) -> Result<(), ConfigError> {
         let call = self.copy(|| Call::AddPeer(address.clone()));
-        self.run(now, call, |engine| engine.peers.wake().add(&mut engine.cx, address))
+        self.run(now, call, |engine| engine.peers.wake().add_peer(&mut engine.cx, address))
     }
 
     /// Disconnects and forgets a peer. Discovery brings back none of the last 1,024 that were removed.
     pub fn remove_peer(&mut self, now: Now, peer: PeerId) {
         self.run(now, Call::RemovePeer(peer), |engine| {
-            engine.peers.wake().remove(&mut engine.cx, peer)
+            engine.peers.wake().remove_peer(&mut engine.cx, peer)
         });
     }
 

@@ -136,7 +136,7 @@ impl Engine {
     /// up the topic for everyone, and reading it means that the muxer sends bytes too.
     pub(crate) fn pause(&mut self) {
         self.cx.restrictions.is_paused = true;
-        self.peers.wake().hang_up(&mut self.cx);
+        self.peers.wake().disconnect_all(&mut self.cx);
     }
 
     pub(crate) fn resume(&mut self) {

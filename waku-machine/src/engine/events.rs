@@ -96,8 +96,9 @@ impl Engine {
 
     /// The peer has sent something, so the connection is alive.
     fn handle_traffic(&mut self, connection: ConnectionId) {
-        let has_ended_a_test = self.peers.without_waking().handle_traffic(&mut self.cx, connection);
-        self.peers.wake_if(has_ended_a_test);
+        let has_ended_a_probe =
+            self.peers.without_waking().handle_traffic(&mut self.cx, connection);
+        self.peers.wake_if(has_ended_a_probe);
     }
 }
 
@@ -170,7 +171,7 @@ impl Engine {
             Purpose::Identify => peers.wake().handle_identify_reply(cx, reply),
             Purpose::Metadata => peers.wake().handle_metadata_reply(cx, reply),
             Purpose::Cleanup => peers.wake().handle_cleanup_reply(cx, reply),
-            Purpose::PeerExchange => peers.wake().handle_records(cx, reply),
+            Purpose::PeerExchange => peers.wake().handle_peer_exchange_reply(cx, reply),
             Purpose::LightPush(copy) => {
                 sending.wake().handle_lightpush_reply(cx, peers, copy, reply);
             }

@@ -72,7 +72,7 @@ impl Engine {
 
     fn close(&mut self) {
         let cx = &mut self.cx;
-        self.peers.wake().hang_up(cx);
+        self.peers.wake().disconnect_all(cx);
         self.sending.wake().close();
         self.history.wake().close(cx);
         cx.notify(Notification::Closed);

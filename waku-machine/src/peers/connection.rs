@@ -1,15 +1,16 @@
 //! A connection that is ready for requests, as the other parts see it.
 
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use waku_proto::identify::Identify;
 use waku_proto::{PeerId, Protocol, PubsubTopic};
 
 use super::liveness::{Liveness, RoundTrip};
-use super::metadata::Shards;
-use super::refresh::Refresh;
-use super::standing::Rank;
+use super::per_service::PerService;
+use super::profile::Profile;
+use super::refresh::RefreshTimer;
+use super::reputation::Rank;
 use crate::boundary::{ConnectionId, Identity};
 use crate::context::Context;
 use crate::peer_info::{PeerFailure, Service};
@@ -17,105 +18,79 @@ use crate::report::Report;
 use crate::request::Destination;
 use crate::time::Instant;
 
-/// What a node gets for its own work on a request, beyond the time on the wire. It doubles for a
-/// peer that proves to be alive but slow.
-const FIRST_THINKING_TIME: Duration = Duration::from_secs(3);
-const LONGEST_THINKING_TIME: Duration = Duration::from_secs(12);
-/// A busy database takes many seconds, and asking again only adds to its load.
-const STORE_THINKING_TIME: Duration = Duration::from_secs(30);
-/// A lost segment is resent within this time.
-const MIN_PING_PATIENCE: Duration = Duration::from_secs(1);
-/// An answer to a probe that is this much later than usual was held up on the way.
-const PROMPT: Duration = Duration::from_millis(250);
+/// How long a node may work on a LightPush or Filter request, beyond the time on the wire. This
+/// doubles each time that a request times out although the connection works.
+const FIRST_PROCESSING_TIME: Duration = Duration::from_secs(3);
+/// The processing time doubles at most twice.
+const LONGEST_PROCESSING_TIME: Duration = Duration::from_secs(12);
+/// A busy database takes many seconds over a query, and asking again only adds to its load.
+const STORE_PROCESSING_TIME: Duration = Duration::from_secs(30);
+/// The shortest timeout for a ping or another request that takes the node no work. TCP resends a
+/// lost segment within this time.
+const MIN_PING_TIMEOUT: Duration = Duration::from_secs(1);
+/// If a probe takes this much longer than even a slow round trip, it was held up on the way.
+const PROBE_DELAY_TOLERANCE: Duration = Duration::from_millis(250);
+/// A connection is stable once it has lasted this long. A peer that keeps reconnecting never gets
+/// that far, so it replaces no working member of a pool, and its redials back off.
+const STABLE_AGE: Duration = Duration::from_secs(30);
 
-/// What a peer offers.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Profile {
-    pub(super) protocols: Vec<Protocol>,
-    pub(super) shards: Shards,
-}
+/// The connections that are ready for requests.
+pub(super) type ReadyConnections = BTreeMap<ConnectionId, Connection>;
 
-impl Profile {
-    /// Without an answer to identify, each protocol is tried, and struck off when it is refused.
-    pub(super) fn protocols_of(identify: Option<&Identify>) -> Vec<Protocol> {
-        let offers = |protocol: &Protocol| {
-            identify.is_none_or(|peer| peer.known_protocols().any(|it| it == *protocol))
-        };
-        Protocol::ALL.iter().copied().filter(offers).collect()
-    }
-
-    pub(super) fn serves(&self, topic: &PubsubTopic, service: Service) -> bool {
-        self.protocol(service).is_some() && self.shards.carry(topic)
-    }
-
-    pub(super) fn protocol(&self, service: Service) -> Option<Protocol> {
-        let preferred: &[_] = match service {
-            Service::LightPush => &[Protocol::LightPushV3, Protocol::LightPushV2],
-            Service::Filter => &[Protocol::FilterSubscribe],
-            Service::Store => &[Protocol::Store],
-            Service::Relay => &[Protocol::Relay],
-        };
-        preferred.iter().copied().find(|protocol| self.protocols.contains(protocol))
-    }
-}
-
+/// A connection whose peer is on our cluster and has said what it offers.
 #[derive(Debug)]
 pub(crate) struct Connection {
     pub(crate) id: ConnectionId,
     pub(crate) peer: PeerId,
+    /// When the connection became ready.
     pub(crate) since: Instant,
     /// When the peer last sent anything.
     pub(crate) last_heard: Instant,
-    /// Until then its pushes may be going into an earlier connection.
+    /// Until this time the node may still hold an earlier, dead connection of ours, and send its
+    /// Filter pushes there.
+    ///
+    /// This is copied from the address book, which keeps it from one connection to the next. The copy
+    /// cannot go out of date, since the book's value changes only when a connection to the peer ends.
     pub(crate) stale_connection_until: Instant,
+    /// The identity under which we dialled.
     pub(super) identity: Identity,
+    /// What the peer offers on this connection. Change it by `Connections::update_profile`.
     pub(super) profile: Profile,
     pub(super) liveness: Liveness,
     pub(super) round_trip: RoundTrip,
-    /// From the address book, in the order of [`Service::ALL`].
-    pub(super) ranks: [Rank; 3],
+    /// A snapshot of the peer's reputations in the address book, taken each time that the peers are
+    /// driven. A rank changes with the mere passing of time. The snapshot lets all parts work with the
+    /// ranks from which the pools were chosen, and comparing with it shows when they must be told of a
+    /// change.
+    pub(super) ranks: PerService<Rank>,
     /// Whether the node may hold a Filter subscription for `identity`.
     pub(super) has_subscribed: bool,
     /// Whether the node would let `identity` connect again while it holds this connection.
-    pub(super) can_retire: bool,
-    pub(super) refresh: Refresh,
-    /// Failures that are the peer's fault only if the connection turns out to be sound.
-    suspicions: [Option<PeerFailure>; 3],
-    thinking_times: [Duration; 3],
+    pub(super) accepts_second_connection: bool,
+    pub(super) refresh: RefreshTimer,
+    /// Failures that are the peer's fault only if the probe under way shows that the connection works.
+    suspected_failures: PerService<Option<PeerFailure>>,
+    /// How long the node may work on a request. A Store always gets [`STORE_PROCESSING_TIME`].
+    processing_times: PerService<Duration>,
 }
 
-impl Connection {
-    pub(super) fn new(
-        now: Instant,
-        (id, peer, identity): (ConnectionId, PeerId, Identity),
-        profile: Profile,
-        round_trip: Duration,
-    ) -> Self {
-        Self {
-            id,
-            peer,
-            since: now,
-            last_heard: now,
-            stale_connection_until: Instant::ZERO,
-            identity,
-            profile,
-            liveness: Liveness::Heard { at: now },
-            round_trip: RoundTrip::new(round_trip),
-            ranks: Default::default(),
-            has_subscribed: false,
-            can_retire: true,
-            refresh: Refresh::new(now),
-            suspicions: Default::default(),
-            thinking_times: [FIRST_THINKING_TIME; 3],
-        }
-    }
+/// What the setup of a connection has found out.
+#[derive(Debug)]
+pub(super) struct NewConnection {
+    pub(super) id: ConnectionId,
+    pub(super) peer: PeerId,
+    pub(super) identity: Identity,
+    pub(super) profile: Profile,
+    /// How long the identify request took.
+    pub(super) round_trip: Duration,
+    pub(super) accepts_second_connection: bool,
+}
 
+/// What the other parts can ask.
+impl Connection {
+    /// Whether the peer offers `service` and relays `topic`.
     pub(crate) fn serves(&self, topic: &PubsubTopic, service: Service) -> bool {
         self.profile.serves(topic, service)
-    }
-
-    pub(super) fn offers(&self, protocol: Protocol) -> bool {
-        self.profile.protocols.contains(&protocol)
     }
 
     /// The best protocol that the peer offers for `service`.
@@ -123,63 +98,111 @@ impl Connection {
         self.profile.protocol(service)
     }
 
+    /// How well the peer has provided `service` lately. Lower is better.
     pub(crate) fn rank(&self, service: Service) -> Rank {
-        self.ranks.get(service as usize).copied().unwrap_or_default()
+        self.ranks.get(service).copied().unwrap_or_default()
     }
 
+    /// Whether the peer has just failed in `service`, and should be used only if there is no other.
     pub(crate) fn is_penalized(&self, service: Service) -> bool {
-        self.rank(service).penalized_at.is_some()
+        self.rank(service).is_penalized()
     }
 
-    /// Whether the peer has been at fault lately, even if it is no longer benched.
+    /// Whether the peer has failed in `service` lately, even if its penalty is over.
     pub(crate) fn has_failed(&self, service: Service) -> bool {
-        self.rank(service).strikes > 0
+        self.rank(service).failures > 0
     }
 
-    /// Something has failed, and the connection is being tested. New work should wait.
+    /// Whether something has failed, and pings are under way to find out if the connection still
+    /// works. New work should wait meanwhile.
     pub(crate) fn is_being_tested(&self) -> bool {
-        self.liveness.is_alarmed()
+        self.liveness.is_suspect()
     }
 
+    /// The smoothed round-trip time.
     pub(crate) fn round_trip(&self) -> Duration {
         self.round_trip.smoothed()
     }
 
-    /// What a round trip takes when it is slow but not stuck.
+    /// How long a round trip takes when it is slow but not stuck.
     pub(crate) fn round_trip_bound(&self) -> Duration {
         self.round_trip.upper_bound()
     }
 
-    /// A request has succeeded, which matters if the peer is benched.
+    /// Reports that a request has succeeded, which may end the peer's penalty.
     pub(crate) fn report_success(&self, cx: &mut Context, service: Service) {
         if self.is_penalized(service) {
             cx.reports.push(Report::Served(self.peer, service));
         }
     }
+}
 
-    pub(super) fn suspect(&mut self, now: Instant, service: Service, failure: PeerFailure) {
-        self.suspicions[service as usize] = Some(failure);
-        self.liveness.alarm(now);
+/// Keeping it up to date.
+impl Connection {
+    pub(super) fn new(now: Instant, new: NewConnection) -> Self {
+        Self {
+            id: new.id,
+            peer: new.peer,
+            since: now,
+            last_heard: now,
+            stale_connection_until: Instant::ZERO,
+            identity: new.identity,
+            profile: new.profile,
+            liveness: Liveness::Heard { at: now },
+            round_trip: RoundTrip::new(new.round_trip),
+            ranks: PerService::default(),
+            has_subscribed: false,
+            accepts_second_connection: new.accepts_second_connection,
+            refresh: RefreshTimer::new(now),
+            suspected_failures: PerService::default(),
+            processing_times: PerService::from_fn(|_| FIRST_PROCESSING_TIME),
+        }
     }
 
-    /// Ends a probe that took `time`, and returns what the peer is to blame for. A late answer
-    /// means that the path was down, which explains the failures.
-    pub(super) fn conclude(&mut self, time: Duration) -> Vec<(Service, PeerFailure)> {
-        let suspicions = Service::ALL.into_iter().zip(core::mem::take(&mut self.suspicions));
-        if time > self.round_trip.upper_bound() + PROMPT {
+    /// Whether the connection has lasted for [`STABLE_AGE`].
+    pub(super) fn is_stable(&self, now: Instant) -> bool {
+        self.since + STABLE_AGE <= now
+    }
+
+    /// The peer has sent something. If that ends a probe, returns how long the probe took.
+    pub(super) fn handle_traffic(&mut self, now: Instant) -> Option<Duration> {
+        self.last_heard = now;
+        self.liveness.handle_traffic(now)
+    }
+
+    /// Notes a failure that a broken connection would explain too, and has the connection tested.
+    pub(super) fn suspect_failure(&mut self, now: Instant, service: Service, failure: PeerFailure) {
+        self.suspected_failures[service] = Some(failure);
+        self.liveness.suspect(now);
+    }
+
+    /// Returns the suspected failures for which the peer is to blame, now that a probe has been
+    /// answered after `probe_time`. A late answer means that the network was down, which explains
+    /// them all.
+    pub(super) fn confirm_suspected_failures(
+        &mut self,
+        probe_time: Duration,
+    ) -> Vec<(Service, PeerFailure)> {
+        let mut suspected = core::mem::take(&mut self.suspected_failures);
+        if probe_time > self.round_trip.upper_bound() + PROBE_DELAY_TOLERANCE {
             return Vec::new();
         }
-        let faults: Vec<_> = suspicions.filter_map(|(service, s)| Some((service, s?))).collect();
-        for (service, _) in faults.iter().filter(|(_, fault)| *fault == PeerFailure::TimedOut) {
-            let time = &mut self.thinking_times[*service as usize];
-            *time = (*time * 2).min(LONGEST_THINKING_TIME);
+        let mut confirmed = Vec::new();
+        for service in Service::ALL {
+            let Some(failure) = suspected[service].take() else { continue };
+            if failure == PeerFailure::TimedOut {
+                let doubled = self.processing_times[service] * 2;
+                self.processing_times[service] = doubled.min(LONGEST_PROCESSING_TIME);
+            }
+            confirmed.push((service, failure));
         }
-        faults
+        confirmed
     }
 
-    pub(super) fn handle_wake(&mut self, now: Instant) {
-        self.suspicions = Default::default();
-        self.liveness = Liveness::untested(now);
+    /// The device has slept. That explains any suspected failure, and may have broken the connection.
+    pub(super) fn handle_sleep(&mut self, now: Instant) {
+        self.suspected_failures = PerService::default();
+        self.liveness = Liveness::unknown(now);
     }
 }
 
@@ -197,11 +220,52 @@ impl Destination for Connection {
     }
 
     fn timeout(&self, protocol: Protocol) -> Duration {
-        let wire = self.round_trip.upper_bound();
+        let time_on_wire = self.round_trip.upper_bound();
         match Service::of(protocol) {
-            Some(Service::Store) => wire + STORE_THINKING_TIME,
-            Some(service) => wire + self.thinking_times[service as usize],
-            None => wire.max(MIN_PING_PATIENCE),
+            Some(Service::Store) => time_on_wire + STORE_PROCESSING_TIME,
+            Some(service) => time_on_wire + self.processing_times[service],
+            None => time_on_wire.max(MIN_PING_TIMEOUT),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::properties::{at, peer, secs};
+
+    const ROUND_TRIP: Duration = Duration::from_millis(100);
+
+    fn connection_with_a_timed_out_request() -> Connection {
+        let new = NewConnection {
+            id: ConnectionId::outbound(1),
+            peer: peer(1),
+            identity: Identity(1),
+            profile: Profile::default(),
+            round_trip: ROUND_TRIP,
+            accepts_second_connection: true,
+        };
+        let mut conn = Connection::new(at(0), new);
+        conn.suspect_failure(at(5), Service::LightPush, PeerFailure::TimedOut);
+        conn
+    }
+
+    #[test]
+    fn peer_that_answers_a_probe_promptly_is_to_blame_for_a_timeout_and_gets_more_time() {
+        let mut conn = connection_with_a_timed_out_request();
+        let timeout = conn.timeout(Protocol::LightPushV3);
+
+        let confirmed = conn.confirm_suspected_failures(ROUND_TRIP);
+
+        assert_eq!(confirmed, [(Service::LightPush, PeerFailure::TimedOut)]);
+        assert_eq!(conn.timeout(Protocol::LightPushV3), timeout + FIRST_PROCESSING_TIME);
+    }
+
+    #[test]
+    fn late_answer_to_a_probe_clears_the_peer_for_good() {
+        let mut conn = connection_with_a_timed_out_request();
+
+        assert_eq!(conn.confirm_suspected_failures(secs(2)), []);
+        assert_eq!(conn.confirm_suspected_failures(ROUND_TRIP), []);
     }
 }

@@ -1,273 +1,330 @@
-//! Fills the address book from DNS trees and peer exchange, and decides whom of it to dial.
+//! Fills the address book from DNS trees and peer exchange, and chooses which found peers to dial.
+//!
+//! Discovery starts no dial itself. It reads a [`ConnectionsView`], and names the peer that it wants
+//! dialled.
 
-mod exchange;
+mod dial_choice;
+mod peer_exchange;
 mod tree;
+mod walk;
 
 use alloc::string::String;
 use alloc::vec::Vec;
 
 use waku_proto::enrtree::TreeUrl;
-use waku_proto::{Bootstrap, NodeRecord, Protocol, Status, Wire, peer_exchange};
+use waku_proto::peer_exchange::{Request, Response};
+use waku_proto::{Bootstrap, NodeRecord, PeerId, Protocol, Status, Wire};
 
-use self::exchange::{Exchange, Urge};
-use self::tree::{Finding, Tree};
-use super::book::found::{Kinship, Offer, Source};
-use super::book::{AddressBook, Entry};
-use super::connections::Connections;
+use self::dial_choice::DialChooser;
+use self::peer_exchange::PeerExchange;
+use self::tree::{Leaf, NamedBy, Tree};
+use self::walk::LookupIds;
+use super::book::{AddressBook, Admission, Source};
+use super::connection::ReadyConnections;
 use super::locality::{Scope, Subnet};
-use super::need::{self, Need};
-use crate::boundary::{Command, ErrandId};
+use super::need::{Need, may_serve, record_claims};
+use super::timing::Next;
+use crate::boundary::ErrandId;
 use crate::context::Context;
-use crate::notification::{Notification, Warning};
 use crate::peer_info::{Origin, Service};
 use crate::request::{Purpose, Reply};
 use crate::saved::SavedPeer;
 use crate::time::{Instant, earliest};
 
-/// Those that the settings name, and those that they link to.
+/// How many DNS trees are read. The settings may name eight, which leaves room for as many that a
+/// preset names or that other trees link to.
 const MAX_TREES: usize = 16;
-/// Dials to found peers at once. The rest of the limit is left for the user's own.
-const MAX_SETUPS: usize = 12;
-/// Dials that may be spent on finding one spare, at the start and after a loss. When they are used
-/// up, a healthy client tries one more peer for each time that it asks for records.
-const DIALS_PER_SPARE: usize = 4;
 
-#[derive(Debug, Default)]
-pub(super) struct Discovery {
-    exchange: Exchange,
-    trees: Vec<Tree>,
-    lookups: u64,
-    spare_dials: usize,
-    /// A Store that is not known to work may turn up soon.
-    pub(super) may_find_store: bool,
+/// What discovery can see of the connections.
+#[derive(Debug)]
+pub(super) struct ConnectionsView<'a> {
+    pub(super) book: &'a AddressBook,
+    pub(super) ready: &'a ReadyConnections,
+    /// The peer of each connection and dial that we have made.
+    pub(super) outbound_peers: Vec<PeerId>,
+    /// How many of those are not ready yet.
+    pub(super) pending_dials: usize,
+    /// How many connections we want while no pool is short.
+    pub(super) target: usize,
+    /// Whether the hard limits leave room for another dial.
+    pub(super) can_dial: bool,
 }
 
+/// How much further peers are wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Demand {
+    /// We are offline, or a pool is short.
+    Urgent,
+    /// The pools are full, but there is room for a spare.
+    Spare,
+    /// We have all the connections that we want.
+    Satisfied,
+}
+
+#[derive(Debug)]
+pub(super) struct Discovery {
+    peer_exchange: PeerExchange,
+    trees: Vec<Tree>,
+    lookup_ids: LookupIds,
+    dial_chooser: DialChooser,
+    /// What [`Self::expects_store`] said at the last search.
+    may_find_store: bool,
+}
+
+/// Starting and restarting.
 impl Discovery {
-    pub(super) fn new(cx: &mut Context, book: &mut AddressBook, saved: Vec<SavedPeer>) -> Self {
-        let (now, settings) = (cx.now.mono, &cx.config.discovery);
-        let mut discovery = Self { spare_dials: max_spare_dials(cx), ..Self::default() };
-        let own = settings.entries.iter().map(|entry| (entry.clone(), true));
-        let preset = settings.preset.iter().flat_map(|it| it.bootstrap()).map(|it| (it, false));
-        let fixed = settings.fixed.iter().map(|it| (Bootstrap::Address(it.clone()), false));
-        for (entry, is_own) in own.chain(preset).chain(fixed) {
-            match entry {
-                Bootstrap::Record(record) => book.insert_record(now, &record),
-                Bootstrap::Tree(url) if settings.allows_discovered_peers() => {
-                    discovery.add_tree(url, is_own)
-                }
-                Bootstrap::Address(address) if settings.allows_discovered_peers() => {
-                    book.insert_preset(now, address)
-                }
-                _ => {}
-            }
+    /// Puts the bootstrap entries of the settings, and the `saved` peers, into the address book.
+    pub(super) fn new(cx: &Context, book: &mut AddressBook, saved: Vec<SavedPeer>) -> Self {
+        let mut discovery = Self {
+            peer_exchange: PeerExchange::default(),
+            trees: Vec::new(),
+            lookup_ids: LookupIds::default(),
+            dial_chooser: DialChooser::new(cx.config.max_connections),
+            may_find_store: false,
+        };
+        let settings = &cx.config.discovery;
+        for entry in &settings.entries {
+            discovery.add_bootstrap_entry(cx, book, entry.clone(), NamedBy::User);
+        }
+        let of_preset = settings.preset.iter().flat_map(|preset| preset.bootstrap());
+        let of_description = settings.fixed.iter().cloned().map(Bootstrap::Address);
+        for entry in of_preset.chain(of_description) {
+            discovery.add_bootstrap_entry(cx, book, entry, NamedBy::Others);
         }
         if settings.allows_discovered_peers() {
-            book.restore(now, saved);
+            book.restore(cx.now.mono, saved);
         }
-        book.salt = cx.rng.get_seed();
         discovery
     }
 
-    fn add_tree(&mut self, url: TreeUrl, is_own: bool) {
-        if self.trees.len() < MAX_TREES && self.trees.iter().all(|tree| tree.url != url) {
-            self.trees.push(Tree::new(url, is_own));
+    fn add_bootstrap_entry(
+        &mut self,
+        cx: &Context,
+        book: &mut AddressBook,
+        entry: Bootstrap,
+        named_by: NamedBy,
+    ) {
+        let allows_found_peers = cx.config.discovery.allows_discovered_peers();
+        match entry {
+            Bootstrap::Record(record) => book.insert_own_record(cx.now.mono, &record),
+            Bootstrap::Tree(url) if allows_found_peers => self.add_tree(url, named_by),
+            Bootstrap::Address(address) if allows_found_peers => {
+                book.insert_preset(cx.now.mono, address);
+            }
+            _ => {}
         }
     }
 
-    /// Asks and dials whoever is due, and returns when to come back.
-    pub(super) fn drive(
+    fn add_tree(&mut self, url: TreeUrl, named_by: NamedBy) {
+        let is_new = self.trees.iter().all(|tree| *tree.url() != url);
+        if is_new && self.trees.len() < MAX_TREES {
+            self.trees.push(Tree::new(url, named_by));
+        }
+    }
+
+    /// Has what failed tried again without a wait, since the reason for the failures may be gone.
+    pub(super) fn retry_now(&mut self) {
+        self.dial_chooser.refill_budget();
+        for tree in &mut self.trees {
+            tree.retry_now();
+        }
+    }
+
+    /// Gives up the DNS lookups under way, and has every tree read afresh at the next search.
+    pub(super) fn restart(&mut self, cx: &mut Context) {
+        self.dial_chooser.refill_budget();
+        for tree in &mut self.trees {
+            tree.restart(cx);
+        }
+    }
+}
+
+/// Searching, and choosing whom to dial.
+impl Discovery {
+    /// Makes the DNS lookups and the peer exchange request that are due. Returns when the next is due.
+    pub(super) fn search(
         &mut self,
         cx: &mut Context,
-        connections: &mut Connections,
-        need: &Need,
+        view: &ConnectionsView<'_>,
+        need: &Need<'_>,
     ) -> Option<Instant> {
-        if !cx.config.discovery.allows_discovered_peers() {
-            return None;
-        }
-        let losses = core::mem::take(&mut connections.losses);
-        self.allow_dials(cx, DIALS_PER_SPARE * losses);
-
-        let walks =
-            self.trees.iter_mut().map(|it| it.drive(cx, &mut self.lookups, need.is_urgent()));
-        let next_walk = earliest(walks.map(Some));
-        self.take_findings(cx, &mut connections.book);
-        let next_request = self.ask(cx, connections, need);
-        let next_dial = self.dial(cx, connections, need);
-
-        let has_store =
-            |it: &Entry| need::promises(it, None, Service::Store) && need.has_use_for(it);
-        self.may_find_store = !cx.config.discovery.own_only.contains(&Service::Store)
-            && (self.searches() > 0
-                || connections.links.is_empty() && !self.trees.is_empty()
-                || connections.book.untried().any(has_store));
-        earliest([next_walk, next_request, next_dial])
-    }
-
-    /// Walks under way, and requests for records that are made or about to be.
-    pub(super) fn searches(&self) -> usize {
-        self.trees.iter().filter(|tree| tree.is_walking()).count()
-            + usize::from(self.exchange.is_busy())
-    }
-
-    fn allow_dials(&mut self, cx: &Context, dials: usize) {
-        self.spare_dials = (self.spare_dials + dials).min(max_spare_dials(cx));
-    }
-
-    fn ask(&mut self, cx: &mut Context, connections: &Connections, need: &Need) -> Option<Instant> {
-        let links = &connections.links;
-        let urge = match links.len() < connections.wanted(cx) {
-            _ if need.is_urgent() => Urge::Short,
-            true => Urge::Curious,
-            false => Urge::Content,
+        let demand = if need.is_urgent() {
+            Demand::Urgent
+        } else if view.ready.len() < view.target {
+            Demand::Spare
+        } else {
+            Demand::Satisfied
         };
-        let informants = links.values().filter(|conn| conn.offers(Protocol::PeerExchange));
-        let informants = informants.filter(|_| cx.config.discovery.peer_exchange);
-        match self.exchange.poll(cx.now.mono, &mut cx.rng, urge, informants.map(|conn| conn.id)) {
-            Ok(id) => {
+        let mut next_lookup = None;
+        for tree in &mut self.trees {
+            let due = tree.drive(cx, &mut self.lookup_ids, demand);
+            next_lookup = earliest([next_lookup, Some(due)]);
+        }
+        let next_request = self.request_records(cx, view.ready, demand);
+        self.may_find_store = self.expects_store(cx, view, need);
+        earliest([next_lookup, next_request])
+    }
+
+    /// The found peer to dial now, or else when there may be one. The caller must dial that peer
+    /// before it asks again.
+    pub(super) fn choose_dial(
+        &mut self,
+        now: Instant,
+        view: &ConnectionsView<'_>,
+        need: &Need<'_>,
+    ) -> Next<PeerId> {
+        self.dial_chooser.choose(now, view, need)
+    }
+
+    /// This many ready connections have failed, so further dials may be spent on replacing them.
+    pub(super) fn handle_lost_connections(&mut self, count: usize) {
+        self.dial_chooser.handle_lost_connections(count);
+    }
+
+    /// How many trees are being walked, and one more if a peer exchange request is under way or about
+    /// to be made.
+    pub(super) fn searches(&self) -> usize {
+        let walks = self.trees.iter().filter(|tree| tree.is_walking()).count();
+        if self.peer_exchange.is_busy() { walks + 1 } else { walks }
+    }
+
+    /// Whether a Store that is not yet known to work may turn up soon.
+    pub(super) fn may_find_store(&self) -> bool {
+        self.may_find_store
+    }
+
+    fn expects_store(&self, cx: &Context, view: &ConnectionsView<'_>, need: &Need<'_>) -> bool {
+        if cx.config.discovery.own_only.contains(&Service::Store) {
+            return false;
+        }
+        let will_retry_trees = view.ready.is_empty() && !self.trees.is_empty();
+        let may_be_store =
+            |known| may_serve(known, None, Service::Store) && need.is_suitable(known);
+        self.searches() > 0 || will_retry_trees || view.book.untried().any(may_be_store)
+    }
+
+    /// Makes a peer exchange request if one is due. If not, returns when to wake up for the next.
+    fn request_records(
+        &mut self,
+        cx: &mut Context,
+        ready: &ReadyConnections,
+        demand: Demand,
+    ) -> Option<Instant> {
+        let is_enabled = cx.config.discovery.peer_exchange;
+        let providers = ready
+            .values()
+            .filter(|conn| is_enabled && conn.profile.offers(Protocol::PeerExchange))
+            .map(|conn| conn.id);
+        match self.peer_exchange.poll(cx.now.mono, &mut cx.rng, demand, providers) {
+            Next::Now(id) => {
+                let to = (id, ready.get(&id)?.peer);
+                let frame = Request::new(peer_exchange::RECORDS_PER_REQUEST).to_frame();
+                let timeout = peer_exchange::REQUEST_TIMEOUT;
                 cx.stats.peer_exchanges += 1;
-                let frame = peer_exchange::Request::new(exchange::RECORDS).to_frame();
-                let (to, protocol) = ((id, links.get(&id)?.peer), Protocol::PeerExchange);
-                cx.ask_within(to, protocol, frame, exchange::PATIENCE, Purpose::PeerExchange);
+                cx.ask_within(to, Protocol::PeerExchange, frame, timeout, Purpose::PeerExchange);
                 None
             }
-            // A routine request waits for the upkeep of the connections, and so wakes nobody.
-            Err(next) => next.filter(|_| urge == Urge::Short || self.exchange.is_busy()),
+            Next::At(due) if demand == Demand::Urgent || self.peer_exchange.is_busy() => Some(due),
+            // A routine request is not worth a wake-up. It is made when pings next drive the peers.
+            Next::At(_) | Next::Nothing => None,
         }
     }
+}
 
-    fn dial(
-        &mut self,
-        cx: &mut Context,
-        connections: &mut Connections,
-        need: &Need,
-    ) -> Option<Instant> {
-        while connections.book.found_count() > 0 && connections.can_dial(MAX_SETUPS) {
-            let book = &connections.book;
-            let held: Vec<_> =
-                connections.peers().filter_map(|peer| book.kinship(&peer).cloned()).collect();
-            let has_room = connections.len() < connections.wanted(cx);
-            // One more connection is worth it if all that we have could be one party's.
-            let is_monopoly = connections.dials() == 0
-                && !held.is_empty()
-                && held.len() == connections.len()
-                && held.iter().all(|other| other.is_shared(&held[0]));
-            let wants_spare = self.spare_dials > 0 && (has_room || is_monopoly);
-            if !wants_spare && !need.is_urgent() {
-                return None;
-            }
-            let crowding = |entry: &Entry, kinship: &Kinship| {
-                let kin = held.iter().filter(|other| other.is_shared(kinship)).count();
-                let is_spare = wants_spare && (has_room || kin == 0) && need.has_use_for(entry);
-                (is_spare || need.is_met_by(entry)).then_some(kin)
-            };
-            let (address, identity) = match connections.book.take_found(cx.now.mono, crowding) {
-                Ok(dial) => dial,
-                Err(next) => return next,
-            };
-            if !connections.book.get(&address.peer()).is_some_and(|entry| need.is_met_by(entry)) {
-                self.spare_dials -= 1;
-            }
-            connections.start(cx, address, identity, false);
-        }
-        None
-    }
-
-    pub(super) fn handle_records(
+/// Taking answers.
+impl Discovery {
+    /// Puts the records of a peer exchange response into the address book.
+    pub(super) fn handle_peer_exchange_reply(
         &mut self,
         cx: &mut Context,
         book: &mut AddressBook,
         reply: &Reply,
     ) {
-        self.exchange.handle_reply();
-        self.allow_dials(cx, 1);
-        let Some(frame) = reply.frame() else { return };
-        let Ok(response) = peer_exchange::Response::decode(frame) else {
-            cx.stats.malformed_frames += 1;
-            return;
-        };
-        if !response.status.is_success() {
-            cx.stats.rate_limited += u64::from(response.status == Status::TooManyRequests);
-            return;
-        }
-        cx.stats.peer_exchanges_answered += 1;
-        let Some(addresses) = book.get(&reply.peer).map(|entry| &entry.addresses) else { return };
-        let Some(subnet) = addresses.first().map(|it| Subnet::of(it.address())) else { return };
-        let is_local = addresses.first().is_some_and(|it| Scope::of(it.address()) != Scope::Public);
-        let source = Source { origin: Origin::Exchange(reply.peer), subnet, is_local };
+        self.peer_exchange.handle_reply();
+        self.dial_chooser.handle_peer_exchange_reply();
+        let Some(response) = successful_response(cx, reply) else { return };
+        let Some(source) = peer_as_source(book, reply.peer) else { return };
         for bytes in response.records {
-            let record = book.recognise(&bytes).or_else(|| NodeRecord::from_bytes(&bytes).ok());
-            let serves = |record: &NodeRecord| {
-                cx.config.discoverable_services().any(|service| need::claims(record, service))
-            };
-            let record = record.filter(serves);
-            offer(cx, book, record.as_ref(), &source);
+            let verified = book.find_record(&bytes).cloned();
+            match verified.or_else(|| NodeRecord::from_bytes(&bytes).ok()) {
+                Some(record) if claims_any_service(cx, &record) => {
+                    admit(cx, book, &record, &source);
+                }
+                _ => cx.stats.records_refused += 1,
+            }
         }
     }
 
+    /// Hands the result of a DNS lookup to the tree that made it, and follows up what that has read.
     pub(super) fn handle_resolved(
         &mut self,
         cx: &mut Context,
         book: &mut AddressBook,
-        errand: ErrandId,
+        lookup: ErrandId,
         texts: Result<Vec<String>, String>,
     ) {
-        if let Some(tree) = self.trees.iter_mut().find(|tree| tree.awaits(errand)) {
-            tree.handle_answer(cx, errand, texts);
-            self.take_findings(cx, book);
-        }
-    }
-
-    fn take_findings(&mut self, cx: &mut Context, book: &mut AddressBook) {
-        let mut links = Vec::new();
-        for tree in &mut self.trees {
-            while let Some(finding) = tree.poll_finding() {
-                let domain = String::from(tree.url.domain());
-                match finding {
-                    Finding::Record(record) => {
-                        let (subnet, is_local) = (Subnet::of_name(&domain), tree.is_own);
-                        let source = Source { origin: Origin::Tree(domain), subnet, is_local };
-                        tree.count(offer(cx, book, Some(&record), &source));
-                    }
-                    Finding::Link(url) => links.push(url),
-                    Finding::Failure(reason) => {
-                        cx.notify(Notification::Warning(Warning::BadTree { domain, reason }));
-                    }
+        let Some(tree) = self.trees.iter_mut().find(|tree| tree.awaits(lookup)) else { return };
+        match tree.handle_resolved(&mut cx.rng, lookup, texts) {
+            Some(Leaf::Record(record)) => {
+                let admission = admit(cx, book, &record, &tree.as_source());
+                if admission != Admission::Refused {
+                    tree.count_usable_record();
                 }
             }
-        }
-        links.into_iter().for_each(|url| self.add_tree(url, false));
-    }
-
-    /// The reason for past failures may be gone.
-    pub(super) fn hurry(&mut self, cx: &Context) {
-        self.allow_dials(cx, max_spare_dials(cx));
-        self.trees.iter_mut().for_each(Tree::hurry);
-    }
-
-    /// Gives up the walks under way, and has every tree read afresh at the next drive.
-    pub(super) fn restart(&mut self, cx: &mut Context) {
-        self.allow_dials(cx, max_spare_dials(cx));
-        for errand in self.trees.iter_mut().flat_map(Tree::restart) {
-            cx.streams.command(Command::Abandon { errand });
+            Some(Leaf::Link(url)) => self.add_tree(url, NamedBy::Others),
+            None => {}
         }
     }
 }
 
-fn max_spare_dials(cx: &Context) -> usize {
-    DIALS_PER_SPARE * cx.config.max_connections
+/// Decodes a peer exchange response, and counts how it went.
+fn successful_response(cx: &mut Context, reply: &Reply) -> Option<Response> {
+    let Ok(response) = Response::decode(reply.frame()?) else {
+        cx.stats.malformed_frames += 1;
+        return None;
+    };
+    if response.status == Status::TooManyRequests {
+        cx.stats.rate_limited += 1;
+    }
+    if !response.status.is_success() {
+        return None;
+    }
+    cx.stats.peer_exchanges_answered += 1;
+    Some(response)
 }
 
-/// Returns whether the book now knows the peer. A record that names no cluster may be on ours.
-fn offer(
+/// Describes a peer that has given us records. It may name local addresses only if it has one itself.
+fn peer_as_source(book: &AddressBook, peer: PeerId) -> Option<Source> {
+    let address = book.get(&peer)?.addresses.first()?.address();
+    Some(Source {
+        origin: Origin::Exchange(peer),
+        subnet: Subnet::of(address),
+        may_name_local_addresses: Scope::of(address) != Scope::Public,
+    })
+}
+
+/// Whether `record` claims a service for which we use found peers.
+fn claims_any_service(cx: &Context, record: &NodeRecord) -> bool {
+    cx.config.discoverable_services().any(|service| record_claims(record, None, service))
+}
+
+/// Gives `record` to the address book, unless it names another cluster. A record that names no
+/// cluster may be on ours.
+fn admit(
     cx: &mut Context,
     book: &mut AddressBook,
-    record: Option<&NodeRecord>,
+    record: &NodeRecord,
     source: &Source,
-) -> bool {
-    let cluster = cx.config.network.cluster_id();
-    let record = record.filter(|it| it.claims().shards.iter().all(|it| it.cluster() == cluster));
-    let offer = record.map_or(Offer::Refused, |record| book.offer(cx.now.mono, record, source));
-    cx.stats.records_taken += u64::from(offer == Offer::Taken);
-    cx.stats.records_refused += u64::from(offer == Offer::Refused);
-    offer != Offer::Refused
+) -> Admission {
+    let our_cluster = cx.config.network.cluster_id();
+    let admission = match &record.claims().shards {
+        Some(shards) if shards.cluster() != our_cluster => Admission::Refused,
+        _ => book.admit(cx.now.mono, record, source),
+    };
+    match admission {
+        Admission::Accepted => cx.stats.records_taken += 1,
+        Admission::Refused => cx.stats.records_refused += 1,
+        Admission::AlreadyKnown => {}
+    }
+    admission
 }

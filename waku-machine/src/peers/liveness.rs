@@ -1,94 +1,117 @@
-//! Decides when a quiet connection should be tested, and when it is dead.
+//! Decides when a connection is pinged and when it is dead, and estimates its round-trip time.
+//!
+//! A *probe* is a series of pings that ends as soon as the peer sends anything.
 
 use core::time::Duration;
 
 use crate::time::Instant;
 
-const QUIET: Duration = Duration::from_secs(10);
-/// A test that is due this soon shares the wake-up of another connection's.
-const EARLY: Duration = Duration::from_secs(3);
-pub(super) const MAX_MISSES: u32 = 3;
+/// A connection is probed when the peer has sent nothing for this long. Together with the missed
+/// pings, this is how long a dead connection can go unnoticed.
+const QUIET_TIME: Duration = Duration::from_secs(10);
+/// A probe may start this much early, so that it shares a wake-up with another connection's.
+const EARLY_START: Duration = Duration::from_secs(3);
+/// A connection is dead once this many pings in a row have timed out.
+pub(super) const MAX_MISSED_PINGS: u32 = 3;
+/// However slow a connection has been, no round trip is expected to take longer than this.
+const LONGEST_ROUND_TRIP: Duration = Duration::from_secs(10);
 
+/// Whether one connection is known to work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Liveness {
-    Heard {
-        at: Instant,
-    },
-    /// `alarmed` if something has failed, so that the connection should get no new work.
+    /// The peer last sent something at this time, and no probe is under way.
+    Heard { at: Instant },
+    /// A probe is under way.
     Probing {
+        /// When the probe began.
         since: Instant,
+        /// When the next ping is due, or the connection is given up.
         deadline: Instant,
+        /// How many pings have been sent.
         pings: u32,
-        alarmed: bool,
+        /// Whether a request or a ping has failed, so that the connection should get no new work.
+        is_suspect: bool,
     },
 }
 
+/// What to do with a connection.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
+    /// Send it a ping.
     Ping,
+    /// Drop it.
     Dead,
 }
 
 impl Liveness {
-    /// Any bytes are proof of life, so a busy connection is never probed. If a probe was under way,
-    /// returns how long it took.
+    /// The state of a connection that may well be dead, as after sleep. Its first ping is due now.
+    pub(super) fn unknown(now: Instant) -> Self {
+        Self::Probing { since: now, deadline: now, pings: 0, is_suspect: true }
+    }
+
+    /// Any bytes show that the connection is alive, so a busy one is never probed. If a probe was
+    /// under way, returns how long it took.
     pub(super) fn handle_traffic(&mut self, now: Instant) -> Option<Duration> {
-        match core::mem::replace(self, Self::Heard { at: now }) {
+        let probe_time = match *self {
             Self::Heard { .. } => None,
             Self::Probing { since, .. } => Some(now.since(since)),
-        }
+        };
+        *self = Self::Heard { at: now };
+        probe_time
     }
 
-    /// Has the connection tested at once, unless that is under way.
-    pub(super) fn alarm(&mut self, now: Instant) {
+    /// Marks the connection as suspect, and starts a probe unless one is under way.
+    pub(super) fn suspect(&mut self, now: Instant) {
         match self {
-            Self::Heard { .. } => *self = Self::untested(now),
-            Self::Probing { alarmed, .. } => *alarmed = true,
+            Self::Heard { .. } => *self = Self::unknown(now),
+            Self::Probing { is_suspect, .. } => *is_suspect = true,
         }
     }
 
-    /// A connection of which nothing is known, as after sleep.
-    pub(super) fn untested(now: Instant) -> Self {
-        Self::Probing { since: now, deadline: now, pings: 0, alarmed: true }
-    }
-
-    /// `patience` is how long one ping may take. With `others_due`, a test can come a little early.
+    /// Call this when the deadline of this or any other connection has come. A probe that is due
+    /// within [`EARLY_START`] begins at once.
     pub(super) fn handle_timeout(
         &mut self,
         now: Instant,
-        patience: Duration,
-        others_due: bool,
+        ping_timeout: Duration,
     ) -> Option<Verdict> {
-        let horizon = if others_due { now + EARLY } else { now };
-        let deadline = now + patience;
-        *self = match *self {
-            Self::Heard { at } if at + QUIET <= horizon => {
-                Self::Probing { since: now, deadline, pings: 1, alarmed: false }
+        let next_deadline = now + ping_timeout;
+        match self {
+            Self::Heard { at } if *at + QUIET_TIME <= now + EARLY_START => {
+                *self = Self::Probing {
+                    since: now,
+                    deadline: next_deadline,
+                    pings: 1,
+                    is_suspect: false,
+                };
+                Some(Verdict::Ping)
             }
-            Self::Probing { since, deadline: due, pings, .. } if due <= now => {
-                if pings == MAX_MISSES {
+            Self::Probing { deadline, pings, is_suspect, .. } if *deadline <= now => {
+                if *pings == MAX_MISSED_PINGS {
                     return Some(Verdict::Dead);
                 }
-                Self::Probing { since, deadline, pings: pings + 1, alarmed: true }
+                *deadline = next_deadline;
+                *pings += 1;
+                *is_suspect = true;
+                Some(Verdict::Ping)
             }
-            _ => return None,
-        };
-        Some(Verdict::Ping)
+            _ => None,
+        }
     }
 
     pub(super) fn poll_timeout(&self) -> Instant {
         match *self {
-            Self::Heard { at } => at + QUIET,
+            Self::Heard { at } => at + QUIET_TIME,
             Self::Probing { deadline, .. } => deadline,
         }
     }
 
-    pub(super) fn is_alarmed(&self) -> bool {
-        matches!(self, Self::Probing { alarmed: true, .. })
+    pub(super) fn is_suspect(&self) -> bool {
+        matches!(self, Self::Probing { is_suspect: true, .. })
     }
 }
 
-/// A smoothed round-trip time, as in TCP (RFC 6298).
+/// A smoothed round-trip time and its variation, as in TCP (RFC 6298).
 #[derive(Clone, Copy, Debug)]
 pub(super) struct RoundTrip {
     smoothed: Duration,
@@ -102,7 +125,7 @@ impl RoundTrip {
 
     pub(super) fn update(&mut self, sample: Duration) {
         self.variation = (self.variation * 3 + self.smoothed.abs_diff(sample)) / 4;
-        // TCP gives a sample an eighth, but has many more of them than a quiet connection does.
+        // TCP weights a sample by an eighth, but has many more of them than a quiet connection does.
         self.smoothed = (self.smoothed * 3 + sample) / 4;
     }
 
@@ -110,40 +133,48 @@ impl RoundTrip {
         self.smoothed
     }
 
-    /// What an exchange takes when it is slow but not stuck.
+    /// How long a round trip takes when it is slow but not stuck.
     pub(super) fn upper_bound(&self) -> Duration {
-        (self.smoothed * 2 + self.variation * 4).min(Duration::from_secs(10))
+        (self.smoothed * 2 + self.variation * 4).min(LONGEST_ROUND_TRIP)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::properties::{at, secs};
 
-    const SECOND: Duration = Duration::from_secs(1);
+    const PING_TIMEOUT: Duration = Duration::from_secs(1);
 
     #[test]
     fn quiet_connection_is_dead_after_three_missed_pings() {
-        let mut liveness = Liveness::Heard { at: Instant::ZERO };
-        assert_eq!(liveness.handle_timeout(Instant::ZERO + 9 * SECOND, SECOND, false), None);
-        for (at, verdict) in
-            [(10, Verdict::Ping), (11, Verdict::Ping), (12, Verdict::Ping), (13, Verdict::Dead)]
-        {
-            assert_eq!(liveness.poll_timeout(), Instant::ZERO + at * SECOND);
-            assert_eq!(
-                liveness.handle_timeout(liveness.poll_timeout(), SECOND, false),
-                Some(verdict)
-            );
+        let mut liveness = Liveness::Heard { at: at(0) };
+        for second in [10, 11, 12] {
+            assert_eq!(liveness.poll_timeout(), at(second));
+            assert_eq!(liveness.handle_timeout(at(second), PING_TIMEOUT), Some(Verdict::Ping));
         }
+
+        assert_eq!(liveness.poll_timeout(), at(13));
+        assert_eq!(liveness.handle_timeout(at(13), PING_TIMEOUT), Some(Verdict::Dead));
+    }
+
+    #[test]
+    fn probe_shares_another_wake_up_only_if_it_is_nearly_due() {
+        let mut liveness = Liveness::Heard { at: at(0) };
+
+        assert_eq!(liveness.handle_timeout(at(6), PING_TIMEOUT), None);
+        assert_eq!(liveness.handle_timeout(at(7), PING_TIMEOUT), Some(Verdict::Ping));
+        assert!(!liveness.is_suspect());
     }
 
     #[test]
     fn any_traffic_ends_a_probe() {
-        let mut liveness = Liveness::Heard { at: Instant::ZERO };
-        liveness.alarm(Instant::ZERO);
-        assert_eq!(liveness.handle_timeout(Instant::ZERO, SECOND, false), Some(Verdict::Ping));
-        assert!(liveness.is_alarmed());
-        assert_eq!(liveness.handle_traffic(Instant::ZERO + SECOND), Some(SECOND));
-        assert_eq!(liveness.poll_timeout(), Instant::ZERO + SECOND + QUIET);
+        let mut liveness = Liveness::Heard { at: at(0) };
+        liveness.suspect(at(0));
+        assert_eq!(liveness.handle_timeout(at(0), PING_TIMEOUT), Some(Verdict::Ping));
+        assert!(liveness.is_suspect());
+
+        assert_eq!(liveness.handle_traffic(at(1)), Some(secs(1)));
+        assert_eq!(liveness.poll_timeout(), at(1) + QUIET_TIME);
     }
 }

@@ -1,61 +1,85 @@
-//! Decides which peers serve one protocol on one shard, and who replaces a failed one.
+//! Decides which peers provide one service on one shard, and who replaces a failed one.
 
 use alloc::vec::Vec;
+use core::cmp::Ordering;
 use core::time::Duration;
 
-use super::standing::Rank;
+use super::reputation::Rank;
+use super::tier::Tier;
 use crate::boundary::ConnectionId;
 
-/// A member gives way to a nearer peer only for a gain of a third, and of this much, so that noise
-/// moves nobody.
-const MIN_GAIN: Duration = Duration::from_millis(20);
+/// A member gives way to a nearer peer only if that cuts the round trip by a third, and by at least
+/// this much, so that jitter replaces nobody.
+const MIN_ROUND_TRIP_GAIN: Duration = Duration::from_millis(20);
 
+/// A connection that offers the pool's service on its shard, whether it is a member or not.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Candidate {
     pub(super) id: ConnectionId,
     pub(super) rank: Rank,
+    pub(super) tier: Tier,
     pub(super) round_trip: Duration,
-    /// Connected for long enough to displace a member that works.
-    pub(super) is_settled: bool,
+    /// If this is false, it can only fill a vacancy or replace a penalized member.
+    pub(super) may_replace_working_member: bool,
 }
 
 impl Candidate {
-    fn displaces(&self, member: &Self) -> bool {
-        if member.rank.penalized_at.is_some() {
-            return self.rank < member.rank;
+    /// Compares by rank, and then by tier. Less is better.
+    fn compare_merit(&self, other: &Self) -> Ordering {
+        self.rank.cmp(&other.rank).then(self.tier.cmp(&other.tier))
+    }
+
+    fn should_replace(&self, member: &Self) -> bool {
+        let merit = self.compare_merit(member);
+        if member.rank.is_penalized() {
+            return merit.is_lt();
         }
         let gain = member.round_trip.saturating_sub(self.round_trip);
-        let is_nearer = gain >= MIN_GAIN.max(member.round_trip / 3);
-        self.is_settled && (self.rank < member.rank || self.rank == member.rank && is_nearer)
+        let is_clearly_nearer = gain >= MIN_ROUND_TRIP_GAIN.max(member.round_trip / 3);
+        let is_better = match merit {
+            Ordering::Less => true,
+            Ordering::Equal => is_clearly_nearer,
+            Ordering::Greater => false,
+        };
+        self.may_replace_working_member && is_better
     }
 }
 
+/// The connections that are chosen for one service on one shard.
 #[derive(Debug, Default)]
 pub(super) struct Pool {
+    /// Sorted by id, so that equal pools compare equal.
     members: Vec<ConnectionId>,
 }
 
 impl Pool {
-    /// Drops members that are no longer candidates, fills up to `size`, and swaps in better peers.
-    /// A bad member stays until there is one. Returns how many were swapped out.
+    /// Drops the members that are no longer candidates, fills the pool up to `size`, and replaces
+    /// members by better peers. A penalized member stays until there is a better peer. Returns how
+    /// many members were replaced.
     pub(super) fn update(&mut self, size: usize, mut candidates: Vec<Candidate>) -> u64 {
-        candidates.sort_by_key(|candidate| (candidate.rank, candidate.round_trip));
-        let (mut members, mut others): (Vec<_>, Vec<_>) =
+        candidates.sort_by(|one, other| {
+            one.compare_merit(other).then(one.round_trip.cmp(&other.round_trip))
+        });
+        // Both lists have their best candidate first.
+        let (mut staying, mut outsiders): (Vec<_>, Vec<_>) =
             candidates.into_iter().partition(|candidate| self.members.contains(&candidate.id));
-        let vacancies = size.saturating_sub(members.len()).min(others.len());
-        self.members.clear();
-        self.members.extend(others.drain(..vacancies).map(|candidate| candidate.id));
 
-        let mut swapped = 0;
-        for other in others {
-            if members.pop_if(|worst| other.displaces(worst)).is_some() {
-                self.members.push(other.id);
-                swapped += 1;
+        let vacancies = size.saturating_sub(staying.len()).min(outsiders.len());
+        let mut joining: Vec<_> = outsiders.drain(..vacancies).collect();
+
+        let mut replaced = 0;
+        for outsider in outsiders {
+            if staying.last().is_some_and(|worst| outsider.should_replace(worst)) {
+                staying.pop();
+                joining.push(outsider);
+                replaced += 1;
             }
         }
-        self.members.extend(members.iter().map(|member| member.id));
+
+        self.members.clear();
+        self.members.extend(staying.iter().chain(&joining).map(|member| member.id));
         self.members.sort_unstable();
-        swapped
+        replaced
     }
 
     pub(super) fn members(&self) -> &[ConnectionId] {
@@ -70,37 +94,57 @@ mod tests {
     use super::*;
     use crate::time::Instant;
 
-    fn peer(number: u64, millis: u64) -> Candidate {
-        let (id, round_trip) = (ConnectionId::outbound(number), Duration::from_millis(millis));
-        Candidate { id, rank: Rank::default(), round_trip, is_settled: true }
-    }
-
-    fn benched(candidate: Candidate) -> Candidate {
+    fn peer(number: u64, round_trip_millis: u64) -> Candidate {
         Candidate {
-            rank: Rank { penalized_at: Some(Instant::ZERO), strikes: 1, ..Rank::default() },
-            ..candidate
+            id: ConnectionId::outbound(number),
+            rank: Rank::default(),
+            tier: Tier::Own,
+            round_trip: Duration::from_millis(round_trip_millis),
+            may_replace_working_member: true,
         }
     }
 
+    fn penalized(candidate: Candidate) -> Candidate {
+        Candidate { rank: Rank { penalized_at: Some(Instant::ZERO), failures: 1 }, ..candidate }
+    }
+
+    fn just_connected(candidate: Candidate) -> Candidate {
+        Candidate { may_replace_working_member: false, ..candidate }
+    }
+
     #[test]
-    fn bad_member_is_kept_until_a_better_peer_is_ready() {
-        let (fast, slow) = (peer(1, 10), peer(2, 300));
+    fn penalized_member_is_kept_until_a_better_peer_is_ready() {
+        let fast = peer(1, 10);
+        let slow = peer(2, 300);
         let mut pool = Pool::default();
-        pool.update(1, vec![benched(fast)]);
+        pool.update(1, vec![penalized(fast)]);
         assert_eq!(pool.members(), [fast.id]);
-        assert_eq!(pool.update(1, vec![benched(fast), Candidate { is_settled: false, ..slow }]), 1);
+
+        assert_eq!(pool.update(1, vec![penalized(fast), just_connected(slow)]), 1);
         assert_eq!(pool.members(), [slow.id]);
     }
 
     #[test]
-    fn only_a_clear_and_settled_gain_moves_a_working_member() {
+    fn working_member_gives_way_only_to_a_stable_and_clearly_nearer_peer() {
+        let member = peer(1, 100);
         let mut pool = Pool::default();
-        pool.update(1, vec![peer(1, 100)]);
-        assert_eq!(pool.update(1, vec![peer(1, 100), peer(2, 80)]), 0);
-        assert_eq!(
-            pool.update(1, vec![peer(1, 100), Candidate { is_settled: false, ..peer(2, 9) }]),
-            0
-        );
-        assert_eq!(pool.update(1, vec![peer(1, 100), peer(2, 60)]), 1);
+        pool.update(1, vec![member]);
+
+        assert_eq!(pool.update(1, vec![member, peer(2, 80)]), 0);
+        assert_eq!(pool.update(1, vec![member, just_connected(peer(2, 9))]), 0);
+        assert_eq!(pool.update(1, vec![member, peer(2, 60)]), 1);
+    }
+
+    #[test]
+    fn own_peer_is_preferred_to_a_nearer_found_one_unless_it_is_penalized() {
+        let own = peer(1, 300);
+        let found = Candidate { tier: Tier::Found, ..peer(2, 10) };
+        let mut pool = Pool::default();
+
+        pool.update(1, vec![own, found]);
+        assert_eq!(pool.members(), [own.id]);
+
+        pool.update(1, vec![penalized(own), found]);
+        assert_eq!(pool.members(), [found.id]);
     }
 }

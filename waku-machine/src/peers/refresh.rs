@@ -1,79 +1,107 @@
-//! Decides when a connected peer is asked again what it offers. A node announces neither a new shard
-//! nor a new service, and one that has just started may have answered before it had them all.
+//! Decides when a connected peer is asked again what it offers.
+//!
+//! A node announces neither a new shard nor a new service, and one that has just started may have
+//! answered before it had them all. So while a shard is short of peers, we ask those that do not
+//! serve it whether that has changed.
 
-use alloc::collections::BTreeMap;
-use alloc::vec::Vec;
 use core::time::Duration;
 
-use waku_proto::{Bytes, Protocol, PubsubTopic};
+use fastrand::Rng;
+use waku_proto::{Bytes, Protocol};
 
-use super::setup::our_metadata;
-use super::shard::{Links, ShardPeers};
+use super::connection::{Connection, ReadyConnections};
+use super::need::{Shortage, shortages};
+use super::shard::{ShardsInUse, our_metadata};
+use super::timing::BackoffRange;
 use crate::backoff::Backoff;
 use crate::context::Context;
 use crate::request::Purpose;
 use crate::time::{Instant, earliest};
 
+/// The wait after the connection has become ready. It is short, for a node that is still starting.
 const FIRST_WAIT: Duration = Duration::from_secs(5);
-/// While nobody at all does the job.
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
-/// While a pool has a member, and only lacks a second.
-const LONGEST_WAIT_FOR_A_SPARE: Duration = Duration::from_secs(300);
+/// The waits after that, which go on doubling.
+const LATER_WAITS: BackoffRange = BackoffRange::from_secs(10, 300);
+/// No wait is longer than this while no connected peer at all offers the service on the shard.
+const LONGEST_URGENT_WAIT: Duration = Duration::from_secs(30);
 
-/// When one peer was last asked.
+/// When one peer may be asked again.
 #[derive(Debug)]
-pub(super) struct Refresh {
+pub(super) struct RefreshTimer {
     asked_at: Instant,
     wait: Duration,
     backoff: Backoff,
 }
 
-impl Refresh {
+impl RefreshTimer {
     pub(super) fn new(now: Instant) -> Self {
         Self { asked_at: now, wait: FIRST_WAIT, backoff: Backoff::default() }
     }
+
+    fn due_at(&self, missing: Missing) -> Instant {
+        let wait = if missing.is_urgent { self.wait.min(LONGEST_URGENT_WAIT) } else { self.wait };
+        self.asked_at + wait
+    }
+
+    fn restart(&mut self, now: Instant, rng: &mut Rng) {
+        self.asked_at = now;
+        self.wait = LATER_WAITS.next_wait(&mut self.backoff, rng);
+    }
 }
 
-/// Asks the peers that are due and would fill a short pool if they had changed. Returns when to
-/// come back.
+/// What keeps one peer from helping with the shortages.
+#[derive(Clone, Copy, Debug, Default)]
+struct Missing {
+    /// It does not relay a shard that is short of peers. Metadata would show a change.
+    shard: bool,
+    /// It does not offer a service that is short of peers. Identify would show a change.
+    service: bool,
+    /// No other connected peer helps with one of these shortages either.
+    is_urgent: bool,
+}
+
+impl Missing {
+    /// Returns `None` if the peer already offers all that is short.
+    fn of(conn: &Connection, shortages: &[Shortage<'_>]) -> Option<Self> {
+        let mut missing = Self::default();
+        for shortage in shortages {
+            if !conn.serves(shortage.topic, shortage.service) {
+                missing.shard |= !conn.profile.shards.cover(shortage.topic);
+                missing.service |= conn.protocol(shortage.service).is_none();
+                missing.is_urgent |= shortage.is_unserved;
+            }
+        }
+        (missing.shard || missing.service).then_some(missing)
+    }
+}
+
+/// Asks the peers that are due, and that could help with a shortage if they had changed. Returns when
+/// the next one is due.
 pub(super) fn drive(
     cx: &mut Context,
-    shards: &BTreeMap<PubsubTopic, ShardPeers>,
-    links: &mut Links,
+    shards: &ShardsInUse,
+    ready: &mut ReadyConnections,
 ) -> Option<Instant> {
-    let mut lacking = Vec::new();
-    for (topic, shard) in shards {
-        let short =
-            cx.config.services().into_iter().filter(|it| shard.lacks(cx, topic, links, *it));
-        lacking.extend(
-            short.map(|it| (topic, it, !links.values().any(|conn| conn.serves(topic, it)))),
-        );
+    let now = cx.now.mono;
+    let shortages = shortages(cx, shards, ready, &cx.config.services());
+    let mut next_due = None;
+    for conn in ready.values_mut().filter(|conn| !conn.id.is_inbound()) {
+        let Some(missing) = Missing::of(conn, &shortages) else { continue };
+        if conn.refresh.due_at(missing) <= now {
+            conn.refresh.restart(now, &mut cx.rng);
+            ask_again(cx, shards, conn, missing);
+        }
+        next_due = earliest([next_due, Some(conn.refresh.due_at(missing))]);
     }
-    let (now, mut next) = (cx.now.mono, None);
-    for conn in links.values_mut().filter(|conn| !conn.id.is_inbound()) {
-        let (mut lacks_shard, mut lacks_service, mut is_urgent) = (false, false, false);
-        for (topic, service, is_unserved) in lacking.iter().filter(|it| !conn.serves(it.0, it.1)) {
-            lacks_shard |= !conn.profile.shards.carry(topic);
-            lacks_service |= conn.protocol(*service).is_none();
-            is_urgent |= is_unserved;
-        }
-        if !lacks_shard && !lacks_service {
-            continue;
-        }
-        let longest = if is_urgent { LONGEST_WAIT } else { LONGEST_WAIT_FOR_A_SPARE };
-        if conn.refresh.asked_at + conn.refresh.wait.min(longest) <= now {
-            conn.refresh.asked_at = now;
-            conn.refresh.wait =
-                conn.refresh.backoff.next(&mut cx.rng, FIRST_WAIT * 2, LONGEST_WAIT_FOR_A_SPARE);
-            if lacks_shard {
-                cx.stats.metadata_asked += 1;
-                cx.ask(conn, Protocol::Metadata, our_metadata(cx, shards), Purpose::Metadata);
-            }
-            if lacks_service {
-                cx.ask(conn, Protocol::Identify, Bytes::new(), Purpose::Identify);
-            }
-        }
-        next = earliest([next, Some(conn.refresh.asked_at + conn.refresh.wait.min(longest))]);
+    next_due
+}
+
+fn ask_again(cx: &mut Context, shards: &ShardsInUse, conn: &Connection, missing: Missing) {
+    if missing.shard {
+        cx.stats.metadata_asked += 1;
+        cx.ask(conn, Protocol::Metadata, our_metadata(cx, shards), Purpose::Metadata);
     }
-    next
+    if missing.service {
+        cx.ask(conn, Protocol::Identify, Bytes::new(), Purpose::Identify);
+    }
 }

@@ -1,167 +1,292 @@
 //! A connection on its way from the dial to being ready.
 
-use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use waku_proto::identify::Identify;
-use waku_proto::metadata::Metadata;
-use waku_proto::{Bytes, PeerId, Protocol, PubsubTopic, Shard, Wire, filter};
+use waku_proto::{Bytes, PeerId, Protocol, Wire, filter};
 
-use super::connection::{Connection, Profile};
-use super::metadata::{Handshake, Shards};
-use super::retirement::takes_second_connection;
-use super::shard::ShardPeers;
+use super::cleanup::accepts_second_connection;
+use super::connection::{Connection, NewConnection};
+use super::metadata::RelayedShards;
+use super::profile::{Profile, offered_protocols};
+use super::shard::{ShardsInUse, our_metadata};
 use crate::boundary::{ConnectionId, Identity};
 use crate::context::Context;
 use crate::peer_info::PeerFailure;
 use crate::request::Purpose;
-use crate::time::{Instant, earliest};
+use crate::time::Instant;
 
-/// For the dial, and again for what follows it. A full nwaku lets a dial hang.
-const STEP_TIMEOUT: Duration = Duration::from_secs(10);
-/// Less than a step, so that a peer whose identify hangs can still be used.
-const REQUEST_PATIENCE: Duration = Duration::from_secs(5);
-/// Lets our answer reach a peer that we are about to drop.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// How long the dial may take, and then again the requests that follow it. An nwaku node that has no
+/// room lets a dial hang instead of refusing it.
+const STAGE_TIMEOUT: Duration = Duration::from_secs(10);
+/// This is shorter than a stage, so that a peer whose identify hangs can still be used.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long we wait for the peer's Metadata request before we make our own. nwaku and go-waku ask
+/// within a few round trips, and their request tells us all that we need.
+const METADATA_WAIT: Duration = Duration::from_secs(1);
+/// How long a rejected connection stays open, so that our Metadata response reaches the peer.
+const CLOSE_DELAY: Duration = Duration::from_secs(1);
 
-#[derive(Debug)]
-enum Stage {
-    Dialling,
-    Greeting {
-        handshake: Handshake,
-        protocols: Option<Vec<Protocol>>,
-    },
-    /// Ending the subscription that an earlier identity left behind.
-    Retiring,
-    Rejected(PeerFailure),
+/// What a connection is made for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum SetupKind {
+    /// It is to become a ready connection.
+    Regular,
+    /// It only ends the Filter subscription that its identity has left behind, and is then closed.
+    Cleanup,
 }
 
 #[derive(Debug)]
+enum Stage {
+    /// The adapter has not yet reported the connection as open.
+    Dialling,
+    /// We are finding out what the peer offers. That takes both identify and Metadata.
+    Identifying { identified: Option<Identified>, metadata: MetadataState },
+    /// The one request of a cleanup is under way.
+    Unsubscribing,
+    /// The peer is of no use for this reason, and is dropped after [`CLOSE_DELAY`].
+    Rejected(PeerFailure),
+}
+
+/// What the identify request has told us.
+#[derive(Debug)]
+struct Identified {
+    protocols: Vec<Protocol>,
+    round_trip: Duration,
+    accepts_second_connection: bool,
+}
+
+/// How far we are in learning the peer's shards.
+#[derive(Debug)]
+enum MetadataState {
+    /// We wait for the peer's request, which would save us ours.
+    Waiting { until: Instant },
+    /// We have made our one request. If that fails, the peer's own request can still tell us.
+    Requested,
+    /// The peer is on our cluster, and relays these shards.
+    Known(RelayedShards),
+}
+
+/// A dial, or a connection that is open but not ready.
+#[derive(Debug)]
 pub(super) struct Setup {
-    id: ConnectionId,
+    pub(super) id: ConnectionId,
     pub(super) peer: PeerId,
+    /// The identity under which we dial.
     pub(super) identity: Identity,
-    /// The connection is made only to unsubscribe `identity`.
-    pub(super) is_errand: bool,
+    kind: SetupKind,
     stage: Stage,
     stage_started: Instant,
-    round_trip: Option<Duration>,
-    can_retire: bool,
 }
 
 impl Setup {
     pub(super) fn new(
         now: Instant,
-        (id, peer, identity): (ConnectionId, PeerId, Identity),
-        is_errand: bool,
+        id: ConnectionId,
+        peer: PeerId,
+        identity: Identity,
+        kind: SetupKind,
     ) -> Self {
-        let stage = Stage::Dialling;
-        Self {
-            id,
-            peer,
-            identity,
-            is_errand,
-            stage,
-            stage_started: now,
-            round_trip: None,
-            can_retire: true,
-        }
+        Self { id, peer, identity, kind, stage: Stage::Dialling, stage_started: now }
     }
 
+    /// The connection is open, so the first request can be made.
     pub(super) fn handle_connected(&mut self, cx: &mut Context) {
         if !self.is_dialling() {
             return;
         }
-        if self.is_errand {
-            let request = filter::Request::new(cx.request_id(), filter::Action::UnsubscribeAll);
-            self.ask(cx, Protocol::FilterSubscribe, request.to_frame(), Purpose::Cleanup);
-            self.enter(cx.now.mono, Stage::Retiring);
-        } else {
-            self.ask(cx, Protocol::Identify, Bytes::new(), Purpose::Identify);
-            let handshake = Handshake::new(cx.now.mono);
-            self.enter(cx.now.mono, Stage::Greeting { handshake, protocols: None });
+        let now = cx.now.mono;
+        match self.kind {
+            SetupKind::Regular => {
+                self.ask(cx, Protocol::Identify, Bytes::new(), Purpose::Identify);
+                let metadata = MetadataState::Waiting { until: now + METADATA_WAIT };
+                self.enter(now, Stage::Identifying { identified: None, metadata });
+            }
+            SetupKind::Cleanup => {
+                let request = filter::Request::new(cx.request_id(), filter::Action::UnsubscribeAll);
+                self.ask(cx, Protocol::FilterSubscribe, request.to_frame(), Purpose::Cleanup);
+                self.enter(now, Stage::Unsubscribing);
+            }
         }
     }
 
-    pub(super) fn handle_identify(&mut self, now: Instant, identify: Option<&Identify>) {
-        let Stage::Greeting { protocols, .. } = &mut self.stage else { return };
-        *protocols = Some(Profile::protocols_of(identify));
-        self.can_retire = identify.is_none_or(|peer| takes_second_connection(&peer.agent));
-        self.round_trip = Some(now.since(self.stage_started));
+    /// The identify request has ended, with this response if there was one. Without a response we
+    /// assume that the peer offers every protocol, and remove each from its profile when it is refused.
+    pub(super) fn handle_identify(&mut self, now: Instant, response: Option<&Identify>) {
+        let Stage::Identifying { identified, .. } = &mut self.stage else { return };
+        let agent = response.map(|identify| identify.agent.as_str());
+        *identified = Some(Identified {
+            protocols: response.map_or_else(|| Protocol::ALL.to_vec(), offered_protocols),
+            round_trip: now.since(self.stage_started),
+            accepts_second_connection: agent.is_none_or(accepts_second_connection),
+        });
     }
 
-    pub(super) fn handle_shards(&mut self, now: Instant, shards: Result<Shards, PeerFailure>) {
-        let Stage::Greeting { handshake, .. } = &mut self.stage else { return };
+    /// The peer's Metadata has named these shards, or has shown that it is on another cluster.
+    pub(super) fn handle_metadata(
+        &mut self,
+        now: Instant,
+        shards: Result<RelayedShards, PeerFailure>,
+    ) {
+        let Stage::Identifying { metadata, .. } = &mut self.stage else { return };
         match shards {
-            Ok(shards) => *handshake = Handshake::Known(shards),
+            Ok(shards) => *metadata = MetadataState::Known(shards),
             Err(failure) => self.enter(now, Stage::Rejected(failure)),
         }
     }
 
-    /// Returns the end of the setup, once it has come.
-    pub(super) fn drive(
+    /// Does what is due. Once the setup is over, returns the ready connection or the reason why
+    /// there is none.
+    pub(super) fn advance(
         &mut self,
         cx: &mut Context,
-        shards_in_use: &BTreeMap<PubsubTopic, ShardPeers>,
-        in_a_hurry: bool,
+        shards: &ShardsInUse,
     ) -> Option<Result<Connection, PeerFailure>> {
         let now = cx.now.mono;
-        if let Stage::Greeting { handshake, protocols } = &mut self.stage {
-            if let (Handshake::Known(shards), Some(protocols)) = (&*handshake, protocols) {
-                let profile = Profile { protocols: protocols.clone(), shards: shards.clone() };
-                let names = (self.id, self.peer, self.identity);
-                let mut conn = Connection::new(now, names, profile, self.round_trip?);
-                conn.can_retire = self.can_retire;
-                return Some(Ok(conn));
-            }
-            if handshake.should_ask(now, in_a_hurry) {
-                cx.stats.metadata_asked += 1;
-                self.ask(
-                    cx,
-                    Protocol::Metadata,
-                    our_metadata(cx, shards_in_use),
-                    Purpose::Metadata,
-                );
-            }
+        if let Some(conn) = self.ready_connection(now) {
+            return Some(Ok(conn));
         }
-        (self.deadline() <= now).then(|| Err(self.explain(PeerFailure::Unreachable)))
+        if self.metadata_request_due().is_some_and(|due| due <= now) {
+            self.request_metadata(cx, shards);
+        }
+        if self.stage_deadline() <= now {
+            return Some(Err(self.rejection().unwrap_or(PeerFailure::Unreachable)));
+        }
+        None
     }
 
-    /// Why the connection ended. A peer on another cluster may drop us before we drop it.
-    pub(super) fn explain(&self, failure: PeerFailure) -> PeerFailure {
-        if let Stage::Rejected(reason) = &self.stage { reason.clone() } else { failure }
+    /// Asks for the peer's Metadata, if we are still waiting for the peer to ask first.
+    pub(super) fn request_metadata(&mut self, cx: &mut Context, shards: &ShardsInUse) {
+        let Stage::Identifying { metadata, .. } = &mut self.stage else { return };
+        if let MetadataState::Waiting { .. } = metadata {
+            *metadata = MetadataState::Requested;
+            cx.stats.metadata_asked += 1;
+            self.ask(cx, Protocol::Metadata, our_metadata(cx, shards), Purpose::Metadata);
+        }
+    }
+
+    /// Why we have rejected the peer, if we have. This is then the true reason for the end of the
+    /// connection, though a peer on another cluster may drop us before we drop it.
+    pub(super) fn rejection(&self) -> Option<PeerFailure> {
+        match &self.stage {
+            Stage::Rejected(failure) => Some(failure.clone()),
+            _ => None,
+        }
     }
 
     pub(super) fn is_dialling(&self) -> bool {
         matches!(self.stage, Stage::Dialling)
     }
 
-    pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        let handshake = match &self.stage {
-            Stage::Greeting { handshake, .. } => handshake.poll_timeout(),
-            _ => None,
-        };
-        earliest([Some(self.deadline()), handshake])
+    pub(super) fn is_for_cleanup(&self) -> bool {
+        self.kind == SetupKind::Cleanup
     }
 
-    fn deadline(&self) -> Instant {
-        self.stage_started
-            + if let Stage::Rejected(_) = self.stage { FAREWELL } else { STEP_TIMEOUT }
+    /// When [`Self::advance`] must next be called.
+    pub(super) fn poll_timeout(&self) -> Instant {
+        let deadline = self.stage_deadline();
+        self.metadata_request_due().map_or(deadline, |due| due.min(deadline))
+    }
+
+    /// The ready connection, once both identify and Metadata have had their say.
+    fn ready_connection(&self, now: Instant) -> Option<Connection> {
+        let Stage::Identifying { identified: Some(identified), metadata } = &self.stage else {
+            return None;
+        };
+        let MetadataState::Known(shards) = metadata else { return None };
+        let new = NewConnection {
+            id: self.id,
+            peer: self.peer,
+            identity: self.identity,
+            profile: Profile { protocols: identified.protocols.clone(), shards: shards.clone() },
+            round_trip: identified.round_trip,
+            accepts_second_connection: identified.accepts_second_connection,
+        };
+        Some(Connection::new(now, new))
+    }
+
+    fn metadata_request_due(&self) -> Option<Instant> {
+        match self.stage {
+            Stage::Identifying { metadata: MetadataState::Waiting { until }, .. } => Some(until),
+            _ => None,
+        }
+    }
+
+    fn stage_deadline(&self) -> Instant {
+        match self.stage {
+            Stage::Rejected(_) => self.stage_started + CLOSE_DELAY,
+            _ => self.stage_started + STAGE_TIMEOUT,
+        }
     }
 
     fn enter(&mut self, now: Instant, stage: Stage) {
-        (self.stage, self.stage_started) = (stage, now);
+        self.stage = stage;
+        self.stage_started = now;
     }
 
     fn ask(&self, cx: &mut Context, protocol: Protocol, frame: Bytes, purpose: Purpose) {
-        cx.ask_within((self.id, self.peer), protocol, frame, REQUEST_PATIENCE, purpose);
+        cx.ask_within((self.id, self.peer), protocol, frame, REQUEST_TIMEOUT, purpose);
     }
 }
 
-/// Our request and our response alike. It lists the shards that we relay.
-pub(super) fn our_metadata(cx: &Context, shards: &BTreeMap<PubsubTopic, ShardPeers>) -> Bytes {
-    let joined = shards.iter().filter(|(_, shard)| shard.mesh.is_some());
-    let shards = joined.filter_map(|(topic, _)| topic.shard()).map(Shard::index);
-    Metadata::new(cx.config.network.cluster_id(), shards).to_frame()
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::properties::{at, both, peer};
+    use crate::{Config, Network};
+
+    const NO_SHARDS: &ShardsInUse = &ShardsInUse::new();
+
+    /// A connection that has opened at second 0.
+    fn open_connection() -> (Context, Setup) {
+        let mut cx = Context::new(Config::new(Network::shard(1, 0)), 1, both(0), false);
+        let id = ConnectionId::outbound(1);
+        let mut setup = Setup::new(at(0), id, peer(1), Identity(1), SetupKind::Regular);
+        setup.handle_connected(&mut cx);
+        (cx, setup)
+    }
+
+    #[test]
+    fn peer_that_does_not_ask_for_metadata_is_asked_once_after_a_wait() {
+        let (mut cx, mut setup) = open_connection();
+        setup.advance(&mut cx, NO_SHARDS);
+        assert_eq!(cx.stats.metadata_asked, 0);
+        assert_eq!(setup.poll_timeout(), at(0) + METADATA_WAIT);
+
+        cx.now = both(0) + METADATA_WAIT;
+        setup.advance(&mut cx, NO_SHARDS);
+        assert_eq!(cx.stats.metadata_asked, 1);
+
+        setup.advance(&mut cx, NO_SHARDS);
+        setup.request_metadata(&mut cx, NO_SHARDS);
+        assert_eq!(cx.stats.metadata_asked, 1);
+        assert_eq!(setup.poll_timeout(), at(0) + STAGE_TIMEOUT);
+    }
+
+    #[test]
+    fn peer_that_asks_first_is_not_asked_and_is_ready_once_identify_has_ended() {
+        let (mut cx, mut setup) = open_connection();
+        setup.handle_metadata(at(0), Ok(RelayedShards::default()));
+        setup.request_metadata(&mut cx, NO_SHARDS);
+        assert_eq!(cx.stats.metadata_asked, 0);
+        assert!(setup.advance(&mut cx, NO_SHARDS).is_none());
+
+        setup.handle_identify(at(0), None);
+
+        let conn = setup.advance(&mut cx, NO_SHARDS).unwrap().unwrap();
+        assert_eq!(conn.profile.protocols, Protocol::ALL);
+    }
+
+    #[test]
+    fn peer_on_another_cluster_is_dropped_for_that_reason_after_a_delay() {
+        let (mut cx, mut setup) = open_connection();
+        let other_cluster = PeerFailure::OtherCluster(Some(2));
+        setup.handle_metadata(at(0), Err(other_cluster.clone()));
+        assert!(setup.advance(&mut cx, NO_SHARDS).is_none());
+
+        cx.now = both(0) + CLOSE_DELAY;
+
+        assert_eq!(setup.advance(&mut cx, NO_SHARDS).unwrap().unwrap_err(), other_cluster);
+    }
 }

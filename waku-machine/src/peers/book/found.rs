@@ -1,346 +1,309 @@
-//! Decides which of the peers that others tell us of are kept, and which is dialled next.
+//! Decides which of the peers that others tell us of are kept in the address book.
+//!
+//! Anyone can make up any number of node records. So no source and no subnet may fill the book, and
+//! a newcomer replaces a peer from its own source or subnet before it replaces any other.
 
 use alloc::collections::BTreeMap;
+use alloc::vec;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 use core::time::Duration;
 
-use fastrand::Rng;
 use waku_proto::{Address, NodeRecord, PeerAddress, PeerId};
 
-use super::{Absence, AddressBook, Entry, FIRST_WAIT, LONGEST_WAIT};
+use super::schedule::ScheduledDial;
+use super::{AddressBook, KnownPeer, WaitReason};
 use crate::backoff::Backoff;
-use crate::boundary::Identity;
 use crate::peer_info::Origin;
-use crate::peers::locality::{Scope, Subnet};
-use crate::saved::SavedPeer;
+use crate::peers::locality::{NetworkGroup, Scope, Subnet};
 use crate::time::Instant;
 
-pub(in crate::peers) const CAPACITY: usize = 256;
-pub(in crate::peers) const PER_SOURCE: usize = 64;
-const PER_SUBNET: usize = 16;
+/// How many found peers the book holds. This is eight times as many as we can be connected to, since
+/// most of them may be dead.
+pub(super) const MAX_FOUND: usize = 256;
+/// One source can fill a quarter of the book.
+pub(in crate::peers) const MAX_PER_SOURCE: usize = 64;
+/// One subnet can fill a sixteenth of the book.
+pub(super) const MAX_PER_SUBNET: usize = 16;
+/// How many addresses of one record are kept. Each costs a dial before a dead peer has been ruled out.
 const MAX_ADDRESSES: usize = 4;
-/// Peers that have worked are safe from eviction, and are saved.
-const MAX_PROVEN: usize = 32;
-/// Failures in a row, over about a minute, after which a peer no longer counts as working.
-const MAX_MISSES: u32 = 8;
-/// For a peer that fails while others work.
-const DEAD_WAITS: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(600));
-/// What a peer told us of itself outweighs its record for this long.
+/// What a peer has told us of itself outweighs its record for this long.
 const PROFILE_LIFETIME: Duration = Duration::from_secs(3600);
 
-/// Who told us of a peer.
+/// Who has told us of a peer.
 #[derive(Clone, Debug)]
 pub(in crate::peers) struct Source {
     pub(in crate::peers) origin: Origin,
-    /// Informants in one subnet are one source.
+    /// Where the source is. All sources in one subnet count as one.
     pub(in crate::peers) subnet: Subnet,
-    /// Whether it may send us to private and loopback addresses.
-    pub(in crate::peers) is_local: bool,
+    /// Whether it may have us dial private and loopback addresses.
+    pub(in crate::peers) may_name_local_addresses: bool,
 }
 
-/// Where a found peer is, and who told us. Peers that share either may have one owner.
-#[derive(Clone, Debug)]
-pub(in crate::peers) struct Kinship {
-    source: Subnet,
-    subnets: Vec<Subnet>,
-}
-
-impl Kinship {
-    pub(in crate::peers) fn is_shared(&self, other: &Self) -> bool {
-        self.source == other.source || self.subnets.iter().any(|it| other.subnets.contains(it))
+impl Source {
+    fn may_name(&self, address: &Address) -> bool {
+        match Scope::of(address) {
+            Scope::Public => true,
+            Scope::Local => self.may_name_local_addresses,
+            Scope::Reserved => false,
+        }
     }
 }
 
-#[derive(Debug)]
-pub(super) struct Found {
-    kinship: Kinship,
-    /// When it was first offered with this record, or last connected.
-    last_heard: Instant,
-    /// Failures while we had other connections.
-    misses: Backoff,
-}
-
-/// What became of an offer.
+/// What has become of a node record that was given to the book.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::peers) enum Offer {
-    Taken,
-    Known,
+pub(in crate::peers) enum Admission {
+    /// The peer is new, or the record has replaced an older one.
+    Accepted,
+    /// The book has the peer, and the record changes nothing.
+    AlreadyKnown,
+    /// The record has no address that we may dial, the application has removed the peer, or there is
+    /// no room for it.
     Refused,
 }
 
+/// What is kept of a found peer, beyond what is kept of every peer.
+#[derive(Debug)]
+pub(super) struct Found {
+    pub(super) group: NetworkGroup,
+    /// When we first got its present record, or when it last connected if that is later.
+    pub(super) last_seen: Instant,
+    /// Counts its failures while we had other connections, which our own link cannot explain.
+    pub(super) online_backoff: Backoff,
+}
+
+/// All that the book has of one found peer.
+pub(super) struct FoundPeer<'a> {
+    pub(super) id: PeerId,
+    pub(super) known: &'a KnownPeer,
+    pub(super) found: &'a Found,
+}
+
+/// Looking found peers up.
 impl AddressBook {
-    /// Adds a node that the user has named by its record.
-    pub(in crate::peers) fn insert_record(&mut self, now: Instant, record: &NodeRecord) {
-        let peer = record.peer();
-        let Some(first) = record.claims().addresses.first() else { return };
-        if !self.entries.contains_key(&peer) {
-            self.insert(now, PeerAddress::new(first.clone(), peer));
-        } else if !self.is_news(record) {
-            return;
-        }
-        self.adopt(now, record, record.claims().addresses.clone());
+    /// Returns `None` unless `peer` is a found one.
+    pub(in crate::peers) fn network_group(&self, peer: &PeerId) -> Option<&NetworkGroup> {
+        self.found.get(peer).map(|found| &found.group)
     }
 
-    /// Adds a preset's fixed address, which is never evicted.
-    pub(in crate::peers) fn insert_preset(&mut self, now: Instant, address: PeerAddress) {
-        let (peer, subnet) = (address.peer(), Subnet::of(address.address()));
-        if !self.entries.contains_key(&peer) {
-            let kinship = Kinship { source: subnet.clone(), subnets: [subnet].into() };
-            self.add(now, peer, Origin::Preset, kinship).addresses.push(address);
-            self.schedule(peer, now, Absence::Failed);
-        }
-    }
-
-    /// The record with exactly these bytes, which then need not be verified again.
-    pub(in crate::peers) fn recognise(&self, bytes: &[u8]) -> Option<NodeRecord> {
-        let mut records = self.found_entries().filter_map(|(_, entry, _)| entry.record.as_ref());
-        records.find(|record| record.as_bytes() == bytes).cloned()
-    }
-
-    pub(in crate::peers) fn offer(
-        &mut self,
-        now: Instant,
-        record: &NodeRecord,
-        source: &Source,
-    ) -> Offer {
-        let peer = record.peer();
-        if self.entries.contains_key(&peer) && !self.is_news(record) {
-            if let (Some(entry), Some(found)) = (self.entries.get_mut(&peer), self.found.get(&peer))
-                && found.last_heard + PROFILE_LIFETIME <= now
-                && entry.waiting.is_some()
-            {
-                entry.profile = None;
-            }
-            return Offer::Known;
-        }
-        let is_allowed = |address: &&Address| match Scope::of(address) {
-            Scope::Public => true,
-            Scope::Local => source.is_local,
-            Scope::Reserved => false,
-        };
-        let allowed = record.claims().addresses.iter().filter(is_allowed);
-        let addresses: Vec<_> = allowed.take(MAX_ADDRESSES).cloned().collect();
-        if addresses.is_empty() || self.removed.contains(&peer) {
-            return Offer::Refused;
-        }
-        if self.get(&peer).is_none_or(|entry| entry.origin != Origin::User) {
-            let subnets = addresses.iter().map(Subnet::of).collect();
-            let source_subnet = self.kinship(&peer).map_or(&source.subnet, |it| &it.source).clone();
-            let kinship = Kinship { source: source_subnet, subnets };
-            if !self.make_room(peer, &kinship) {
-                return Offer::Refused;
-            }
-            self.add(now, peer, source.origin.clone(), kinship);
-        }
-        self.adopt(now, record, addresses);
-        Offer::Taken
-    }
-
-    /// An address that the user typed may be a proxy's, so no record replaces it.
-    fn is_news(&self, record: &NodeRecord) -> bool {
-        self.get(&record.peer()).is_none_or(|entry| match &entry.record {
-            Some(known) => known.claims().sequence < record.claims().sequence,
-            None => entry.origin != Origin::User,
-        })
-    }
-
-    fn add(&mut self, now: Instant, peer: PeerId, origin: Origin, kinship: Kinship) -> &mut Entry {
-        let misses = self.found.get(&peer).map(|found| found.misses).unwrap_or_default();
-        self.found.insert(peer, Found { kinship, last_heard: now, misses });
-        let waiting = Some((now, Absence::Failed));
-        self.entries.entry(peer).or_insert_with(|| Entry { origin, waiting, ..Entry::default() })
-    }
-
-    /// A peer that has moved is tried at once, however it has failed at its old addresses.
-    fn adopt(&mut self, now: Instant, record: &NodeRecord, addresses: Vec<Address>) {
-        let peer = record.peer();
-        let Some(entry) = self.entries.get_mut(&peer) else { return };
-        let addresses: Vec<_> =
-            addresses.into_iter().map(|it| PeerAddress::new(it, peer)).collect();
-        let has_moved = addresses.iter().any(|address| !entry.addresses.contains(address));
-        (entry.addresses, entry.record) = (addresses, Some(record.clone()));
-        self.has_unsaved |= self.found.contains_key(&peer) && self.dependable.contains(&peer);
-        let is_idle = entry.waiting.is_some();
-        entry.profile.take_if(|_| is_idle);
-        if has_moved {
-            entry.backoff.reset();
-            self.found.entry(peer).and_modify(|found| found.misses.reset());
-            if is_idle {
-                self.schedule(peer, now, Absence::Failed);
-            }
-        }
-    }
-
-    /// Evicts whom `peer` crowds out. At the overall cap that is one of the largest source.
-    fn make_room(&mut self, peer: PeerId, kinship: &Kinship) -> bool {
-        let is_neighbour =
-            |other: &Kinship| other.subnets.iter().any(|it| kinship.subnets.contains(it));
-        if !self.keep_below(PER_SUBNET, peer, is_neighbour)
-            || !self.keep_below(PER_SOURCE, peer, |other| other.source == kinship.source)
-        {
-            return false;
-        }
-        if self.found.len() < CAPACITY || self.found.contains_key(&peer) {
-            return true;
-        }
-        let mut sizes = BTreeMap::<_, usize>::new();
-        for (_, _, found) in self.evictable() {
-            *sizes.entry(&found.kinship.source).or_default() += 1;
-        }
-        let largest = sizes.into_iter().max_by_key(|(_, size)| *size).map(|(it, _)| it.clone());
-        self.evict(peer, |other| Some(&other.source) == largest.as_ref())
-    }
-
-    fn keep_below(
-        &mut self,
-        cap: usize,
-        newcomer: PeerId,
-        is_in: impl Fn(&Kinship) -> bool,
-    ) -> bool {
-        let members =
-            self.found.iter().filter(|(peer, it)| **peer != newcomer && is_in(&it.kinship));
-        members.count() < cap || self.evict(newcomer, is_in)
-    }
-
-    fn evict(&mut self, newcomer: PeerId, is_in: impl Fn(&Kinship) -> bool) -> bool {
-        let members =
-            self.evictable().filter(|(peer, _, it)| *peer != newcomer && is_in(&it.kinship));
-        let worst =
-            members.max_by_key(|(_, entry, it)| (entry.backoff.failures(), Reverse(it.last_heard)));
-        let Some((peer, ..)) = worst else { return false };
-        self.found.remove(&peer);
-        self.entries.remove(&peer);
-        true
-    }
-
-    fn evictable(&self) -> impl Iterator<Item = (PeerId, &Entry, &Found)> {
-        self.found_entries().filter(|(peer, entry, _)| {
-            entry.waiting.is_some()
-                && entry.origin != Origin::Preset
-                && !self.dependable.contains(peer)
-        })
-    }
-
-    fn found_entries(&self) -> impl Iterator<Item = (PeerId, &Entry, &Found)> {
-        self.found.iter().filter_map(|(peer, found)| Some((*peer, self.get(peer)?, found)))
-    }
-
-    /// `None` for a peer of the user's own.
-    pub(in crate::peers) fn kinship(&self, peer: &PeerId) -> Option<&Kinship> {
-        self.found.get(peer).map(|found| &found.kinship)
-    }
-
-    /// How many of `others` may have one owner with `peer`. The user's own have no kin.
-    pub(in crate::peers) fn count_kin<'a>(
+    /// How many of `others` are in the same network group as `peer`. The user's own peers are in none.
+    pub(in crate::peers) fn count_same_group<'a>(
         &self,
         peer: &PeerId,
         others: impl Iterator<Item = &'a PeerId>,
     ) -> usize {
-        let Some(kinship) = self.kinship(peer) else { return 0 };
-        others.filter_map(|other| self.kinship(other)).filter(|it| it.is_shared(kinship)).count()
-    }
-
-    pub(in crate::peers) fn found_count(&self) -> usize {
-        self.found.len()
+        let Some(group) = self.network_group(peer) else { return 0 };
+        let other_groups = others.filter_map(|other| self.network_group(other));
+        other_groups.filter(|other| other.overlaps(group)).count()
     }
 
     /// Every found peer that has neither worked nor failed yet.
-    pub(in crate::peers) fn untried(&self) -> impl Iterator<Item = &Entry> {
-        let entries = self.found_entries().map(|(_, entry, _)| entry);
-        entries.filter(|entry| entry.profile.is_none() && entry.last_failure.is_none())
+    pub(in crate::peers) fn untried(&self) -> impl Iterator<Item = &KnownPeer> {
+        self.found_peers()
+            .map(|peer| peer.known)
+            .filter(|known| known.last_profile.is_none() && known.last_failure.is_none())
     }
 
-    /// A peer has connected, and is on our cluster.
-    pub(in crate::peers) fn prove(&mut self, now: Instant, peer: PeerId) {
-        let Some(found) = self.found.get_mut(&peer) else { return };
-        found.last_heard = now;
-        self.has_unsaved |= self.dependable.insert(peer);
-        let proven = || self.found_entries().filter(|(peer, ..)| self.dependable.contains(peer));
-        if proven().count() > MAX_PROVEN
-            && let Some((oldest, ..)) =
-                proven().min_by_key(|(_, entry, it)| (entry.waiting.is_none(), it.last_heard))
-        {
-            self.dependable.remove(&oldest);
-        }
+    /// The record that has exactly these bytes, if we have it. Its signature need not be checked again.
+    pub(in crate::peers) fn find_record(&self, bytes: &[u8]) -> Option<&NodeRecord> {
+        let mut records = self.found_peers().filter_map(|peer| peer.known.record.as_ref());
+        records.find(|record| record.as_bytes() == bytes)
     }
 
-    /// The wait of a found peer that has failed, where it differs from that of the user's own.
-    pub(super) fn found_wait(
-        &mut self,
-        rng: &mut Rng,
-        peer: PeerId,
-        is_offline: bool,
-    ) -> Option<(Duration, Absence)> {
-        let crowd = Duration::from_secs(self.found.len() as u64);
-        let (found, entry) = (self.found.get_mut(&peer)?, self.entries.get_mut(&peer)?);
-        let is_proven = self.dependable.contains(&peer);
-        if entry.backoff.failures() == 0 {
-            found.misses.reset();
+    pub(super) fn found_peers(&self) -> impl Iterator<Item = FoundPeer<'_>> {
+        self.found
+            .iter()
+            .filter_map(|(id, found)| Some(FoundPeer { id: *id, known: self.get(id)?, found }))
+    }
+}
+
+/// Adding found peers.
+impl AddressBook {
+    /// Adds a fixed address of a preset. Such a peer is never forgotten to make room for another.
+    pub(in crate::peers) fn insert_preset(&mut self, now: Instant, address: PeerAddress) {
+        let peer = address.peer();
+        if self.peers.contains_key(&peer) {
+            return;
         }
-        if is_offline && is_proven {
-            return None;
-        }
-        // However many are known, an outage of ours costs about a dial a second.
-        let wait = entry.backoff.next(rng, 4 * FIRST_WAIT, crowd.max(LONGEST_WAIT));
-        if is_offline {
-            return Some((wait, Absence::Failed));
-        }
-        if is_proven && found.misses.failures() >= MAX_MISSES {
-            self.has_unsaved |= self.dependable.remove(&peer);
-        }
-        let first = if is_proven { FIRST_WAIT } else { DEAD_WAITS.0 };
-        let absence = if is_proven { Absence::Failed } else { Absence::Dead };
-        Some((found.misses.next(rng, first, DEAD_WAITS.1), absence))
+        let subnet = Subnet::of(address.address());
+        let group = NetworkGroup { source: subnet.clone(), subnets: vec![subnet] };
+        self.insert_found(now, peer, Origin::Preset, group).addresses.push(address);
     }
 
-    /// The best found peer to dial now, or else when there will be one. `crowding` rates a peer
-    /// that is wanted at all, and lower is better.
-    pub(in crate::peers) fn take_found(
+    /// Takes a node record that `source` has given us, if it tells us something new and there is room.
+    pub(in crate::peers) fn admit(
         &mut self,
         now: Instant,
-        crowding: impl Fn(&Entry, &Kinship) -> Option<usize>,
-    ) -> Result<(PeerAddress, Option<Identity>), Option<Instant>> {
-        let start = self.next_dial().max(now);
-        let candidates = self.found_entries().filter_map(|(peer, entry, found)| {
-            let (due, crowding) = (entry.waiting?.0.max(start), crowding(entry, &found.kinship)?);
-            let is_unproven = !self.dependable.contains(&peer);
-            let merit = (found.misses.failures(), crowding, is_unproven, entry.backoff.failures());
-            // Ids can be ground, so the place among equals must not follow from them.
-            let lot = Rng::with_seed(self.salt ^ tail(&peer)).u64(..);
-            Some((due, merit, Reverse(found.last_heard), lot, peer))
-        });
-        match candidates.min() {
-            Some((due, .., peer)) if due <= now => self.take(now, peer).ok_or(None),
-            later => Err(later.map(|(due, ..)| due)),
+        record: &NodeRecord,
+        source: &Source,
+    ) -> Admission {
+        let peer = record.peer();
+        if !self.is_update(record) {
+            self.forget_outdated_profile(now, peer);
+            return Admission::AlreadyKnown;
+        }
+        let allowed = record.claims().addresses.iter().filter(|address| source.may_name(address));
+        let addresses: Vec<_> = allowed.take(MAX_ADDRESSES).cloned().collect();
+        if addresses.is_empty() || self.removed.contains(&peer) {
+            return Admission::Refused;
+        }
+
+        if !self.is_own(&peer) {
+            // A peer goes on counting against the source that first named it.
+            let first_source = self.network_group(&peer).map(|group| &group.source);
+            let group = NetworkGroup {
+                source: first_source.unwrap_or(&source.subnet).clone(),
+                subnets: addresses.iter().map(Subnet::of).collect(),
+            };
+            let has_room = self.make_room(peer, &group);
+            if !has_room {
+                return Admission::Refused;
+            }
+            self.insert_found(now, peer, source.origin.clone(), group);
+        }
+        self.apply_record(now, record, addresses);
+        Admission::Accepted
+    }
+
+    /// Whether `record` is of an unknown peer, or should replace what we have of a known one. An
+    /// address that the user typed may be that of a proxy, so no record replaces it.
+    pub(super) fn is_update(&self, record: &NodeRecord) -> bool {
+        let Some(known) = self.get(&record.peer()) else { return true };
+        match &known.record {
+            Some(ours) => ours.claims().sequence < record.claims().sequence,
+            None => known.origin != Origin::User,
         }
     }
 
-    /// The peers that have worked, if that has changed since the last call.
-    pub(in crate::peers) fn take_unsaved(&mut self) -> Option<Vec<SavedPeer>> {
-        let saved = |(_, entry, _): (_, &Entry, _)| {
-            let is_local = entry.addresses.iter().any(|it| Scope::of(it.address()) == Scope::Local);
-            Some(SavedPeer { record: entry.record.clone()?, is_local })
-        };
-        core::mem::take(&mut self.has_unsaved).then(|| {
-            let proven = self.found_entries().filter(|(peer, ..)| self.dependable.contains(peer));
-            proven.filter_map(saved).collect()
+    /// Lets the record of an idle found peer count again, if its profile is older than
+    /// [`PROFILE_LIFETIME`].
+    fn forget_outdated_profile(&mut self, now: Instant, peer: PeerId) {
+        let Some(found) = self.found.get(&peer) else { return };
+        let Some(known) = self.peers.get_mut(&peer) else { return };
+        if known.is_idle() && found.last_seen + PROFILE_LIFETIME <= now {
+            known.last_profile = None;
+        }
+    }
+
+    /// Adds a found peer that is due at once. One that is known already only moves to `group`.
+    fn insert_found(
+        &mut self,
+        now: Instant,
+        peer: PeerId,
+        origin: Origin,
+        group: NetworkGroup,
+    ) -> &mut KnownPeer {
+        let online_backoff = self.found.get(&peer).map(|it| it.online_backoff).unwrap_or_default();
+        self.found.insert(peer, Found { group, last_seen: now, online_backoff });
+        self.peers.entry(peer).or_insert_with(|| KnownPeer {
+            origin,
+            next_dial: Some(ScheduledDial { at: now, reason: WaitReason::Retry }),
+            ..KnownPeer::default()
         })
     }
 
-    pub(in crate::peers) fn restore(&mut self, now: Instant, saved: Vec<SavedPeer>) {
-        for SavedPeer { record, is_local } in saved {
-            let Some(subnet) = record.claims().addresses.first().map(Subnet::of) else { continue };
-            self.offer(now, &record, &Source { origin: Origin::Saved, subnet, is_local });
-            self.prove(now, record.peer());
+    /// Replaces the record of a known peer. `addresses` are those in the record that we may dial. A
+    /// peer that has moved is tried at once, however often it has failed at its old addresses.
+    pub(super) fn apply_record(
+        &mut self,
+        now: Instant,
+        record: &NodeRecord,
+        addresses: Vec<Address>,
+    ) {
+        let peer = record.peer();
+        self.has_unsaved_changes |= self.is_saved(&peer);
+        let Some(known) = self.peers.get_mut(&peer) else { return };
+        let addresses: Vec<_> =
+            addresses.into_iter().map(|address| PeerAddress::new(address, peer)).collect();
+        let has_moved = addresses.iter().any(|address| !known.addresses.contains(address));
+        let is_idle = known.is_idle();
+
+        known.addresses = addresses;
+        known.record = Some(record.clone());
+        if is_idle {
+            // The record is newer than what the peer told us when we were connected.
+            known.last_profile = None;
         }
-        self.has_unsaved = false;
+        if has_moved {
+            known.backoff.reset();
+            if let Some(found) = self.found.get_mut(&peer) {
+                found.online_backoff.reset();
+            }
+            if is_idle {
+                self.schedule(peer, now, WaitReason::Retry);
+            }
+        }
     }
 }
 
-fn tail(peer: &PeerId) -> u64 {
-    peer.as_bytes().last_chunk().copied().map_or(0, u64::from_be_bytes)
-}
+/// Making room. In these methods `is_in_set` picks a set of found peers by their network group.
+impl AddressBook {
+    /// Forgets a peer for each limit that `newcomer` would exceed. Returns false if one of the limits
+    /// cannot be kept in that way.
+    fn make_room(&mut self, newcomer: PeerId, group: &NetworkGroup) -> bool {
+        let is_in_subnet = |other: &NetworkGroup| other.shares_subnet_with(group);
+        if !self.make_room_in_set(newcomer, MAX_PER_SUBNET, is_in_subnet) {
+            return false;
+        }
+        let has_same_source = |other: &NetworkGroup| other.source == group.source;
+        if !self.make_room_in_set(newcomer, MAX_PER_SOURCE, has_same_source) {
+            return false;
+        }
+        if self.found.len() < MAX_FOUND || self.is_found(&newcomer) {
+            return true;
+        }
+        let Some(largest) = self.largest_source() else { return false };
+        self.forget_worst(newcomer, |other| other.source == largest)
+    }
 
-#[cfg(test)]
-mod tests;
+    /// Returns true if the set has room for `newcomer`, if need be after forgetting one of its peers.
+    fn make_room_in_set(
+        &mut self,
+        newcomer: PeerId,
+        limit: usize,
+        is_in_set: impl Fn(&NetworkGroup) -> bool,
+    ) -> bool {
+        let others = self.found.iter().filter(|(peer, _)| **peer != newcomer);
+        let count = others.filter(|(_, found)| is_in_set(&found.group)).count();
+        if count < limit {
+            return true;
+        }
+        self.forget_worst(newcomer, is_in_set)
+    }
+
+    /// The source that has named the most replaceable peers.
+    fn largest_source(&self) -> Option<Subnet> {
+        let mut counts = BTreeMap::<&Subnet, usize>::new();
+        for peer in self.replaceable_peers() {
+            *counts.entry(&peer.found.group.source).or_default() += 1;
+        }
+        let (source, _) = counts.into_iter().max_by_key(|(_, count)| *count)?;
+        Some(source.clone())
+    }
+
+    /// Forgets the peer of the set that has failed most often, and of those the one that was seen
+    /// longest ago. Returns false if no peer of the set may be forgotten.
+    fn forget_worst(
+        &mut self,
+        newcomer: PeerId,
+        is_in_set: impl Fn(&NetworkGroup) -> bool,
+    ) -> bool {
+        let worst = self
+            .replaceable_peers()
+            .filter(|peer| peer.id != newcomer && is_in_set(&peer.found.group))
+            .max_by_key(|peer| (peer.known.backoff.failures(), Reverse(peer.found.last_seen)));
+        let Some(worst) = worst.map(|peer| peer.id) else { return false };
+        self.found.remove(&worst);
+        self.peers.remove(&worst);
+        true
+    }
+
+    /// The found peers that may be forgotten to make room.
+    fn replaceable_peers(&self) -> impl Iterator<Item = FoundPeer<'_>> {
+        self.found_peers().filter(|peer| {
+            peer.known.is_idle()
+                && peer.known.origin != Origin::Preset
+                && !self.is_known_good(&peer.id)
+        })
+    }
+}

@@ -1,232 +1,259 @@
-//! Decides which TXT records of one DNS tree to ask for, and when to walk it again.
+//! One DNS tree (EIP-1459): reads its TXT records, and decides when to walk it again.
 
-use alloc::collections::{BTreeSet, VecDeque};
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use fastrand::Rng;
 use waku_proto::NodeRecord;
 use waku_proto::enrtree::{Entry, EntryHash, Root, TreeUrl};
 
+use super::Demand;
+use super::walk::{Depth, LookupIds, Target, Walk};
 use crate::backoff::Backoff;
-use crate::boundary::{Command, ErrandId};
+use crate::boundary::ErrandId;
 use crate::context::Context;
-use crate::peers::book::found::PER_SOURCE;
+use crate::notification::{Notification, Warning};
+use crate::peer_info::Origin;
+use crate::peers::book::Source;
+use crate::peers::locality::Subnet;
+use crate::peers::timing::BackoffRange;
 use crate::time::Instant;
 
-/// Lookups in one walk, repeats included. A larger tree yields a random sample.
-const MAX_LOOKUPS: usize = 200;
-/// Entries that are known and not yet asked for.
-const MAX_PENDING: usize = 512;
-const MAX_PARALLEL: usize = 4;
-/// A datagram that is lost is asked for again, and each try waits this much longer.
-const PATIENCE: Duration = Duration::from_secs(2);
-const TRIES: u32 = 3;
-/// After a walk that gave no peer, while a pool is short.
-const RETRY_WAITS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
-/// After a walk that gave peers, while a pool is short all the same.
-const EAGER_WAITS: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(600));
+/// While peers are needed urgently, these are the waits after a walk that failed at or near the root.
+/// Trying that again costs little.
+const CHEAP_FAILURE_WAITS: BackoffRange = BackoffRange::from_secs(1, 30);
+/// The same after a walk that read much of the tree and still gave no peer.
+const COSTLY_FAILURE_WAITS: BackoffRange = BackoffRange::from_secs(1, 600);
+/// The same after a walk that gave peers. Another will probably give the same ones.
+const SUCCESS_WAITS: BackoffRange = BackoffRange::from_secs(30, 600);
+/// The wait while no peer is needed urgently. Such a walk costs one lookup unless the tree has changed.
 const ROUTINE_WAIT: Duration = Duration::from_secs(1800);
 
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Finding {
+/// Who has told us of a tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum NamedBy {
+    /// The user has, and so vouches for any private address in it.
+    User,
+    /// A preset has, or a link in another tree.
+    Others,
+}
+
+/// What a leaf of a tree holds.
+#[derive(Debug)]
+pub(super) enum Leaf {
+    /// The record of a node.
     Record(NodeRecord),
+    /// The URL of another tree.
     Link(TreeUrl),
-    /// Why a walk gave no peer, if the last one did not say the same.
-    Failure(String),
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Target {
-    /// `None` for the root.
-    hash: Option<EntryHash>,
-    tries: u32,
-}
-
-#[derive(Debug, Default)]
-struct Walk {
-    /// The last is next, so that the walk goes down to records before it goes wide.
-    pending: Vec<Target>,
-    asked: Vec<(ErrandId, Target, Instant)>,
-    seen: BTreeSet<EntryHash>,
-    lookups: usize,
-    /// Something is short, so even a tree that has not changed is read.
-    is_thorough: bool,
-    is_needless: bool,
-    usable: usize,
-    problem: Option<String>,
 }
 
 #[derive(Debug)]
 pub(super) struct Tree {
-    pub(super) url: TreeUrl,
-    /// The user named it, and so vouches for its addresses.
-    pub(super) is_own: bool,
+    url: TreeUrl,
+    named_by: NamedBy,
+    /// The highest sequence number that its root has had in this run.
     sequence: Option<u64>,
+    /// The walk that is under way.
     walk: Option<Walk>,
-    /// When the next walk is due if a pool is short, and when otherwise.
-    due: (Instant, Instant),
+    /// When the next walk is due if peers are needed urgently.
+    next_urgent_walk: Instant,
+    /// When the next walk is due otherwise.
+    next_routine_walk: Instant,
     backoff: Backoff,
-    failure: Option<String>,
-    findings: VecDeque<Finding>,
+    /// Why the last walk gave no peer, if it gave none.
+    last_failure: Option<String>,
 }
 
+/// Deciding when to walk.
 impl Tree {
-    pub(super) fn new(url: TreeUrl, is_own: bool) -> Self {
-        let (due, backoff, findings) = Default::default();
-        Self { url, is_own, sequence: None, walk: None, due, backoff, failure: None, findings }
-    }
-
-    /// Does what is due, and returns when to come back. `count` numbers the lookups of all trees.
-    pub(super) fn drive(&mut self, cx: &mut Context, count: &mut u64, is_urgent: bool) -> Instant {
-        let now = cx.now.mono;
-        let due = |tree: &Self| if is_urgent { tree.due.0 } else { tree.due.1 };
-        if self.walk.is_none() && due(self) <= now {
-            let pending = [Target { hash: None, tries: 0 }].into();
-            let is_thorough = is_urgent || self.failure.is_some();
-            self.walk = Some(Walk { pending, is_thorough, ..Walk::default() });
-        }
-        let Some(walk) = &mut self.walk else { return due(self) };
-
-        for (errand, target, _) in walk.asked.extract_if(.., |(.., deadline)| *deadline <= now) {
-            cx.streams.command(Command::Abandon { errand });
-            if target.tries < TRIES {
-                walk.pending.push(target);
-            } else {
-                walk.problem = Some("no name server answered".into());
-            }
-        }
-        while walk.asked.len() < MAX_PARALLEL
-            && walk.lookups < MAX_LOOKUPS
-            && walk.usable < PER_SOURCE
-            && let Some(Target { hash, tries }) = walk.pending.pop()
-        {
-            (*count, walk.lookups) = (*count + 1, walk.lookups + 1);
-            cx.stats.dns_lookups += 1;
-            let (errand, tries) = (ErrandId::lookup(*count), tries + 1);
-            let name = hash.map_or_else(|| self.url.domain().into(), |it| self.url.name_of(it));
-            cx.streams.command(Command::Resolve { errand, name });
-            walk.asked.push((errand, Target { hash, tries }, now + PATIENCE * tries));
-        }
-        walk.asked.iter().map(|(.., deadline)| *deadline).min().unwrap_or_else(|| {
-            self.finish(cx, is_urgent);
-            due(self)
-        })
-    }
-
-    fn finish(&mut self, cx: &mut Context, is_urgent: bool) {
-        let Some(walk) = self.walk.take() else { return };
-        let failure = (walk.usable == 0 && !walk.is_needless).then(|| {
-            walk.problem
-                .unwrap_or_else(|| "it lists no node of this cluster that may be dialled".into())
-        });
-        if !is_urgent || failure.is_some() != self.failure.is_some() {
-            self.backoff.reset();
-        }
-        // Reading a whole tree costs more than asking for its root.
-        let (first, cap) = match failure {
-            Some(_) if walk.lookups <= TRIES as usize => RETRY_WAITS,
-            Some(_) => (RETRY_WAITS.0, EAGER_WAITS.1),
-            None => EAGER_WAITS,
-        };
-        let wait = self.backoff.next(&mut cx.rng, first, cap);
-        self.due = (cx.now.mono + wait, cx.now.mono + ROUTINE_WAIT);
-        if core::mem::replace(&mut self.failure, failure) != self.failure {
-            self.findings.extend(self.failure.clone().map(Finding::Failure));
+    /// The first walk of a new tree is due at once.
+    pub(super) fn new(url: TreeUrl, named_by: NamedBy) -> Self {
+        Self {
+            url,
+            named_by,
+            sequence: None,
+            walk: None,
+            next_urgent_walk: Instant::ZERO,
+            next_routine_walk: Instant::ZERO,
+            backoff: Backoff::default(),
+            last_failure: None,
         }
     }
 
-    pub(super) fn awaits(&self, errand: ErrandId) -> bool {
-        self.walk.iter().flat_map(|walk| &walk.asked).any(|(id, ..)| *id == errand)
-    }
-
-    pub(super) fn handle_answer(
-        &mut self,
-        cx: &mut Context,
-        errand: ErrandId,
-        texts: Result<Vec<String>, String>,
-    ) {
-        let Some(mut walk) = self.walk.take() else { return };
-        let answered = walk.asked.extract_if(.., |(id, ..)| *id == errand).next();
-        if let Some((_, target, _)) = answered {
-            let read = texts.and_then(|texts| match target.hash {
-                None => self.read_root(&mut walk, &texts),
-                Some(hash) => self.read_entry(cx, &mut walk, hash, &texts),
-            });
-            walk.problem = read.err().or(walk.problem);
-        }
-        self.walk = Some(walk);
-    }
-
-    fn read_root(&mut self, walk: &mut Walk, texts: &[String]) -> Result<(), String> {
-        let root = Root::read(&self.url, texts).map_err(|error| error.to_string())?;
-        if let Some(newest) = self.sequence.filter(|newest| root.sequence < *newest) {
-            return Err(format!(
-                "its root is number {}, but number {newest} was seen",
-                root.sequence
-            ));
-        }
-        walk.is_needless =
-            self.sequence.replace(root.sequence) == self.sequence && !walk.is_thorough;
-        if !walk.is_needless {
-            walk.add([root.records, root.links]);
-        }
-        Ok(())
-    }
-
-    fn read_entry(
-        &mut self,
-        cx: &mut Context,
-        walk: &mut Walk,
-        hash: EntryHash,
-        texts: &[String],
-    ) -> Result<(), String> {
-        match Entry::read(hash, texts).map_err(|error| error.to_string())? {
-            Entry::Branch(mut children) => {
-                // fastrand's own shuffle draws a `usize`, and so differs between 32 and 64 bits.
-                children.sort_by_cached_key(|_| cx.rng.u64(..));
-                walk.add(children);
-            }
-            Entry::Record(record) => self.findings.push_back(Finding::Record(record)),
-            Entry::Link(url) => {
-                walk.usable += 1;
-                self.findings.push_back(Finding::Link(url));
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn poll_finding(&mut self) -> Option<Finding> {
-        self.findings.pop_front()
-    }
-
-    /// Hears whether a record that it found was of any use.
-    pub(super) fn count(&mut self, is_usable: bool) {
-        self.walk.iter_mut().for_each(|walk| walk.usable += usize::from(is_usable));
+    pub(super) fn url(&self) -> &TreeUrl {
+        &self.url
     }
 
     pub(super) fn is_walking(&self) -> bool {
         self.walk.is_some()
     }
 
-    pub(super) fn hurry(&mut self) {
-        if self.failure.is_some() {
-            self.due.0 = Instant::ZERO;
+    /// Starts, continues or ends a walk, as is due. Returns when it must be driven again.
+    pub(super) fn drive(
+        &mut self,
+        cx: &mut Context,
+        ids: &mut LookupIds,
+        demand: Demand,
+    ) -> Instant {
+        if self.walk.is_none() && self.next_walk(demand) <= cx.now.mono {
+            let needs_records = demand == Demand::Urgent || self.last_failure.is_some();
+            let depth = if needs_records { Depth::Full } else { Depth::OnlyIfChanged };
+            self.walk = Some(Walk::new(depth));
+        }
+        if let Some(walk) = &mut self.walk {
+            if let Some(deadline) = walk.drive(cx, ids, &self.url) {
+                return deadline;
+            }
+            self.finish_walk(cx, demand);
+        }
+        self.next_walk(demand)
+    }
+
+    fn next_walk(&self, demand: Demand) -> Instant {
+        match demand {
+            Demand::Urgent => self.next_urgent_walk,
+            Demand::Spare | Demand::Satisfied => self.next_routine_walk,
         }
     }
 
-    /// Makes a walk due, and returns the lookups of the one that it cuts short.
-    pub(super) fn restart(&mut self) -> impl Iterator<Item = ErrandId> + use<> {
-        (self.due, self.backoff) = Default::default();
-        self.walk.take().into_iter().flat_map(|walk| walk.asked).map(|(errand, ..)| errand)
+    /// Schedules the next walk, and warns of a failure unless the last walk failed in the same way.
+    fn finish_walk(&mut self, cx: &mut Context, demand: Demand) {
+        let Some(walk) = self.walk.take() else { return };
+        let failure = walk.failure();
+
+        let went_like_the_last = failure.is_some() == self.last_failure.is_some();
+        if demand != Demand::Urgent || !went_like_the_last {
+            self.backoff.reset();
+        }
+        let waits = match failure {
+            Some(_) if walk.was_cheap() => CHEAP_FAILURE_WAITS,
+            Some(_) => COSTLY_FAILURE_WAITS,
+            None => SUCCESS_WAITS,
+        };
+        self.next_urgent_walk = cx.now.mono + waits.next_wait(&mut self.backoff, &mut cx.rng);
+        self.next_routine_walk = cx.now.mono + ROUTINE_WAIT;
+
+        if failure != self.last_failure
+            && let Some(reason) = failure.clone()
+        {
+            let domain = self.url.domain().into();
+            cx.notify(Notification::Warning(Warning::BadTree { domain, reason }));
+        }
+        self.last_failure = failure;
+    }
+
+    /// If the last walk failed, lets the next start as soon as peers are needed urgently.
+    pub(super) fn retry_now(&mut self) {
+        if self.last_failure.is_some() {
+            self.next_urgent_walk = Instant::ZERO;
+        }
+    }
+
+    /// Gives up the walk under way, and makes a new one due.
+    pub(super) fn restart(&mut self, cx: &mut Context) {
+        if let Some(walk) = self.walk.take() {
+            walk.abandon(cx);
+        }
+        self.next_urgent_walk = Instant::ZERO;
+        self.next_routine_walk = Instant::ZERO;
+        self.backoff.reset();
     }
 }
 
-impl Walk {
-    fn add(&mut self, hashes: impl IntoIterator<Item = EntryHash>) {
-        let room = MAX_PENDING.saturating_sub(self.pending.len());
-        let new = hashes.into_iter().filter(|hash| self.seen.insert(*hash)).take(room);
-        self.pending.extend(new.map(|hash| Target { hash: Some(hash), tries: 0 }));
+/// Reading TXT records.
+impl Tree {
+    /// Whether the lookup with this id is one of this tree's, and is still under way.
+    pub(super) fn awaits(&self, lookup: ErrandId) -> bool {
+        self.walk.as_ref().is_some_and(|walk| walk.awaits(lookup))
+    }
+
+    /// Reads the result of a lookup. If that is a leaf, returns what it holds.
+    pub(super) fn handle_resolved(
+        &mut self,
+        rng: &mut Rng,
+        lookup: ErrandId,
+        texts: Result<Vec<String>, String>,
+    ) -> Option<Leaf> {
+        let walk = self.walk.as_mut()?;
+        let target = walk.finish_lookup(lookup)?;
+        let result = texts.and_then(|texts| match target {
+            Target::Root => {
+                self.sequence = Some(read_root(walk, &self.url, self.sequence, &texts)?);
+                Ok(None)
+            }
+            Target::Entry(hash) => read_entry(walk, rng, hash, &texts),
+        });
+        match result {
+            Ok(leaf) => leaf,
+            Err(error) => {
+                walk.last_error = Some(error);
+                None
+            }
+        }
+    }
+
+    /// The address book has the peer whose record [`Self::handle_resolved`] has just returned.
+    pub(super) fn count_usable_record(&mut self) {
+        if let Some(walk) = &mut self.walk {
+            walk.usable_leaves += 1;
+        }
+    }
+
+    /// Describes the tree as the source of the records in it.
+    pub(super) fn as_source(&self) -> Source {
+        let domain = self.url.domain();
+        Source {
+            origin: Origin::Tree(domain.into()),
+            subnet: Subnet::of_name(domain),
+            may_name_local_addresses: self.named_by == NamedBy::User,
+        }
+    }
+}
+
+/// Checks the root of a tree, and has `walk` go on below it if need be. Returns the root's sequence
+/// number, which must not be lower than the `highest_seen`.
+fn read_root(
+    walk: &mut Walk,
+    url: &TreeUrl,
+    highest_seen: Option<u64>,
+    texts: &[String],
+) -> Result<u64, String> {
+    let root = Root::read(url, texts).map_err(|error| error.to_string())?;
+    if let Some(highest) = highest_seen
+        && root.sequence < highest
+    {
+        return Err(format!("its root is number {}, but number {highest} was seen", root.sequence));
+    }
+    let is_unchanged = highest_seen == Some(root.sequence);
+    if is_unchanged && walk.depth == Depth::OnlyIfChanged {
+        walk.has_stopped_at_root = true;
+    } else {
+        walk.enqueue([root.records, root.links]);
+    }
+    Ok(root.sequence)
+}
+
+/// Checks an entry against its hash. A leaf is returned, and the children of a branch are queued in
+/// random order.
+fn read_entry(
+    walk: &mut Walk,
+    rng: &mut Rng,
+    hash: EntryHash,
+    texts: &[String],
+) -> Result<Option<Leaf>, String> {
+    match Entry::read(hash, texts).map_err(|error| error.to_string())? {
+        Entry::Branch(mut children) => {
+            // fastrand's own shuffle draws a `usize`, and so differs between 32 and 64 bits.
+            children.sort_by_cached_key(|_| rng.u64(..));
+            walk.enqueue(children);
+            Ok(None)
+        }
+        Entry::Record(record) => Ok(Some(Leaf::Record(record))),
+        Entry::Link(url) => {
+            walk.usable_leaves += 1;
+            Ok(Some(Leaf::Link(url)))
+        }
     }
 }

@@ -1,0 +1,259 @@
+//! Decides how long each peer waits for its next dial, and limits the rate of all dials.
+
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use fastrand::Rng;
+use waku_proto::{PeerAddress, PeerId};
+
+use super::{AddressBook, KnownPeer};
+use crate::boundary::Identity;
+use crate::peer_info::Origin;
+use crate::peers::per_service::PerService;
+use crate::peers::profile::Profile;
+use crate::peers::timing::BackoffRange;
+use crate::time::Instant;
+
+/// The waits after a failure. The first is short, since most broken connections can be made again
+/// at once. The longest is how late we may notice that a node is back.
+pub(super) const RETRY_WAITS: BackoffRange =
+    BackoffRange { first: Duration::from_millis(250), longest: Duration::from_secs(30) };
+/// With no connection at all, the outage is probably ours and may end at any moment. Waits then stay
+/// below this, or below a tenth of the outage so far if that is longer.
+const LONGEST_WAIT_IN_SHORT_OUTAGE: Duration = Duration::from_secs(3);
+/// The waits of a peer that we did not need. They are cut short when we do need it.
+const SURPLUS_WAITS: BackoffRange = BackoffRange::from_secs(30, 600);
+/// A node changes its cluster only when its operator sets it up anew, so these waits are long.
+const OTHER_CLUSTER_WAITS: BackoffRange = BackoffRange::from_secs(600, 6 * 3600);
+/// The first wait of a found peer that has not worked lately, while we are offline.
+const FIRST_OFFLINE_WAIT_OF_FOUND_PEER: Duration = Duration::from_secs(1);
+/// The waits of a found peer that has not worked lately, and fails while others work.
+const PRESUMED_DEAD_WAITS: BackoffRange = BackoffRange::from_secs(10, 600);
+/// A found peer is no longer known-good after this many failures in a row while others work. That
+/// takes about a minute.
+pub(super) const MAX_FAILURES_OF_KNOWN_GOOD_PEER: u32 = 8;
+/// This many dials can start at once, which is as many as may be pending.
+pub(super) const DIAL_BURST: u32 = 16;
+/// Once the burst is used up, dials are this far apart, however many peers are known.
+pub(super) const DIAL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Why a peer is waiting for its next dial. This decides which events cut the wait short.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::peers) enum WaitReason {
+    /// Its last dial or connection has failed. A peer that is due at once, such as a new one, has this
+    /// reason too.
+    Retry,
+    /// It is a found peer that has not worked lately, and it failed while other peers worked.
+    PresumedDead,
+    /// It worked, but we had no use for the connection.
+    Surplus,
+    /// It closed our connection to make room for another client at our address.
+    Evicted,
+    /// Its Metadata named another cluster than ours.
+    OtherCluster,
+}
+
+/// The next dial to an idle peer.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ScheduledDial {
+    /// The peer is not dialled before this time.
+    pub(super) at: Instant,
+    pub(super) reason: WaitReason,
+}
+
+/// Where to dial, and as whom.
+#[derive(Debug)]
+pub(in crate::peers) struct Dial {
+    pub(in crate::peers) address: PeerAddress,
+    /// An earlier identity of ours to use again. Without one, the dial gets a new identity.
+    pub(in crate::peers) identity: Option<Identity>,
+}
+
+/// Starting dials.
+impl AddressBook {
+    /// When the next of the user's own peers may be dialled.
+    pub(in crate::peers) fn next_own_dial(&self) -> Option<Instant> {
+        let (due, _) = self.own_dial_queue.first()?;
+        Some(self.next_dial_allowed_at().max(*due))
+    }
+
+    /// The one of the user's own peers that has been due for longest, if it may be dialled now.
+    pub(in crate::peers) fn due_own_peer(&self, now: Instant) -> Option<PeerId> {
+        let (_, peer) = self.own_dial_queue.first()?;
+        (self.next_own_dial()? <= now).then_some(*peer)
+    }
+
+    /// Notes that `peer` is being dialled, and says how. The peer is not due again until
+    /// [`Self::schedule_redial`].
+    pub(in crate::peers) fn begin_dial(&mut self, now: Instant, peer: PeerId) -> Option<Dial> {
+        self.dial_clock = self.dial_clock.max(now) + DIAL_INTERVAL;
+        self.unschedule(peer);
+        let known = self.peers.get_mut(&peer)?;
+        let address = known.addresses.first()?.clone();
+        Some(Dial { address, identity: known.reusable_identity.take() })
+    }
+
+    /// From when the limit on the rate of dials allows another.
+    pub(super) fn next_dial_allowed_at(&self) -> Instant {
+        self.dial_clock - DIAL_INTERVAL * (DIAL_BURST - 1)
+    }
+}
+
+/// Setting waits.
+impl AddressBook {
+    /// Makes `peer` due at exactly this time.
+    pub(in crate::peers) fn schedule(&mut self, peer: PeerId, at: Instant, reason: WaitReason) {
+        self.unschedule(peer);
+        let Some(known) = self.peers.get_mut(&peer) else { return };
+        known.next_dial = Some(ScheduledDial { at, reason });
+        if known.origin == Origin::User {
+            self.own_dial_queue.insert((at, peer));
+        }
+    }
+
+    pub(super) fn unschedule(&mut self, peer: PeerId) {
+        let Some(known) = self.peers.get_mut(&peer) else { return };
+        if let Some(dial) = known.next_dial.take() {
+            self.own_dial_queue.remove(&(dial.at, peer));
+        }
+    }
+
+    /// Schedules the next dial of a peer whose connection or dial has ended. If no connection is
+    /// ready, `offline_for` says for how long that has been so.
+    pub(in crate::peers) fn schedule_redial(
+        &mut self,
+        now: Instant,
+        rng: &mut Rng,
+        peer: PeerId,
+        reason: WaitReason,
+        offline_for: Option<Duration>,
+    ) {
+        if reason == WaitReason::Retry
+            && let Some(dial) = self.redial_of_found_peer(now, rng, peer, offline_for)
+        {
+            self.schedule(peer, dial.at, dial.reason);
+            return;
+        }
+        let waits = match (reason, offline_for) {
+            (WaitReason::Retry, Some(outage)) => {
+                let longest =
+                    (outage / 10).clamp(LONGEST_WAIT_IN_SHORT_OUTAGE, RETRY_WAITS.longest);
+                BackoffRange { longest, ..RETRY_WAITS }
+            }
+            (WaitReason::Retry | WaitReason::PresumedDead, _) => RETRY_WAITS,
+            (WaitReason::Surplus | WaitReason::Evicted, _) => SURPLUS_WAITS,
+            (WaitReason::OtherCluster, _) => OTHER_CLUSTER_WAITS,
+        };
+        let Some(known) = self.peers.get_mut(&peer) else { return };
+        let wait = waits.next_wait(&mut known.backoff, rng);
+        self.schedule(peer, now + wait, reason);
+    }
+
+    /// Counts the failure of a found peer, and returns its next dial. Returns `None` if the peer is to
+    /// wait like one of the user's own: because it is one, or is known-good while we are offline.
+    fn redial_of_found_peer(
+        &mut self,
+        now: Instant,
+        rng: &mut Rng,
+        peer: PeerId,
+        offline_for: Option<Duration>,
+    ) -> Option<ScheduledDial> {
+        let is_offline = offline_for.is_some();
+        let is_known_good = self.is_known_good(&peer);
+        // However many peers are known, an outage of ours costs about one dial a second.
+        let a_second_for_each = Duration::from_secs(self.found_count() as u64);
+        let offline_waits = BackoffRange {
+            first: FIRST_OFFLINE_WAIT_OF_FOUND_PEER,
+            longest: a_second_for_each.max(RETRY_WAITS.longest),
+        };
+
+        let found = self.found.get_mut(&peer)?;
+        let known = self.peers.get_mut(&peer)?;
+        if known.backoff.failures() == 0 {
+            found.online_backoff.reset();
+        }
+        if is_offline && is_known_good {
+            return None;
+        }
+        // This backoff counts every failure, also when its wait is not the one that is used.
+        let offline_wait = offline_waits.next_wait(&mut known.backoff, rng);
+        if is_offline {
+            return Some(ScheduledDial { at: now + offline_wait, reason: WaitReason::Retry });
+        }
+
+        if !is_known_good {
+            let wait = PRESUMED_DEAD_WAITS.next_wait(&mut found.online_backoff, rng);
+            return Some(ScheduledDial { at: now + wait, reason: WaitReason::PresumedDead });
+        }
+        if found.online_backoff.failures() >= MAX_FAILURES_OF_KNOWN_GOOD_PEER {
+            self.known_good.remove(&peer);
+            self.has_unsaved_changes = true;
+        }
+        let waits = BackoffRange { first: RETRY_WAITS.first, ..PRESUMED_DEAD_WAITS };
+        let wait = waits.next_wait(&mut found.online_backoff, rng);
+        Some(ScheduledDial { at: now + wait, reason: WaitReason::Retry })
+    }
+}
+
+/// Cutting waits short.
+impl AddressBook {
+    /// Makes every peer that waits for this reason due by `time`, which may lie in the future.
+    pub(in crate::peers) fn bring_forward(&mut self, reason: WaitReason, time: Instant) {
+        let waiting = self.iter().filter(|(_, known)| waits_beyond(known, reason, time));
+        let peers: Vec<_> = waiting.map(|(peer, _)| *peer).collect();
+        for peer in peers {
+            self.schedule(peer, time, reason);
+        }
+    }
+
+    /// Makes the known-good peers that we dropped as surplus due by `time`, if what they offer
+    /// `is_needed` and they will not be penalized then.
+    pub(in crate::peers) fn bring_forward_surplus(
+        &mut self,
+        time: Instant,
+        is_needed: impl Fn(&Profile) -> bool,
+    ) {
+        let needed = self.known_good().filter(|(_, known)| {
+            waits_beyond(known, WaitReason::Surplus, time)
+                && known.last_profile.as_ref().is_some_and(&is_needed)
+                && !known.reputations.values().any(|it| it.rank(time).is_penalized())
+        });
+        let peers: Vec<_> = needed.map(|(peer, _)| *peer).collect();
+        for peer in peers {
+            self.schedule(peer, time, WaitReason::Surplus);
+        }
+    }
+
+    /// Of the known-good peers that have evicted us and whose offer `is_needed`, the one that is due
+    /// first.
+    pub(in crate::peers) fn first_evicting_peer(
+        &self,
+        is_needed: impl Fn(&Profile) -> bool,
+    ) -> Option<PeerId> {
+        let evicting = self.known_good().filter_map(|(peer, known)| {
+            let dial = known.next_dial.filter(|dial| dial.reason == WaitReason::Evicted)?;
+            let profile = known.last_profile.as_ref()?;
+            is_needed(profile).then_some((dial.at, *peer))
+        });
+        evicting.min().map(|(_, peer)| peer)
+    }
+
+    /// Resets every peer's backoff and reputations, and makes every peer due that was not on another
+    /// cluster.
+    pub(in crate::peers) fn forget_failures(&mut self, now: Instant) {
+        for known in self.peers.values_mut() {
+            known.backoff.reset();
+            known.reputations = PerService::default();
+        }
+        for reason in
+            [WaitReason::Retry, WaitReason::PresumedDead, WaitReason::Surplus, WaitReason::Evicted]
+        {
+            self.bring_forward(reason, now);
+        }
+    }
+}
+
+/// Whether the peer waits for this reason, and is not due by `time`.
+fn waits_beyond(known: &KnownPeer, reason: WaitReason, time: Instant) -> bool {
+    known.next_dial.is_some_and(|dial| dial.reason == reason && dial.at > time)
+}
