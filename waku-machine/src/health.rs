@@ -9,26 +9,28 @@ use crate::config::Config;
 use crate::peer_info::Service;
 use crate::time::Instant;
 
-/// A decline is reported only once it has lasted this long. A spare takes over from a failed peer well
-/// within this time, and then nothing is reported.
+/// A decline is reported only once it has lasted this long. A spare takes over from a failed peer
+/// well within this time, and then nothing is reported.
 const DECLINE_DELAY: Duration = Duration::from_secs(1);
 
 /// The mesh size below which gossipsub looks for more peers.
 pub(crate) const FULL_MESH: usize = 4;
-/// With this many LightPush or Filter peers one of them can fail, so more add nothing to the health.
+/// With this many LightPush or Filter peers one of them can fail, so more add nothing to the
+/// health.
 const REDUNDANT_POOL: usize = 2;
 
 /// How well a shard can be used. Better levels compare greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum HealthLevel {
-    /// There is no working LightPush peer, or no working Filter peer. In relay mode, the mesh is empty.
+    /// There is no working LightPush peer, or no working Filter peer. In relay mode, the mesh is
+    /// empty.
     Unhealthy,
     /// There is at least one working LightPush peer and one working Filter peer. In relay mode, the
     /// mesh has one to three peers.
     MinimallyHealthy,
-    /// There are two working LightPush peers and two working Filter peers, or one of each if that is
-    /// the pool size. In relay mode, the mesh has at least four peers.
+    /// There are two working LightPush peers and two working Filter peers, or one of each if that
+    /// is the pool size. In relay mode, the mesh has at least four peers.
     SufficientlyHealthy,
 }
 

@@ -13,16 +13,16 @@ use crate::ids::{QueryId, SendId, SubscriptionId};
 use crate::outcome::Progress;
 use crate::peer_info::{PeerFailure, Service};
 
-/// How many notifications about health, peers and the like are kept for an application that does not
-/// poll. Beyond this the oldest is dropped, so that they take a bounded amount of memory.
+/// How many notifications about health, peers and the like are kept for an application that does
+/// not poll. Beyond this the oldest is dropped, so that they take a bounded amount of memory.
 const MAX_DROPPABLE: usize = 1024;
 
 /// Something that has happened in the client, and that the application may want to know.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Notification {
-    /// A send has made progress, or has ended. It keeps its place in the outbox until its outcome is
-    /// polled.
+    /// A send has made progress, or has ended. It keeps its place in the outbox until its outcome
+    /// is polled.
     Delivery(SendId, Progress),
     /// [`Client::poll_received`](crate::Client::poll_received) has an item for this subscription,
     /// after having had none.
@@ -37,11 +37,11 @@ pub enum Notification {
     Health(PubsubTopic, Health),
     /// A peer is connected, is on our cluster, and has said what it offers.
     PeerReady(PeerId),
-    /// A dial failed or a connection ended. The peer will be dialled again while it is of use. A found
-    /// peer that has not worked lately is not reported.
+    /// A dial failed or a connection ended. The peer will be dialled again while it is of use. A
+    /// found peer that has not worked lately is not reported.
     PeerLost(PeerId, PeerFailure),
-    /// A connection has ended through nobody's fault: it was surplus, the peer was removed, the client
-    /// was paused, or the peer had dialled us.
+    /// A connection has ended through nobody's fault: it was surplus, the peer was removed, the
+    /// client was paused, or the peer had dialled us.
     PeerDropped(PeerId),
     /// There is a problem that the client cannot mend by itself.
     Warning(Warning),
@@ -78,14 +78,14 @@ pub enum Warning {
         /// Every content topic for which there is no room.
         topics: Vec<ContentTopic>,
     },
-    /// A message with a fresh timestamp has been sent through every peer, and is still not in Store.
-    /// This warning is not repeated until a Store has kept one of our messages again.
+    /// A message with a fresh timestamp has been sent through every peer, and is still not in
+    /// Store. This warning is not repeated until a Store has kept one of our messages again.
     #[error(
         "Stores do not keep our messages: this device's clock may be more than 20 s off, or the Stores are not writing"
     )]
     ClockMayBeOff,
-    /// [`Config::drop_rate`](crate::Config::drop_rate) is on. This comes with the first message that
-    /// it discards, and with every hundredth.
+    /// [`Config::drop_rate`](crate::Config::drop_rate) is on. This comes with the first message
+    /// that it discards, and with every hundredth.
     #[error("drop_rate is on, and has discarded {count} received messages on purpose")]
     #[non_exhaustive]
     DroppingOnPurpose {
@@ -107,7 +107,8 @@ pub enum Warning {
         "the nodes are limiting how fast we may send, so messages leave at the rate that they allow"
     )]
     RateLimited,
-    /// The device's clock differs from the timestamps that Stores accept. No message is lost for it.
+    /// The device's clock differs from the timestamps that Stores accept. No message is lost for
+    /// it.
     #[error(
         "this device's clock is about {} s {} the network: set it right",
         by.as_secs(), if *is_ahead { "ahead of" } else { "behind" }
@@ -192,8 +193,8 @@ impl Notifications {
 }
 
 impl Notification {
-    /// Whether it may be dropped if the application does not poll. The application waits for the other
-    /// kinds, and their number is bounded by that of its sends, subscriptions and queries.
+    /// Whether it may be dropped if the application does not poll. The application waits for the
+    /// other kinds, and their number is bounded by that of its sends, subscriptions and queries.
     fn is_droppable(&self) -> bool {
         !matches!(
             self,

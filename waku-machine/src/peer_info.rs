@@ -27,8 +27,8 @@ pub enum Service {
 }
 
 impl Service {
-    /// The services for which we keep pools and reputations. Relay is not among them, since gossipsub
-    /// chooses and judges its own peers.
+    /// The services for which we keep pools and reputations. Relay is not among them, since
+    /// gossipsub chooses and judges its own peers.
     pub(crate) const ALL: [Self; 3] = [Self::LightPush, Self::Filter, Self::Store];
 
     /// The one of [`Self::ALL`] that `protocol` belongs to, if any.
@@ -64,7 +64,8 @@ pub enum PeerFailure {
     /// Three pings in a row went unanswered.
     #[error("it stopped answering pings")]
     Silent,
-    /// The peer is not on our cluster. This is the cluster that its Metadata names, if it names one.
+    /// The peer is not on our cluster. This is the cluster that its Metadata names, if it names
+    /// one.
     #[error("{}", match .0 {
         Some(cluster) => alloc::format!("it is on another cluster, {cluster}"),
         None => "it names no cluster".into(),
@@ -174,7 +175,8 @@ pub enum PeerState {
 pub struct PeerInfo {
     /// The peer's libp2p id.
     pub id: PeerId,
-    /// The addresses at which it can be dialled. There are none if we know it only from its own dial.
+    /// The addresses at which it can be dialled. There are none if we know it only from its own
+    /// dial.
     pub addresses: Vec<PeerAddress>,
     /// How we first heard of it.
     pub origin: Origin,

@@ -2,12 +2,13 @@
 //!
 //! A peer is either one of the *user's own*, which the application has named, or *found*, which
 //! means that a preset, a DNS tree, peer exchange or the saved state has named it. Both kinds are
-//! kept in the address [`book`], which [`discovery`] fills. A dial goes through a [`setup`] and then
-//! becomes a ready [`Connection`]. For each [`shard`] in use and each service, a [`pool`] picks a few
-//! of the ready connections. A connection that is in no pool is a *spare*.
+//! kept in the address [`book`], which [`discovery`] fills. A dial goes through a [`setup`] and
+//! then becomes a ready [`Connection`]. For each [`shard`] in use and each service, a [`pool`]
+//! picks a few of the ready connections. A pool is *short* if too few of its members work, and a
+//! connection that is in no pool is a *spare*.
 //!
-//! The other parts of the client can only read [`Peers`], through the methods in [`view`]. They tell
-//! it of a peer's failures by leaving a [`Report`](crate::report::Report) in the context.
+//! The other parts of the client can only read [`Peers`], through the methods in [`view`]. They
+//! tell it of a peer's failures by leaving a [`Report`](crate::report::Report) in the context.
 
 // The methods of `Peers`, by topic.
 mod control;
@@ -77,7 +78,8 @@ pub(crate) struct Peers {
     /// In [`Self::candidates`], this id stands for a Store that discovery may yet find. No key has
     /// this id.
     undiscovered_store: PeerId,
-    /// Whether the address book, a pool or a mesh has changed since [`Self::take_change`].
+    /// Whether a pool or a mesh has changed, or the application has added or removed a peer, since
+    /// [`Self::take_change`].
     has_changed: bool,
     pools_updated_at: Instant,
     /// The earliest of the deadlines that the last drive has worked out.
@@ -103,7 +105,8 @@ impl Peers {
         }
     }
 
-    /// Brings the connections and the pools up to date, and then looks for the peers that they lack.
+    /// Brings the connections and the pools up to date, and then looks for the peers that they
+    /// lack.
     pub(crate) fn drive(&mut self, cx: &mut Context) {
         self.connections.probe(cx);
         self.connections.advance_setups(cx, &self.shards);
@@ -130,8 +133,8 @@ impl Peers {
             .or(TimeoutReason::Discovery, next_discovery);
     }
 
-    /// Returns true if the connections, what they offer, their ranks or the pools have changed since
-    /// the last call.
+    /// Returns true if the connections, what they offer, their ranks or the pools have changed
+    /// since the last call.
     pub(crate) fn take_change(&mut self) -> bool {
         let have_connections_changed = self.connections.take_change();
         let has_anything_else_changed = core::mem::take(&mut self.has_changed);
@@ -150,8 +153,9 @@ impl Peers {
     }
 
     fn update_pools(&mut self, cx: &mut Context) {
-        // A new round-trip time does not wake this part. Working members are therefore replaced only
-        // in the first update at any one time, so that a second drive at that time finds nothing to do.
+        // A new round-trip time does not wake this part. Working members are therefore replaced
+        // only in the first update at any one time, so that a second drive at that time finds
+        // nothing to do.
         let now = cx.now.mono;
         let replace =
             if self.pools_updated_at < now { Replace::AnyMember } else { Replace::PenalizedOnly };
@@ -170,8 +174,8 @@ impl Peers {
         }
     }
 
-    /// Starts the dials that are due, but for those that discovery chooses. Returns when the next one
-    /// is due.
+    /// Starts the dials that are due, except those that discovery chooses. Returns when the next
+    /// one is due.
     fn drive_dials(&mut self, cx: &mut Context) -> Option<Instant> {
         let next_return = self.connections.recall_needed_peers(cx.now.mono, &self.shards);
         self.connections.dial_for_cleanup(cx);

@@ -5,14 +5,14 @@ use waku_proto::PeerId;
 use crate::boundary::ConnectionId;
 use crate::peer_info::{PeerFailure, Service};
 
-/// Something that a part has found out about a peer. The part leaves it in the context, and the engine
-/// hands it on.
+/// Something that a part has found out about a peer. The part leaves it in the context, and the
+/// engine hands it on.
 #[derive(Debug)]
 pub(crate) enum Report {
     /// The peer has failed in a service, and only the peer can be the cause.
     Blame(PeerId, Service, PeerFailure),
-    /// The peer has failed in a way that a broken connection would explain too. That counts against it
-    /// once a ping has shown that the connection works.
+    /// The peer has failed in a way that a broken connection would explain too. That counts against
+    /// it once a ping has shown that the connection works.
     Suspect(ConnectionId, Service, PeerFailure),
     /// An answer is overdue. That is no failure yet, but the connection may be dead.
     Unresponsive(ConnectionId),

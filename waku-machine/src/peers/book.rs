@@ -1,8 +1,8 @@
 //! The address book: which peers are known, at which addresses, and what we remember of each.
 //!
-//! This file has the table and the user's own peers. [`found`] decides which other peers are let in,
-//! [`known_good`] tracks those of them that have worked, and [`schedule`] and [`choice`] decide when
-//! each peer is dialled.
+//! This file has the table and the user's own peers. [`found`] decides which other peers are let
+//! in, [`known_good`] tracks those of them that have worked, and [`schedule`] and [`choice`] decide
+//! when each peer is dialled.
 
 mod choice;
 mod found;
@@ -30,7 +30,8 @@ use crate::time::Instant;
 
 /// How many removed peers are remembered, as `Client::remove_peer` promises.
 const MAX_REMOVED: usize = 1024;
-/// How many addresses the application can pile up for one peer. Another replaces the last in the list.
+/// An application may add ever new addresses for a peer that moves. Beyond this many, the last in
+/// the list is dropped.
 const MAX_OWN_ADDRESSES: usize = 16;
 
 /// What is remembered of one peer, whether it is connected or not.
@@ -42,8 +43,8 @@ pub(super) struct KnownPeer {
     /// The newest node record that we have seen of it.
     pub(super) record: Option<NodeRecord>,
     /// A snapshot of what it offered on the latest connection that we made to it. This outlives the
-    /// connection, so that we can tell whether the peer is worth another dial, or worth waiting for.
-    /// It is kept up to date while the connection lasts, so its readers need not look for one.
+    /// connection, so that we can tell whether the peer is worth another dial, or worth waiting
+    /// for. It is kept up to date while the connection lasts, so its readers need not look for one.
     pub(super) last_profile: Option<Profile>,
     /// Whether that connection has failed, so that the node may have restarted with another offer.
     pub(super) may_have_restarted: bool,
@@ -62,7 +63,7 @@ pub(super) struct KnownPeer {
 }
 
 impl KnownPeer {
-    /// Whether we are neither dialling the peer nor have a connection that we made to it.
+    /// Whether the peer is waiting for a dial, and so has no outbound connection or dial now.
     fn is_idle(&self) -> bool {
         self.next_dial.is_some()
     }
@@ -72,7 +73,7 @@ impl KnownPeer {
 pub(super) struct AddressBook {
     /// Every known peer, whether it is the user's own or found.
     peers: BTreeMap<PeerId, KnownPeer>,
-    /// What is kept in addition of each found peer.
+    /// The further state that only found peers have.
     found: BTreeMap<PeerId, Found>,
     /// The user's own peers, and those found peers that have worked lately.
     known_good: BTreeSet<PeerId>,
@@ -158,8 +159,8 @@ impl AddressBook {
         self.apply_record(now, record, addresses.clone());
     }
 
-    /// Makes a peer one of the user's own, whether it is known or not, and has it tried at `address`
-    /// next. An idle peer is due at once.
+    /// Makes a peer one of the user's own, whether it is known or not, and has it tried at
+    /// `address` next. An idle peer is due at once.
     pub(super) fn promote_to_own(&mut self, now: Instant, address: PeerAddress) {
         let peer = address.peer();
         let is_idle = self.get(&peer).is_none_or(KnownPeer::is_idle);
@@ -181,7 +182,8 @@ impl AddressBook {
         }
     }
 
-    /// Forgets a peer of either kind, and keeps discovery from adding it again. The peer must be idle.
+    /// Forgets a peer of either kind, and keeps discovery from adding it again. The peer must be
+    /// idle.
     pub(super) fn remove(&mut self, peer: PeerId) {
         self.has_unsaved_changes |= self.is_saved(&peer);
         self.unschedule(peer);

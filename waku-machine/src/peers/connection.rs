@@ -44,13 +44,14 @@ pub(crate) struct Connection {
     pub(crate) peer: PeerId,
     /// When the connection became ready.
     pub(crate) since: Instant,
-    /// When the peer last sent anything.
+    /// When the peer last sent anything. `liveness` has this time only while no probe is under way.
     pub(crate) last_heard: Instant,
     /// Until this time the node may still hold an earlier, dead connection of ours, and send its
     /// Filter pushes there.
     ///
-    /// This is copied from the address book, which keeps it from one connection to the next. The copy
-    /// cannot go out of date, since the book's value changes only when a connection to the peer ends.
+    /// This is copied from the address book, which keeps it from one connection to the next. The
+    /// copy cannot go out of date, since the book's value changes only when a connection to the
+    /// peer ends.
     pub(crate) stale_connection_until: Instant,
     /// The identity under which we dialled.
     pub(super) identity: Identity,
@@ -59,16 +60,17 @@ pub(crate) struct Connection {
     pub(super) liveness: Liveness,
     pub(super) round_trip: RoundTrip,
     /// A snapshot of the peer's reputations in the address book, taken each time that the peers are
-    /// driven. A rank changes with the mere passing of time. The snapshot lets all parts work with the
-    /// ranks from which the pools were chosen, and comparing with it shows when they must be told of a
-    /// change.
+    /// driven. A rank changes with the mere passing of time. The snapshot lets all parts work with
+    /// the ranks from which the pools were chosen, and comparing with it shows when they must be
+    /// told of a change.
     pub(super) ranks: PerService<Rank>,
     /// Whether the node may hold a Filter subscription for `identity`.
     pub(super) has_subscribed: bool,
     /// Whether the node would let `identity` connect again while it holds this connection.
     pub(super) accepts_second_connection: bool,
     pub(super) refresh: RefreshTimer,
-    /// Failures that are the peer's fault only if the probe under way shows that the connection works.
+    /// Failures that are the peer's fault only if the probe under way shows that the connection
+    /// works.
     suspected_failures: PerService<Option<PeerFailure>>,
     /// How long the node may work on a request. A Store always gets [`STORE_PROCESSING_TIME`].
     processing_times: PerService<Duration>,
@@ -199,7 +201,8 @@ impl Connection {
         confirmed
     }
 
-    /// The device has slept. That explains any suspected failure, and may have broken the connection.
+    /// The device has slept. That explains any suspected failure, and may have broken the
+    /// connection.
     pub(super) fn handle_sleep(&mut self, now: Instant) {
         self.suspected_failures = PerService::default();
         self.liveness = Liveness::unknown(now);

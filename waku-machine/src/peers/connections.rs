@@ -149,6 +149,7 @@ impl Connections {
 
     /// Starts the setup of a connection that a peer has made to us.
     pub(super) fn accept(&mut self, cx: &mut Context, id: ConnectionId, peer: PeerId) {
+        // An identity matters only for our own dials, so any will do here.
         let mut setup = Setup::new(cx.now.mono, id, peer, Identity(0), SetupKind::Regular);
         setup.handle_connected(cx);
         self.setups.insert(id, setup);
@@ -171,8 +172,8 @@ impl Connections {
         }
     }
 
-    /// Asks every new peer for its Metadata, instead of waiting for the peer to ask for ours. While a
-    /// pool is short, the time that this saves is worth a request.
+    /// Asks every new peer for its Metadata, instead of waiting for the peer to ask for ours. While
+    /// a pool is short, the time that this saves is worth a request.
     pub(super) fn request_metadata_early(&mut self, cx: &mut Context, shards: &ShardsInUse) {
         for setup in self.setups.values_mut() {
             setup.request_metadata(cx, shards);

@@ -1,7 +1,7 @@
 //! Fills the address book from DNS trees and peer exchange, and chooses which found peers to dial.
 //!
-//! Discovery starts no dial itself. It reads a [`ConnectionsView`], and names the peer that it wants
-//! dialled.
+//! Discovery starts no dial itself. It reads a [`ConnectionsView`], and names the peer that it
+//! wants dialled.
 
 mod dial_choice;
 mod peer_exchange;
@@ -50,7 +50,7 @@ pub(super) struct ConnectionsView<'a> {
     pub(super) can_dial: bool,
 }
 
-/// How much further peers are wanted.
+/// How badly we want more peers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Demand {
     /// We are offline, or a pool is short.
@@ -122,7 +122,8 @@ impl Discovery {
         }
     }
 
-    /// Has what failed tried again without a wait, since the reason for the failures may be gone.
+    /// The reason for past failures may be gone. So trees that have failed need not wait for their
+    /// next walk, and dials may be spent on spares again.
     pub(super) fn retry_now(&mut self) {
         self.dial_chooser.refill_budget();
         for tree in &mut self.trees {
@@ -141,7 +142,8 @@ impl Discovery {
 
 /// Searching, and choosing whom to dial.
 impl Discovery {
-    /// Makes the DNS lookups and the peer exchange request that are due. Returns when the next is due.
+    /// Makes the DNS lookups and the peer exchange request that are due. Returns when the next is
+    /// due.
     pub(super) fn search(
         &mut self,
         cx: &mut Context,
@@ -181,8 +183,8 @@ impl Discovery {
         self.dial_chooser.handle_lost_connections(count);
     }
 
-    /// How many trees are being walked, and one more if a peer exchange request is under way or about
-    /// to be made.
+    /// How many trees are being walked, and one more if a peer exchange request is under way or
+    /// about to be made.
     pub(super) fn searches(&self) -> usize {
         let walks = self.trees.iter().filter(|tree| tree.is_walking()).count();
         if self.peer_exchange.is_busy() { walks + 1 } else { walks }
@@ -255,7 +257,8 @@ impl Discovery {
         }
     }
 
-    /// Hands the result of a DNS lookup to the tree that made it, and follows up what that has read.
+    /// Hands the result of a DNS lookup to the tree that made it, and follows up what that has
+    /// read.
     pub(super) fn handle_resolved(
         &mut self,
         cx: &mut Context,
@@ -293,7 +296,8 @@ fn successful_response(cx: &mut Context, reply: &Reply) -> Option<Response> {
     Some(response)
 }
 
-/// Describes a peer that has given us records. It may name local addresses only if it has one itself.
+/// Describes a peer that has given us records. It may name local addresses only if it has one
+/// itself.
 fn peer_as_source(book: &AddressBook, peer: PeerId) -> Option<Source> {
     let address = book.get(&peer)?.addresses.first()?.address();
     Some(Source {

@@ -21,7 +21,8 @@ use crate::peer_info::{PeerFailure, Service};
 use crate::report::Report;
 use crate::request::Reply;
 
-/// If a peer has sent anything this recently, an overdue answer is no reason to test its connection.
+/// If a peer has sent anything this recently, an overdue answer is no reason to test its
+/// connection.
 const RECENTLY_HEARD: Duration = Duration::from_secs(3);
 
 /// Connections.
@@ -134,7 +135,8 @@ impl Peers {
         }
     }
 
-    /// A Metadata request is answered whatever it says, since nwaku drops a peer that does not answer.
+    /// A Metadata request is answered whatever it says, since nwaku drops a peer that does not
+    /// answer.
     pub(crate) fn handle_metadata_request(
         &mut self,
         cx: &mut Context,
@@ -195,7 +197,8 @@ impl Peers {
                 }
             }
             Report::Suspect(id, service, failure) => {
-                // A slow transfer that we asked for explains why its connection was late with the rest.
+                // A slow transfer that we asked for explains why its connection was late with other
+                // answers.
                 if !cx.capacity.is_congested(now, id)
                     && let Some(conn) = self.connections.ready.get_mut(&id)
                 {

@@ -62,7 +62,8 @@ impl Evictions {
         closes.last_at = now;
         self.crowded_until = now + EVICTION_WINDOW;
 
-        // Both waits grow with the number of evictions. The copy keeps this one from counting twice.
+        // Both waits grow with the number of evictions. The copy keeps this one from counting
+        // twice.
         let mut backoff_copy = closes.backoff;
         self.next_early_return = now + EARLY_RETURN_WAITS.next_wait(&mut backoff_copy, rng);
         Some(RETURN_WAITS.next_wait(&mut closes.backoff, rng))

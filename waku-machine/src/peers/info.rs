@@ -14,8 +14,8 @@ use crate::peer_info::{Origin, PeerInfo, PeerState, Service};
 use crate::stats::Stats;
 
 impl Peers {
-    /// The health that was last reported for a shard. A shard that is not in use has no pools, so for
-    /// that the connections are counted which could serve it.
+    /// The health that was last reported for a shard. A shard that is not in use has no pools, so
+    /// its health is that of the connections which could serve it.
     pub(crate) fn health(&self, cx: &Context, topic: &PubsubTopic) -> Health {
         if let Some(shard) = self.shards.get(topic) {
             return shard.health.reported();

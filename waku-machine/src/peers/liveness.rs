@@ -125,7 +125,8 @@ impl RoundTrip {
 
     pub(super) fn update(&mut self, sample: Duration) {
         self.variation = (self.variation * 3 + self.smoothed.abs_diff(sample)) / 4;
-        // TCP weights a sample by an eighth, but has many more of them than a quiet connection does.
+        // TCP weights a sample by an eighth, but has many more of them than a quiet connection
+        // does.
         self.smoothed = (self.smoothed * 3 + sample) / 4;
     }
 

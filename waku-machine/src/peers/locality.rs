@@ -14,7 +14,8 @@ const LOCAL_DOMAINS: [&str; 6] = ["localhost", "local", "localdomain", "internal
 pub(super) enum Scope {
     /// It is on the internet. Anyone may name it.
     Public,
-    /// It is private or loopback. Only the user may name it, or a peer that has such an address itself.
+    /// It is private or loopback. Only the user may name it, or a peer that has such an address
+    /// itself.
     Local,
     /// It is link-local, multicast or the like, where no node listens. Only the user may name it.
     Reserved,
@@ -106,8 +107,8 @@ impl Subnet {
     }
 }
 
-/// Where a found peer is, and who told us of it. Peers that have either in common may have one owner,
-/// and are said to be in the same network group.
+/// Where a found peer is, and who told us of it. Peers that have either in common may have one
+/// owner, and are said to be in the same network group.
 #[derive(Clone, Debug)]
 pub(super) struct NetworkGroup {
     /// The subnet of the DNS tree or the peer that first named it. A peer from a preset or from the

@@ -31,8 +31,8 @@ impl RelayedShards {
         Ok(Self { indexes })
     }
 
-    /// Whether the peer relays `topic`. Metadata says nothing of a pubsub topic that is not a shard,
-    /// so any peer is assumed to relay that.
+    /// Whether the peer relays `topic`. Metadata says nothing of a pubsub topic that is not a
+    /// shard, so any peer is assumed to relay that.
     pub(super) fn cover(&self, topic: &PubsubTopic) -> bool {
         topic.shard().is_none_or(|shard| self.indexes.binary_search(&shard.index()).is_ok())
     }

@@ -124,8 +124,8 @@ pub(super) fn may_serve(known: &KnownPeer, topic: Option<&PubsubTopic>, service:
     did_serve || may_serve_now
 }
 
-/// Whether a node record claims `service`, on `topic` if one is given. A record that says nothing of
-/// shards fits any topic, and a topic that is not a shard fits any record.
+/// Whether a node record claims `service`, on `topic` if one is given. A record that says nothing
+/// of shards fits any topic, and a topic that is not a shard fits any record.
 pub(super) fn record_claims(
     record: &NodeRecord,
     topic: Option<&PubsubTopic>,

@@ -75,8 +75,8 @@ impl Missing {
     }
 }
 
-/// Asks the peers that are due, and that could help with a shortage if they had changed. Returns when
-/// the next one is due.
+/// Asks the peers that are due, and that could help with a shortage if they had changed. Returns
+/// when the next one is due.
 pub(super) fn drive(
     cx: &mut Context,
     shards: &ShardsInUse,

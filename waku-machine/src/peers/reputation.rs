@@ -12,15 +12,15 @@ use crate::time::Instant;
 const FIRST_PENALTY: Duration = Duration::from_secs(10);
 /// Even a peer that keeps failing gets another chance this often.
 const LONGEST_PENALTY: Duration = Duration::from_secs(300);
-/// Failures are forgotten this long after the last one. This outlasts the longest penalty, so that a
-/// peer which fails again right after it does not start from the shortest.
+/// Failures are forgotten this long after the last one. This outlasts the longest penalty, so that
+/// a peer which fails again right after it does not start from the shortest.
 const FAILURE_MEMORY: Duration = Duration::from_secs(900);
 
 /// Orders peers by their recent failures in one service. Lower is better.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
-    /// When the peer last failed, if it is still penalized for that. Of penalized peers, the one that
-    /// failed longest ago comes first, so that a pool with no good peer tries each in turn.
+    /// When the peer last failed, if it is still penalized for that. Of penalized peers, the one
+    /// that failed longest ago comes first, so that a pool with no good peer tries each in turn.
     pub(super) penalized_at: Option<Instant>,
     /// How many failures are remembered.
     pub(super) failures: u32,

@@ -17,8 +17,8 @@ use crate::peer_info::PeerFailure;
 use crate::request::Purpose;
 use crate::time::Instant;
 
-/// How long the dial may take, and then again the requests that follow it. An nwaku node that has no
-/// room lets a dial hang instead of refusing it.
+/// How long the dial may take, and then again the requests that follow it. An nwaku node that has
+/// no room lets a dial hang instead of refusing it.
 const STAGE_TIMEOUT: Duration = Duration::from_secs(10);
 /// This is shorter than a stage, so that a peer whose identify hangs can still be used.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -112,7 +112,8 @@ impl Setup {
     }
 
     /// The identify request has ended, with this response if there was one. Without a response we
-    /// assume that the peer offers every protocol, and remove each from its profile when it is refused.
+    /// assume that the peer offers every protocol, and remove each from its profile when it is
+    /// refused.
     pub(super) fn handle_identify(&mut self, now: Instant, response: Option<&Identify>) {
         let Stage::Identifying { identified, .. } = &mut self.stage else { return };
         let agent = response.map(|identify| identify.agent.as_str());
@@ -189,7 +190,7 @@ impl Setup {
         self.metadata_request_due().map_or(deadline, |due| due.min(deadline))
     }
 
-    /// The ready connection, once both identify and Metadata have had their say.
+    /// The ready connection, once both identify and Metadata have told us what the peer offers.
     fn ready_connection(&self, now: Instant) -> Option<Connection> {
         let Stage::Identifying { identified: Some(identified), metadata } = &self.stage else {
             return None;

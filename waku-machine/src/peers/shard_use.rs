@@ -34,8 +34,8 @@ impl Peers {
         true
     }
 
-    /// As [`Self::use_shard`], for a shard on which we send or listen. A relay client joins its mesh.
-    /// Returns true if the pools or the mesh are new.
+    /// As [`Self::use_shard`], for a shard on which we send or listen. A relay client joins its
+    /// mesh. Returns true if the pools or the mesh are new.
     pub(crate) fn join_shard(&mut self, cx: &mut Context, topic: &PubsubTopic) -> bool {
         let is_new = self.use_shard(cx, topic);
         if cx.config.relay
@@ -67,11 +67,12 @@ impl Peers {
         }
     }
 
-    /// Reports each change in the health of a shard, and forgets the shards that are no longer used.
-    /// Returns true if it has forgotten one.
+    /// Reports each change in the health of a shard, and forgets the shards that are no longer
+    /// used. Returns true if it has forgotten one.
     ///
-    /// `holders` counts the working Filter peers that hold our content topics on a shard, and returns
-    /// `None` if we subscribe to none there. `is_busy` says whether a shard has sends or queries.
+    /// `holders` counts the working Filter peers that hold our content topics on a shard, and
+    /// returns `None` if we subscribe to none there. `is_busy` says whether a shard has sends or
+    /// queries.
     pub(crate) fn update_health(
         &mut self,
         cx: &mut Context,

@@ -39,8 +39,8 @@ pub(super) struct Tiers {
 }
 
 impl Tiers {
-    /// Judges the `candidates` for the pool of `service`, which has `pool_size` places and now holds
-    /// `members`.
+    /// Judges the `candidates` for the pool of `service`, which has `pool_size` places and now
+    /// holds `members`.
     pub(super) fn assign<'a>(
         book: &AddressBook,
         service: Service,

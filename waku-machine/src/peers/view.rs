@@ -83,7 +83,8 @@ impl Peers {
     /// The peers that are worth waiting for, connected or not. These are the known-good peers that
     /// offered `service` on `topic` when they were last connected, or whose offer is not known.
     ///
-    /// While the Store pool is empty and discovery may yet find a Store, a made-up id stands for that.
+    /// While the Store pool is empty and discovery may yet find a Store, a made-up id stands for
+    /// that.
     pub(crate) fn candidates(
         &self,
         topic: &PubsubTopic,
@@ -124,8 +125,8 @@ impl Peers {
         mesh.map_or(0, |mesh| mesh.size.min(self.relays().count()))
     }
 
-    /// Every connection that gossipsub can use, on whichever shard. Metadata names the shards that a
-    /// peer had when it connected, and it may have joined others since.
+    /// Every connection that gossipsub can use, on whichever shard. Metadata names the shards that
+    /// a peer had when it connected, and it may have joined others since.
     pub(crate) fn relays(&self) -> impl Iterator<Item = &Connection> + Clone {
         self.connections().filter(|conn| conn.protocol(Service::Relay).is_some())
     }

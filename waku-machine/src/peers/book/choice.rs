@@ -32,19 +32,19 @@ struct DialOrder {
 impl AddressBook {
     /// The best found peer to dial now, or else when there will be one.
     ///
-    /// `rate` returns `None` for a peer that is not wanted. For any other it returns how many of our
-    /// connections go to the same network group.
+    /// `same_group_if_wanted` returns `None` for a peer that is not wanted. For any other it
+    /// returns how many of our connections go to the same network group.
     pub(in crate::peers) fn best_found_peer(
         &self,
         now: Instant,
-        rate: impl Fn(&KnownPeer, &NetworkGroup) -> Option<usize>,
+        same_group_if_wanted: impl Fn(&KnownPeer, &NetworkGroup) -> Option<usize>,
     ) -> Next<PeerId> {
         let earliest_dial = self.next_dial_allowed_at().max(now);
         let candidates = self.found_peers().filter_map(|peer| {
             Some(DialOrder {
                 due: peer.known.next_dial?.at.max(earliest_dial),
                 online_failures: peer.found.online_backoff.failures(),
-                same_group: rate(peer.known, &peer.found.group)?,
+                same_group: same_group_if_wanted(peer.known, &peer.found.group)?,
                 is_not_known_good: !self.is_known_good(&peer.id),
                 all_failures: peer.known.backoff.failures(),
                 last_seen: Reverse(peer.found.last_seen),

@@ -18,14 +18,15 @@ use crate::peer_info::Origin;
 use crate::peers::locality::{NetworkGroup, Scope, Subnet};
 use crate::time::Instant;
 
-/// How many found peers the book holds. This is eight times as many as we can be connected to, since
-/// most of them may be dead.
+/// How many found peers the book holds. This is eight times as many as we can be connected to,
+/// since most of them may be dead.
 pub(super) const MAX_FOUND: usize = 256;
 /// One source can fill a quarter of the book.
 pub(in crate::peers) const MAX_PER_SOURCE: usize = 64;
 /// One subnet can fill a sixteenth of the book.
 pub(super) const MAX_PER_SUBNET: usize = 16;
-/// How many addresses of one record are kept. Each costs a dial before a dead peer has been ruled out.
+/// How many addresses of one record are kept. Each costs a dial before a dead peer has been ruled
+/// out.
 const MAX_ADDRESSES: usize = 4;
 /// What a peer has told us of itself outweighs its record for this long.
 const PROFILE_LIFETIME: Duration = Duration::from_secs(3600);
@@ -57,8 +58,8 @@ pub(in crate::peers) enum Admission {
     Accepted,
     /// The book has the peer, and the record changes nothing.
     AlreadyKnown,
-    /// The record has no address that we may dial, the application has removed the peer, or there is
-    /// no room for it.
+    /// The record has no address that we may dial, the application has removed the peer, or there
+    /// is no room for it.
     Refused,
 }
 
@@ -86,7 +87,8 @@ impl AddressBook {
         self.found.get(peer).map(|found| &found.group)
     }
 
-    /// How many of `others` are in the same network group as `peer`. The user's own peers are in none.
+    /// How many of `others` are in the same network group as `peer`. The user's own peers are in
+    /// none.
     pub(in crate::peers) fn count_same_group<'a>(
         &self,
         peer: &PeerId,
@@ -104,7 +106,8 @@ impl AddressBook {
             .filter(|known| known.last_profile.is_none() && known.last_failure.is_none())
     }
 
-    /// The record that has exactly these bytes, if we have it. Its signature need not be checked again.
+    /// The record that has exactly these bytes, if we have it. Its signature need not be checked
+    /// again.
     pub(in crate::peers) fn find_record(&self, bytes: &[u8]) -> Option<&NodeRecord> {
         let mut records = self.found_peers().filter_map(|peer| peer.known.record.as_ref());
         records.find(|record| record.as_bytes() == bytes)
@@ -130,7 +133,8 @@ impl AddressBook {
         self.insert_found(now, peer, Origin::Preset, group).addresses.push(address);
     }
 
-    /// Takes a node record that `source` has given us, if it tells us something new and there is room.
+    /// Takes a node record that `source` has given us, if it tells us something new and there is
+    /// room.
     pub(in crate::peers) fn admit(
         &mut self,
         now: Instant,
@@ -238,8 +242,8 @@ impl AddressBook {
 
 /// Making room. In these methods `is_in_set` picks a set of found peers by their network group.
 impl AddressBook {
-    /// Forgets a peer for each limit that `newcomer` would exceed. Returns false if one of the limits
-    /// cannot be kept in that way.
+    /// Forgets a peer for each limit that `newcomer` would exceed. Returns false if one of the
+    /// limits cannot be kept in that way.
     fn make_room(&mut self, newcomer: PeerId, group: &NetworkGroup) -> bool {
         let is_in_subnet = |other: &NetworkGroup| other.shares_subnet_with(group);
         if !self.make_room_in_set(newcomer, MAX_PER_SUBNET, is_in_subnet) {
@@ -256,7 +260,8 @@ impl AddressBook {
         self.forget_worst(newcomer, |other| other.source == largest)
     }
 
-    /// Returns true if the set has room for `newcomer`, if need be after forgetting one of its peers.
+    /// Returns true if the set has room for `newcomer`, if need be after forgetting one of its
+    /// peers.
     fn make_room_in_set(
         &mut self,
         newcomer: PeerId,

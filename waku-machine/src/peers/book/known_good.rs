@@ -1,7 +1,7 @@
 //! Keeps track of the known-good peers: the user's own, and those found peers that have worked.
 //!
-//! The other parts wait for a known-good peer, and the application is told when one is lost. A found
-//! one is never forgotten to make room for a newcomer, and is saved for the next run.
+//! The other parts wait for a known-good peer, and the application is told when one is lost. A
+//! found one is never forgotten to make room for a newcomer, and is saved for the next run.
 
 use alloc::vec::Vec;
 
@@ -17,9 +17,10 @@ use crate::time::Instant;
 /// How many found peers can be known-good. This is as many as we can be connected to at once.
 const MAX_KNOWN_GOOD_FOUND_PEERS: usize = 32;
 
-/// How strong the claim of a found peer is to stay known-good. The fields are compared in this order.
+/// Decides which found peers stay known-good when there are too many. The fields are compared in
+/// this order, and the lowest goes.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Claim {
+struct KeepOrder {
     is_connected_or_dialled: bool,
     last_seen: Instant,
 }
@@ -33,8 +34,9 @@ impl AddressBook {
         self.known_good.iter().filter_map(|peer| self.peers.get_key_value(peer))
     }
 
-    /// Notes that a found peer has connected and is on our cluster. If that makes too many known-good,
-    /// the one with the weakest claim no longer is. For one of the user's own this does nothing.
+    /// Notes that a found peer has connected and is on our cluster. If that makes too many
+    /// known-good, the one that was seen longest ago no longer is, and idle peers go first. For one
+    /// of the user's own this does nothing.
     pub(in crate::peers) fn mark_known_good(&mut self, now: Instant, peer: PeerId) {
         let Some(found) = self.found.get_mut(&peer) else { return };
         found.last_seen = now;
@@ -44,12 +46,12 @@ impl AddressBook {
         }
 
         if self.known_good_found_peers().count() > MAX_KNOWN_GOOD_FOUND_PEERS {
-            let weakest = self.known_good_found_peers().min_by_key(|peer| Claim {
+            let oldest = self.known_good_found_peers().min_by_key(|peer| KeepOrder {
                 is_connected_or_dialled: !peer.known.is_idle(),
                 last_seen: peer.found.last_seen,
             });
-            if let Some(weakest) = weakest.map(|peer| peer.id) {
-                self.known_good.remove(&weakest);
+            if let Some(oldest) = oldest.map(|peer| peer.id) {
+                self.known_good.remove(&oldest);
             }
         }
     }

@@ -18,8 +18,8 @@ use crate::time::Instant;
 /// at once. The longest is how late we may notice that a node is back.
 pub(super) const RETRY_WAITS: BackoffRange =
     BackoffRange { first: Duration::from_millis(250), longest: Duration::from_secs(30) };
-/// With no connection at all, the outage is probably ours and may end at any moment. Waits then stay
-/// below this, or below a tenth of the outage so far if that is longer.
+/// With no connection at all, the outage is probably ours and may end at any moment. Waits then
+/// stay below this, or below a tenth of the outage so far if that is longer.
 const LONGEST_WAIT_IN_SHORT_OUTAGE: Duration = Duration::from_secs(3);
 /// The waits of a peer that we did not need. They are cut short when we do need it.
 const SURPLUS_WAITS: BackoffRange = BackoffRange::from_secs(30, 600);
@@ -40,8 +40,8 @@ pub(super) const DIAL_INTERVAL: Duration = Duration::from_millis(250);
 /// Why a peer is waiting for its next dial. This decides which events cut the wait short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::peers) enum WaitReason {
-    /// Its last dial or connection has failed. A peer that is due at once, such as a new one, has this
-    /// reason too.
+    /// Its last dial or connection has failed. A peer that is due at once, such as a new one, has
+    /// this reason too.
     Retry,
     /// It is a found peer that has not worked lately, and it failed while other peers worked.
     PresumedDead,
@@ -65,7 +65,8 @@ pub(super) struct ScheduledDial {
 #[derive(Debug)]
 pub(in crate::peers) struct Dial {
     pub(in crate::peers) address: PeerAddress,
-    /// An earlier identity of ours to use again. Without one, the dial gets a new identity.
+    /// An earlier identity of ours to use again. Without one, the dial gets a new identity, unless
+    /// the settings fix ours.
     pub(in crate::peers) identity: Option<Identity>,
 }
 
@@ -149,8 +150,9 @@ impl AddressBook {
         self.schedule(peer, now + wait, reason);
     }
 
-    /// Counts the failure of a found peer, and returns its next dial. Returns `None` if the peer is to
-    /// wait like one of the user's own: because it is one, or is known-good while we are offline.
+    /// Counts the failure of a found peer, and returns its next dial. Returns `None` if the peer is
+    /// to wait like one of the user's own: because it is one, or is known-good while we are
+    /// offline.
     fn redial_of_found_peer(
         &mut self,
         now: Instant,
@@ -169,6 +171,7 @@ impl AddressBook {
 
         let found = self.found.get_mut(&peer)?;
         let known = self.peers.get_mut(&peer)?;
+        // Whatever has reset the main backoff, such as a stable connection, resets this one too.
         if known.backoff.failures() == 0 {
             found.online_backoff.reset();
         }
@@ -224,8 +227,8 @@ impl AddressBook {
         }
     }
 
-    /// Of the known-good peers that have evicted us and whose offer `is_needed`, the one that is due
-    /// first.
+    /// Of the known-good peers that have evicted us and whose offer `is_needed`, the one that is
+    /// due first.
     pub(in crate::peers) fn first_evicting_peer(
         &self,
         is_needed: impl Fn(&Profile) -> bool,
@@ -238,8 +241,8 @@ impl AddressBook {
         evicting.min().map(|(_, peer)| peer)
     }
 
-    /// Resets every peer's backoff and reputations, and makes every peer due that was not on another
-    /// cluster.
+    /// Resets every peer's backoff and reputations, and makes every peer due that was not on
+    /// another cluster.
     pub(in crate::peers) fn forget_failures(&mut self, now: Instant) {
         for known in self.peers.values_mut() {
             known.backoff.reset();

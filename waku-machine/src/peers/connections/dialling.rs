@@ -20,8 +20,8 @@ use crate::time::Instant;
 const MAX_OUTBOUND: usize = 32;
 /// At most half of those are dials that have not yet become ready connections.
 const MAX_PENDING_DIALS: usize = 16;
-/// While a pool is short, a peer that we dropped as surplus is dialled again within this time. It may
-/// have been of no use only at that moment.
+/// While a pool is short, a peer that we dropped as surplus is dialled again within this time. It
+/// may have been of no use only at that moment.
 const SURPLUS_REDIAL: Duration = Duration::from_secs(60);
 /// The same for a peer that offers a service which no connected peer provides.
 const URGENT_SURPLUS_REDIAL: Duration = Duration::from_secs(3);
@@ -60,7 +60,7 @@ impl Connections {
     }
 
     /// Dials under earlier identities of ours, to end the Filter subscriptions that they have left
-    /// behind. A node is dialled for this only while we have a working connection to it.
+    /// behind. A node is dialled for this only while we have a ready connection to it.
     pub(in crate::peers) fn dial_for_cleanup(&mut self, cx: &mut Context) {
         while self.can_dial() {
             let is_connected = |peer: &PeerId| self.ready.values().any(|conn| conn.peer == *peer);
@@ -87,8 +87,8 @@ impl Connections {
     }
 
     /// Dials all of the user's own peers that are due, even beyond the configured number of
-    /// connections. This is for when a pool is short or we are offline. Returns when the next dial is
-    /// due.
+    /// connections. This is for when a pool is short or we are offline. Returns when the next dial
+    /// is due.
     pub(in crate::peers) fn dial_own_peers_urgently(
         &mut self,
         cx: &mut Context,
@@ -116,7 +116,7 @@ impl Connections {
 
 /// Dialling.
 impl Connections {
-    /// Whether the hard limits leave room for another dial.
+    /// Whether [`MAX_OUTBOUND`] and [`MAX_PENDING_DIALS`] leave room for another dial.
     pub(in crate::peers) fn can_dial(&self) -> bool {
         self.outbound_count() < MAX_OUTBOUND && self.pending_dials() < MAX_PENDING_DIALS
     }

@@ -96,8 +96,8 @@ impl Connections {
         self.end(cx, id, ending);
     }
 
-    /// Closes a connection that was made to unsubscribe an earlier identity, now that the request is
-    /// over. If the node has answered at all, there is no further attempt.
+    /// Closes a connection that was made to unsubscribe an earlier identity, now that the request
+    /// is over. If the node has answered at all, there is no further attempt.
     pub(in crate::peers) fn finish_cleanup(&mut self, cx: &mut Context, reply: &Reply) {
         let Some(setup) = self.setups.get(&reply.connection) else { return };
         let is_answered = matches!(reply.failure(), None | Some(PeerFailure::Refused { .. }));
@@ -166,7 +166,8 @@ impl Connections {
         let now = cx.now.mono;
         let Some(known) = self.book.get_mut(&conn.peer) else { return };
 
-        // A node that still holds the connection pushes into it, even for a subscription made later.
+        // A node that still holds the connection pushes into it, even for a subscription made
+        // later.
         let may_still_be_held = ending.is_failure() && !ending.is_closed_by_peer();
         if may_still_be_held {
             if cx.config.fixed_identity {

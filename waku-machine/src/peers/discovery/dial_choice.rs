@@ -1,7 +1,7 @@
 //! Decides whether a found peer should be dialled, and limits the dials that are spent on spares.
 //!
-//! A peer that may meet an urgent need is always worth a dial. Most found peers may be dead, though,
-//! so a client whose pools are full has only a small budget for finding spares among them.
+//! A peer that may meet an urgent need is always worth a dial. Most found peers may be dead,
+//! though, so a client whose pools are full has only a small budget for finding spares among them.
 
 use alloc::vec::Vec;
 

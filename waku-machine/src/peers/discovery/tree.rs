@@ -21,22 +21,23 @@ use crate::peers::locality::Subnet;
 use crate::peers::timing::BackoffRange;
 use crate::time::Instant;
 
-/// While peers are needed urgently, these are the waits after a walk that failed at or near the root.
-/// Trying that again costs little.
+/// While peers are needed urgently, these are the waits after a walk that failed at or near the
+/// root. Trying that again costs little.
 const CHEAP_FAILURE_WAITS: BackoffRange = BackoffRange::from_secs(1, 30);
 /// The same after a walk that read much of the tree and still gave no peer.
 const COSTLY_FAILURE_WAITS: BackoffRange = BackoffRange::from_secs(1, 600);
 /// The same after a walk that gave peers. Another will probably give the same ones.
 const SUCCESS_WAITS: BackoffRange = BackoffRange::from_secs(30, 600);
-/// The wait while no peer is needed urgently. Such a walk costs one lookup unless the tree has changed.
+/// The wait while no peer is needed urgently. Such a walk costs one lookup unless the tree has
+/// changed.
 const ROUTINE_WAIT: Duration = Duration::from_secs(1800);
 
 /// Who has told us of a tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum NamedBy {
-    /// The user has, and so vouches for any private address in it.
+    /// The user has named it, and so vouches for any private address in it.
     User,
-    /// A preset has, or a link in another tree.
+    /// A preset has named it, or another tree links to it.
     Others,
 }
 
