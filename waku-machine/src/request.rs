@@ -184,7 +184,8 @@ impl Context {
     /// The request draws on no quota.
     pub(crate) fn ask_within(
         &mut self,
-        (connection, peer): (ConnectionId, PeerId),
+        connection: ConnectionId,
+        peer: PeerId,
         protocol: Protocol,
         frame: Bytes,
         timeout: Duration,

@@ -15,14 +15,14 @@ impl Client {
     /// user would then have named more than 4,096 peers.
     pub fn add_peer(&mut self, now: Now, address: PeerAddress) -> Result<(), ConfigError> {
         let call = self.if_recording(|| Call::AddPeer(address.clone()));
-        self.run(now, call, |engine| engine.peers.wake().add(&mut engine.cx, address))
+        self.run(now, call, |engine| engine.peers.wake().add_peer(&mut engine.cx, address))
     }
 
     /// Disconnects and forgets a peer. Discovery does not bring it back while it is among the last
     /// 1,024 peers that were removed.
     pub fn remove_peer(&mut self, now: Now, peer: PeerId) {
         self.run(now, Call::RemovePeer(peer), |engine| {
-            engine.peers.wake().remove(&mut engine.cx, peer)
+            engine.peers.wake().remove_peer(&mut engine.cx, peer)
         });
     }
 
