@@ -76,6 +76,8 @@ pub(crate) struct Capacity {
     pub(crate) uplink: Uplink,
     /// The direction of the link in which stored messages arrive.
     pub(crate) downlink: Downlink,
+    /// How many requests have been made of Stores that were limiting our rate.
+    paced_store_requests: u64,
 }
 
 /// What is left.
@@ -169,6 +171,9 @@ impl Capacity {
         round_trip: Duration,
     ) -> Ticket {
         if let Some(quota) = quota {
+            if quota != Quota::LightPush && self.is_rate_limited(now, connection, quota) {
+                self.paced_store_requests += 1;
+            }
             self.node(now, connection).handle_request(now, quota);
         }
         let upload = match quota {
@@ -177,6 +182,11 @@ impl Capacity {
         };
         let was_crowded = self.uplink.time_to_send(now, 0) >= CROWDED_DELAY;
         Ticket { connection, quota, sent_at: now, round_trip, upload, download: None, was_crowded }
+    }
+
+    /// Each such request moves the time at which the next one may be made.
+    pub(crate) fn paced_store_requests(&self) -> u64 {
+        self.paced_store_requests
     }
 
     /// The request of `ticket` asks a Store for about `bytes` of messages.

@@ -124,8 +124,11 @@ impl NetworkClock {
     pub(crate) fn handle_jump(&mut self, jump: Offset) -> bool {
         self.jumps += 1;
         let remaining_error = self.correction.plus(jump.reversed());
-        let tolerance = SET_RIGHT_TOLERANCE.min(self.correction.size() / 2);
-        let was_set_right = remaining_error.size() < tolerance;
+        let is_much_better = remaining_error.size() < self.correction.size() / 2;
+        // A clock that was set back during sleep is later than the corrected time by that sleep.
+        let may_have_slept = jump.leads_back() && remaining_error.leads_back();
+        let was_set_right =
+            is_much_better && (remaining_error.size() < SET_RIGHT_TOLERANCE || may_have_slept);
         if was_set_right {
             self.correction = Offset::ZERO;
         } else if jump.leads_back() && self.correction != Offset::ZERO {

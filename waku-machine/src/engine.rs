@@ -28,8 +28,8 @@ use crate::wake::{Deadline, Part, Timed, TimeoutReason};
 const MAX_DRIFT: Duration = Duration::from_secs(2);
 /// A call this long after the deadline that we asked for means that the process was suspended.
 const MAX_LATENESS: Duration = Duration::from_secs(5);
-/// A round of driving is repeated only if it has brought news about a peer or the clock, has begun a
-/// download or has moved a shutdown on. Each such piece of news is used up by the next round, so a few rounds always do.
+/// A round of driving is repeated only if it has brought news about a peer or the clock, has made a
+/// request of a Store or has moved a shutdown on. Each such piece of news is used up by the next round, so a few rounds always do.
 const MAX_ROUNDS: usize = 1000;
 
 #[derive(Debug)]
@@ -160,24 +160,7 @@ impl Engine {
                 return;
             }
             may_affect_health |= self.drive_peers();
-            let downloads = self.cx.capacity.downlink.started();
-            self.drive_clock_check();
-            let now = self.cx.now.mono;
-            let cx = &mut self.cx;
-            if let Some(sending) = self.sending.take_turn(now) {
-                sending.drive(cx, &self.peers);
-            }
-            if let Some(receiving) = self.receiving.take_turn(now) {
-                receiving.drive(cx, &self.peers);
-                may_affect_health = true;
-            }
-            if let Some(history) = self.history.take_turn(now) {
-                history.drive(cx, &self.peers);
-            }
-            // Whoever waits for the downlink may now have another response to wait for.
-            if self.cx.capacity.downlink.started() != downloads {
-                self.wake_readers_of_stores();
-            }
+            may_affect_health |= self.drive_users_of_peers();
             self.drive_shutdown();
             if may_affect_health && !self.has_work() {
                 may_affect_health = false;
@@ -211,6 +194,36 @@ impl Engine {
         self.history.wake();
         self.sending.wake().handle_peers_driven(has_changed);
         self.receiving.wake().handle_peers_driven(has_changed);
+    }
+
+    /// Gives the other parts their turns. Returns true if receiving had one.
+    fn drive_users_of_peers(&mut self) -> bool {
+        let downloads = self.cx.capacity.downlink.started();
+        let paced_requests = self.cx.capacity.paced_store_requests();
+
+        self.drive_clock_check();
+        let now = self.cx.now.mono;
+        let cx = &mut self.cx;
+        if let Some(sending) = self.sending.take_turn(now) {
+            sending.drive(cx, &self.peers);
+        }
+        let mut has_driven_receiving = false;
+        if let Some(receiving) = self.receiving.take_turn(now) {
+            receiving.drive(cx, &self.peers);
+            has_driven_receiving = true;
+        }
+        if let Some(history) = self.history.take_turn(now) {
+            history.drive(cx, &self.peers);
+        }
+
+        // What one reader of Stores has just taken changes what the others are waiting for.
+        if self.cx.capacity.paced_store_requests() != paced_requests {
+            self.wake_readers_of_stores();
+            self.receiving.wake().review_recoveries();
+        } else if self.cx.capacity.downlink.started() != downloads {
+            self.wake_readers_of_stores();
+        }
+        has_driven_receiving
     }
 
     fn wake_readers_of_stores(&mut self) {

@@ -195,6 +195,7 @@ impl Peers {
         }
         let need = Need::new(cx, &self.shards, &self.connections.ready);
         self.discovery.handle_lost_connections(self.connections.take_losses());
+        self.connections.book.bring_forward_failing(cx.now.mono, |known| need.is_critical(known));
         let view = view_for_discovery(cx, &self.connections);
         let next_search = self.discovery.search(cx, &view, &need);
 

@@ -88,19 +88,20 @@ impl Engine {
     pub(crate) fn poll_received(&mut self, id: SubscriptionId) -> Option<Item> {
         let was_blocking = self.receiving.is_blocking_recovery(&self.cx, id);
         let item = self.receiving.without_waking().pop(&self.cx, id);
-        self.resume_recovery(id, was_blocking);
+        self.review_if_room_has_changed(id, was_blocking);
         item
     }
 
     pub(crate) fn acknowledge(&mut self, id: SubscriptionId) {
         let was_blocking = self.receiving.is_blocking_recovery(&self.cx, id);
         self.receiving.without_waking().acknowledge(&self.cx, id);
-        self.resume_recovery(id, was_blocking);
+        self.review_if_room_has_changed(id, was_blocking);
     }
 
-    /// Lets recovery go on, if the application has just made room in a full subscription.
-    fn resume_recovery(&mut self, id: SubscriptionId, was_blocking: bool) {
-        if was_blocking && !self.receiving.is_blocking_recovery(&self.cx, id) {
+    /// Has recovery look again, if the application has just made room in a full subscription, or has
+    /// filled it with items that it has not acknowledged.
+    fn review_if_room_has_changed(&mut self, id: SubscriptionId, was_blocking: bool) {
+        if was_blocking != self.receiving.is_blocking_recovery(&self.cx, id) {
             self.receiving.wake().review_recoveries();
         }
     }

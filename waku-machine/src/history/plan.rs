@@ -70,7 +70,12 @@ fn new_source(cx: &mut Context, query: &Query) -> Result<Source, QueryError> {
 /// The range of timestamps that the query covers, with defaults for the ends that it leaves open.
 fn time_range(cx: &Context, query: &Query) -> Result<Pager, QueryError> {
     let end = query.until.unwrap_or(cx.now.wall + cx.config.timestamp_margin());
-    let start = query.since.unwrap_or(end.min(cx.now.wall) - STORE_RETENTION);
+    let mut default_start = end.min(cx.now.wall) - STORE_RETENTION;
+    // A query that goes on from an older bookmark must not skip the time in between.
+    if let Some(bookmark) = query.after.filter(|_| !query.newest_first) {
+        default_start = default_start.min(bookmark.stamp).max(end - MAX_RANGE);
+    }
+    let start = query.since.unwrap_or(default_start);
     if start > end {
         return Err(QueryError::Reversed(start.since(end)));
     }
@@ -87,4 +92,20 @@ fn time_range(cx: &Context, query: &Query) -> Result<Pager, QueryError> {
         }
     }
     Ok(range)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::properties::{both, hash, wall};
+    use crate::{Bookmark, Config, Network};
+
+    #[test]
+    fn query_without_a_start_goes_on_from_a_bookmark_that_is_a_week_old() {
+        let a_week_later = both(7 * 24 * 3600);
+        let cx = Context::new(Config::new(Network::shard(1, 0)), 1, a_week_later, false);
+        let query = Query::new([]).after(Bookmark { stamp: wall(0), hash: hash(1) });
+
+        assert_eq!(time_range(&cx, &query).unwrap().reached(), wall(0));
+    }
 }

@@ -79,6 +79,12 @@ impl<'a> Need<'a> {
         may_end_a_shortage || may_bring_us_online || may_name_other_peers
     }
 
+    /// Whether a peer may provide a service on a shard that no connected peer does.
+    pub(super) fn is_critical(&self, known: &KnownPeer) -> bool {
+        let mut unserved = self.shortages.iter().filter(|it| it.is_unserved);
+        unserved.any(|shortage| may_end_shortage(known, shortage))
+    }
+
     /// Whether a peer may provide some service on a shard in use, and so would do as a spare. While
     /// no shard is in use, any shard will do.
     pub(super) fn is_suitable(&self, known: &KnownPeer) -> bool {

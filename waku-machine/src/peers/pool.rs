@@ -53,7 +53,7 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    /// Drops the members that are no longer candidates, fills the pool up to `size`, and replaces
+    /// Drops the members that are no longer candidates, brings the pool to `size`, and replaces
     /// members by better peers. A penalized member stays until there is a better peer. Returns how
     /// many members were replaced.
     pub(super) fn update(&mut self, size: usize, mut candidates: Vec<Candidate>) -> u64 {
@@ -64,6 +64,7 @@ impl Pool {
         let (mut staying, mut outsiders): (Vec<_>, Vec<_>) =
             candidates.into_iter().partition(|candidate| self.members.contains(&candidate.id));
 
+        staying.truncate(size);
         let vacancies = size.saturating_sub(staying.len()).min(outsiders.len());
         let mut joining: Vec<_> = outsiders.drain(..vacancies).collect();
 
@@ -146,5 +147,16 @@ mod tests {
 
         pool.update(1, vec![penalized(own), found]);
         assert_eq!(pool.members(), [found.id]);
+    }
+
+    #[test]
+    fn pool_that_has_become_too_large_lets_its_worst_members_go() {
+        let (near, far) = (peer(1, 10), peer(2, 300));
+        let mut pool = Pool::default();
+        pool.update(2, vec![near, far]);
+
+        pool.update(1, vec![near, far]);
+
+        assert_eq!(pool.members(), [near.id]);
     }
 }

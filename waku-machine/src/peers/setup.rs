@@ -78,6 +78,8 @@ pub(super) struct Setup {
     kind: SetupKind,
     stage: Stage,
     stage_started: Instant,
+    /// How long the dial took, once it has succeeded.
+    dial_time: Duration,
 }
 
 impl Setup {
@@ -88,7 +90,8 @@ impl Setup {
         identity: Identity,
         kind: SetupKind,
     ) -> Self {
-        Self { id, peer, identity, kind, stage: Stage::Dialling, stage_started: now }
+        let stage = Stage::Dialling;
+        Self { id, peer, identity, kind, stage, stage_started: now, dial_time: Duration::ZERO }
     }
 
     /// The connection is open, so the first request can be made.
@@ -97,6 +100,7 @@ impl Setup {
             return;
         }
         let now = cx.now.mono;
+        self.dial_time = now.since(self.stage_started);
         match self.kind {
             SetupKind::Regular => {
                 self.ask(cx, Protocol::Identify, Bytes::new(), Purpose::Identify);
@@ -117,9 +121,12 @@ impl Setup {
     pub(super) fn handle_identify(&mut self, now: Instant, response: Option<&Identify>) {
         let Stage::Identifying { identified, .. } = &mut self.stage else { return };
         let agent = response.map(|identify| identify.agent.as_str());
+        // A request that has timed out says nothing of the round trip, but the dial took at least one.
+        let elapsed = now.since(self.stage_started);
+        let round_trip = if response.is_some() { elapsed } else { elapsed.min(self.dial_time) };
         *identified = Some(Identified {
             protocols: response.map_or_else(|| Protocol::ALL.to_vec(), offered_protocols),
-            round_trip: now.since(self.stage_started),
+            round_trip,
             accepts_second_connection: agent.is_none_or(accepts_second_connection),
         });
     }

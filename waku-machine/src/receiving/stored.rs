@@ -60,6 +60,10 @@ impl Receiving {
             }
         }
         task.finish_reply(cx, peers, reply, checked);
+        // Other tasks may have feeds of a subscription that is now full, and must split those off.
+        if task.feeds().any(|feed| !self.feeds.has_room_for_recovered(&cx.config, feed)) {
+            self.review_recoveries();
+        }
     }
 
     /// Takes a Store's reply to the survey with which a task finds the anchor of its feeds.

@@ -125,7 +125,10 @@ impl AddressBook {
     /// Adds a fixed address of a preset. Such a peer is never forgotten to make room for another.
     pub(in crate::peers) fn insert_preset(&mut self, now: Instant, address: PeerAddress) {
         let peer = address.peer();
-        if self.peers.contains_key(&peer) {
+        if let Some(known) = self.peers.get_mut(&peer) {
+            if known.origin == Origin::Preset && !known.addresses.contains(&address) {
+                known.addresses.push(address);
+            }
             return;
         }
         let subnet = Subnet::of(address.address());

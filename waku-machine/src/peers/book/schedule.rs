@@ -148,6 +148,12 @@ impl AddressBook {
         self.schedule(peer, now + wait, reason);
     }
 
+    /// The longest wait of a found peer that we cannot do without. However many are known, that costs
+    /// about one dial a second.
+    fn longest_urgent_wait(&self) -> Duration {
+        Duration::from_secs(self.found_count() as u64).max(RETRY_WAITS.longest)
+    }
+
     /// Counts the failure of a found peer, and returns its next dial. Returns `None` if the peer is
     /// to wait like one of the user's own: because it is one, or is known-good while we are
     /// offline.
@@ -160,11 +166,9 @@ impl AddressBook {
     ) -> Option<ScheduledDial> {
         let is_offline = offline_for.is_some();
         let is_known_good = self.is_known_good(&peer);
-        // However many peers are known, an outage of ours costs about one dial a second.
-        let a_second_for_each = Duration::from_secs(self.found_count() as u64);
         let offline_waits = BackoffRange {
             first: FIRST_OFFLINE_WAIT_OF_FOUND_PEER,
-            longest: a_second_for_each.max(RETRY_WAITS.longest),
+            longest: self.longest_urgent_wait(),
         };
 
         let found = self.found.get_mut(&peer)?;
@@ -222,6 +226,23 @@ impl AddressBook {
         let peers: Vec<_> = needed.map(|(peer, _)| *peer).collect();
         for peer in peers {
             self.schedule(peer, time, WaitReason::Surplus);
+        }
+    }
+
+    /// Shortens the long waits of the found peers that keep failing, if they are needed. Those waits
+    /// assume that other peers do the work meanwhile.
+    pub(in crate::peers) fn bring_forward_failing(
+        &mut self,
+        now: Instant,
+        is_needed: impl Fn(&KnownPeer) -> bool,
+    ) {
+        let time = now + self.longest_urgent_wait();
+        for reason in [WaitReason::Retry, WaitReason::PresumedDead] {
+            let waiting = self.iter().filter(|(_, known)| waits_beyond(known, reason, time));
+            let needed = waiting.filter(|(_, known)| is_needed(known));
+            for peer in needed.map(|(peer, _)| *peer).collect::<Vec<_>>() {
+                self.schedule(peer, time, reason);
+            }
         }
     }
 

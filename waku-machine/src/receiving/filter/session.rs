@@ -300,6 +300,9 @@ impl Session {
     /// The time that we go by has moved by `step`, and earlier readings move with it.
     pub(super) fn handle_correction(&mut self, step: Offset) {
         self.last_known_alive.wall = step.apply(self.last_known_alive.wall);
+        if let Some(InFlight { sent_at, .. }) = &mut self.in_flight {
+            sent_at.wall = step.apply(sent_at.wall);
+        }
         self.topics.handle_correction(step);
     }
 }

@@ -87,6 +87,8 @@ impl Reader {
     /// A reader at the same place for another task, with nothing in flight.
     pub(super) fn fork(&self) -> Self {
         let mut fork = Self::with_pager(self.peer, self.pager.clone());
+        fork.has_listed = self.has_listed;
+        fork.was_interrupted = self.was_interrupted || self.is_in_page();
         if !self.is_done(Timestamp::MAX) {
             fork.restart();
         }
@@ -254,8 +256,8 @@ impl Reader {
         self.has_listed
     }
 
-    /// Whether the Store had listed messages that we lack, when the end of its connection or the
-    /// device's sleep cut it off.
+    /// Whether the Store had listed messages that we lack, when the end of its connection, the
+    /// device's sleep or a split of the task cut it off.
     pub(super) fn was_interrupted(&self) -> bool {
         self.was_interrupted
     }

@@ -140,7 +140,7 @@ impl Task {
         })
     }
 
-    pub(super) fn feeds(&self) -> impl Iterator<Item = FeedId> {
+    pub(in crate::receiving) fn feeds(&self) -> impl Iterator<Item = FeedId> {
         self.members.iter().map(|member| member.feed)
     }
 
