@@ -44,23 +44,55 @@ fn report_skip(why: &str) -> String {
     line
 }
 
-/// The manual's examples must compile.
+/// The manual's examples must compile, and those that need no outside node must run.
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/embedding.md")]
-struct Embedding;
+#[doc = include_str!("../../docs/primer.md")]
+struct Primer;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/first-program.md")]
+struct FirstProgram;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/recipes/crash.md")]
+struct Crash;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/recipes/request-reply.md")]
+struct RequestReply;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/recipes/testing.md")]
+struct Testing;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/recipes/production.md")]
+struct Production;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/channels.md")]
+struct Channels;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/discovery.md")]
 struct Discovery;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/embedding.md")]
+struct Embedding;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/relay.md")]
 struct Relay;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;
+#[doc = include_str!("../../docs/rln.md")]
+struct Rln;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/channels.md")]
-struct Channels;
+#[doc = include_str!("../../docs/simulation.md")]
+struct Simulation;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
