@@ -62,7 +62,8 @@ impl Client {
         self.0.send(topic, payload).map(Delivery)
     }
 
-    /// Queues a message with settings of its own, and blocks while the outbox is full.
+    /// Queues a message with settings of its own, and blocks while the outbox is full or the
+    /// message would only wait behind a backlog.
     pub fn send_when_room(&self, message: Outgoing) -> Result<Delivery, SendError> {
         block_on(self.0.send_when_room(message)).map(Delivery)
     }

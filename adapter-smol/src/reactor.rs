@@ -1,6 +1,6 @@
 //! A small reactor, which waits for a future's sockets on the thread that polls the future.
 //!
-//! It exists only because it saves CPU. smol sockets sockets from a thread of its own, so each
+//! It exists only because it saves CPU. smol watches sockets from a thread of its own, so each
 //! arrival wakes two threads and registers its socket again. At 10 messages a second, a publisher or
 //! a subscriber needs about 30% less CPU per message with this reactor. In a burst, where one
 //! wake-up serves many messages, it saves little or nothing. docs/benchmarks.md has the figures.

@@ -34,7 +34,7 @@ pub(crate) struct PeerFlags {
     /// Make every connection through this SOCKS5 proxy, such as Tor's; it resolves the host names
     #[arg(long, value_name = "IP:PORT", value_parser = proxy)]
     socks5: Option<SocketAddr>,
-    /// Keep one peer id, from the key in this file, which is made if it does not exist [default: a new id for each connection]
+    /// Keep one peer id, from the key in this file, which is made if it does not exist [default: temporary ids, which are never saved]
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
 }
