@@ -169,6 +169,12 @@ impl<R> Client<R> {
         self.shared.with(|state| state.endpoint.client().peers())
     }
 
+    /// Whether discovery is looking for peers right now: a DNS tree is being read, or peers are being
+    /// asked for records. While it is, [`Self::peers`] may still grow.
+    pub fn is_searching(&self) -> bool {
+        self.shared.with(|state| state.endpoint.client().is_searching())
+    }
+
     /// Counters, latencies, and the sizes of tables.
     pub fn stats(&self) -> Stats {
         self.shared.with(|state| state.endpoint.client().stats())

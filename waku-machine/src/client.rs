@@ -298,6 +298,12 @@ impl Client {
         self.engine.peers.info(&self.engine.cx)
     }
 
+    /// Whether discovery is looking for peers right now: a DNS tree is being read, or peers are being
+    /// asked for records. While it is, [`Self::peers`] may still grow.
+    pub fn is_searching(&self) -> bool {
+        self.engine.peers.is_searching()
+    }
+
     /// The counters.
     pub fn stats(&self) -> Stats {
         self.engine.stats()

@@ -17,7 +17,7 @@ pub(crate) async fn watch(client: &Client) -> anyhow::Result<()> {
         if !is_unreached(&peers) {
             return Ok(());
         }
-        if client.stats().searches == 0 && peers.iter().all(|peer| peer.last_failure.is_some()) {
+        if !client.is_searching() && peers.iter().all(|peer| peer.last_failure.is_some()) {
             return explain(&peers);
         }
         Timer::after(POLL_INTERVAL).await;

@@ -89,7 +89,7 @@ impl Peers {
             _ => false,
         };
         let start = Instant::now();
-        let is_done = || client.stats().searches == 0 && client.peers().iter().all(is_known);
+        let is_done = || !client.is_searching() && client.peers().iter().all(is_known);
         while start.elapsed() < self.wait && !is_done() {
             Timer::after(POLL_INTERVAL).await;
         }

@@ -145,6 +145,23 @@ fn tree_that_is_down_at_start_is_found_when_it_returns() {
 }
 
 #[test]
+fn client_is_searching_only_until_its_tree_has_been_read() {
+    let (url, key) = tree("nodes.test");
+    let mut world = world(1, 1);
+    let records = [record(&world, NodeId(0))];
+    world.serve_dns(Some(zone((&url, &key), 1, &records, &[])));
+
+    let alice = reading(&url).configure(|config| config.peer_exchange(false));
+    let mut world = world.with_client(alice);
+    assert!(world.machine(ALICE).is_searching());
+    assert_eq!(world.machine(ALICE).peers(), []);
+
+    world.settle();
+    assert!(!world.machine(ALICE).is_searching());
+    assert_eq!(world.machine(ALICE).peers().len(), 1);
+}
+
+#[test]
 fn forged_and_stale_trees_give_no_peer() {
     let (url, key) = tree("nodes.test");
     let mut world = world(1, 2).with_client(reading(&url));

@@ -100,6 +100,11 @@ impl Peers {
         self.connections.book.iter().next().is_some() || self.discovery.searches() > 0
     }
 
+    /// Whether a DNS tree is being read, or peers are being asked for records.
+    pub(crate) fn is_searching(&self) -> bool {
+        self.discovery.searches() > 0
+    }
+
     pub(crate) fn knows(&self, peer: &PeerId) -> bool {
         self.connections.book.get(peer).is_some()
     }
