@@ -1,5 +1,11 @@
 //! Channels: delivery in causal order that detects and repairs loss from end to end, by SDS.
 //!
+//! SDS (Scalable Data Sync) gives each message a Lamport time and a *history*, which is a list of
+//! the ids of earlier messages. A receiver that lacks one of those holds the message back, and
+//! looks for the missing one in Stores and then asks the other participants for a *repair*. To be
+//! named in another participant's history or Bloom filter is a message's acknowledgement. A
+//! participant with nothing to say sends both in a *sync message*, which has no content.
+//!
 //! [`Channel`] makes every decision, on plaintext. An [`Endpoint`](crate::endpoint::Endpoint) joins
 //! channels to a [`Client`](crate::Client) and to storage, and a [`Member`] joins just one.
 //!

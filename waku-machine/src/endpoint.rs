@@ -28,6 +28,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod channels;
 mod joined;
 #[cfg(test)]
 mod tests;
@@ -39,21 +40,25 @@ use core::time::Duration;
 
 use waku_proto::Bytes;
 
+pub use self::channels::JoinError;
 use self::joined::JoinedChannel;
 pub use self::watched::ChannelCall;
 use self::watched::WatchedClient;
-use crate::channel::bridge::{Bridge, LAST_ACK_TIME_TO_LIVE};
+use crate::channel::bridge::LAST_ACK_TIME_TO_LIVE;
 pub use crate::channel::cipher_task::{CipherOutput, CipherTask};
-use crate::channel::{self, Channel, MessageId};
+use crate::channel::{self, MessageId};
 use crate::time::earliest;
-use crate::{
-    Changes, Client, Config, ConfigError, Instant, Notification, Now, RestoreError, SubscribeError,
-    SubscriptionId,
-};
+use crate::{Changes, Client, Config, Instant, Notification, Now, RestoreError};
 
 /// Names one joined channel of an [`Endpoint`]. The endpoint never gives out the same key again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ChannelKey(u64);
+
+impl ChannelKey {
+    fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
 
 /// Something that an [`Endpoint`] has to tell the application.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,33 +68,14 @@ pub enum Update {
     Client(Notification),
     /// A message that was sent in this channel has taken a step.
     ChannelProgress(ChannelKey, MessageId, channel::Progress),
-    /// [`Endpoint::poll_received`] has given `None` for this channel, and now there is an item or the
-    /// channel has been left.
+    /// [`Endpoint::poll_received`] has given `None` for this channel, and now there is an item or
+    /// the channel has been left.
     ChannelReadable(ChannelKey),
     /// A [removed](Endpoint::remove) channel is gone, and its cipher is no longer needed.
     ChannelGone(ChannelKey),
 }
 
-/// Why an [`Endpoint`] could not join a channel.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum JoinError {
-    /// A setting of the channel cannot be used.
-    #[error(transparent)]
-    Config(#[from] ConfigError),
-    /// What storage holds of the channel cannot be used.
-    #[error(transparent)]
-    Restore(#[from] channel::RestoreError),
-    /// The client cannot carry the channel.
-    #[error(transparent)]
-    Client(#[from] channel::JoinError),
-    /// The endpoint is in that channel, or has storage and is in another on the same content topic.
-    #[error(
-        "the client is already in a channel on that topic: leave it first, or use another topic"
-    )]
-    InUse,
-}
-
-/// A [`Client`] with any number of [channels](Channel), and one storage for them all.
+/// A [`Client`] with any number of [channels](channel::Channel), and one storage for them all.
 ///
 /// Network events, commands, plain messages and subscriptions go through [`Self::client_mut`].
 /// Notifications, timeouts, storage and the shutdown must go through the endpoint. After any call,
@@ -99,6 +85,7 @@ pub enum JoinError {
 pub struct Endpoint {
     client: WatchedClient,
     channels: BTreeMap<ChannelKey, JoinedChannel>,
+    /// The key of the channel that was joined last.
     last_key: ChannelKey,
     /// What storage holds of all channels, for one that is joined later. `None` without storage.
     channel_records: Option<BTreeMap<Bytes, Bytes>>,
@@ -106,14 +93,15 @@ pub struct Endpoint {
     is_saving: bool,
     /// The grace of a shutdown that waits until the channels' last acknowledgements are encrypted.
     waiting_shutdown: Option<Duration>,
+    /// The updates about channels that the application has yet to poll.
     updates: VecDeque<Update>,
     cipher_tasks: VecDeque<(ChannelKey, CipherTask)>,
 }
 
 /// Making an endpoint, and driving it.
 impl Endpoint {
-    /// `records` is all that [`Self::poll_save`] has put into storage, and so is empty the first time.
-    /// It is `None` if there is no storage. `seed` is that of [`Client::new`].
+    /// `records` is all that [`Self::poll_save`] has put into storage, and so is empty the first
+    /// time. It is `None` if there is no storage. `seed` is that of [`Client::new`].
     pub fn new(
         config: Config,
         seed: u64,
@@ -134,6 +122,7 @@ impl Endpoint {
         Self::start(records, |records| Client::recorded(config, seed, now, records))
     }
 
+    /// Keeps the channels' records, and gives the rest to `start_client`.
     fn start(
         mut records: Option<Vec<(Bytes, Bytes)>>,
         start_client: impl FnOnce(Option<Vec<(Bytes, Bytes)>>) -> Result<Client, RestoreError>,
@@ -166,6 +155,7 @@ impl Endpoint {
     /// The next thing for the application to know. This is also what moves messages between the
     /// channels and the client.
     pub fn poll_update(&mut self, now: Now) -> Option<Update> {
+        // Driving the channels can bring notifications, and those can give the channels more work.
         let mut are_channels_idle = self.channels.is_empty();
         loop {
             if let Some(update) = self.updates.pop_front() {
@@ -205,7 +195,9 @@ impl Endpoint {
     /// starts, and the client begins to refuse new work, once those have been encrypted.
     pub fn shutdown(&mut self, now: Now, grace: Duration) {
         let grace = if self.channels.is_empty() { grace } else { grace.max(LAST_ACK_TIME_TO_LIVE) };
-        self.waiting_shutdown = Some(self.waiting_shutdown.map_or(grace, |it| it.min(grace)));
+        // A second call can shorten the grace, but cannot lengthen it.
+        let earlier_grace = self.waiting_shutdown.unwrap_or(Duration::MAX);
+        self.waiting_shutdown = Some(grace.min(earlier_grace));
         self.leave_all(now);
         self.drive_channels(now);
     }
@@ -219,7 +211,8 @@ impl Endpoint {
 
     /// Returns true if the notification is about a channel's own send, query or subscription.
     fn show_to_channels(&mut self, now: Now, notification: &Notification) -> bool {
-        // Every channel must see it, since the outcome of one makes room in the outbox for the others.
+        // Every channel must see it, since the outcome of one makes room in the outbox for the
+        // others.
         let mut is_claimed = false;
         for channel in self.channels.values_mut() {
             is_claimed |= channel.bridge.handle_notification(now, notification);
@@ -227,6 +220,8 @@ impl Endpoint {
         is_claimed
     }
 
+    /// Lets every channel do its work, drops the removed ones that have finished, and starts a
+    /// shutdown that has waited for them.
     fn drive_channels(&mut self, now: Now) {
         for (key, channel) in &mut self.channels {
             if let Some(task) = channel.drive(now, &mut self.client) {
@@ -248,120 +243,6 @@ impl Endpoint {
         for channel in self.channels.values_mut() {
             channel.bridge.leave(now, &mut self.client);
         }
-    }
-}
-
-/// Joining channels, and using them. A key whose channel is gone counts as that of an empty channel that has been left.
-impl Endpoint {
-    /// Joins a channel. With storage, it goes on from where it was left. `seed` is that of
-    /// [`Channel::new`], and `cipher_overhead` is the [overhead](waku_proto::Cipher::overhead) of the
-    /// cipher that will run the channel's tasks.
-    pub fn join(
-        &mut self,
-        now: Now,
-        config: channel::Config,
-        seed: u64,
-        cipher_overhead: usize,
-    ) -> Result<ChannelKey, JoinError> {
-        if self.waiting_shutdown.is_some() {
-            return Err(channel::JoinError::from(SubscribeError::Closed).into());
-        }
-        if self.channels.values().any(|joined| self.conflicts(joined, &config)) {
-            return Err(JoinError::InUse);
-        }
-        let channel = match &self.channel_records {
-            Some(records) => {
-                let records = records.iter().map(|(key, value)| (key.clone(), value.clone()));
-                Channel::restore(config, seed, now, records)?
-            }
-            None => Channel::new(config, seed, now)?,
-        };
-        let bridge = Bridge::join(now, &mut self.client, channel, cipher_overhead)?;
-        self.last_key.0 += 1;
-        self.channels.insert(self.last_key, JoinedChannel::new(bridge));
-        Ok(self.last_key)
-    }
-
-    /// Storage keeps one position for each content topic, which two channels cannot share.
-    fn conflicts(&self, joined: &JoinedChannel, new: &channel::Config) -> bool {
-        let old = joined.bridge.channel.config();
-        let has_storage = self.channel_records.is_some();
-        !joined.is_released()
-            && old.topic() == new.topic()
-            && (old.name() == new.name() || has_storage)
-    }
-
-    /// A channel, for its log, counters and pending sends.
-    pub fn channel(&self, key: ChannelKey) -> Option<&Channel> {
-        Some(&self.channels.get(&key)?.bridge.channel)
-    }
-
-    /// The subscription that carries a channel, or `None` once the channel has been left.
-    pub fn subscription(&self, key: ChannelKey) -> Option<SubscriptionId> {
-        self.channels.get(&key)?.bridge.subscription()
-    }
-
-    /// Queues a message in a channel, as [`Channel::send`] does.
-    pub fn send(
-        &mut self,
-        now: Now,
-        key: ChannelKey,
-        content: Bytes,
-    ) -> Result<MessageId, channel::SendError> {
-        let joined = self.channels.get_mut(&key).ok_or(channel::SendError::Closed)?;
-        joined.bridge.channel.send(now, content)
-    }
-
-    /// The next item of a channel. After `None`, wait for [`Update::ChannelReadable`].
-    pub fn poll_received(&mut self, key: ChannelKey) -> Option<channel::Item> {
-        self.channels.get_mut(&key)?.poll_received()
-    }
-
-    /// Says that the application is done with a channel's items, as [`Channel::acknowledge`] does.
-    pub fn acknowledge(&mut self, key: ChannelKey) {
-        if let Some(joined) = self.channels.get_mut(&key) {
-            joined.bridge.channel.acknowledge();
-        }
-    }
-
-    /// Ends a channel's sends and its subscription, and sends its last acknowledgement. What it has
-    /// delivered can still be read.
-    pub fn leave(&mut self, now: Now, key: ChannelKey) {
-        if let Some(joined) = self.channels.get_mut(&key) {
-            joined.bridge.leave(now, &mut self.client);
-        }
-    }
-
-    /// Leaves a channel that the application has no more use for. It can be joined again as soon as
-    /// [`Self::poll_save`] has taken its last changes, and without storage at once.
-    pub fn remove(&mut self, now: Now, key: ChannelKey) {
-        if let Some(joined) = self.channels.get_mut(&key) {
-            joined.remove(now, &mut self.client);
-        }
-    }
-
-    /// The next payload to encrypt or decrypt. Each channel has at most one such task, and does
-    /// nothing else until it gets the output.
-    pub fn poll_cipher_task(&mut self) -> Option<(ChannelKey, CipherTask)> {
-        self.cipher_tasks.pop_front()
-    }
-
-    /// Takes the output of the task that [`Self::poll_cipher_task`] gave with this key.
-    pub fn handle_cipher_output(&mut self, now: Now, key: ChannelKey, output: CipherOutput) {
-        if let Some(joined) = self.channels.get_mut(&key) {
-            joined.handle_cipher_output(now, &mut self.client, output);
-        }
-    }
-
-    /// From now on, keeps each call that a channel makes on the client for
-    /// [`Self::poll_channel_call`]. A simulator needs them to check the client's promises.
-    pub fn watch_channels(&mut self) {
-        self.client.watch();
-    }
-
-    /// The oldest call that [`Self::watch_channels`] has kept. They gather until they are polled.
-    pub fn poll_channel_call(&mut self) -> Option<ChannelCall> {
-        self.client.poll_call()
     }
 }
 
@@ -399,8 +280,8 @@ impl Endpoint {
         }
     }
 
-    /// Storage cannot be written. The endpoint gives it no further batch and shuts down, since to go
-    /// on would break the promise that a crash loses nothing.
+    /// Storage cannot be written. The endpoint gives it no further batch and shuts down, since to
+    /// go on would break the promise that a crash loses nothing.
     pub fn handle_storage_failure(&mut self, now: Now) {
         self.is_saving = true;
         self.shutdown(now, Duration::ZERO);

@@ -11,8 +11,10 @@ use crate::time::Instant;
 /// The filter holds no more ids than this, so that it is wrong less than once in a million times.
 const MAX_RECENT: usize = 4096;
 
+/// The acknowledgements that we owe to other participants.
 #[derive(Debug, Default)]
 pub(super) struct Acks {
+    /// The Bloom filter of the messages that we have received lately.
     filter: BloomFilter,
     /// The ids that the filter holds, oldest first.
     recent: VecDeque<MessageId>,
@@ -25,6 +27,8 @@ pub(super) struct Acks {
 }
 
 impl Acks {
+    /// Adds `id` to the filter. A Bloom filter cannot forget one id, so a full one is made again
+    /// from the newer half of its ids.
     pub(super) fn remember(&mut self, id: &MessageId) {
         if self.filter.contains(id) {
             return;
@@ -55,6 +59,7 @@ impl Acks {
         self.schedule(cx);
     }
 
+    /// Sets the time of the next acknowledgement, unless it has one or none is needed.
     fn schedule(&mut self, cx: &mut Context) {
         if self.due.is_none() && self.is_needed() {
             self.due = Some(cx.random_deadline(cx.config.answer_wait / 10, cx.config.answer_wait));
@@ -95,6 +100,7 @@ impl Acks {
         if is_needed { Bytes::copy_from_slice(self.filter.as_bytes()) } else { Bytes::new() }
     }
 
+    /// Whether the next sync message has anything to acknowledge.
     pub(super) fn is_needed(&self) -> bool {
         self.is_filter_needed || !self.pending.is_empty()
     }

@@ -6,9 +6,10 @@ use alloc::vec::Vec;
 use waku_proto::sds::{Entry, MessageId};
 
 use super::context::Context;
-use super::held::HeldMessage;
+use super::held::{HeldMessage, Order};
 use super::saved::{Key, Record};
 
+/// A message that names others which have not been delivered yet.
 #[derive(Debug)]
 struct Waiting {
     held: HeldMessage,
@@ -16,8 +17,8 @@ struct Waiting {
     unmet: usize,
 }
 
-/// Two held messages can name each other. To rule out a cycle, a held message waits for another held
-/// one only if that is earlier in the log's order. So every chain of waits ends at an absent
+/// Two held messages can name each other. To rule out a cycle, a held message waits for another
+/// held one only if that is earlier in the log's order. So every chain of waits ends at an absent
 /// message, which either arrives or is given up.
 #[derive(Debug, Default)]
 pub(super) struct Backlog {
@@ -25,12 +26,14 @@ pub(super) struct Backlog {
     /// For each id, the messages that wait for it.
     dependents: BTreeMap<MessageId, BTreeSet<MessageId>>,
     /// The messages that can be delivered, by Lamport time and id.
-    ready: BTreeMap<(u64, MessageId), HeldMessage>,
+    ready: BTreeMap<Order, HeldMessage>,
+    /// The memory that the messages in `waiting` take.
     bytes: usize,
 }
 
 impl Backlog {
-    /// Takes a new message, and returns the absent ones that it waits for.
+    /// Takes a new message, and returns the absent ones that it waits for. `is_resolved` says
+    /// whether an id has been delivered or given up.
     pub(super) fn admit(
         &mut self,
         cx: &mut Context,
@@ -41,7 +44,10 @@ impl Backlog {
         let id = held.id().clone();
         let mut absent = Vec::new();
         let mut unmet = 0;
-        for entry in held.message.history.iter().filter(|it| it.id != id && !is_resolved(&it.id)) {
+        for entry in &held.message.history {
+            if entry.id == id || is_resolved(&entry.id) {
+                continue;
+            }
             match self.waiting.get(&entry.id) {
                 Some(other) if other.held.order() > order => continue,
                 Some(_) => {}
@@ -62,18 +68,22 @@ impl Backlog {
         self.bytes += held.memory_size();
         self.waiting.insert(id.clone(), Waiting { held, unmet });
 
-        // This message is now held itself, so the earlier ones that named it stop waiting for it.
+        self.release_earlier_dependents(cx, id, &order);
+        absent
+    }
+
+    /// The message `id` is now held itself, so the earlier ones that named it stop waiting for it.
+    fn release_earlier_dependents(&mut self, cx: &mut Context, id: MessageId, order: &Order) {
         let dependents = self.dependents.remove(&id).unwrap_or_default();
         let (earlier, later): (BTreeSet<_>, BTreeSet<_>) = dependents
             .into_iter()
-            .partition(|dependent| self.waiting[dependent].held.order() < order);
+            .partition(|dependent| self.waiting[dependent].held.order() < *order);
         if !later.is_empty() {
             self.dependents.insert(id, later);
         }
         for dependent in &earlier {
             self.remove_dependency(cx, dependent);
         }
-        absent
     }
 
     /// Stops all waiting for this id, because it has been delivered or given up.
@@ -83,6 +93,7 @@ impl Backlog {
         }
     }
 
+    /// Lets the message `id` wait for one message fewer, and makes it ready if that was the last.
     fn remove_dependency(&mut self, cx: &mut Context, id: &MessageId) {
         let waiting = self.waiting.get_mut(id).expect("a dependent waits");
         waiting.unmet -= 1;

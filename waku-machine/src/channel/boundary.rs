@@ -17,7 +17,7 @@ pub struct Arrival {
     pub(super) is_recovered: bool,
 }
 
-/// A signer, and the payload that proves it.
+/// Who signed a message, and the encrypted payload that holds the signature.
 #[derive(Clone, Debug)]
 pub(super) struct Signed {
     pub(super) signer: Signer,
@@ -25,23 +25,26 @@ pub(super) struct Signed {
 }
 
 impl Arrival {
-    /// A live message of which nothing else is known.
+    /// A live message, of which only the plaintext is known. The other methods add what else is.
     pub fn new(plaintext: impl Into<Bytes>) -> Self {
         let plaintext = plaintext.into();
         Self { plaintext, hash: None, timestamp: None, signed: None, is_recovered: false }
     }
 
-    /// The hash by which Stores know the message. Other participants are given this as a retrieval hint.
+    /// The hash by which Stores know the message. Other participants are given this as a retrieval
+    /// hint.
     pub fn hash(self, hash: MessageHash) -> Self {
         Self { hash: Some(hash), ..self }
     }
 
-    /// The timestamp of the Waku message. Missing messages that it names are looked for before then.
-    pub fn stamp(self, stamp: Timestamp) -> Self {
-        Self { timestamp: Some(stamp), ..self }
+    /// The timestamp of the Waku message. Missing messages that it names are looked for before
+    /// then.
+    pub fn stamp(self, timestamp: Timestamp) -> Self {
+        Self { timestamp: Some(timestamp), ..self }
     }
 
-    /// Who signed the message, and its encrypted payload. A repair publishes that payload unchanged.
+    /// Who signed the message, and its encrypted payload. A repair publishes that payload
+    /// unchanged.
     pub fn signed(self, signer: Signer, original: Sealed) -> Self {
         Self { signed: Some(Signed { signer, original }), ..self }
     }
@@ -73,8 +76,8 @@ impl Transmit {
         self.original.as_ref()
     }
 
-    /// The message of which this is a copy; none for a sync message. Say what became of it, by
-    /// [`Channel::handle_sent`](super::Channel::handle_sent) or
+    /// The id of the message of which this is a copy, or `None` for a sync message. Report what
+    /// became of a copy by [`Channel::handle_sent`](super::Channel::handle_sent) or
     /// [`Channel::handle_failed`](super::Channel::handle_failed).
     pub fn id(&self) -> Option<&MessageId> {
         self.id.as_ref()

@@ -1,36 +1,27 @@
 //! Moves messages between one channel and a client.
 
+mod sending;
+
 use alloc::collections::BTreeMap;
 use core::task::Poll;
 use core::time::Duration;
 
 use waku_proto::Cipher;
-use waku_proto::cipher::Sealed;
 use waku_proto::sds::MessageId;
 
 use super::boundary::{Arrival, Fetch, Transmit};
 use super::carrier::Carrier;
 use super::cipher_task::{self, CipherOutput, CipherTask, Done, Work};
 use super::machine::{Channel, ENVELOPE_BYTES, SYNC_BYTES};
-use super::outcome::Failure;
 use crate::time::earliest;
 use crate::{
-    FailureCause, Instant, Interest, Item, Notification, Now, Outcome, Outgoing, Progress, Query,
-    QueryId, Received, SendError, SendId, SubscribeError, SubscriptionId,
+    Instant, Interest, Item, Notification, Now, Progress, Query, QueryId, Received, SendId,
+    SubscribeError, SubscriptionId,
 };
 
-/// The most copies in the client's outbox that no node has taken yet. The rest wait in the channel,
-/// where an acknowledgement can make them unnecessary.
-const MAX_UNSENT: usize = 64;
-/// Long enough for the client to find that a node discarded a copy, and to try another.
-const COPY_TIME_TO_LIVE: Duration = Duration::from_secs(30);
-/// A sync message is soon replaced by the next one.
-const SYNC_TIME_TO_LIVE: Duration = Duration::from_secs(10);
 /// The acknowledgement that is sent on leaving delays a shutdown for no longer than this.
 pub(crate) const LAST_ACK_TIME_TO_LIVE: Duration = Duration::from_secs(2);
-/// A full outbox is tried again after any outcome, or after this time if we were shown none.
-const FULL_OUTBOX_RETRY: Duration = Duration::from_secs(1);
-/// The most messages that one lookup by time reads.
+/// The most messages that one Store query by time reads. That is five of nwaku's largest pages.
 const MAX_FETCHED: u64 = 500;
 /// What a Waku message adds to its payload and topics, an RLN proof and relaying included.
 const MESSAGE_OVERHEAD: usize = 640;
@@ -53,25 +44,27 @@ pub enum JoinError {
     },
 }
 
-/// A channel, and its subscription, query and sends in a client.
-///
-/// It has no cipher. [`Self::drive`] stops at each payload that needs one, and returns a task. Do not
-/// drive it again until [`Self::handle_cipher_output`] has been given what came of that.
+/// A channel, and its subscription, query and sends in a client. It has no cipher, so
+/// [`Self::drive`] stops at each payload that needs one, and returns a task. Do not drive it again
+/// until [`Self::handle_cipher_output`] has been given what came of that.
 #[derive(Debug)]
 pub(crate) struct Bridge {
     pub(crate) channel: Channel,
-    /// `None` once the channel has been left.
+    /// The subscription to the channel's topic. It is `None` once the channel has been left.
     subscription: Option<SubscriptionId>,
+    /// The subscription may have items that have not been read.
     is_readable: bool,
     /// Items have been read from the subscription since it was last acknowledged.
     has_unacknowledged: bool,
     /// The Store query that is running for missing messages.
     query: Option<QueryId>,
+    /// The query may have items that have not been read.
     is_query_readable: bool,
-    /// Our sends in the client's outbox that no node has taken yet. Each has the id of the message of
-    /// which it is a copy, or `None` if it is a sync message.
+    /// Our sends in the client's outbox that no node has taken yet. Each has the id of the message
+    /// of which it is a copy, or `None` if it is a sync message.
     unsent: BTreeMap<SendId, Option<MessageId>>,
-    /// The same for those that a node has taken or that were cancelled, until their outcomes.
+    /// As `unsent`, for the sends that a node has taken or that were cancelled. Each stays until
+    /// the client has reported its outcome.
     sent: BTreeMap<SendId, Option<MessageId>>,
     blocked: Option<Blocked>,
     /// Some message of another participant has decrypted.
@@ -200,8 +193,8 @@ impl Bridge {
         }
     }
 
-    /// Closes the channel, and ends its sends, query and subscription. The next [`Self::drive`] sends
-    /// the last acknowledgement, if one is needed.
+    /// Closes the channel, and ends its sends, query and subscription. The next [`Self::drive`]
+    /// sends the last acknowledgement, if one is needed.
     pub(crate) fn leave(&mut self, now: Now, client: &mut impl Carrier) {
         let Some(subscription) = self.subscription else { return };
         self.subscription = None;
@@ -217,7 +210,8 @@ impl Bridge {
         client.unsubscribe(now, subscription);
     }
 
-    /// Decrypts an item that somebody else has read from the client, without handing out a task.
+    /// Decrypts an item at once and gives it to the channel, for a carrier that hands items over
+    /// instead of being polled.
     pub(super) fn open_now(&mut self, now: Now, item: &Item, cipher: &mut dyn Cipher) {
         if let Some(received) = message_to_open(item) {
             self.handle_opened(now, cipher_task::open(received, cipher));
@@ -242,6 +236,8 @@ impl Bridge {
         }
     }
 
+    /// Reads the subscription while the channel has room, and stops at each message to have it
+    /// decrypted.
     fn read(
         &mut self,
         now: Now,
@@ -258,8 +254,8 @@ impl Bridge {
                 return Some(CipherTask(Work::Open(received.clone())));
             }
         }
-        // The channel now has all that was read, so storage never gets the acknowledgement before it
-        // gets the messages.
+        // The channel now has all that was read, so storage never gets the acknowledgement before
+        // it gets the messages.
         if self.has_unacknowledged {
             self.has_unacknowledged = false;
             client.acknowledge(now, subscription);
@@ -267,7 +263,8 @@ impl Bridge {
         None
     }
 
-    /// Runs one query at a time. A query that cannot start counts as one that found nothing.
+    /// Asks Stores for missing messages, one query at a time. A query that cannot start counts as
+    /// one that found nothing.
     fn fetch(&mut self, now: Now, client: &mut impl Carrier) -> Option<CipherTask> {
         while self.channel.can_receive() {
             let Some(query) = self.query else {
@@ -306,90 +303,10 @@ impl Bridge {
             None => query,
         }
     }
-
-    fn transmit(&mut self, now: Now, client: &mut impl Carrier) -> Option<CipherTask> {
-        while self.unsent.len() < MAX_UNSENT {
-            let transmit = match &self.blocked {
-                Some(blocked) if now.mono < blocked.retry_at => return None,
-                Some(_) => self.blocked.take()?.transmit,
-                None => self.channel.poll_transmit(now)?,
-            };
-            match transmit.original.clone() {
-                Some(original) => self.send(now, client, transmit, original),
-                None => return Some(CipherTask(Work::Seal(transmit))),
-            }
-        }
-        None
-    }
-
-    fn send(&mut self, now: Now, client: &mut impl Carrier, transmit: Transmit, sealed: Sealed) {
-        let has_left = self.subscription.is_none();
-        let time_to_live = match transmit.id {
-            Some(_) => COPY_TIME_TO_LIVE,
-            None if has_left => LAST_ACK_TIME_TO_LIVE,
-            None => SYNC_TIME_TO_LIVE,
-        };
-        let config = self.channel.config();
-        let mut message = Outgoing::new(config.topic.clone(), sealed.payload)
-            .version(sealed.version)
-            .ephemeral(transmit.is_ephemeral)
-            .time_to_live(time_to_live);
-        if let Some(pubsub_topic) = &config.pubsub_topic {
-            message = message.pubsub_topic(pubsub_topic.clone());
-        }
-        match client.send(now, message) {
-            Ok(send) => {
-                self.unsent.insert(send, transmit.id);
-            }
-            Err(SendError::Full) if !has_left => {
-                self.blocked = Some(Blocked { transmit, retry_at: now.mono + FULL_OUTBOX_RETRY });
-            }
-            Err(error) => self.fail(now, &transmit, error.into()),
-        }
-    }
-
-    fn fail(&mut self, now: Now, transmit: &Transmit, failure: Failure) {
-        if let Some(id) = &transmit.id {
-            self.channel.handle_failed(now, id, failure);
-        }
-    }
-
-    /// Returns true if the send is ours.
-    fn handle_progress(&mut self, now: Now, send: SendId, progress: &Progress) -> bool {
-        let is_unsent = self.unsent.contains_key(&send);
-        let Some(id) = self.unsent.get(&send).or(self.sent.get(&send)).cloned() else {
-            return false;
-        };
-        // The channel hears once whether a node took the copy, and after that only of a new hash.
-        let result = match progress {
-            Progress::Durable => return true,
-            Progress::Restamped { .. } if is_unsent => return true,
-            Progress::Sent { hash } | Progress::Restamped { hash } => Some(Ok(*hash)),
-            Progress::Done(_) if !is_unsent => None,
-            Progress::Done(Outcome::Confirmed { hash, .. } | Outcome::Accepted { hash, .. }) => {
-                Some(Ok(*hash))
-            }
-            Progress::Done(Outcome::Failed(failure)) => Some(Err(match failure.cause() {
-                FailureCause::ShutDown => Failure::Closed,
-                _ => failure.clone().into(),
-            })),
-        };
-        self.unsent.remove(&send);
-        if let Progress::Done(_) = progress {
-            self.sent.remove(&send);
-        } else {
-            self.sent.insert(send, id.clone());
-        }
-        match id.zip(result) {
-            Some((id, Ok(hash))) => self.channel.handle_sent(now, &id, hash),
-            Some((id, Err(failure))) => self.channel.handle_failed(now, &id, failure),
-            None => {}
-        }
-        true
-    }
 }
 
-/// Our own messages are skipped, and so are gaps: the channel finds out for itself what it lacks.
+/// The message in `item`, if it must be decrypted. Our own messages are skipped, and so are gaps,
+/// because the channel finds out for itself what it lacks.
 fn message_to_open(item: &Item) -> Option<&Received> {
     match item {
         Item::Message(received) if !received.is_ours() => Some(received),

@@ -7,8 +7,8 @@ use crate::{
     SubscribeError, SubscriptionId,
 };
 
-/// What carries a [`Member`](super::Member)'s messages: a [`Client`], or something that stands in
-/// front of one, as in a simulator. Each method is the client's of the same name.
+/// What carries a [`Member`](super::Member)'s messages: a [`Client`], or a wrapper around one, as
+/// in a simulator. Each method does what the client's method of the same name does.
 pub trait Carrier {
     /// See [`Client::config`].
     fn config(&self) -> &Config;

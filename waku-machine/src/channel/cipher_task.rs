@@ -13,7 +13,9 @@ pub struct CipherTask(pub(super) Work);
 
 #[derive(Debug)]
 pub(super) enum Work {
+    /// Encrypt this, so that it can be sent.
     Seal(Transmit),
+    /// Decrypt this, so that the channel can take it.
     Open(Received),
 }
 
@@ -42,12 +44,13 @@ impl CipherTask {
     }
 }
 
+/// Decrypts a message, and adds what the client knows of it. Returns `None` if it does not decrypt.
 pub(super) fn open(received: &Received, cipher: &mut dyn Cipher) -> Option<Arrival> {
     let message = received.message();
     let sealed = Sealed::from(message);
     let opened = cipher.open(&sealed).ok()?;
-    // The client reports a copy with a new timestamp under the hash of the original, but Stores know
-    // the copy by its own hash. Such a copy is marked in `meta`.
+    // The client reports a copy with a new timestamp under the hash of the original, but Stores
+    // know the copy by its own hash. Such a copy is marked in `meta`.
     let hash = if message.meta().is_empty() {
         received.hash()
     } else {

@@ -15,10 +15,12 @@ pub(super) struct Capacity {
 }
 
 impl Capacity {
+    /// Whether a table that holds this much can take one more message, of any size.
     pub(super) fn has_room(self, messages: usize, bytes: usize) -> bool {
         messages < self.messages && bytes < self.bytes
     }
 
+    /// Whether a table that holds this much must drop something.
     pub(super) fn is_exceeded(self, messages: usize, bytes: usize) -> bool {
         messages > self.messages || bytes > self.bytes
     }
@@ -70,18 +72,19 @@ impl Config {
         &self.topic
     }
 
-    /// The channel's name.
+    /// The name that tells this channel from others on the same content topic.
     pub fn name(&self) -> &ChannelId {
         &self.name
     }
 
-    /// Names the [`Shard`](waku_proto::Shard) or raw pubsub topic.
+    /// Names the [`Shard`](waku_proto::Shard) or raw pubsub topic that carries the channel. By
+    /// default the client's network chooses it from the content topic.
     pub fn pubsub_topic(self, topic: impl Into<PubsubTopic>) -> Self {
         Self { pubsub_topic: Some(topic.into()), ..self }
     }
 
-    /// Our id in the channel. No two participants may share one. Default: the one in storage, or else one
-    /// that is made from the seed and the time.
+    /// Our id in the channel. No two participants may share one. Default: the one in storage, or
+    /// else one that is made from the seed and the time.
     pub fn participant(self, id: ParticipantId) -> Self {
         Self { participant: Some(id), ..self }
     }
@@ -105,8 +108,8 @@ impl Config {
         Self { give_up: time, ..self }
     }
 
-    /// The longest wait before the first resend; it doubles up to six times this. Keep it well above
-    /// the others' [`Self::answer_wait`]. 1 ms to a day, default 5 s.
+    /// The longest wait before the first resend; it doubles up to six times this. Keep it well
+    /// above the others' [`Self::answer_wait`]. 1 ms to a day, default 5 s.
     pub fn resend_wait(self, time: Duration) -> Self {
         Self { resend_wait: time, ..self }
     }

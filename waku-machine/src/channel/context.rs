@@ -24,7 +24,8 @@ pub struct Stats {
     /// How many messages were dropped because they were older than the log, and so could not be
     /// checked for being duplicates.
     pub too_old: u64,
-    /// How many messages were dropped because the channel had no room for them. They were not acknowledged.
+    /// How many messages were dropped because the channel had no room for them. They were not
+    /// acknowledged.
     pub refused: u64,
     /// How many messages were reported as [`Item::Lost`](super::Item::Lost).
     pub lost: u64,
@@ -34,7 +35,8 @@ pub struct Stats {
     pub repairs: u64,
     /// How many sync messages were sent. Those carry acknowledgements and requests, but no content.
     pub syncs: u64,
-    /// How many Store queries asked for missing messages by their hashes, the retrieval hints of SDS.
+    /// How many Store queries asked for missing messages by their hashes, the retrieval hints of
+    /// SDS.
     pub fetches_by_hint: u64,
     /// How many Store queries looked for missing messages in a range of time.
     pub fetches_by_time: u64,
@@ -52,10 +54,13 @@ pub struct Stats {
     pub bytes: usize,
 }
 
+/// The settings, the time, the randomness and the way to storage.
 #[derive(Debug)]
 pub(super) struct Context {
     pub(super) config: Config,
+    /// Our own id in the channel.
     pub(super) me: ParticipantId,
+    /// The time of the latest call.
     pub(super) now: Now,
     pub(super) rng: Rng,
     pub(super) journal: Journal,
@@ -65,7 +70,9 @@ pub(super) struct Context {
 impl Context {
     /// A random time from `least` to `most` from now.
     pub(super) fn random_deadline(&mut self, least: Duration, most: Duration) -> Instant {
-        self.now.mono + least + (most - least) / 1024 * self.rng.u32(0..=1024)
+        const STEPS: u32 = 1024;
+        let step = (most - least) / STEPS;
+        self.now.mono + least + step * self.rng.u32(0..=STEPS)
     }
 
     /// The wall clock, in the unit of Lamport times.

@@ -11,15 +11,28 @@ use super::item::Received;
 
 /// The memory that a message takes beside its fields, in the tables that name it.
 const MESSAGE_OVERHEAD: usize = 1024;
-/// The same for each entry of its history.
+/// The memory that each entry of a message's history takes beside its fields.
 const ENTRY_OVERHEAD: usize = 128;
+/// The length of a retrieval hint of ours, which is a message hash.
+const HINT_LEN: usize = 32;
 
-/// The sender's Bloom filter and repair requests are left out, since they are soon out of date.
+/// A message's place in the one order that all participants agree on.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Order {
+    /// The Lamport time, which is compared first.
+    clock: u64,
+    id: MessageId,
+}
+
+/// A message with content, and what is known of the Waku message that carried it. The sender's
+/// Bloom filter and repair requests are left out, since they are soon out of date.
 #[derive(Clone, Debug)]
 pub(super) struct HeldMessage {
     pub(super) message: sds::Message,
+    /// The hash by which Stores know it.
     pub(super) hash: Option<MessageHash>,
     pub(super) signed: Option<Signed>,
+    /// Whether it came from a Store.
     pub(super) is_recovered: bool,
 }
 
@@ -28,7 +41,8 @@ impl HeldMessage {
         Self { message, hash: None, signed: None, is_recovered: false }
     }
 
-    /// Copies what is kept, since a slice would keep a whole frame or page alive.
+    /// Another participant's message. The bytes that are kept are copied, since a slice would keep
+    /// a whole frame or Store page in memory.
     pub(super) fn theirs(mut message: sds::Message, arrival: Arrival) -> Self {
         message.filter = Bytes::new();
         message.repair_requests = Vec::new();
@@ -45,17 +59,25 @@ impl HeldMessage {
         &self.message.id
     }
 
-    /// Its place in the one order that all participants agree on.
-    pub(super) fn order(&self) -> (u64, MessageId) {
-        (self.message.clock.unwrap_or(0), self.id().clone())
+    /// Its Lamport time.
+    pub(super) fn clock(&self) -> u64 {
+        self.message.clock.unwrap_or(0)
+    }
+
+    pub(super) fn order(&self) -> Order {
+        Order { clock: self.clock(), id: self.id().clone() }
     }
 
     /// About how much memory it takes.
     pub(super) fn memory_size(&self) -> usize {
         let Self { message, signed, .. } = self;
-        let history = message.history.iter().map(|entry| wire_len(entry) + ENTRY_OVERHEAD);
-        let signed = signed.iter().map(|it| it.original.payload.len() + it.signer.as_bytes().len());
-        MESSAGE_OVERHEAD + message.content.len() + history.chain(signed).sum::<usize>()
+        let history_size: usize =
+            message.history.iter().map(|entry| wire_len(entry) + ENTRY_OVERHEAD).sum();
+        let signed_size = match signed {
+            Some(Signed { signer, original }) => original.payload.len() + signer.as_bytes().len(),
+            None => 0,
+        };
+        MESSAGE_OVERHEAD + message.content.len() + history_size + signed_size
     }
 
     pub(super) fn to_received(&self) -> Received {
@@ -88,6 +110,7 @@ impl HeldMessage {
     }
 }
 
+/// The retrieval hint for a message with this hash. It is empty if the hash is not known.
 pub(super) fn hint(hash: Option<MessageHash>) -> Bytes {
     hash.map_or_else(Bytes::new, |hash| Bytes::copy_from_slice(hash.as_bytes()))
 }
@@ -96,5 +119,5 @@ pub(super) fn hint(hash: Option<MessageHash>) -> Bytes {
 pub(super) fn wire_len(entry: &Entry) -> usize {
     const TAGS_AND_LENGTHS: usize = 12;
     let sender = entry.sender.as_ref().map_or(0, |sender| sender.as_str().len());
-    TAGS_AND_LENGTHS + entry.id.as_str().len() + entry.hint.len().max(32) + sender
+    TAGS_AND_LENGTHS + entry.id.as_str().len() + entry.hint.len().max(HINT_LEN) + sender
 }

@@ -9,37 +9,46 @@ use super::saved::{Key, Record};
 
 #[derive(Debug, Default)]
 pub(super) struct Inbox {
-    /// Each item has a number, which is a part of its key in storage.
+    /// The items that have not been polled, each with the number in its key in storage.
     items: VecDeque<(u64, Item)>,
-    /// The numbers and sizes of the items that have been polled, and not acknowledged.
-    polled: Vec<(u64, usize)>,
+    polled: Vec<PolledItem>,
     next_number: u64,
+    /// The size of the content of all items, polled or not.
     bytes: usize,
+}
+
+/// An item that the application has polled and not yet acknowledged. It still takes up room.
+#[derive(Debug)]
+struct PolledItem {
+    number: u64,
+    size: usize,
 }
 
 impl Inbox {
     pub(super) fn push(&mut self, cx: &mut Context, item: Item) {
         cx.journal.put(Key::Unread(self.next_number), || Record::of_item(&item));
-        self.restore(self.next_number, item);
+        self.insert(self.next_number, item);
     }
 
-    pub(super) fn restore(&mut self, number: u64, item: Item) {
+    /// Appends an item without saving it, as for one that comes from storage.
+    pub(super) fn insert(&mut self, number: u64, item: Item) {
         self.next_number = number + 1;
         self.bytes += size(&item);
         self.items.push_back((number, item));
     }
 
+    /// The next item. Without storage nothing can come again, so it is acknowledged at once.
     pub(super) fn pop(&mut self, cx: &mut Context) -> Option<Item> {
         let (number, item) = self.items.pop_front()?;
-        self.polled.push((number, size(&item)));
-        if !cx.journal.is_on() {
+        self.polled.push(PolledItem { number, size: size(&item) });
+        if !cx.journal.has_storage() {
             self.acknowledge(cx);
         }
         Some(item)
     }
 
     pub(super) fn acknowledge(&mut self, cx: &mut Context) {
-        for (number, size) in self.polled.drain(..) {
+        for PolledItem { number, size } in self.polled.drain(..) {
             self.bytes -= size;
             cx.journal.delete(Key::Unread(number));
         }

@@ -10,7 +10,7 @@ use super::context::Context;
 use super::held::{self, HeldMessage};
 use super::saved::{Key, Record};
 
-/// The most bytes that a history takes on the wire.
+/// The most bytes that a history takes on the wire. That is over a hundred ordinary entries.
 pub(super) const HISTORY_BYTES: usize = 16 << 10;
 
 /// What is remembered of a message for longer than its content.
@@ -31,24 +31,27 @@ impl LogEntry {
     }
 }
 
-/// Entries are numbered in the order of their arrival, and the oldest is dropped first. So a message
-/// cannot stay in the log for ever by claiming a late Lamport time.
+/// The log numbers its entries in the order of their arrival, and drops the oldest first. So a
+/// message cannot stay in the log for ever by claiming a late Lamport time.
 #[derive(Debug, Default)]
 pub(super) struct Log {
     entries: BTreeMap<u64, LogEntry>,
+    /// The number of each entry, by its id.
     numbers: BTreeMap<MessageId, u64>,
     /// The entries that no other message names. Every other entry can be reached from these.
     heads: BTreeSet<u64>,
     /// The number of the last message that we sent.
     our_latest: Option<u64>,
-    /// The latest messages, for repairs.
+    /// The latest messages in full, which are kept for repairs.
     bodies: BTreeMap<u64, HeldMessage>,
+    /// The memory that `bodies` takes.
     bytes: usize,
     /// A message with this clock, or an earlier one, may have been forgotten.
     pub(super) forgotten_up_to: Option<u64>,
 }
 
 impl Log {
+    /// Appends a message. It becomes a head, and the heads that it names stop being heads.
     pub(super) fn push(&mut self, cx: &mut Context, held: HeldMessage) {
         for entry in &held.message.history {
             if let Some(&number) = self.numbers.get(&entry.id)
@@ -59,25 +62,26 @@ impl Log {
             }
         }
         let number = self.entries.last_key_value().map_or(0, |(last, _)| last + 1);
-        let (clock, id) = held.order();
-        let sender = held.message.sender.clone();
-        self.restore_entry(cx, number, LogEntry { id, sender, clock, hash: held.hash }, true);
+        let logged = LogEntry {
+            id: held.id().clone(),
+            sender: held.message.sender.clone(),
+            clock: held.clock(),
+            hash: held.hash,
+        };
+        self.insert_entry(cx, number, logged);
+        self.mark_as_head(number);
         self.save(cx, number);
         cx.journal.put(Key::Body(number), || Record::of_held(&held));
-        self.restore_body(number, held);
+        self.insert_body(number, held);
         self.trim(cx);
     }
 
-    pub(super) fn restore_entry(
-        &mut self,
-        cx: &Context,
-        number: u64,
-        logged: LogEntry,
-        is_head: bool,
-    ) {
-        if is_head {
-            self.heads.insert(number);
-        }
+    pub(super) fn mark_as_head(&mut self, number: u64) {
+        self.heads.insert(number);
+    }
+
+    /// Adds an entry without saving it, as for one that comes from storage.
+    pub(super) fn insert_entry(&mut self, cx: &Context, number: u64, logged: LogEntry) {
         if logged.sender == cx.me {
             self.our_latest = Some(number);
         }
@@ -85,20 +89,22 @@ impl Log {
         self.entries.insert(number, logged);
     }
 
-    pub(super) fn restore_body(&mut self, number: u64, held: HeldMessage) {
+    /// Adds the whole message of an entry without saving it.
+    pub(super) fn insert_body(&mut self, number: u64, held: HeldMessage) {
         self.bytes += held.memory_size();
         self.bodies.insert(number, held);
     }
 
+    /// Drops the oldest entries and the oldest bodies until the log is within its capacity.
     pub(super) fn trim(&mut self, cx: &mut Context) {
         while self.entries.len() > cx.config.log.messages
             && let Some((number, logged)) = self.entries.pop_first()
         {
             self.numbers.remove(&logged.id);
             self.heads.remove(&number);
-            // One participant's wild clock must not make everybody's messages too old.
-            self.forgotten_up_to =
-                self.forgotten_up_to.max(Some(logged.clock.min(cx.wall_millis())));
+            // One participant's clock that is far ahead must not make everybody's messages too old.
+            let clock = logged.clock.min(cx.wall_millis());
+            self.forgotten_up_to = self.forgotten_up_to.max(Some(clock));
             cx.journal.delete(Key::LogEntry(number));
             cx.journal.put(Key::Header, || Record::header(&cx.me, self.forgotten_up_to));
         }
@@ -127,9 +133,9 @@ impl Log {
 
     /// The history for a new message: the heads, the latest entries, and as many of `extra` as fit.
     ///
-    /// The heads are needed because the latest entries alone could leave out a message for good: one
-    /// that was sent during a partition and then overtaken by others. Those who had missed it would
-    /// never find out.
+    /// The heads are needed because the latest entries alone could leave out a message for good:
+    /// one that was sent during a partition and then overtaken by others. Those who had missed it
+    /// would never find out.
     pub(super) fn history<'a>(
         &self,
         cx: &mut Context,

@@ -43,7 +43,8 @@ impl Member {
         &mut self.bridge.channel
     }
 
-    /// Its subscription, of which the client says whether it is live. `None` once it has left.
+    /// The subscription that carries the channel, or `None` once the channel has been left. The
+    /// client can say whether it is live.
     pub fn subscription(&self) -> Option<SubscriptionId> {
         self.bridge.subscription()
     }
@@ -81,7 +82,8 @@ impl Member {
         self.drive(now, client);
     }
 
-    /// Takes an item of a subscription, from a carrier that hands them over instead of being polled.
+    /// Takes an item of a subscription, from a carrier that hands them over instead of being
+    /// polled.
     pub fn handle_item(&mut self, now: Now, subscription: SubscriptionId, item: &Item) {
         if self.subscription() == Some(subscription) {
             self.bridge.open_now(now, item, &mut self.cipher);

@@ -17,13 +17,18 @@ use crate::backoff::Backoff;
 use crate::config::STORE_RETENTION;
 use crate::time::Instant;
 
-/// The most bytes that a message's repair requests take on the wire.
+/// The most bytes that a message's repair requests take on the wire: half as much as a history.
 pub(super) const REQUEST_BYTES: usize = 8 << 10;
 /// The wait between rounds grows to this many times `answer_wait`.
-const LONGEST_WAIT: u32 = 8;
-/// The first lookup by time reaches this far to either side. Each further one reaches 16 times as
-/// far back.
+const MAX_WAIT_FACTOR: u32 = 8;
+/// The first query by time reaches this far to either side of the message that named the missing
+/// one.
 const FIRST_MARGIN: Duration = Duration::from_secs(60);
+/// Each further query by time reaches this many times as far back as the one before.
+const MARGIN_GROWTH: u32 = 16;
+/// The margin grows this many times. It then covers nearly three days, which is more than Stores
+/// keep.
+const MAX_MARGIN_STEPS: u32 = 3;
 /// Lost ids are remembered up to this many times the number that may be missing.
 const LOST_PER_MISSING: usize = 4;
 
@@ -36,10 +41,14 @@ pub(super) struct NamedAt {
     pub(super) published: Timestamp,
 }
 
+/// The search for one missing message. It goes in rounds, and each round asks for the message once
+/// more.
 #[derive(Debug)]
 struct Search {
+    /// The id and retrieval hint of the message, from the history that named it.
     entry: Entry,
     named_at: NamedAt,
+    /// The growing wait between rounds. Its count of failures is the number of rounds so far.
     rounds: Backoff,
     /// How long it has been searched for. Time in which no answer could reach us does not count.
     waited: Duration,
@@ -52,8 +61,10 @@ struct Search {
 impl Search {
     /// Where a query by time starts. It reaches further back as the rounds go by.
     fn earliest(&self) -> Timestamp {
-        let reach = FIRST_MARGIN * 16u32.pow(self.rounds.failures().ilog2().min(3));
-        self.named_at.made.min(self.named_at.published) - reach
+        // Queries by time are made in rounds 1, 2, 4 and so on, so this counts the earlier ones.
+        let steps = self.rounds.failures().ilog2().min(MAX_MARGIN_STEPS);
+        let margin = FIRST_MARGIN * MARGIN_GROWTH.pow(steps);
+        self.named_at.made.min(self.named_at.published) - margin
     }
 
     /// Where a query by time ends.
@@ -62,12 +73,15 @@ impl Search {
     }
 }
 
-/// Searches are numbered in the order in which they start, and the sets hold those numbers.
+/// All messages that are missing or lost. Searches are numbered in the order in which they start,
+/// and the timers and sets hold those numbers.
 #[derive(Debug, Default)]
 pub(super) struct Missing {
     searches: BTreeMap<u64, Search>,
+    /// The number of the search for each id.
     numbers: BTreeMap<MessageId, u64>,
-    next: u64,
+    last_number: u64,
+    /// When the next round of each search starts.
     timers: Timers<u64>,
     /// The searches for which a Store query by hash is due.
     by_hint: BTreeSet<u64>,
@@ -77,12 +91,13 @@ pub(super) struct Missing {
     to_request: BTreeSet<u64>,
     /// The messages that have been given up, and are not searched for again.
     lost: BTreeSet<MessageId>,
+    /// The same ids, oldest first, under the numbers in their keys in storage.
     lost_in_order: BTreeMap<u64, MessageId>,
 }
 
 impl Missing {
-    /// Starts a search for each that has none. The first wait lets a message that is merely late
-    /// come by itself.
+    /// Starts a search for each of `entries` that has none. The first round comes after a short
+    /// wait, so that a message which is merely late can arrive by itself.
     pub(super) fn start_searches(
         &mut self,
         cx: &mut Context,
@@ -97,9 +112,9 @@ impl Missing {
                 }
                 continue;
             }
-            self.next += 1;
-            self.numbers.insert(entry.id.clone(), self.next);
-            self.timers.set(self.next, at);
+            self.last_number += 1;
+            self.numbers.insert(entry.id.clone(), self.last_number);
+            self.timers.set(self.last_number, at);
             let search = Search {
                 entry,
                 named_at,
@@ -108,7 +123,7 @@ impl Missing {
                 wait: Duration::ZERO,
                 is_asked_for: false,
             };
-            self.searches.insert(self.next, search);
+            self.searches.insert(self.last_number, search);
         }
     }
 
@@ -137,12 +152,14 @@ impl Missing {
         }
     }
 
-    /// Starts the rounds that are due, and returns the ids to give up. Stores come first: others
-    /// are asked from the second round on.
+    /// Starts the rounds that are due, and returns the ids to give up. The first round asks only
+    /// Stores, and later ones ask the other participants too. `could_hear` says whether an answer
+    /// could have reached us during the last wait.
     pub(super) fn handle_timeout(&mut self, cx: &mut Context, could_hear: bool) -> Vec<MessageId> {
         let mut to_give_up = Vec::new();
-        let first = cx.config.answer_wait;
-        // All searches get the same jitter, so that those which started together share their queries.
+        let first_wait = cx.config.answer_wait;
+        // All searches get the same jitter, so that those which started together share their
+        // queries.
         let jitter = cx.rng.fork();
         while let Some(number) = self.timers.pop_due(cx.now.mono) {
             let search = self.searches.get_mut(&number).expect("a timer has its search");
@@ -157,11 +174,13 @@ impl Missing {
                 self.to_request.insert(number);
             }
             search.is_asked_for = false;
-            search.wait = search.rounds.next(&mut jitter.clone(), first, first * LONGEST_WAIT);
+            search.wait =
+                search.rounds.next(&mut jitter.clone(), first_wait, first_wait * MAX_WAIT_FACTOR);
             search.wait = search.wait.min(cx.config.give_up - search.waited);
             self.timers.set(number, cx.now.mono + search.wait);
             self.by_hint.insert(number);
-            // A query by time can bring many messages, so it is made only in rounds 1, 2, 4, 8 and so on.
+            // A query by time can bring many messages, so it is made only in rounds 1, 2, 4, 8 and
+            // so on.
             if search.rounds.failures().is_power_of_two() {
                 self.by_time.insert(number);
             }
@@ -169,8 +188,8 @@ impl Missing {
         to_give_up
     }
 
-    /// Queries by hash come first. The hints of js-waku are not hashes that Stores know, so whatever
-    /// is still missing afterwards is looked for by time.
+    /// Queries by hash come first. The hints of js-waku are not hashes that Stores know, so
+    /// whatever is still missing afterwards is looked for by time.
     pub(super) fn poll_fetch(&mut self, cx: &mut Context) -> Option<Fetch> {
         let hint = |number| MessageHash::try_from(&self.searches[&number].entry.hint[..]).ok();
         let hashes: Vec<_> = mem::take(&mut self.by_hint).into_iter().filter_map(hint).collect();
@@ -210,11 +229,12 @@ impl Missing {
         let entry = self.remove(id)?;
         let number = self.lost_in_order.last_key_value().map_or(0, |(last, _)| last + 1);
         cx.journal.put(Key::Lost(number), || Record::of_id(id));
-        self.restore_lost(cx, number, id.clone());
+        self.remember_lost(cx, number, id.clone());
         Some(entry)
     }
 
-    pub(super) fn restore_lost(&mut self, cx: &mut Context, number: u64, id: MessageId) {
+    /// Adds a lost id without saving it, and forgets the oldest one if there are too many.
+    pub(super) fn remember_lost(&mut self, cx: &mut Context, number: u64, id: MessageId) {
         self.lost.insert(id.clone());
         self.lost_in_order.insert(number, id);
         if self.lost_in_order.len() / LOST_PER_MISSING >= cx.config.backlog.messages
@@ -229,6 +249,7 @@ impl Missing {
         self.lost.contains(id)
     }
 
+    /// The message that has been missing for the longest time.
     pub(super) fn oldest(&self) -> Option<MessageId> {
         self.searches.first_key_value().map(|(_, search)| search.entry.id.clone())
     }

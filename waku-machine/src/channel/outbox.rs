@@ -16,58 +16,80 @@ use crate::backoff::Backoff;
 use crate::time::{Instant, earliest};
 
 /// The wait between resends grows to this many times `resend_wait`.
-const LONGEST_WAIT: u32 = 6;
+const MAX_WAIT_FACTOR: u32 = 6;
 /// A Bloom filter with at most this rate of false positives confirms a message by itself.
-const CERTAIN: f64 = 1e-6;
+const CERTAIN_ERROR_RATE: f64 = 1e-6;
 /// With at most this rate, the filters of two participants together confirm a message.
-const LIKELY: f64 = 1e-3;
+const LIKELY_ERROR_RATE: f64 = 1e-3;
 
+/// A send that has no outcome yet.
 #[derive(Debug)]
 struct Pending {
-    /// Its hash is that of the first copy that a node took.
+    /// The message. Its hash is that of the first copy that a node took.
     held: HeldMessage,
     expires: Timestamp,
-    /// The growing wait between two copies.
+    /// The growing wait between two copies. Its count of failures is the number of copies that the
+    /// carrier has reported on.
     copies: Backoff,
     /// The first participant whose filter held it, if that filter was too full to be sure.
     likely_with: Option<ParticipantId>,
+    /// Why the latest failed copy did not go out. If the send expires, this is its outcome.
     last_failure: Option<Failure>,
 }
 
-/// Sends are numbered as they come. One that is pending waits for storage, is queued, is with the
-/// carrier, or has a timer for its next copy.
+/// A send that counts against the capacity.
+#[derive(Debug)]
+struct WindowEntry {
+    id: MessageId,
+    size: usize,
+}
+
+/// A send whose first copy waits for storage.
+#[derive(Debug)]
+struct UnsavedSend {
+    number: u64,
+    save_point: SavePoint,
+}
+
+/// Sends are numbered in the order in which they are made. A pending send is in one of four places:
+/// in `unsaved`, in `queued`, with the carrier, or in `resends`.
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
     pending: BTreeMap<u64, Pending>,
-    /// Every send whose outcome has not been polled.
+    /// The number of every send whose outcome has not been polled.
     numbers: BTreeMap<MessageId, u64>,
-    /// The id and size of each send, from the oldest of those on. This is what the capacity limits.
-    window: VecDeque<(MessageId, usize)>,
+    /// The oldest send whose outcome has not been polled, and all sends after it. This is what the
+    /// capacity limits.
+    window: VecDeque<WindowEntry>,
+    /// The size of the content of all sends in `window`.
     bytes: usize,
-    next: u64,
-    /// The sends that wait for storage before their first copy.
-    unsaved: VecDeque<(SavePoint, u64)>,
+    next_number: u64,
+    unsaved: VecDeque<UnsavedSend>,
     /// The sends of which a copy should go out now.
     queued: BTreeSet<u64>,
+    /// When the next copy of each send is due, unless it is acknowledged first.
     resends: Timers<u64>,
+    /// When the time to live of each send ends.
     expiries: Timers<u64>,
+    /// The steps that the application has yet to poll.
     progress: VecDeque<(MessageId, Progress)>,
 }
 
 impl Outbox {
     pub(super) fn push(&mut self, cx: &mut Context, held: HeldMessage) {
-        let number = self.next;
+        let number = self.next_number;
         let expires = cx.now.wall + cx.config.time_to_live;
         cx.journal.put(Key::Send(number), || Record::of_send(&held, expires));
-        self.restore(cx, number, held, expires);
+        self.insert(cx, number, held, expires);
         // Its history acknowledges others' messages, so it must not leave before those are saved.
-        if cx.journal.is_on() {
+        if cx.journal.has_storage() {
             self.queued.remove(&number);
-            self.unsaved.push_back((cx.journal.save_point(), number));
+            self.unsaved.push_back(UnsavedSend { number, save_point: cx.journal.save_point() });
         }
     }
 
-    pub(super) fn restore(
+    /// Adds a send and queues its first copy without saving it, as for one that comes from storage.
+    pub(super) fn insert(
         &mut self,
         cx: &Context,
         number: u64,
@@ -76,13 +98,13 @@ impl Outbox {
     ) {
         let id = held.id().clone();
         let size = held.message.content.len();
-        self.next = number + 1;
+        self.next_number = number + 1;
         self.bytes += size;
-        self.window.push_back((id.clone(), size));
+        self.window.push_back(WindowEntry { id: id.clone(), size });
         self.numbers.insert(id, number);
         self.queued.insert(number);
-        let left = expires.since(cx.now.wall).min(cx.config.time_to_live);
-        self.expiries.set(number, cx.now.mono + left);
+        let time_left = expires.since(cx.now.wall).min(cx.config.time_to_live);
+        self.expiries.set(number, cx.now.mono + time_left);
         self.pending.insert(
             number,
             Pending {
@@ -95,8 +117,10 @@ impl Outbox {
         );
     }
 
+    /// Queues the first copy of each send that has become durable.
     pub(super) fn handle_saved(&mut self, cx: &Context) {
-        while let Some((_, number)) = self.unsaved.pop_front_if(|it| cx.journal.has_saved(it.0)) {
+        let is_saved = |send: &mut UnsavedSend| cx.journal.has_saved(send.save_point);
+        while let Some(UnsavedSend { number, .. }) = self.unsaved.pop_front_if(is_saved) {
             if let Some(pending) = self.pending.get(&number) {
                 self.progress.push_back((pending.held.id().clone(), Progress::Durable));
                 self.queued.insert(number);
@@ -131,12 +155,15 @@ impl Outbox {
                 self.progress.push_back((id.clone(), Progress::Sent { hash }));
             }
             Ok(_) => {}
-            Err(failure) if failure.is_final() => return self.abandon(cx, number, failure),
+            Err(failure) if failure.is_final() => {
+                self.abandon(cx, number, failure);
+                return;
+            }
             Err(failure) => pending.last_failure = Some(failure),
         }
         if !self.resends.contains(&number) {
-            let first = cx.config.resend_wait;
-            let wait = pending.copies.next(&mut cx.rng, first, first * LONGEST_WAIT);
+            let first_wait = cx.config.resend_wait;
+            let wait = pending.copies.next(&mut cx.rng, first_wait, first_wait * MAX_WAIT_FACTOR);
             self.resends.set(number, cx.now.mono + wait);
         }
     }
@@ -181,7 +208,7 @@ impl Outbox {
             return confirmed;
         }
         let error_rate = filter.false_hit_rate();
-        if error_rate > LIKELY {
+        if error_rate > LIKELY_ERROR_RATE {
             return confirmed;
         }
         for (number, pending) in &mut self.pending {
@@ -190,7 +217,7 @@ impl Outbox {
             }
             // A second filter of the same participant would only repeat a false positive.
             let is_seconded = pending.likely_with.as_ref().is_some_and(|first| first != by);
-            if error_rate <= CERTAIN || is_seconded {
+            if error_rate <= CERTAIN_ERROR_RATE || is_seconded {
                 confirmed.push(*number);
             } else {
                 pending.likely_with = Some(by.clone());
@@ -204,7 +231,9 @@ impl Outbox {
             let failure = self.pending.get_mut(&number).and_then(|it| it.last_failure.take());
             self.abandon(cx, number, failure.unwrap_or(Failure::Expired));
         }
-        self.queued.extend(core::iter::from_fn(|| self.resends.pop_due(cx.now.mono)));
+        while let Some(number) = self.resends.pop_due(cx.now.mono) {
+            self.queued.insert(number);
+        }
     }
 
     /// Ends every send, but leaves it in storage.
@@ -214,15 +243,20 @@ impl Outbox {
         }
     }
 
+    /// Ends a send for good, so that the next start does not take it up again.
     fn abandon(&mut self, cx: &mut Context, number: u64, failure: Failure) {
         cx.journal.delete(Key::Send(number));
         self.end_unconfirmed(number, failure);
     }
 
+    /// Ends a send as accepted if a node has taken any copy, and otherwise with `failure`.
     fn end_unconfirmed(&mut self, number: u64, failure: Failure) {
         if let Some(pending) = self.remove(number) {
-            let accepted = pending.held.hash.map(|hash| Outcome::Accepted { hash });
-            self.report(pending, accepted.unwrap_or(Outcome::Failed(failure)));
+            let outcome = match pending.held.hash {
+                Some(hash) => Outcome::Accepted { hash },
+                None => Outcome::Failed(failure),
+            };
+            self.report(pending, outcome);
         }
     }
 
@@ -241,10 +275,9 @@ impl Outbox {
         let (id, progress) = self.progress.pop_front()?;
         if let Progress::Done(_) = progress {
             self.numbers.remove(&id);
-            while let Some((_, size)) =
-                self.window.pop_front_if(|it| !self.numbers.contains_key(&it.0))
-            {
-                self.bytes -= size;
+            let has_ended = |entry: &mut WindowEntry| !self.numbers.contains_key(&entry.id);
+            while let Some(entry) = self.window.pop_front_if(has_ended) {
+                self.bytes -= entry.size;
             }
         }
         Some((id, progress))
@@ -258,7 +291,7 @@ impl Outbox {
 
     /// The sends whose outcome has not been polled, oldest first.
     pub(super) fn ids(&self) -> impl Iterator<Item = &MessageId> {
-        self.window.iter().map(|(id, _)| id).filter(|id| self.numbers.contains_key(id))
+        self.window.iter().map(|entry| &entry.id).filter(|id| self.numbers.contains_key(id))
     }
 
     pub(super) fn len(&self) -> usize {

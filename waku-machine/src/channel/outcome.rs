@@ -12,8 +12,8 @@ use crate::outcome::FailureCause;
 pub enum Progress {
     /// It is in storage, and will be sent even after a crash. With storage only.
     Durable,
-    /// A node has taken a copy, for the first time. An acknowledgement can overtake this step, which
-    /// is then skipped.
+    /// A node has taken a copy, for the first time. An acknowledgement can overtake this step,
+    /// which is then skipped.
     #[non_exhaustive]
     Sent {
         /// The hash of the Waku message that the node took.
@@ -53,10 +53,10 @@ pub enum Failure {
     /// The client refused to queue the copy.
     #[error(transparent)]
     Refused(#[from] crate::SendError),
-    /// It could not be encrypted.
+    /// The cipher could not encrypt the copy.
     #[error(transparent)]
     Cipher(#[from] CipherError),
-    /// Its time to live passed before anything else was known.
+    /// Its time to live passed before any copy was taken or had failed.
     #[error("its time to live passed before any node took it")]
     Expired,
     /// The channel was closed. With storage, the message is taken up again at the next start.
@@ -94,7 +94,8 @@ pub enum SendError {
         /// The most bytes allowed: the network's limit, less what SDS and the cipher may add.
         limit: usize,
     },
-    /// The channel's outbox is full. There is room again once the outcome of the oldest send has been polled.
+    /// The channel's outbox is full. There is room again once the outcome of the oldest send has
+    /// been polled.
     #[error("the channel's outbox is full: wait for an outcome, or raise outbox_capacity")]
     Full,
     /// The channel has been closed.

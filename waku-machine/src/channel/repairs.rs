@@ -9,14 +9,17 @@ use super::held::HeldMessage;
 use super::timers::Timers;
 use crate::time::Instant;
 
-/// How many repairs may be outstanding. A request beyond that is dropped, and its sender asks again.
+/// How many repairs may be outstanding. A request beyond that is dropped, and its sender asks
+/// again.
 const MAX_REPAIRS: usize = 1024;
 /// Those who are not the author answer after up to this many times `answer_wait`.
-const LONGEST_WAIT: u32 = 4;
+const MAX_WAIT_FACTOR: u32 = 4;
 
 #[derive(Debug, Default)]
 pub(super) struct Repairs {
+    /// The repairs that wait to see whether another participant answers first.
     timers: Timers<MessageId>,
+    /// The repairs that should go out now.
     due: VecDeque<MessageId>,
 }
 
@@ -33,7 +36,7 @@ impl Repairs {
         if held.message.sender == cx.me {
             self.due.push_back(id.clone());
         } else {
-            self.timers.set(id.clone(), cx.random_deadline(wait / 2, wait * LONGEST_WAIT));
+            self.timers.set(id.clone(), cx.random_deadline(wait / 2, wait * MAX_WAIT_FACTOR));
         }
     }
 
@@ -44,7 +47,9 @@ impl Repairs {
     }
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {
-        self.due.extend(core::iter::from_fn(|| self.timers.pop_due(now)));
+        while let Some(id) = self.timers.pop_due(now) {
+            self.due.push_back(id);
+        }
     }
 
     pub(super) fn pop(&mut self) -> Option<MessageId> {

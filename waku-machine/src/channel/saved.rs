@@ -20,6 +20,9 @@ use crate::config::ConfigError;
 const VERSION: u32 = 1;
 /// The first byte of every channel's keys. None of the client's keys starts with it.
 const FIRST_BYTE: u8 = b'c';
+/// The length of a [`Prefix`]: the first byte, and 16 bytes of a hash.
+const PREFIX_LEN: usize = 17;
+
 /// Whether a key in storage is some channel's, and not the client's.
 pub fn owns_key(key: &[u8]) -> bool {
     key.first() == Some(&FIRST_BYTE)
@@ -45,16 +48,16 @@ pub enum RestoreError {
     Damaged(Bytes),
 }
 
-/// How the keys of one channel start.
+/// The bytes with which all keys of one channel start. They follow from its topic and its name.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Prefix([u8; 17]);
+pub(super) struct Prefix([u8; PREFIX_LEN]);
 
 impl Prefix {
     pub(super) fn of(config: &Config) -> Self {
         let topic = Sha256::digest(config.topic.as_str());
         let digest = Sha256::new_with_prefix(topic).chain_update(config.name.as_str()).finalize();
-        let mut prefix = [FIRST_BYTE; 17];
-        prefix[1..].copy_from_slice(&digest[..16]);
+        let mut prefix = [FIRST_BYTE; PREFIX_LEN];
+        prefix[1..].copy_from_slice(&digest[..PREFIX_LEN - 1]);
         Self(prefix)
     }
 
@@ -88,18 +91,27 @@ impl Prefix {
     }
 }
 
+/// What a record is about. Each number counts the records of its own kind.
 #[derive(Debug)]
 pub(super) enum Key {
+    /// The format's version, our id, and how far the log has forgotten.
     Header,
+    /// An entry of the log.
     LogEntry(u64),
+    /// The whole message of the log entry with this number, which is kept for repairs.
     Body(u64),
+    /// One of our messages that has no outcome yet.
     Send(u64),
+    /// An item that the application has not acknowledged.
     Unread(u64),
+    /// A received message that waits for earlier ones.
     Waiting(MessageId),
+    /// The id of a message that has been given up.
     Lost(u64),
 }
 
-/// The value of every key. Each kind uses some of the fields.
+/// The value of every key. Each kind of key uses only some of the fields. The methods whose names
+/// start with `to_` return `None` if the record is damaged.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct Record {
     #[prost(uint32, tag = "1")]
@@ -231,6 +243,7 @@ impl Record {
 /// Everything that storage holds of one channel, checked, and in the order of its keys.
 #[derive(Debug, Default)]
 pub(super) struct Saved {
+    /// Our id in the channel. It is `None` if nothing has been saved yet.
     pub(super) me: Option<ParticipantId>,
     pub(super) forgotten_up_to: Option<u64>,
     pub(super) entries: Vec<SavedEntry>,
@@ -241,7 +254,7 @@ pub(super) struct Saved {
     pub(super) lost: Vec<(u64, MessageId)>,
     /// The ids in `entries` and `waiting`. One that comes twice is a sign of damage.
     known_ids: BTreeSet<MessageId>,
-    /// The same for the ids in `sends`.
+    /// The ids in `sends`. One that comes twice is a sign of damage.
     sent_ids: BTreeSet<MessageId>,
 }
 
@@ -278,22 +291,21 @@ impl Saved {
             return Ok(saved);
         }
         // The version comes first, since a newer format's records need not be readable.
-        let key = prefix.encode(&Key::Header);
-        match records.get(&key).and_then(|value| Version::decode(&value[..]).ok()) {
-            None | Some(Version { format: 0 }) => return Err(RestoreError::Damaged(key)),
-            Some(Version { format }) if format > VERSION => {
-                return Err(RestoreError::Newer(format));
-            }
-            Some(_) => {}
-        }
+        check_version(prefix, &records)?;
         for (key, value) in records {
-            let record = prefix.decode(&key).zip(Record::decode(value).ok());
-            record.and_then(|(key, it)| saved.add(key, &it)).ok_or(RestoreError::Damaged(key))?;
+            let added = match (prefix.decode(&key), Record::decode(value)) {
+                (Some(key), Ok(record)) => saved.add(key, &record),
+                _ => None,
+            };
+            added.ok_or(RestoreError::Damaged(key))?;
         }
-        match (&saved.me, &config.participant) {
-            (Some(was), Some(is)) if was != is => Err(RestoreError::OtherParticipant(was.clone())),
-            _ => Ok(saved),
+        if let Some(stored) = &saved.me
+            && let Some(configured) = &config.participant
+            && stored != configured
+        {
+            return Err(RestoreError::OtherParticipant(stored.clone()));
         }
+        Ok(saved)
     }
 
     /// Returns `None` if the record is damaged.
@@ -324,6 +336,16 @@ impl Saved {
             Key::Lost(number) => self.lost.push((number, record.id.parse().ok()?)),
         }
         Some(())
+    }
+}
+
+/// Fails unless there is a header, of a format that this build can read.
+fn check_version(prefix: Prefix, records: &BTreeMap<Bytes, Bytes>) -> Result<(), RestoreError> {
+    let key = prefix.encode(&Key::Header);
+    match records.get(&key).and_then(|value| Version::decode(&value[..]).ok()) {
+        None | Some(Version { format: 0 }) => Err(RestoreError::Damaged(key)),
+        Some(Version { format }) if format > VERSION => Err(RestoreError::Newer(format)),
+        Some(_) => Ok(()),
     }
 }
 

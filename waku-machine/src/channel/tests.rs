@@ -78,14 +78,17 @@ fn confirmed(by: &str) -> Outcome {
     Outcome::Confirmed { by: by.parse().unwrap() }
 }
 
-/// Lets time pass, and returns what the channel has said. A node takes each copy.
+/// Runs the channel from millisecond `from` to `to`, and returns what it has published. A node
+/// takes each copy.
 fn run(channel: &mut Channel, from: u64, to: u64) -> Vec<sds::Message> {
     let mut now = at(from);
     let mut said = Vec::new();
     loop {
         channel.handle_timeout(now);
         while let Some(transmit) = channel.poll_transmit(now) {
-            transmit.id().inspect(|id| channel.handle_sent(now, id, HASH));
+            if let Some(id) = transmit.id() {
+                channel.handle_sent(now, id, HASH);
+            }
             said.push(sds::Message::from_bytes(transmit.plaintext().clone()).unwrap());
         }
         match channel.poll_timeout().filter(|due| *due <= at(to).mono) {
@@ -95,23 +98,28 @@ fn run(channel: &mut Channel, from: u64, to: u64) -> Vec<sds::Message> {
     }
 }
 
+/// How many of these messages have content, and so are not sync messages.
 fn copies(said: &[sds::Message]) -> usize {
     said.iter().filter(|message| !message.content.is_empty()).count()
 }
 
+/// The ids that these messages ask the other participants to repair.
 fn requests(said: &[sds::Message]) -> Vec<&str> {
     said.iter().flat_map(|it| &it.repair_requests).map(|entry| entry.id.as_str()).collect()
 }
 
 #[test]
-fn equal_contents_are_two_messages_and_a_copy_is_none() {
+fn equal_contents_are_two_messages_but_a_second_copy_is_a_duplicate() {
     let mut alice = channel("alice");
     let mut bob = channel("bob");
     assert_ne!(alice.send(at(0), "hi"), alice.send(at(0), "hi"));
     let said = run(&mut alice, 0, 0);
-    said.iter().rev().chain(&said).for_each(|message| receive(&mut bob, 0, message));
+    for message in said.iter().rev().chain(&said) {
+        receive(&mut bob, 0, message);
+    }
     assert_eq!(read(&mut bob), ["hi", "hi"]);
-    assert_eq!((bob.log(), bob.stats().duplicates), (alice.log(), 2));
+    assert_eq!(bob.log(), alice.log());
+    assert_eq!(bob.stats().duplicates, 2);
 }
 
 #[test]
@@ -121,7 +129,7 @@ fn reply_is_later_than_what_it_answers_whatever_the_clocks_say() {
     let reply = bob.send(at(0), "answer").unwrap();
     assert_eq!(bob.log()[1], (9_000_000_000_001, &reply));
 
-    receive(&mut bob, 0, &content("wild", u64::MAX, &[]));
+    receive(&mut bob, 0, &content("far ahead", u64::MAX, &[]));
     let later = [(); 2].map(|()| bob.send(at(0), "again").unwrap());
     assert!(bob.log()[2..4].iter().map(|(_, id)| *id).eq(&later));
 }
@@ -159,17 +167,21 @@ fn message_that_waits_is_acknowledged_by_the_filter_and_the_missing_one_is_not()
     let mut bob = channel("bob");
     let ids = ["one", "two"].map(|text| alice.send(at(0), text).unwrap());
     receive(&mut bob, 0, &run(&mut alice, 0, 0)[1]);
-    run(&mut bob, 0, 1_000).iter().for_each(|message| receive(&mut alice, 1_000, message));
+    for message in run(&mut bob, 0, 1_000) {
+        receive(&mut alice, 1_000, &message);
+    }
     assert_eq!(outcomes(&mut alice), [confirmed("bob")]);
     assert!(alice.pending_sends().eq(&ids[..1]));
 }
 
 #[test]
-fn fuller_filter_needs_a_second_participant_and_a_full_one_proves_nothing() {
+fn crowded_filter_needs_a_second_participant_and_a_full_one_confirms_nothing() {
     let mut alice = channel("alice");
     let id = alice.send(at(0), "hi").unwrap();
     let mut half = BloomFilter::default();
-    (0..9_000).for_each(|number| half.insert(&format!("{number}").parse().unwrap()));
+    for number in 0..9_000 {
+        half.insert(&format!("{number}").parse().unwrap());
+    }
     half.insert(&id);
     let mut tell = |sender, filter: &[u8]| {
         let mut message = sync(sender, &[]);
@@ -187,7 +199,7 @@ fn fuller_filter_needs_a_second_participant_and_a_full_one_proves_nothing() {
 }
 
 #[test]
-fn acknowledgement_is_spared_by_a_third_participant_and_repeated_for_a_resend() {
+fn acknowledgement_is_skipped_after_a_third_participants_and_repeated_for_a_resend() {
     let mut bob = channel("bob");
     let message = content("a", 1, &[]);
     receive(&mut bob, 0, &message);
@@ -197,7 +209,8 @@ fn acknowledgement_is_spared_by_a_third_participant_and_repeated_for_a_resend() 
     receive(&mut bob, 10_000, &message);
     receive(&mut bob, 10_000, &sync("eve", &["a"]));
     let said = run(&mut bob, 10_000, 11_000);
-    assert_eq!((said.len(), &said[0].history[0].id), (1, &message.id));
+    assert_eq!(said.len(), 1);
+    assert_eq!(&said[0].history[0].id, &message.id);
     assert!(said[0].filter.is_empty());
 }
 
@@ -212,7 +225,8 @@ fn overtaken_message_is_still_named() {
         receive(&mut bob, 0, &content(&id, 2 + number, &[&previous]));
     }
     let quiet = run(&mut bob, 0, 60_000).pop().unwrap();
-    assert_eq!((quiet.history.len(), quiet.history[0].id.as_str()), (21, "aside"));
+    assert_eq!(quiet.history.len(), 21);
+    assert_eq!(quiet.history[0].id.as_str(), "aside");
 }
 
 #[test]
@@ -231,12 +245,13 @@ fn missing_message_is_sought_by_hint_then_by_time_then_from_others() {
     assert_eq!(requests(&run(&mut bob, 500, 1_750))[0], "a");
 
     receive(&mut bob, 1_750, &content("a", 1, &[]));
-    assert_eq!((bob.poll_fetch(at(1_750)), read(&mut bob).len()), (None, 2));
+    assert_eq!(bob.poll_fetch(at(1_750)), None);
+    assert_eq!(read(&mut bob).len(), 2);
     assert!(requests(&run(&mut bob, 1_750, 600_000)).is_empty());
 }
 
 #[test]
-fn repair_keeps_the_signature_and_is_spared_by_another() {
+fn repair_keeps_the_signature_and_is_skipped_if_another_participant_makes_it() {
     let mut bob = channel("bob");
     let message = content("a", 1, &[]);
     let original = Sealed::new("as it came", 1);
@@ -287,9 +302,12 @@ fn closing_ends_each_send_and_acknowledges_once_more() {
     bob.send(at(0), "bye").unwrap();
     bob.close(at(0));
     assert_eq!(outcomes(&mut bob), [Outcome::Failed(Failure::Closed)]);
-    assert_eq!((bob.send(at(0), "more"), bob.poll_timeout()), (Err(SendError::Closed), None));
+    assert_eq!(bob.send(at(0), "more"), Err(SendError::Closed));
+    assert_eq!(bob.poll_timeout(), None);
 
-    run(&mut bob, 0, 0).iter().for_each(|message| receive(&mut alice, 0, message));
+    for message in run(&mut bob, 0, 0) {
+        receive(&mut alice, 0, &message);
+    }
     assert_eq!(outcomes(&mut alice), [confirmed("bob")]);
 }
 

@@ -7,13 +7,15 @@ use crate::channel::bridge::Bridge;
 use crate::channel::{Batch, Carrier, Item};
 use crate::{Instant, Now};
 
+/// How far a channel is on its way to being dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     /// The application has its key, whether or not it has left.
     InUse,
     /// The application has removed it, and storage has yet to be given its last changes.
     Removed,
-    /// It saves nothing more, so the channel can be joined again. It stays only to finish its sends.
+    /// It saves nothing more, so the channel can be joined again. It stays only to finish its
+    /// sends.
     Released,
 }
 
@@ -21,6 +23,7 @@ enum Stage {
 pub(super) struct JoinedChannel {
     pub(super) bridge: Bridge,
     stage: Stage,
+    /// A cipher task has been handed out, and its output has not come back.
     is_waiting_for_cipher: bool,
     /// The application has found no item, and has not been told of one since.
     is_reader_waiting: bool,
@@ -85,7 +88,8 @@ impl JoinedChannel {
         }
     }
 
-    /// Call it only while storage is idle.
+    /// The channel's next batch. That of a removed channel is its last. Call this only while
+    /// storage is idle.
     pub(super) fn poll_save(&mut self) -> Option<Batch> {
         match self.stage {
             Stage::InUse => {}

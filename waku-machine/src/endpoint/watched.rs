@@ -34,17 +34,21 @@ impl WatchedClient {
     }
 
     pub(super) fn watch(&mut self) {
-        self.calls.get_or_insert_default();
+        if self.calls.is_none() {
+            self.calls = Some(VecDeque::new());
+        }
     }
 
     pub(super) fn poll_call(&mut self) -> Option<ChannelCall> {
         self.calls.as_mut()?.pop_front()
     }
 
+    /// Keeps a notification that a channel has taken for itself, as if the channel had polled it.
     pub(super) fn note_notification(&mut self, notification: Notification) {
         self.run(Call::PollNotification, |_| notification);
     }
 
+    /// Calls `method` on the client, and keeps `call` with its result if anybody is watching.
     fn run<T: Returned>(&mut self, call: Call, method: impl FnOnce(&mut Client) -> T) -> T {
         let returned = method(&mut self.inner);
         if let Some(calls) = &mut self.calls {

@@ -26,7 +26,9 @@ fn message_that_does_not_fit_the_inbox_is_not_acknowledged() {
     assert!(!bob.can_receive());
     receive(&mut bob, 0, &content("b", 2, &["a"]));
     let said = run(&mut bob, 0, 1_000);
-    assert_eq!((said[0].history.len(), said[0].filter.len(), bob.stats().refused), (1, 0, 1));
+    assert_eq!(said[0].history.len(), 1);
+    assert_eq!(said[0].filter.len(), 0);
+    assert_eq!(bob.stats().refused, 1);
 
     assert_eq!(read(&mut bob), ["a"]);
     receive(&mut bob, 1_000, &content("b", 2, &["a"]));
@@ -38,7 +40,8 @@ fn full_backlog_gives_up_what_has_been_missed_longest() {
     let mut bob = Channel::new(config("bob").backlog_capacity(2, 1 << 20), 1, at(0)).unwrap();
     receive(&mut bob, 0, &content("b", 2, &["a"]));
     receive(&mut bob, 0, &sync("eve", &["x", "y", "z"]));
-    assert_eq!((bob.stats().missing, bob.stats().lost), (2, 0));
+    assert_eq!(bob.stats().missing, 2);
+    assert_eq!(bob.stats().lost, 0);
     receive(&mut bob, 0, &content("d", 4, &["c"]));
     assert_eq!(read(&mut bob), ["lost a", "b"]);
 }
@@ -47,10 +50,17 @@ fn full_backlog_gives_up_what_has_been_missed_longest() {
 fn forgotten_message_is_not_delivered_again() {
     let mut bob = Channel::new(config("bob").log_capacity(256, 0), 1, at(0)).unwrap();
     let message = |clock| content(&format!("{clock}"), clock, &[]);
-    (0..300).for_each(|clock| receive(&mut bob, 0, &message(clock)));
-    assert_eq!((read(&mut bob).len(), bob.stats().logged, bob.stats().bytes), (300, 256, 0));
-    (0..300).for_each(|clock| receive(&mut bob, 0, &message(clock)));
-    assert_eq!((read(&mut bob).len(), bob.stats().too_old), (0, 44));
+    for clock in 0..300 {
+        receive(&mut bob, 0, &message(clock));
+    }
+    assert_eq!(read(&mut bob).len(), 300);
+    assert_eq!(bob.stats().logged, 256);
+    assert_eq!(bob.stats().bytes, 0);
+    for clock in 0..300 {
+        receive(&mut bob, 0, &message(clock));
+    }
+    assert_eq!(read(&mut bob).len(), 0);
+    assert_eq!(bob.stats().too_old, 44);
 
     receive(&mut bob, 0, &content("new", 300, &["0"]));
     receive(&mut bob, 0, &message(0));
@@ -64,8 +74,10 @@ fn longest_ids_cannot_swell_a_message_or_break_our_own_order() {
     let mut bob = Channel::new(config.participant(long(1).parse().unwrap()), 1, at(0)).unwrap();
     let first = bob.send(at(0), "first").unwrap();
     for number in 2..400 {
-        let mut message =
-            content(&long(number), number, &[&*long(number + 1000)][..number as usize % 2]);
+        // Every second message names one that never arrives.
+        let absent = long(number + 1000);
+        let history: &[&str] = if number % 2 == 1 { &[&absent] } else { &[] };
+        let mut message = content(&long(number), number, history);
         message.channel = long(0).parse().unwrap();
         message.sender = long(2).parse().unwrap();
         receive(&mut bob, 0, &message);

@@ -62,7 +62,9 @@ impl Carrier for ScriptedClient {
     }
 
     fn poll_received(&mut self, _: Now, _: SubscriptionId) -> Option<crate::Item> {
-        self.live.pop_front().inspect(|_| self.unacknowledged += 1)
+        let item = self.live.pop_front()?;
+        self.unacknowledged += 1;
+        Some(item)
     }
 
     fn acknowledge(&mut self, _: Now, _: SubscriptionId) {
@@ -105,7 +107,8 @@ fn slow_reader_leaves_messages_with_the_client_and_a_missing_one_is_fetched() {
     scripted.stored.push_back(item(&content("c", 3, &[])));
 
     bob.drive(at(0), &mut scripted);
-    assert_eq!((scripted.live.len(), scripted.unacknowledged), (1, 0));
+    assert_eq!(scripted.live.len(), 1);
+    assert_eq!(scripted.unacknowledged, 0);
     assert_eq!(read(bob.channel_mut()), ["a", "b"]);
     bob.drive(at(0), &mut scripted);
     bob.drive(at(500), &mut scripted);
@@ -153,8 +156,9 @@ fn full_outbox_is_tried_again_at_the_members_deadline() {
 fn longest_content_fits_the_network_and_a_small_network_is_refused() {
     let mut client = ScriptedClient::new(|config| config.proofs(true)).client;
     let mut alice = Member::join(at(0), &mut client, channel("alice"), Plain).unwrap();
-    (0..500)
-        .for_each(|id| receive(alice.channel_mut(), 0, &content(&format!("{id:0256}"), 1, &[])));
+    for id in 0..500 {
+        receive(alice.channel_mut(), 0, &content(&format!("{id:0256}"), 1, &[]));
+    }
     let limit = alice.channel().max_content_len();
     let mut send = |size| alice.channel_mut().send(at(0), alloc::vec![0; size]).map(drop);
     assert_eq!(
@@ -162,7 +166,8 @@ fn longest_content_fits_the_network_and_a_small_network_is_refused() {
         [Ok(()), Err(SendError::TooLarge { size: limit + 1, limit })]
     );
     alice.drive(at(0), &mut client);
-    assert_eq!((client.pending_sends().count(), limit / 1024), (1, 132));
+    assert_eq!(client.pending_sends().count(), 1);
+    assert_eq!(limit / 1024, 132);
 
     let small = crate::Config::new(Network::shard(1, 0).with_max_message_size(40_000));
     let joined = Member::join(at(0), &mut ScriptedClient::new(|_| small), channel("bob"), Plain);

@@ -15,7 +15,7 @@ const NAMES: [&str; 3] = ["a", "bb", "ccc"];
 #[derive(Clone, Debug)]
 enum Step {
     Send,
-    /// Hears one of all that has been said so far, counted from the latest.
+    /// Receives one of the messages that have been published so far, counted back from the latest.
     Hear(usize),
     Read,
     Save,
@@ -34,74 +34,86 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
-struct Party {
+struct Participant {
     channel: Channel,
     disk: Disk,
     /// What its application has read, with any repeats.
     read: Vec<MessageId>,
     crashes: usize,
+    /// Its sends that were reported as durable, and so must survive any crash.
     durable: BTreeSet<MessageId>,
 }
 
 #[derive(Default)]
 struct Room {
-    parties: Vec<Party>,
+    participants: Vec<Participant>,
     millis: u64,
+    /// Everything that any participant has published, in order.
     said: Vec<Bytes>,
     /// The log of each message's author at the time.
     causes: BTreeMap<MessageId, Vec<MessageId>>,
 }
 
 impl Room {
-    fn take(&mut self, who: usize, step: &Step) {
+    fn perform(&mut self, who: usize, step: &Step) {
         if let Step::Wait(millis) = step {
             self.millis += millis;
         }
-        let party = &mut self.parties[who];
+        let participant = &mut self.participants[who];
         let now = at(self.millis);
         match step {
             Step::Send => {
-                let causes = party.channel.log().into_iter().map(|(_, id)| id.clone()).collect();
-                self.causes.insert(party.channel.send(now, "same").unwrap(), causes);
+                let causes =
+                    participant.channel.log().into_iter().map(|(_, id)| id.clone()).collect();
+                self.causes.insert(participant.channel.send(now, "same").unwrap(), causes);
             }
             Step::Hear(back) => {
-                let said = self.said.iter().rev().nth(*back);
-                said.inspect(|it| party.channel.handle(now, Arrival::new(Bytes::clone(it))));
+                if let Some(said) = self.said.iter().rev().nth(*back) {
+                    participant.channel.handle(now, Arrival::new(said.clone()));
+                }
             }
             Step::Read => {
-                party.read.extend(from_fn(|| party.channel.poll_received()).map(
-                    |item| match item {
-                        Item::Message(received) => received.id,
-                        Item::Lost(lost) => panic!("{lost:?} was there to be had"),
-                    },
-                ));
-                party.channel.acknowledge();
+                while let Some(item) = participant.channel.poll_received() {
+                    match item {
+                        Item::Message(received) => participant.read.push(received.id),
+                        Item::Lost(lost) => panic!("{lost:?} could have been repaired"),
+                    }
+                }
+                participant.channel.acknowledge();
             }
-            Step::Save => party.disk.save(&mut party.channel),
+            Step::Save => participant.disk.save(&mut participant.channel),
             Step::Crash => {
                 self.millis += 1;
-                party.crashes += 1;
-                party.channel = party.disk.start(config(NAMES[who]), self.millis).unwrap();
+                participant.crashes += 1;
+                participant.channel =
+                    participant.disk.start(config(NAMES[who]), self.millis).unwrap();
             }
             Step::Wait(_) => {}
         }
-        let said = run(&mut party.channel, self.millis, self.millis);
+        let said = run(&mut participant.channel, self.millis, self.millis);
         self.said.extend(said.iter().map(sds::Message::to_bytes));
-        let progress = from_fn(|| party.channel.poll_progress());
-        party.durable.extend(progress.filter(|it| it.1 == Progress::Durable).map(|it| it.0));
+        while let Some((id, progress)) = participant.channel.poll_progress() {
+            if progress == Progress::Durable {
+                participant.durable.insert(id);
+            }
+        }
     }
 
-    /// Everybody hears everything new for a minute.
-    fn calm(&mut self) {
+    /// For a minute, every participant receives everything new, reads it and saves it.
+    fn run_without_faults(&mut self) {
         let mut heard = self.said.len();
         for _ in 0..120 {
-            let news: Vec<_> = self.said[heard..].to_vec();
-            heard += news.len();
+            let unheard: Vec<_> = self.said[heard..].to_vec();
+            heard += unheard.len();
             for who in 0..NAMES.len() {
-                for said in &news {
-                    self.parties[who].channel.handle(at(self.millis), Arrival::new(said.clone()));
+                for said in &unheard {
+                    self.participants[who]
+                        .channel
+                        .handle(at(self.millis), Arrival::new(said.clone()));
                 }
-                [Step::Read, Step::Save, Step::Wait(167)].iter().for_each(|it| self.take(who, it));
+                for step in [Step::Read, Step::Save, Step::Wait(167)] {
+                    self.perform(who, &step);
+                }
             }
         }
     }
@@ -121,22 +133,31 @@ proptest! {
         for name in NAMES {
             let disk = Disk::default();
             let channel = disk.start(config(name), 0).unwrap();
-            room.parties.push(Party { channel, disk, read: Vec::new(), crashes: 0, durable: BTreeSet::new() });
+            room.participants.push(Participant {
+                channel,
+                disk,
+                read: Vec::new(),
+                crashes: 0,
+                durable: BTreeSet::new(),
+            });
         }
-        steps.iter().for_each(|(who, step)| room.take(*who, step));
-        room.calm();
+        for (who, step) in &steps {
+            room.perform(*who, step);
+        }
+        room.run_without_faults();
 
-        let log = room.parties[0].channel.log();
+        let log = room.participants[0].channel.log();
         let all: BTreeSet<_> = log.iter().map(|(_, id)| *id).collect();
-        for party in &room.parties {
-            prop_assert_eq!(&party.channel.log(), &log);
-            prop_assert_eq!(party.channel.pending_sends().count(), 0);
-            prop_assert!(party.durable.iter().all(|id| all.contains(id)));
+        for participant in &room.participants {
+            prop_assert_eq!(&participant.channel.log(), &log);
+            prop_assert_eq!(participant.channel.pending_sends().count(), 0);
+            prop_assert!(participant.durable.iter().all(|id| all.contains(id)));
 
-            let mut had: BTreeSet<_> = party.durable.iter().collect();
-            for id in &party.read {
+            let mut had: BTreeSet<_> = participant.durable.iter().collect();
+            for id in &participant.read {
                 prop_assert!(room.causes[id].iter().all(|cause| had.contains(cause)));
-                prop_assert!(had.insert(id) || party.crashes > 0);
+                let is_new = had.insert(id);
+                prop_assert!(is_new || participant.crashes > 0);
             }
             prop_assert_eq!(&had, &all);
         }

@@ -6,6 +6,7 @@ use waku_proto::Bytes;
 
 use super::*;
 
+/// Storage in memory, which outlives the channels that are started from it.
 #[derive(Debug, Default)]
 pub(super) struct Disk(BTreeMap<Bytes, Bytes>);
 
@@ -32,7 +33,8 @@ fn send_leaves_once_it_is_durable_and_goes_on_after_a_restart() {
     let anonymous = Config { participant: None, ..config("-") };
     let mut alice = disk.start(anonymous.clone(), 0).unwrap();
     let id = alice.send(at(0), "hi").unwrap();
-    assert_eq!((copies(&run(&mut alice, 0, 0)), alice.poll_progress()), (0, None));
+    assert_eq!(copies(&run(&mut alice, 0, 0)), 0);
+    assert_eq!(alice.poll_progress(), None);
     disk.save(&mut alice);
     assert_eq!(alice.poll_progress(), Some((id.clone(), Progress::Durable)));
     let first = run(&mut alice, 0, 0);
@@ -40,7 +42,8 @@ fn send_leaves_once_it_is_durable_and_goes_on_after_a_restart() {
     disk.save(&mut alice);
 
     let mut again = disk.start(anonymous.clone(), 1_000).unwrap();
-    assert_eq!((again.participant(), again.log()), (alice.participant(), alice.log()));
+    assert_eq!(again.participant(), alice.participant());
+    assert_eq!(again.log(), alice.log());
     assert_eq!(run(&mut again, 1_000, 1_000), first);
     let mut too_late = disk.start(anonymous, 400_000).unwrap();
     assert!(too_late.pending_sends().eq([&id]));
@@ -92,9 +95,9 @@ fn channels_share_a_database_and_bad_states_are_told_apart() {
 
     let error = |disk: &Disk, me| disk.start(config(me), 0).unwrap_err();
     assert_eq!(error(&disk, "bob"), RestoreError::OtherParticipant("alice".parse().unwrap()));
-    let [header, line] = [0, 1].map(|place| disk.0.keys().nth(place).unwrap().clone());
-    disk.0.insert(line.clone(), Bytes::new());
-    assert_eq!(error(&disk, "alice"), RestoreError::Damaged(line));
+    let [header, log_entry] = [0, 1].map(|place| disk.0.keys().nth(place).unwrap().clone());
+    disk.0.insert(log_entry.clone(), Bytes::new());
+    assert_eq!(error(&disk, "alice"), RestoreError::Damaged(log_entry));
     disk.0.insert(header.clone(), Bytes::from_static(b"\x08\x02\x10\x01"));
     assert_eq!(error(&disk, "alice"), RestoreError::Newer(2));
     disk.0.remove(&header);

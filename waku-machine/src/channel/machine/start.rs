@@ -1,0 +1,124 @@
+//! Makes a channel, either empty or from what storage holds.
+
+use alloc::format;
+
+use fastrand::Rng;
+use waku_proto::Bytes;
+use waku_proto::sds::ParticipantId;
+
+use super::{Channel, MAX_CLOCK};
+use crate::channel::acks::Acks;
+use crate::channel::backlog::Backlog;
+use crate::channel::config::Config;
+use crate::channel::context::{Context, Stats};
+use crate::channel::held::HeldMessage;
+use crate::channel::inbox::Inbox;
+use crate::channel::journal::Journal;
+use crate::channel::log::Log;
+use crate::channel::missing::Missing;
+use crate::channel::outbox::Outbox;
+use crate::channel::repairs::Repairs;
+use crate::channel::saved::{Key, Record, RestoreError, Saved, SavedEntry, SavedSend};
+use crate::config::ConfigError;
+use crate::time::Now;
+
+/// The longest content, until the channel is joined to a client whose network has its own limit. It
+/// fits nwaku's default of 150 KiB for a message, and leaves room for a cipher.
+const DEFAULT_MAX_CONTENT: usize = 128 << 10;
+
+/// Making a channel.
+impl Channel {
+    /// A channel that keeps nothing across a restart. `seed` drives jitter and ids, and must differ
+    /// between participants.
+    pub fn new(config: Config, seed: u64, now: Now) -> Result<Self, ConfigError> {
+        config.check()?;
+        Ok(Self::start(config, seed, now, Journal::default(), Saved::default()))
+    }
+
+    /// A channel with storage. `records` is all that [`Self::poll_save`] has put there, so nothing
+    /// the first time. Those of the client and of other channels are passed over.
+    pub fn restore(
+        config: Config,
+        seed: u64,
+        now: Now,
+        records: impl IntoIterator<Item = (Bytes, Bytes)>,
+    ) -> Result<Self, RestoreError> {
+        config.check()?;
+        let journal = Journal::for_storage(&config);
+        let saved = Saved::read(&config, records)?;
+        Ok(Self::start(config, seed, now, journal, saved))
+    }
+
+    fn start(config: Config, seed: u64, now: Now, mut journal: Journal, saved: Saved) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let known_id = saved.me.clone().or_else(|| config.participant.clone());
+        let me = known_id.unwrap_or_else(|| random_participant(&mut rng, now));
+        if saved.me.is_none() {
+            journal.put(Key::Header, || Record::header(&me, None));
+        }
+        let mut channel = Self {
+            cx: Context { config, me, now, rng, journal, stats: Stats::default() },
+            clock: 0,
+            log: Log::default(),
+            backlog: Backlog::default(),
+            missing: Missing::default(),
+            inbox: Inbox::default(),
+            outbox: Outbox::default(),
+            acks: Acks::default(),
+            repairs: Repairs::default(),
+            sync_at: now.mono,
+            sync: None,
+            is_connected: true,
+            heard_at: None,
+            is_closed: false,
+            max_content: DEFAULT_MAX_CONTENT,
+        };
+        channel.restore_saved(saved);
+        channel.postpone_sync();
+        channel.handle_timeout(now);
+        channel
+    }
+
+    fn restore_saved(&mut self, mut saved: Saved) {
+        let cx = &mut self.cx;
+        self.log.forgotten_up_to = saved.forgotten_up_to;
+        for SavedEntry { number, entry, is_head } in saved.entries {
+            self.clock = self.clock.max(entry.clock.min(MAX_CLOCK));
+            if entry.sender != cx.me {
+                self.acks.remember(&entry.id);
+            }
+            self.log.insert_entry(cx, number, entry);
+            if is_head {
+                self.log.mark_as_head(number);
+            }
+        }
+        for (number, held) in saved.bodies {
+            self.log.insert_body(number, held);
+        }
+        for (number, item) in saved.unread {
+            self.inbox.insert(number, item);
+        }
+        for (number, id) in saved.lost {
+            self.missing.remember_lost(cx, number, id);
+        }
+        for SavedSend { number, held, expires } in saved.sends {
+            self.outbox.insert(cx, number, held, expires);
+        }
+        saved.waiting.sort_by_key(HeldMessage::order);
+        for held in saved.waiting {
+            self.cx.journal.delete(Key::Waiting(held.id().clone()));
+            self.acks.remember(held.id());
+            let named_at = self.named_at(&held.message, None);
+            self.admit(held, named_at);
+        }
+        self.log.trim(&mut self.cx);
+        // The last acknowledgements may not have left before the process ended.
+        self.acks.request_filter(&mut self.cx);
+    }
+}
+
+/// The time is mixed in so that two runs with the same seed get different ids.
+fn random_participant(rng: &mut Rng, now: Now) -> ParticipantId {
+    let id = format!("{:016x}", rng.u64(..) ^ now.wall.as_nanos().cast_unsigned());
+    id.parse().expect("16 bytes make an id")
+}
