@@ -6,8 +6,9 @@
 //! echo ping 1 | waku publish --cluster 66 --peer $NODE --topic /toychat/2/lobby/proto
 //! ```
 //!
-//! Kill it, publish more, and start it again: it answers what it missed. A crash at the wrong moment
-//! makes it answer twice, so work that must be done only once should be keyed by the message's hash.
+//! Kill it, publish more, and start it again: it answers what it missed. A crash at the wrong
+//! moment makes it answer twice, so work that must be done only once should be keyed by the
+//! message's hash.
 
 use std::error::Error;
 use std::path::Path;
@@ -39,7 +40,8 @@ pub(crate) async fn answer(client: &Client, log: impl Fn(String)) -> Result<(), 
             Item::Message(message) => {
                 let Some(rest) = message.payload().strip_prefix(b"ping") else { continue };
                 let pong = Outgoing::new(LOBBY.parse()?, [b"pong", rest].concat());
-                // Asking for the next item acknowledges this one, so the answer must be safe by then.
+                // Asking for the next item acknowledges this one, so the answer must be safe by
+                // then.
                 match client.send_when_room(pong).await {
                     Ok(mut delivery) => delivery.durable().await?,
                     Err(refusal) => {

@@ -1,8 +1,8 @@
 //! An application that has a libp2p swarm already, and adds Waku to it.
 //!
-//! It pings a friend over a connection of its own, says so on Waku, and pings on after Waku has shut
-//! down. `$FRIEND` is the multiaddr of a libp2p peer with TCP, Noise, yamux and ping. A Waku node will
-//! not do: it drops a connection that does not answer Metadata.
+//! It pings a friend over a connection of its own, says so on Waku, and pings on after Waku has
+//! shut down. `$FRIEND` is the multiaddr of a libp2p peer with TCP, Noise, yamux and ping. A Waku
+//! node will not do: it drops a connection that does not answer Metadata.
 //!
 //! ```sh
 //! waku serve --cluster 66    # prints its address; call that $NODE

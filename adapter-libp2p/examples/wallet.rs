@@ -49,7 +49,8 @@ pub(crate) async fn transact(
     let request = Outgoing::new(REQUESTS.parse()?, [b"pay ", &fee[..]].concat());
     let mut delivery =
         client.send_message(request.priority(Priority::High).time_to_live(TIMEOUT))?;
-    // It goes to each peer of the pool at once. The first to take it wins; confirming goes on behind.
+    // It goes to each peer of the pool at once. The first to take it wins; confirming goes on
+    // behind.
     println!("sent as {}", delivery.sent().await?);
 
     let response = next_payload(&mut responses).await?;

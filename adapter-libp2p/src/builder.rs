@@ -59,13 +59,14 @@ pub struct Builder<R> {
     ports: crate::relay::client::Ports,
 }
 
+/// The application's storage, in one of the two forms that the builder takes.
 enum StorageKind {
     Blocking(Box<dyn Storage>),
     Async { records: Vec<(Bytes, Bytes)>, save: AsyncSave },
 }
 
 impl<R: Runtime> Builder<R> {
-    /// The default settings, with no peers yet.
+    /// Starts to describe a client with the default settings, and with no peers yet.
     pub fn new(runtime: R, network: Network) -> Self {
         Self {
             runtime,
@@ -129,9 +130,9 @@ impl<R: Runtime> Builder<R> {
         Self { key: Some(key), ..self }.configure(|config| config.fixed_identity(true))
     }
 
-    /// Takes timestamps from `read`, such as a clock that follows NTP, instead of from the system's. It
-    /// is called for each event, and by each call that changes the client, so it must not make such
-    /// a call itself. A step of over 2 s costs a comparison with the Stores.
+    /// Takes timestamps from `read`, such as a clock that follows NTP, instead of from the
+    /// system's. It is called for each event, and by each call that changes the client, so it must
+    /// not make such a call itself. A step of over 2 s costs a comparison with the Stores.
     pub fn wall_clock(self, read: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
         Self { wall_clock: Some(Box::new(read)), ..self }
     }
@@ -190,9 +191,10 @@ impl<R: Runtime> Builder<R> {
 
     /// As [`Self::storage`], for a database with an async API. It needs no thread.
     ///
-    /// `records` is all that the database holds, and so is empty the first time. `save` must make all
-    /// of one batch durable, or none of it. The driver polls one such future at a time, and an error
-    /// shuts the client down. Keep polling the driver until it ends, or the last batch is not saved.
+    /// `records` is all that the database holds, and so is empty the first time. `save` must make
+    /// all of one batch durable, or none of it. The driver polls one such future at a time, and an
+    /// error shuts the client down. Keep polling the driver until it ends, or the last batch is not
+    /// saved.
     pub fn async_storage<F>(
         self,
         records: Vec<(Bytes, Bytes)>,

@@ -39,6 +39,7 @@ use crate::shared::ClientRef;
 use crate::shared::state::{ChannelState, State};
 use crate::shared::wakers::Waiter;
 
+/// Why looking a channel up by the key in its handle cannot fail.
 const HAS_HANDLE: &str = "a channel is removed only when its handle is dropped";
 
 /// Why a channel could not be joined.
@@ -77,9 +78,10 @@ impl From<endpoint::JoinError> for JoinError {
 
 /// The items of one channel, in causal order. It ends when the client has shut down.
 ///
-/// Keep reading it, even if only to drop the items: once it is full, acknowledgements stop too. Asking
-/// for the next item acknowledges those before it. The channel is left, and its pending sends end,
-/// when this and all its senders and deliveries have been dropped. `next` is safe to cancel.
+/// Keep reading it, even if only to drop the items: once it is full, acknowledgements stop too.
+/// Asking for the next item acknowledges those before it. The channel is left, and its pending
+/// sends end, when this and all its senders and deliveries have been dropped. `next` is safe to
+/// cancel.
 #[must_use = "dropping a channel leaves it"]
 pub struct Channel {
     sender: Sender,
@@ -113,7 +115,7 @@ impl Channel {
             state.channels.insert(key, ChannelState { deliveries, resumed });
             Ok::<_, JoinError>(key)
         })?;
-        Ok(Self { sender: Sender(Arc::new(ChannelHandle { client, key })) })
+        Ok(Self { sender: Sender { channel: Arc::new(ChannelHandle { client, key }) } })
     }
 
     /// The handle for sending. Clone it for another task.
@@ -126,8 +128,8 @@ impl Channel {
         self.handle().inspect(|channel| channel.participant().clone())
     }
 
-    /// The Lamport times and ids of what has been sent or delivered, in the order that is the same for
-    /// every participant.
+    /// The Lamport times and ids of what has been sent or delivered, in the order that is the same
+    /// for every participant.
     pub fn log(&self) -> Vec<(u64, MessageId)> {
         let owned = |(clock, id): (u64, &MessageId)| (clock, id.clone());
         self.handle().inspect(|channel| channel.log().into_iter().map(owned).collect())
@@ -159,8 +161,8 @@ impl Channel {
         client.update(|state, _| state.endpoint.acknowledge(*key));
     }
 
-    /// Leaves at once, ending its pending sends, and waits until storage has all. It can be joined
-    /// again when its senders and deliveries have been dropped too.
+    /// Leaves at once, which ends its pending sends, and waits until its state is durable. The
+    /// channel can be joined again when its senders and deliveries have been dropped too.
     pub async fn leave(self) {
         let client = self.handle().client.clone();
         client.update(|state, now| state.endpoint.leave(now, self.handle().key));
@@ -170,7 +172,7 @@ impl Channel {
     }
 
     fn handle(&self) -> &ChannelHandle {
-        &self.sender.0
+        &self.sender.channel
     }
 }
 
@@ -195,6 +197,7 @@ impl fmt::Debug for Channel {
 }
 
 impl ChannelHandle {
+    /// Reads the channel's machine under the lock.
     fn inspect<T>(&self, read: impl FnOnce(&waku_machine::channel::Channel) -> T) -> T {
         self.client.with(|state| read(state.endpoint.channel(self.key).expect(HAS_HANDLE)))
     }
@@ -206,7 +209,7 @@ impl ChannelHandle {
 
 impl Drop for ChannelHandle {
     fn drop(&mut self) {
-        let _waker = self.client.update(|state, now| {
+        let _waker_to_drop_outside_the_lock = self.client.update(|state, now| {
             state.endpoint.remove(now, self.key);
             state.channels.remove(&self.key);
             state.wakers.take(&Waiter::Channel(self.key))

@@ -44,6 +44,7 @@ use crate::shared::{ClientRef, Shared, trace};
 /// once goes on without its future.
 pub struct Client<R> {
     shared: Arc<ClientRef>,
+    /// Where a relay client listens. It is empty for any other client.
     addresses: Arc<[PeerAddress]>,
     runtime: PhantomData<fn() -> R>,
 }
@@ -109,8 +110,9 @@ impl<R> Client<R> {
         Ok(Subscription::new(self.shared.clone(), id))
     }
 
-    /// Joins a channel, whose messages go inside `cipher`; [`Plain`](crate::Plain) is none. With
-    /// storage, it goes on from where it was left. The client's driver runs the cipher.
+    /// Joins a channel, whose messages are encrypted with `cipher`. Pass [`Plain`](crate::Plain)
+    /// for no encryption. With storage, the channel goes on from where it was left. The client's
+    /// driver runs the cipher.
     pub fn join(
         &self,
         config: channel::Config,
@@ -140,8 +142,8 @@ impl<R> Client<R> {
         self.shared.with(|state| state.endpoint.client().health(topic))
     }
 
-    /// Waits until a shard is at least at `level`, for no longer than `timeout`. The client looks for
-    /// that shard's peers meanwhile, even if nothing has been sent there yet.
+    /// Waits until a shard is at least at `level`, for no longer than `timeout`. The client looks
+    /// for that shard's peers meanwhile, even if nothing has been sent there yet.
     pub async fn wait_for_health(
         &self,
         topic: &PubsubTopic,
@@ -169,8 +171,8 @@ impl<R> Client<R> {
         self.shared.with(|state| state.endpoint.client().peers())
     }
 
-    /// Whether discovery is looking for peers right now: a DNS tree is being read, or peers are being
-    /// asked for records. While it is, [`Self::peers`] may still grow.
+    /// Whether discovery is looking for peers right now: a DNS tree is being read, or peers are
+    /// being asked for records. While it is, [`Self::peers`] may still grow.
     pub fn is_searching(&self) -> bool {
         self.shared.with(|state| state.endpoint.client().is_searching())
     }
@@ -181,20 +183,21 @@ impl<R> Client<R> {
     }
 
     /// Gives queued messages up to `grace` to reach their outcomes, frees the nodes' Filter slots,
-    /// and waits until storage is written and released. Channels are left at once, and get up to 2 s for
-    /// their last acknowledgements.
+    /// and waits until storage is written and released. Channels are left at once, and get up to
+    /// 2 s for their last acknowledgements.
     pub async fn shutdown(&self, grace: Duration) -> Result<(), Error> {
         self.shared.update(|state, now| state.endpoint.shutdown(now, grace));
         self.closed().await
     }
 
-    /// Waits until the client has ended. Fails if its storage or recording did, or its driver was
-    /// dropped.
+    /// Waits until the client has ended. Fails if its storage or its recording failed, or if its
+    /// driver was dropped.
     pub async fn closed(&self) -> Result<(), Error> {
         poll_fn(|cx| self.shared.poll_end(cx)).await
     }
 }
 
+/// Queues a message, and starts to keep its steps for its [`Delivery`].
 fn queue(state: &mut State, now: Now, message: Outgoing) -> Result<SendId, SendError> {
     let id = state.client().send(now, message)?;
     state.trace(|| trace::Event::Queued(id));

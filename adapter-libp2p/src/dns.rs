@@ -1,4 +1,5 @@
-//! Asks name servers for TXT records. When to give up, and whether to ask again, is for the machine.
+//! Asks name servers for TXT records. When to give up, and whether to ask again, is for the
+//! machine.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -17,7 +18,8 @@ const PORT: u16 = 53;
 /// How many name servers are asked. The C library uses as many.
 const MAX_SERVERS: usize = 3;
 const SYSTEM_SETTINGS: &str = "/etc/resolv.conf";
-/// The largest response that crosses any path in one piece.
+/// The largest response in bytes that crosses any path without being fragmented: IPv6's minimum MTU
+/// of 1,280, less the IPv6 and UDP headers.
 pub(crate) const MAX_DATAGRAM: u16 = 1232;
 
 /// Asks all of `servers`, or else the system's, and takes the first answer.
@@ -40,7 +42,9 @@ pub(crate) async fn resolve_txt(
             move |error| io::Error::other(format!("the name server {server} failed: {error}"));
         ask(&*runtime, server, &query).map(move |texts| texts.map_err(named)).boxed()
     };
-    Ok(select_ok(servers.into_iter().take(MAX_SERVERS).map(ask)).await?.0)
+    let (texts, _slower_servers) =
+        select_ok(servers.into_iter().take(MAX_SERVERS).map(ask)).await?;
+    Ok(texts)
 }
 
 /// The system's name servers. They are read for each lookup, since they change with the network.
@@ -62,12 +66,13 @@ async fn ask(
 ) -> io::Result<Vec<String>> {
     let request = query.to_vec().map_err(io::Error::other)?;
     let read = |bytes: Vec<u8>| Message::from_vec(&bytes).map_err(io::Error::other);
-    let whole = match runtime.exchange_datagram(server, request.clone()).await {
+    // This is `None` if the runtime has no UDP, or if the response did not fit into a datagram.
+    let over_udp = match runtime.exchange_datagram(server, request.clone()).await {
         Ok(bytes) => read(bytes).ok().filter(|response| !response.metadata.truncation),
         Err(error) if error.kind() == io::ErrorKind::Unsupported => None,
         Err(error) => return Err(error),
     };
-    let response = match whole {
+    let response = match over_udp {
         Some(response) => response,
         None => read(over_tcp(runtime, server, &request).await?)?,
     };

@@ -30,8 +30,8 @@ const CIPHER_TASKS_PER_ROUND: usize = 64;
 
 /// The seam through which the driver reaches the network.
 pub(crate) trait Transport {
-    /// Does one round of I/O, and appends what has happened to `events`. Ready if it should be polled
-    /// again at once. Otherwise it wakes the task when it has more to do.
+    /// Does one round of I/O, and appends what has happened to `events`. Ready if it should be
+    /// polled again at once. Otherwise it wakes the task when it has more to do.
     fn poll(&mut self, cx: &mut Context<'_>, events: &mut Vec<Event>) -> Poll<()>;
 
     /// Takes a command about a connection, a stream or gossipsub. A poll always follows.
@@ -47,14 +47,17 @@ pub(crate) struct DriverLoop {
     ciphers: Ciphers,
     /// The writer of storage that is async, until it ends.
     storage: Option<BoxFuture<'static, ()>>,
+    /// The events that the endpoint has yet to be given.
     events: Vec<Event>,
+    /// The commands that have been taken from the endpoint, and have yet to be carried out.
     commands: Vec<Command>,
 }
 
 /// What the endpoint needs from the driver, beside its commands.
 struct Status {
+    /// When the endpoint must be called again, even if nothing happens.
     deadline: Option<Instant>,
-    /// No command follows those just taken.
+    /// The client has closed, so no command follows those that have just been taken.
     is_closed: bool,
 }
 
@@ -64,7 +67,8 @@ impl DriverLoop {
         background: BackgroundRequests,
         storage: Option<BoxFuture<'static, ()>>,
     ) -> Self {
-        // A new endpoint already has something to say, such as its first dials and its first batch.
+        // A new endpoint already has output, such as its first dials and its first batch for
+        // storage. Any update passes that on, even one that changes nothing.
         shared.update(|_, _| ());
         Self {
             timer: Timer::new(shared.environment.clone()),
@@ -128,6 +132,7 @@ impl DriverLoop {
     /// Takes the lock once, to hand in events and the ciphers' outputs and to take the next work.
     fn call_endpoint(&mut self, cx: &Context<'_>) -> Status {
         let reading = self.shared.environment.now();
+        // Both wakers are declared out here so that they are dropped after the lock is released.
         let mut waker = Some(cx.waker().clone());
         let mut _old_waker = None;
         self.shared.with(|state| {

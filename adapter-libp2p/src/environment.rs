@@ -6,7 +6,8 @@ use futures::future::BoxFuture;
 use waku_machine::proto::Timestamp;
 use waku_machine::{Instant, Now};
 
-/// The clocks and randomness around a client. Times are the machine's own, so that they can be virtual.
+/// The clocks and randomness around a client. Times are the machine's own, so that they can be
+/// virtual.
 ///
 /// No method is called while the client is locked. On a platform whose timers are not `Send`, run
 /// the timer as a local task, and return the receiving end of a channel that it completes.

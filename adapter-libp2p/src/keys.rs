@@ -11,6 +11,7 @@ use zeroize::Zeroizing;
 
 use crate::peer_key::PeerKey;
 
+/// The name and version that we give in identify.
 const AGENT: &str = concat!("waku-rs/", env!("CARGO_PKG_VERSION"));
 
 pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
@@ -21,8 +22,8 @@ pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
 
 /// The key for each [`Identity`].
 pub(crate) enum Keys {
-    /// Each key is a hash of this secret and the identity, so others cannot tell that two keys belong
-    /// to the same client.
+    /// Each key is a hash of this secret and the identity, so others cannot tell that two keys
+    /// belong to the same client.
     Derived(Zeroizing<[u8; 32]>),
     /// The application's one key serves for every identity.
     Fixed(Box<Keypair>),

@@ -17,8 +17,8 @@ use crate::streams::connection_of;
 pub(crate) struct LightTransport {
     settings: DialSettings,
     connections: BTreeMap<ConnectionId, DirectConnection>,
-    /// The driver's waker. It is taken out during a poll: connections then wake themselves often, and
-    /// the driver is running anyway.
+    /// The driver's waker. It is taken out during a poll: connections then wake themselves often,
+    /// and the driver is running anyway.
     waker: Arc<AtomicWaker>,
 }
 
@@ -27,6 +27,7 @@ impl LightTransport {
         Self { settings, connections: BTreeMap::new(), waker: Arc::default() }
     }
 
+    /// Does one round of work on each connection that has any, and drops those that have ended.
     fn drive(&mut self, events: &mut Vec<Event>) {
         self.connections.retain(|_, connection| connection.drive(events));
     }
@@ -41,8 +42,8 @@ impl Transport for LightTransport {
         self.waker.take();
         self.drive(events);
         if events.is_empty() && self.has_work() {
-            // Bytes that the socket held reach their stream only in a second round. The machine should
-            // see an answer that has arrived before it sees that answer's deadline.
+            // Bytes that the socket held reach their stream only in a second round. The machine
+            // should see an answer that has arrived before it sees that answer's deadline.
             self.drive(events);
         }
         if self.has_work() {
@@ -64,7 +65,8 @@ impl Transport for LightTransport {
                 self.connections.insert(connection, new);
             }
             Command::Disconnect { connection } => {
-                // Earlier writes go out if the socket takes them at once. Nothing is waited for.
+                // One last round sends earlier writes if the socket takes them at once. Its events
+                // are of no use, since the machine has forgotten the connection.
                 if let Some(mut connection) = self.connections.remove(&connection) {
                     connection.drive(&mut Vec::new());
                 }

@@ -92,7 +92,7 @@ pub struct NodeBuilder<R> {
 }
 
 impl<R: Runtime> NodeBuilder<R> {
-    /// The default settings, with a new key, no listener and no peers.
+    /// Starts to describe a node with the default settings, a new key, no listener and no peers.
     pub fn new(runtime: R, network: Network) -> Self {
         Self {
             runtime,
@@ -104,7 +104,8 @@ impl<R: Runtime> NodeBuilder<R> {
         }
     }
 
-    /// Adds a TCP or WebSocket listener. Port 0 takes any free port, and `/wss` needs [`Self::tls`].
+    /// Adds a TCP or WebSocket listener. Port 0 takes any free port, and `/wss` needs
+    /// [`Self::tls`].
     pub fn listen(mut self, address: Address) -> Self {
         self.listeners.push(address);
         self

@@ -13,7 +13,8 @@ use zeroize::Zeroizing;
 use crate::error::Error;
 use crate::keys;
 
-/// Room for 64 digits in UTF-16, and for what editors add.
+/// The most bytes of a key file that are read. That is room for 64 digits even in UTF-16, and for a
+/// byte order mark and blank lines.
 const MAX_FILE_LEN: u64 = 512;
 
 /// A secp256k1 key, from which a peer id follows.
@@ -37,11 +38,12 @@ pub enum KeyFileError {
 impl PeerKey {
     /// A new key, from the operating system's randomness.
     pub fn generate() -> Result<Self, Error> {
-        Ok(random_key().map_err(Error::system)?.0)
+        let (key, _secret) = random_key().map_err(Error::system)?;
+        Ok(key)
     }
 
-    /// The key with this secret, as in nwaku's `--nodekey`. Returns `None` if the secret is zero, or
-    /// is not below the order of the curve.
+    /// The key with this secret, as in nwaku's `--nodekey`. Returns `None` if the secret is zero,
+    /// or is not below the order of the curve.
     pub fn from_bytes(secret: [u8; 32]) -> Option<Self> {
         let secret = secp256k1::SecretKey::try_from_bytes(secret).ok()?;
         Some(Self(secp256k1::Keypair::from(secret).into()))
@@ -80,6 +82,8 @@ impl fmt::Debug for PeerKey {
     }
 }
 
+/// A new key and its secret. Very rarely 32 random bytes are no valid secret, and then it draws
+/// again.
 fn random_key() -> io::Result<(PeerKey, Zeroizing<[u8; 32]>)> {
     loop {
         let secret = Zeroizing::new(keys::random()?);
@@ -112,7 +116,10 @@ fn create(path: &Path) -> io::Result<PeerKey> {
     let digits = Zeroizing::new(hex::encode(*secret));
     let written = writeln!(file, "{}", *digits).and_then(|()| file.sync_all());
     // Half a key would be refused at every later start.
-    written.inspect_err(|_| drop(fs::remove_file(path)))?;
+    if let Err(error) = written {
+        let _the_first_error_matters = fs::remove_file(path);
+        return Err(error);
+    }
     Ok(key)
 }
 

@@ -8,7 +8,7 @@ mod tests;
 mod watchdog;
 
 use std::iter;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use futures::{FutureExt, StreamExt};
 use libp2p_core::muxing::StreamMuxerBox;
@@ -98,7 +98,10 @@ impl RelaySwarm {
     }
 
     pub(crate) fn command(&mut self, command: RelayCommand) {
-        self.events.extend(self.gossip.command(&mut self.swarm.behaviour_mut().gossipsub, command));
+        let gossipsub = &mut self.swarm.behaviour_mut().gossipsub;
+        if let Some(answer) = self.gossip.command(gossipsub, command) {
+            self.events.push(answer);
+        }
     }
 
     /// What gossipsub has done since the last call.
@@ -108,18 +111,21 @@ impl RelaySwarm {
 
     /// Does some work. Ready if there may be more.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.swarm.poll_next_unpin(cx).map(|event| match event {
+        match ready!(self.swarm.poll_next_unpin(cx)) {
             Some(SwarmEvent::Behaviour(RelayBehaviourEvent::Gossipsub(event))) => {
-                self.events.extend(self.gossip.translate(event));
+                if let Some(event) = self.gossip.translate(event) {
+                    self.events.push(event);
+                }
             }
             Some(SwarmEvent::Behaviour(RelayBehaviourEvent::Watchdog(stopped))) => {
-                self.handle_stopped(&stopped)
+                self.handle_stopped(&stopped);
             }
             Some(SwarmEvent::ListenerError { error, .. }) => {
                 tracing::warn!(%error, "cannot accept a connection");
             }
             _ => {}
-        })
+        }
+        Poll::Ready(())
     }
 
     /// A connection that carries no gossip but still answers pings would look healthy for ever. It
@@ -134,7 +140,8 @@ impl RelaySwarm {
     }
 }
 
-/// What a relaying peer with `key` offers, and tells those who ask where it listens.
+/// The protocols that a relaying peer with `key` accepts streams for. Its answer to identify says
+/// that it listens at the addresses `at`.
 pub(crate) fn inbound_protocols(
     key: &Keypair,
     protocols: &[Protocol],

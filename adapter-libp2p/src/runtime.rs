@@ -27,8 +27,9 @@ pub trait Runtime: Send + Sync + 'static {
     /// Binds a port. Only a service node, or a relay client that listens, calls this.
     fn listen(&self, address: SocketAddr) -> io::Result<Listener>;
 
-    /// Sends one datagram to a name server, and returns its first in reply, cut off at 1,232 bytes.
-    /// By default it is unsupported, and lookups go through [`Self::dial`].
+    /// Sends one datagram to a name server, and returns the first datagram that comes back, cut off
+    /// at 1,232 bytes. By default this is unsupported, and lookups then go over TCP through
+    /// [`Self::dial`].
     fn exchange_datagram(
         &self,
         _server: SocketAddr,
@@ -54,7 +55,8 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// `address` has the port that was really bound.
+    /// A listener that yields the sockets of `incoming`. `address` must have the port that was
+    /// really bound, also if port 0 was asked for.
     pub fn new(address: SocketAddr, incoming: BoxStream<'static, io::Result<Accepted>>) -> Self {
         Self { address, incoming }
     }
@@ -70,14 +72,15 @@ pub async fn connect_to_host<S, A: IntoIterator<Item = SocketAddr>>(
 ) -> io::Result<S> {
     /// A name can have any number of addresses, and each attempt takes a socket.
     const MAX_ADDRESSES: usize = 4;
-    let (name, fits): (_, fn(&SocketAddr) -> bool) = match host {
+    let (name, is_of_family): (_, fn(&SocketAddr) -> bool) = match host {
         Host::Ip(ip) => return connect((ip, port).into()).await,
         Host::Dns(name) => (name, |_| true),
         Host::Dns4(name) => (name, SocketAddr::is_ipv4),
         Host::Dns6(name) => (name, SocketAddr::is_ipv6),
         _ => return Err(io::ErrorKind::Unsupported.into()),
     };
-    let mut addresses: Vec<_> = resolve(name.clone()).await?.into_iter().filter(fits).collect();
+    let mut addresses: Vec<_> =
+        resolve(name.clone()).await?.into_iter().filter(is_of_family).collect();
     // Resolvers sort by family, and a whole family may be unreachable: keep both ends of the list.
     if addresses.len() > MAX_ADDRESSES {
         addresses.drain(MAX_ADDRESSES / 2..addresses.len() - MAX_ADDRESSES / 2);
@@ -86,7 +89,9 @@ pub async fn connect_to_host<S, A: IntoIterator<Item = SocketAddr>>(
         let text = format!("{name} has no address of the family that was asked for");
         return Err(io::Error::new(io::ErrorKind::NotFound, text));
     }
-    Ok(futures::future::select_ok(addresses.into_iter().map(connect)).await?.0)
+    let attempts = addresses.into_iter().map(connect);
+    let (socket, _slower_attempts) = futures::future::select_ok(attempts).await?;
+    Ok(socket)
 }
 
 /// For [`Runtime::exchange_datagram`]: a socket that does not block and hears only `server`, and a

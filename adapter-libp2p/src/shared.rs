@@ -22,7 +22,6 @@ use waku_machine::endpoint::Endpoint;
 use waku_machine::{Now, SubscriptionId};
 
 use self::state::State;
-use self::trace::Event;
 use self::wakers::Waiter;
 use crate::environment::Environment;
 use crate::error::{Error, WaitError};
@@ -52,7 +51,9 @@ impl Shared {
         let woken = state.wakers.take_woken();
         drop(state);
 
-        events.iter().for_each(Event::log);
+        for event in &events {
+            event.log();
+        }
         for waker in woken {
             waker.wake();
         }
@@ -64,7 +65,8 @@ impl Shared {
         self.state.try_lock().is_err()
     }
 
-    /// Runs `change` under the lock, and then passes on all that the endpoint has to say.
+    /// Runs `change` under the lock, with the present time, and then passes on all of the
+    /// endpoint's output.
     pub(crate) fn update<T>(&self, change: impl FnOnce(&mut State, Now) -> T) -> T {
         let reading = self.environment.now();
         self.with(|state| {
@@ -75,7 +77,7 @@ impl Shared {
         })
     }
 
-    /// As [`Self::with`]. If `check` is pending, the task is woken when `waiter` is.
+    /// As [`Self::with`]. If `check` is pending, the task's waker is registered for `waiter`.
     pub(crate) fn poll<T>(
         &self,
         cx: &Context<'_>,
@@ -92,7 +94,7 @@ impl Shared {
         })
     }
 
-    /// As [`Self::update`]. If `change` is pending, the task is woken when `waiter` is.
+    /// As [`Self::update`]. If `change` is pending, the task's waker is registered for `waiter`.
     pub(crate) fn poll_update<T>(
         &self,
         cx: &Context<'_>,
@@ -131,12 +133,15 @@ impl Shared {
     /// Waits until all that the endpoint has been told so far is durable, if there is storage.
     pub(crate) async fn saved(&self) -> Result<(), WaitError> {
         let request = self.update(|state, _| state.saving.as_mut().map(|saving| saving.request()));
-        let check = |state: &State| match state.saving.as_ref().zip(request) {
-            Some((saving, request)) => saving.has_saved(request).then_some(Ok(())),
-            None if state.is_closed || matches!(state.error, Some(Error::Storage(_))) => {
-                Some(Err(WaitError::Closed))
+        let check = |state: &State| {
+            if let Some(saving) = &state.saving
+                && let Some(request) = request
+            {
+                return saving.has_saved(request).then_some(Ok(()));
             }
-            None => Some(Ok(())),
+            // Either there never was storage, or its writer has ended.
+            let has_ended = state.is_closed || state.has_storage_failed();
+            Some(if has_ended { Err(WaitError::Closed) } else { Ok(()) })
         };
         self.wait(check).await
     }

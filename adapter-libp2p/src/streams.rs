@@ -11,7 +11,8 @@ use multistream_select::NegotiationError;
 use waku_machine::proto::Protocol;
 use waku_machine::{Command, ConnectionId, Event, StreamError, StreamId};
 
-/// One Noise frame. Received bytes are copied out of it, so a small message holds little memory.
+/// The size of the buffer for reads, which holds one Noise frame. Received bytes are copied out of
+/// it, so a small message holds little memory.
 const READ_BUFFER: usize = 64 << 10;
 
 /// The streams of one connection. Its owner opens and accepts them, and hands them in.
@@ -34,6 +35,7 @@ struct Stream<S> {
     writes: VecDeque<Write>,
     write_state: WriteState,
     needs_flush: bool,
+    /// The peer has closed its half of the stream, or we do not care to read it.
     has_read_end: bool,
     /// False for an answer to identify, of which the machine knows nothing.
     is_reported: bool,
@@ -52,7 +54,7 @@ enum WriteState {
     /// The stream is half-closed as soon as its queued writes are done.
     Finishing,
     Finished,
-    /// A node may answer and reset without reading, so a failed write does not stop the reading.
+    /// A write has failed. Reading goes on, because a node may answer and reset without reading.
     Broken,
 }
 
@@ -117,18 +119,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Streams<S> {
         }
     }
 
+    /// Takes an inbound stream whose protocol has been agreed. Identify is answered here, and any
+    /// other stream is reported to the machine.
     pub(crate) fn handle_accepted(&mut self, protocol: Protocol, io: S) {
         self.accepted += 1;
         let id = StreamId::inbound(self.connection, self.accepted);
         let mut stream = Stream::new(Some(io));
         if protocol == Protocol::Identify {
             stream.writes.push_back(Write { rest: self.identify.clone(), len: 0 });
-            stream = Stream {
-                write_state: WriteState::Finishing,
-                has_read_end: true,
-                is_reported: false,
-                ..stream
-            };
+            stream.write_state = WriteState::Finishing;
+            stream.has_read_end = true;
+            stream.is_reported = false;
         } else {
             self.events.push_back(Event::Incoming { stream: id, protocol });
         }
@@ -158,11 +159,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Streams<S> {
         self.events.drain(..)
     }
 
-    /// The streams and bytes that had arrived when the connection ended. The ends of streams are left
-    /// out, because the muxer makes a broken connection look like an orderly end of each.
+    /// The streams and bytes that had arrived when the connection ended. The ends of streams are
+    /// left out, because the muxer makes a broken connection look like an orderly end of each.
     pub(crate) fn last_events(&mut self, cx: &mut Context<'_>) -> impl Iterator<Item = Event> {
         self.drive(cx);
-        self.events().filter(|e| matches!(e, Event::Incoming { .. } | Event::Received { .. }))
+        self.events()
+            .filter(|event| matches!(event, Event::Incoming { .. } | Event::Received { .. }))
     }
 
     fn writable(&mut self, id: StreamId) -> Option<&mut Stream<S>> {
@@ -198,7 +200,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Stream<S> {
         }
         let Some(io) = &mut self.io else { return Poll::Pending };
         while !self.has_read_end {
-            match ready!(Pin::new(&mut *io).poll_read(cx, buffer)).map_err(|e| stream_error(&e))? {
+            let read = ready!(Pin::new(&mut *io).poll_read(cx, buffer));
+            match read.map_err(|error| stream_error(&error))? {
+                // After a failed write this is reported below as a reset, and not as an orderly
+                // end.
                 0 if self.write_state == WriteState::Broken => break,
                 0 => {
                     self.has_read_end = true;
@@ -217,16 +222,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Stream<S> {
         }
     }
 
+    /// Writes what is queued, and then flushes the stream or closes our half of it.
     fn poll_send(
         &mut self,
         cx: &mut Context<'_>,
         id: StreamId,
         report: &mut impl FnMut(Event),
     ) -> Poll<io::Result<()>> {
-        let (Some(io), WriteState::Open | WriteState::Finishing) = (&mut self.io, self.write_state)
-        else {
+        let Some(io) = &mut self.io else { return Poll::Ready(Ok(())) };
+        if matches!(self.write_state, WriteState::Finished | WriteState::Broken) {
             return Poll::Ready(Ok(()));
-        };
+        }
         let mut io = Pin::new(io);
         while let Some(Write { rest, len }) = self.writes.front_mut() {
             while !rest.is_empty() {

@@ -23,7 +23,8 @@ use crate::light::connection::DirectConnection;
 use crate::tokio::{Client, Node, Tokio};
 use crate::{Item, Listener, Network, Runtime, Socket, transport};
 
-/// The adapter treats every name alike, and only these can be made outside the machine.
+/// Only the ids of inbound connections can be made outside the machine. The adapter treats all ids
+/// alike, so the tests dial with one.
 const CONNECTION: ConnectionId = ConnectionId::inbound(0);
 
 fn stream(number: u64) -> StreamId {
@@ -50,6 +51,7 @@ fn node() -> Node {
 struct WatchedRuntime {
     writes: Arc<AtomicUsize>,
     is_dead: Arc<AtomicBool>,
+    /// Each socket holds a clone, so its count of references shows how many are open.
     sockets: Arc<()>,
 }
 
@@ -176,7 +178,9 @@ fn requests_made_together_leave_in_one_write_and_in_order() {
         let node = node();
         let mut harness = Harness::connect(&node).await;
         let before = harness.watched.writes.load(SeqCst);
-        (0..8).for_each(|number| harness.ask(stream(number), Protocol::Ping));
+        for number in 0..8 {
+            harness.ask(stream(number), Protocol::Ping);
+        }
         for number in 0..8 {
             let written = harness.until(|event| matches!(event, Event::Written { .. })).await;
             assert_eq!(written, Event::Written { stream: stream(number), len: Protocol::PING_LEN });

@@ -42,8 +42,9 @@ const YAMUX: &str = "/yamux/1.0.0";
 /// This limit on streams is set for its side effect on the receive window.
 ///
 /// yamux reserves 256 KiB of its 1 GiB of window for each possible stream, and lets a busy stream's
-/// window grow into the rest. With this count a window can grow to 1 MiB, which is the largest frame
-/// that yamux reads. nwaku fills a larger window with one frame, and that ends the connection.
+/// window grow into the rest. With this count a window can grow to 1 MiB, which is the largest
+/// frame that yamux reads. nwaku fills a larger window with one frame, and that ends the
+/// connection.
 const YAMUX_STREAMS: usize = 4093;
 
 pub(crate) type Yamux = libp2p_yamux::Muxer<BatchedSocket<Box<dyn Socket>>>;
@@ -135,9 +136,10 @@ pub(crate) fn close_cause(error: &(dyn Error + 'static)) -> CloseCause {
 
 /// As [`close_cause`], for a connection of the application's own transport.
 ///
-/// That hands us yamux's error inside a type that hides the variant. A failed socket and a malformed
-/// frame both have a source. An error without one is the peer's close, or rarely a limit of yamux
-/// that made our side close. Either way the socket still worked, so the peer knows of the end.
+/// That hands us yamux's error inside a type that hides the variant. A failed socket and a
+/// malformed frame both have a source. An error without one is the peer's close, or rarely a limit
+/// of yamux that made our side close. Either way the socket still worked, so the peer knows of the
+/// end.
 pub(crate) fn foreign_close_cause(error: &io::Error) -> CloseCause {
     let of_yamux = error.get_ref().and_then(|inner| inner.downcast_ref::<libp2p_yamux::Error>());
     if of_yamux.is_some_and(|error| error.source().is_none()) {
@@ -146,7 +148,8 @@ pub(crate) fn foreign_close_cause(error: &io::Error) -> CloseCause {
     close_cause(error)
 }
 
-/// The `source` of an `io::Error` skips the error that it wraps, and this does not.
+/// The error inside `error`. Unlike `source`, this does not skip the error that an `io::Error`
+/// wraps.
 fn inner_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
     match error.downcast_ref::<io::Error>() {
         Some(error) => Some(error.get_ref()?),
@@ -160,7 +163,9 @@ pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
     for cause in std::iter::successors(Some(error), |error| (*error).source()) {
         let cause = cause.to_string();
         if !text.contains(&cause) {
-            text += if text.is_empty() { "" } else { ": " };
+            if !text.is_empty() {
+                text += ": ";
+            }
             text += &cause;
         }
     }

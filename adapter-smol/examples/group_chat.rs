@@ -1,4 +1,5 @@
-//! An encrypted group chat, in which everybody sees every line in causal order or hears of its loss.
+//! An encrypted group chat, in which everybody sees every line in causal order or hears of its
+//! loss.
 //!
 //! ```sh
 //! waku serve --cluster 66    # prints its address; call that $NODE

@@ -1,8 +1,8 @@
 //! Detects loss between two parties with nothing but a number inside the encryption.
 //!
-//! Alice sends to Bob, whose client drops a fifth of the messages on purpose. Bob sees the holes, and
-//! could ask for those numbers again. He cannot see a hole at the very end, so Alice goes on sending
-//! until he has heard a number beyond her last line.
+//! Alice sends to Bob, whose client drops a fifth of the messages on purpose. Bob sees the holes,
+//! and could ask for those numbers again. He cannot see a hole at the very end, so Alice goes on
+//! sending until he has heard a number beyond her last line.
 //!
 //! ```sh
 //! waku serve --cluster 66    # prints its address; call that $NODE

@@ -41,7 +41,7 @@ impl Client {
     /// Makes the client and its thread.
     pub fn start(builder: Builder<Smol>) -> Result<Self, Error> {
         let (client, driver) = builder.build()?;
-        // The handles report how the driver ended, also if it was dropped for want of a poller.
+        // The handles report how the driver ended, even if `block_on` fails before polling it.
         let run = || drop(crate::block_on(driver));
         let thread = thread::Builder::new().name("waku".into()).spawn(run);
         thread.map_err(|error| Error::System(error.into()))?;

@@ -1,10 +1,10 @@
 //! A small reactor, which waits for a future's sockets on the thread that polls the future.
 //!
-//! It exists only because it saves CPU. smol sockets sockets from a thread of its own, so each
-//! arrival wakes two threads and registers its socket again. At 10 messages a second, a publisher or
-//! a subscriber needs about 30% less CPU per message with this reactor. In a burst, where one
-//! wake-up serves many messages, it saves little or nothing. docs/benchmarks.md has the figures.
-//! It is worth keeping only while it saves over a fifth.
+//! It exists only because it saves CPU. smol watches sockets from a thread of its own, so each
+//! arrival wakes two threads and registers its socket again. At 10 messages a second, a publisher
+//! or a subscriber needs about 30% less CPU per message with this reactor. In a burst, where one
+//! wake-up serves many messages, it saves little or nothing. docs/benchmarks.md has the figures. It
+//! is worth keeping only while it saves over a fifth.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -17,6 +17,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use atomic_waker::AtomicWaker;
+use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Events, Interest, Registry, Token};
 use smol::io::{AsyncRead, AsyncWrite};
@@ -33,8 +34,9 @@ thread_local! {
 /// Runs a future to its end on this thread, at less cost than `smol::block_on` if it holds a
 /// client's [`Driver`](crate::Driver).
 ///
-/// The connections that the driver makes are then watched by this thread, and fail once the call has
-/// returned. Everything else of smol's works as usual. It fails only if the system gives no poller.
+/// The connections that the driver makes are then watched by this thread, and fail once the call
+/// has returned. Everything else of smol's works as usual. It fails only if the system gives no
+/// poller.
 pub fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
     let mut poller = mio::Poll::new()?;
     let mut events = Events::with_capacity(64);
@@ -51,6 +53,7 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return Ok(output);
             }
+            // The future is idle if nothing has woken it during that poll.
             is_idle = future_waker.state.compare_exchange(RUNNING, WAITING, SeqCst, SeqCst).is_ok();
             if is_idle {
                 break;
@@ -62,12 +65,10 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
             _ => future_waker.state.store(WOKEN, SeqCst),
         }
         for event in &events {
-            let Some(readiness) = scope.reactor.sockets().get(&event.token()).cloned() else {
-                continue;
-            };
-            readiness.is_ending.fetch_or(event.is_read_closed() || event.is_error(), SeqCst);
-            readiness.may_have_data.fetch_or(event.is_readable(), SeqCst);
-            readiness.wake();
+            let readiness = scope.reactor.sockets().get(&event.token()).cloned();
+            if let Some(readiness) = readiness {
+                readiness.handle_event(event);
+            }
         }
     }
 }
@@ -81,6 +82,7 @@ const WAITING: u8 = 2;
 
 /// Wakes the future. That takes a system call only while its thread is waiting.
 struct FutureWaker {
+    /// One of [`RUNNING`], [`WOKEN`] and [`WAITING`].
     state: AtomicU8,
     poller: mio::Waker,
 }
@@ -103,6 +105,7 @@ pub(crate) struct Reactor {
     registry: Registry,
     sockets: Mutex<HashMap<Token, Arc<Readiness>>>,
     last_token: AtomicUsize,
+    /// The call has returned, so nobody watches the sockets any more.
     has_stopped: AtomicBool,
 }
 
@@ -173,21 +176,33 @@ impl Drop for Scope {
 /// What the poller has said of one socket, and the tasks that wait for it.
 #[derive(Default)]
 struct Readiness {
+    /// The poller has reported bytes, and no read has emptied the socket since.
     may_have_data: AtomicBool,
-    /// The socket has ended or failed, so every read is tried. The end can come in the same event as
-    /// the last bytes, and no further event follows it.
+    /// The socket has ended or failed, so every read is tried. The end can come in the same event
+    /// as the last bytes, and no further event follows it.
     is_ending: AtomicBool,
     reader: AtomicWaker,
     writer: AtomicWaker,
 }
 
 impl Readiness {
+    fn handle_event(&self, event: &Event) {
+        if event.is_read_closed() || event.is_error() {
+            self.is_ending.store(true, SeqCst);
+        }
+        if event.is_readable() {
+            self.may_have_data.store(true, SeqCst);
+        }
+        self.wake();
+    }
+
     fn wake(&self) {
         self.reader.wake();
         self.writer.wake();
     }
 }
 
+/// A TCP socket that a [`Reactor`] watches.
 pub(crate) struct Tcp {
     stream: TcpStream,
     token: Token,
@@ -222,7 +237,7 @@ impl AsyncRead for Tcp {
     ) -> Poll<io::Result<usize>> {
         let Readiness { may_have_data, is_ending, reader, .. } = &*self.readiness;
         self.attempt(cx, reader, |mut stream| {
-            // A muxer polls several times for each message, and this spares it the system calls.
+            // A muxer polls several times for each message, and this saves the system calls.
             let had_event = may_have_data.swap(false, SeqCst);
             if !had_event && !is_ending.load(SeqCst) {
                 return Err(io::ErrorKind::WouldBlock.into());
@@ -230,7 +245,9 @@ impl AsyncRead for Tcp {
             let len = stream.read(buffer)?;
             // A short read has emptied the socket. Windows reports the next event only after a read
             // that would block.
-            may_have_data.fetch_or(len == buffer.len() || !cfg!(unix), SeqCst);
+            if len == buffer.len() || !cfg!(unix) {
+                may_have_data.store(true, SeqCst);
+            }
             Ok(len)
         })
     }

@@ -113,13 +113,20 @@ impl<R: Runtime> Builder<R> {
         if self.config.get_relay() { Err(Error::Conflict(reason)) } else { Ok(()) }
     }
 
-    fn start(mut self) -> Result<Started<R>, Error> {
+    fn refuse_lookups_around_the_dialer(&self) -> Result<(), Error> {
         let can_resolve = self.resolver.is_some() || !self.name_servers.is_empty();
         if self.dialer.is_some() && self.config.has_trees() && !can_resolve {
             return Err(Error::Conflict(
                 "reading a DNS tree from the system's name servers would go around the proxy: name a name server to ask through it, or name peers instead",
             ));
         }
+        Ok(())
+    }
+
+    /// Makes all of the client but its transport, and starts the writers of storage and the
+    /// recording.
+    fn start(mut self) -> Result<Started<R>, Error> {
+        self.refuse_lookups_around_the_dialer()?;
         let mut runtime: Arc<dyn Runtime> = Arc::new(self.runtime);
         if let Some(dialer) = self.dialer {
             runtime = Arc::new(ProxiedRuntime { runtime, dialer });
@@ -158,7 +165,8 @@ impl<R: Runtime> Builder<R> {
         let background = BackgroundRequests::new(resolver, self.prover);
         let driver_loop = DriverLoop::new(shared.clone(), background, async_storage);
 
-        // The threads start last. If one cannot, the driver is dropped, and that ends the other.
+        // The threads start last. If the second cannot be started, returning drops the driver loop,
+        // which ends the client and so the first thread.
         if let Some((writer, file)) = recording {
             writers::record_on_thread(writer, file)?;
         }

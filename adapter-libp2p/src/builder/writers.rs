@@ -17,16 +17,17 @@ use crate::storage::{Storage, StorageError};
 pub(crate) type AsyncSave =
     Box<dyn FnMut(Changes) -> BoxFuture<'static, Result<(), StorageError>> + Send>;
 
-/// Writes storage that is async. The driver polls this.
+/// Gives each batch to storage that has an async API. The driver polls this future.
 pub(crate) async fn save_async(writer: StorageWriter, mut save: AsyncSave) {
     while let Some(batch) = writer.next_batch().await {
         writer.report(save(batch).await);
     }
+    // Dropping the writer lets the client end, and the storage must have been released by then.
     drop(save);
     drop(writer);
 }
 
-/// Starts the thread that writes storage that blocks.
+/// Starts a thread that gives each batch to storage whose calls block.
 pub(super) fn save_on_thread(
     writer: StorageWriter,
     mut storage: Box<dyn Storage>,
@@ -36,6 +37,7 @@ pub(super) fn save_on_thread(
             let result = catch_unwind(AssertUnwindSafe(|| storage.save(&batch)));
             writer.report(result.unwrap_or_else(|_| Err(StorageError::other("it panicked"))));
         }
+        // Dropping the writer lets the client end, and the storage must have been released by then.
         drop(storage);
         drop(writer);
     })

@@ -15,22 +15,24 @@ use crate::shared::wakers::Waiter;
 
 /// Sends in one [`Channel`](super::Channel). Clones are handles on the same channel.
 #[derive(Clone)]
-pub struct Sender(pub(super) Arc<ChannelHandle>);
+pub struct Sender {
+    pub(super) channel: Arc<ChannelHandle>,
+}
 
 impl Sender {
     /// Queues a message, or refuses it at once. It never waits.
     pub fn send(&self, content: impl Into<Bytes>) -> Result<Delivery, SendError> {
         let content = content.into();
-        let id = self.0.client.update(|state, now| self.queue(state, now, content))?;
+        let id = self.channel.client.update(|state, now| self.queue(state, now, content))?;
         Ok(self.delivery(id))
     }
 
-    /// As [`Self::send`], but waits while the channel's outbox is full. If the future is dropped, the
-    /// message has not been queued.
+    /// As [`Self::send`], but waits while the channel's outbox is full. If the future is dropped,
+    /// the message has not been queued.
     pub async fn send_when_room(&self, content: impl Into<Bytes>) -> Result<Delivery, SendError> {
         let content = content.into();
         let attempt = |cx: &mut Context<'_>| {
-            self.0.client.poll_update(cx, Waiter::AnyChange, |state, now| {
+            self.channel.client.poll_update(cx, Waiter::AnyChange, |state, now| {
                 match self.queue(state, now, content.clone()) {
                     Err(SendError::Full) => Poll::Pending,
                     result => Poll::Ready(result),
@@ -41,33 +43,36 @@ impl Sender {
         Ok(self.delivery(id))
     }
 
-    /// The sends of an earlier run that were taken up from storage. They go out whether or not this is
-    /// called, and only the first call returns them.
+    /// The sends of an earlier run that were taken up from storage. They go out whether or not this
+    /// is called, and only the first call returns them.
     pub fn resumed(&self) -> Vec<Delivery> {
-        let resumed = self.0.client.with(|state| std::mem::take(&mut self.0.state(state).resumed));
+        let resumed = self
+            .channel
+            .client
+            .with(|state| std::mem::take(&mut self.channel.state(state).resumed));
         resumed.into_iter().map(|id| self.delivery(id)).collect()
     }
 
     fn queue(&self, state: &mut State, now: Now, content: Bytes) -> Result<MessageId, SendError> {
-        let id = state.endpoint.send(now, self.0.key, content)?;
-        self.0.state(state).deliveries.insert(id.clone(), Vec::new());
+        let id = state.endpoint.send(now, self.channel.key, content)?;
+        self.channel.state(state).deliveries.insert(id.clone(), Vec::new());
         Ok(id)
     }
 
     fn delivery(&self, id: MessageId) -> Delivery {
-        Delivery { channel: self.0.clone(), id, steps_returned: 0 }
+        Delivery { channel: self.channel.clone(), id, steps_returned: 0 }
     }
 }
 
 impl fmt::Debug for Sender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.0.inspect(|channel| channel.config().name().clone());
+        let name = self.channel.inspect(|channel| channel.config().name().clone());
         f.debug_tuple("Sender").field(&name).finish()
     }
 }
 
-/// A message that is queued in a channel. Await it for the [`Outcome`], or drop it: the message goes
-/// out all the same, for as long as the channel is not left.
+/// A message that is queued in a channel. Await it for the [`Outcome`], or drop it: the message
+/// goes out all the same, for as long as the channel is not left.
 pub struct Delivery {
     channel: Arc<ChannelHandle>,
     id: MessageId,
@@ -83,9 +88,11 @@ impl Delivery {
 
     /// The next step, in order and from the first. `None` follows [`Progress::Done`].
     pub async fn progress(&mut self) -> Option<Progress> {
+        // This gives `Some(None)` after the last step, and `None` to wait for the next.
         let next = |steps: &[Progress]| match steps.get(self.steps_returned) {
-            None => outcome(steps).map(|_| None),
-            step => Some(step.cloned()),
+            Some(step) => Some(Some(step.clone())),
+            None if outcome(steps).is_some() => Some(None),
+            None => None,
         };
         let step = poll_fn(|cx| self.poll_steps(cx, next)).await?;
         self.steps_returned += 1;
@@ -118,7 +125,7 @@ impl Future for Delivery {
 
 impl Drop for Delivery {
     fn drop(&mut self) {
-        let _waker = self.channel.client.with(|state| {
+        let _waker_to_drop_outside_the_lock = self.channel.client.with(|state| {
             self.channel.state(state).deliveries.remove(&self.id);
             state.wakers.take(&self.waiter())
         });

@@ -18,15 +18,15 @@ use crate::shared::trace;
 #[non_exhaustive]
 #[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
 pub enum Decrypted {
-    /// A message as it was on the wire, and what was inside it.
+    /// A message as it was on the wire, and its plaintext and signer.
     Message(Received, Opened),
     /// A time in which messages may have been missed.
     Gap(Gap),
 }
 
-/// A [`Subscription`](crate::Subscription) or a [`History`](crate::History), read through a cipher. A
-/// message that does not decrypt is counted and skipped. While none has decrypted, that is also logged
-/// as a warning.
+/// A [`Subscription`](crate::Subscription) or a [`History`](crate::History), read through a cipher.
+/// A message that does not decrypt is counted and skipped. While none has decrypted, that is also
+/// logged as a warning.
 #[must_use = "a stream does nothing unless it is polled"]
 pub struct Decrypting<S> {
     items: S,
@@ -51,8 +51,8 @@ impl<S> Decrypting<S> {
 }
 
 impl Decrypting<Subscription> {
-    /// As [`Subscription::acknowledge`]. Call it before a clean stop, or the last message comes again
-    /// at the next start.
+    /// As [`Subscription::acknowledge`]. Call it before a clean stop, or the last message comes
+    /// again at the next start.
     pub fn acknowledge(&mut self) {
         self.items.acknowledge();
     }

@@ -31,8 +31,9 @@ impl Delivery {
         Self { client, id, steps_returned: 0, resumed_message: Some(Box::new(message)) }
     }
 
-    /// The message as storage held it, if this is one of [`Client::resumed`](crate::Client::resumed).
-    /// A send of this run gives `None`, so that holding its delivery does not hold its payload.
+    /// The message as storage held it, if this is one of
+    /// [`Client::resumed`](crate::Client::resumed). A send of this run gives `None`, so that
+    /// holding its delivery does not hold its payload.
     pub fn message(&self) -> Option<&WakuMessage> {
         self.resumed_message.as_deref()
     }
@@ -73,6 +74,7 @@ impl Delivery {
 
     /// The next step, in order and from the first. `None` follows [`Progress::Done`].
     pub async fn progress(&mut self) -> Option<Progress> {
+        // This gives `Some(None)` after the last step, and `None` to wait for the next.
         let next = |steps: &[Progress]| match (steps.get(self.steps_returned), steps.last()) {
             (Some(step), _) => Some(Some(step.clone())),
             (None, Some(Progress::Done(_))) => Some(None),
@@ -108,7 +110,7 @@ impl Future for Delivery {
 
 impl Drop for Delivery {
     fn drop(&mut self) {
-        let _waker = self.client.with(|state| {
+        let _waker_to_drop_outside_the_lock = self.client.with(|state| {
             state.deliveries.remove(&self.id);
             state.wakers.take(&Waiter::Delivery(self.id))
         });

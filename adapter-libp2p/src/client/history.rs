@@ -41,7 +41,7 @@ impl Stream for History {
 
 impl Drop for History {
     fn drop(&mut self) {
-        let _waker = self.client.update(|state, now| {
+        let _waker_to_drop_outside_the_lock = self.client.update(|state, now| {
             state.client().cancel_query(now, self.id);
             state.wakers.take(&Waiter::Query(self.id))
         });

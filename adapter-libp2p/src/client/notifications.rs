@@ -17,7 +17,7 @@ use crate::shared::wakers::Waiter;
 #[must_use = "a stream does nothing unless it is polled"]
 pub struct Notifications {
     shared: Arc<Shared>,
-    /// The number of its inbox.
+    /// The key of its queue in the shared state's `inboxes`.
     number: u64,
 }
 
@@ -50,7 +50,7 @@ impl Stream for Notifications {
 
 impl Drop for Notifications {
     fn drop(&mut self) {
-        let _waker = self.shared.with(|state| {
+        let _waker_to_drop_outside_the_lock = self.shared.with(|state| {
             state.inboxes.remove(&self.number);
             state.wakers.take(&Waiter::Notifications(self.number))
         });

@@ -23,7 +23,7 @@ use crate::shared::wakers::Waiter;
 pub struct Subscription {
     client: Arc<ClientRef>,
     id: SubscriptionId,
-    /// An item has been handed out, and there is storage that must hear when it is done with.
+    /// An item has been handed out and not acknowledged. This is set only if there is storage.
     needs_acknowledging: bool,
 }
 
@@ -91,7 +91,8 @@ impl Stream for Subscription {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item>> {
         let Self { client, id, needs_acknowledging } = self.get_mut();
         let waiter = Waiter::Subscription(*id);
-        // If the last waker is still there, nothing has arrived. That saves reading the clocks.
+        // An arrival removes the waker. So if the one from the last poll is still registered,
+        // nothing has arrived, and it is enough to replace it. That saves reading the clocks.
         ready!(client.poll(cx, waiter.clone(), |state| {
             if state.wakers.is_waiting(&waiter) { Poll::Pending } else { Poll::Ready(()) }
         }));
@@ -109,7 +110,7 @@ impl Stream for Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let _waker = self.client.update(|state, now| {
+        let _waker_to_drop_outside_the_lock = self.client.update(|state, now| {
             state.client().unsubscribe(now, self.id);
             state.wakers.take(&Waiter::Subscription(self.id))
         });

@@ -13,11 +13,16 @@ use crate::runtime::{Runtime, Socket};
 const VERSION: u8 = 5;
 const NO_AUTHENTICATION: u8 = 0;
 const CONNECT: u8 = 1;
+const SUCCEEDED: u8 = 0;
+const RESERVED: u8 = 0;
+
+// The kinds of address.
 const IPV4: u8 = 1;
 const NAME: u8 = 3;
 const IPV6: u8 = 4;
 
-/// Dials through a SOCKS5 proxy that asks for no password, such as Tor's. Names go to it unresolved.
+/// Dials through a SOCKS5 proxy that asks for no password, such as Tor's. Names go to it
+/// unresolved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Socks5(SocketAddr);
 
@@ -50,16 +55,19 @@ impl Dialer for Socks5 {
 }
 
 async fn handshake(socket: &mut impl Socket, host: &Host, port: u16) -> io::Result<()> {
+    // The greeting offers one method of authentication.
     match ask(socket, &[VERSION, 1, NO_AUTHENTICATION]).await? {
         [VERSION, NO_AUTHENTICATION] => {}
         [VERSION, _] => return Err(io::Error::other("it wants a password")),
         _ => return Err(io::Error::other("it does not speak SOCKS5")),
     }
-    let request = [&[VERSION, CONNECT, 0], &destination(host)?[..], &port.to_be_bytes()].concat();
+    let request =
+        [&[VERSION, CONNECT, RESERVED], &destination(host)?[..], &port.to_be_bytes()].concat();
     let [_, status, _, kind] = ask(socket, &request).await?;
-    if status != 0 {
+    if status != SUCCEEDED {
         return Err(io::Error::other(refusal(status)));
     }
+    // The reply ends with the proxy's own address and port, which are read and discarded.
     let address_len = match kind {
         IPV4 => 4,
         IPV6 => 16,
@@ -69,6 +77,7 @@ async fn handshake(socket: &mut impl Socket, host: &Host, port: u16) -> io::Resu
     socket.read_exact(&mut vec![0; address_len + size_of::<u16>()]).await
 }
 
+/// Writes `request`, and reads the next `N` bytes.
 async fn ask<const N: usize>(socket: &mut impl Socket, request: &[u8]) -> io::Result<[u8; N]> {
     socket.write_all(request).await?;
     socket.flush().await?;

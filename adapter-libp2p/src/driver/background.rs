@@ -18,6 +18,7 @@ pub(crate) type Prover =
 pub(crate) type Resolver =
     Box<dyn FnMut(String) -> BoxFuture<'static, io::Result<Vec<String>>> + Send>;
 
+/// The lookups and proofs that are under way, and the application's functions that make them.
 pub(crate) struct BackgroundRequests {
     resolver: Resolver,
     prover: Option<Prover>,

@@ -6,9 +6,11 @@ use waku_machine::endpoint::{ChannelKey, CipherOutput, CipherTask};
 
 use crate::cipher::CountingCipher;
 
+/// Something for the driver to do with a channel's cipher. These must be done in order.
 pub(crate) enum CipherWork {
-    /// A channel has been joined.
+    /// A channel has been joined with this cipher.
     Add(ChannelKey, CountingCipher),
+    /// A payload of the channel must be encrypted or decrypted.
     Run(ChannelKey, Box<CipherTask>),
     /// The channel is gone, and has no more tasks.
     Remove(ChannelKey),
@@ -17,7 +19,9 @@ pub(crate) enum CipherWork {
 #[derive(Default)]
 pub(super) struct Ciphers {
     by_channel: HashMap<ChannelKey, CountingCipher>,
+    /// The work that has been taken from the shared state, and not done yet.
     pub(super) work: Vec<CipherWork>,
+    /// The results that the endpoint has yet to be given.
     pub(super) outputs: Vec<(ChannelKey, CipherOutput)>,
 }
 

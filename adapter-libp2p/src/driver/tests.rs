@@ -26,7 +26,8 @@ use crate::storage::StorageError;
 
 type Client = crate::Client<()>;
 
-/// Stands in for any of the application's callbacks, and counts whether each found the client locked.
+/// Stands in for any of the application's callbacks, and counts whether each found the client
+/// locked.
 #[derive(Default)]
 struct Probe {
     shared: OnceLock<Weak<Shared>>,
@@ -202,29 +203,27 @@ fn wakers_are_woken_replaced_and_dropped_outside_the_lock() {
     let client = harness.client.clone();
     // Otherwise a query ends at once, for want of a peer.
     client.pause();
-    let handles = || {
-        let channel = client.join(lobby(), Plain).unwrap();
+    let waiting_handles = || {
+        let mut channel = client.join(lobby(), Plain).unwrap();
         let mut in_channel = channel.sender().send("hello").unwrap();
-        let mut handles = (
-            channel,
-            client.send(topic(), "hello").unwrap(),
-            client.subscribe([topic()]).unwrap(),
-            client.history(waku_machine::Query::new([topic()])).unwrap(),
-            client.notifications(),
-        );
+        let mut delivery = client.send(topic(), "hello").unwrap();
+        let mut subscription = client.subscribe([topic()]).unwrap();
+        let mut history = client.history(waku_machine::Query::new([topic()])).unwrap();
+        let mut notifications = client.notifications();
+        // The second time, each waker replaces the first.
         for _ in 0..2 {
             wait_with(&probe, &mut in_channel);
-            wait_with(&probe, handles.0.next());
-            wait_with(&probe, &mut handles.1);
-            wait_with(&probe, handles.2.next());
-            wait_with(&probe, handles.3.next());
-            wait_with(&probe, handles.4.next());
+            wait_with(&probe, channel.next());
+            wait_with(&probe, &mut delivery);
+            wait_with(&probe, subscription.next());
+            wait_with(&probe, history.next());
+            wait_with(&probe, notifications.next());
             wait_with(&probe, Box::pin(client.closed()));
         }
-        (in_channel, handles)
+        (in_channel, channel, delivery, subscription, history, notifications)
     };
-    drop(handles());
-    let _woken_by_the_shutdown = handles();
+    drop(waiting_handles());
+    let _woken_by_the_shutdown = waiting_handles();
     assert!(client.shutdown(Duration::ZERO).now_or_never().is_none());
     // The grace starts once the driver has run the channels' ciphers.
     harness.run();

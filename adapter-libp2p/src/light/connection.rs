@@ -29,8 +29,10 @@ const MAX_NEGOTIATING: usize = 256;
 
 pub(crate) struct DirectConnection {
     connection: ConnectionId,
+    /// The peer that we expect to find at the address.
     peer: PeerId,
     state: State,
+    /// The inbound streams whose protocol is not agreed yet, oldest first.
     negotiating: VecDeque<ListenerSelectFuture<libp2p_yamux::Stream, Protocol>>,
     streams: Streams<Negotiated<libp2p_yamux::Stream>>,
     counter: ByteCounter,
@@ -97,6 +99,8 @@ impl DirectConnection {
         false
     }
 
+    /// Appends what has happened on the streams, and how many bytes of an unfinished frame have
+    /// arrived.
     fn report(&mut self, events: &mut Vec<Event>) {
         for event in self.streams.events() {
             if matches!(event, Event::Received { .. }) {
@@ -109,25 +113,17 @@ impl DirectConnection {
         }
     }
 
+    /// Ready, with the cause, once the dial has failed or the connection has ended.
     fn poll(&mut self, cx: &mut Context<'_>, events: &mut Vec<Event>) -> Poll<CloseCause> {
         let muxer = match &mut self.state {
             State::Up(muxer) => muxer,
             State::Dialling(dial) => {
-                let (peer, muxer) = match ready!(dial.poll_unpin(cx)) {
-                    Ok((peer, muxer)) => (keys::peer_id(peer), muxer),
-                    Err(error) => return Poll::Ready(transport::close_cause(&error)),
+                return match ready!(dial.poll_unpin(cx)) {
+                    Ok((peer, muxer)) => {
+                        self.handle_dialled(cx, keys::peer_id(peer), muxer, events)
+                    }
+                    Err(error) => Poll::Ready(transport::close_cause(&error)),
                 };
-                if peer != self.peer {
-                    return Poll::Ready(CloseCause::OtherPeer(peer));
-                }
-                tracing::debug!(%peer, "connected");
-                events.push(Event::Connected { connection: self.connection, peer });
-                self.counter.reset();
-                self.state = State::Up(Box::new(muxer));
-                // The muxer is first polled in the next round, when the machine has made its first
-                // requests. They then leave in the same packet as the proposal of yamux.
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
             }
         };
         let closed = |error| Poll::Ready(transport::close_cause(&io::Error::from(error)));
@@ -165,5 +161,26 @@ impl DirectConnection {
             }
             Err(error) => closed(error),
         }
+    }
+
+    /// Ready, with the cause, if the connection must end because another peer has answered.
+    fn handle_dialled(
+        &mut self,
+        cx: &Context<'_>,
+        peer: PeerId,
+        muxer: Yamux,
+        events: &mut Vec<Event>,
+    ) -> Poll<CloseCause> {
+        if peer != self.peer {
+            return Poll::Ready(CloseCause::OtherPeer(peer));
+        }
+        tracing::debug!(%peer, "connected");
+        events.push(Event::Connected { connection: self.connection, peer });
+        self.counter.reset();
+        self.state = State::Up(Box::new(muxer));
+        // The muxer is first polled in the next round, when the machine has made its first
+        // requests. They then leave in the same packet as the proposal of yamux.
+        cx.waker().wake_by_ref();
+        Poll::Pending
     }
 }

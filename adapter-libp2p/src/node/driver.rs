@@ -26,6 +26,7 @@ pub struct NodeDriver {
     pub(super) system: Arc<System>,
     pub(super) timer: Timer,
     pub(super) runtime: Arc<dyn Runtime>,
+    /// Completes when the node is stopped or dropped.
     pub(super) stop_signal: oneshot::Receiver<()>,
     /// Dropping it tells the node that its ports are free, so it must be the last field.
     pub(super) _running: oneshot::Sender<()>,

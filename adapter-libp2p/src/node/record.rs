@@ -24,13 +24,7 @@ pub(super) fn sign(
     claims.sequence =
         SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
     claims.addresses = addresses;
-    claims.capabilities =
-        protocols.iter().fold(Capabilities::RELAY, |all, protocol| match protocol {
-            Protocol::Store => all | Capabilities::STORE,
-            Protocol::FilterSubscribe => all | Capabilities::FILTER,
-            Protocol::LightPushV3 | Protocol::LightPushV2 => all | Capabilities::LIGHTPUSH,
-            _ => all,
-        });
+    claims.capabilities = capabilities(protocols);
     let shards = network.pubsub_topics().filter_map(|topic| topic.shard()).map(Shard::index);
     claims.shards = Some(Shards::new(network.cluster_id(), shards));
     loop {
@@ -39,4 +33,14 @@ pub(super) fn sign(
             Err(_) => claims.addresses.pop().expect("a record without addresses fits"),
         };
     }
+}
+
+/// Every node relays. Its other capabilities follow from the protocols that it serves.
+fn capabilities(protocols: &[Protocol]) -> Capabilities {
+    protocols.iter().fold(Capabilities::RELAY, |all, protocol| match protocol {
+        Protocol::Store => all | Capabilities::STORE,
+        Protocol::FilterSubscribe => all | Capabilities::FILTER,
+        Protocol::LightPushV3 | Protocol::LightPushV2 => all | Capabilities::LIGHTPUSH,
+        _ => all,
+    })
 }

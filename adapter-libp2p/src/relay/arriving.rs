@@ -11,11 +11,13 @@ use crate::transport::ByteCounter;
 use crate::transport::listening::Handshake;
 
 struct Connection {
-    /// None while it is being dialled.
+    /// The peer at the other end. It is `None` while the connection is being dialled.
     peer: Option<PeerId>,
     counter: ByteCounter,
 }
 
+/// The byte counter of each connection. A dial gets its counter from here. That of an inbound
+/// socket comes with its handshake, and is matched to a connection by the peer's id.
 pub(super) struct ArrivingBytes {
     connections: BTreeMap<ConnectionId, Connection>,
     handshakes: mpsc::Receiver<Handshake>,
@@ -73,6 +75,7 @@ impl ArrivingBytes {
         }
     }
 
+    /// Takes the counter of the oldest inbound socket from `peer` that is still open.
     fn claim_inbound(&mut self, peer: PeerId) -> Option<ByteCounter> {
         self.unclaimed.extend(self.handshakes.try_iter());
         self.unclaimed.retain(|handshake| !handshake.counter.is_detached());

@@ -1,4 +1,5 @@
-//! Carries out a machine's relay commands with gossipsub, set up as 29/WAKU2-CONFIG and nwaku have it.
+//! Carries out a machine's relay commands with gossipsub, set up as 29/WAKU2-CONFIG and nwaku have
+//! it.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -25,7 +26,7 @@ const MAX_FRAME: usize = 1 << 20;
 const READ_AHEAD: usize = 16 << 10;
 /// The tags and lengths around one message and its topic, in a frame of their own.
 const FRAMING_BYTES: usize = 12;
-/// Left for the topic in a frame that lists ids.
+/// The bytes that are left free for the topic in a frame that lists ids.
 const TOPIC_BYTES: usize = 256;
 
 /// Gossipsub ends a stream that brings more than its limits allow, so they are set above all that
@@ -66,16 +67,24 @@ pub(super) fn gossipsub(max_message_size: usize) -> Gossipsub {
 /// Translates between a machine's names and gossipsub's.
 pub(super) struct Gossip {
     max_message_size: usize,
-    /// The joined topics, each with the size of its mesh as last reported.
-    meshes: HashMap<TopicHash, (PubsubTopic, usize)>,
+    /// The topics that have been joined.
+    meshes: HashMap<TopicHash, Mesh>,
     awaiting_verdict: HashMap<ReceivedId, PendingMessage>,
+    /// How many messages have been received. Their ids are made from this.
     received: u64,
+}
+
+struct Mesh {
+    topic: PubsubTopic,
+    /// The number of peers in it, as the machine was last told.
+    reported_peers: usize,
 }
 
 /// A message that waits for the machine's verdict.
 struct PendingMessage {
     id: MessageId,
     source: PeerId,
+    /// False if it is too large for our peers, who would end the stream that brought it.
     can_be_forwarded: bool,
 }
 
@@ -89,7 +98,8 @@ impl Gossip {
         }
     }
 
-    /// Whether peers will read a frame with this message. They end a stream that brings a larger one.
+    /// Whether peers will read a frame with this message. They end a stream that brings a larger
+    /// one.
     pub(super) fn fits_a_frame(&self, topic: &PubsubTopic, data: &[u8]) -> bool {
         data.len() + topic.as_str().len() + FRAMING_BYTES <= self.max_message_size
     }
@@ -106,7 +116,7 @@ impl Gossip {
                 if let Err(error) = gossipsub.subscribe(&name) {
                     tracing::warn!(?topic, %error, "cannot join");
                 }
-                self.meshes.entry(name.hash()).or_insert((topic, 0));
+                self.meshes.entry(name.hash()).or_insert(Mesh { topic, reported_peers: 0 });
             }
             RelayCommand::Leave { topic } => {
                 let name = IdentTopic::new(topic.as_str());
@@ -139,11 +149,13 @@ impl Gossip {
         None
     }
 
+    /// The event for the machine, if gossipsub has received a message on a topic that we have
+    /// joined.
     pub(super) fn translate(&mut self, event: gossipsub::Event) -> Option<RelayEvent> {
         let gossipsub::Event::Message { propagation_source, message_id, message } = event else {
             return None;
         };
-        let topic = self.meshes.get(&message.topic)?.0.clone();
+        let topic = self.meshes.get(&message.topic)?.topic.clone();
         self.received += 1;
         let id = ReceivedId::new(self.received);
         let can_be_forwarded = self.fits_a_frame(&topic, &message.data);
@@ -158,22 +170,24 @@ impl Gossip {
         })
     }
 
-    /// Reports each mesh whose size has changed since the last call. Gossipsub has no event for that.
+    /// Reports each mesh whose size has changed since the last call. Gossipsub has no event for
+    /// that.
     pub(super) fn changed_meshes(
         &mut self,
         gossipsub: &Gossipsub,
     ) -> impl Iterator<Item = RelayEvent> {
-        self.meshes.iter_mut().filter_map(|(hash, (topic, reported))| {
+        self.meshes.iter_mut().filter_map(|(hash, mesh)| {
             let peers = gossipsub.mesh_peers(hash).count();
-            if peers == *reported {
+            if peers == mesh.reported_peers {
                 return None;
             }
-            *reported = peers;
-            Some(RelayEvent::Mesh { topic: topic.clone(), peers })
+            mesh.reported_peers = peers;
+            Some(RelayEvent::Mesh { topic: mesh.topic.clone(), peers })
         })
     }
 }
 
+/// Returns the number of peers to which the message was sent.
 fn publish(
     gossipsub: &mut Gossipsub,
     topic: TopicHash,

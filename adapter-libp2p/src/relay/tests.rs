@@ -13,7 +13,7 @@ use crate::transport::listening;
 
 const TOPIC: &str = "/waku/2/rs/66/0";
 const LIMIT: usize = 153_600;
-/// The peer's name for its connection.
+/// The id that the hand-written peer has for its connection.
 const CONNECTION: ConnectionId = ConnectionId::inbound(0);
 
 fn topic() -> PubsubTopic {

@@ -1,8 +1,9 @@
 //! Notices when gossipsub has stopped using a connection.
 //!
 //! Gossipsub gives up on a connection at its fifth stream in either direction, and has no event for
-//! that. nwaku resets its stream whenever a few large messages queue up on a slow link, so a healthy
-//! peer gets there. The only sign is that the connection no longer offers the relay protocol.
+//! that. nwaku resets its stream whenever a few large messages queue up on a slow link, so a
+//! healthy peer gets there. The only sign is that the connection no longer offers the relay
+//! protocol.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;

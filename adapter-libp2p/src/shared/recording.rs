@@ -17,6 +17,7 @@ const MAX_BACKLOG: usize = 64 << 20;
 #[derive(Default)]
 pub(super) struct Recording {
     chunks: Vec<Bytes>,
+    /// The length of all of `chunks`.
     waiting_len: usize,
     /// The length of what the writer took last, and may still be writing.
     taken_len: usize,
@@ -41,7 +42,8 @@ impl Recording {
     }
 
     fn take(&mut self) -> Vec<Bytes> {
-        self.taken_len = std::mem::take(&mut self.waiting_len);
+        self.taken_len = self.waiting_len;
+        self.waiting_len = 0;
         std::mem::take(&mut self.chunks)
     }
 }
@@ -51,7 +53,8 @@ impl Recording {
 pub(crate) struct RecordingWriter(Arc<Shared>);
 
 impl RecordingWriter {
-    /// Make it before the first update of `shared`.
+    /// Turns recording on. Call it before the first update of `shared`, whose bytes would otherwise
+    /// be discarded.
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
         shared.with(|state| state.recording = Some(Recording::default()));
         Self(shared)

@@ -9,7 +9,6 @@ use waku_machine::endpoint::Endpoint;
 
 use super::Shared;
 use super::wakers::{Waiter, Wakers};
-use crate::error::Error;
 use crate::storage::StorageError;
 
 /// The number of one wait for storage. It is satisfied once every change that was made before the
@@ -22,6 +21,7 @@ pub(super) struct SaveRequest(u64);
 pub(super) struct Saving {
     /// A batch that the writer has yet to take.
     batch: Option<Changes>,
+    /// The latest request that has been made.
     last_request: SaveRequest,
     /// While a batch is waiting or being written, the last request that it satisfies.
     in_progress: Option<SaveRequest>,
@@ -30,6 +30,7 @@ pub(super) struct Saving {
 }
 
 impl Saving {
+    /// Starts a wait for all changes so far. [`Self::has_saved`] says when it is over.
     pub(super) fn request(&mut self) -> SaveRequest {
         self.last_request.0 += 1;
         self.last_request
@@ -39,7 +40,8 @@ impl Saving {
         request <= self.satisfied
     }
 
-    /// Gives the writer the endpoint's next batch, if the writer is idle.
+    /// Gives the writer the endpoint's next batch, if the writer is idle. If there is nothing to
+    /// save, every request so far is satisfied.
     pub(super) fn refill(&mut self, endpoint: &mut Endpoint, wakers: &mut Wakers) {
         if self.in_progress.is_some() {
             return;
@@ -55,25 +57,24 @@ impl Saving {
     }
 }
 
-/// The writer's end of the seam. The client has not ended until this is dropped, so drop the storage
-/// itself first.
+/// The writer's end of the seam. The client has not ended until this is dropped, so drop the
+/// storage itself first.
 pub(crate) struct StorageWriter(Arc<Shared>);
 
 impl StorageWriter {
-    /// Make it before the first update of `shared`.
+    /// Turns storage on. Call it before the first update of `shared`, which makes the first batch.
     pub(crate) fn new(shared: Arc<Shared>) -> Self {
         shared.with(|state| state.saving = Some(Saving::default()));
         Self(shared)
     }
 
-    /// Waits for a batch, after which [`Self::report`] must be called. Gives `None` once storage has
-    /// failed, or the client has closed and all is saved.
+    /// Waits for a batch, after which [`Self::report`] must be called. Gives `None` once storage
+    /// has failed, or the client has closed and all is saved.
     pub(crate) async fn next_batch(&self) -> Option<Changes> {
         let poll = |cx: &mut Context<'_>| {
             self.0.poll(cx, Waiter::Storage, |state| {
                 let batch = state.saving.as_mut().and_then(|saving| saving.batch.take());
-                let has_failed = matches!(state.error, Some(Error::Storage(_)));
-                if batch.is_some() || state.is_closed || has_failed {
+                if batch.is_some() || state.is_closed || state.has_storage_failed() {
                     Poll::Ready(batch)
                 } else {
                     Poll::Pending

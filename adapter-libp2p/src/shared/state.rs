@@ -1,4 +1,4 @@
-//! Passes on what the endpoint has to say: to the handles, to the driver, and to the writers.
+//! Passes the endpoint's output on to the handles, to the driver, and to the writers.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -23,7 +23,7 @@ pub(crate) struct State {
     now: Now,
     /// The endpoint has closed, or has no driver left.
     pub(crate) is_closed: bool,
-    /// What the client reports at its end.
+    /// The error that the client reports at its end.
     pub(super) error: Option<Error>,
     pub(crate) wakers: Wakers,
     /// Events to log once the lock is released.
@@ -35,13 +35,15 @@ pub(crate) struct State {
     pub(crate) resumed: Vec<(SendId, WakuMessage)>,
     /// Each channel that has a handle.
     pub(crate) channels: HashMap<ChannelKey, ChannelState>,
+    /// The queue of each stream of notifications.
     pub(crate) inboxes: BTreeMap<u64, Inbox>,
 
     /// Commands that the driver has yet to take.
     pub(crate) commands: Vec<Command>,
     /// Work for ciphers that the driver has yet to take.
     pub(crate) cipher_work: Vec<CipherWork>,
-    /// A driver that sleeps wakes by itself no later than this.
+    /// The endpoint's deadline, as of the last dispatch. A driver that sleeps wakes by itself no
+    /// later than this.
     pub(crate) deadline: Option<Instant>,
 
     /// `None` without storage, and once its writer has ended.
@@ -91,8 +93,13 @@ impl State {
         self.saving.is_some()
     }
 
+    pub(super) fn has_storage_failed(&self) -> bool {
+        matches!(self.error, Some(Error::Storage(_)))
+    }
+
     /// Returns the time to give the endpoint. The clocks are read before the lock is taken, so a
-    /// thread can arrive with an older reading than the last, which would look like a clock set back.
+    /// thread can arrive with an older reading than the last, which would look like a clock set
+    /// back.
     pub(crate) fn advance(&mut self, reading: Now) -> Now {
         if reading.monotonic() >= self.now.monotonic() {
             self.now = reading;
@@ -100,7 +107,8 @@ impl State {
         self.now
     }
 
-    /// Passes on all that the endpoint has to say.
+    /// Drains the endpoint's output into the queues of the handles, the driver and the writers, and
+    /// has each woken that now has something to do.
     pub(crate) fn dispatch(&mut self) {
         while let Some(update) = self.endpoint.poll_update(self.now) {
             self.handle_update(update);
@@ -141,13 +149,19 @@ impl State {
     pub(super) fn handle_recording_failure(&mut self, error: io::Error) {
         let error = Error::Recording(error.into());
         self.log.push(Event::Failure(error.clone()));
-        self.error.get_or_insert(error);
+        self.keep_first_error(error);
     }
 
-    /// Ends the client for want of a driver, so that nothing waits for ever.
+    fn keep_first_error(&mut self, error: Error) {
+        if self.error.is_none() {
+            self.error = Some(error);
+        }
+    }
+
+    /// Ends the client because its driver is gone, so that no handle waits for ever.
     pub(crate) fn abort(&mut self, now: Now) {
         if !self.is_closed {
-            self.error.get_or_insert(Error::DriverDropped);
+            self.keep_first_error(Error::DriverDropped);
             self.endpoint.abort(now);
             self.close();
         }

@@ -7,8 +7,8 @@ use crate::error::Error;
 
 pub(crate) const TARGET: &str = "waku::message";
 
-/// Something that happened under the lock. A `tracing` subscriber is the application's code, so it is
-/// told only afterwards.
+/// Something that happened under the lock. A `tracing` subscriber is the application's code, so it
+/// is told only afterwards.
 pub(crate) enum Event {
     Queued(SendId),
     Progress(SendId, Progress),
@@ -27,12 +27,14 @@ impl Event {
     }
 }
 
-/// Whether any subscriber may want events at the level of these. It asks none of them.
+/// Whether any subscriber may want events at the debug level. This reads a global, and so runs no
+/// subscriber's code.
 pub(super) fn is_on() -> bool {
     LevelFilter::current() >= LevelFilter::DEBUG
 }
 
-/// A message has a hash only once it has a timestamp, so `send` joins its earlier events to the later.
+/// Logs a step of a send. A message has a hash only once it has a timestamp, so every event also
+/// has the id of the send, which joins the earlier events to the later.
 fn progress(send: SendId, progress: &Progress) {
     match progress {
         Progress::Sent { hash, .. } => tracing::debug!(target: TARGET, ?send, %hash, "sent"),
@@ -53,6 +55,7 @@ fn progress(send: SendId, progress: &Progress) {
     }
 }
 
+/// Logs an item that the application is given.
 pub(crate) fn item(item: &Item) {
     match item {
         Item::Message(message) => tracing::debug!(

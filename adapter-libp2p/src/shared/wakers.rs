@@ -32,17 +32,19 @@ pub(crate) enum Waiter {
     AnyChange,
 }
 
-/// A waker is the application's code, so this only ever moves one. It never clones, wakes or drops it.
+/// The wakers of all waiting tasks. A waker is the application's code and this is under the lock,
+/// so it only ever moves one. It never clones, wakes or drops it.
 #[derive(Default)]
 pub(crate) struct Wakers {
     waiting: BTreeMap<Waiter, Waker>,
     waiting_for_any_change: Vec<Waker>,
+    /// The wakers to wake once the lock is released.
     woken: Vec<Waker>,
 }
 
 impl Wakers {
-    /// Takes the waker out of `slot`. It leaves there whichever waker is no longer needed, for the
-    /// caller to drop once the lock is released.
+    /// Takes the waker out of `slot`, and keeps it for `waiter`. If that makes a waker unnecessary,
+    /// it is left in `slot`, for the caller to drop once the lock is released.
     pub(crate) fn register(&mut self, waiter: Waiter, slot: &mut Option<Waker>) {
         let Some(waker) = slot.take() else { return };
         if waiter != Waiter::AnyChange {

@@ -15,6 +15,7 @@ use waku_machine::Changes;
 use super::{Storage, StorageError};
 
 const DATABASE: &str = "state.redb";
+/// The name of a new database until it is whole.
 const UNFINISHED: &str = "state.redb.new";
 const LOCK: &str = "lock";
 const RECORDS: TableDefinition<'_, &[u8], &[u8]> = TableDefinition::new("records");
@@ -45,6 +46,7 @@ impl StateDirectory {
         Ok(Self { path, database: None, _lock: lock })
     }
 
+    /// The database, which is opened for writing if it is not yet.
     fn writable(&mut self) -> Result<&Database, redb::Error> {
         let database = self.database.take().map_or_else(|| settings().open(&self.path), Ok)?;
         Ok(self.database.insert(database))
@@ -99,6 +101,7 @@ fn settings() -> redb::Builder {
     builder
 }
 
+/// Makes `directory` if it is missing, and takes its lock. Closing the file releases the lock.
 fn lock(directory: &Path) -> Result<File, StorageError> {
     let failed = |error: io::Error| explain(directory, error.into());
     let mut builder = fs::DirBuilder::new();
@@ -155,11 +158,13 @@ fn repaired_copy(path: &Path) -> Result<Database, redb::Error> {
 fn read(database: &impl ReadableDatabase) -> Result<Vec<(Bytes, Bytes)>, redb::Error> {
     let table = database.begin_read()?.open_table(RECORDS)?;
     let copy = Bytes::copy_from_slice;
-    let records =
-        table.iter()?.map(|record| record.map(|(k, v)| (copy(k.value()), copy(v.value()))));
+    let records = table
+        .iter()?
+        .map(|record| record.map(|(key, value)| (copy(key.value()), copy(value.value()))));
     Ok(records.collect::<Result<_, _>>()?)
 }
 
+/// Sorts an error by what the user can do about it.
 fn explain(path: &Path, error: redb::Error) -> StorageError {
     use io::ErrorKind::{FileTooLarge, InvalidData, QuotaExceeded, StorageFull, UnexpectedEof};
     let path = path.to_owned();

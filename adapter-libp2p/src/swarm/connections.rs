@@ -1,4 +1,5 @@
-//! Carries out a machine's commands about connections in a swarm, and passes on those about streams.
+//! Carries out a machine's commands about connections in a swarm, and passes on those about
+//! streams.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::convert::Infallible;
@@ -33,7 +34,9 @@ pub(crate) enum OtherConnections {
 pub(crate) struct Connections {
     protocols: InboundProtocols,
     other_connections: OtherConnections,
+    /// The machine's id for each of the swarm's connections that it knows.
     machine_ids: HashMap<SwarmId, ConnectionId>,
+    /// The reverse of `machine_ids`, with the peer of each connection.
     swarm_ids: HashMap<ConnectionId, (SwarmId, PeerId)>,
     /// Dials that were given up. A swarm cannot abort just one, so each is refused if it succeeds.
     abandoned: HashSet<SwarmId>,
@@ -129,8 +132,8 @@ impl Connections {
         }
     }
 
-    /// Gives a command to its connection's handler. Consecutive commands for one connection go in one
-    /// batch, so that their bytes leave in one write.
+    /// Gives a command to its connection's handler. Consecutive commands for one connection go in
+    /// one batch, so that their bytes leave in one write.
     fn pass_on(&mut self, command: Command) {
         let ids = connection_of(&command).and_then(|connection| self.swarm_ids.get(&connection));
         let Some(&(id, peer_id)) = ids else { return };
@@ -156,6 +159,8 @@ impl Connections {
         self.swarm_ids.insert(connection, (id, peer));
     }
 
+    /// Makes the handler of a new connection. It does nothing on one that belongs to the
+    /// application.
     fn handler(&mut self, id: SwarmId, peer: PeerId) -> Result<Handler, ConnectionDenied> {
         if self.abandoned.contains(&id) {
             return Err(ConnectionDenied::new("the dial had been given up"));

@@ -25,11 +25,12 @@ const NO_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 #[derive(Clone, Debug, Default)]
 pub struct InboundProtocols {
     protocols: Arc<[Protocol]>,
+    /// The frame that answers an identify request.
     identify: Bytes,
 }
 
 impl InboundProtocols {
-    /// Identify is among them if there is a frame to answer it with.
+    /// Offers `protocols`, and also identify if there is a frame to answer it with.
     pub(crate) fn new(protocols: &[Protocol], identify: Option<Bytes>) -> Self {
         let mut protocols = protocols.to_vec();
         if identify.is_some() {
@@ -58,9 +59,11 @@ impl InboundUpgrade<Stream> for InboundProtocols {
     }
 }
 
+/// Runs the machine's streams on one connection of a swarm.
 pub struct Handler {
     inbound: InboundProtocols,
-    /// None on a connection that is not the machine's.
+    /// This is `None` on a connection that is not the machine's, and once the connection is
+    /// closing.
     streams: Option<Streams<Stream>>,
     /// The protocols of the outbound streams that the swarm has yet to be asked for.
     to_request: Vec<Protocol>,

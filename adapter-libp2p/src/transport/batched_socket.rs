@@ -18,6 +18,7 @@ const BYTES_PER_TURN: usize = 256 << 10;
 pub(crate) struct BatchedSocket<T> {
     inner: T,
     needs_flush: bool,
+    /// How many bytes have been read since a read was last pending.
     read_in_turn: usize,
 }
 
@@ -37,6 +38,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> AsyncRead for BatchedSocket<T> {
         if self.needs_flush {
             self.needs_flush = Pin::new(&mut self.inner).poll_flush(cx)?.is_pending();
         }
+        // Any return but the last ends the turn, and so leaves the count at zero.
         let so_far = std::mem::take(&mut self.read_in_turn);
         if so_far >= BYTES_PER_TURN {
             cx.waker().wake_by_ref();

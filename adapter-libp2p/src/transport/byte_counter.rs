@@ -1,7 +1,7 @@
 //! Counts the bytes that a socket has received and no stream has been given yet.
 //!
-//! TLS, WebSocket, Noise and yamux each hand over nothing of a frame until it is whole. A Noise frame
-//! alone takes half a minute at 2 kB/s, so the count is taken beneath all of them.
+//! TLS, WebSocket, Noise and yamux each hand over nothing of a frame until it is whole. A Noise
+//! frame alone takes half a minute at 2 kB/s, so the count is taken beneath all of them.
 
 use std::io;
 use std::pin::Pin;
@@ -41,7 +41,8 @@ impl ByteCounter {
         Some(Event::Arriving { connection, len: self.0.swap(0, Ordering::Relaxed) })
     }
 
-    /// Whether the socket has been dropped. This must be the only other clone.
+    /// Whether the socket has been dropped. The answer is right only if the socket had the one
+    /// other clone.
     #[cfg(feature = "relay")]
     pub(crate) fn is_detached(&self) -> bool {
         Arc::strong_count(&self.0) == 1

@@ -19,20 +19,21 @@ use super::{ByteCounter, NOISE, Tls, YAMUX, muxer, noise, secure_outbound, webso
 use crate::keys;
 use crate::runtime::{Runtime, Socket};
 
-/// js-waku has no other muxer.
+/// mplex is accepted from peers that dial us, because js-waku has no other muxer.
 const MPLEX: &str = "/mplex/6.7.0";
 
 /// The machine hears of an inbound connection only after its handshake, so it cannot end one that
 /// never gets there. nwaku allows as long.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A socket on which a peer has proved who it is.
+/// A socket whose Noise handshake has shown who the peer is.
 pub(crate) struct Handshake {
     pub(crate) peer: proto::PeerId,
     pub(crate) counter: ByteCounter,
 }
 
-/// Each completed handshake is sent to `handshakes`, if that is given.
+/// TCP and WebSocket, with Noise and a muxer on top. Each completed handshake is sent to
+/// `handshakes`, if that is given.
 pub(crate) fn transport(
     runtime: Arc<dyn Runtime>,
     key: Keypair,

@@ -9,8 +9,8 @@ use libp2p_core::muxing::{StreamMuxer, StreamMuxerBox, StreamMuxerEvent, StreamM
 /// Boxes `muxer` so that it closes without waiting, and so that its errors keep their types.
 ///
 /// A swarm keeps a connection until its muxer has written its closing frame, which on a dead link
-/// with a full socket never happens. The error is converted to an `io::Error`, because only then can
-/// yamux's own error be found inside it, which tells whether the peer closed in good order.
+/// with a full socket never happens. The error is converted to an `io::Error`, because only then
+/// can yamux's own error be found inside it, which tells whether the peer closed in good order.
 pub(super) fn for_swarm<M>(muxer: M) -> StreamMuxerBox
 where
     M: StreamMuxer<Substream: Send, Error: Into<io::Error>> + Send + Unpin + 'static,

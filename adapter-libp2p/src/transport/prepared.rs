@@ -27,12 +27,15 @@ pub(crate) struct PreparedTransport(Arc<Mutex<Dials>>);
 
 #[derive(Default)]
 struct Dials {
+    /// The dials that the swarm has not asked for yet, by their numbers.
     waiting: HashMap<u64, BoxFuture<'static, Connection>>,
+    /// How many dials have been prepared. Their numbers are made from this.
     count: u64,
 }
 
-/// Dropping it gives up its dial, if that is still under way.
+/// The handle on one dial. Dropping it gives the dial up, if that is still under way.
 pub(crate) struct PreparedDial {
+    /// The address that the swarm must be told to dial.
     pub(crate) address: Multiaddr,
     number: u64,
     abort: AbortHandle,

@@ -17,7 +17,8 @@ use waku_machine::proto::{self, Address, Host};
 
 use crate::runtime::{Listener, Runtime, Socket};
 
-/// With no file descriptor left, `accept` fails at once for as long as a connection waits.
+/// With no file descriptor left, `accept` fails at once for as long as a connection waits. This
+/// pause keeps that from becoming a busy loop.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 type Event = TransportEvent<Ready<io::Result<Box<dyn Socket>>>, io::Error>;

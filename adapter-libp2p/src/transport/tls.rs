@@ -22,7 +22,7 @@ pub enum TlsError {
     /// The text holds no private key in PEM.
     #[error("there is no private key: one starts with -----BEGIN PRIVATE KEY----- or the like")]
     NoKey,
-    /// TLS cannot use it, for this reason.
+    /// TLS cannot use the certificate or the key, for this reason.
     #[error("it cannot be used: {0}")]
     Unusable(String),
 }
@@ -31,18 +31,20 @@ pub enum TlsError {
 /// and presents nothing. It speaks TLS 1.2 and 1.3.
 #[derive(Clone, Default)]
 pub struct Tls {
+    /// The certificates that are trusted beside the usual roots.
     roots: Vec<CertificateDer<'static>>,
+    /// The private key and the chain of certificates that a listener presents.
     server: Option<(tls::PrivateKey, Vec<tls::Certificate>)>,
-    /// For a service node or a listener. It is made only when needed, since reading the usual roots
-    /// takes time and memory.
+    /// The settings for a service node or a listener. They are made only when needed, since reading
+    /// the usual roots takes time and memory.
     pub(super) config: Option<tls::Config>,
-    /// For a client's dials, if it trusts more than the usual roots.
+    /// The connector for a client's dials, if it trusts more than the usual roots.
     connector: Option<TlsConnector>,
 }
 
 impl Tls {
-    /// Trusts every certificate in `pem` as well, as an authority. A client also accepts a node that
-    /// presents one of these very certificates, whatever names and dates it has.
+    /// Trusts every certificate in `pem` as well, as an authority. A client also accepts a node
+    /// that presents one of these very certificates, whatever names and dates it has.
     pub fn trust(mut self, pem: &[u8]) -> Result<Self, TlsError> {
         self.roots.extend(certificates(pem)?);
         let connector =
@@ -50,7 +52,8 @@ impl Tls {
         Self { connector: Some(connector), ..self }.build()
     }
 
-    /// Has a node's `/wss` listeners present this chain, its own certificate first. Both are in PEM.
+    /// Has a node's `/wss` listeners present this chain, its own certificate first. Both are in
+    /// PEM.
     pub fn present(self, chain: &[u8], private_key: &[u8]) -> Result<Self, TlsError> {
         let key = PrivateKeyDer::from_pem_slice(&normalized(private_key)?)
             .map_err(|_| TlsError::NoKey)?;

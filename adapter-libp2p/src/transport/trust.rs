@@ -18,7 +18,8 @@ use waku_machine::proto::{Address, Host};
 use super::{UntrustedCertificate, handshake_failed};
 use crate::runtime::Socket;
 
-/// Trusts Mozilla's roots, and each of `trusted` both as an authority and as a node's own certificate.
+/// Trusts Mozilla's roots, and each of `trusted` both as an authority and as a node's own
+/// certificate.
 pub(super) fn connector(trusted: &[CertificateDer<'static>]) -> Result<TlsConnector, Error> {
     let mut roots: RootCertStore = webpki_roots::TLS_SERVER_ROOTS.iter().cloned().collect();
     for certificate in trusted {

@@ -14,7 +14,8 @@ use waku_machine::proto::{self, Address};
 use super::{Tls, handshake_failed, multiaddr, trust};
 use crate::runtime::Socket;
 
-/// Peers write a few Noise frames of 64 KiB at a time. The default lets one claim 256 MiB.
+/// The largest WebSocket message that is read. Peers write a few Noise frames of 64 KiB at a time,
+/// and libp2p's default would let one peer claim 256 MiB.
 const MAX_MESSAGE: usize = 4 << 20;
 
 /// Does the client's side of the handshakes that `address` asks for.
@@ -50,7 +51,8 @@ where
     config
 }
 
-/// libp2p's WebSocket takes a transport and not a socket. This one gives its socket to the first dial.
+/// libp2p's WebSocket takes a transport and not a socket. This one gives its socket to the first
+/// dial.
 struct Connected(Option<Box<dyn Socket>>);
 
 impl Transport for Connected {

@@ -38,6 +38,7 @@ const SCRIPT: [(usize, Fault); 6] = [
     (200, Fault::Online),
 ];
 
+/// Something that happens during the demo. A number is the index of a node.
 #[derive(Clone, Copy)]
 enum Fault {
     Kill(usize),
@@ -80,9 +81,8 @@ impl Demo {
                     Fault::Kill(index) => fleet.kill(index).await,
                     Fault::Restart(index) => fleet.restart(index)?,
                     Fault::Offline | Fault::Online => {
-                        bobs_network
-                            .is_off
-                            .store(matches!(fault, Fault::Offline), Ordering::Relaxed);
+                        let is_off = matches!(fault, Fault::Offline);
+                        bobs_network.is_off.store(is_off, Ordering::Relaxed);
                         bob.network_changed();
                     }
                 }
@@ -106,6 +106,8 @@ async fn print_step(trial: &Trial, output: &mut Output, what: String) -> io::Res
     trial.bar.suspend(|| io::Write::write_fmt(&mut io::stdout(), format_args!("{step}\n")))
 }
 
+/// Prints a step for each run of consecutive messages that has come from a Store since the last
+/// call.
 async fn print_recovered(trial: &Trial, output: &mut Output) -> io::Result<()> {
     let mut numbers = trial.take_recovered();
     numbers.sort_unstable();

@@ -12,7 +12,8 @@ use waku_adapter_smol::{
 
 use crate::fixed_nodes;
 
-/// A port that speaks another transport waits for us to speak first, and so looks silent.
+/// Advice for a peer that does not answer. A port that expects another transport waits for us to
+/// speak first, and so looks silent.
 pub(crate) const CHECK_TRANSPORT: &str = "check the address; a WebSocket port needs /ws or /wss";
 
 /// Logs the client's problems with its peers. It ends only with an error that waiting cannot mend.
@@ -41,7 +42,9 @@ async fn log_notifications(client: &Client, topics: &[ContentTopic]) {
                 if last_failures.remove(&peer).is_some() {
                     tracing::warn!("{peer}: it is back");
                 }
-                if let Some(advice) = info(peer).and_then(|it| on_other_shards(&it, &shards)) {
+                if let Some(advice) =
+                    info(peer).and_then(|it| advise_on_unserved_shards(&it, &shards))
+                {
                     tracing::warn!("{peer}: {advice}");
                 }
             }
@@ -73,23 +76,23 @@ fn shards_of(network: &Network, topics: &[ContentTopic]) -> Vec<u16> {
     routes.iter().filter_map(|route| route.shard()).map(Shard::index).collect()
 }
 
-/// Advice, if one of the user's peers serves none of the `wanted` shards. A peer that lists no shard
-/// may serve any.
-fn on_other_shards(peer: &PeerInfo, wanted: &[u16]) -> Option<String> {
+/// Advice, if one of the user's peers serves none of the `wanted` shards. A peer that lists no
+/// shard may serve any.
+fn advise_on_unserved_shards(peer: &PeerInfo, wanted: &[u16]) -> Option<String> {
     let first = wanted.first()?;
     let has = &peer.shards;
     let is_elsewhere = !has.is_empty() && !wanted.iter().any(|shard| has.contains(shard));
     (peer.origin == Origin::User && is_elsewhere).then(|| {
         format!(
             "it does not serve shard {first}, but {}: pass the network's --shards, or one --shard",
-            runs(has)
+            format_shards(has)
         )
     })
 }
 
 /// If `peer` serves the shards from 0 on, and a cluster of that many would carry one of `topics` on
 /// another shard than we use, says so. No protocol reveals a cluster's size, so this is a guess.
-pub(crate) fn on_another_shard(
+pub(crate) fn guess_wrong_shard_count(
     network: &Network,
     topics: &[ContentTopic],
     peer: &PeerInfo,
@@ -109,8 +112,8 @@ pub(crate) fn on_another_shard(
     })
 }
 
-/// Sorted shards as `0-3, 7`.
-pub(crate) fn runs(shards: &[u16]) -> String {
+/// Writes sorted shards with consecutive ones as a range, as in `0-3, 7`.
+pub(crate) fn format_shards(shards: &[u16]) -> String {
     let runs = shards.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
@@ -131,6 +134,6 @@ mod tests {
 
     #[test]
     fn neighbouring_shards_are_shown_as_a_run() {
-        assert_eq!([runs(&[0, 1, 2, 7]), runs(&[])], ["0-2, 7", "none"]);
+        assert_eq!([format_shards(&[0, 1, 2, 7]), format_shards(&[])], ["0-2, 7", "none"]);
     }
 }

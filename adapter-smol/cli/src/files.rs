@@ -42,6 +42,8 @@ impl FileFlags {
         self.state.is_some()
     }
 
+    /// Gives the client its state directory and its recording. `inputs` are the other files that
+    /// the command reads, none of which the recording may replace.
     pub(crate) fn apply(
         &self,
         mut builder: Builder<Smol>,

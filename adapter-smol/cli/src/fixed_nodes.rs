@@ -24,8 +24,8 @@ pub(crate) async fn watch(client: &Client) -> anyhow::Result<()> {
     }
 }
 
-/// Does nothing unless the network has fixed nodes and no peer is ready. It then fails if the nodes'
-/// ids have changed, and otherwise logs why one of them cannot be used.
+/// Does nothing unless the network has fixed nodes and no peer is ready. It then fails if the
+/// nodes' ids have changed, and otherwise logs why one of them cannot be used.
 pub(crate) fn explain(peers: &[PeerInfo]) -> anyhow::Result<()> {
     if !is_unreached(peers) {
         return Ok(());
@@ -39,13 +39,14 @@ pub(crate) fn explain(peers: &[PeerInfo]) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Whether the network has fixed nodes, and no peer at all is ready.
 fn is_unreached(peers: &[PeerInfo]) -> bool {
     peers.iter().any(|peer| peer.origin == Origin::Preset)
         && peers.iter().all(|peer| peer.state != PeerState::Ready)
 }
 
-/// Fails if at least half of the fixed nodes answer with other ids. With fewer, the rest may only be
-/// down for a while.
+/// Fails if at least half of the fixed nodes answer with other ids. With fewer, the rest may only
+/// be down for a while.
 pub(crate) fn check_ids(peers: &[PeerInfo]) -> anyhow::Result<()> {
     let fixed: Vec<_> = peers.iter().filter(|peer| peer.origin == Origin::Preset).collect();
     let mut changed = 0;

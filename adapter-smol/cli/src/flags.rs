@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use clap::{ArgGroup, Args};
 use waku_adapter_smol::{
-    Builder, Client, ContentTopic, Error, Network, NetworkDescription, Preset, PubsubTopic, Smol,
-    Timestamp, timestamp,
+    Bootstrap, Builder, Client, ContentTopic, Error, Network, NetworkDescription, Preset,
+    PubsubTopic, Smol, Timestamp, timestamp,
 };
 
 use crate::files::Input;
@@ -30,7 +30,7 @@ pub(crate) fn bad_usage(error: impl fmt::Display) -> anyhow::Error {
     BadUsage(error.to_string()).into()
 }
 
-/// Why a client or node did not start.
+/// Why a client or node did not start. That is bad usage if a setting was the cause.
 pub(crate) fn not_started(error: Error) -> anyhow::Error {
     if let Error::Config(_) | Error::Conflict(_) = error { bad_usage(error) } else { error.into() }
 }
@@ -98,33 +98,14 @@ impl ClientFlags {
         inputs
     }
 
-    /// A client for `topics`. One that has no shard is refused before anything is dialled.
+    /// Describes a client for `topics`. A topic that has no shard is refused before anything is
+    /// dialled.
     pub(crate) fn builder(&self, topics: &[ContentTopic]) -> anyhow::Result<Builder<Smol>> {
         let description = self.network_file.as_deref().map(read_description).transpose()?;
-        let file_has_peers =
-            description.as_ref().is_some_and(|it| !it.peers().entries().is_empty());
-        let peers = self.peer_flags.peers(self.preset.is_some() || file_has_peers)?;
-        let network = match (self.preset, &description) {
-            (Some(preset), _) => self.network.within(preset.network()),
-            (None, Some(description)) => {
-                peer_flags::diallable(
-                    std::slice::from_ref(description.peers()),
-                    !peers.is_empty(),
-                )?;
-                if peers.is_empty() && !file_has_peers {
-                    return Err(bad_usage(
-                        "the --network-file names no node: add a line `peer = …`, or pass --peer",
-                    ));
-                }
-                self.network.within(description.into())
-            }
-            (None, None) if peers.is_empty() => {
-                return Err(bad_usage(
-                    "name a node with --peer (`waku serve` starts one), a public --network, or a --network-file",
-                ));
-            }
-            (None, None) => self.network.network(),
-        };
+        let peers = self
+            .peer_flags
+            .peers(self.preset.is_some() || description.as_ref().is_some_and(has_peers))?;
+        let network = self.choose_network(description.as_ref(), &peers)?;
         for topic in topics {
             warn_of_invisible_edge("--topic", topic.as_str());
             network.route(topic).map_err(bad_usage)?;
@@ -136,6 +117,37 @@ impl ClientFlags {
             (None, None) => config,
         }))
     }
+
+    /// The network of the preset, of the file or of the flags. `peers` are those of `--peer`. Fails if
+    /// the client would have no way to find a first node.
+    fn choose_network(
+        &self,
+        description: Option<&NetworkDescription>,
+        peers: &[Bootstrap],
+    ) -> anyhow::Result<Network> {
+        if let Some(preset) = self.preset {
+            return Ok(self.network.within(preset.network()));
+        }
+        let Some(description) = description else {
+            if peers.is_empty() {
+                return Err(bad_usage(
+                    "name a node with --peer (`waku serve` starts one), a public --network, or a --network-file",
+                ));
+            }
+            return Ok(self.network.network());
+        };
+        peer_flags::diallable(std::slice::from_ref(description.peers()), !peers.is_empty())?;
+        if peers.is_empty() && !has_peers(description) {
+            return Err(bad_usage(
+                "the --network-file names no node: add a line `peer = …`, or pass --peer",
+            ));
+        }
+        Ok(self.network.within(description.into()))
+    }
+}
+
+fn has_peers(description: &NetworkDescription) -> bool {
+    !description.peers().entries().is_empty()
 }
 
 fn read_description(path: &Path) -> anyhow::Result<NetworkDescription> {

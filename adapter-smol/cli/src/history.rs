@@ -41,7 +41,8 @@ impl History {
         let job = async |client: &Client| {
             let fetch = async {
                 let result = self.fetch(client, cipher, output).await;
-                // A query ends as soon as no Store is left to try, before the reason has been logged.
+                // A query ends as soon as no Store is left to try, before the reason has been
+                // logged.
                 if result.is_err() {
                     fixed_nodes::explain(&client.peers())?;
                 }
@@ -88,7 +89,7 @@ impl History {
         let peers = client.peers();
         match peers
             .iter()
-            .find_map(|peer| diagnosis::on_another_shard(&network, &self.topics, peer))
+            .find_map(|peer| diagnosis::guess_wrong_shard_count(&network, &self.topics, peer))
         {
             Some(cause) => tracing::warn!("there are no messages, perhaps since {cause}"),
             None => {
@@ -98,7 +99,7 @@ impl History {
     }
 }
 
-/// Returns how many lines it printed.
+/// Prints all of `lines`, and returns how many there were. Fails at the end if any was a gap.
 async fn print(
     lines: &mut (dyn Stream<Item = ItemLine> + Unpin),
     output: &mut Output,

@@ -9,14 +9,15 @@ const UTF16_BOMS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Line {
-    /// Any bytes, without the line's end.
+    /// The bytes of a line, without its line feed or carriage return.
     Payload(Vec<u8>),
-    /// It has this many bytes, which were skipped and not held.
+    /// A line of this many bytes, which is over the limit. Its bytes were skipped and not held.
     TooLong(usize),
 }
 
 pub(crate) struct Lines<R> {
     reader: R,
+    /// The length in bytes of the longest line that is held.
     limit: usize,
     /// How many lines have been read.
     count: u64,
@@ -28,6 +29,7 @@ pub(crate) struct Lines<R> {
 struct RawLine {
     /// Its first bytes: all of them, unless it is too long.
     start: Vec<u8>,
+    /// Its whole length in bytes, without the line feed.
     len: usize,
     ends_in_return: bool,
     has_line_feed: bool,
@@ -118,7 +120,9 @@ mod tests {
             let mut lines = Lines::new(BufReader::with_capacity(size, input), 5);
             std::iter::from_fn(|| smol::block_on(lines.next()).unwrap()).collect::<Vec<_>>()
         };
-        (1..input.len()).for_each(|size| assert_eq!(read(size), read(4096), "in reads of {size}"));
+        for size in 1..input.len() {
+            assert_eq!(read(size), read(4096), "in reads of {size}");
+        }
         read(4096)
     }
 

@@ -170,7 +170,7 @@ impl fmt::Display for ItemLine {
     }
 }
 
-/// The signer has a line of its own, which a payload cannot forge.
+/// Writes the content, and then the signer on a line of its own, which a payload cannot forge.
 fn show(f: &mut fmt::Formatter<'_>, content: Content) -> fmt::Result {
     match str::from_utf8(content.bytes) {
         Ok(text) => write!(f, "{}", Escaped(text))?,

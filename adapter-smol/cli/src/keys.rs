@@ -18,7 +18,8 @@ use crate::files::Input;
 use crate::flags::bad_usage;
 use crate::output::{Output, as_text};
 
-/// Room for a public key, and for what editors add.
+/// The most bytes of a key file that are read. That is room for a public key, and for a byte order
+/// mark and blank lines.
 const MAX_FILE_LEN: usize = 1024;
 
 #[derive(Args)]
@@ -57,6 +58,7 @@ impl KeyFlags {
         inputs.into_iter().flatten()
     }
 
+    /// The cipher that the flags and the environment ask for, or `None` if they name no key.
     pub(crate) fn cipher(&self, purpose: Use) -> anyhow::Result<Option<Box<dyn Cipher>>> {
         let symmetric = key(self.symmetric_key_file.as_deref(), "WAKU_SYMMETRIC_KEY")?;
         let recipient = key(self.recipient_key_file.as_deref(), "WAKU_RECIPIENT_KEY")?;
@@ -84,22 +86,32 @@ impl KeyFlags {
             return Ok(None);
         }
 
-        let mut cipher = Ecies::new(SysRng);
-        match recipient {
-            Some(key) => cipher = cipher.encrypt_to(key),
-            None if purpose == Use::Open => {}
-            None => return Err(bad_usage("sending by ECIES needs --recipient-key-file")),
-        }
-        match private {
-            Some(key) => cipher = cipher.decrypt_with(key),
-            None if purpose == Use::Seal => {}
-            None => return Err(bad_usage("receiving by ECIES needs --private-key-file")),
-        }
+        let mut cipher = ecies(purpose, recipient, private)?;
         if let Some(key) = signing {
             cipher = cipher.sign(key);
         }
         Ok(Some(Box::new(cipher)))
     }
+}
+
+/// An ECIES cipher with these keys. Fails if one that `purpose` needs is missing.
+fn ecies(
+    purpose: Use,
+    recipient: Option<PublicKey>,
+    private: Option<PrivateKey>,
+) -> anyhow::Result<Ecies<SysRng>> {
+    let mut cipher = Ecies::new(SysRng);
+    match recipient {
+        Some(key) => cipher = cipher.encrypt_to(key),
+        None if purpose == Use::Open => {}
+        None => return Err(bad_usage("sending by ECIES needs --recipient-key-file")),
+    }
+    match private {
+        Some(key) => cipher = cipher.decrypt_with(key),
+        None if purpose == Use::Seal => {}
+        None => return Err(bad_usage("receiving by ECIES needs --private-key-file")),
+    }
+    Ok(cipher)
 }
 
 pub(crate) fn warn_of_skipped<S>(stream: &Decrypting<S>) {

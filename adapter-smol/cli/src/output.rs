@@ -6,15 +6,17 @@ use std::io::{self, IsTerminal, Write};
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
-/// Lines that wait for a flush. Their JSON has an `event` key; their `Display` is for people.
+/// The lines that wait for a flush. Each is pushed as JSON with an `event` key, or by its `Display`
+/// if a person is reading.
 pub(crate) struct Output {
     json: bool,
     buffer: Vec<u8>,
 }
 
 impl Output {
-    /// POSIX writes this much to a pipe at once or not at all; Linux, 4,096 bytes.
-    const ATOMIC: usize = if cfg!(target_os = "linux") { 4096 } else { 512 };
+    /// A write to a pipe of up to this many bytes happens at once or not at all. POSIX promises
+    /// 512, and Linux 4,096.
+    const ATOMIC_WRITE_LEN: usize = if cfg!(target_os = "linux") { 4096 } else { 512 };
 
     pub(crate) fn new(json: bool) -> Self {
         Self { json: json || !io::stdout().is_terminal(), buffer: Vec::new() }
@@ -43,7 +45,7 @@ impl Output {
 
     /// Whether enough has gathered that waiting for more saves nothing.
     pub(crate) fn is_full(&self) -> bool {
-        self.buffer.len() >= Self::ATOMIC * 3 / 4
+        self.buffer.len() >= Self::ATOMIC_WRITE_LEN * 3 / 4
     }
 
     pub(crate) async fn print(&mut self, line: &(impl Serialize + Display)) -> io::Result<()> {
@@ -51,14 +53,14 @@ impl Output {
         self.flush().await
     }
 
-    /// Writes the waiting lines. A write that might block is made on another thread, because this one
-    /// also answers the nodes, and a node that gets no answer holds up the topic for everyone.
+    /// Writes the waiting lines. A write that might block is made on another thread, because this
+    /// one also answers the nodes, and a node that gets no answer holds up the topic for everyone.
     pub(crate) async fn flush(&mut self) -> io::Result<()> {
         let write = |bytes: &[u8]| io::stdout().write_all(bytes);
         if self.buffer.is_empty() {
             return Ok(());
         }
-        if self.buffer.len() <= Self::ATOMIC && has_room() {
+        if self.buffer.len() <= Self::ATOMIC_WRITE_LEN && has_room() {
             write(&self.buffer)?;
             self.buffer.clear();
             return Ok(());
@@ -68,6 +70,7 @@ impl Output {
     }
 }
 
+/// Whether standard output can take a write without blocking.
 #[cfg(unix)]
 fn has_room() -> bool {
     use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -82,9 +85,10 @@ fn has_room() -> bool {
 /// A reader such as `head` that has had enough is no failure of a verb that only prints.
 pub(crate) fn unless_reader_left(result: anyhow::Result<()>) -> anyhow::Result<()> {
     let reader_left = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-    result.or_else(
-        |error| if error.downcast_ref().is_some_and(reader_left) { Ok(()) } else { Err(error) },
-    )
+    match result {
+        Err(error) if error.downcast_ref().is_some_and(reader_left) => Ok(()),
+        result => result,
+    }
 }
 
 /// Text from others, shown so that it cannot move the cursor, forge a line or reverse the rest.

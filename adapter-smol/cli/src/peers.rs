@@ -49,10 +49,13 @@ struct Peer {
     protocols: Vec<&'static str>,
     shards: Vec<u16>,
     round_trip_ms: Option<f64>,
+    /// Why the peer is not usable.
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
+    /// The short names of `protocols`, which are shown to people.
     #[serde(skip)]
     protocol_names: Vec<String>,
+    /// `origin` and `source` in words, which are shown to people.
     #[serde(skip)]
     from: String,
 }
@@ -79,6 +82,8 @@ impl Peers {
         Ok(())
     }
 
+    /// Waits until discovery has ended and each peer has answered or failed, for no longer than
+    /// `--wait`.
     async fn survey(&self, client: &Client) -> Vec<Peer> {
         let is_known = |peer: &PeerInfo| match peer.state {
             PeerState::Ready => peer.round_trip.is_some(),
@@ -124,7 +129,7 @@ impl Peers {
             roles: peer
                 .roles
                 .iter()
-                .map(|(topic, it)| format!("{it} on {}", topic.as_str().escape_debug()))
+                .map(|(topic, service)| format!("{service} on {}", topic.as_str().escape_debug()))
                 .collect(),
             id: peer.id.to_string(),
             addresses: peer.addresses.iter().map(ToString::to_string).collect(),
@@ -156,13 +161,16 @@ impl fmt::Display for Peer {
             return write!(f, "\n  unusable    {reason}");
         }
         write!(f, "\n  offers      {}", self.protocol_names.join(", "))?;
-        write!(f, "\n  shards      {}", diagnosis::runs(&self.shards))?;
+        write!(f, "\n  shards      {}", diagnosis::format_shards(&self.shards))?;
         let roles = self.roles.join(", ");
         write!(
             f,
             "\n  used for    {}",
             if roles.is_empty() { "nothing now: it is a spare" } else { &roles }
         )?;
-        self.round_trip_ms.map_or(Ok(()), |time| write!(f, "\n  round trip  {time} ms"))
+        if let Some(time) = self.round_trip_ms {
+            write!(f, "\n  round trip  {time} ms")?;
+        }
+        Ok(())
     }
 }

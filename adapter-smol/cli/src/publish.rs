@@ -2,24 +2,24 @@
 
 mod alone_warning;
 mod destination;
+mod publisher;
 mod report;
 
 use std::io::IsTerminal;
 use std::pin::pin;
-use std::task::Poll;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use futures::future::poll_fn;
-use futures::stream::{self, SelectAll, Stream, StreamExt};
+use futures::stream::{self, Stream, StreamExt};
 use smol::Unblock;
 use smol::future::FutureExt;
 use smol::io::BufReader;
 use waku_adapter_smol::{Cipher, Client, ContentTopic, Plain, channel};
 
-use self::alone_warning::AloneWarning;
 use self::destination::{Destination, Sent};
-use self::report::{Queued, Reports};
+use self::publisher::Publisher;
+use self::report::{Queued, Reports, Source};
 use crate::files::FileFlags;
 use crate::flags::{self, ClientFlags};
 use crate::input::{Line, Lines};
@@ -28,7 +28,7 @@ use crate::mode::{self, ModeFlags};
 use crate::output::Output;
 use crate::session;
 
-/// How far the reading of standard input runs ahead of the outbox.
+/// How many bytes of standard input are read ahead of the outbox.
 const READ_AHEAD: usize = 64 << 10;
 
 /// Send each line of standard input as a message
@@ -114,49 +114,17 @@ impl Publish {
         if std::io::stdin().is_terminal() {
             output.remark("Type a message on each line, and Ctrl-D to end.");
         }
-        let mut alone_warning = AloneWarning::NothingSent;
-        let resumed = destination.resumed().into_iter().map(|queued| queued.follow(None, false));
-        let mut under_way: SelectAll<Reports> = resumed.collect();
+        let resumed =
+            destination.resumed().into_iter().map(|queued| queued.follow(Source::EarlierRun));
+        let mut publisher = Publisher::new(resumed);
         let mut input = pin!(self.queue_lines(client, destination).fuse());
-        let mut failed = 0_u64;
-        let mut read_error = None;
         loop {
-            // Reports are taken before input, so a stalled reader of the output also stops the input.
-            // This gives false once the input has ended and every message has its outcome.
-            let gather = poll_fn(|cx| {
-                alone_warning.watch(cx);
-                let mut gathered = false;
-                while !output.is_full() {
-                    if let Poll::Ready(Some(report)) = under_way.poll_next_unpin(cx) {
-                        if report.is_failure() {
-                            failed += 1;
-                        }
-                        alone_warning.note(&report);
-                        output.push(&report);
-                        gathered = true;
-                        continue;
-                    }
-                    match input.poll_next_unpin(cx) {
-                        Poll::Ready(Some(Ok(reports))) => under_way.push(reports),
-                        Poll::Ready(Some(Err(error))) => read_error = Some(error),
-                        Poll::Ready(None) if under_way.is_empty() => return Poll::Ready(false),
-                        _ if gathered => break,
-                        _ => return Poll::Pending,
-                    }
-                }
-                Poll::Ready(true)
-            });
-            let has_more = gather.await;
+            let has_more = poll_fn(|cx| publisher.poll_gather(cx, &mut input, output)).await;
             output.flush().await.context("cannot write to standard output")?;
             if !has_more {
-                break;
+                return publisher.finish();
             }
         }
-        if let Some(error) = read_error {
-            return Err(error).context("cannot read standard input");
-        }
-        ensure!(failed == 0, "{failed} of the messages failed");
-        Ok(())
     }
 
     /// Queues each line once there is room for it, until the input or the client ends.
@@ -188,7 +156,8 @@ impl Publish {
                 }
             };
             input.count += 1;
-            let reports = queued.follow(Some(input.count), self.files.has_state());
+            let reports = queued
+                .follow(Source::Line { number: input.count, has_state: self.files.has_state() });
             Ok(Some((reports, input)))
         })
     }

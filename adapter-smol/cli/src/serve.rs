@@ -56,7 +56,7 @@ impl Serve {
         let cluster = network.cluster_id();
         let builder = Node::builder(network).configure(|config| config.standalone(is_standalone));
         let peers = peer_flags::diallable(&self.peers, false)?;
-        let mut builder = peers.into_iter().try_fold(builder, join)?;
+        let mut builder = peers.into_iter().try_fold(builder, add_peer)?;
         if let Some(path) = &self.certificate {
             let pem = peer_flags::read(path)?;
             let tls = Tls::default().present(&pem, &pem);
@@ -87,8 +87,8 @@ impl Serve {
     }
 }
 
-/// A peer's record is also given out by peer exchange.
-fn join(builder: NodeBuilder<Smol>, peer: Bootstrap) -> anyhow::Result<NodeBuilder<Smol>> {
+/// Adds a node to relay with. If it is given as a record, that is also given out by peer exchange.
+fn add_peer(builder: NodeBuilder<Smol>, peer: Bootstrap) -> anyhow::Result<NodeBuilder<Smol>> {
     match peer {
         Bootstrap::Address(address) => Ok(builder.peers([address])),
         Bootstrap::Record(record) => {

@@ -29,7 +29,8 @@ pub(crate) async fn run<T>(
         client.shutdown(Duration::ZERO).await?;
         result
     };
-    zip(work, driver).await.0
+    let (result, _reported_by_the_shutdown) = zip(work, driver).await;
+    result
 }
 
 /// As [`run`], and logs the client's problems with its peers. An interrupt shuts the client down,
@@ -59,7 +60,7 @@ pub(crate) async fn run_until_interrupted(
     .await
 }
 
-/// SIGINT and SIGTERM.
+/// A stream with an item for each SIGINT or SIGTERM.
 pub(crate) fn interrupts() -> anyhow::Result<impl Stream + Unpin> {
     let wanted: &[_] = if cfg!(unix) { &[Signal::Int, Signal::Term] } else { &[Signal::Int] };
     let signals = Signals::new(wanted).context("cannot watch for signals")?;

@@ -134,6 +134,7 @@ impl Batch {
         })
     }
 
+    /// Runs seeds on this thread until none is left, or until nobody reads `lines`.
     fn work(&self, lines: &Sender<Line>) -> Summary {
         let mut summary = Summary::default();
         let next = || self.seeds.start.checked_add(self.taken.fetch_add(1, Ordering::Relaxed));
@@ -174,7 +175,9 @@ impl Display for Line {
         match self {
             Self::Violation { seed, promise, at_s, detail, schedule } => {
                 write!(f, "seed {seed} breaks the promise that {promise}")?;
-                schedule.iter().try_for_each(|line| write!(f, "\n  {line}"))?;
+                for line in schedule {
+                    write!(f, "\n  {line}")?;
+                }
                 write!(f, "\n  {at_s:8.3} s  {}", Escaped(detail))
             }
             Self::Summary {
@@ -208,7 +211,8 @@ fn table(
     write!(f, "\n\n")
 }
 
-/// A panic is a violation like any other, and shrinking repeats it.
+/// Silences all panics but the first. The simulator reports a panic as a violation, and shrinking
+/// its scenario repeats it many times.
 fn show_only_the_first_panic() {
     let show = panic::take_hook();
     let once = Once::new();

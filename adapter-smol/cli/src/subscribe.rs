@@ -55,11 +55,13 @@ enum Status {
     },
 }
 
+/// Whichever comes first while the program waits.
 enum Next {
     Item(Option<ItemLine>),
     Status(Status),
 }
 
+/// Completes when the subscription or the channel is live.
 type Live = LocalBoxFuture<'static, Result<(), WaitError>>;
 
 impl Subscribe {
@@ -134,24 +136,14 @@ impl Subscribe {
                 }
                 Next::Status(Status::Subscribed)
             };
-            let health = async {
-                loop {
-                    match notifications.next().await {
-                        Some(Notification::Health(topic, health)) => {
-                            return Next::Status(Status::health(&topic, health));
-                        }
-                        Some(_) => {}
-                        None => std::future::pending().await,
-                    }
-                }
-            };
+            let health = next_health(&mut notifications).map(Next::Status);
             match subscribed.or(health).or(lines.next().map(Next::Item)).await {
                 Next::Status(status) => output.push(&status),
                 Next::Item(Some(item)) => output.push(&item),
                 Next::Item(None) => return Ok(()),
             }
-            // Items that are ready are printed together. With --state they are not, because asking for
-            // an item acknowledges the last one, which must have been printed by then.
+            // Items that are ready are printed together. With --state they are not, because asking
+            // for an item acknowledges the last one, which must have been printed by then.
             while !self.files.has_state()
                 && !output.is_full()
                 && let Some(Some(item)) = lines.next().now_or_never()
@@ -161,6 +153,16 @@ impl Subscribe {
             output.flush().await?;
         }
     }
+}
+
+/// Waits for the next change of health. If the client ends first, it waits for ever.
+async fn next_health(notifications: &mut Notifications) -> Status {
+    while let Some(notification) = notifications.next().await {
+        if let Notification::Health(topic, health) = notification {
+            return Status::health(&topic, health);
+        }
+    }
+    std::future::pending().await
 }
 
 impl Status {

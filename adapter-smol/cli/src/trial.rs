@@ -29,13 +29,14 @@ pub(crate) struct Plan {
     pub(crate) interval: Duration,
     /// Payloads are padded to this length.
     pub(crate) size: usize,
-    /// For the subscription to go live, and again for what is missing after the last send.
+    /// How long to wait for the subscription to go live, and again for what is missing after the
+    /// last send.
     pub(crate) timeout: Duration,
 }
 
 pub(crate) struct Trial {
     plan: Plan,
-    /// Starts each payload, to tell ours from others' on the same topic.
+    /// Each payload starts with this, to tell ours from others' on the same topic.
     prefix: String,
     tally: RefCell<Tally>,
     pub(crate) bar: ProgressBar,
@@ -43,12 +44,17 @@ pub(crate) struct Trial {
 
 #[derive(Default)]
 struct Tally {
-    /// When each message was queued, and whether it has arrived.
-    messages: Vec<(Instant, bool)>,
+    /// Each message that has been queued, by its number.
+    messages: Vec<SentMessage>,
     latencies: Vec<Duration>,
     /// The numbers of those that came from a Store.
     recovered: Vec<usize>,
     counts: Counts,
+}
+
+struct SentMessage {
+    queued_at: Instant,
+    has_arrived: bool,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -140,7 +146,7 @@ impl Trial {
     pub(crate) async fn report(self, output: &mut Output) -> anyhow::Result<()> {
         let Tally { mut latencies, counts, .. } = self.tally.into_inner();
         latencies.sort();
-        let rank = |percent: usize| {
+        let percentile = |percent: usize| {
             latencies.get((latencies.len() * percent).div_ceil(100).checked_sub(1)?)
         };
         let lost = counts.sent - counts.delivered;
@@ -148,16 +154,17 @@ impl Trial {
             counts,
             lost,
             ratio: counts.delivered as f64 / counts.sent as f64,
-            latency_p50_ms: rank(50).copied().map(millis),
-            latency_p95_ms: rank(95).copied().map(millis),
-            latency_max_ms: rank(100).copied().map(millis),
+            latency_p50_ms: percentile(50).copied().map(millis),
+            latency_p95_ms: percentile(95).copied().map(millis),
+            latency_max_ms: percentile(100).copied().map(millis),
         };
         output.print(&summary).await.context("cannot write to standard output")?;
         ensure!(lost + counts.duplicates == 0, "{lost} lost and {} doubled", counts.duplicates);
         Ok(())
     }
 
-    /// Ends only if a message is refused.
+    /// Sends the messages at their times, and counts their outcomes. It returns only if a message
+    /// is refused.
     async fn send(&self, sender: &Client) -> anyhow::Result<()> {
         let Plan { ref topic, count, interval, size, .. } = self.plan;
         let start = Instant::now();
@@ -167,7 +174,7 @@ impl Trial {
             payload.resize(size.max(payload.len()), b'.');
             let delivery = sender.send_when_room(Outgoing::new(topic.clone(), payload)).await;
             let mut tally = self.tally.borrow_mut();
-            tally.messages.push((Instant::now(), false));
+            tally.messages.push(SentMessage { queued_at: Instant::now(), has_arrived: false });
             tally.counts.sent += 1;
             self.bar.set_message(format!("{} sent", tally.counts.sent));
             delivery.map_err(bad_usage)
@@ -204,19 +211,20 @@ impl Trial {
 
     fn number_of(&self, received: &Received) -> Option<usize> {
         let text = str::from_utf8(received.payload()).ok()?;
-        text.strip_prefix(&self.prefix)?.split_once(' ')?.0.parse().ok()
+        let (number, _padding) = text.strip_prefix(&self.prefix)?.split_once(' ')?;
+        number.parse().ok()
     }
 }
 
 impl Tally {
     fn count_arrival(&mut self, number: usize, received: &Received) {
-        let Some((sent_at, has_arrived)) = self.messages.get_mut(number) else { return };
-        if *has_arrived {
+        let Some(message) = self.messages.get_mut(number) else { return };
+        if message.has_arrived {
             self.counts.duplicates += 1;
             return;
         }
-        *has_arrived = true;
-        self.latencies.push(sent_at.elapsed());
+        message.has_arrived = true;
+        self.latencies.push(message.queued_at.elapsed());
         self.counts.delivered += 1;
         if received.is_recovered() {
             self.counts.recovered += 1;

@@ -8,11 +8,12 @@ use waku_adapter_smol::{Delivery, MessageHash, Outcome, Progress, channel};
 
 use crate::output::{Escaped, as_text};
 
-/// One step of one message. A message that an earlier run queued has no line.
+/// One step of one message.
 #[derive(Serialize)]
 pub(super) struct Report {
     #[serde(flatten)]
     step: Step,
+    /// The number of the line of input, or `None` for a message that an earlier run queued.
     line: Option<u64>,
     /// The id of the message, if it was sent in a channel.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,6 +57,15 @@ pub(super) enum Step {
 
 pub(super) type Reports = LocalBoxStream<'static, Report>;
 
+/// Where a message came from.
+pub(super) enum Source {
+    /// It was taken up from the state directory.
+    EarlierRun,
+    /// It is a line of the input. With a state directory, exactly one `durable` is reported before
+    /// any outcome but a failure, even if the message got through before it was saved.
+    Line { number: u64, has_state: bool },
+}
+
 /// A queued message.
 pub(super) struct Queued {
     steps: LocalBoxStream<'static, Step>,
@@ -87,9 +97,12 @@ impl Queued {
         Self { steps: steps.filter_map(std::future::ready).boxed_local(), id }
     }
 
-    /// The reports of this message. With `needs_durable`, exactly one `durable` comes before any
-    /// outcome but a failure, even if the message got through before it was saved.
-    pub(super) fn follow(self, line: Option<u64>, mut needs_durable: bool) -> Reports {
+    /// The reports of this message.
+    pub(super) fn follow(self, source: Source) -> Reports {
+        let (line, mut needs_durable) = match source {
+            Source::EarlierRun => (None, false),
+            Source::Line { number, has_state } => (Some(number), has_state),
+        };
         let steps = self.steps.flat_map(move |step| {
             let is_safe =
                 !matches!(step, Step::Sent { .. } | Step::Restamped { .. } | Step::Failed { .. });

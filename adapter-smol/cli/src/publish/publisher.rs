@@ -1,0 +1,80 @@
+//! Follows all messages of `waku publish` that are under way, and takes on new ones.
+
+use std::io;
+use std::task::{Context, Poll};
+
+use anyhow::{Context as _, ensure};
+use futures::stream::{FusedStream, SelectAll, StreamExt};
+
+use super::alone_warning::AloneWarning;
+use super::report::{Report, Reports};
+use crate::output::Output;
+
+pub(super) struct Publisher {
+    /// The reports of each message that has no outcome yet.
+    under_way: SelectAll<Reports>,
+    alone_warning: AloneWarning,
+    /// How many messages have failed.
+    failed: u64,
+    /// Why the input ended early. It is reported once the messages before it have their outcomes.
+    read_error: Option<io::Error>,
+}
+
+impl Publisher {
+    /// `resumed` are the messages that an earlier run has left.
+    pub(super) fn new(resumed: impl Iterator<Item = Reports>) -> Self {
+        Self {
+            under_way: resumed.collect(),
+            alone_warning: AloneWarning::NothingSent,
+            failed: 0,
+            read_error: None,
+        }
+    }
+
+    /// Pushes reports to `output`, and takes new messages from `input`. It is ready when `output`
+    /// should be flushed, and gives false once the input has ended and every message has its
+    /// outcome.
+    ///
+    /// Reports are taken before input, so a stalled reader of the output also stops the input.
+    pub(super) fn poll_gather(
+        &mut self,
+        cx: &mut Context<'_>,
+        input: &mut (impl FusedStream<Item = io::Result<Reports>> + Unpin),
+        output: &mut Output,
+    ) -> Poll<bool> {
+        self.alone_warning.watch(cx);
+        let mut has_gathered = false;
+        while !output.is_full() {
+            if let Poll::Ready(Some(report)) = self.under_way.poll_next_unpin(cx) {
+                self.note(&report);
+                output.push(&report);
+                has_gathered = true;
+                continue;
+            }
+            match input.poll_next_unpin(cx) {
+                Poll::Ready(Some(Ok(reports))) => self.under_way.push(reports),
+                Poll::Ready(Some(Err(error))) => self.read_error = Some(error),
+                Poll::Ready(None) if self.under_way.is_empty() => return Poll::Ready(false),
+                _ if has_gathered => break,
+                _ => return Poll::Pending,
+            }
+        }
+        Poll::Ready(true)
+    }
+
+    /// Fails if the input could not be read to its end, or if any message has failed.
+    pub(super) fn finish(self) -> anyhow::Result<()> {
+        if let Some(error) = self.read_error {
+            return Err(error).context("cannot read standard input");
+        }
+        ensure!(self.failed == 0, "{} of the messages failed", self.failed);
+        Ok(())
+    }
+
+    fn note(&mut self, report: &Report) {
+        if report.is_failure() {
+            self.failed += 1;
+        }
+        self.alone_warning.note(report);
+    }
+}
