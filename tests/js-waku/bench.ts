@@ -1,4 +1,5 @@
-// js-waku with its default timers, behind the lines of `waku publish` and `waku subscribe`.
+// js-waku with its default timers. It reads and prints the same lines as `waku publish` and
+// `waku subscribe`.
 //
 //   node bench.ts publish|subscribe MULTIADDR,... CLUSTER SHARDS TOPIC
 
@@ -24,12 +25,13 @@ if (verb === "subscribe") {
   const encoder = node.createEncoder({ contentTopic });
   const sends = new Set<Promise<void>>();
   for await (const line of createInterface({ input: process.stdin })) {
-    // Without a stamp, the copy for each peer gets its own and is another message.
+    // Without a timestamp, the copy for each peer gets its own, and so is a different message.
     const message = { payload: utf8ToBytes(line), timestamp: new Date() };
     const send = node.lightPush.send(encoder, message).then(({ successes }) => {
       sends.delete(send);
       console.log(JSON.stringify({ event: successes.length > 0 ? "sent" : "failed" }));
     });
-    if (sends.add(send).size === MAX_SENDS) await Promise.race(sends);
+    sends.add(send);
+    if (sends.size === MAX_SENDS) await Promise.race(sends);
   }
 }

@@ -29,12 +29,14 @@ const [address, cluster, shards, topic, name, sender, syncMs] = process.argv.sli
 const node = await connect(address, cluster, shards);
 await node.waitForPeers([Protocols.LightPush, Protocols.Filter], PEER_WAIT_MS);
 
-const [encoder, decoder] = [encoderFor(node, topic), decoderFor(node, topic)];
+const encoder = encoderFor(node, topic);
+const decoder = decoderFor(node, topic);
 const channel = await ReliableChannel.create(node, name, sender, encoder, decoder, {
   autoStart: false,
   syncMinIntervalMs: syncMs ? Number(syncMs) : undefined,
 });
 
+/** The text of each message that we have sent, by its id. */
 const lines = new Map<string, string>();
 channel.addEventListener("message-sent", ({ detail: id }) => {
   emit("sent", { id, payload: lines.get(id) });

@@ -13,7 +13,7 @@ import type { IDecodedMessage } from "@waku/sdk";
 import { connect } from "./connect.ts";
 
 const PEER_WAIT_MS = 60_000;
-/** Short, so that a test sees several. js-waku gives a node up when its pings fail. */
+/** js-waku gives a node up when its pings fail. They are frequent, so that a test sees several. */
 const FILTER_PING_MS = 1_000;
 
 function emit(event: string, fields: Record<string, unknown> = {}): void {

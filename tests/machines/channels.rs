@@ -25,16 +25,18 @@ use crate::vectors::{published, text};
 const PARTICIPANTS: usize = 20;
 const MESSAGES: usize = 200;
 const NODES: usize = 3;
-/// Just short of the two minutes after which a message is given up.
+/// The longest partition in seconds, which is just short of the two minutes after which a missing
+/// message is given up.
 const LONGEST_PARTITION_S: u64 = 115;
 
+/// A client that drops a tenth of what it receives.
 fn lossy() -> ClientSpec {
     ClientSpec::new().configure(|config| config.drop_rate(0.1))
 }
 
-fn without_store(number: u64, nodes: usize) -> World {
+fn without_store(seed_number: u64, nodes: usize) -> World {
     let node = || NodeSpec::default().without(Service::Store);
-    (0..nodes).fold(World::new(seed(number)), |world, _| world.with_node(node()))
+    (0..nodes).fold(World::new(seed(seed_number)), |world, _| world.with_node(node()))
 }
 
 /// Twenty clients that each know one node, so that a node's partition splits the group.
@@ -43,29 +45,42 @@ fn crowd(number: u64) -> (World, Vec<Participant>) {
     add_participants(without_store(number, NODES), specs)
 }
 
-/// Has random clients send for some five minutes, and then lets ten pass. Meanwhile clients are cut
-/// off, or a node hoards all that its clients say and hears nothing of the others.
+/// How the network behaves during [`chatter`].
+#[derive(Clone, Copy, PartialEq)]
+enum Conditions {
+    Connected,
+    /// Now and then a client is cut off, or a node exchanges nothing with the other nodes.
+    Partitions,
+}
+
+/// Has random clients send for some five minutes, and then lets ten more pass.
 fn chatter(
     world: &mut World,
     number: u64,
-    has_partitions: bool,
+    conditions: Conditions,
     mut send: impl FnMut(&mut World, usize, String),
 ) {
-    let (mut rng, mut calm_from) = (Rng::with_seed(number), BTreeMap::new());
+    let mut rng = Rng::with_seed(number);
+    // For each node, when it or one of its clients may next be cut off. Two partitions in a row
+    // would make one that is longer than the give-up time.
+    let mut next_allowed = [Duration::ZERO; NODES];
     world.settle();
     for message in 0..MESSAGES {
-        let (is_node, span) = (rng.u8(..3) == 0, secs(rng.u64(5..=LONGEST_PARTITION_S)));
+        let is_node = rng.u8(..3) == 0;
+        let span = secs(rng.u64(5..=LONGEST_PARTITION_S));
         let who = rng.usize(..if is_node { NODES } else { PARTICIPANTS });
-        // Two partitions in a row would make one that is longer than the give-up time.
-        let calm_from = calm_from.entry(who % NODES).or_insert(Duration::ZERO);
-        if rng.u8(..20) == 0 && has_partitions && *calm_from <= world.now() {
-            *calm_from = world.now() + span + secs(60);
-            match is_node {
-                true => [Fault::Hoards(NodeId(who)), Fault::Partition(NodeId(who))].to_vec(),
-                false => [Fault::BlackHole(ClientId(who))].to_vec(),
+        let is_drawn = rng.u8(..20) == 0;
+        if is_drawn
+            && conditions == Conditions::Partitions
+            && next_allowed[who % NODES] <= world.now()
+        {
+            next_allowed[who % NODES] = world.now() + span + secs(60);
+            if is_node {
+                world.inject_for(Fault::Hoards(NodeId(who)), span);
+                world.inject_for(Fault::Partition(NodeId(who)), span);
+            } else {
+                world.inject_for(Fault::BlackHole(ClientId(who)), span);
             }
-            .into_iter()
-            .for_each(|fault| world.inject_for(fault, span));
         }
         send(world, rng.usize(..PARTICIPANTS), format!("message {message}"));
         world.run_for(millis(rng.u64(..3_000)));
@@ -73,7 +88,7 @@ fn chatter(
     world.run_for(secs(600));
 }
 
-/// Set `WAKU_CHANNEL_SEEDS=0..200` for more.
+/// The seeds that the tests run with. Set `WAKU_CHANNEL_SEEDS=0..200` for more.
 fn seeds() -> Range<u64> {
     let range = std::env::var("WAKU_CHANNEL_SEEDS").unwrap_or("0..2".into());
     let (start, end) = range.split_once("..").expect("WAKU_CHANNEL_SEEDS is a range, like 0..200");
@@ -84,16 +99,23 @@ fn log(participant: &Participant, world: &World) -> Vec<MessageId> {
     participant.channel(world).log().into_iter().map(|(_, id)| id.clone()).collect()
 }
 
+struct SentMessage {
+    author: usize,
+    /// All that its author had when sending it, and that must therefore be delivered before it.
+    causes: Vec<MessageId>,
+}
+
 #[test]
 fn twenty_logs_agree_despite_loss_and_partitions_with_no_store() {
     for number in seeds() {
         let (mut world, all) = crowd(number);
-        all.iter().for_each(|it| it.join(&mut world, lobby(), Plain));
-        // Each message, with its author and all that its author had.
+        for participant in &all {
+            participant.join(&mut world, lobby(), Plain);
+        }
         let mut sent = BTreeMap::new();
-        chatter(&mut world, number, true, |world, who, text| {
+        chatter(&mut world, number, Conditions::Partitions, |world, who, text| {
             let causes = log(&all[who], world);
-            sent.insert(all[who].send(world, text), (who, causes));
+            sent.insert(all[who].send(world, text), SentMessage { author: who, causes });
         });
 
         let agreed = log(&all[0], &world);
@@ -103,15 +125,20 @@ fn twenty_logs_agree_despite_loss_and_partitions_with_no_store() {
         );
         for (who, participant) in all.iter().enumerate() {
             assert_eq!(log(participant, &world), agreed, "seed {number}, client {who}");
-            let ours = sent.iter().filter(|(_, (author, _))| *author == who);
+            let ours = sent.iter().filter(|(_, message)| message.author == who);
             let mut had: BTreeSet<_> = ours.map(|(id, _)| id.clone()).collect();
             assert_eq!(participant.confirmed(), had.len(), "seed {number}, client {who}");
             for item in &participant.state().items {
                 let channel::Item::Message(message) = item else {
                     panic!("seed {number}, client {who}: {item:?}")
                 };
-                let is_in_order = sent[message.id()].1.iter().all(|cause| had.contains(cause));
-                assert!(is_in_order && had.insert(message.id().clone()), "seed {number}");
+                let causes = &sent[message.id()].causes;
+                assert!(
+                    causes.iter().all(|cause| had.contains(cause)),
+                    "seed {number}: out of order"
+                );
+                let is_new = had.insert(message.id().clone());
+                assert!(is_new, "seed {number}: delivered twice");
             }
             assert_eq!(had.len(), MESSAGES, "seed {number}, client {who}");
         }
@@ -125,18 +152,21 @@ fn twenty_logs_agree_despite_loss_and_partitions_with_no_store() {
 #[test]
 fn without_a_channel_the_same_run_loses_a_tenth_and_more_in_partitions() {
     for number in seeds() {
-        let [calm, partitioned] = [false, true].map(|has_partitions| {
-            let (mut world, _) = crowd(number);
-            let clients = (0..PARTICIPANTS).map(ClientId);
-            clients.clone().for_each(|client| _ = world.subscribe(client, CHAT));
-            chatter(&mut world, number, has_partitions, |world, who, text| {
-                world.send(ClientId(who), CHAT, text);
+        let [connected, partitioned] =
+            [Conditions::Connected, Conditions::Partitions].map(|conditions| {
+                let (mut world, _) = crowd(number);
+                let clients = (0..PARTICIPANTS).map(ClientId);
+                for client in clients.clone() {
+                    world.subscribe(client, CHAT);
+                }
+                chatter(&mut world, number, conditions, |world, who, text| {
+                    world.send(ClientId(who), CHAT, text);
+                });
+                let received: usize = clients.map(|client| world.received(client).len()).sum();
+                1.0 - received as f64 / (MESSAGES * PARTICIPANTS) as f64
             });
-            let received: usize = clients.map(|client| world.received(client).len()).sum();
-            1.0 - received as f64 / (MESSAGES * PARTICIPANTS) as f64
-        });
-        println!("seed {number}: lost {calm:.4}, and with partitions {partitioned:.4}");
-        assert!((0.07..0.13).contains(&calm) && partitioned > 0.08, "seed {number}");
+        println!("seed {number}: lost {connected:.4}, and with partitions {partitioned:.4}");
+        assert!((0.07..0.13).contains(&connected) && partitioned > 0.08, "seed {number}");
     }
 }
 
@@ -152,8 +182,11 @@ fn publisher_that_leaves_at_its_last_outcome_has_delivered_all_in_order_within_a
         all[1].join(&mut world, lobby(), Plain);
         world.settle();
         all[0].join(&mut world, lobby(), Plain);
-        let (start, lines) = (world.now(), (0..100).map(|line| format!("line {line}")));
-        lines.clone().for_each(|line| _ = all[0].send(&mut world, line));
+        let start = world.now();
+        let lines = (0..100).map(|line| format!("line {line}"));
+        for line in lines.clone() {
+            all[0].send(&mut world, line);
+        }
         while all[0].confirmed() < 100 {
             world.run_for(millis(100));
             assert!(world.now() < start + secs(60), "seed {number}");
@@ -181,7 +214,8 @@ fn repair_of_an_encrypted_message_has_its_authors_signature_and_a_stranger_reads
     alice.leave(&mut world);
     world.run_for(secs(120));
 
-    assert_eq!((alice.confirmed(), bob.stats(&world).repairs), (1, 1));
+    assert_eq!(alice.confirmed(), 1);
+    assert_eq!(bob.stats(&world).repairs, 1);
     let [channel::Item::Message(message)] = &carol.state().items[..] else { panic!() };
     assert_eq!(message.content(), "a secret");
     assert_eq!(message.signer(), Some(&signers[0].public_key().into()));

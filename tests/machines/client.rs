@@ -10,8 +10,8 @@ use waku_sim::{
     topic,
 };
 
-/// Three nodes, Alice with these settings, and Bob, who listens to the chat.
-fn chat(configure: fn(Config) -> Config) -> World {
+/// A world of three nodes, Alice with these settings, and Bob, who is subscribed to the chat.
+fn chat(configure: impl FnOnce(Config) -> Config + 'static) -> World {
     let alice = ClientSpec::new().configure(configure);
     let mut world = World::new(seed(1)).nodes(3).with_client(alice).clients(1);
     world.subscribe(BOB, CHAT);
@@ -45,11 +45,13 @@ fn backlog_drains_within_the_nodes_limit_on_streams() {
     assert_eq!(world.received(BOB), sent);
     // A node closes an eleventh stream unanswered, and half of all answers are 505s for duplicates.
     let stats = world.machine(ALICE).stats();
-    assert_eq!((stats.confirmed_by_store, stats.retries, stats.peers_blamed), (1000, 0, 0));
+    assert_eq!(stats.confirmed_by_store, 1000);
+    assert_eq!(stats.retries, 0);
+    assert_eq!(stats.peers_blamed, 0);
 }
 
 #[test]
-fn version_2_is_used_where_version_3_is_not_offered() {
+fn lightpush_v2_is_used_where_v3_is_not_offered() {
     let world = World::new(seed(1)).with_node(NodeSpec::new(Software::GoWaku));
     let mut world = world.with_node(NodeSpec::default().without(Service::LightPush)).clients(1);
     world.settle();
@@ -61,7 +63,7 @@ fn version_2_is_used_where_version_3_is_not_offered() {
 }
 
 #[test]
-fn fault_of_the_message_is_not_retried_and_costs_no_peer() {
+fn message_that_nodes_reject_is_not_retried_and_no_peer_is_blamed() {
     let strict = NodeSpec::default().network(Network::cluster(66, 8).with_max_message_size(1024));
     let mut world = World::new(seed(1)).with_node(strict.clone()).with_node(strict).clients(1);
     let id = world.send(ALICE, CHAT, vec![0; 2000]);
@@ -70,13 +72,15 @@ fn fault_of_the_message_is_not_retried_and_costs_no_peer() {
     let Some(Outcome::Failed(failure)) = world.outcome(ALICE, id) else {
         panic!("it did not fail")
     };
-    assert_eq!((failure.cause(), failure.may_have_gone_out()), (FailureCause::Rejected, false));
+    assert_eq!(failure.cause(), FailureCause::Rejected);
+    assert!(!failure.may_have_gone_out());
     let stats = world.machine(ALICE).stats();
-    assert_eq!((stats.pushes, stats.peers_blamed), (1, 0));
+    assert_eq!(stats.pushes, 1);
+    assert_eq!(stats.peers_blamed, 0);
 }
 
 #[test]
-fn only_peer_is_kept_with_a_warning() {
+fn bad_peer_is_kept_with_a_warning_if_it_is_the_only_one() {
     let mut world = World::new(seed(1)).nodes(1).clients(1);
     world.inject_for(Fault::Refuses(NodeId(0), Service::LightPush), secs(20));
     let id = world.send(ALICE, CHAT, "hello");
@@ -98,21 +102,23 @@ fn after_a_silent_break_pushes_resume_and_the_old_subscriptions_end() {
 
     assert_eq!(world.received(BOB), sent);
     let stats = world.machine(BOB).stats();
-    assert_eq!((stats.connections_dead, stats.identities_retired, stats.peers_blamed), (3, 2, 0));
+    assert_eq!(stats.connections_dead, 3);
+    assert_eq!(stats.identities_retired, 2);
+    assert_eq!(stats.peers_blamed, 0);
     assert_eq!((0..3).map(|node| world.waits_for_the_dead(NodeId(node))).sum::<u64>(), 0);
 }
 
 #[test]
 fn own_message_comes_back_once_marked_unless_hidden() {
-    let settings: [fn(Config) -> Config; 2] = [|it| it, |it| it.own_messages(false)];
-    for (configure, expected) in settings.into_iter().zip([&[true][..], &[]]) {
-        let mut world = chat(configure);
+    for is_shown in [true, false] {
+        let mut world = chat(move |config| config.own_messages(is_shown));
         world.subscribe(ALICE, CHAT);
         world.settle();
         world.send(ALICE, CHAT, "hello");
         world.run_for(secs(120));
 
         let is_ours = |(_, item): &(_, Item)| matches!(item, Item::Message(it) if it.is_ours());
+        let expected: &[bool] = if is_shown { &[true] } else { &[] };
         assert_eq!(world.items(ALICE).iter().map(is_ours).collect::<Vec<_>>(), expected);
         assert_eq!(world.items(BOB).iter().map(is_ours).collect::<Vec<_>>(), [false]);
     }
@@ -134,7 +140,9 @@ fn nodes_let_go_of_a_topic_with_its_last_subscription() {
     world.send_many(ALICE, CHAT, 1);
     world.settle();
     let stats = world.machine(BOB).stats();
-    assert_eq!((world.received(BOB), stats.filter_unsubscribes, stats.stray_pushes), (sent, 2, 0));
+    assert_eq!(world.received(BOB), sent);
+    assert_eq!(stats.filter_unsubscribes, 2);
+    assert_eq!(stats.stray_pushes, 0);
 }
 
 #[test]
@@ -163,7 +171,10 @@ fn topics_beyond_all_nodes_limits_are_named_in_a_warning_and_still_delivered() {
     world.run_for(secs(10));
 
     assert_eq!(world.received(BOB), sent);
-    let is_warning = |(_, it): &(_, _)| matches!(it, Notification::Warning(Warning::TooManyTopics { topics, .. }) if topics.len() == 50);
+    let is_warning = |(_, notification): &(_, _)| match notification {
+        Notification::Warning(Warning::TooManyTopics { topics, .. }) => topics.len() == 50,
+        _ => false,
+    };
     assert!(world.notifications(BOB).iter().any(is_warning));
 }
 

@@ -19,12 +19,14 @@ fn chat(alice: ClientSpec) -> World {
     world
 }
 
-/// The time from Alice's `send` to Bob's item, in whole round trips.
+/// Has Alice send one message, and returns the time until Bob gets it, in whole round trips.
 fn publish(world: &mut World) -> u128 {
-    let (start, count) = (world.now(), world.items(BOB).len());
+    let start = world.now();
+    let count = world.items(BOB).len();
     world.send_many(ALICE, CHAT, 1);
     world.settle();
-    let took = world.items(BOB)[count].0 - start;
+    let (arrived_at, _) = world.items(BOB)[count];
+    let took = arrived_at - start;
     (took + ROUND_TRIP / 2).as_nanos() / ROUND_TRIP.as_nanos()
 }
 
@@ -43,7 +45,7 @@ fn publish_takes_one_round_trip_with_or_without_lazy_negotiation() {
 }
 
 #[test]
-fn failure_on_a_stream_opened_ahead_is_retried_and_blames_nobody() {
+fn failure_on_a_preopened_stream_is_retried_and_blames_nobody() {
     let alice = ClientSpec::new().lazy_negotiation(false).configure(|config| config.retries(false));
     let mut world = chat(alice);
     for node in world.peers(ALICE, Service::LightPush) {
@@ -52,17 +54,21 @@ fn failure_on_a_stream_opened_ahead_is_retried_and_blames_nobody() {
     publish(&mut world);
 
     let stats = world.machine(ALICE).stats();
-    assert_eq!((stats.stale_streams, stats.pushes, stats.peers_blamed), (2, 6, 0));
+    assert_eq!(stats.stale_streams, 2);
+    assert_eq!(stats.pushes, 6);
+    assert_eq!(stats.peers_blamed, 0);
 }
 
 #[test]
-fn pools_settle_on_the_two_nearest_and_follow_a_change() {
+fn pools_end_up_with_the_two_nearest_nodes_and_follow_a_change() {
     let [far, near, middle] = [0, 1, 2].map(NodeId);
     let nodes = [300, 10, 50].map(|time| NodeSpec::default().round_trip(millis(time)));
     let mut world = nodes.into_iter().fold(World::new(seed(1)), World::with_node).clients(1);
     world.inject(Fault::Jitter(ALICE, millis(5)));
-    // The far node is there first.
-    [near, middle].into_iter().for_each(|node| world.inject_for(Fault::Crash(node), secs(5)));
+    // The far node is the first to connect, and so starts in the pools.
+    for node in [near, middle] {
+        world.inject_for(Fault::Crash(node), secs(5));
+    }
     world.subscribe(ALICE, CHAT);
     let pools_after = |world: &mut World, time: Duration| {
         for _ in 0..time.as_secs() {

@@ -1,4 +1,4 @@
-//! What the first release stored must open in every later one. The files are never made anew.
+//! What the first release stored must open in every later one. The files are never regenerated.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,21 +11,22 @@ use waku_machine::{Client, Command, Config, Instant, Item, Now, Origin};
 use waku_sim::Timeline;
 use waku_tests::real::{chat, network};
 
-/// Just after the files were made.
+/// A moment just after the files were made, so that nothing in them has expired.
 const THEN: Now = Now::new(Instant::ZERO, Timestamp::from_nanos(1_798_212_880_000_000_000));
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
 }
 
+/// The records of the stored state. They are read from a copy, which leaves the fixture as it is.
 fn records() -> Vec<(Bytes, Bytes)> {
     let copy = tempfile::tempdir().unwrap();
     fs::copy(fixture("state-1/state.redb"), copy.path().join("state.redb")).unwrap();
     StateDirectory::open(copy.path()).unwrap().load().unwrap()
 }
 
-/// It had received three messages, found one peer, and been left with one message of its own and two
-/// of its channel's.
+/// The client had received three messages and found one peer. Its outbox held one plain message and
+/// two of its channel's.
 #[test]
 fn state_of_format_1_gives_back_its_sends_hashes_and_peers() {
     let mut client = Client::restore(Config::new(network()), 1, THEN, records()).unwrap();
@@ -57,7 +58,8 @@ fn recording_of_format_1_is_read_drawn_and_replayed() {
         _ => None,
     });
     assert!(payloads.eq(["one", "two", "three"]));
-    assert_eq!((entries.len(), recording.is_truncated()), (291, false));
+    assert_eq!(entries.len(), 291);
+    assert!(!recording.is_truncated());
     assert!(Timeline::of(&recording).unwrap().to_svg().contains("</svg>"));
 
     // The recorded client began by dialling, and so must the one that is made from its header.
@@ -74,6 +76,8 @@ fn recording_of_format_1_is_read_drawn_and_replayed() {
 
     // A later version may decide otherwise, and must then say where.
     let replay = recording.replay().unwrap();
-    let Some(divergence) = replay.divergence else { return assert_eq!(replay.events, 291) };
-    assert_eq!(divergence.recorded, entries[replay.events as usize]);
+    match replay.divergence {
+        None => assert_eq!(replay.events, 291),
+        Some(divergence) => assert_eq!(divergence.recorded, entries[replay.events as usize]),
+    }
 }

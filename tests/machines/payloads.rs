@@ -12,7 +12,7 @@ fn private(byte: u8) -> PrivateKey {
     PrivateKey::from_bytes(&[byte; 32]).unwrap()
 }
 
-/// Both schemes under one secret, unsigned and then signed.
+/// Four ciphers under one secret: symmetric and ECIES, and then both again with a signature.
 fn ciphers(secret: u8) -> [Box<dyn Cipher>; 4] {
     let symmetric = || Symmetric::new(SymmetricKey::from_bytes(&[secret; 32]), SysRng);
     let ecies = || {
@@ -59,7 +59,8 @@ fn altered_or_cut_payload_and_another_key_do_not_decrypt() {
 #[test]
 fn wrong_version_and_absent_key_are_named() {
     let [mut symmetric, ..] = ciphers(1);
-    let (sealed, mut keyless) = (symmetric.seal("hi".into()).unwrap(), Ecies::new(SysRng));
+    let sealed = symmetric.seal("hi".into()).unwrap();
+    let mut keyless = Ecies::new(SysRng);
     let errors = [
         symmetric.open(&Sealed::new("hi", 0)).unwrap_err(),
         Plain.open(&sealed).unwrap_err(),

@@ -59,11 +59,15 @@ fn example_tree_holds_its_records_and_its_link() {
         let txt = |name: &str| [text(&vector["txt"][name])];
         let root = Root::read(&url, &txt(url.domain())).unwrap();
         for (top, leaves) in [(root.records, "enrs"), (root.links, "links")] {
-            let (mut open, mut found) = (vec![top], BTreeSet::new());
-            while let Some(hash) = open.pop() {
+            let mut unread = vec![top];
+            let mut found = BTreeSet::new();
+            while let Some(hash) = unread.pop() {
                 match Entry::read(hash, &txt(&url.name_of(hash))).unwrap() {
-                    Entry::Branch(children) => open.extend(children),
-                    leaf => assert!(found.insert(leaf.to_string())),
+                    Entry::Branch(children) => unread.extend(children),
+                    leaf => {
+                        let is_new = found.insert(leaf.to_string());
+                        assert!(is_new, "{leaf} is in the tree twice");
+                    }
                 }
             }
             assert_eq!(found, texts(&vector[leaves]));

@@ -30,6 +30,7 @@ fn message(text: &'static str) -> WakuMessage {
     WakuMessage::new("chat".parse().unwrap(), text).with_timestamp(START)
 }
 
+/// Makes a Filter request about the chat, and returns the node's status.
 fn filter(rig: &mut Rig, client: ConnectionId, action: Action) -> Status {
     let request = filter::Request::new(RequestId::new("r"), action);
     let request = request.with_topics(shard(), vec!["chat".parse().unwrap()]).to_frame();
@@ -37,6 +38,7 @@ fn filter(rig: &mut Rig, client: ConnectionId, action: Action) -> Status {
     filter::Response::decode(response).unwrap().status
 }
 
+/// Makes a LightPush request, and returns the node's status.
 fn publish(
     rig: &mut Rig,
     client: ConnectionId,
@@ -48,6 +50,7 @@ fn publish(
     lightpush::Response::decode(response).unwrap().status
 }
 
+/// Gives the node a message from gossipsub, and returns its verdict.
 fn relay(rig: &mut Rig, topic: PubsubTopic, data: Bytes) -> Verdict {
     let peer = waku_sim::NodeId(0).peer_id();
     rig.handle_relay(RelayEvent::Received { id: ReceivedId::new(1), peer, topic, data });
@@ -57,11 +60,13 @@ fn relay(rig: &mut Rig, topic: PubsubTopic, data: Bytes) -> Verdict {
     }
 }
 
+/// The messages that the node has pushed to `client`.
 fn pushed(rig: &Rig, client: ConnectionId) -> Vec<WakuMessage> {
     let streams = rig.opened(client, Protocol::FilterPush).into_iter();
     streams.map(|stream| Push::decode(rig.written(stream)).unwrap().message).collect()
 }
 
+/// How many messages the node's Store lists.
 fn stored(rig: &mut Rig, client: ConnectionId) -> usize {
     let request = store::Request::new(RequestId::new("r")).to_frame();
     store::Response::decode(rig.ask(client, Protocol::Store, request).unwrap())
@@ -70,6 +75,7 @@ fn stored(rig: &mut Rig, client: ConnectionId) -> usize {
         .len()
 }
 
+/// A node, and the connection of a client that is subscribed to the chat.
 fn subscribed() -> (Rig, ConnectionId) {
     let mut rig = Rig::new(config(), START);
     let client = rig.connect(1);
@@ -78,7 +84,7 @@ fn subscribed() -> (Rig, ConnectionId) {
 }
 
 #[test]
-fn message_by_both_paths_is_pushed_and_stored_once() {
+fn message_that_comes_by_lightpush_and_by_relay_is_pushed_and_stored_once() {
     let (mut rig, client) = subscribed();
     assert_eq!(publish(&mut rig, client, shard(), message("a")), Status::Ok);
     assert_eq!(relay(&mut rig, shard(), message("a").to_bytes()), Verdict::Accept);
@@ -95,22 +101,24 @@ fn relay_drops_junk_and_other_topics() {
     assert_eq!(relay(&mut rig, shard(), Bytes::from_static(b"\xff")), Verdict::Reject);
     assert_eq!(relay(&mut rig, shard(), oversized.to_bytes()), Verdict::Reject);
     assert_eq!(relay(&mut rig, "x".parse().unwrap(), message("a").to_bytes()), Verdict::Ignore);
-    assert_eq!((pushed(&rig, client).len(), stored(&mut rig, client)), (0, 0));
+    assert_eq!(pushed(&rig, client).len(), 0);
+    assert_eq!(stored(&mut rig, client), 0);
 }
 
 #[test]
-fn message_without_a_stamp_gets_the_nodes() {
+fn message_without_a_timestamp_is_timestamped_by_the_node() {
     let (mut rig, client) = subscribed();
     publish(&mut rig, client, shard(), message("a").with_timestamp(Timestamp::default()));
     assert_eq!(pushed(&rig, client), [message("a")]);
 }
 
 #[test]
-fn lone_node_refuses_but_serves_its_own_clients() {
+fn node_without_relay_peers_refuses_a_message_but_still_pushes_and_stores_it() {
     let (mut rig, client) = subscribed();
     rig.relay_peers = 0;
     assert_eq!(publish(&mut rig, client, shard(), message("a")), Status::NoPeers);
-    assert_eq!((pushed(&rig, client).len(), stored(&mut rig, client)), (1, 1));
+    assert_eq!(pushed(&rig, client).len(), 1);
+    assert_eq!(stored(&mut rig, client), 1);
 }
 
 #[test]
@@ -131,7 +139,8 @@ fn subscription_follows_a_peer_to_its_new_connection() {
     rig.run_for(secs(1));
     let fresh = rig.connect(1);
     relay(&mut rig, shard(), message("a").to_bytes());
-    assert_eq!((pushed(&rig, silent).len(), pushed(&rig, fresh).len()), (0, 1));
+    assert_eq!(pushed(&rig, silent).len(), 0);
+    assert_eq!(pushed(&rig, fresh).len(), 1);
 
     rig.connect(1);
     assert!(rig.dropped(silent) && !rig.dropped(fresh));
@@ -157,7 +166,8 @@ fn peer_that_does_not_read_its_pages_gets_no_more() {
         relay(&mut rig, shard(), large.with_timestamp(START).to_bytes());
     }
     let mut request = store::Request::new(RequestId::new("r"));
-    (request.include_data, request.limit) = (true, Some(100));
+    request.include_data = true;
+    request.limit = Some(100);
     let statuses = [1001, 1002, 1003, 1004].map(|number| {
         let stream = StreamId::inbound(client, number);
         rig.handle(Event::Incoming { stream, protocol: Protocol::Store });
@@ -170,7 +180,8 @@ fn peer_that_does_not_read_its_pages_gets_no_more() {
 #[test]
 fn peer_on_another_cluster_or_without_metadata_is_dropped() {
     let (mut rig, member) = subscribed();
-    let (stranger, mute) = (ConnectionId::inbound(100), ConnectionId::inbound(101));
+    let stranger = ConnectionId::inbound(100);
+    let mute = ConnectionId::inbound(101);
     rig.introduce(stranger, 2, 67);
     rig.handle(Event::Connected { connection: mute, peer: Rig::peer(3) });
     assert!(rig.dropped(stranger) && !rig.dropped(mute));

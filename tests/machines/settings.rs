@@ -41,10 +41,11 @@ impl Cell<'_> {
     }
 }
 
-/// Setting each row of the page's tables to its stated default must change nothing. `set` gives `None`
-/// for a row without a value, and `source` is where the setters are.
+/// Checks that setting each row of the tables in `page` to its stated default changes nothing, and
+/// that each setter in `source` has a row. `set` gives `None` for a row without a value.
 fn check<C: Clone + Debug + PartialEq>(
-    (page, source): (&str, &str),
+    page: &str,
+    source: &str,
     default: C,
     set: impl Fn(C, &str, Cell) -> Option<C>,
 ) {
@@ -57,22 +58,20 @@ fn check<C: Clone + Debug + PartialEq>(
         }
     }
     let methods = source.split("pub fn ").skip(1).filter_map(|rest| rest.split_once('('));
-    for (name, _) in
-        methods.filter(|(_, rest)| rest.starts_with("self") || rest.starts_with("mut self"))
-    {
-        assert!(named.contains(name), "the manual does not list {name}");
+    for (name, parameters) in methods {
+        let is_setter = parameters.starts_with("self") || parameters.starts_with("mut self");
+        assert!(!is_setter || named.contains(name), "the manual does not list {name}");
     }
 }
 
 #[test]
-fn client() {
+fn manual_gives_the_defaults_of_a_client() {
     let source = [
         include_str!("../../waku-machine/src/config.rs"),
         include_str!("../../waku-machine/src/config/discovery.rs"),
     ];
     let (page, _limits) = include_str!("../../docs/settings.md").split_once("## Fixed").unwrap();
-    let texts = (page, &*source.concat());
-    check(texts, Config::new(Network::shard(1, 0)), |config, name, cell| {
+    check(page, &source.concat(), Config::new(Network::shard(1, 0)), |config, name, cell| {
         Some(match name {
             "pool_size" => config.pool_size(cell.number(0)),
             "max_connections" => config.max_connections(cell.number(0)),
@@ -99,12 +98,10 @@ fn client() {
 }
 
 #[test]
-fn service_node() {
-    let texts = (
-        include_str!("../../docs/service.md"),
-        include_str!("../../waku-machine/src/service/config.rs"),
-    );
-    check(texts, NodeConfig::new(Network::shard(1, 0)), |config, name, cell| {
+fn manual_gives_the_defaults_of_a_service_node() {
+    let page = include_str!("../../docs/service.md");
+    let source = include_str!("../../waku-machine/src/service/config.rs");
+    check(page, source, NodeConfig::new(Network::shard(1, 0)), |config, name, cell| {
         let limit = |index| RateLimit::new(cell.number(index) as u32, Duration::from_secs(1));
         Some(match name {
             "standalone" => config.standalone(cell.flag()),
@@ -124,13 +121,11 @@ fn service_node() {
 }
 
 #[test]
-fn channel() {
-    let texts = (
-        include_str!("../../docs/channels.md"),
-        include_str!("../../waku-machine/src/channel/config.rs"),
-    );
+fn manual_gives_the_defaults_of_a_channel() {
+    let page = include_str!("../../docs/channels.md");
+    let source = include_str!("../../waku-machine/src/channel/config.rs");
     let default = channel::Config::new("t".parse().unwrap(), "c".parse().unwrap());
-    check(texts, default, |config, name, cell| {
+    check(page, source, default, |config, name, cell| {
         Some(match name {
             "time_to_live" => config.time_to_live(cell.time()),
             "give_up" => config.give_up(cell.time()),

@@ -7,8 +7,8 @@ use waku_machine::proto::{
     Address, Bytes, MessageHash, Meta, PeerId, Shard, Timestamp, WakuMessage,
 };
 
-/// A file of vectors. They are not part of the project, so a test skips without their directory. With
-/// it, a missing file is a failure.
+/// Reads a file of vectors. They are not part of the project, so a test is skipped if their
+/// directory is missing. If the directory is there, a missing file is a failure.
 pub(crate) fn load(name: &str) -> Option<Value> {
     let beside = PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/vectors"));
     let named = std::env::var_os("WAKU_VECTORS").map(PathBuf::from);
@@ -27,11 +27,12 @@ pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
 }
 
-/// An absent field is empty.
+/// The bytes of a field in hex. An absent field is empty.
 pub(crate) fn bytes(value: &Value) -> Bytes {
     hex::decode(value.as_str().unwrap_or_default()).unwrap().into()
 }
 
+/// The vectors in these sections of `published.json`, or none if the test is skipped.
 pub(crate) fn published(sections: &[&str]) -> Vec<Value> {
     let Some(file) = load("published.json") else { return Vec::new() };
     let section = |name: &&str| match file[name]["vectors"].as_array() {
@@ -42,10 +43,10 @@ pub(crate) fn published(sections: &[&str]) -> Vec<Value> {
 }
 
 fn hash(vector: &Value) -> MessageHash {
-    let stamp = vector["timestamp"].as_str().map_or(0, |nanos| nanos.parse().unwrap());
+    let timestamp = vector["timestamp"].as_str().map_or(0, |nanos| nanos.parse().unwrap());
     WakuMessage::new(text(&vector["content_topic"]).parse().unwrap(), bytes(&vector["payload"]))
         .with_meta(Meta::new(bytes(&vector["meta"])).unwrap())
-        .with_timestamp(Timestamp::from_nanos(stamp))
+        .with_timestamp(Timestamp::from_nanos(timestamp))
         .hash(&text(&vector["pubsub_topic"]).parse().unwrap())
 }
 
@@ -57,7 +58,7 @@ fn message_hashes_match() {
 }
 
 #[test]
-fn absent_stamp_is_not_hashed_as_js_waku_does() {
+fn message_without_a_timestamp_is_not_hashed_in_js_wakus_way() {
     for vector in published(&["message_hash_no_timestamp_js_waku"]) {
         assert_ne!(hash(&vector).to_string(), text(&vector["hash"]), "{vector}");
     }

@@ -12,7 +12,9 @@ fn channel_delivers_all_in_order_though_a_tenth_is_dropped() {
     let subscriber = client("subscribe", &peers, &flags);
     subscriber.next("subscribed");
     let mut publisher = client("publish", &peers, &flags);
-    (0..100).for_each(|number| publisher.write(format!("{number}\n")));
+    for number in 0..100 {
+        publisher.write(format!("{number}\n"));
+    }
 
     let mut ids = Vec::new();
     for number in 0..100 {
@@ -47,10 +49,13 @@ fn js_wakus_reliable_channel_and_ours_exchange_and_acknowledge_both_ways() {
     let subscriber = client("subscribe", &peers, &flags);
     subscriber.next("subscribed");
     let from_js = ["js one", "js two", "js three"];
-    from_js.iter().for_each(|text| js.write(format!("{text}\n")));
+    for text in from_js {
+        js.write(format!("{text}\n"));
+    }
     for text in from_js {
         let line = subscriber.next("message");
-        assert_eq!((&line["payload"], &line["sender"]), (&text.into(), &"js".into()));
+        assert_eq!(line["payload"], text);
+        assert_eq!(line["sender"], "js");
     }
     let mut unacknowledged = BTreeSet::from(from_js);
     while !unacknowledged.is_empty() {

@@ -14,9 +14,11 @@ use self::script::{Request, script, verdict};
 use crate::js_waku;
 use crate::process::Waku;
 
+/// Makes each request of `script` through `ask`, and returns a line for each answer.
 fn answers(script: Vec<Request>, mut ask: impl FnMut(Protocol, Bytes) -> Bytes) -> Vec<String> {
-    let answer =
-        |(name, protocol, frame)| format!("{name}: {}", verdict(protocol, ask(protocol, frame)));
+    let answer = |Request { name, protocol, frame }| {
+        format!("{name}: {}", verdict(protocol, ask(protocol, frame)))
+    };
     script.into_iter().map(answer).collect()
 }
 
@@ -27,7 +29,7 @@ fn simulated_node_answers_as_nwaku_does() {
     command.args([&nwaku.websocket.to_string(), "66", "8"]);
     let mut carrier = Waku::start(command);
     carrier.next("connected");
-    let real = answers(script(timestamp(SystemTime::now())), |protocol, frame| {
+    let of_nwaku = answers(script(timestamp(SystemTime::now())), |protocol, frame| {
         carrier.write(format!("{protocol} {}\n", hex::encode(frame)));
         hex::decode(carrier.next("response")["hex"].as_str().unwrap()).unwrap().into()
     });
@@ -37,7 +39,7 @@ fn simulated_node_answers_as_nwaku_does() {
     let simulated =
         answers(script(world.wall()), |protocol, frame| world.ask(NodeId(0), protocol, frame));
 
-    println!("{}", real.join("\n"));
-    let differences: Vec<_> = real.iter().zip(&simulated).filter(|(a, b)| a != b).collect();
+    println!("{}", of_nwaku.join("\n"));
+    let differences: Vec<_> = of_nwaku.iter().zip(&simulated).filter(|(a, b)| a != b).collect();
     assert!(differences.is_empty(), "from nwaku, and then simulated: {differences:#?}");
 }

@@ -15,24 +15,27 @@ const ROUNDS: usize = 50;
 #[test]
 fn no_durable_send_and_no_received_message_is_lost_to_sigkill() {
     let (_nodes, peers) = serve(2);
-    let (outbox, position) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let outbox = TempDir::new().unwrap();
+    let position = TempDir::new().unwrap();
     let start = |verb, state: &TempDir| {
         client(verb, &peers, &["--topic", TOPIC, "--state", state.path().to_str().unwrap()])
     };
     let payload_of = |line: &Value| line.as_str().unwrap().to_owned();
     let mut random = fastrand::Rng::with_seed(4);
-    let (mut durable, mut printed) = (BTreeSet::new(), BTreeSet::new());
+    let mut durable = BTreeSet::new();
+    let mut printed = BTreeSet::new();
 
     let first = start("subscribe", &position);
     first.next("subscribed");
     first.kill();
 
     for round in 0..ROUNDS {
-        let (mut publisher, subscriber) =
-            (start("publish", &outbox), start("subscribe", &position));
+        let mut publisher = start("publish", &outbox);
+        let subscriber = start("subscribe", &position);
         let name = |line: &Value| format!("{round}.{line}");
         publisher.write(format!("{round}.1\n"));
-        // However slow the machine, most rounds get as far as having something to lose.
+        // Three rounds in four wait for a durable send, so that they have something to lose however
+        // slow the machine is.
         if round % 4 != 0 {
             durable.insert(name(&publisher.next("durable")["line"]));
         }
@@ -45,8 +48,10 @@ fn no_durable_send_and_no_received_message_is_lost_to_sigkill() {
             publisher.write(format!("{round}.{line}\n"));
             thread::sleep(Duration::from_micros(random.u64(..4000)));
         }
-        let (published, received) = (publisher.kill(), subscriber.join().unwrap());
-        assert_eq!((published.status, received.status), (None, None), "{published:?} {received:?}");
+        let published = publisher.kill();
+        let received = subscriber.join().unwrap();
+        assert_eq!(published.status, None, "{published:?} {received:?}");
+        assert_eq!(received.status, None, "{published:?} {received:?}");
         assert!(received.all("gap", "reason").is_empty(), "{received:?}");
         durable.extend(published.all("durable", "line").into_iter().map(name));
         printed.extend(received.all("message", "payload").into_iter().map(payload_of));

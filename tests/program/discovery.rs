@@ -37,7 +37,8 @@ fn peers_says_where_each_came_from() {
     let flags =
         ["--name-server", &server.address.to_string(), "--no-peer-exchange", "--wait", "100s"];
     let ended = client("peers", &[server.url.to_string()], &flags).finish();
-    assert_eq!((ended.status, ended.all("peer", "source")), (Some(0), vec![&"nodes.test".into()]));
+    assert_eq!(ended.status, Some(0));
+    assert_eq!(ended.all("peer", "source"), ["nodes.test"]);
 
     let ended =
         client("peers", &[server.url.to_string().replace("@nodes", "@other")], &flags).finish();
@@ -75,5 +76,6 @@ fn js_waku_discovers_a_second_node_through_the_first() {
 
     command.args([&known[0], "66", "8"]);
     let js = Waku::start(command);
+    // `next` fails the test if js-waku stops connecting to peers before it has found that one.
     while !unknown.ends_with(&text(&js.next("connected"), "peer")) {}
 }

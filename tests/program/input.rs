@@ -1,4 +1,4 @@
-//! Input as people have it: it is taken, or the reason is the true one.
+//! Input in the forms in which people have it is either accepted, or refused with the true reason.
 
 use std::fs;
 
@@ -10,12 +10,14 @@ use waku_tests::real::{chat, network, soon};
 
 use crate::process::{Ended, TOPIC, Waku, client, command, file, publish, serve};
 
+/// Starts a node, and returns it with its first address.
 fn listening(flags: &[&str]) -> (Waku, String) {
     let node = client("serve", &[], flags);
     let address = node.next("listening")["address"].as_str().unwrap().to_owned();
     (node, address)
 }
 
+/// Runs `waku peers` on one peer, to its end.
 fn survey(peer: &str, flags: &[&str]) -> Ended {
     client("peers", &[peer.into()], &[&["--wait", "100s"], flags].concat()).finish()
 }
@@ -93,7 +95,8 @@ fn each_way_in_which_a_dial_fails_has_its_own_advice() {
 
 #[test]
 fn an_encrypted_payload_is_opened_whatever_its_version_says() {
-    let (directory, (_nodes, peers)) = (TempDir::new().unwrap(), serve(1));
+    let directory = TempDir::new().unwrap();
+    let (_nodes, peers) = serve(1);
     let digits = "1f".repeat(32);
     let sealed = Symmetric::new(digits.parse().unwrap(), SysRng).seal("as Status".into()).unwrap();
     let builder = waku_adapter_smol::Client::builder(network());
@@ -109,7 +112,8 @@ fn an_encrypted_payload_is_opened_whatever_its_version_says() {
 
 #[test]
 fn a_wrong_key_is_named_while_the_program_runs() {
-    let (directory, (_nodes, peers)) = (TempDir::new().unwrap(), serve(1));
+    let directory = TempDir::new().unwrap();
+    let (_nodes, peers) = serve(1);
     let ours = ["--symmetric-key-file", &file(&directory, "ours", "1f".repeat(32))];
     let theirs = ["--symmetric-key-file", &file(&directory, "theirs", "2e".repeat(32))];
     for mode in [&[][..], &["--channel", "group"]] {
@@ -125,7 +129,8 @@ fn a_wrong_key_is_named_while_the_program_runs() {
 
 #[test]
 fn an_empty_history_names_the_likely_cause() {
-    let (directory, (_nodes, peers)) = (TempDir::new().unwrap(), serve(1));
+    let directory = TempDir::new().unwrap();
+    let (_nodes, peers) = serve(1);
     publish(&peers, &[], "hello");
     let key = file(&directory, "key", "1f".repeat(32));
     for (flags, cause) in [
@@ -178,10 +183,11 @@ fn empty_lines_and_lines_that_end_in_a_bare_return_are_warned_of_once() {
 
 #[test]
 fn a_recording_never_replaces_a_file_that_is_in_use() {
-    let (directory, (_nodes, peers)) = (TempDir::new().unwrap(), serve(1));
+    let directory = TempDir::new().unwrap();
+    let (_nodes, peers) = serve(1);
     let key = file(&directory, "key", "1f".repeat(32));
-    let link = directory.path().join("link").to_str().unwrap().to_owned();
-    fs::hard_link(&key, &link).unwrap();
+    let hard_link = directory.path().join("hard-link").to_str().unwrap().to_owned();
+    fs::hard_link(&key, &hard_link).unwrap();
     let trusted = file(&directory, "trusted.pem", Certificate::generate().authority);
     let state = directory.path().join("state").to_str().unwrap().to_owned();
     publish(&peers, &["--state", &state], "hello");
@@ -189,7 +195,7 @@ fn a_recording_never_replaces_a_file_that_is_in_use() {
 
     for (flag, input, target) in [
         ("--symmetric-key-file", &key, &key),
-        ("--symmetric-key-file", &key, &link),
+        ("--symmetric-key-file", &key, &hard_link),
         ("--key-file", &key, &key),
         ("--trust", &trusted, &trusted),
         ("--state", &state, &database),

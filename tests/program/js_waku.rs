@@ -36,7 +36,9 @@ fn numbered(prefix: &str, count: usize) -> BTreeSet<String> {
 }
 
 fn write_lines(process: &mut Waku, lines: &BTreeSet<String>) {
-    lines.iter().for_each(|line| process.write(format!("{line}\n")));
+    for line in lines {
+        process.write(format!("{line}\n"));
+    }
 }
 
 fn payloads(process: &Waku, count: usize) -> BTreeSet<String> {

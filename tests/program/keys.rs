@@ -9,7 +9,9 @@ use crate::process::{TOPIC, Waku, client, command, serve};
 
 /// A key that `waku key` has made.
 struct Key {
+    /// The path of the file with the secret key.
     file: String,
+    /// The path of a file with the public key.
     public_file: String,
     secret: String,
     public: String,
@@ -21,8 +23,8 @@ fn key(directory: &TempDir, name: &str) -> Key {
     let line = Waku::start(command(["key", &file])).next("key");
     let [public, peer_id] =
         ["public_key", "peer_id"].map(|it| line[it].as_str().unwrap().to_owned());
-    let (secret, public_file) =
-        (fs::read_to_string(&file).unwrap().trim().into(), format!("{file}.pub"));
+    let secret = fs::read_to_string(&file).unwrap().trim().into();
+    let public_file = format!("{file}.pub");
     fs::write(&public_file, &public).unwrap();
     Key { file, public_file, secret, public, peer_id }
 }
@@ -43,7 +45,8 @@ fn key_file_is_made_once_for_its_owner_alone_and_fixes_the_id() {
 
 #[test]
 fn message_for_another_key_is_skipped_and_counted_and_no_key_is_logged_or_recorded() {
-    let (directory, (_nodes, peers)) = (TempDir::new().unwrap(), serve(1));
+    let directory = TempDir::new().unwrap();
+    let (_nodes, peers) = serve(1);
     let [ours, other] = ["ours", "other"].map(|name| key(&directory, name));
     let recording = directory.path().join("recording");
     for (key, text) in [(&other, "for others"), (&ours, "top secret")] {
@@ -95,18 +98,14 @@ fn js_waku_and_our_client_decrypt_and_verify_each_others_payloads() {
 
         js.write("from js ✓\n");
         let line = subscriber.next("message");
-        assert_eq!(
-            (&line["payload"], line["signer"].as_str()),
-            (&"from js ✓".into(), Some(&*theirs.public))
-        );
+        assert_eq!(line["payload"], "from js ✓");
+        assert_eq!(line["signer"].as_str(), Some(&*theirs.public));
 
         let more = ["--topic", TO_JS, "--signing-key-file", &ours.file];
         let mut publisher = client("publish", &peers, &[&flags[..], &more].concat());
         publisher.write("from rust ✓\n");
         let line = js.next("message");
-        assert_eq!(
-            (&line["payload"], line["signer"].as_str()),
-            (&"from rust ✓".into(), Some(&*ours.public))
-        );
+        assert_eq!(line["payload"], "from rust ✓");
+        assert_eq!(line["signer"].as_str(), Some(&*ours.public));
     }
 }

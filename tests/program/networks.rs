@@ -14,7 +14,8 @@ fn history(network_file: &str, more: &[&str]) -> Ended {
 
 #[test]
 fn a_network_file_reads_as_the_clean_one_however_it_was_saved() {
-    let (directory, (_nodes, peers)) = (TempDir::new().unwrap(), serve(1));
+    let directory = TempDir::new().unwrap();
+    let (_nodes, peers) = serve(1);
     let peer = &peers[0];
     let clean = file(&directory, "clean", format!("cluster = 66\nshards = 8\npeer = {peer}\n"));
     let mut publisher = run("publish", &clean, &["--topic", TOPIC]);
@@ -42,7 +43,8 @@ fn a_bad_network_file_is_bad_usage_and_names_the_cause() {
 
 #[test]
 fn nodes_that_answer_with_other_ids_are_an_error_that_points_to_the_file() {
-    let (directory, (_nodes, peers)) = (TempDir::new().unwrap(), serve(2));
+    let directory = TempDir::new().unwrap();
+    let (_nodes, peers) = serve(2);
     let [(first, first_id), (second, second_id)] =
         [0, 1].map(|it| peers[it].split_once("/p2p/").unwrap());
     let swapped = format!(

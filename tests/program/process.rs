@@ -15,7 +15,8 @@ use waku_tests::real::TIMEOUT;
 
 pub(crate) const TOPIC: &str = "/toychat/2/lobby/proto";
 
-/// Dropping it kills it.
+/// A running program that prints JSON lines: `waku`, or a script of js-waku. Dropping this kills
+/// it.
 pub(crate) struct Waku {
     pub(crate) child: Child,
     lines: Receiver<String>,
@@ -24,11 +25,12 @@ pub(crate) struct Waku {
     stderr: Option<JoinHandle<String>>,
 }
 
+/// What a program has left when it has ended.
 #[derive(Debug)]
 pub(crate) struct Ended {
-    /// None if a signal ended it.
+    /// Its exit status, or `None` if a signal ended it.
     pub(crate) status: Option<i32>,
-    /// Those that had not been read.
+    /// The lines of output that the test had not read before.
     pub(crate) lines: Vec<Value>,
     pub(crate) stderr: String,
 }
@@ -39,7 +41,8 @@ pub(crate) fn command(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Comma
     command
 }
 
-/// A verb with the flags that put it on the network of `peers`, and then `more`.
+/// Starts `verb` with the flags that put it on the network of `peers`, and then the flags in
+/// `more`.
 pub(crate) fn client(verb: &str, peers: &[String], more: &[&str]) -> Waku {
     let peers = peers.iter().flat_map(|peer| ["--peer", peer]);
     let network = [verb, "--cluster", "66", "--shards", "8"];
@@ -61,9 +64,10 @@ pub(crate) fn publish(peers: &[String], more: &[&str], text: &str) {
     assert_eq!(ended.status, Some(0), "{ended:?}");
 }
 
-/// Nodes that each join those before, and their addresses.
+/// Starts nodes that each relay with those before, and returns them with their addresses.
 pub(crate) fn serve(count: usize) -> (Vec<Waku>, Vec<String>) {
-    let (mut nodes, mut addresses) = (Vec::new(), Vec::new());
+    let mut nodes = Vec::new();
+    let mut addresses = Vec::new();
     for _ in 0..count {
         let node = client("serve", &addresses, &[]);
         addresses.push(node.next("listening")["address"].as_str().unwrap().to_owned());
@@ -99,8 +103,13 @@ impl Waku {
         Self { child, lines, paused, stderr: Some(stderr) }
     }
 
-    pub(crate) fn pause(&self, on: bool) {
-        self.paused.store(on, Ordering::SeqCst);
+    /// Stops reading its output, as a stalled reader of a pipe would.
+    pub(crate) fn pause_reading(&self) {
+        self.paused.store(true, Ordering::SeqCst);
+    }
+
+    pub(crate) fn resume_reading(&self) {
+        self.paused.store(false, Ordering::SeqCst);
     }
 
     pub(crate) fn write(&mut self, bytes: impl AsRef<[u8]>) {
@@ -127,7 +136,7 @@ impl Waku {
 
     /// Closes its input, and waits for its end.
     pub(crate) fn finish(mut self) -> Ended {
-        self.child.stdin.take();
+        drop(self.child.stdin.take());
         let lines = std::iter::from_fn(|| self.line()).collect();
         let status = self.child.wait().unwrap().code();
         Ended { status, lines, stderr: self.stderr.take().unwrap().join().unwrap() }
@@ -152,13 +161,13 @@ impl Drop for Waku {
 }
 
 impl Ended {
-    /// The events of one line of input, in order.
+    /// The events that were printed for the line of input with this number, in order.
     pub(crate) fn steps(&self, number: u64) -> Vec<&str> {
         let of_line = self.lines.iter().filter(|line| line["line"] == number);
         of_line.map(|line| line["event"].as_str().unwrap()).collect()
     }
 
-    /// One field of every line of an event.
+    /// The field `key` of every line of `event`.
     pub(crate) fn all(&self, event: &str, key: &str) -> Vec<&Value> {
         self.lines.iter().filter(|line| line["event"] == event).map(|line| &line[key]).collect()
     }

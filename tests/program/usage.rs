@@ -57,7 +57,8 @@ fn bad_usage_ends_with_status_2_and_names_the_value() {
 #[test]
 fn a_state_directory_that_cannot_be_used_ends_with_status_1() {
     let (_nodes, peers) = serve(1);
-    let (directory, file) = (TempDir::new().unwrap(), NamedTempFile::new().unwrap());
+    let directory = TempDir::new().unwrap();
+    let file = NamedTempFile::new().unwrap();
     let subscribe = |state: &std::path::Path| {
         client("subscribe", &peers, &["--topic", TOPIC, "--state", state.to_str().unwrap()])
     };

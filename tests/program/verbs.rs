@@ -18,8 +18,8 @@ fn publish(peers: &[String], more: &[&str], input: impl AsRef<[u8]>) -> Ended {
 /// A port that takes connections and says nothing.
 fn mute_peer() -> (TcpListener, String) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (port, id) =
-        (listener.local_addr().unwrap().port(), PeerKey::generate().unwrap().peer_id());
+    let port = listener.local_addr().unwrap().port();
+    let id = PeerKey::generate().unwrap().peer_id();
     (listener, format!("/ip4/127.0.0.1/tcp/{port}/p2p/{id}"))
 }
 
@@ -31,7 +31,9 @@ fn what_is_published_is_printed_by_subscribe_and_by_history() {
 
     let published = publish(&peers, &[], b"\xef\xbb\xbf\"one\"\x1b\r\n\xff\xfe\r\n\r\nlast");
     assert_eq!(published.status, Some(0), "{published:?}");
-    (1..=4).for_each(|line| assert_eq!(published.steps(line), ["sent", "accepted"]));
+    for line in 1..=4 {
+        assert_eq!(published.steps(line), ["sent", "accepted"]);
+    }
 
     let mut live: Vec<_> = (0..4).map(|_| subscriber.next("message")).collect();
     live.sort_by_key(|line| {
@@ -89,7 +91,8 @@ fn an_oversized_line_fails_alone() {
 fn more_lines_than_the_outbox_holds_all_go_out() {
     let (_nodes, peers) = serve(1);
     let published = publish(&peers, &[], "same text\n".repeat(5000));
-    assert_eq!((published.status, published.all("accepted", "line").len()), (Some(0), 5000));
+    assert_eq!(published.status, Some(0));
+    assert_eq!(published.all("accepted", "line").len(), 5000);
 }
 
 #[test]
@@ -99,11 +102,11 @@ fn a_reader_that_pauses_holds_up_no_node_and_misses_nothing() {
     let (_nodes, peers) = serve(1);
     let subscriber = client("subscribe", &peers, &["--topic", TOPIC]);
     subscriber.next("subscribed");
-    subscriber.pause(true);
+    subscriber.pause_reading();
     let input: String =
         (0..COUNT).map(|number| format!("{number}{}\n", ".".repeat(150_000))).collect();
     assert_eq!(publish(&peers, &[], input).status, Some(0));
-    subscriber.pause(false);
+    subscriber.resume_reading();
 
     let messages: Vec<_> = (0..COUNT).map(|_| subscriber.next("message")).collect();
     let hashes: BTreeSet<_> = messages.iter().map(|line| line["hash"].as_str()).collect();
@@ -115,7 +118,8 @@ fn a_reader_that_pauses_holds_up_no_node_and_misses_nothing() {
 fn a_message_that_no_peer_takes_fails_with_its_reason() {
     let (_port, mute) = mute_peer();
     let published = publish(&[mute], &["--ttl", "100ms"], "hello\n");
-    assert_eq!((published.status, published.steps(1)), (Some(1), vec!["failed"]));
+    assert_eq!(published.status, Some(1));
+    assert_eq!(published.steps(1), vec!["failed"]);
     assert!(published.lines[0]["reason"].as_str().unwrap().contains("time to live"));
 }
 
@@ -127,11 +131,11 @@ fn peers_says_what_each_offers_or_why_it_is_unusable() {
 
     let survey = client("peers", &peers, &["--wait", "2m"]).finish();
     let line = |peer: &str| survey.lines.iter().find(|line| line["addresses"][0] == peer).unwrap();
-    let (good, bad) = (line(&peers[0]), line(&peers[1]));
-    assert_eq!(
-        (survey.status, &good["usable"], &bad["usable"]),
-        (Some(0), &true.into(), &false.into())
-    );
+    let good = line(&peers[0]);
+    let bad = line(&peers[1]);
+    assert_eq!(survey.status, Some(0));
+    assert_eq!(good["usable"], true);
+    assert_eq!(bad["usable"], false);
     assert_eq!(good["shards"], Value::from_iter(0..8));
     assert!(good["protocols"].as_array().unwrap().contains(&"/vac/waku/store-query/3.0.0".into()));
     assert!(good["round_trip_ms"].is_number());
@@ -161,14 +165,16 @@ fn probe_fails_where_messages_are_lost() {
     let flags =
         ["--count", "2", "--wait", "5s", "--size", "200000", "--max-message-size", "300000"];
     let probed = client("probe", &peers, &flags).finish();
-    assert_eq!((probed.status, probed.all("summary", "lost")), (Some(1), vec![&2.into()]));
+    assert_eq!(probed.status, Some(1));
+    assert_eq!(probed.all("summary", "lost"), [2]);
 }
 
 #[test]
 fn demo_loses_nothing_and_recovers_what_the_receiver_missed() {
     let demo = Waku::start(command(["demo"])).finish();
     let summary = demo.lines.last().unwrap();
-    assert_eq!((demo.status, &summary["event"]), (Some(0), &"summary".into()), "{demo:?}");
+    assert_eq!(demo.status, Some(0), "{demo:?}");
+    assert_eq!(summary["event"], "summary", "{demo:?}");
     assert_eq!(
         ["sent", "delivered", "lost", "duplicates"].map(|key| &summary[key]),
         [240, 240, 0, 0]

@@ -12,24 +12,27 @@ use waku_tests::real::{
     TIMEOUT, chat, connected, network, next_message, nodes, soon, tcp, websocket,
 };
 
-/// It fits in one frame of yamux and one of Noise, so that neither shows a part of it.
+/// The length of a payload that fits in one frame of yamux and one of Noise, so that neither shows
+/// any part of it before it is whole.
 const LARGE: usize = 15_000;
 const SLOW_BYTES_PER_SECOND: usize = 10_000;
 
 /// A subscriber whose machine is recorded.
-struct Watched {
+struct RecordedSubscriber {
     client: Client,
     directory: TempDir,
 }
 
-impl Watched {
+impl RecordedSubscriber {
     fn start(builder: Builder<Smol>) -> Self {
         let directory = TempDir::new().unwrap();
         let file = File::create(directory.path().join("run")).unwrap();
         Self { client: builder.record(file).spawn().unwrap(), directory }
     }
 
-    /// Receives what `sender` sends, one message at a time, and returns the length in each report.
+    /// Receives what `sender` sends, one message at a time, and returns the length in each
+    /// `Event::Arriving` that the machine was given. `when_live` is called before the first
+    /// message.
     async fn reports(
         self,
         sender: &Client,
@@ -78,10 +81,10 @@ fn a_large_message_on_a_slow_link_is_reported_while_it_arrives() {
             Client::builder(network()).peers(tcp(&nodes)).relay(),
         ] {
             let proxy = Proxy::start();
-            let watched = Watched::start(builder.dialer(Socks5::new(proxy.address)));
+            let subscriber = RecordedSubscriber::start(builder.dialer(Socks5::new(proxy.address)));
             let slow_down = || proxy.limit_downlink(SLOW_BYTES_PER_SECOND);
             assert_progress_was_shown(
-                &watched.reports(&sender, vec![vec![7; LARGE]], slow_down).await,
+                &subscriber.reports(&sender, vec![vec![7; LARGE]], slow_down).await,
             );
         }
     });
@@ -95,7 +98,8 @@ fn small_messages_on_a_fast_link_cause_no_reports() {
         let builder = || Client::builder(network()).peers(tcp(&nodes));
         for builder in [builder(), builder().relay()] {
             let payloads = (0..40).map(|number| vec![number; 1000]).collect();
-            let reports = Watched::start(builder).reports(&sender, payloads, || ()).await;
+            let reports =
+                RecordedSubscriber::start(builder).reports(&sender, payloads, || ()).await;
             // The negotiations of a new connection can add up to one report.
             assert!(reports.len() <= 1, "{reports:?}");
         }

@@ -55,9 +55,9 @@ impl Wake for Reentrant {
 fn a_cipher_a_waker_and_a_wall_clock_can_call_the_client() {
     smol::block_on(async {
         let nodes = nodes::<Smol>(1).await;
-        let of_clock = Arc::new(OnceLock::<Client>::new());
+        let client_of_the_clock = Arc::new(OnceLock::<Client>::new());
         let wall_clock = {
-            let client = of_clock.clone();
+            let client = client_of_the_clock.clone();
             move || {
                 let _stats = client.get().map(Client::stats);
                 SystemTime::now()
@@ -65,7 +65,7 @@ fn a_cipher_a_waker_and_a_wall_clock_can_call_the_client() {
         };
         let builder = || Client::builder(network()).peers(tcp(&nodes));
         let alice = builder().wall_clock(wall_clock).spawn().unwrap();
-        of_clock.set(alice.clone()).unwrap();
+        client_of_the_clock.set(alice.clone()).unwrap();
         let bob = builder().spawn().unwrap();
 
         let lobby = Config::new(chat(), "lobby".parse().unwrap());

@@ -30,8 +30,10 @@ fn channel_delivers_in_order_between_a_light_and_a_relay_client_that_both_drop()
         let client =
             || Client::builder(network()).peers(tcp(&nodes)).configure(|it| it.drop_rate(0.2));
         let clients = [client(), client().relay(), client()].map(|it| it.spawn().unwrap());
-        let [alice, mut bob, eve] = [(0, 1), (1, 1), (2, 2)]
-            .map(|(it, key)| clients[it].join(lobby(), cipher(key)).unwrap());
+        let alice = clients[0].join(lobby(), cipher(1)).unwrap();
+        let mut bob = clients[1].join(lobby(), cipher(1)).unwrap();
+        // Eve has a different key.
+        let eve = clients[2].join(lobby(), cipher(2)).unwrap();
         bob.live_within(TIMEOUT).await.unwrap();
 
         let deliveries: Vec<_> =
@@ -57,7 +59,8 @@ fn channel_delivers_in_order_between_a_light_and_a_relay_client_that_both_drop()
 #[test]
 fn channel_goes_on_from_storage_and_its_recording_holds_no_plaintext() {
     smol::block_on(async {
-        let (nodes, directory) = (nodes::<Smol>(1).await, tempfile::tempdir().unwrap());
+        let nodes = nodes::<Smol>(1).await;
+        let directory = tempfile::tempdir().unwrap();
         let recording = directory.path().join("recording");
         let start = || {
             let storage = StateDirectory::open(directory.path().join("state")).unwrap();
@@ -67,8 +70,8 @@ fn channel_goes_on_from_storage_and_its_recording_holds_no_plaintext() {
         let alice = start();
         let channel = alice.join(lobby(), cipher(1)).unwrap();
         assert!(matches!(alice.join(lobby(), Plain), Err(JoinError::InUse)));
-        let (me, mut delivery) =
-            (channel.participant(), channel.sender().send("top secret").unwrap());
+        let me = channel.participant();
+        let mut delivery = channel.sender().send("top secret").unwrap();
         assert_eq!(soon("the save", delivery.progress()).await, Some(Progress::Durable));
         let id = delivery.id().clone();
         drop(delivery);
@@ -76,13 +79,14 @@ fn channel_goes_on_from_storage_and_its_recording_holds_no_plaintext() {
         assert_eq!(alice.join(lobby(), cipher(1)).unwrap().log().len(), 1);
         soon("the shutdown", alice.shutdown(Duration::ZERO)).await.unwrap();
 
-        let (alice, bob) =
-            (start(), Client::builder(network()).peers(tcp(&nodes)).spawn().unwrap());
+        let alice = start();
+        let bob = Client::builder(network()).peers(tcp(&nodes)).spawn().unwrap();
         let [ours, mut theirs] =
             [&alice, &bob].map(|client| client.join(lobby(), cipher(1)).unwrap());
         alice.add_peer(tcp(&nodes).remove(0)).unwrap();
         let [delivery] = ours.sender().resumed().try_into().unwrap();
-        assert_eq!((ours.participant(), delivery.id()), (me, &id));
+        assert_eq!(ours.participant(), me);
+        assert_eq!(delivery.id(), &id);
         assert_eq!(next(&mut theirs).await, "top secret");
         assert!(matches!(soon("the outcome", delivery).await, Outcome::Confirmed { .. }));
 

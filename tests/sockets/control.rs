@@ -12,6 +12,7 @@ use waku_adapter_smol::{
 use waku_tests::proxy::Proxy;
 use waku_tests::real::{TIMEOUT, chat, connected, network, next_message, nodes, soon, tcp, until};
 
+/// A timeout for waits that are expected to time out.
 const MOMENT: Duration = Duration::from_millis(50);
 
 #[test]
@@ -21,31 +22,34 @@ fn peers_are_added_and_removed_while_messages_flow() {
         let [first, second] = tcp(&nodes).try_into().unwrap();
         let client =
             Client::builder(network()).configure(|it| it.peer_exchange(false)).spawn().unwrap();
-        let (mut subscription, news) =
-            (client.subscribe([chat()]).unwrap(), client.notifications());
-        let news = news.filter(|it| {
+        let mut subscription = client.subscribe([chat()]).unwrap();
+        let notifications = client.notifications();
+        let notifications = notifications.filter(|it| {
             std::future::ready(matches!(
                 it,
                 Notification::PeerReady(_) | Notification::PeerDropped(_)
             ))
         });
-        let mut news = std::pin::pin!(news);
+        let mut notifications = std::pin::pin!(notifications);
 
         for peer in [first, second] {
             client.add_peer(peer.clone()).unwrap();
             assert_eq!(
-                soon("the news", news.next()).await,
+                soon("the notification", notifications.next()).await,
                 Some(Notification::PeerReady(peer.peer()))
             );
             let [info] = &client.peers()[..] else { panic!("{:?}", client.peers()) };
-            assert_eq!((info.id, &info.origin, info.roles.len()), (peer.peer(), &Origin::User, 3));
+            assert_eq!(info.id, peer.peer());
+            assert_eq!(&info.origin, &Origin::User);
+            assert_eq!(info.roles.len(), 3);
 
             let hash = soon("the send", client.send(chat(), "hi").unwrap().sent()).await.unwrap();
             let message = next_message(&mut subscription).await;
-            assert_eq!((message.hash(), message.peer()), (hash, peer.peer()));
+            assert_eq!(message.hash(), hash);
+            assert_eq!(message.peer(), peer.peer());
 
             client.remove_peer(peer.peer());
-            assert_eq!(news.next().await, Some(Notification::PeerDropped(peer.peer())));
+            assert_eq!(notifications.next().await, Some(Notification::PeerDropped(peer.peer())));
         }
         assert_eq!(client.peers(), []);
     });
@@ -54,11 +58,14 @@ fn peers_are_added_and_removed_while_messages_flow() {
 #[test]
 fn waits_end_with_what_they_wait_for_or_at_their_deadline() {
     smol::block_on(async {
-        let (nodes, shard) = (nodes::<Smol>(2).await, network().route(&chat()).unwrap());
+        let nodes = nodes::<Smol>(2).await;
+        let shard = network().route(&chat()).unwrap();
         let client = Client::builder(network()).spawn().unwrap();
         let healthy = |time| client.wait_for_health(&shard, HealthLevel::SufficientlyHealthy, time);
         assert_eq!(healthy(MOMENT).await, Err(WaitError::TimedOut));
-        tcp(&nodes).into_iter().try_for_each(|peer| client.add_peer(peer)).unwrap();
+        for peer in tcp(&nodes) {
+            client.add_peer(peer).unwrap();
+        }
         assert_eq!(healthy(TIMEOUT).await.unwrap().level(), HealthLevel::SufficientlyHealthy);
 
         client.pause();
@@ -116,32 +123,34 @@ fn fixed_key_is_the_id_that_peers_see() {
 }
 
 #[test]
-fn replaced_clock_stamps_messages_and_is_reported_when_it_is_far_off() {
+fn replaced_clock_timestamps_messages_and_is_reported_when_it_is_far_off() {
     smol::block_on(async {
-        let (nodes, hour) = (nodes::<Smol>(2).await, Duration::from_secs(3600));
+        let nodes = nodes::<Smol>(2).await;
+        let hour = Duration::from_secs(3600);
         let builder = Client::builder(network()).wall_clock(move || SystemTime::now() + hour);
         let client = builder.peers(tcp(&nodes)).spawn().unwrap();
-        let (mut subscription, mut news) =
-            (client.subscribe([chat()]).unwrap(), client.notifications());
+        let mut subscription = client.subscribe([chat()]).unwrap();
+        let mut notifications = client.notifications();
         subscription.live_within(TIMEOUT).await.unwrap();
         connected(&client).await;
 
         client.send(chat(), "from the future").unwrap();
-        let stamp = next_message(&mut subscription).await.message().timestamp().unwrap();
-        assert!(stamp.since(timestamp(SystemTime::now())) > hour - TIMEOUT);
+        let sent_at = next_message(&mut subscription).await.message().timestamp().unwrap();
+        assert!(sent_at.since(timestamp(SystemTime::now())) > hour - TIMEOUT);
 
         // Without a subscription no echo confirms it, so Stores are asked.
         drop(subscription);
         client.send(chat(), "too").unwrap();
-        while soon("the warning", news.next()).await
-            != Some(Notification::Warning(Warning::ClockMayBeOff))
-        {}
+        let warning = Notification::Warning(Warning::ClockMayBeOff);
+        let is_warning = async |notification| notification == warning;
+        assert!(soon("the warning", (&mut notifications).any(is_warning)).await);
     });
 }
 
 #[test]
 fn blocking_handle_sends_receives_and_reads_history() {
-    let (nodes, shard) = (smol::block_on(nodes::<Smol>(2)), network().route(&chat()).unwrap());
+    let nodes = smol::block_on(nodes::<Smol>(2));
+    let shard = network().route(&chat()).unwrap();
     let client = blocking::Client::start(Client::builder(network()).peers(tcp(&nodes))).unwrap();
     client.wait_for_health(&shard, HealthLevel::SufficientlyHealthy, TIMEOUT).unwrap();
     let mut subscription = client.subscribe([chat()]).unwrap();
@@ -158,13 +167,15 @@ fn blocking_handle_sends_receives_and_reads_history() {
     );
 
     let stats = serde_json::to_value(client.handle().stats()).unwrap();
-    assert_eq!((&stats["sends"], &stats["outbox_messages"]), (&1.into(), &0.into()));
+    assert_eq!(stats["sends"], 1);
+    assert_eq!(stats["outbox_messages"], 0);
     assert!(stats["sent_max_ms"].as_u64().unwrap() <= stats["confirmed_max_ms"].as_u64().unwrap());
 
     client.shutdown(Duration::ZERO).unwrap();
     assert_eq!(subscription.receive(TIMEOUT), Err(WaitError::Closed));
 }
 
+/// Collects what a `tracing` subscriber writes.
 #[derive(Clone, Default)]
 struct Log(Arc<Mutex<Vec<u8>>>);
 
@@ -180,9 +191,11 @@ impl Write for Log {
 
 #[test]
 fn log_follows_a_message_by_its_hash_and_shows_no_payload() {
-    let (log, nodes) = (Log::default(), smol::block_on(nodes::<Smol>(2)));
-    // With only one subscriber, `tracing` asks the thread that first reaches an event whether anybody
-    // wants it. That may be another test's thread, and the event would then stay off for this one.
+    let log = Log::default();
+    let nodes = smol::block_on(nodes::<Smol>(2));
+    // With only one subscriber, `tracing` asks the thread that first reaches an event whether
+    // anybody wants it. That may be another test's thread, and the event would then stay off for
+    // this one.
     let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::default());
     let writer = log.clone();
     let format = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);

@@ -31,6 +31,7 @@ async fn ready<R>(client: &Client<R>, count: usize) -> Vec<Origin> {
     ready().map(|peer| peer.origin).collect()
 }
 
+/// Checks that a message from one client reaches the other.
 async fn says_hello<R>(from: &Client<R>, to: &Client<R>) {
     let mut subscription = to.subscribe([chat()]).unwrap();
     soon("the subscription", subscription.live()).await.unwrap();
@@ -116,7 +117,9 @@ fn client_outlives_the_one_node_that_it_was_given() {
         }
         let mut received = BTreeSet::new();
         while received.len() < 60 {
-            assert!(received.insert(next_message(&mut subscription).await.payload()[0]));
+            let number = next_message(&mut subscription).await.payload()[0];
+            let is_new = received.insert(number);
+            assert!(is_new, "message {number} came twice");
         }
     });
 }
@@ -124,7 +127,8 @@ fn client_outlives_the_one_node_that_it_was_given() {
 #[test]
 fn restart_needs_no_bootstrap() {
     smol::block_on(async {
-        let (mut nodes, directory) = (nodes::<Smol>(3).await, TempDir::new().unwrap());
+        let mut nodes = nodes::<Smol>(3).await;
+        let directory = TempDir::new().unwrap();
         let first = tcp(&nodes[..1]);
         let start = || {
             let storage = StateDirectory::open(directory.path()).unwrap();
@@ -143,11 +147,13 @@ fn restart_needs_no_bootstrap() {
     });
 }
 
+/// A node that accepts messages though it has no relay peer.
 fn standalone(listen: &str, tls: Tls) -> Result<Node<Smol>, waku_adapter_smol::Error> {
     let builder = Node::builder(network()).listen(listen.parse().unwrap()).tls(tls);
     builder.configure(|config| config.standalone(true)).spawn()
 }
 
+/// Starts a client, and returns why its first peer failed.
 async fn refusal(builder: Builder<Smol>) -> String {
     let client = builder.spawn().unwrap();
     until("the refusal", || client.peers()[0].last_failure.is_some()).await;
@@ -214,7 +220,7 @@ fn node_on_ipv6_is_reached_by_its_record_and_only_under_its_own_id() {
 }
 
 #[test]
-fn provers_proof_travels_with_the_stamp_that_it_was_made_for() {
+fn provers_proof_travels_with_the_timestamp_that_it_was_made_for() {
     smol::block_on(async {
         let nodes = nodes::<Smol>(1).await;
         let builder = builder::<Smol>().peers(tcp(&nodes)).prover(|topic, message| async move {
@@ -235,7 +241,8 @@ fn provers_proof_travels_with_the_stamp_that_it_was_made_for() {
 
 #[test]
 fn nwaku_is_reached_by_its_record_and_by_secure_websocket_and_answers_peer_exchange() {
-    let (certificate, directory) = (Certificate::generate(), TempDir::new().unwrap());
+    let certificate = Certificate::generate();
+    let directory = TempDir::new().unwrap();
     let file = |flag: &str, pem: &str| {
         let path = directory.path().join(flag);
         std::fs::write(&path, pem).unwrap();

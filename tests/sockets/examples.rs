@@ -33,7 +33,8 @@ use waku_tests::real::{TIMEOUT, network, next_message, nodes, nodes_on, soon, tc
 
 #[tokio::test]
 async fn bot_answers_what_came_while_it_was_down_and_nothing_twice() {
-    let (nodes, state) = (nodes::<Smol>(2).await, tempfile::tempdir().unwrap());
+    let nodes = nodes::<Smol>(2).await;
+    let state = tempfile::tempdir().unwrap();
     let user = Client::builder(network()).peers(tcp(&nodes)).spawn().unwrap();
     let mut lobby = user.subscribe([bot::LOBBY.parse().unwrap()]).unwrap();
     let ping = async |number: u8| {
@@ -55,14 +56,16 @@ async fn bot_answers_what_came_while_it_was_down_and_nothing_twice() {
             client.shutdown(TIMEOUT).await.unwrap();
         };
         let answer = bot::answer(&client, |text| log.borrow_mut().push(text));
-        soon("the bot", zip(answer, talk)).await.0.unwrap();
+        let (answered, ()) = soon("the bot", zip(answer, talk)).await;
+        answered.unwrap();
     }
     assert_eq!(log.into_inner(), [r#"answered b"ping 1""#, r#"answered b"ping 2""#]);
 }
 
 #[tokio::test]
 async fn wallet_takes_a_stored_fee_and_a_live_response_through_the_proxy() {
-    let (network, proxy) = (Network::shard(5, 1), Proxy::start());
+    let network = Network::shard(5, 1);
+    let proxy = Proxy::start();
     let nodes = nodes_on::<Smol>(network.clone(), 3).await;
     let broadcaster = Client::builder(network).peers(tcp(&nodes)).spawn().unwrap();
     let say = async |topic: &str, text: &'static str| {
@@ -80,14 +83,17 @@ async fn wallet_takes_a_stored_fee_and_a_live_response_through_the_proxy() {
         say(wallet::RESPONSES, "paid").await;
     };
     let wallet = wallet::transact(proxy.address, tcp(&nodes).iter().map(hidden).collect());
-    assert_eq!(zip(wallet, answer).await.0.unwrap(), "paid");
+    let (response, ()) = zip(wallet, answer).await;
+    assert_eq!(response.unwrap(), "paid");
     assert!(proxy.requests().iter().any(|(host, _)| host == "node.invalid"));
 }
 
 #[test]
 fn chat_on_threads_hears_a_room_only_while_it_is_there() {
     let nodes = smol::block_on(nodes::<Smol>(2));
-    let ((typed, lines), (show, screen), peers) = (mpsc::channel(), mpsc::channel(), tcp(&nodes));
+    let (typed, lines) = mpsc::channel();
+    let (show, screen) = mpsc::channel();
+    let peers = tcp(&nodes);
     let chat = thread::spawn(move || {
         chat_on_threads::chat(peers, lines, |text| show.send(text).unwrap()).unwrap();
     });
@@ -129,17 +135,20 @@ async fn own_swarm_keeps_its_connection_when_the_client_shuts_down() {
 #[test]
 fn group_chat_shows_the_others_lines_in_order() {
     smol::block_on(async {
-        let (nodes, key) = (nodes::<Smol>(2).await, SymmetricKey::from_bytes(&[3; 32]));
-        let ((silence, bobs_lines), (show, screen)) = (smol::channel::unbounded(), mpsc::channel());
+        let nodes = nodes::<Smol>(2).await;
+        let key = SymmetricKey::from_bytes(&[3; 32]);
+        let (bobs_keyboard, bobs_lines) = smol::channel::unbounded();
+        let (show, screen) = mpsc::channel();
         let bob = group_chat::chat(key.clone(), tcp(&nodes), Box::pin(bobs_lines), |it| {
             show.send(it).unwrap()
         });
         let alice = async {
             let lines = smol::stream::iter(["one", "two", "one"].map(String::from));
             group_chat::chat(key, tcp(&nodes), lines, |text| panic!("{text}")).await.unwrap();
-            drop(silence);
+            drop(bobs_keyboard);
         };
-        soon("the chat", zip(bob, alice)).await.0.unwrap();
+        let (bobs_end, ()) = soon("the chat", zip(bob, alice)).await;
+        bobs_end.unwrap();
         assert!(screen.try_iter().eq([r#""one""#, r#""two""#, r#""one""#]));
     });
 }
@@ -155,7 +164,7 @@ fn sequence_numbers_show_what_was_dropped() {
     });
 }
 
-/// Such a loop ends at the first gap, and whoever copies it stops receiving without a word.
+/// Such a loop ends at the first gap, and whoever copies it silently stops receiving.
 #[test]
 fn no_example_loops_on_one_kind_of_item() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");

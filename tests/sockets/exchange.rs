@@ -19,7 +19,8 @@ pub(crate) async fn exchange<R: Runtime + Default>(
     peers: Vec<PeerAddress>,
 ) {
     let client = || Client::<R>::builder(network.clone()).peers(peers.clone()).spawn().unwrap();
-    let (alice, bob) = (client(), client());
+    let alice = client();
+    let bob = client();
     let mut subscription = bob.subscribe([topic.clone()]).unwrap();
     soon("the subscription", subscription.live()).await.unwrap();
     connected(&alice).await;
@@ -33,7 +34,8 @@ pub(crate) async fn exchange<R: Runtime + Default>(
         sent.insert(hash);
     }
 
-    let (mut received, mut hashes) = (BTreeSet::new(), BTreeSet::new());
+    let mut received = BTreeSet::new();
+    let mut hashes = BTreeSet::new();
     for _ in &payloads {
         let message = next_message(&mut subscription).await;
         received.insert(message.payload().to_vec());

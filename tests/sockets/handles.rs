@@ -101,15 +101,15 @@ fn dropping_a_subscription_unsubscribes() {
 fn notifications_follow_a_node_that_dies_and_comes_back() {
     smol::block_on(async {
         let node = nodes::<Smol>(1).await.remove(0);
-        let (address, key) = (node.addresses()[0].clone(), node.key().clone());
+        let address = node.addresses()[0].clone();
+        let key = node.key().clone();
         let (client, driver) = Client::builder(network()).peer(address.clone()).build().unwrap();
-        let mut news = client.notifications();
+        let mut notifications = client.notifications();
         let _subscription = client.subscribe([chat()]).unwrap();
         let _driver = smol::spawn(driver);
         let mut reach = async |level| {
-            let is_it =
-                async |news| matches!(news, Notification::Health(_, h) if h.level() == level);
-            assert!(soon("a change of health", (&mut news).any(is_it)).await);
+            let has_level = async |notification| matches!(notification, Notification::Health(_, h) if h.level() == level);
+            assert!(soon("a change of health", (&mut notifications).any(has_level)).await);
         };
 
         reach(HealthLevel::MinimallyHealthy).await;
@@ -124,7 +124,8 @@ fn notifications_follow_a_node_that_dies_and_comes_back() {
 #[test]
 fn giving_up_a_dial_closes_its_socket() {
     let mute = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (port, id) = (mute.local_addr().unwrap().port(), PeerKey::generate().unwrap().peer_id());
+    let port = mute.local_addr().unwrap().port();
+    let id = PeerKey::generate().unwrap().peer_id();
     let address = format!("/ip4/127.0.0.1/tcp/{port}/p2p/{id}").parse().unwrap();
     let client = Client::builder(network()).peer(address).spawn().unwrap();
     let (mut socket, _) = mute.accept().unwrap();
@@ -172,7 +173,7 @@ fn a_port_in_use_is_named() {
     }
 }
 
-/// Checked by the compiler.
+/// The compiler checks that the handles can be shared between threads.
 const _: () = {
     use waku_adapter_smol as waku;
     const fn shared<T: Send + Sync + Clone + 'static>() {}

@@ -1,4 +1,4 @@
-//! Each preset's shape, against a fleet on loopback that is set up as its operator's is.
+//! Each preset's settings, against a fleet on loopback that is set up like its operator's.
 //!
 //! No test gives a preset to a client. Its cluster, shards and limit are used with other peers.
 
@@ -9,12 +9,15 @@ use waku_adapter_smol::{
 use waku_tests::dns::NameServer;
 use waku_tests::real::{chat, next_message, soon, until};
 
-/// What the operator publishes of a fleet. It is written here apart from the preset.
+/// What the operator publishes about a fleet. It is written out here so that it checks the preset,
+/// and is not taken from it.
 struct Fleet {
     network: Network,
     /// Its entry nodes run no Store, and its Stores are listed apart.
     has_separate_stores: bool,
+    /// How many DNS trees the operator lists.
     trees: usize,
+    /// How many fixed addresses the operator lists.
     addresses: usize,
 }
 
@@ -38,6 +41,7 @@ fn fleet_of(preset: Preset) -> Fleet {
     }
 }
 
+/// The domain of a tree, or the host of an address.
 fn name_of(entry: &Bootstrap) -> String {
     match entry {
         Bootstrap::Tree(url) => url.domain().to_owned(),
@@ -46,7 +50,7 @@ fn name_of(entry: &Bootstrap) -> String {
 }
 
 /// Sends, receives and reads history, starting from `entries` alone.
-async fn works(preset: Preset, entries: &[String], name_server: &NameServer, size: usize) {
+async fn assert_works(preset: Preset, entries: &[String], name_server: &NameServer, size: usize) {
     let peers: String = entries.iter().map(|entry| format!("peer = {entry}\n")).collect();
     let description: NetworkDescription =
         format!("cluster = 0\nshards = 1\n{peers}").parse().unwrap();
@@ -62,11 +66,11 @@ async fn works(preset: Preset, entries: &[String], name_server: &NameServer, siz
 
     let is_stored = async || {
         let mut history = client.history(Query::by_hash(chat(), [hash])).unwrap();
-        history
-            .next()
-            .await
-            .map(|item| assert!(matches!(item, Item::Message(_)), "{preset}"))
-            .is_some()
+        match history.next().await {
+            Some(Item::Message(_)) => true,
+            None => false,
+            Some(other) => panic!("{preset}: {other:?}"),
+        }
     };
     soon("the Store", async { while !is_stored().await {} }).await;
     assert!(client.peers().iter().all(|peer| peer.origin != Origin::User));
@@ -78,7 +82,8 @@ fn each_preset_works_on_a_fleet_of_its_shape_by_its_trees_and_by_its_addresses()
         let fleet = fleet_of(preset);
         let (trees, addresses): (Vec<_>, Vec<_>) =
             preset.bootstrap().partition(|it| matches!(it, Bootstrap::Tree(_)));
-        assert_eq!((trees.len(), addresses.len()), (fleet.trees, fleet.addresses), "{preset}");
+        assert_eq!(trees.len(), fleet.trees, "{preset}");
+        assert_eq!(addresses.len(), fleet.addresses, "{preset}");
 
         let node = |has_store, peers: &[_]| {
             Node::builder(fleet.network.clone())
@@ -102,12 +107,17 @@ fn each_preset_works_on_a_fleet_of_its_shape_by_its_trees_and_by_its_addresses()
         let name_server = NameServer::start(&records, 1232);
         let size = fleet.network.max_message_size() - 1000;
         if !trees.is_empty() {
-            smol::block_on(works(preset, &[name_server.url.to_string()], &name_server, size));
+            smol::block_on(assert_works(
+                preset,
+                &[name_server.url.to_string()],
+                &name_server,
+                size,
+            ));
         }
         if !addresses.is_empty() {
             let addresses: Vec<_> =
                 addresses.iter().map(|it| stand_in(it).addresses()[0].to_string()).collect();
-            smol::block_on(works(preset, &addresses, &name_server, size));
+            smol::block_on(assert_works(preset, &addresses, &name_server, size));
         }
     }
 }

@@ -17,11 +17,12 @@ use waku_tests::real::{
     chat, connected, network, next_message, nodes, soon, tcp, until, websocket,
 };
 
-/// Notes every way out. The adapter has no socket and no resolver but its runtime's.
+/// smol, with a list of every call that reaches the network. The adapter has no socket and no
+/// resolver but its runtime's.
 #[derive(Clone, Default)]
-struct Watched(Arc<Mutex<Vec<String>>>);
+struct WatchedRuntime(Arc<Mutex<Vec<String>>>);
 
-impl Runtime for Watched {
+impl Runtime for WatchedRuntime {
     fn spawn(&self, future: BoxFuture<'static, ()>) {
         Smol.spawn(future);
     }
@@ -56,7 +57,8 @@ fn no_socket_and_no_lookup_goes_around_the_dialer() {
         let nodes = nodes::<Smol>(3).await;
         let names = NameServer::start(&[nodes[2].record().clone()], 1232);
         for relay in [false, true] {
-            let (runtime, proxy) = (Watched::default(), Proxy::start());
+            let runtime = WatchedRuntime::default();
+            let proxy = Proxy::start();
             let client = Builder::new(runtime.clone(), network())
                 .dialer(Socks5::new(proxy.address))
                 .peers([hidden(&tcp(&nodes)[0]), hidden(&websocket(&nodes)[1])])
@@ -74,8 +76,8 @@ fn no_socket_and_no_lookup_goes_around_the_dialer() {
 
             let to_proxy =
                 format!("dial {:?} {}", Host::Ip(proxy.address.ip()), proxy.address.port());
-            let ways = runtime.0.lock().unwrap();
-            assert!(ways.iter().all(|way| *way == to_proxy), "{ways:?}");
+            let calls = runtime.0.lock().unwrap();
+            assert!(calls.iter().all(|call| *call == to_proxy), "{calls:?}");
             let requests = proxy.requests();
             for (host, port) in [
                 ("node.invalid", tcp(&nodes)[0].address().port()),
@@ -90,7 +92,8 @@ fn no_socket_and_no_lookup_goes_around_the_dialer() {
 
 #[test]
 fn tree_is_refused_unless_its_lookups_go_the_same_way() {
-    let (names, proxy) = (NameServer::start(&[], 1232), Proxy::start());
+    let names = NameServer::start(&[], 1232);
+    let proxy = Proxy::start();
     let builder = || {
         let builder = Client::builder(network()).dialer(Socks5::new(proxy.address));
         builder.bootstrap([Bootstrap::Tree(names.url.clone())])
@@ -111,13 +114,16 @@ fn tree_is_refused_unless_its_lookups_go_the_same_way() {
 #[test]
 fn refusal_by_the_proxy_is_the_peers_reason() {
     smol::block_on(async {
-        let (proxy, mut nodes) = (Proxy::start(), nodes::<Smol>(1).await);
+        let proxy = Proxy::start();
+        let mut nodes = nodes::<Smol>(1).await;
         let gone = hidden(&tcp(&nodes)[0]);
         nodes.remove(0).stop().await;
         let client = Client::builder(network()).dialer(Socks5::new(proxy.address)).spawn().unwrap();
-        let mut news = client.notifications();
+        let mut notifications = client.notifications();
         client.add_peer(gone).unwrap();
-        let Some(Notification::PeerLost(_, failure)) = soon("the news", news.next()).await else {
+        let Some(Notification::PeerLost(_, failure)) =
+            soon("the notification", notifications.next()).await
+        else {
             panic!()
         };
         let expected =

@@ -18,7 +18,8 @@ async fn hear_own_message(client: &Client) {
 #[test]
 fn a_run_with_storage_is_recorded_to_its_end() {
     smol::block_on(async {
-        let (nodes, directory) = (nodes::<Smol>(1).await, TempDir::new().unwrap());
+        let nodes = nodes::<Smol>(1).await;
+        let directory = TempDir::new().unwrap();
         let path = directory.path().join("run");
         let builder = Client::builder(network()).peers(tcp(&nodes));
         let builder = builder.storage(StateDirectory::open(&directory).unwrap());

@@ -18,8 +18,8 @@ fn relay() -> Builder<Smol> {
     Client::builder(network()).relay()
 }
 
-/// Alice publishes to the mesh. A relay client hears her, also on the whole shard, and so does a light
-/// one. What the first misses while it is away comes from Store.
+/// Alice publishes to the mesh. A relay client hears her, also on the whole shard, and so does a
+/// light one. What the first misses while it is away comes from Store.
 async fn exchange(peers: Vec<PeerAddress>) {
     let shard = network().route(&chat()).unwrap();
     let [alice, bob] = [(); 2].map(|()| relay().peers(peers.clone()).spawn().unwrap());
@@ -86,7 +86,8 @@ fn listening_client_forwards_between_two_others_without_any_node() {
         let mut subscription =
             bob.subscribe(Interest::new([chat()]).recovery(Duration::ZERO)).unwrap();
         subscription.live_within(TIMEOUT).await.unwrap();
-        // The hub forwards to Bob only once he is in its mesh too, and it then lacks two peers of four.
+        // The hub forwards to Bob only once he is in its mesh too. With both Alice and Bob there,
+        // it lacks two of the four peers that it wants.
         alice.wait_for_health(&shard, HealthLevel::MinimallyHealthy, TIMEOUT).await.unwrap();
         let has_both =
             || hub.health(&shard).missing().any(|it| it == (waku_adapter_smol::Service::Relay, 2));
@@ -97,7 +98,8 @@ fn listening_client_forwards_between_two_others_without_any_node() {
         let Outcome::Accepted { hash, .. } = outcome else { panic!("{outcome:?}") };
         assert_eq!(next_message(&mut everything).await.hash(), hash);
         let message = next_message(&mut subscription).await;
-        assert_eq!((message.hash(), message.peer()), (hash, hub.addresses()[0].peer()));
+        assert_eq!(message.hash(), hash);
+        assert_eq!(message.peer(), hub.addresses()[0].peer());
         assert_eq!(hub.peers().iter().filter(|peer| peer.origin == Origin::Inbound).count(), 2);
     });
 }
@@ -111,7 +113,8 @@ fn what_relay_mode_cannot_do_is_refused_with_the_reason() {
     assert!(reason(relay().prover(async |_, _| None).spawn().err()).contains("cannot verify"));
 }
 
-/// A node of its own size limit, a light client that publishes there, and a relay client's subscription.
+/// One node, a light client that publishes there, and a relay client that is subscribed. The node
+/// and the publisher can have a different size limit from the subscriber's.
 struct Mesh {
     _nodes: Vec<Node<Smol>>,
     publisher: Client,
@@ -129,7 +132,8 @@ impl Mesh {
         Self { _nodes: nodes, publisher, subscriber, subscription }
     }
 
-    /// No Store keeps it, so it arrives through the mesh or not at all.
+    /// Sends an ephemeral message. No Store keeps that, so it arrives through the mesh or not at
+    /// all.
     fn publish(&self, payload: Vec<u8>) -> Delivery {
         self.publisher.send_message(Outgoing::new(chat(), payload).ephemeral(true)).unwrap()
     }

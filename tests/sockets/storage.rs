@@ -35,10 +35,11 @@ fn directory_with(payload: &'static str) -> TempDir {
     directory
 }
 
-/// Takes a step for each word from the test, and fails when there are no more.
-struct Scripted(mpsc::Receiver<()>);
+/// Storage that finishes one save for each permit that the test sends, and fails once the sender is
+/// dropped.
+struct GatedStorage(mpsc::Receiver<()>);
 
-impl Storage for Scripted {
+impl Storage for GatedStorage {
     fn load(&mut self) -> Result<Vec<(Bytes, Bytes)>, StorageError> {
         Ok(Vec::new())
     }
@@ -67,7 +68,8 @@ fn a_send_is_taken_up_again_by_the_next_run() {
 #[test]
 fn an_item_repeats_until_the_next_is_asked_for() {
     smol::block_on(async {
-        let (nodes, directory) = (nodes::<Smol>(1).await, TempDir::new().unwrap());
+        let nodes = nodes::<Smol>(1).await;
+        let directory = TempDir::new().unwrap();
         let alice = Client::builder(network()).peers(tcp(&nodes)).spawn().unwrap();
         let bob = start(&directory, &tcp(&nodes)).unwrap();
         let mut subscription = bob.subscribe([chat()]).unwrap();
@@ -88,8 +90,8 @@ fn an_item_repeats_until_the_next_is_asked_for() {
 fn stalled_storage_holds_up_durability_and_not_the_network() {
     smol::block_on(async {
         let nodes = nodes::<Smol>(1).await;
-        let (steps, storage) = mpsc::channel();
-        let builder = Client::builder(network()).peers(tcp(&nodes)).storage(Scripted(storage));
+        let (permits, storage) = mpsc::channel();
+        let builder = Client::builder(network()).peers(tcp(&nodes)).storage(GatedStorage(storage));
         let client = builder.spawn().unwrap();
         let mut subscription = client.subscribe([chat()]).unwrap();
         let mut live = Box::pin(subscription.live());
@@ -98,17 +100,19 @@ fn stalled_storage_holds_up_durability_and_not_the_network() {
         assert_eq!(next_message(&mut subscription).await.payload(), "hello");
         assert_eq!(live.as_mut().now_or_never(), None, "its position is not saved yet");
 
-        (0..100).for_each(|_| steps.send(()).unwrap());
+        for _ in 0..100 {
+            permits.send(()).unwrap();
+        }
         soon("the save", live).await.unwrap();
     });
 }
 
 #[test]
 fn failing_storage_ends_the_client_with_its_error() {
-    let (steps, storage) = mpsc::channel();
-    let client = Client::builder(network()).storage(Scripted(storage)).spawn().unwrap();
+    let (permits, storage) = mpsc::channel();
+    let client = Client::builder(network()).storage(GatedStorage(storage)).spawn().unwrap();
     let mut delivery = client.send(chat(), "hello").unwrap();
-    drop(steps);
+    drop(permits);
     smol::block_on(async {
         soon("the outcome", delivery.durable()).await.unwrap_err();
         let error = soon("the end", client.closed()).await.unwrap_err();
@@ -147,7 +151,8 @@ fn a_damaged_database_is_refused_and_left_as_it_was() {
 
 #[test]
 fn a_database_from_a_crash_is_not_changed_by_reading_or_refusing_it() {
-    let (live, crashed) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let live = TempDir::new().unwrap();
+    let crashed = TempDir::new().unwrap();
     let client = start(&live, &[]).unwrap();
     smol::block_on(soon("the save", client.send(chat(), "hello").unwrap().durable())).unwrap();
     let left_open = fs::read(live.path().join("state.redb")).unwrap();
@@ -168,7 +173,8 @@ fn a_database_from_a_crash_is_not_changed_by_reading_or_refusing_it() {
 #[test]
 fn a_decrypted_item_can_be_acknowledged_before_a_clean_stop() {
     smol::block_on(async {
-        let (nodes, directory) = (nodes::<Smol>(1).await, TempDir::new().unwrap());
+        let nodes = nodes::<Smol>(1).await;
+        let directory = TempDir::new().unwrap();
         let alice = Client::builder(network()).peers(tcp(&nodes)).spawn().unwrap();
         for request in ["first", "second"] {
             let server = start(&directory, &tcp(&nodes)).unwrap();

@@ -2,18 +2,18 @@
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
-/// All in PEM.
+/// A certificate with its key and its authority, all in PEM.
 pub struct Certificate {
-    /// What a client must trust.
+    /// The certificate of the authority, which is what a client must trust.
     pub authority: String,
-    /// For `localhost` and 127.0.0.1.
+    /// The node's own certificate.
     pub certificate: String,
-    /// Its private key.
+    /// The private key of the node's certificate.
     pub key: String,
 }
 
 impl Certificate {
-    /// A new authority, and a certificate from it.
+    /// Makes a new authority, and a certificate from it for `localhost` and 127.0.0.1.
     pub fn generate() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

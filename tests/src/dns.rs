@@ -13,14 +13,15 @@ use smol::net::{TcpListener, UdpSocket};
 use waku_machine::proto::enrtree::{TreeUrl, zone};
 use waku_machine::proto::{NodeRecord, SigningKey};
 
-/// Far below the 255 bytes that one string can have, so that every record has several to be joined.
+/// The length of the strings into which a TXT record is cut. It is far below the 255 bytes that one
+/// string can have, so that every record has several for the client to join.
 const STRING_LEN: usize = 100;
 
 /// Serves one tree. Dropping it stops it.
 pub struct NameServer {
-    /// For UDP and TCP alike.
+    /// Where it listens, for both UDP and TCP.
     pub address: SocketAddr,
-    /// The tree.
+    /// The URL of the tree that it serves.
     pub url: TreeUrl,
     _tasks: [Task<io::Result<()>>; 2],
 }

@@ -19,7 +19,7 @@ use crate::real::{CLUSTER, TIMEOUT};
 pub(crate) const NO_BINARY: &str = "set WAKUNODE2 to the path of an nwaku binary";
 
 const SHARDS: usize = 8;
-/// The ids of the keys whose bytes are all 1, all 2 and all 3.
+/// The peer ids of the secret keys whose bytes are all 1, all 2 and all 3.
 const IDS: [&str; 3] = [
     "16Uiu2HAmEWQnHq2jLKJypwVnVoQeFCULuyop6atvq2eWjYSUjzNi",
     "16Uiu2HAkzdQ5Y9SYT91K1ue5SxXwgmajXntfScGnLYeip5hHyWmT",
@@ -61,7 +61,7 @@ impl Nwaku {
         Some(nodes)
     }
 
-    /// Its own `enr:` text.
+    /// Its node record, as `enr:` text.
     pub fn record(&self) -> String {
         let info = self.request("GET", "/debug/v1/info", "").unwrap();
         info.split('"').find(|word| word.starts_with("enr:")).expect(&info).into()
@@ -76,6 +76,7 @@ impl Nwaku {
         });
     }
 
+    /// Starts node `number`, which is from 1 to 3, and waits until it answers.
     fn start(program: &Path, number: u8, flags: &[String]) -> Self {
         let directory = TempDir::new().unwrap();
         let log = File::create(directory.path().join("log")).unwrap();
@@ -117,6 +118,7 @@ impl Nwaku {
         node
     }
 
+    /// Waits until `condition` holds, or fails the test with the node's log.
     fn wait(&self, what: &str, condition: impl Fn() -> bool) {
         let start = Instant::now();
         while !condition() {
@@ -126,6 +128,7 @@ impl Nwaku {
         }
     }
 
+    /// Calls its REST API, and returns the whole HTTP response if there is one.
     fn request(&self, method: &str, path: &str, body: &str) -> Option<String> {
         let mut socket = TcpStream::connect(("127.0.0.1", self.rest_port)).ok()?;
         socket.set_read_timeout(Some(TIMEOUT)).ok()?;

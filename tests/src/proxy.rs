@@ -12,20 +12,22 @@ use smol::net::{TcpListener, TcpStream};
 use smol::{Task, Timer};
 use waku_machine::proto::PeerAddress;
 
-/// Takes every host to be 127.0.0.1. Dropping it stops it from accepting.
+/// A proxy that connects to 127.0.0.1, whichever host it is asked for. Dropping it stops it from
+/// accepting.
 pub struct Proxy {
     /// Where it listens.
     pub address: SocketAddr,
-    log: Arc<Log>,
+    state: Arc<State>,
     _task: Task<()>,
 }
 
+/// What the proxy and the tasks of its connections share.
 #[derive(Default)]
-struct Log {
+struct State {
     requests: Mutex<Vec<(String, u16)>>,
-    bytes: AtomicUsize,
+    bytes_sent: AtomicUsize,
     open: AtomicUsize,
-    /// In bytes a second. Zero is no limit.
+    /// The limit towards each client in bytes a second, or zero for no limit.
     downlink: AtomicUsize,
 }
 
@@ -33,40 +35,41 @@ impl Proxy {
     /// Starts it on a free port.
     pub fn start() -> Self {
         let listener = smol::block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (address, log) = (listener.local_addr().unwrap(), Arc::<Log>::default());
-        let shared = log.clone();
+        let address = listener.local_addr().unwrap();
+        let state = Arc::<State>::default();
+        let shared = state.clone();
         let task = smol::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
-                let log = shared.clone();
-                log.open.fetch_add(1, SeqCst);
+                let state = shared.clone();
+                state.open.fetch_add(1, SeqCst);
                 let serve = async move {
-                    let _either_side_left = serve(socket, &log).await;
-                    log.open.fetch_sub(1, SeqCst);
+                    let _either_side_left = serve(socket, &state).await;
+                    state.open.fetch_sub(1, SeqCst);
                 };
                 smol::spawn(serve).detach();
             }
         });
-        Self { address, log, _task: task }
+        Self { address, state, _task: task }
     }
 
     /// From now on, each connection brings its client at most this many bytes a second.
     pub fn limit_downlink(&self, bytes_per_second: usize) {
-        self.log.downlink.store(bytes_per_second, SeqCst);
+        self.state.downlink.store(bytes_per_second, SeqCst);
     }
 
     /// The host and port of each connection that it was asked for.
     pub fn requests(&self) -> Vec<(String, u16)> {
-        self.log.requests.lock().unwrap().clone()
+        self.state.requests.lock().unwrap().clone()
     }
 
     /// How many bytes its clients have sent through it.
     pub fn bytes_sent(&self) -> usize {
-        self.log.bytes.load(SeqCst)
+        self.state.bytes_sent.load(SeqCst)
     }
 
     /// How many connections it carries now.
     pub fn open(&self) -> usize {
-        self.log.open.load(SeqCst)
+        self.state.open.load(SeqCst)
     }
 }
 
@@ -75,9 +78,12 @@ pub fn hidden(peer: &PeerAddress) -> PeerAddress {
     peer.to_string().replace("ip4/127.0.0.1", "dns4/node.invalid").parse().unwrap()
 }
 
-async fn serve(mut client: TcpStream, log: &Log) -> io::Result<()> {
+/// Does the SOCKS5 handshake of RFC 1928, and then carries bytes both ways until one side closes.
+async fn serve(mut client: TcpStream, state: &State) -> io::Result<()> {
+    // The greeting is version 5, with one method: no authentication.
     assert_eq!(read(&mut client, 3).await?, [5, 1, 0]);
     client.write_all(&[5, 0]).await?;
+    // The request is CONNECT, and its fourth byte says whether an IPv4 address or a name follows.
     let host = match read(&mut client, 4).await?[..] {
         [5, 1, 0, 1] => {
             Ipv4Addr::from(<[u8; 4]>::try_from(read(&mut client, 4).await?).unwrap()).to_string()
@@ -89,17 +95,19 @@ async fn serve(mut client: TcpStream, log: &Log) -> io::Result<()> {
         ref other => panic!("not a request to connect: {other:?}"),
     };
     let port = u16::from_be_bytes(read(&mut client, 2).await?.try_into().unwrap());
-    log.requests.lock().unwrap().push((host, port));
+    state.requests.lock().unwrap().push((host, port));
 
     let server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await;
-    let status = if server.is_ok() { 0 } else { 5 };
+    const SUCCEEDED: u8 = 0;
+    const CONNECTION_REFUSED: u8 = 5;
+    let status = if server.is_ok() { SUCCEEDED } else { CONNECTION_REFUSED };
     client.write_all(&[5, status, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
     let mut server = server?;
-    let down = carry_down(server.clone(), client.clone(), log);
+    let down = carry_down(server.clone(), client.clone(), state);
     let up = async {
         let mut buffer = [0; 4096];
         while let len @ 1.. = client.read(&mut buffer).await? {
-            log.bytes.fetch_add(len, SeqCst);
+            state.bytes_sent.fetch_add(len, SeqCst);
             server.write_all(&buffer[..len]).await?;
         }
         Ok(())
@@ -107,12 +115,13 @@ async fn serve(mut client: TcpStream, log: &Log) -> io::Result<()> {
     up.or(down).await
 }
 
-async fn carry_down(mut server: TcpStream, mut client: TcpStream, log: &Log) -> io::Result<()> {
+/// Copies from the server to the client. Under a limit, it does so one packet at a time.
+async fn carry_down(mut server: TcpStream, mut client: TcpStream, state: &State) -> io::Result<()> {
     const PACKET: usize = 1400;
     client.set_nodelay(true)?;
     let mut buffer = vec![0; 64 << 10];
     while let len @ 1.. = server.read(&mut buffer).await? {
-        let rate = log.downlink.load(SeqCst);
+        let rate = state.downlink.load(SeqCst);
         if rate == 0 {
             client.write_all(&buffer[..len]).await?;
             continue;

@@ -9,10 +9,12 @@ use waku_adapter_smol::{
     ContentTopic, Item, Network, PeerAddress, PeerState, Received, StreamExt, Subscription,
 };
 
-/// Only ever reached by a test that fails, so it can be long enough for a starved machine.
+/// The limit on every wait. Only a test that fails ever reaches it, so it can be long enough for a
+/// starved machine.
 pub const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// It belongs to no public network, so it brings nwaku no preset and no RLN.
+/// The cluster of the tests. It belongs to no public network, so nwaku applies no preset and no RLN
+/// to it.
 pub const CLUSTER: u16 = 66;
 
 /// The autosharded network of most tests.
@@ -25,7 +27,7 @@ pub fn chat() -> ContentTopic {
     "/toychat/2/lobby/proto".parse().unwrap()
 }
 
-/// Awaits `future`, or fails the test for want of `what`.
+/// Awaits `future`, or fails the test after [`TIMEOUT`] and says that it waited for `what`.
 pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
     let give_up = async {
         Timer::after(TIMEOUT).await;
@@ -79,12 +81,12 @@ pub async fn nodes_on<R: Runtime + Default>(network: Network, count: usize) -> V
     nodes
 }
 
-/// The TCP address of each.
+/// The TCP address of each node.
 pub fn tcp<R>(nodes: &[Node<R>]) -> Vec<PeerAddress> {
     nodes.iter().map(|node| node.addresses()[0].clone()).collect()
 }
 
-/// The WebSocket address of each.
+/// The WebSocket address of each node.
 pub fn websocket<R>(nodes: &[Node<R>]) -> Vec<PeerAddress> {
     nodes.iter().map(|node| node.addresses()[1].clone()).collect()
 }

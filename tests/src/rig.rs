@@ -9,7 +9,7 @@ use waku_machine::relay::{PublishError, RelayCommand, RelayEvent};
 use waku_machine::service::{Node, NodeConfig};
 use waku_machine::{Command, ConnectionId, Event, Instant, Now, StreamId};
 
-/// Any bytes behind their length prefix.
+/// Puts a length prefix before `body`.
 pub fn frame(body: &[u8]) -> Bytes {
     let mut frame = Vec::new();
     prost::encode_length_delimiter(body.len(), &mut frame).expect("a vector grows");
@@ -17,30 +17,33 @@ pub fn frame(body: &[u8]) -> Bytes {
     frame.into()
 }
 
-/// A frame without its length prefix.
+/// Takes the length prefix off a frame.
 pub fn unframe(frame: Bytes) -> Bytes {
     let mut decoder = FrameDecoder::new(usize::MAX);
     decoder.push(frame);
     decoder.next_frame().expect("a valid prefix").expect("a whole frame")
 }
 
-/// A node whose relay has `relay_peers` peers on each of its topics, and a seen cache.
+/// A service node, with the test in the place of its adapter. Gossipsub is simulated: a publish
+/// succeeds if there are relay peers and the same bytes have not been published before.
 #[derive(Debug)]
 pub struct Rig {
-    /// The machine.
+    /// The node under test.
     pub node: Node,
-    /// Its clocks.
+    /// The time that the node is given with each call.
     pub now: Now,
-    /// One at first.
+    /// How many peers gossipsub has on each of the node's topics. It is one at first.
     pub relay_peers: u32,
-    /// Every command so far.
+    /// Every command that the node has given so far.
     pub commands: Vec<Command>,
-    /// Every relay command so far.
+    /// Every command that the node has given to gossipsub so far.
     pub relay_commands: Vec<RelayCommand>,
-    /// What the node wrote on each stream.
+    /// The last frame that the node has written on each stream.
     written: BTreeMap<StreamId, Bytes>,
+    /// Gossipsub's cache of the messages that it has published.
     seen: BTreeSet<Bytes>,
-    names: u64,
+    /// The last number that was used for the id of a connection or a stream.
+    last_id: u64,
 }
 
 impl Rig {
@@ -55,21 +58,21 @@ impl Rig {
             relay_commands: Vec::new(),
             written: BTreeMap::new(),
             seen: BTreeSet::new(),
-            names: 0,
+            last_id: 0,
         };
         rig.drain();
         rig
     }
 
-    /// A peer id for each number.
+    /// The id of the peer with this number.
     pub fn peer(number: u8) -> PeerId {
         PeerId::from_bytes(&[0, 1, number]).expect("an identity multihash")
     }
 
     /// Connects a peer that is on the node's cluster.
     pub fn connect(&mut self, peer: u8) -> ConnectionId {
-        self.names += 1;
-        let connection = ConnectionId::inbound(self.names);
+        self.last_id += 1;
+        let connection = ConnectionId::inbound(self.last_id);
         self.introduce(connection, peer, self.node.config().network().cluster_id());
         connection
     }
@@ -84,8 +87,8 @@ impl Rig {
 
     /// Sends a frame on a new stream, and returns the response without its prefix.
     pub fn ask(&mut self, on: ConnectionId, protocol: Protocol, frame: Bytes) -> Option<Bytes> {
-        self.names += 1;
-        let stream = StreamId::inbound(on, self.names);
+        self.last_id += 1;
+        let stream = StreamId::inbound(on, self.last_id);
         self.handle(Event::Incoming { stream, protocol });
         self.handle(Event::Received { stream, bytes: frame });
         self.handle(Event::Ended { stream });
@@ -113,13 +116,13 @@ impl Rig {
         self.commands.contains(&Command::Disconnect { connection })
     }
 
-    /// Reports an event.
+    /// Gives the node an event, and takes its commands.
     pub fn handle(&mut self, event: Event) {
         self.node.handle(self.now, event);
         self.drain();
     }
 
-    /// Reports a relay event.
+    /// Gives the node an event of gossipsub, and takes its commands.
     pub fn handle_relay(&mut self, event: RelayEvent) {
         self.node.handle_relay(self.now, event);
         self.drain();
@@ -136,15 +139,17 @@ impl Rig {
         self.now = end;
     }
 
+    /// Takes all of the node's commands, and answers its publishes as gossipsub would.
     fn drain(&mut self) {
         while let Some(command) = self.node.poll_relay() {
             if let RelayCommand::Publish { id, topic, data } = &command {
                 let result = if self.relay_peers == 0 || self.node.mesh_size(topic).is_none() {
                     Err(PublishError::NoPeers)
-                } else if self.seen.insert(data.clone()) {
-                    Ok(self.relay_peers)
-                } else {
+                } else if self.seen.contains(data) {
                     Err(PublishError::Duplicate)
+                } else {
+                    self.seen.insert(data.clone());
+                    Ok(self.relay_peers)
                 };
                 self.node.handle_relay(self.now, RelayEvent::Published { id: *id, result });
             }

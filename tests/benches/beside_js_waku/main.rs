@@ -1,8 +1,9 @@
 //! Our client beside js-waku: a publisher and a subscriber of each, through the same three nodes at
 //! the same time.
 //!
-//! The nodes are nwaku if `WAKUNODE2` names it, and otherwise ours. `WAKU` can name a `waku` binary,
-//! which saves building one. It needs Linux, Node 22.18 or later, and `npm ci` in `tests/js-waku`.
+//! The nodes are nwaku if `WAKUNODE2` names it, and otherwise ours. `WAKU` can name a `waku`
+//! binary, which saves building one. It needs Linux, Node 22.18 or later, and `npm ci` in
+//! `tests/js-waku`.
 
 #[path = "../../src/nwaku.rs"]
 #[expect(dead_code, unreachable_pub, reason = "it is public in the tests' library")]
@@ -25,12 +26,13 @@ mod real {
     pub(crate) const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(120);
 }
 
+/// The nwaku module calls this when there is no nwaku to run.
 fn skip(how: &str) {
     println!("The nodes are `waku serve`. For nwaku, {how}.");
 }
 
 const MESSAGES: usize = 500;
-/// For each publisher. The two take turns.
+/// The time between two messages of one publisher. The two publishers take turns.
 const INTERVAL: Duration = Duration::from_millis(100);
 const NETWORK: [&str; 4] = ["--cluster", "66", "--shards", "8"];
 
@@ -44,11 +46,14 @@ fn main() {
     };
 
     // js-waku has no other transport, so both use WebSocket.
-    let (fleet, mut own_nodes) = (Nwaku::fleet::<3>(), Vec::new());
+    let fleet = Nwaku::fleet::<3>();
+    let mut own_nodes = Vec::new();
     let mut peers: Vec<_> = fleet.iter().flatten().map(|node| node.websocket.to_string()).collect();
     while peers.len() < 3 {
         let node = waku("serve", &peers, ["--listen", "/ip4/127.0.0.1/tcp/0/ws"]);
-        peers.push(node.next("listening", "address", real::TIMEOUT).expect("a node listens").1);
+        let (_, address) =
+            node.next("listening", "address", real::TIMEOUT).expect("a node listens");
+        peers.push(address);
         own_nodes.push(node);
     }
 
@@ -62,16 +67,20 @@ fn main() {
         Pair::start(|verb| waku(verb, &peers, ["--topic", "/bench/1/rs/text"])),
         Pair::start(js_waku),
     ];
-    pairs.iter_mut().for_each(Pair::begin);
+    for pair in &mut pairs {
+        pair.start_counting_cpu();
+    }
     for _ in 0..MESSAGES {
         for pair in &mut pairs {
             pair.send();
             thread::sleep(INTERVAL / 2);
         }
     }
-    print(thread::scope(|scope| {
-        pairs.map(|pair| scope.spawn(|| pair.finish())).map(|thread| thread.join().unwrap())
-    }));
+    let [ours, theirs] = thread::scope(|scope| {
+        let threads = pairs.map(|pair| scope.spawn(|| pair.finish()));
+        threads.map(|thread| thread.join().unwrap())
+    });
+    print(ours, theirs);
 }
 
 /// Builds the release program, and returns its path.
@@ -84,7 +93,7 @@ fn build(root: &Path) -> PathBuf {
     std::env::current_exe().expect("a path to this program").with_file_name("../waku")
 }
 
-fn print([ours, theirs]: [Figures; 2]) {
+fn print(ours: Figures, theirs: Figures) {
     println!("| {MESSAGES} messages | ours | js-waku | js-waku / ours |\n|---|---|---|---|");
     for ((name, ours), (_, theirs)) in ours.counts.into_iter().zip(theirs.counts) {
         println!("| {name} | {ours} | {theirs} | |");

@@ -8,15 +8,16 @@ use crate::real::TIMEOUT;
 
 const PAYLOAD_LEN: usize = 256;
 /// A message that is still missing after this much silence is lost, and not just late.
-const QUIET: Duration = Duration::from_secs(12);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(12);
 
 pub(crate) struct Pair {
-    /// The publisher, then the subscriber.
-    processes: [Process; 2],
-    cpu_at_start: [Duration; 2],
+    publisher: Process,
+    subscriber: Process,
+    /// When each message was sent, by its number.
     sent: Vec<Instant>,
 }
 
+/// The rows of the table for one implementation, each with its label.
 pub(crate) struct Figures {
     pub(crate) counts: [(&'static str, usize); 2],
     pub(crate) costs: [(&'static str, f64); 6],
@@ -31,27 +32,27 @@ impl Pair {
             subscriber.next("message", "payload", Duration::from_secs(1)).is_some()
         });
         assert!(is_through, "no message got through");
-        Self {
-            processes: [publisher, subscriber],
-            cpu_at_start: Default::default(),
-            sent: Vec::new(),
-        }
+        Self { publisher, subscriber, sent: Vec::new() }
     }
 
-    /// Starting up is not counted.
-    pub(crate) fn begin(&mut self) {
-        self.cpu_at_start = self.processes.each_ref().map(Process::cpu);
+    /// Leaves the CPU time of starting up out of the figures.
+    pub(crate) fn start_counting_cpu(&mut self) {
+        self.publisher.start_counting_cpu();
+        self.subscriber.start_counting_cpu();
     }
 
     pub(crate) fn send(&mut self) {
         let line = format!("{:0PAYLOAD_LEN$}", self.sent.len());
         self.sent.push(Instant::now());
-        self.processes[0].write(&line);
+        self.publisher.write(&line);
     }
 
+    /// Reads all that the subscriber has printed, and works out the figures.
     pub(crate) fn finish(self) -> Figures {
-        let (mut latencies, mut arrivals) = (BTreeMap::new(), 0);
-        while let Some((at, payload)) = self.processes[1].next("message", "payload", QUIET) {
+        let mut latencies = BTreeMap::new();
+        let mut arrivals = 0;
+        while let Some((at, payload)) = self.subscriber.next("message", "payload", SILENCE_TIMEOUT)
+        {
             let Ok(number) = payload.parse::<usize>() else { continue };
             latencies.entry(number).or_insert(at - self.sent[number]);
             arrivals += 1;
@@ -61,7 +62,6 @@ impl Pair {
 
         let millis = |time: Duration| time.as_secs_f64() * 1e3;
         let latency = |percent| latencies.get(latencies.len() * percent / 100).copied();
-        let cpu = |side: usize| self.processes[side].cpu().saturating_sub(self.cpu_at_start[side]);
         let count = self.sent.len() as f64;
         Figures {
             counts: [
@@ -71,10 +71,10 @@ impl Pair {
             costs: [
                 ("Latency, p50, ms", latency(50).map_or(f64::NAN, millis)),
                 ("Latency, p99, ms", latency(99).map_or(f64::NAN, millis)),
-                ("Publisher's CPU per message, ms", millis(cpu(0)) / count),
-                ("Subscriber's CPU per message, ms", millis(cpu(1)) / count),
-                ("Publisher's peak memory, MiB", self.processes[0].peak_mebibytes()),
-                ("Subscriber's peak memory, MiB", self.processes[1].peak_mebibytes()),
+                ("Publisher's CPU per message, ms", millis(self.publisher.cpu()) / count),
+                ("Subscriber's CPU per message, ms", millis(self.subscriber.cpu()) / count),
+                ("Publisher's peak memory, MiB", self.publisher.peak_mebibytes()),
+                ("Subscriber's peak memory, MiB", self.subscriber.peak_mebibytes()),
             ],
         }
     }

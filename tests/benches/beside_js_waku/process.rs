@@ -8,11 +8,13 @@ use std::{fs, iter, thread};
 
 use serde_json::Value;
 
-/// Dropping it kills it.
+/// A running program. Dropping this kills it.
 pub(crate) struct Process {
     child: Child,
-    /// Each with when it was read.
+    /// Its lines of output, each with the time at which it was read.
     lines: Receiver<(Instant, String)>,
+    /// The CPU time that [`Self::cpu`] leaves out.
+    cpu_at_start: Duration,
 }
 
 impl Process {
@@ -22,31 +24,46 @@ impl Process {
         let (sender, lines) = mpsc::channel();
         let stdout = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
         thread::spawn(move || {
-            stdout.map(|line| (Instant::now(), line)).try_for_each(|it| sender.send(it))
+            for line in stdout {
+                if sender.send((Instant::now(), line)).is_err() {
+                    break;
+                }
+            }
         });
-        Self { child, lines }
+        Self { child, lines, cpu_at_start: Duration::ZERO }
     }
 
     pub(crate) fn write(&mut self, line: &str) {
         self.child.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
     }
 
-    /// One field of the next line of an event, unless the output pauses for `patience` first.
+    /// Skips to the next line of `event`, and returns when it was read and its field `key`. Returns
+    /// `None` if the output pauses for `timeout` first.
     pub(crate) fn next(
         &self,
         event: &str,
         key: &str,
-        patience: Duration,
+        timeout: Duration,
     ) -> Option<(Instant, String)> {
-        iter::from_fn(|| self.lines.recv_timeout(patience).ok()).find_map(|(at, line)| {
+        iter::from_fn(|| self.lines.recv_timeout(timeout).ok()).find_map(|(at, line)| {
             let line =
                 serde_json::from_str::<Value>(&line).ok().filter(|it| it["event"] == event)?;
             Some((at, line[key].as_str()?.to_owned()))
         })
     }
 
-    /// User and system time of its living threads. The process's own total is in ticks of 10 ms.
+    pub(crate) fn start_counting_cpu(&mut self) {
+        self.cpu_at_start = self.total_cpu();
+    }
+
+    /// Its CPU time since [`Self::start_counting_cpu`].
     pub(crate) fn cpu(&self) -> Duration {
+        self.total_cpu().saturating_sub(self.cpu_at_start)
+    }
+
+    /// The user and system time of its living threads. The threads are added up because Linux gives
+    /// the total of a process only in ticks of 10 ms.
+    fn total_cpu(&self) -> Duration {
         let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
         let stats =
             threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
@@ -55,7 +72,8 @@ impl Process {
 
     pub(crate) fn peak_mebibytes(&self) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        first_number(status.split_once("VmHWM:").expect("it is still running").1) as f64 / 1024.0
+        let (_, kibibytes) = status.split_once("VmHWM:").expect("it is still running");
+        first_number(kibibytes) as f64 / 1024.0
     }
 }
 

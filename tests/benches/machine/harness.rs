@@ -28,8 +28,11 @@ pub(crate) struct Size {
 }
 
 impl Size {
+    /// A small application, such as a chat.
     pub(crate) const CHAT: Self = Self { topics: 1, peers: 3, hashes: 1000 };
+    /// A tenth of [`Self::LARGE`] in every respect.
     pub(crate) const TENTH: Self = Self { topics: 1000, peers: 100, hashes: 5000 };
+    /// An application with very many topics and peers.
     pub(crate) const LARGE: Self = Self { topics: 10_000, peers: 1000, hashes: 50_000 };
 }
 
@@ -39,7 +42,9 @@ pub(crate) struct Harness {
     topics: Vec<ContentTopic>,
     subscription: SubscriptionId,
     connections: Vec<ConnectionId>,
+    /// The protocol of each stream that the client has opened, and has not written its request to.
     protocols: HashMap<StreamId, Protocol>,
+    /// How many messages have been made so far.
     messages: usize,
 }
 
@@ -57,9 +62,15 @@ impl Harness {
         let now = Now::new(Instant::ZERO, Timestamp::from_nanos(1_800_000_000_000_000_000));
         let mut client = Client::new(config, 1, now).unwrap();
         let subscription = client.subscribe(now, topics.clone()).unwrap();
-        let (connections, protocols) = Default::default();
-        let mut harness =
-            Self { client, now, topics, subscription, connections, protocols, messages: 0 };
+        let mut harness = Self {
+            client,
+            now,
+            topics,
+            subscription,
+            connections: Vec::new(),
+            protocols: HashMap::new(),
+            messages: 0,
+        };
 
         harness.serve();
         harness.pass(Duration::from_secs(1));
@@ -74,7 +85,8 @@ impl Harness {
         harness
     }
 
-    /// Frames of new messages, for each topic in an order that no cache can foresee.
+    /// The frames of Filter pushes of new messages. Their topics come in an order that no cache can
+    /// foresee.
     pub(crate) fn pushes(&mut self, count: usize, payload: &Bytes) -> Vec<Bytes> {
         let frame = |_| {
             let message = WakuMessage::new(self.next_topic(), payload.clone())
@@ -85,7 +97,7 @@ impl Harness {
         (0..count).map(frame).collect()
     }
 
-    /// All that a driver does for one push, from its bytes to the application.
+    /// Does all that a driver does for one Filter push, from its bytes to the application.
     pub(crate) fn receive(&mut self, bytes: Bytes) -> Option<Item> {
         self.now = self.now + Duration::from_nanos(100);
         self.client.handle(self.now, Event::Received { stream: self.push_stream(), bytes });
@@ -126,12 +138,14 @@ impl Harness {
         StreamId::inbound(self.connections[0], 0)
     }
 
+    /// Moves the clocks on by `time`, and serves whatever the client then asks for.
     fn pass(&mut self, time: Duration) {
         self.now = self.now + time;
         self.client.handle_timeout(self.now);
         self.serve();
     }
 
+    /// Carries out all of the client's commands, as peers that answer at once would.
     fn serve(&mut self) {
         while let Some(command) = self.client.poll_command() {
             let event = match command {
@@ -163,6 +177,7 @@ impl Harness {
     }
 }
 
+/// The frame with which a healthy node answers `request`. A ping is echoed.
 fn answer(protocol: Protocol, request: Bytes) -> Bytes {
     let id = RequestId::default();
     match protocol {

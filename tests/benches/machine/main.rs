@@ -30,8 +30,11 @@ fn machine(criterion: &mut Criterion, size: &str, payload: &Bytes) {
     criterion.bench_function(&format!("receive/{size}"), |bencher| {
         bencher.iter_custom(|iterations| {
             in_batches(iterations, |count| {
-                let (frames, start) = (harness.pushes(count, payload), Instant::now());
-                frames.iter().for_each(|frame| _ = black_box(harness.receive(frame.clone())));
+                let frames = harness.pushes(count, payload);
+                let start = Instant::now();
+                for frame in &frames {
+                    black_box(harness.receive(frame.clone()));
+                }
                 start.elapsed()
             })
         });
@@ -52,6 +55,7 @@ fn machine(criterion: &mut Criterion, size: &str, payload: &Bytes) {
     });
 }
 
+/// Adds up the times that `batch` returns, for `iterations` messages in batches of [`BATCH`].
 fn in_batches(iterations: u64, mut batch: impl FnMut(usize) -> Duration) -> Duration {
     let total = iterations as usize;
     (0..total).step_by(BATCH).map(|done| batch(BATCH.min(total - done))).sum()

@@ -1,4 +1,5 @@
-//! Costs as ratios. Both sides of one take turns in one process, so the machine's speed cancels out.
+//! Costs as ratios. The two sides of a ratio take turns in one process, so the computer's speed
+//! cancels out.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
@@ -9,17 +10,25 @@ use waku_machine::proto::Bytes;
 
 use crate::harness::{Harness, Size};
 
+/// How many times each side is timed. It is odd, so that there is one median.
 const TURNS: usize = 41;
 const KIB: usize = 1024;
 
 pub(crate) fn print() {
+    print_times();
+    print_allocations();
+    print_idle_growth();
+}
+
+fn print_times() {
     println!(
         "{:<52} {:>10} {:>10} {:>6}",
         "per message, median of turns", "ns", "against", "ratio"
     );
     for (len, count) in [(KIB, 200), (100 * KIB, 4)] {
         let payload = Bytes::from(vec![7; len]);
-        let (mut ours, mut other) = (Harness::new(Size::CHAT), Harness::new(Size::CHAT));
+        let mut ours = Harness::new(Size::CHAT);
+        let mut other = Harness::new(Size::CHAT);
         let hash = |frame: Bytes| _ = black_box(Sha256::digest(frame));
         compare(
             &format!("receive {} KiB, against SHA-256 of the frame", len / KIB),
@@ -29,7 +38,8 @@ pub(crate) fn print() {
     }
 
     let payload = Bytes::from(vec![7; KIB]);
-    let (mut large, mut tenth) = (Harness::new(Size::LARGE), Harness::new(Size::TENTH));
+    let mut large = Harness::new(Size::LARGE);
+    let mut tenth = Harness::new(Size::TENTH);
     compare(
         "receive 1 KiB with large tables, against a tenth",
         || receive(&mut large, 2000, &payload),
@@ -46,11 +56,14 @@ pub(crate) fn print() {
         || send(&mut large),
         || send(&mut tenth),
     );
+}
 
+fn print_allocations() {
     println!("\n{:<52} {:>10} {:>10}", "per message", "allocations", "bytes");
     for len in [KIB, 100 * KIB] {
         const COUNT: usize = 100;
-        let (mut harness, payload) = (Harness::new(Size::CHAT), Bytes::from(vec![7; len]));
+        let mut harness = Harness::new(Size::CHAT);
+        let payload = Bytes::from(vec![7; len]);
         let frames = harness.pushes(COUNT, &payload);
         let receiving = allocation_counter::measure(|| {
             for frame in frames {
@@ -68,8 +81,11 @@ pub(crate) fn print() {
             println!("{:<52} {count:>11.1} {bytes:>10.0}", format!("{name}, {} KiB", len / KIB));
         }
     }
+}
 
-    let (mut harness, day) = (Harness::new(Size::CHAT), Duration::from_secs(24 * 3600));
+fn print_idle_growth() {
+    let mut harness = Harness::new(Size::CHAT);
+    let day = Duration::from_secs(24 * 3600);
     // By then it has forgotten the messages that it was filled with.
     harness.idle(2 * day);
     let growth = allocation_counter::measure(|| harness.idle(7 * day)).bytes_current;
@@ -80,16 +96,27 @@ fn receive(harness: &mut Harness, count: usize, payload: &Bytes) -> Duration {
     time_each(harness.pushes(count, payload), |frame| assert!(harness.receive(frame).is_some()))
 }
 
-/// The frames stay alive, as they would in a socket's buffer, so that freeing them is not timed.
-fn time_each(frames: Vec<Bytes>, work: impl FnMut(Bytes)) -> Duration {
-    let (handles, start) = (frames.clone(), Instant::now());
-    handles.into_iter().for_each(work);
+/// The mean time of `work` for one frame. The frames stay alive, as they would in a socket's
+/// buffer, so that freeing them is not timed.
+fn time_each(frames: Vec<Bytes>, mut work: impl FnMut(Bytes)) -> Duration {
+    let handles = frames.clone();
+    let start = Instant::now();
+    for frame in handles {
+        work(frame);
+    }
     start.elapsed() / frames.len() as u32
 }
 
+fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort_unstable();
+    times[times.len() / 2]
+}
+
+/// Prints one row: the median times of `ours` and of `other`, which take turns, and their ratio.
 fn compare(name: &str, mut ours: impl FnMut() -> Duration, mut other: impl FnMut() -> Duration) {
     let (ours, other): (Vec<_>, Vec<_>) = (0..TURNS).map(|_| (ours(), other())).unzip();
-    let [ours, other] = [ours, other].map(|mut times| *times.select_nth_unstable(TURNS / 2).1);
+    let ours = median(ours);
+    let other = median(other);
     let ratio = ours.div_duration_f64(other);
     println!("{name:<52} {:>10} {:>10} {ratio:>6.2}", ours.as_nanos(), other.as_nanos());
 }

@@ -12,6 +12,7 @@ pub(crate) fn lobby() -> Config {
     Config::new(topic(CHAT), "lobby".parse().unwrap())
 }
 
+/// The channel that a participant has joined, and all that it has been told there.
 #[derive(Default)]
 pub(crate) struct State {
     key: Option<ChannelKey>,
@@ -82,7 +83,7 @@ impl Application for Participant {
     }
 }
 
-/// Adds a client for each spec, to a world that has none. They have not joined yet.
+/// Adds a client for each spec to a world that has no clients yet. They have not joined a channel.
 pub(crate) fn add_participants(
     mut world: World,
     specs: impl IntoIterator<Item = ClientSpec>,

@@ -11,13 +11,25 @@ use waku_adapter_smol::proto::{
 };
 use waku_tests::{frame, unframe};
 
-/// A name for people, and what to write on a new stream.
-pub(super) type Request = (&'static str, Protocol, Bytes);
+/// What to write on a new stream.
+#[derive(Clone)]
+pub(super) struct Request {
+    /// What the request is called in the test's output.
+    pub(super) name: &'static str,
+    pub(super) protocol: Protocol,
+    pub(super) frame: Bytes,
+}
 
-/// For one peer of a node on cluster 66 that has 8 shards, a relay peer and the clock `now`. It
-/// stays within nwaku's 30 Filter requests a minute.
+impl Request {
+    fn new(name: &'static str, protocol: Protocol, frame: Bytes) -> Self {
+        Self { name, protocol, frame }
+    }
+}
+
+/// The requests of one peer, for a node on cluster 66 that has 8 shards, a relay peer and the clock
+/// `now`. They stay within nwaku's limit of 30 Filter requests a minute.
 pub(super) fn script(now: Timestamp) -> Vec<Request> {
-    let metadata = ("metadata", Protocol::Metadata, Metadata::new(66, []).to_frame());
+    let metadata = Request::new("metadata", Protocol::Metadata, Metadata::new(66, []).to_frame());
     [vec![metadata], lightpush(now), store(now), filter()].concat()
 }
 
@@ -31,7 +43,8 @@ pub(super) fn verdict(protocol: Protocol, response: Bytes) -> String {
         Protocol::Metadata => format!("cluster {:?}", Metadata::decode(frame).unwrap().cluster),
         Protocol::LightPushV3 => lightpush::Response::decode(frame).unwrap().status.to_string(),
         Protocol::LightPushV2 => {
-            V2::<lightpush::Response>::decode(frame).unwrap().0.status.to_string()
+            let V2(response) = V2::<lightpush::Response>::decode(frame).unwrap();
+            response.status.to_string()
         }
         Protocol::FilterSubscribe => filter::Response::decode(frame).unwrap().status.to_string(),
         _ => {
@@ -89,7 +102,7 @@ fn lightpush(now: Timestamp) -> Vec<Request> {
     // The three bytes of the ephemeral flag become the end of `meta`, once its length says so.
     let full_meta = other("meta").with_meta(Meta::new(vec![7; 64]).unwrap());
     let long_meta = v3(full_meta.clone().with_ephemeral(true));
-    vec![
+    let requests = [
         ("message 0", LightPushV3, v3(numbered(now, 0))),
         ("message 1", LightPushV3, v3(numbered(now, 1))),
         ("message 2", LightPushV3, v3(numbered(now, 2))),
@@ -100,7 +113,7 @@ fn lightpush(now: Timestamp) -> Vec<Request> {
         ("ephemeral", LightPushV3, v3(numbered(now, 5).with_ephemeral(true))),
         ("a minute old", LightPushV3, v3(numbered(now - minute, 6))),
         ("a minute ahead", LightPushV3, v3(numbered(now + minute, 7))),
-        ("no stamp", LightPushV3, v3(other("unstamped").with_timestamp(Timestamp::default()))),
+        ("no timestamp", LightPushV3, v3(other("timeless").with_timestamp(Timestamp::default()))),
         ("empty payload", LightPushV3, v3(other(""))),
         ("no payload", LightPushV3, patched(v3(other("")), b"\x0a\x00", b"\x18\x00")),
         ("64 bytes of meta", LightPushV3, v3(full_meta)),
@@ -115,20 +128,23 @@ fn lightpush(now: Timestamp) -> Vec<Request> {
         ("unserved shard, by v2", LightPushV2, v2(900, other("c"))),
         ("no message", LightPushV3, frame(b"\x0a\x01r")),
         ("no request, by v2", LightPushV2, frame(b"\x0a\x01r")),
-        ("junk push", LightPushV3, frame(b"\xff\xff")),
-        ("junk push, by v2", LightPushV2, frame(b"\xff\xff")),
-    ]
+        ("junk LightPush request", LightPushV3, frame(b"\xff\xff")),
+        ("junk LightPush request, by v2", LightPushV2, frame(b"\xff\xff")),
+    ];
+    requests.map(|(name, protocol, frame)| Request::new(name, protocol, frame)).into()
 }
 
 fn store(now: Timestamp) -> Vec<Request> {
     let query = |name, change: &dyn Fn(&mut store::Request)| {
         let mut query = store::Request::new(id());
-        (query.pubsub_topic, query.content_topics) = (Some(shard(0)), topics(0..1));
-        (query.include_data, query.forward) = (true, true);
+        query.pubsub_topic = Some(shard(0));
+        query.content_topics = topics(0..1);
+        query.include_data = true;
+        query.forward = true;
         change(&mut query);
-        (name, Protocol::Store, query.to_frame())
+        Request::new(name, Protocol::Store, query.to_frame())
     };
-    let stamp = |number| numbered(now, number).timestamp();
+    let timestamp = |number| numbered(now, number).timestamp();
     let hash = |number| numbered(now, number).hash(&shard(0));
     let filled = |byte| MessageHash::from_bytes([byte; 32]);
     vec![
@@ -137,32 +153,49 @@ fn store(now: Timestamp) -> Vec<Request> {
         query("first page", &|q| q.limit = Some(2)),
         query("limit 0", &|q| q.limit = Some(0)),
         query("limit 1,000", &|q| q.limit = Some(1000)),
-        query("last page", &|q| (q.limit, q.cursor) = (Some(2), Some(hash(2)))),
-        query("backward", &|q| (q.limit, q.forward) = (Some(2), false)),
-        query("backward from a cursor", &|q| (q.forward, q.cursor) = (false, Some(hash(3)))),
-        query("time range", &|q| (q.time_start, q.time_end) = (stamp(1), stamp(3))),
-        query("reversed range", &|q| (q.time_start, q.time_end) = (stamp(3), stamp(1))),
+        query("last page", &|q| {
+            q.limit = Some(2);
+            q.cursor = Some(hash(2));
+        }),
+        query("backward", &|q| {
+            q.limit = Some(2);
+            q.forward = false;
+        }),
+        query("backward from a cursor", &|q| {
+            q.forward = false;
+            q.cursor = Some(hash(3));
+        }),
+        query("time range", &|q| {
+            q.time_start = timestamp(1);
+            q.time_end = timestamp(3);
+        }),
+        query("reversed range", &|q| {
+            q.time_start = timestamp(3);
+            q.time_end = timestamp(1);
+        }),
         query("no pubsub topic", &|q| q.pubsub_topic = None),
         query("another shard", &|q| q.pubsub_topic = Some(shard(1))),
         query("by hash", &|q| {
-            (q.pubsub_topic, q.content_topics) = (None, Vec::new());
+            q.pubsub_topic = None;
+            q.content_topics = Vec::new();
             q.hashes = vec![hash(3), filled(9), hash(1)];
         }),
         query("unknown cursor", &|q| q.cursor = Some(filled(9))),
         query("zero cursor", &|q| q.cursor = Some(filled(0))),
         query("11 topics", &|q| q.content_topics = topics(0..11)),
         query("11 topics and a cursor", &|q| {
-            (q.content_topics, q.cursor) = (topics(0..11), Some(hash(0)))
+            q.content_topics = topics(0..11);
+            q.cursor = Some(hash(0));
         }),
-        ("query without an id", Protocol::Store, frame(b"\x10\x01")),
-        ("junk query", Protocol::Store, frame(b"\xff\xff")),
+        Request::new("query without an id", Protocol::Store, frame(b"\x10\x01")),
+        Request::new("junk query", Protocol::Store, frame(b"\xff\xff")),
     ]
 }
 
 fn filter() -> Vec<Request> {
     use Action::{Ping, Subscribe, Unsubscribe, UnsubscribeAll};
 
-    let raw = |name, frame| (name, Protocol::FilterSubscribe, frame);
+    let raw = |name, frame| Request::new(name, Protocol::FilterSubscribe, frame);
     let bare = |name, action| raw(name, filter::Request::new(id(), action).to_frame());
     let with = |name, action, index, numbers| {
         let request = filter::Request::new(id(), action).with_topics(shard(index), topics(numbers));

@@ -1,4 +1,4 @@
-//! Channels.
+//! Failures of SDS channels.
 
 #[path = "../../machines/channels/participant.rs"]
 mod participant;
@@ -12,7 +12,7 @@ use waku_sim::{ALICE, CHAT, ClientSpec, NodeSpec, World, secs, seed, topic};
 
 use self::participant::{Participant, add_participants, lobby};
 
-/// Alice, who has joined, and Bob, who has not.
+/// A world of one node, with Alice, who has joined the lobby, and Bob, who has not.
 fn pair(node: NodeSpec) -> (World, Participant, Participant) {
     let world = World::new(seed(1)).with_node(node);
     let (mut world, all) = add_participants(world, [ClientSpec::new(), ClientSpec::new()]);
@@ -21,7 +21,7 @@ fn pair(node: NodeSpec) -> (World, Participant, Participant) {
     (world, all[0].clone(), all[1].clone())
 }
 
-/// A message of another implementation, stamped in milliseconds.
+/// A message of another implementation, whose Lamport time is the wall clock in milliseconds.
 fn foreign(world: &World, id: &str, content: &'static str) -> Message {
     let mut message =
         Message::new("lobby".parse().unwrap(), "js".parse().unwrap(), id.parse().unwrap());
@@ -34,12 +34,14 @@ fn publish(world: &mut World, message: &Message) -> MessageHash {
     world.publish(WakuMessage::new(topic(CHAT), message.to_bytes()).with_timestamp(world.wall()))
 }
 
+/// A history that names one message, with a retrieval hint.
 fn reference(id: &MessageId, hint: MessageHash) -> Vec<Entry> {
     let mut entry = Entry::new(id.clone());
     entry.hint = Bytes::copy_from_slice(hint.as_bytes());
     vec![entry]
 }
 
+/// The echoes of a participant's own messages must not count as acknowledgements.
 #[test]
 fn sds_false_acknowledgement() {
     let (mut world, alice, bob) = pair(NodeSpec::default());
@@ -48,29 +50,37 @@ fn sds_false_acknowledgement() {
         world.run_for(secs(1));
     }
     world.run_for(secs(20));
-    // Her client knows its own echoes. These come under other hashes, as repairs would.
+    // Her client recognises its own echoes, so they are published again under other hashes, as
+    // repairs would be.
     let echoes: Vec<_> = world.received(ALICE).into_iter().flat_map(Message::from_bytes).collect();
     assert!(echoes.iter().filter(|echo| echo.id == id).count() >= 4);
     assert!(echoes.iter().any(|echo| echo.history.iter().any(|entry| entry.id == id)));
-    echoes.iter().for_each(|echo| _ = publish(&mut world, echo));
+    for echo in &echoes {
+        publish(&mut world, echo);
+    }
     world.settle();
-    assert_eq!(
-        (alice.stats(&world).logged, alice.stats(&world).pending, alice.confirmed()),
-        (1, 1, 0)
-    );
+    assert_eq!(alice.stats(&world).logged, 1);
+    assert_eq!(alice.stats(&world).pending, 1);
+    assert_eq!(alice.confirmed(), 0);
 
     bob.join(&mut world, lobby(), Plain);
     world.run_for(secs(60));
-    assert_eq!((alice.state().outcomes.len(), alice.confirmed()), (1, 1));
-    assert_eq!((alice.read().len(), bob.read()), (0, vec!["hello".into()]));
+    assert_eq!(alice.state().outcomes.len(), 1);
+    assert_eq!(alice.confirmed(), 1);
+    assert_eq!(alice.read().len(), 0);
+    assert_eq!(bob.read(), ["hello"]);
     let resends = alice.stats(&world).resends;
     world.run_for(secs(600));
-    assert_eq!((alice.stats(&world).resends, alice.stats(&world).pending), (resends, 0));
+    assert_eq!(alice.stats(&world).resends, resends);
+    assert_eq!(alice.stats(&world).pending, 0);
 
-    [alice, bob].iter().for_each(|it| it.leave(&mut world));
+    for participant in [alice, bob] {
+        participant.leave(&mut world);
+    }
     world.finish().unwrap();
 }
 
+/// A message that nobody can repair is reported as lost once, and those that waited for it follow.
 #[test]
 fn sds_dependency_lost_for_good() {
     let world = World::new(seed(1)).with_node(NodeSpec::default().without(Service::Store));
@@ -98,10 +108,14 @@ fn sds_dependency_lost_for_good() {
     world.run_for(secs(600));
     assert_eq!(bob.read(), ["lost", "one", "two", "three"]);
 
-    all.iter().for_each(|it| it.leave(&mut world));
+    for participant in &all {
+        participant.leave(&mut world);
+    }
     world.finish().unwrap();
 }
 
+/// Another implementation's Bloom filter, retrieval hint and 64-bit Lamport time are all
+/// understood.
 #[test]
 fn sds_wire_values() {
     let (mut world, alice, bob) = pair(NodeSpec::default());
@@ -114,20 +128,24 @@ fn sds_wire_values() {
     let ours = bob.send(&mut world, "ours");
     world.settle();
 
-    let (mut later, mut filter) = (foreign(&world, "later", "live"), BloomFilter::default());
+    let mut later = foreign(&world, "later", "live");
+    let mut filter = BloomFilter::default();
     filter.insert(&ours);
     later.filter = Bytes::copy_from_slice(filter.as_bytes());
     later.history = reference(&earlier.id, hint);
     publish(&mut world, &later);
     world.run_for(secs(2));
 
-    assert_eq!((bob.confirmed(), bob.read()), (1, vec!["fetched".into(), "live".into()]));
-    assert_eq!((bob.stats(&world).fetches_by_hint, bob.stats(&world).fetches_by_time), (1, 0));
+    assert_eq!(bob.confirmed(), 1);
+    assert_eq!(bob.read(), ["fetched", "live"]);
+    assert_eq!(bob.stats(&world).fetches_by_hint, 1);
+    assert_eq!(bob.stats(&world).fetches_by_time, 0);
     let clock = bob.channel(&world).log()[2].0;
     assert!(Some(clock) == later.clock && clock > 1 << 32);
 }
 
-/// js-waku 0.0.36 stamps a message again after it has hashed it.
+/// js-waku 0.0.36 re-timestamps a message after it has hashed it, so its hints name nothing. The
+/// message must then be found by time.
 #[test]
 fn sds_hint_that_names_nothing() {
     let (mut world, alice, bob) = pair(NodeSpec::default());
@@ -142,8 +160,6 @@ fn sds_hint_that_names_nothing() {
     later.history = reference(&earlier.id, MessageHash::from_bytes([1; 32]));
     publish(&mut world, &later);
     world.settle();
-    assert_eq!(
-        (bob.read(), bob.stats(&world).fetches_by_time),
-        (vec!["fetched".into(), "live".into()], 2)
-    );
+    assert_eq!(bob.read(), ["fetched", "live"]);
+    assert_eq!(bob.stats(&world).fetches_by_time, 2);
 }

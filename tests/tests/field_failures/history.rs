@@ -22,7 +22,7 @@ fn payloads(items: &[Item]) -> Vec<Bytes> {
 }
 
 /// Publishes while Bob's connections are dead, and ends the outage.
-fn publish_behind_bobs_back(world: &mut World, count: usize) -> Vec<Bytes> {
+fn publish_while_bob_is_offline(world: &mut World, count: usize) -> Vec<Bytes> {
     world.inject(Fault::BlackHole(BOB));
     world.inject(Fault::Reset(BOB));
     let sent = world.publish_many(CHAT, count);
@@ -31,6 +31,8 @@ fn publish_behind_bobs_back(world: &mut World, count: usize) -> Vec<Bytes> {
     sent
 }
 
+/// Eight hours of messages are recovered, whether the device slept, the process was suspended or it
+/// was killed.
 #[test]
 fn asleep_or_restarted() {
     for away in [Fault::Sleep(BOB), Fault::Suspend(BOB), Fault::Kill(BOB)] {
@@ -49,11 +51,14 @@ fn asleep_or_restarted() {
         }
         world.lift(away);
         world.run_for(secs(15));
-        assert_eq!((world.received(BOB), recovered(&world)), (sent, 240), "{away}");
+        assert_eq!(world.received(BOB), sent, "{away}");
+        assert_eq!(recovered(&world), 240, "{away}");
         world.finish().unwrap();
     }
 }
 
+/// When each Store lacks some messages, the client recovers from all of them, even from one that
+/// comes back late.
 #[test]
 fn stores_disagree() {
     let mut world = listener(2);
@@ -74,6 +79,8 @@ fn stores_disagree() {
     world.finish().unwrap();
 }
 
+/// A recovery goes on at another Store when its own stops answering requests but still answers
+/// pings.
 #[test]
 fn store_refuses_but_pings() {
     let fastest = NodeId(0);
@@ -81,8 +88,10 @@ fn store_refuses_but_pings() {
         [Fault::RateLimit(fastest, Service::Store, 0), Fault::Stalls(fastest, Service::Store)]
     {
         let mut world = listener(3);
-        all(3).skip(1).for_each(|node| world.inject(Fault::Distant(node, millis(100))));
-        let sent = publish_behind_bobs_back(&mut world, 1000);
+        for node in all(3).skip(1) {
+            world.inject(Fault::Distant(node, millis(100)));
+        }
+        let sent = publish_while_bob_is_offline(&mut world, 1000);
         while world.received(BOB).len() < 300 {
             assert!(world.now() < secs(60), "the recovery has not begun");
             world.run_for(millis(10));
@@ -91,15 +100,17 @@ fn store_refuses_but_pings() {
         assert!(world.received(BOB).len() < sent.len());
         world.run_for(secs(15));
 
-        assert_eq!((world.received(BOB), world.gaps(BOB)), (sent, vec![]), "{trouble}");
+        assert_eq!(world.received(BOB), sent, "{trouble}");
+        assert_eq!(world.gaps(BOB).len(), 0, "{trouble}");
         world.finish().unwrap();
     }
 }
 
+/// No bug in a Store's paging makes a message be lost or come twice.
 #[test]
 fn paging_goes_wrong() {
     use PagingBug::*;
-    // The first three can be lived with. The others need a sound Store.
+    // The client can work around the first three bugs. The others need a second, sound Store.
     for (bug, nodes) in [
         (SkipsBoundary, 1),
         (RepeatsBoundary, 1),
@@ -110,8 +121,10 @@ fn paging_goes_wrong() {
     ] {
         let mut world = listener(nodes);
         world.inject(Fault::Paging(NodeId(0), bug));
-        all(nodes).skip(1).for_each(|node| world.inject(Fault::Distant(node, millis(50))));
-        let sent = publish_behind_bobs_back(&mut world, 750);
+        for node in all(nodes).skip(1) {
+            world.inject(Fault::Distant(node, millis(50)));
+        }
+        let sent = publish_while_bob_is_offline(&mut world, 750);
         world.run_for(secs(30));
         assert_eq!(world.received(BOB), sent, "{bug:?}");
         assert_eq!(payloads(&read(&mut world, Query::new([topic(CHAT)]))), sent, "{bug:?}");
@@ -119,6 +132,7 @@ fn paging_goes_wrong() {
     }
 }
 
+/// A query by hash of any size finds just its messages, in few requests.
 #[test]
 fn hash_lookup_sizes() {
     let mut world = World::new(seed(1)).nodes(1).clients(2);
@@ -138,19 +152,22 @@ fn hash_lookup_sizes() {
     }
 }
 
+/// A Filter peer that keeps closing its connection opens no suspected gap, and causes no extra
+/// Store requests.
 #[test]
 fn store_query_storm() {
     let mut world = listener(3);
     let flapping = world.filter_peers(BOB)[0];
     world.run_for(secs(60));
-    let (start, minutes) = (world.now(), 24 * 60);
-    let doubts = world.machine(BOB).stats().gaps_opened;
+    let start = world.now();
+    let minutes = 24 * 60;
+    let suspected_gaps = world.machine(BOB).stats().gaps_opened;
     for _ in 0..minutes * 12 {
         world.inject(Fault::ClosesConnections(flapping));
         world.run_for(secs(5));
     }
     assert!(asked(&world, BOB, Protocol::Store, start).len() <= 2 * minutes);
-    assert_eq!(world.machine(BOB).stats().gaps_opened, doubts);
+    assert_eq!(world.machine(BOB).stats().gaps_opened, suspected_gaps);
 }
 
 #[test]
@@ -180,7 +197,9 @@ fn history_merges_many_topics_in_either_order_and_resumes() {
 #[test]
 fn history_that_no_store_answers_ends_in_a_gap() {
     let mut world = World::new(seed(1)).nodes(2).clients(2);
-    all(2).for_each(|node| world.inject(Fault::Refuses(node, Service::Store)));
+    for node in all(2) {
+        world.inject(Fault::Refuses(node, Service::Store));
+    }
     let since = world.wall() - secs(3600);
     let items = read(&mut world, Query::new([topic(CHAT)]).since(since));
     assert!(matches!(&items[..], [Item::Gap(gap)] if gap.start == since), "{items:?}");
@@ -217,6 +236,7 @@ fn later_subscription_can_start_in_the_past_without_repeating_to_the_first() {
     world.client(BOB).subscribe(Interest::new([topic(CHAT)]).since(start)).unwrap();
     world.settle();
 
-    assert_eq!((world.received(BOB).len(), recovered(&world)), (2 * sent.len(), sent.len()));
+    assert_eq!(world.received(BOB).len(), 2 * sent.len());
+    assert_eq!(recovered(&world), sent.len());
     world.finish().unwrap();
 }

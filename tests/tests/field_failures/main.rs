@@ -1,6 +1,7 @@
 //! What has gone wrong for users of other Waku clients, each as a story in the simulator.
 //!
-//! The oracle watches every one, and `finish` adds its checks for the end of a run.
+//! A test that is named after such a failure has a comment that says what must happen instead. The
+//! simulator's oracle watches every story, and `finish` adds its checks for the end of a run.
 
 mod channels;
 mod discovery;
@@ -27,7 +28,8 @@ fn confirmed(world: &World, client: ClientId) -> usize {
     outcomes.filter(|(_, outcome)| matches!(outcome, Outcome::Confirmed { .. })).count()
 }
 
-/// The node of each request of one protocol that a client has made from `since` on.
+/// The node to which each of a client's requests of one protocol has gone, from the time `since`
+/// on.
 fn asked(world: &World, client: ClientId, protocol: Protocol, since: Duration) -> Vec<NodeId> {
     let requests = world.requests(client).iter();
     requests.filter(|it| it.protocol == protocol && it.at >= since).map(|it| it.node).collect()

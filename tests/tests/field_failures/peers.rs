@@ -16,10 +16,12 @@ fn shard(cluster: u16, index: u16) -> PubsubTopic {
     Shard::new(cluster, index).unwrap().into()
 }
 
-/// These peers have no records, so Metadata is all that a client has to go by.
+/// A peer of another cluster or shard gets no requests, however near it is. These peers have no
+/// records, so Metadata is all that a client has to go by.
 #[test]
 fn peer_on_wrong_shard() {
-    let (other_cluster, other_shard) = (NodeId(0), NodeId(1));
+    let other_cluster = NodeId(0);
+    let other_shard = NodeId(1);
     let near = NodeSpec::default().round_trip(millis(5));
     let mut world = World::new(seed(1))
         .with_node(near.clone().network(Network::cluster(5, 8)))
@@ -32,7 +34,8 @@ fn peer_on_wrong_shard() {
     let sent = world.send_many(ALICE, CHAT, 10);
     world.run_for(secs(3600));
 
-    assert_eq!((world.received(BOB), confirmed(&world, ALICE)), (sent, 10));
+    assert_eq!(world.received(BOB), sent);
+    assert_eq!(confirmed(&world, ALICE), 10);
     for client in [ALICE, BOB] {
         for protocol in [Protocol::LightPushV3, Protocol::FilterSubscribe, Protocol::Store] {
             let asked = asked(&world, client, protocol, Duration::ZERO);
@@ -46,10 +49,12 @@ fn peer_on_wrong_shard() {
     world.finish().unwrap();
 }
 
+/// A client with no subscription yet answers Metadata and is kept, and it reads each of the ways in
+/// which nodes encode their shards.
 #[test]
 fn metadata_before_subscribe() {
-    let (both, packed, unpacked) = (Software::Nwaku036, Software::GoWaku, Software::Ours);
-    let nodes = [both, packed, unpacked].map(NodeSpec::new);
+    // The first sends its shards in both fields, the second packed, and the third unpacked.
+    let nodes = [Software::Nwaku036, Software::GoWaku, Software::Ours].map(NodeSpec::new);
     let mut world = nodes.into_iter().fold(World::new(seed(1)), World::with_node);
     world.inject(Fault::OldMetadata(NodeId(2)));
     let mut world = world.clients(1);
@@ -60,14 +65,17 @@ fn metadata_before_subscribe() {
     world.run_for(secs(900));
     assert_eq!(world.dials(ALICE).len(), 3);
     for peer in world.machine(ALICE).peers() {
-        assert_eq!((peer.state, peer.shards), (PeerState::Ready, (0..8).collect()));
+        assert_eq!(peer.state, PeerState::Ready);
+        assert_eq!(peer.shards, [0, 1, 2, 3, 4, 5, 6, 7]);
     }
     world.finish().unwrap();
 }
 
+/// After a move to another network the client redials and misses nothing: at once if the
+/// application tells it, and otherwise within 20 s.
 #[test]
 fn network_switch() {
-    for (has_hint, limit) in [(true, secs(1)), (false, secs(20))] {
+    for (is_told, limit) in [(true, secs(1)), (false, secs(20))] {
         let mut world = World::new(seed(1)).nodes(3).clients(2);
         world.subscribe(BOB, CHAT);
         world.run_for(secs(30));
@@ -75,11 +83,11 @@ fn network_switch() {
         let broke_at = world.now();
         world.inject(Fault::SilentBreak(BOB));
         let mut sent = world.publish_many(CHAT, 5);
-        if has_hint {
+        if is_told {
             world.client(BOB).network_changed();
         }
         world.run_for(limit);
-        assert_eq!(world.dials(BOB).iter().filter(|(at, _)| *at >= broke_at).count().min(3), 3);
+        assert!(world.dials(BOB).iter().filter(|(at, _)| *at >= broke_at).count() >= 3);
         assert_eq!(world.received(BOB), sent);
 
         // The old subscriptions have been ended, so no node waits for them any more.
@@ -98,6 +106,8 @@ fn network_switch() {
     }
 }
 
+/// Nodes that are down at the start are all dialled at once, are retried at a modest rate, and are
+/// never given up.
 #[test]
 fn bootstrap_down_at_start() {
     let mut world = World::new(seed(1)).nodes(4);
@@ -107,14 +117,20 @@ fn bootstrap_down_at_start() {
         Fault::Crash(NodeId(2)),
         Fault::Crash(NodeId(3)),
     ];
-    faults.into_iter().for_each(|fault| world.inject(fault));
+    for fault in faults {
+        world.inject(fault);
+    }
     let mut world = world.clients(1);
     let subscription = world.subscribe(ALICE, CHAT);
 
     world.run_for(secs(600));
     for node in all(4) {
-        let times: Vec<_> =
-            world.dials(ALICE).iter().filter(|dial| dial.1 == node).map(|dial| dial.0).collect();
+        let times: Vec<_> = world
+            .dials(ALICE)
+            .iter()
+            .filter(|(_, dialled)| *dialled == node)
+            .map(|(at, _)| *at)
+            .collect();
         assert_eq!(times[0], Duration::ZERO, "one dead address delays no other");
         assert!(times.len() <= 100, "{} dials of {node} in ten minutes", times.len());
         assert!(times[times.len() - 1] >= secs(540), "{node} has been given up");
@@ -127,6 +143,8 @@ fn bootstrap_down_at_start() {
     world.finish().unwrap();
 }
 
+/// Each shard has its own health, which follows what works, and which a flapping spare peer does
+/// not change.
 #[test]
 fn health_tells_the_truth() {
     let on = |index| NodeSpec::default().network(Network::shard(4242, index));
@@ -150,7 +168,7 @@ fn health_tells_the_truth() {
     }
     world.run_for(secs(10));
 
-    let settled = world.notifications(ALICE).len();
+    let earlier = world.notifications(ALICE).len();
     world.lift(Fault::Crash(spare));
     for _ in 0..100 {
         world.run_for(secs(4));
@@ -162,7 +180,7 @@ fn health_tells_the_truth() {
     }
 
     assert!(dials(&world, ALICE, spare) > 10);
-    let mut news = world.notifications(ALICE)[settled..].iter();
-    assert_eq!(news.find(|(_, it)| matches!(it, Notification::Health(..))), None);
+    let mut later = world.notifications(ALICE)[earlier..].iter();
+    assert_eq!(later.find(|(_, it)| matches!(it, Notification::Health(..))), None);
     world.finish().unwrap();
 }

@@ -11,6 +11,7 @@ use waku_sim::{
 
 use crate::{all, asked, confirmed, listener, recovered};
 
+/// How often the client pings a Filter subscription.
 const PING_PERIOD: Duration = secs(30);
 
 /// Each change in whether Bob's subscription is live.
@@ -23,6 +24,7 @@ fn liveness(world: &World) -> Vec<bool> {
     world.notifications(BOB).iter().filter_map(change).collect()
 }
 
+/// When the only Filter peer comes back after a long time, the subscription is made again.
 #[test]
 fn only_filter_peer_returns() {
     let mut world = listener(1);
@@ -32,22 +34,29 @@ fn only_filter_peer_returns() {
 
     let sent = world.publish_many(CHAT, 3);
     world.run_for(secs(1));
-    assert_eq!((world.received(BOB), recovered(&world)), (sent, 0));
+    assert_eq!(world.received(BOB), sent);
+    assert_eq!(recovered(&world), 0);
     world.finish().unwrap();
 }
 
+/// When nodes forget a subscription, the next ping finds that out, and what was missed comes from a
+/// Store.
 #[test]
 fn subscription_lost_while_online() {
     let mut world = listener(3);
-    all(3).for_each(|node| world.inject(Fault::ForgetsSubscriptions(node)));
+    for node in all(3) {
+        world.inject(Fault::ForgetsSubscriptions(node));
+    }
     let sent = world.publish_many(CHAT, 5);
     world.run_for(PING_PERIOD);
 
-    assert_eq!((world.received(BOB), recovered(&world)), (sent, 5));
+    assert_eq!(world.received(BOB), sent);
+    assert_eq!(recovered(&world), 5);
     assert_eq!(world.machine(BOB).stats().filter_renewals, 2);
     world.finish().unwrap();
 }
 
+/// A peer that answers pings but pushes nothing is replaced, and one that is merely late is kept.
 #[test]
 fn filter_peer_never_pushes() {
     let mut world = listener(3);
@@ -68,6 +77,7 @@ fn filter_peer_never_pushes() {
     world.finish().unwrap();
 }
 
+/// A peer whose connection ends is replaced at once, but one that misses a single ping is kept.
 #[test]
 fn peer_loss_versus_lost_ping() {
     let mut world = listener(3);
@@ -88,6 +98,8 @@ fn peer_loss_versus_lost_ping() {
     world.finish().unwrap();
 }
 
+/// A node that has forgotten some topics still answers pings once it has a new one. The client must
+/// subscribe to the forgotten ones again.
 #[test]
 fn ping_ok_but_topics_missing() {
     let [x, y, z] = ["/chat/1/x/proto", "/chat/1/y/proto", "/chat/1/z/proto"];
@@ -104,6 +116,8 @@ fn ping_ok_but_topics_missing() {
     assert_eq!(world.received(BOB), sent);
 }
 
+/// A quiet subscription stays live, at the cost of one ping a period for each peer, however many
+/// topics it has.
 #[test]
 fn quiet_topic_for_an_hour() {
     let mut world = listener(3);
@@ -116,10 +130,12 @@ fn quiet_topic_for_an_hour() {
 
     let sent = world.publish_many(CHAT, 1);
     world.run_for(secs(1));
-    assert_eq!((world.received(BOB), recovered(&world)), (sent, 0));
+    assert_eq!(world.received(BOB), sent);
+    assert_eq!(recovered(&world), 0);
     world.finish().unwrap();
 }
 
+/// Ten thousand messages leak no stream, however a node uses streams for its pushes.
 #[test]
 fn stream_styles_and_leaks() {
     // Our own node opens a stream for each push, and nwaku sends all on one.
@@ -128,7 +144,8 @@ fn stream_styles_and_leaks() {
         world = all(3).fold(world, |world, _| world.with_node(NodeSpec::new(software))).clients(2);
         world.subscribe(BOB, CHAT);
         world.settle();
-        let (mut sent, mut most_streams) = (Vec::new(), 0);
+        let mut sent = Vec::new();
+        let mut most_streams = 0;
         for _ in 0..1000 {
             sent.extend(world.send_many(BOB, CHAT, 10));
             world.run_for(millis(100));
@@ -136,20 +153,24 @@ fn stream_styles_and_leaks() {
         }
         world.settle();
 
-        assert_eq!((world.received(BOB), recovered(&world)), (sent, 0));
+        assert_eq!(world.received(BOB), sent);
+        assert_eq!(recovered(&world), 0);
         assert_eq!(confirmed(&world, BOB), 10_000);
         assert!(most_streams <= 64 && world.open_streams(BOB) <= 16, "{most_streams}");
         assert_eq!(world.dials(BOB).len(), 3);
     }
 }
 
+/// Topics that are added faster than a node allows are joined into few requests, and no message is
+/// missed meanwhile.
 #[test]
 fn subscribe_rate_limited() {
     let mut world = listener(2);
     let slow = NodeId(0);
     world.inject(Fault::RateLimit(slow, Service::Filter, 1));
     world.inject(Fault::StopsPushing(NodeId(1)));
-    let (start, subscription) = (world.now(), world.client(BOB).subscriptions()[0]);
+    let start = world.now();
+    let subscription = world.client(BOB).subscriptions()[0];
     let topics: Vec<_> = (0..20).map(|number| format!("/toychat/2/{number}/proto")).collect();
     let mut sent = Vec::new();
     for new in &topics {
@@ -169,6 +190,7 @@ fn subscribe_rate_limited() {
     assert_eq!(world.received(BOB), sent, "the slow node holds the last topic by now");
 }
 
+/// A message that is published between the call to subscribe and the node's answer is recovered.
 #[test]
 fn message_races_subscribe() {
     for has_peers in [false, true] {
@@ -184,11 +206,14 @@ fn message_races_subscribe() {
 
         world.settle();
         assert_eq!(liveness(&world), [true]);
-        assert_eq!((world.received(BOB), recovered(&world)), (sent, 1));
+        assert_eq!(world.received(BOB), sent);
+        assert_eq!(recovered(&world), 1);
         world.finish().unwrap();
     }
 }
 
+/// A message that is pushed by two peers, twice by one of them, and is also in the Stores is
+/// delivered once and unchanged.
 #[test]
 fn same_message_many_paths() {
     let mut world = listener(3);
@@ -202,7 +227,8 @@ fn same_message_many_paths() {
     world.run_for(secs(120));
 
     let [(_, Item::Message(received))] = world.items(BOB) else { panic!("{:?}", world.items(BOB)) };
-    assert_eq!((received.message(), received.hash()), (&message, hash));
+    assert_eq!(received.message(), &message);
+    assert_eq!(received.hash(), hash);
     assert_eq!(world.machine(BOB).stats().duplicates, 2);
     world.finish().unwrap();
 }
@@ -233,6 +259,7 @@ fn slow_consumer_gets_the_overflow_from_store() {
     let sent = world.send_many(ALICE, CHAT, 500);
     world.run_for(secs(60));
 
-    assert_eq!((world.received(BOB), recovered(&world)), (sent, 490));
+    assert_eq!(world.received(BOB), sent);
+    assert_eq!(recovered(&world), 490);
     world.finish().unwrap();
 }

@@ -1,10 +1,13 @@
 //! What a client costs the nodes.
 
+use std::time::Duration;
+
 use waku_sim::machine::proto::Protocol;
 use waku_sim::{ALICE, World, secs, seed, topic};
 
 #[test]
 fn an_idle_client_makes_at_most_two_store_requests_a_minute_for_each_shard() {
+    // The topics of one application share a shard.
     for (applications, nodes) in
         [(&["toychat"][..], 1), (&["toychat"], 5), (&["toychat", "wallet"], 3)]
     {
@@ -17,9 +20,11 @@ fn an_idle_client_makes_at_most_two_store_requests_a_minute_for_each_shard() {
 
         let requests = world.requests(ALICE).iter().filter(|it| it.protocol == Protocol::Store);
         let times: Vec<_> = requests.map(|it| it.at).filter(|at| *at > secs(5)).collect();
-        let busiest = times
-            .iter()
-            .map(|from| times.iter().filter(|at| (*from..=*from + secs(60)).contains(at)).count());
-        assert_eq!(busiest.max(), Some(nodes.min(2) * applications.len()));
+        let in_the_minute_from = |start: &Duration| {
+            let minute = *start..=*start + secs(60);
+            times.iter().filter(|at| minute.contains(at)).count()
+        };
+        let busiest_minute = times.iter().map(in_the_minute_from).max();
+        assert_eq!(busiest_minute, Some(nodes.min(2) * applications.len()));
     }
 }

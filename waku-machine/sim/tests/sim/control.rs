@@ -6,7 +6,7 @@ use waku_sim::{
     ALICE, BOB, CHAT, ClientId, ClientSpec, Fault, NodeId, World, millis, secs, seed, topic,
 };
 
-/// Bob's subscription to the chat is live.
+/// A world of `nodes` nodes, Alice, and Bob, whose subscription to the chat is live.
 fn listener(nodes: usize, bob: ClientSpec) -> World {
     let mut world = World::new(seed(1)).nodes(nodes).clients(1).with_client(bob);
     world.subscribe(BOB, CHAT);
@@ -40,7 +40,9 @@ fn paused_client_is_silent_and_catches_up() {
         let mut world = listener(3, ClientSpec::new().configure(move |it| it.relay(is_relay)));
         world.client(BOB).pause();
         world.run_for(secs(2));
-        let activity = |it: &World| (it.dials(BOB).len(), it.requests(BOB).len(), it.wake_ups(BOB));
+        let activity = |world: &World| {
+            (world.dials(BOB).len(), world.requests(BOB).len(), world.wake_ups(BOB))
+        };
         let before = activity(&world);
 
         let mut sent = world.send_many(ALICE, CHAT, 3);
@@ -48,11 +50,13 @@ fn paused_client_is_silent_and_catches_up() {
         sent.extend(world.send_many(BOB, CHAT, 1));
         let query = world.client(BOB).query(Query::new([topic(CHAT)])).unwrap();
         world.run_for(secs(120));
-        assert_eq!((activity(&world), world.received(BOB).len()), (before, 0));
+        assert_eq!(activity(&world), before);
+        assert_eq!(world.received(BOB).len(), 0);
 
         world.client(BOB).resume();
         world.run_for(secs(1));
-        assert_eq!((world.received(BOB), world.gaps(BOB).len()), (sent, 0));
+        assert_eq!(world.received(BOB), sent);
+        assert_eq!(world.gaps(BOB).len(), 0);
         assert!(world.history(BOB, query).unwrap().iter().all(|it| matches!(it, Item::Message(_))));
         assert_eq!(world.waits_for_the_dead(NodeId(0)), 0);
         world.finish().unwrap();
@@ -75,7 +79,8 @@ fn metered_client_delivers_live_and_recovers_later() {
 
     world.client(BOB).set_metered(false);
     world.run_for(secs(1));
-    assert_eq!((world.received(BOB), world.gaps(BOB).len()), ([missed, live].concat(), 0));
+    assert_eq!(world.received(BOB), [missed, live].concat());
+    assert_eq!(world.gaps(BOB).len(), 0);
 }
 
 #[test]
@@ -103,14 +108,17 @@ fn peers_can_be_swapped_without_loss() {
     sent.extend(world.publish_many(CHAT, 2));
     world.run_for(secs(1));
 
-    assert_eq!((world.received(BOB), world.gaps(BOB).len()), (sent, 0));
+    assert_eq!(world.received(BOB), sent);
+    assert_eq!(world.gaps(BOB).len(), 0);
     let known: Vec<_> = world.machine(BOB).peers().iter().map(|peer| peer.id).collect();
-    assert_eq!((known, world.filter_peers(BOB)), (vec![NodeId(1).peer_id()], vec![NodeId(1)]));
+    assert_eq!(known, vec![NodeId(1).peer_id()]);
+    assert_eq!(world.filter_peers(BOB), vec![NodeId(1)]);
     world.finish().unwrap();
 }
 
 #[test]
 fn urgent_message_overtakes_a_backlog() {
+    // This gives the number of messages from the backlog that still arrive before the new one.
     let place = |priority| {
         let mut world = listener(1, ClientSpec::new());
         world.inject(Fault::RateLimit(NodeId(0), Service::LightPush, 5));
@@ -119,8 +127,9 @@ fn urgent_message_overtakes_a_backlog() {
         let before = world.items(BOB).len();
         world.client(ALICE).send(Outgoing::new(topic(CHAT), "chat").priority(priority)).unwrap();
         world.run_for(secs(60));
-        let is_it = |(_, it): &(_, Item)| matches!(it, Item::Message(it) if it.payload() == "chat");
-        world.items(BOB)[before..].iter().position(is_it).unwrap()
+        let is_chat =
+            |(_, it): &(_, Item)| matches!(it, Item::Message(it) if it.payload() == "chat");
+        world.items(BOB)[before..].iter().position(is_chat).unwrap()
     };
     assert!(place(Priority::High) <= 2 && place(Priority::default()) > 80);
 }
@@ -131,7 +140,8 @@ fn topics_beyond_one_nodes_limit_all_come_live() {
     world.run_for(secs(1));
 
     assert_eq!(world.received(BOB), sent);
-    assert_eq!((world.machine(BOB).stats().received_live, warnings(&world, BOB).len()), (2500, 0));
+    assert_eq!(world.machine(BOB).stats().received_live, 2500);
+    assert_eq!(warnings(&world, BOB).len(), 0);
     world.finish().unwrap();
 }
 
@@ -144,11 +154,12 @@ fn topics_without_room_are_named_and_come_from_store() {
     let [Warning::TooManyTopics { topics, .. }] = warnings(&world, BOB)[..] else {
         panic!("{:?}", warnings(&world, BOB));
     };
-    assert_eq!((topics.len(), world.machine(BOB).stats().received_recovered), (20, 20));
+    assert_eq!(topics.len(), 20);
+    assert_eq!(world.machine(BOB).stats().received_recovered, 20);
 }
 
 #[test]
-fn loss_on_purpose_is_loud_and_is_not_recovered() {
+fn loss_on_purpose_is_warned_of_and_is_not_recovered() {
     let mut world = listener(2, ClientSpec::new().configure(|config| config.drop_rate(0.1)));
 
     for _ in 0..9 {
@@ -176,7 +187,8 @@ fn clock_that_stores_refuse_is_reported_once() {
         world.send_many(BOB, "/toychat/2/other/proto", 3);
         world.run_for(secs(300));
 
-        let expected = vec![&Warning::ClockMayBeOff; usize::from(error > 20)];
+        // Stores allow a timestamp to be 20 s off.
+        let expected = if error > 20 { vec![&Warning::ClockMayBeOff] } else { vec![] };
         assert_eq!(warnings(&world, BOB), expected, "relay: {is_relay}, {error} s");
     }
 }

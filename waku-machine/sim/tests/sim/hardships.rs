@@ -60,14 +60,18 @@ fn requests(world: &World, client: ClientId, protocol: Protocol) -> usize {
 
 /// How many of a client's warnings contain `words`.
 fn warnings(world: &World, client: ClientId, words: &str) -> usize {
-    let says_so = |notification: &Notification| matches!(notification, Notification::Warning(warning) if warning.to_string().contains(words));
+    let says_so = |notification: &Notification| match notification {
+        Notification::Warning(warning) => warning.to_string().contains(words),
+        _ => false,
+    };
     world.notifications(client).iter().filter(|(_, notification)| says_so(notification)).count()
 }
 
 /// The value of one of a client's counters.
 fn stat(world: &World, client: ClientId, name: &str) -> u64 {
     let mut fields = world.machine(client).stats().fields();
-    fields.find(|(field, _)| *field == name).expect("a field of Stats").1
+    let (_, value) = fields.find(|(field, _)| *field == name).expect("a field of Stats");
+    value
 }
 
 /// The payloads that a query yields, in its order. It must end within `limit`, without a gap.

@@ -4,11 +4,11 @@ use waku_sim::machine::proto::WakuMessage;
 use waku_sim::machine::{Item, Outcome, Outgoing, Query, Service};
 use waku_sim::{ALICE, BOB, CHAT, ClientSpec, Fault, NodeId, World, millis, secs, seed, topic};
 
-fn all() -> impl Iterator<Item = NodeId> {
+fn all_nodes() -> impl Iterator<Item = NodeId> {
     (0..3).map(NodeId)
 }
 
-/// Alice has storage, and Bob listens.
+/// A world of three nodes, Alice with storage, and Bob, who is subscribed to the chat.
 fn chat() -> World {
     let alice = ClientSpec::new().storage(true);
     let mut world = World::new(seed(1)).nodes(3).with_client(alice).clients(1);
@@ -20,7 +20,9 @@ fn chat() -> World {
 #[test]
 fn clean_shutdown_keeps_a_message_that_was_accepted_and_discarded() {
     let mut world = chat();
-    all().for_each(|node| world.inject_for(Fault::Discards(node), secs(10)));
+    for node in all_nodes() {
+        world.inject_for(Fault::Discards(node), secs(10));
+    }
     let id = world.send(ALICE, CHAT, "hello");
     world.run_for(millis(200));
 
@@ -49,7 +51,8 @@ fn failure_at_a_shutdown_says_whether_the_next_run_will_send_the_message() {
         world.run_for(secs(60));
 
         assert_eq!(world.copies(b"hello").len(), usize::from(has_storage));
-        assert_eq!((failure.is_kept(), failure.may_have_gone_out()), (has_storage, has_storage));
+        assert_eq!(failure.is_kept(), has_storage);
+        assert_eq!(failure.may_have_gone_out(), has_storage);
         assert_eq!(failure.to_string().contains("next start"), has_storage, "{failure}");
     }
 }
@@ -75,7 +78,9 @@ fn expiry_tells_a_backlog_from_having_no_peer() {
         failure.to_string()
     };
     let mut world = chat();
-    all().for_each(|node| world.inject(Fault::TokenBuckets(node, Service::LightPush, 1, secs(1))));
+    for node in all_nodes() {
+        world.inject(Fault::TokenBuckets(node, Service::LightPush, 1, secs(1)));
+    }
     world.send_many(ALICE, CHAT, 100);
     world.run_for(secs(1));
     let backlogged = reason(&mut world);
@@ -88,7 +93,9 @@ fn expiry_tells_a_backlog_from_having_no_peer() {
 #[test]
 fn message_that_every_node_refuses_as_a_duplicate_does_not_end_failed() {
     let mut world = chat();
-    all().for_each(|node| world.inject(Fault::RefusesButDelivers(node)));
+    for node in all_nodes() {
+        world.inject(Fault::RefusesButDelivers(node));
+    }
 
     let id = world.send(ALICE, CHAT, "hello");
     world.run_for(secs(301));
@@ -151,7 +158,8 @@ fn reader_that_stalls_for_more_messages_than_are_remembered_gets_them_all_and_no
     }
     world.run_for(secs(200));
 
-    assert_eq!((world.received(BOB) == sent, world.gaps(BOB)), (true, Vec::new()));
+    assert!(world.received(BOB) == sent);
+    assert_eq!(world.gaps(BOB).len(), 0);
 }
 
 #[test]
@@ -161,7 +169,9 @@ fn traffic_that_outruns_dedup_between_two_routine_comparisons_is_compared_in_tim
     world.subscribe(BOB, CHAT);
     world.settle();
 
-    (0..2).for_each(|node| world.inject_for(Fault::StopsPushing(NodeId(node)), secs(1)));
+    for node in 0..2 {
+        world.inject_for(Fault::StopsPushing(NodeId(node)), secs(1));
+    }
     let mut sent = world.publish_many(CHAT, 1);
     for _ in 0..40 {
         world.run_for(secs(1));
@@ -169,5 +179,6 @@ fn traffic_that_outruns_dedup_between_two_routine_comparisons_is_compared_in_tim
     }
     world.run_for(secs(200));
 
-    assert_eq!((world.received(BOB) == sent, world.gaps(BOB)), (true, Vec::new()));
+    assert!(world.received(BOB) == sent);
+    assert_eq!(world.gaps(BOB).len(), 0);
 }

@@ -41,7 +41,8 @@ fn messages_go_through_the_mesh_and_come_back_once() {
     let sent = world.send_many(ALICE, CHAT, 100);
     world.settle();
 
-    assert_eq!((world.received(ALICE), world.received(BOB)), (sent.clone(), sent));
+    assert_eq!(world.received(ALICE), sent.clone());
+    assert_eq!(world.received(BOB), sent);
     assert!(all_confirmed(&world));
     let light = [Protocol::LightPushV3, Protocol::FilterSubscribe];
     assert!(world.requests(ALICE).iter().all(|request| !light.contains(&request.protocol)));
@@ -59,16 +60,15 @@ fn what_was_published_into_dead_connections_is_sent_again() {
         world.inject(Fault::SilentBreak(ALICE));
         let sent = world.send_many(ALICE, CHAT, 5);
         world.run_for(secs(1));
-        assert_eq!((world.machine(ALICE).stats().publishes, world.received(BOB).len()), (5, 0));
+        assert_eq!(world.machine(ALICE).stats().publishes, 5);
+        assert_eq!(world.received(BOB).len(), 0);
         world.run_for(secs(30));
 
         assert_eq!(world.received(BOB), sent);
         assert!(all_confirmed(&world));
         let stats = world.machine(ALICE).stats();
-        assert_eq!(
-            (stats.pushes > 0, stats.republishes),
-            (has_lightpush, 5 * !has_lightpush as u64)
-        );
+        assert_eq!(stats.pushes > 0, has_lightpush);
+        assert_eq!(stats.republishes, if has_lightpush { 0 } else { 5 });
         world.finish().unwrap();
     }
 }
@@ -83,6 +83,7 @@ fn without_resends_the_application_is_told_instead() {
 
     let outcome = world.outcome(ALICE, id);
     assert!(matches!(outcome, Some(Outcome::Accepted { unconfirmed: Unconfirmed::Absent, .. })));
+    // Bob has only the message with which `finish` checks that the network works again.
     assert_eq!(world.received(BOB), ["probe"]);
 }
 
@@ -110,8 +111,9 @@ fn shutdown_gives_gossipsub_time_for_what_is_not_confirmed() {
         world.inject(Fault::Quit(ALICE));
         world.run_for(secs(10));
 
-        let mut news = world.notifications(ALICE).iter();
-        let (at, _) = news.find(|(_, it)| matches!(it, Notification::PeerDropped(_))).unwrap();
+        let mut notifications = world.notifications(ALICE).iter();
+        let (at, _) =
+            notifications.find(|(_, it)| matches!(it, Notification::PeerDropped(_))).unwrap();
         assert_eq!((*at - sent_at).as_secs(), stays.as_secs());
     }
 }
@@ -166,7 +168,8 @@ fn undecodable_data_is_rejected_and_not_forwarded() {
     let stats = world.machine(BOB).stats();
     // The node does not send Bob what it first had from him.
     assert!((1..=3).contains(&stats.relay_rejected), "{}", stats.relay_rejected);
-    assert_eq!((stats.relayed, world.received(BOB)), (3, sent));
+    assert_eq!(stats.relayed, 3);
+    assert_eq!(world.received(BOB), sent);
     world.finish().unwrap();
 }
 
@@ -177,5 +180,6 @@ fn relay_mode_is_refused_where_messages_need_proofs() {
         let config = Config::new(preset.network()).preset(preset).relay(relay);
         Client::new(config, 1, Now::new(Instant::ZERO, Timestamp::default())).err()
     };
-    assert_eq!((start(false), start(true)), (None, Some(ConfigError::RelayNeedsProofs)));
+    assert_eq!(start(false), None);
+    assert_eq!(start(true), Some(ConfigError::RelayNeedsProofs));
 }

@@ -63,7 +63,7 @@ fn message_that_came_while_the_clock_was_behind_is_not_fetched_again() {
 fn clock_that_jumps_ahead_does_not_empty_dedup() {
     let mut world = World::new(seed(1)).nodes(2).clients(2);
     world.subscribe(BOB, CHAT);
-    // No Store takes Alice's message, so it comes again under new stamps.
+    // No Store takes Alice's message, so it comes again under new timestamps.
     world.inject(Fault::ClockAhead(ALICE, secs(30)));
     world.settle();
     let sent = world.send_many(ALICE, CHAT, 1);
@@ -81,7 +81,9 @@ fn message_that_is_sent_again_after_a_night_is_delivered_once() {
     let mut world = World::new(seed(1)).nodes(2).clients(2);
     world.subscribe(BOB, CHAT);
     world.settle();
-    (0..2).for_each(|node| world.inject_for(Fault::StoreHole(NodeId(node)), secs(5)));
+    for node in 0..2 {
+        world.inject_for(Fault::StoreHole(NodeId(node)), secs(5));
+    }
     let message = Outgoing::new(topic(CHAT), "good night").time_to_live(secs(9 * 3600));
     world.client(ALICE).send(message).unwrap();
     world.run_for(secs(1));
@@ -94,10 +96,10 @@ fn message_that_is_sent_again_after_a_night_is_delivered_once() {
 }
 
 #[test]
-fn stamp_that_waited_for_storage_and_then_for_a_peer_is_fresh_when_it_goes_out() {
+fn timestamp_that_waited_for_storage_and_then_for_a_peer_is_fresh_when_it_goes_out() {
     let mut world = World::new(seed(1)).nodes(1).with_client(ClientSpec::new().storage(true));
     world.settle();
-    // The 429 takes the first stamp back, and the second has to wait for the disk.
+    // The 429 takes the first timestamp back, and the second has to wait for the disk.
     world.inject_for(Fault::RateLimit(NodeId(0), Service::LightPush, 0), millis(100));
     world.inject(Fault::SlowDisk(ALICE));
     world.client(ALICE).send(Outgoing::new(topic(CHAT), "hello")).unwrap();
@@ -106,13 +108,16 @@ fn stamp_that_waited_for_storage_and_then_for_a_peer_is_fresh_when_it_goes_out()
     world.inject_for(Fault::Crash(NodeId(0)), secs(60));
     world.run_for(secs(90));
 
-    let [(hash, _)] = world.copies(b"hello")[..] else { panic!("it has not exactly one stamp") };
+    let [(hash, _)] = world.copies(b"hello")[..] else {
+        panic!("it has not exactly one timestamp")
+    };
     assert_eq!(world.stores_of(hash), [NodeId(0)]);
 }
 
 #[test]
 fn node_that_takes_duplicates_does_not_get_every_resend() {
-    let (go_waku, nwaku) = (NodeSpec::new(Software::GoWaku), NodeSpec::default());
+    let go_waku = NodeSpec::new(Software::GoWaku);
+    let nwaku = NodeSpec::default();
     let mut world = World::new(seed(1)).with_node(go_waku).with_node(nwaku).clients(1);
     world.settle();
     world.inject(Fault::StoreHole(NodeId(1)));
@@ -120,25 +125,26 @@ fn node_that_takes_duplicates_does_not_get_every_resend() {
     let id = world.send(ALICE, CHAT, "hello");
     world.run_for(secs(120));
 
-    let pushes = world.machine(ALICE).stats().pushes;
-    assert!(world.outcome(ALICE, id).is_some() && pushes <= 12, "{pushes} pushes");
+    let requests = world.machine(ALICE).stats().pushes;
+    assert!(world.outcome(ALICE, id).is_some() && requests <= 12, "{requests} LightPush requests");
 }
 
 #[test]
-fn streams_that_are_opened_ahead_are_counted() {
+fn preopened_streams_are_counted() {
     let mut world =
         World::new(seed(1)).nodes(1).with_client(ClientSpec::new().lazy_negotiation(false));
     world.send(ALICE, CHAT, "hello");
     world.settle();
 
-    assert_eq!((world.machine(ALICE).stats().streams, world.open_streams(ALICE)), (2, 2));
+    assert_eq!(world.machine(ALICE).stats().streams, 2);
+    assert_eq!(world.open_streams(ALICE), 2);
 }
 
 #[test]
 fn surplus_peer_is_tried_again_soon_while_a_pool_is_short() {
     let alice = ClientSpec::new().configure(|config| config.max_connections(1));
-    let pusher = NodeSpec::default().without(Service::Filter);
-    let mut world = World::new(seed(1)).with_node(pusher).nodes(1).with_client(alice);
+    let without_filter = NodeSpec::default().without(Service::Filter);
+    let mut world = World::new(seed(1)).with_node(without_filter).nodes(1).with_client(alice);
     world.subscribe(ALICE, CHAT);
     world.inject_for(Fault::WrongShard(NodeId(1)), secs(1000));
     world.run_for(secs(1061));
@@ -158,7 +164,8 @@ fn client_that_has_closed_counts_no_streams() {
     world.inject(Fault::Quit(ALICE));
 
     let stats = world.machine(ALICE).stats();
-    assert_eq!((stats.connections, stats.streams), (0, 0));
+    assert_eq!(stats.connections, 0);
+    assert_eq!(stats.streams, 0);
 }
 
 #[test]
@@ -194,11 +201,12 @@ fn node_is_not_blamed_for_what_a_partitioned_witness_lacks() {
 
     let peers = world.machine(ALICE).peers();
     let sound = peers.iter().find(|peer| peer.id == NodeId(0).peer_id()).unwrap();
-    assert_eq!((world.outcomes(ALICE).len(), &sound.last_failure), (3, &None));
+    assert_eq!(world.outcomes(ALICE).len(), 3);
+    assert_eq!(sound.last_failure, None);
 }
 
 #[test]
-fn position_is_saved_anew_when_the_clock_is_set_back() {
+fn position_is_saved_again_when_the_clock_is_set_back() {
     let mut world = World::new(seed(1)).nodes(2).with_client(ClientSpec::new().storage(true));
     world.subscribe(ALICE, CHAT);
     world.settle();

@@ -1,4 +1,4 @@
-//! The simulator as its users see it, and whether its nodes have the ways that they claim.
+//! The simulator as its users see it, and whether its nodes behave as it says they do.
 
 use std::time::Duration;
 
@@ -53,18 +53,25 @@ fn a_dead_subscription_keeps_a_message_out_of_every_store() {
     world.send(ALICE, "/toychat/2/other/proto", "unharmed");
     world.run_for(secs(21));
 
-    let stores = |payload| world.stores_of(world.copies(payload)[0].0).len();
-    assert_eq!((stores(b"held up"), stores(b"unharmed")), (0, 2));
+    let stores = |payload| {
+        let (hash, _) = world.copies(payload)[0];
+        world.stores_of(hash).len()
+    };
+    assert_eq!(stores(b"held up"), 0);
+    assert_eq!(stores(b"unharmed"), 2);
 }
 
 #[test]
 fn a_store_outlives_its_node_and_lacks_what_came_meanwhile() {
     let mut world = World::new(seed(1)).nodes(2);
     let mut publish = |fault: Option<Fault>| {
-        fault.into_iter().for_each(|fault| world.inject_for(fault, secs(1)));
+        if let Some(fault) = fault {
+            world.inject_for(fault, secs(1));
+        }
         let payloads = world.publish_many(CHAT, 1);
         world.run_for(secs(2));
-        world.copies(&payloads[0])[0].0
+        let (hash, _) = world.copies(&payloads[0])[0];
+        hash
     };
     let hashes = [None, Some(Fault::Crash(NodeId(0))), None].map(&mut publish);
 
@@ -114,7 +121,8 @@ fn an_application_runs_on_a_client_through_a_crash() {
     let asked = world.send_many(ALICE, "/bot/1/questions/text", 3);
     world.run_for(secs(70));
 
-    assert_eq!((world.received(ALICE), world.application::<Bot>(BOB).unwrap().starts), (asked, 2));
+    assert_eq!(world.received(ALICE), asked);
+    assert_eq!(world.application::<Bot>(BOB).unwrap().starts, 2);
 }
 
 #[test]
@@ -142,5 +150,6 @@ fn a_recording_replays_and_shows_the_peer_that_was_lost() {
     let recording = Recording::open(world.recording(ALICE).unwrap().to_vec()).unwrap();
     assert_eq!(recording.replay().unwrap().divergence, None);
     let svg = Timeline::of(&recording).unwrap().to_svg();
-    assert_eq!((svg.matches(">lost: ").count(), svg.matches("<g class=\"live\"").count()), (1, 3));
+    assert_eq!(svg.matches(">lost: ").count(), 1);
+    assert_eq!(svg.matches("<g class=\"live\"").count(), 3);
 }

@@ -1,15 +1,15 @@
 //! Devices whose clocks are wrong by seconds or by days.
 
+use waku_sim::machine::proto::WakuMessage;
 use waku_sim::machine::{FailureCause, Interest, Outcome, Query};
 use waku_sim::{ALICE, BOB, CHAT, ClientId, ClientSpec, Fault, Software, World, secs, topic};
-
-use waku_sim::machine::proto::WakuMessage;
 
 use super::{confirmed, fleet, history, payloads, publish, run_until, stat, warnings};
 
 /// Another topic of the same shard.
 const BYSTANDERS: &str = "/toychat/2/others/proto";
 
+/// Clocks that are ahead and behind by amounts from 10 seconds to 3 days.
 fn wrong_clocks(client: ClientId) -> impl Iterator<Item = Fault> {
     let errors = [10, 30, 600, 3 * 86_400].map(secs).into_iter();
     errors.flat_map(move |by| [Fault::ClockAhead(client, by), Fault::ClockBehind(client, by)])
@@ -24,7 +24,7 @@ fn run_with_bystanders(world: &mut World, seconds: u64) {
 }
 
 #[test]
-fn subscriber_recovers_what_a_cut_made_it_miss() {
+fn subscriber_with_a_wrong_clock_recovers_what_it_missed_in_an_outage() {
     for (wrong_clock, before) in wrong_clocks(ALICE).flat_map(|it| [(it, 0), (it, 10)]) {
         let mut world = fleet(Software::Nwaku038).clients(1);
         world.inject(wrong_clock);
@@ -85,9 +85,12 @@ fn no_sender_can_move_the_clock_or_the_position() {
         world.subscribe(ALICE, CHAT);
         world.settle();
         for number in 0..100 {
-            let (now, by) = (world.wall(), secs(shift.unsigned_abs()));
-            let stamp = if shift < 0 { now - by } else { now + by };
-            world.publish(WakuMessage::new(topic(CHAT), format!("{number}")).with_timestamp(stamp));
+            let now = world.wall();
+            let by = secs(shift.unsigned_abs());
+            let timestamp = if shift < 0 { now - by } else { now + by };
+            world.publish(
+                WakuMessage::new(topic(CHAT), format!("{number}")).with_timestamp(timestamp),
+            );
             world.run_for(secs(2));
         }
 
@@ -97,13 +100,13 @@ fn no_sender_can_move_the_clock_or_the_position() {
         world.publish(slow);
         world.run_for(secs(40));
 
-        assert!(world.received(ALICE).contains(&"slow".into()), "with stamps {shift} s off");
-        assert_eq!(warnings(&world, ALICE, "clock"), 0, "with stamps {shift} s off");
+        assert!(world.received(ALICE).contains(&"slow".into()), "with timestamps {shift} s off");
+        assert_eq!(warnings(&world, ALICE, "clock"), 0, "with timestamps {shift} s off");
     }
 }
 
 #[test]
-fn publisher_corrects_its_stamps_from_what_stores_hold() {
+fn publisher_corrects_its_timestamps_from_what_stores_hold() {
     for wrong_clock in wrong_clocks(ALICE) {
         let mut world = fleet(Software::Nwaku038).clients(1);
         world.inject(wrong_clock);
@@ -134,7 +137,9 @@ fn correction_ends_when_the_clock_is_put_right() {
 fn correction_is_dropped_when_the_clock_is_put_right_in_two_steps_on_a_quiet_shard() {
     let mut world = fleet(Software::Nwaku038).clients(1);
     let errors = [600, 3600].map(|by| Fault::ClockBehind(ALICE, secs(by)));
-    errors.into_iter().for_each(|error| world.inject(error));
+    for error in errors {
+        world.inject(error);
+    }
     world.send(ALICE, CHAT, "first");
     run_with_bystanders(&mut world, 45);
     for error in errors {
@@ -202,5 +207,6 @@ fn time_to_live_runs_on_through_sleep() {
     world.run_for(secs(8 * 3600 + 60));
 
     let Some(Outcome::Failed(failure)) = world.outcome(BOB, id) else { panic!("it did not fail") };
-    assert_eq!((failure.cause(), world.copies(b"good night").len()), (FailureCause::Expired, 0));
+    assert_eq!(failure.cause(), FailureCause::Expired);
+    assert_eq!(world.copies(b"good night").len(), 0);
 }

@@ -8,10 +8,12 @@ use waku_sim::{
 use super::{NODES, fleet, run_until, warnings};
 
 #[test]
-fn clients_behind_one_address_settle_into_the_slots_and_lose_nothing() {
+fn clients_behind_one_address_share_the_nodes_slots_with_few_dials_and_lose_nothing() {
     for count in [6, 7, 12] {
         let mut world = fleet(Software::Nwaku038);
-        NODES.into_iter().for_each(|node| world.inject(Fault::CrowdedAddress(node, 5)));
+        for node in NODES {
+            world.inject(Fault::CrowdedAddress(node, 5));
+        }
         for client in (0..count).map(ClientId) {
             world = world.clients(1);
             world.subscribe(client, CHAT);
@@ -45,7 +47,8 @@ fn node_that_takes_on_our_shard_after_we_connected_is_used() {
     let sent = world.publish_many(CHAT, 5);
 
     run_until(&mut world, secs(30), |world| world.received(ALICE) == sent);
-    assert_eq!((world.dials(ALICE).len(), world.gaps(ALICE).len()), (2, 0));
+    assert_eq!(world.dials(ALICE).len(), 2);
+    assert_eq!(world.gaps(ALICE).len(), 0);
 }
 
 #[test]
@@ -59,11 +62,14 @@ fn time_without_any_node_for_our_shard_is_reported_as_a_gap() {
     run_until(&mut world, secs(180), |world| !world.gaps(ALICE).is_empty());
 
     let gap = world.gaps(ALICE)[0];
-    assert_eq!((gap.cause, gap.start), (GapCause::NoStore, start));
+    assert_eq!(gap.cause, GapCause::NoStore);
+    assert_eq!(gap.start, start);
 }
 
 #[test]
 fn old_identity_is_retired_only_at_a_node_that_takes_a_second_connection() {
+    // Each node is dialled at the start and again after the break. To retire the old identity takes
+    // one more dial to each of the two Filter peers.
     for (software, dials) in [(Software::Nwaku036, 3 + 3 + 2), (Software::Nwaku038, 3 + 3)] {
         let mut world = fleet(software).clients(1);
         world.subscribe(ALICE, CHAT);
@@ -78,6 +84,7 @@ fn old_identity_is_retired_only_at_a_node_that_takes_a_second_connection() {
 
 #[test]
 fn relay_publisher_whose_connections_keep_dying_in_silence_loses_nothing() {
+    // Alice's link is down and up in turns, for these many seconds. The latency is in milliseconds.
     for (down, up, latency) in [(2, 2, 60), (2, 2, 200), (1, 3, 300), (1, 1, 100)] {
         let alice = ClientSpec::new().configure(|config| config.relay(true));
         let mut world = fleet(Software::Nwaku038).with_client(alice).clients(1);

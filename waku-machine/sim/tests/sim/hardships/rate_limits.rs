@@ -8,6 +8,7 @@ use waku_sim::{ALICE, BOB, CHAT, Fault, NodeSpec, Software, World, millis, secs,
 
 use super::{NODES, confirmed, fleet, history, payloads, publish, requests, run_until, warnings};
 
+/// Has every node allow `requests` requests for `service` in each `period`.
 fn limit(world: &mut World, service: Service, requests: u32, period: Duration) {
     for node in NODES {
         world.inject(Fault::TokenBuckets(node, service, requests, period));
@@ -22,7 +23,8 @@ fn steady_rate_below_the_joint_allowance_keeps_up() {
         world.subscribe(BOB, CHAT);
         world.settle();
 
-        let (start, sent) = (world.now(), payloads(480, 10));
+        let start = world.now();
+        let sent = payloads(480, 10);
         for payload in &sent {
             world.send(ALICE, CHAT, payload.clone());
             world.run_for(millis(125));
@@ -57,15 +59,17 @@ fn producer_that_waits_for_room_gets_most_of_the_allowance_and_loses_nothing() {
             }
             run_until(&mut world, secs(31), |world| world.outcomes(ALICE).len() == count);
 
+            // Each of the three nodes gives one peer three quarters of its limit, as a whole number
+            // of requests in 10 s.
             let allowance = f64::from(3 * (per_second * 30 / 4)) / 10.0;
             let share = count as f64 / world.now().as_secs_f64() / allowance;
-            let pushes = requests(&world, ALICE, Protocol::LightPushV3);
+            let made = requests(&world, ALICE, Protocol::LightPushV3);
             assert_eq!(confirmed(&world, ALICE), count);
-            // On the old node, the shared bucket holds only one second's worth, and each request that
-            // it turns away has already used up one of ours.
+            // On the old node, the shared bucket holds only one second's worth, and each request
+            // that it turns away has already used up one of ours.
             let least = if software == Software::Nwaku036 && per_second <= 2 { 0.65 } else { 0.8 };
             assert!(share >= least, "{share:.2} of {per_second} a second on {software:?}");
-            assert!(pushes <= count * 3 / 2, "{pushes} pushes for {count} on {software:?}");
+            assert!(made <= count * 3 / 2, "{made} requests for {count} on {software:?}");
         }
     }
 }
@@ -85,7 +89,8 @@ fn witness_is_used_for_sending_before_a_backlog_would_expire() {
 #[test]
 fn recovery_from_stores_that_ration_requests_is_whole() {
     for software in [Software::Nwaku036, Software::Nwaku038] {
-        let (mut world, sent) = (fleet(software).clients(1), payloads(1000, 10));
+        let mut world = fleet(software).clients(1);
+        let sent = payloads(1000, 10);
         publish(&mut world, &sent);
         limit(&mut world, Service::Store, 10, secs(60));
 
@@ -101,7 +106,8 @@ fn recovery_from_stores_that_ration_requests_is_whole() {
 
 #[test]
 fn limited_stores_are_read_to_the_end_though_one_that_began_late_is_done() {
-    let (mut world, sent) = (fleet(Software::Nwaku036), payloads(600, 10));
+    let mut world = fleet(Software::Nwaku036);
+    let sent = payloads(600, 10);
     world.inject_for(Fault::StoreHole(NODES[1]), secs(1));
     publish(&mut world, &sent);
     for node in [NODES[0], NODES[2]] {
@@ -117,7 +123,8 @@ fn limited_stores_are_read_to_the_end_though_one_that_began_late_is_done() {
 
 #[test]
 fn history_waits_out_a_limit_and_keeps_its_place() {
-    let (mut world, sent) = (fleet(Software::Nwaku038).clients(1), payloads(1000, 10));
+    let mut world = fleet(Software::Nwaku038).clients(1);
+    let sent = payloads(1000, 10);
     publish(&mut world, &sent);
     limit(&mut world, Service::Store, 2, secs(60));
 

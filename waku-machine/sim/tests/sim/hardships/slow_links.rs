@@ -75,7 +75,8 @@ fn small_message_does_not_wait_behind_an_upload() {
 fn backlog_arrives_once_and_no_connection_is_dropped() {
     for (rate, count, size) in [(10_000, 100, 5000), (20_000, 10, 140_000), (3_000, 300, 500)] {
         for is_history in [false, true] {
-            let (mut world, sent) = (fleet(Software::Nwaku038), payloads(count, size));
+            let mut world = fleet(Software::Nwaku038);
+            let sent = payloads(count, size);
             publish(&mut world, &sent);
             world = world.clients(1);
             slow_down(&mut world, rate);
@@ -89,7 +90,8 @@ fn backlog_arrives_once_and_no_connection_is_dropped() {
                 run_until(&mut world, limit, |world| world.items(ALICE).len() >= count);
                 assert_eq!(world.received(ALICE), sent);
             }
-            assert_eq!((world.dials(ALICE).len(), stat(&world, ALICE, "peers_blamed")), (3, 0));
+            assert_eq!(world.dials(ALICE).len(), 3);
+            assert_eq!(stat(&world, ALICE, "peers_blamed"), 0);
         }
     }
 }

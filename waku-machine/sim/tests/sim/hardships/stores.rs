@@ -7,13 +7,14 @@ use waku_sim::{
 
 use super::{NODES, confirmed, fleet, history, payloads, publish, run_until, stat};
 
-fn at(milliseconds: u64) -> NodeSpec {
-    NodeSpec::default().round_trip(millis(milliseconds))
+fn node_at(round_trip_ms: u64) -> NodeSpec {
+    NodeSpec::default().round_trip(millis(round_trip_ms))
 }
 
 #[test]
 fn history_is_whole_though_the_first_store_to_connect_began_late() {
-    let mut world = World::new(seed(1)).with_node(at(2)).with_node(at(200)).with_node(at(300));
+    let mut world =
+        World::new(seed(1)).with_node(node_at(2)).with_node(node_at(200)).with_node(node_at(300));
     world.inject_for(Fault::StoreHole(NodeId(0)), secs(1));
     let sent = world.publish_many(CHAT, 5);
     world.run_for(secs(10));
@@ -27,13 +28,19 @@ fn history_is_whole_though_the_first_store_to_connect_began_late() {
 
 #[test]
 fn history_joins_stores_with_different_holes_in_order() {
-    let (mut world, sent) = (fleet(Software::Nwaku038).clients(1), payloads(900, 10));
+    let mut world = fleet(Software::Nwaku038).clients(1);
+    let sent = payloads(900, 10);
     for (turn, some) in sent.chunks(75).enumerate() {
+        // In each turn one or two of the three Stores keep nothing.
         let holes = [turn % 3, (turn + turn / 3) % 3].map(|node| Fault::StoreHole(NodeId(node)));
-        holes.into_iter().for_each(|hole| world.inject(hole));
+        for hole in holes {
+            world.inject(hole);
+        }
         publish(&mut world, some);
         world.run_for(millis(100));
-        holes.into_iter().for_each(|hole| world.lift(hole));
+        for hole in holes {
+            world.lift(hole);
+        }
     }
 
     assert_eq!(history(&mut world, ALICE, Query::new([topic(CHAT)]), secs(20)), sent);
@@ -43,7 +50,8 @@ fn history_joins_stores_with_different_holes_in_order() {
 
 #[test]
 fn recovery_goes_on_when_the_store_that_was_done_leaves_the_shard() {
-    let (mut world, sent) = (World::new(seed(1)).nodes(2), payloads(100, 10_000));
+    let mut world = World::new(seed(1)).nodes(2);
+    let sent = payloads(100, 10_000);
     world.inject_for(Fault::StoreHole(NodeId(0)), secs(1));
     publish(&mut world, &sent);
     world = world.clients(1);
@@ -70,7 +78,8 @@ fn store_that_takes_25_seconds_is_waited_for() {
     world.send(ALICE, "/toychat/2/other/proto", "hello");
     world.run_for(secs(120));
 
-    assert_eq!((world.received(ALICE), world.gaps(ALICE).len()), (sent, 0));
+    assert_eq!(world.received(ALICE), sent);
+    assert_eq!(world.gaps(ALICE).len(), 0);
     assert_eq!(confirmed(&world, ALICE), 1);
 }
 
@@ -89,7 +98,7 @@ fn stalled_store_delays_no_confirmation_that_another_can_give() {
 }
 
 #[test]
-fn no_message_is_stamped_anew_on_the_word_of_one_store() {
+fn no_message_is_retimestamped_because_just_one_store_lacks_it() {
     // Both nodes that take the message have it, and the witness keeps nothing.
     let mut world = fleet(Software::Nwaku036).clients(1);
     world.settle();
@@ -107,7 +116,7 @@ fn no_message_is_stamped_anew_on_the_word_of_one_store() {
 }
 
 #[test]
-fn shared_database_confirms_no_message_whose_every_push_was_refused() {
+fn shared_database_confirms_no_message_that_every_node_refused() {
     let node = || NodeSpec::default().database(0);
     let mut world = World::new(seed(1)).with_node(node()).with_node(node()).clients(1);
     world.inject(Fault::Partition(NodeId(0)));
@@ -121,8 +130,8 @@ fn shared_database_confirms_no_message_whose_every_push_was_refused() {
 
 #[test]
 fn far_store_that_shares_a_database_ends_no_attempts_while_a_peer_is_untried() {
-    let world = World::new(seed(1)).with_node(at(20).database(0)).with_node(at(20));
-    let mut world = world.with_node(at(100).database(0)).with_node(at(110)).clients(1);
+    let world = World::new(seed(1)).with_node(node_at(20).database(0)).with_node(node_at(20));
+    let mut world = world.with_node(node_at(100).database(0)).with_node(node_at(110)).clients(1);
     world.settle();
     world.inject(Fault::Partition(NodeId(0)));
     world.inject(Fault::Partition(NodeId(1)));
@@ -130,14 +139,16 @@ fn far_store_that_shares_a_database_ends_no_attempts_while_a_peer_is_untried() {
     world.send(ALICE, CHAT, "hello");
     world.run_for(secs(30));
 
-    assert!(world.stores_of(world.copies(b"hello")[0].0).contains(&NodeId(3)));
+    let (hash, _) = world.copies(b"hello")[0];
+    assert!(world.stores_of(hash).contains(&NodeId(3)));
 }
 
 #[test]
 fn witness_in_another_data_centre_is_preferred() {
     let alice = ClientSpec::new().configure(|config| config.pool_size(1));
-    let (first, second) = (at(20).database(0), at(21).database(0));
-    let mut world = World::new(seed(1)).with_node(first).with_node(second).with_node(at(150));
+    let first = node_at(20).database(0);
+    let second = node_at(21).database(0);
+    let mut world = World::new(seed(1)).with_node(first).with_node(second).with_node(node_at(150));
     world = world.with_client(alice);
     world.settle();
 
@@ -151,8 +162,8 @@ fn witness_in_another_data_centre_is_preferred() {
 #[test]
 fn messages_larger_than_we_expect_are_read_in_smaller_pages() {
     let generous = Network::cluster(66, 8).with_max_message_size(1 << 20);
-    let (mut world, sent) =
-        (World::new(seed(1)).with_network(generous).nodes(2), payloads(45, 900_000));
+    let mut world = World::new(seed(1)).with_network(generous).nodes(2);
+    let sent = payloads(45, 900_000);
     publish(&mut world, &payloads(200, 10));
     publish(&mut world, &sent);
     world = world.with_network(Network::cluster(66, 8)).clients(1);
