@@ -41,7 +41,7 @@ impl Inbox {
     pub(super) fn pop(&mut self, cx: &mut Context) -> Option<Item> {
         let (number, item) = self.items.pop_front()?;
         self.polled.push(PolledItem { number, size: size(&item) });
-        if !cx.journal.has_storage() {
+        if !cx.journal.is_on() {
             self.acknowledge(cx);
         }
         Some(item)

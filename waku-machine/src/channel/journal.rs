@@ -9,8 +9,7 @@ use waku_proto::Bytes;
 use super::config::Config;
 use super::saved::{Key, Prefix, Record};
 
-/// With this many changes waiting for storage, the channel takes no more messages. That bounds its
-/// memory while storage is stalled.
+/// With this many changes waiting for storage, the channel takes no more messages.
 const MAX_CHANGES: usize = 16_384;
 
 /// One batch for storage: each key once, with its new value, or `None` if it is to be deleted. It
@@ -28,9 +27,9 @@ pub(super) struct Journal {
     prefix: Option<Prefix>,
     changes: Batch,
     /// How many batches have been given to storage.
-    batches_polled: u64,
+    polled: u64,
     /// How many batches are durable.
-    batches_saved: u64,
+    saved: u64,
 }
 
 impl Journal {
@@ -38,7 +37,7 @@ impl Journal {
         Self { prefix: Some(Prefix::of(config)), ..Self::default() }
     }
 
-    pub(super) fn has_storage(&self) -> bool {
+    pub(super) fn is_on(&self) -> bool {
         self.prefix.is_some()
     }
 
@@ -50,7 +49,6 @@ impl Journal {
         self.changes.len() < MAX_CHANGES
     }
 
-    /// Notes a new value for `key`. `record` is called only if there is storage.
     pub(super) fn put(&mut self, key: Key, record: impl FnOnce() -> Record) {
         if let Some(prefix) = self.prefix {
             self.changes.insert(prefix.encode(&key), Some(record().encode_to_vec().into()));
@@ -63,27 +61,24 @@ impl Journal {
         }
     }
 
-    /// The next batch, unless storage is still writing the last one.
     pub(super) fn poll(&mut self) -> Option<Batch> {
-        let is_storage_busy = self.batches_saved < self.batches_polled;
+        let is_storage_busy = self.saved < self.polled;
         if is_storage_busy || self.changes.is_empty() {
             return None;
         }
-        self.batches_polled += 1;
+        self.polled += 1;
         Some(mem::take(&mut self.changes))
     }
 
     pub(super) fn handle_saved(&mut self) {
-        self.batches_saved = self.batches_polled;
+        self.saved = self.polled;
     }
 
-    /// Marks the present moment, so that [`Self::has_saved`] can tell when all changes up to it are
-    /// durable.
     pub(super) fn save_point(&self) -> SavePoint {
-        SavePoint(if self.has_changes() { self.batches_polled + 1 } else { self.batches_polled })
+        SavePoint(if self.has_changes() { self.polled + 1 } else { self.polled })
     }
 
     pub(super) fn has_saved(&self, save_point: SavePoint) -> bool {
-        save_point.0 <= self.batches_saved
+        save_point.0 <= self.saved
     }
 }

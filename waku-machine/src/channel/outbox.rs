@@ -82,7 +82,7 @@ impl Outbox {
         cx.journal.put(Key::Send(number), || Record::of_send(&held, expires));
         self.insert(cx, number, held, expires);
         // Its history acknowledges others' messages, so it must not leave before those are saved.
-        if cx.journal.has_storage() {
+        if cx.journal.is_on() {
             self.queued.remove(&number);
             self.unsaved.push_back(UnsavedSend { number, save_point: cx.journal.save_point() });
         }

@@ -17,7 +17,6 @@ impl<K> Default for Timers<K> {
 }
 
 impl<K: Clone + Ord> Timers<K> {
-    /// Gives `key` a deadline, in place of any that it had.
     pub(super) fn set(&mut self, key: K, at: Instant) {
         self.cancel(&key);
         self.by_key.insert(key.clone(), at);
@@ -38,12 +37,10 @@ impl<K: Clone + Ord> Timers<K> {
         self.by_key.len()
     }
 
-    /// The earliest deadline.
     pub(super) fn next(&self) -> Option<Instant> {
         self.by_time.first().map(|(at, _)| *at)
     }
 
-    /// Removes and returns the key with the earliest deadline, if that has come.
     pub(super) fn pop_due(&mut self, now: Instant) -> Option<K> {
         if self.next()? > now {
             return None;
@@ -69,7 +66,6 @@ mod tests {
         }
         timers.cancel(&'c');
         assert_eq!([timers.pop_due(at(2)), timers.pop_due(at(2))], [Some('b'), None]);
-        assert_eq!(timers.len(), 1);
-        assert_eq!(timers.next(), Some(at(3)));
+        assert_eq!((timers.len(), timers.next()), (1, Some(at(3))));
     }
 }
