@@ -37,14 +37,14 @@ fn relay_without_mesh() {
     let mut sent = world.send_many(ALICE, CHAT, 1);
     world.settle();
     assert_eq!(confirmed(&world, ALICE), 1);
-    assert_eq!(world.received(BOB), sent.clone());
+    assert_eq!(world.received(BOB), sent);
 
     restart(&mut world);
     let restarted_at = world.now();
     sent.extend(world.send_many(ALICE, CHAT, 1));
     world.settle();
     assert_eq!(confirmed(&world, ALICE), 2);
-    assert_eq!(world.received(BOB), sent.clone());
+    assert_eq!(world.received(BOB), sent);
     assert_eq!(asked(&world, ALICE, Protocol::LightPushV3, restarted_at).len(), 1);
     assert_eq!(world.machine(ALICE).stats().publishes, 0);
     assert_eq!(health(&world), HealthLevel::Unhealthy);

@@ -236,11 +236,12 @@ fn backlog_is_timestamped_only_as_the_prover_gets_to_it() {
     let sent = world.send_many(ALICE, CHAT, 200);
     world.run_for(secs(60));
 
-    assert_eq!(world.received(BOB), sent.clone());
+    assert_eq!(world.received(BOB), sent);
     assert_eq!(confirmed(&world, ALICE), 200);
     for payload in sent {
-        let [(_, message)] = world.copies(&payload)[..] else { panic!("it was re-timestamped") };
-        assert_eq!(message.rate_limit_proof(), "proof");
+        let [(hash, message)] = world.copies(&payload)[..] else { panic!("it was re-timestamped") };
+        // The simulator's proof of a message is its hash.
+        assert_eq!(message.rate_limit_proof()[..], hash.as_bytes()[..]);
     }
     world.finish().unwrap();
 }

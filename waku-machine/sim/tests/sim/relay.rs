@@ -41,7 +41,7 @@ fn messages_go_through_the_mesh_and_come_back_once() {
     let sent = world.send_many(ALICE, CHAT, 100);
     world.settle();
 
-    assert_eq!(world.received(ALICE), sent.clone());
+    assert_eq!(world.received(ALICE), sent);
     assert_eq!(world.received(BOB), sent);
     assert!(all_confirmed(&world));
     let light = [Protocol::LightPushV3, Protocol::FilterSubscribe];
