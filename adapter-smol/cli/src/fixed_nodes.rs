@@ -17,15 +17,15 @@ pub(crate) async fn watch(client: &Client) -> anyhow::Result<()> {
         if !is_unreached(&peers) {
             return Ok(());
         }
-        if client.stats().searches == 0 && peers.iter().all(|peer| peer.last_failure.is_some()) {
+        if !client.is_searching() && peers.iter().all(|peer| peer.last_failure.is_some()) {
             return explain(&peers);
         }
         Timer::after(POLL_INTERVAL).await;
     }
 }
 
-/// Does nothing unless the network has fixed nodes and no peer is ready. It then fails if the nodes'
-/// ids have changed, and otherwise logs why one of them cannot be used.
+/// Does nothing unless the network has fixed nodes and no peer is ready. It then fails if the
+/// nodes' ids have changed, and otherwise logs why one of them cannot be used.
 pub(crate) fn explain(peers: &[PeerInfo]) -> anyhow::Result<()> {
     if !is_unreached(peers) {
         return Ok(());
@@ -39,13 +39,14 @@ pub(crate) fn explain(peers: &[PeerInfo]) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Whether the network has fixed nodes, and no peer at all is ready.
 fn is_unreached(peers: &[PeerInfo]) -> bool {
     peers.iter().any(|peer| peer.origin == Origin::Preset)
         && peers.iter().all(|peer| peer.state != PeerState::Ready)
 }
 
-/// Fails if at least half of the fixed nodes answer with other ids. With fewer, the rest may only be
-/// down for a while.
+/// Fails if at least half of the fixed nodes answer with other ids. With fewer, the rest may only
+/// be down for a while.
 pub(crate) fn check_ids(peers: &[PeerInfo]) -> anyhow::Result<()> {
     let fixed: Vec<_> = peers.iter().filter(|peer| peer.origin == Origin::Preset).collect();
     let mut changed = 0;

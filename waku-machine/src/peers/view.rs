@@ -100,6 +100,11 @@ impl Peers {
         known.map(|(peer, _)| peer).chain(undiscovered)
     }
 
+    /// Whether a DNS tree is being read, or peers are being asked for records.
+    pub(crate) fn is_searching(&self) -> bool {
+        self.discovery.searches() > 0
+    }
+
     /// Whether there is any peer to dial, or a search for one is under way.
     pub(crate) fn knows_any(&self) -> bool {
         !self.connections.book.is_empty() || self.discovery.searches() > 0
