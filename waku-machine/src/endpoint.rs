@@ -73,6 +73,9 @@ pub enum Update {
     ChannelReadable(ChannelKey),
     /// A [removed](Endpoint::remove) channel is gone, and its cipher is no longer needed.
     ChannelGone(ChannelKey),
+    /// A channel's copy of a message has been sent or has ended. That may have made room in the
+    /// client's outbox or backlog, for a producer that waits.
+    OutboxChanged,
 }
 
 /// A [`Client`] with any number of [channels](channel::Channel), and one storage for them all.
@@ -165,6 +168,9 @@ impl Endpoint {
                 let is_claimed = self.show_to_channels(now, &notification);
                 if !is_claimed {
                     return Some(Update::Client(notification));
+                }
+                if let Notification::Delivery(..) = notification {
+                    self.updates.push_back(Update::OutboxChanged);
                 }
                 self.client.note_notification(notification);
                 are_channels_idle = false;

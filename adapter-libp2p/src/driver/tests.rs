@@ -383,3 +383,15 @@ fn async_storage_that_fails_or_loses_its_driver_ends_the_client() {
     drop(harness.driver);
     assert!(matches!(harness.client.closed().now_or_never(), Some(Err(Error::DriverDropped))));
 }
+
+#[test]
+fn shutdown_whose_last_batch_is_never_written_is_no_success() {
+    let mut harness = Harness::start(Some((Vec::new(), Box::new(|_| future::pending().boxed()))));
+    harness.client.send(topic(), "hello").unwrap();
+    assert!(harness.client.shutdown(Duration::ZERO).now_or_never().is_none());
+    assert!(harness.run().is_none());
+
+    drop(harness.driver);
+
+    assert!(matches!(harness.client.closed().now_or_never(), Some(Err(Error::DriverDropped))));
+}

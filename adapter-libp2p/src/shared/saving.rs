@@ -9,6 +9,7 @@ use waku_machine::endpoint::Endpoint;
 
 use super::Shared;
 use super::wakers::{Waiter, Wakers};
+use crate::error::Error;
 use crate::storage::StorageError;
 
 /// The number of one wait for storage. It is satisfied once every change that was made before the
@@ -109,6 +110,10 @@ impl StorageWriter {
 impl Drop for StorageWriter {
     fn drop(&mut self) {
         self.0.with(|state| {
+            // An async writer is dropped with its driver, which can be before its last batch.
+            if state.saving.as_ref().is_some_and(|saving| saving.in_progress.is_some()) {
+                state.keep_first_error(Error::DriverDropped);
+            }
             state.saving = None;
             state.wakers.wake(&Waiter::Recording);
             state.wakers.wake(&Waiter::AnyChange);

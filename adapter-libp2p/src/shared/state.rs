@@ -152,7 +152,7 @@ impl State {
         self.keep_first_error(error);
     }
 
-    fn keep_first_error(&mut self, error: Error) {
+    pub(super) fn keep_first_error(&mut self, error: Error) {
         if self.error.is_none() {
             self.error = Some(error);
         }
@@ -188,6 +188,7 @@ impl State {
                 }
             }
             Update::ChannelReadable(key) => self.wakers.wake(&Waiter::Channel(key)),
+            Update::OutboxChanged => self.wakers.wake(&Waiter::AnyChange),
             Update::ChannelGone(key) => self.cipher_work.push(CipherWork::Remove(key)),
             _ => {}
         }

@@ -300,7 +300,7 @@ impl Channel {
             return;
         }
         self.is_closed = true;
-        self.outbox.close();
+        self.outbox.close(&self.cx);
         self.repairs = Repairs::default();
         self.acks.request_filter(&mut self.cx);
         if self.acks.is_needed() {

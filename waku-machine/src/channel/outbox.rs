@@ -237,8 +237,12 @@ impl Outbox {
     }
 
     /// Ends every send, but leaves it in storage.
-    pub(super) fn close(&mut self) {
+    pub(super) fn close(&mut self, cx: &Context) {
         for number in self.pending.keys().copied().collect::<Vec<_>>() {
+            if cx.records.is_on() {
+                let id = self.pending[&number].held.message.id.clone();
+                self.progress.push_back((id, Progress::Kept));
+            }
             self.end_unconfirmed(number, Failure::Closed);
         }
     }

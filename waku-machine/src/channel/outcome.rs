@@ -21,6 +21,9 @@ pub enum Progress {
     },
     /// The send has ended with this outcome.
     Done(Outcome),
+    /// The channel is closing, but the message stays in storage, and is sent again when the channel
+    /// is next joined. Sending it anew would double it. The outcome follows at once.
+    Kept,
 }
 
 /// How a send ended. Whichever way, the message stays in the log, so others may yet ask for it.

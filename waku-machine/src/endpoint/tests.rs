@@ -239,3 +239,31 @@ fn calls_of_channels_are_kept_only_for_a_watcher() {
     assert!(matches!(call, Call::Send(_)));
     assert_eq!(output, endpoint.client().pending_sends().next().map(Output::Queued));
 }
+
+#[test]
+fn end_of_a_channels_copy_is_told_to_those_who_wait_for_room() {
+    let mut endpoint = without_storage();
+    let key = join(&mut endpoint, "t", "lobby").unwrap();
+    endpoint.send(both(0), key, "hello".into()).unwrap();
+    assert!(!run(&mut endpoint, 0).contains(&Update::OutboxChanged));
+    let copy = endpoint.client().pending_sends().next().unwrap();
+
+    endpoint.client_mut().cancel(both(0), copy);
+
+    assert!(run(&mut endpoint, 0).contains(&Update::OutboxChanged));
+}
+
+#[test]
+fn send_that_a_closing_channel_keeps_in_storage_is_told_as_kept() {
+    for (mut endpoint, is_kept) in
+        [(with_storage(&BTreeMap::new()), true), (without_storage(), false)]
+    {
+        let key = join(&mut endpoint, "t", "lobby").unwrap();
+        let id = endpoint.send(both(0), key, "hello".into()).unwrap();
+
+        endpoint.leave(both(0), key);
+
+        let kept = Update::ChannelProgress(key, id, Progress::Kept);
+        assert_eq!(run(&mut endpoint, 0).contains(&kept), is_kept);
+    }
+}

@@ -129,7 +129,12 @@ impl From<channel::Delivery> for Queued {
     fn from(delivery: channel::Delivery) -> Self {
         let id = delivery.id().as_str().into();
         let progress = stream::unfold(delivery, async |mut it| Some((it.progress().await?, it)));
-        Self::new(progress.map(Step::of_channel), Some(id))
+        let mut is_kept = false;
+        let steps = progress.map(move |progress| {
+            is_kept |= progress == channel::Progress::Kept;
+            Step::of_channel(progress, is_kept)
+        });
+        Self::new(steps, Some(id))
     }
 }
 
@@ -152,7 +157,7 @@ impl Step {
         })
     }
 
-    fn of_channel(progress: channel::Progress) -> Option<Self> {
+    fn of_channel(progress: channel::Progress, kept: bool) -> Option<Self> {
         use channel::{Failure, Outcome, Progress};
         Some(match progress {
             Progress::Durable => Self::Durable,
@@ -160,16 +165,14 @@ impl Step {
             Progress::Done(Outcome::Confirmed { by, .. }) => {
                 Self::Acknowledged { by: by.as_str().into() }
             }
-            Progress::Done(Outcome::Accepted { hash, .. }) => Self::Accepted {
-                hash,
-                reason: "no participant acknowledged it".into(),
-                kept: false,
-            },
+            Progress::Done(Outcome::Accepted { hash, .. }) => {
+                Self::Accepted { hash, reason: "no participant acknowledged it".into(), kept }
+            }
             // It stays in the log, so another participant can still ask for it.
             Progress::Done(Outcome::Failed(failure)) => Self::Failed {
                 may_have_gone_out: !matches!(failure, Failure::Cipher(_)),
                 reason: failure.to_string(),
-                kept: false,
+                kept,
             },
             _ => return None,
         })
