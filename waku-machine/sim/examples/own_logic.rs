@@ -19,7 +19,18 @@ const PAYMENTS: u32 = 20;
 /// Its fields stand for the application's database, so a restart does not clear them.
 struct Till {
     total: u32,
-    counted: Option<HashSet<MessageHash>>,
+    /// The hashes of the messages that it has seen. It is `None` in a till that does not keep them.
+    seen: Option<HashSet<MessageHash>>,
+}
+
+impl Till {
+    fn that_just_adds() -> Self {
+        Self { total: 0, seen: None }
+    }
+
+    fn that_remembers_hashes() -> Self {
+        Self { total: 0, seen: Some(HashSet::new()) }
+    }
 }
 
 impl Application for Till {
@@ -29,7 +40,10 @@ impl Application for Till {
 
     fn item(&mut self, _: &mut Session, _: SubscriptionId, item: &Item) {
         let Item::Message(payment) = item else { return };
-        let is_new = self.counted.as_mut().is_none_or(|counted| counted.insert(payment.hash()));
+        let is_new = match &mut self.seen {
+            Some(seen) => seen.insert(payment.hash()),
+            None => true,
+        };
         // `World::finish` publishes a message of its own on the topic.
         if is_new && payment.payload().starts_with(b"payment") {
             self.total += 1;
@@ -38,8 +52,7 @@ impl Application for Till {
 }
 
 /// Alice pays, while Bob's till has a slow disk and is killed. Returns what it counted.
-fn day(seed: Seed, remembers_hashes: bool) -> Result<u32, Violation> {
-    let till = Till { total: 0, counted: remembers_hashes.then(HashSet::new) };
+fn run_a_day(seed: Seed, till: Till) -> Result<u32, Violation> {
     let bob = ClientSpec::new().storage(true).application(till);
     let mut world = World::new(seed).nodes(3).clients(1).with_client(bob);
     world.settle();
@@ -59,8 +72,13 @@ fn day(seed: Seed, remembers_hashes: bool) -> Result<u32, Violation> {
 fn main() -> Result<(), Violation> {
     let mut overcounts = 0;
     for number in 0..10 {
-        assert_eq!(day(seed(number), true)?, PAYMENTS, "seed {number}");
-        overcounts += u32::from(day(seed(number), false)? > PAYMENTS);
+        let careful_total = run_a_day(seed(number), Till::that_remembers_hashes())?;
+        assert_eq!(careful_total, PAYMENTS, "seed {number}");
+
+        let careless_total = run_a_day(seed(number), Till::that_just_adds())?;
+        if careless_total > PAYMENTS {
+            overcounts += 1;
+        }
     }
     assert!(overcounts > 0, "no crash repeated a message, so the hashes were not tested");
     println!("With hashes the till is right. Without, it counts too much on {overcounts} seeds.");

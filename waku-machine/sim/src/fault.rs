@@ -1,10 +1,13 @@
-//! What can go wrong, and what is wrong now.
+//! Everything that can be made to go wrong in a world.
+
+mod active;
 
 use std::fmt;
 use std::time::Duration;
 
 use waku_machine::Service;
 
+pub(crate) use self::active::Faults;
 use crate::names::{ClientId, NodeId};
 
 /// How long a write takes under [`Fault::SlowDisk`].
@@ -30,11 +33,11 @@ pub enum Fault {
     Reset(ClientId),
     /// Once: the client's connections are reset, and the nodes go on holding them.
     HalfReset(ClientId),
-    /// Once: the client's connections go dead without a word, as when its address changes.
+    /// Once: the client's connections go dead and neither end is told, as when its address changes.
     SilentBreak(ClientId),
     /// No packet passes to or from the client. TCP retransmits them when this is lifted.
     BlackHole(ClientId),
-    /// A black hole between one client and one node.
+    /// No packet passes between this client and this node.
     Unreachable(ClientId, NodeId),
 
     /// Every round trip to the node takes this much longer.
@@ -60,8 +63,8 @@ pub enum Fault {
     WrongCluster(NodeId),
     /// The node lists its shards only in the deprecated, unpacked field of Metadata.
     OldMetadata(NodeId),
-    /// The node relays no shard, and lists none. It takes them on when this is lifted, and tells
-    /// no peer.
+    /// The node relays no shard, and lists none. When this is lifted it relays its shards again,
+    /// without telling its peers.
     LacksShards(NodeId),
     /// All clients reach the node from one address, for which it keeps this many connections. A
     /// further one makes it close the oldest.
@@ -69,35 +72,36 @@ pub enum Fault {
 
     /// The node answers LightPush with success, and drops the message.
     Discards(NodeId),
-    /// The node answers LightPush with success, and keeps the message to its own subscribers and
-    /// Store.
+    /// The node answers LightPush with success, and gives the message to its own subscribers and
+    /// Store, but does not relay it.
     Hoards(NodeId),
-    /// The node answers that it has no relay peers, and relays the message.
+    /// The node answers LightPush that it has no relay peers, and relays the message all the same.
     RefusesButDelivers(NodeId),
-    /// The node serves this many requests a second, and answers the rest with 429.
+    /// The node serves this many requests a second for this service, and answers the rest with 429.
     RateLimit(NodeId, Service, u32),
     /// The node runs nwaku's limiter, as with `--rate-limit=SERVICE:REQUESTS/PERIOD`. All peers
     /// share that rate. One peer gets three quarters of it, from a bucket that is refilled in one
     /// step after several periods. Both numbers must be above zero.
     TokenBuckets(NodeId, Service, u32, Duration),
-    /// The node answers every request with 503.
+    /// The node answers every request for this service with 503.
     Refuses(NodeId, Service),
-    /// The node reads requests and never answers. It still answers libp2p pings.
+    /// The node reads requests for this service and never answers. It still answers libp2p pings.
     Stalls(NodeId, Service),
-    /// The node carries out requests, and closes their streams without an answer.
+    /// The node carries out requests for this service, and closes their streams without an answer.
     HangsUp(NodeId, Service),
-    /// The node's responses, pushes or relayed messages are oversized, truncated or undecodable.
+    /// The node's responses, pushes or relayed messages in this service are oversized, truncated or
+    /// undecodable.
     Junk(NodeId, Service),
 
     /// Once: the node forgets its subscriptions and keeps its connections, as go-waku's sweep does.
     ForgetsSubscriptions(NodeId),
     /// The node answers Filter requests and pings, and pushes nothing.
     StopsPushing(NodeId),
-    /// The node's pushes leave this much later.
+    /// The node's Filter pushes leave this much later.
     PushesLate(NodeId, Duration),
-    /// The node sends each push twice.
+    /// The node sends each Filter push twice.
     PushesTwice(NodeId),
-    /// With each push, the node sends one for a topic that nobody asked for.
+    /// With each Filter push, the node sends one for a topic that nobody asked for.
     PushesStrays(NodeId),
 
     /// The node's Store keeps nothing new, and answers 200 all the same.
@@ -164,31 +168,60 @@ impl PagingBug {
     ];
 }
 
-impl Fault {
-    /// The client and the node that it concerns. `None` stands for all of them.
-    pub(crate) fn scope(self) -> (Option<ClientId>, Option<NodeId>) {
-        use Fault::*;
+/// Whom a fault befalls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// One client, in its dealings with every node.
+    Client(ClientId),
+    /// One node, in its dealings with every client.
+    Node(NodeId),
+    /// One client and one node, only in their dealings with each other.
+    Pair(ClientId, NodeId),
+}
+
+impl Scope {
+    pub(crate) fn client(self) -> Option<ClientId> {
         match self {
-            Unreachable(client, node) | Removed(client, node) => (Some(client), Some(node)),
-            Latency(client, _) | Jitter(client, _) | Bandwidth(client, _) => (Some(client), None),
-            SplitBytes(client) | Reset(client) | HalfReset(client) => (Some(client), None),
-            SilentBreak(client) | BlackHole(client) | Sleep(client) => (Some(client), None),
-            ClockAhead(client, _) | ClockBehind(client, _) | Kill(client) => (Some(client), None),
-            Suspend(client) | SlowConsumer(client) | SlowDisk(client) => (Some(client), None),
-            Quit(client) | Paused(client) | Metered(client) => (Some(client), None),
-            Prunes(node) | LacksShards(node) | CrowdedAddress(node, _) => (None, Some(node)),
-            TokenBuckets(node, ..) | SlowStore(node, _) => (None, Some(node)),
-            Crash(node) | Hang(node) | Full(node) | ClosesConnections(node) => (None, Some(node)),
-            Partition(node) | LossyRelay(node) | OldMetadata(node) => (None, Some(node)),
-            WrongShard(node) | WrongCluster(node) | Distant(node, _) => (None, Some(node)),
-            Discards(node) | Hoards(node) | RefusesButDelivers(node) => (None, Some(node)),
-            RateLimit(node, ..) | Refuses(node, _) | Stalls(node, _) => (None, Some(node)),
-            HangsUp(node, _) | Junk(node, _) | ForgetsSubscriptions(node) => (None, Some(node)),
-            StopsPushing(node) | PushesLate(node, _) | PushesTwice(node) => (None, Some(node)),
-            PushesStrays(node) | StoreHole(node) | Paging(node, _) => (None, Some(node)),
+            Self::Client(client) | Self::Pair(client, _) => Some(client),
+            Self::Node(_) => None,
         }
     }
 
+    pub(crate) fn node(self) -> Option<NodeId> {
+        match self {
+            Self::Node(node) | Self::Pair(_, node) => Some(node),
+            Self::Client(_) => None,
+        }
+    }
+}
+
+impl Fault {
+    pub(crate) fn scope(self) -> Scope {
+        use Fault::*;
+        match self {
+            Unreachable(client, node) | Removed(client, node) => Scope::Pair(client, node),
+
+            Latency(client, _) | Jitter(client, _) | Bandwidth(client, _) => Scope::Client(client),
+            SplitBytes(client) | Reset(client) | HalfReset(client) => Scope::Client(client),
+            SilentBreak(client) | BlackHole(client) | Sleep(client) => Scope::Client(client),
+            ClockAhead(client, _) | ClockBehind(client, _) | Kill(client) => Scope::Client(client),
+            Suspend(client) | SlowConsumer(client) | SlowDisk(client) => Scope::Client(client),
+            Quit(client) | Paused(client) | Metered(client) => Scope::Client(client),
+
+            Prunes(node) | LacksShards(node) | CrowdedAddress(node, _) => Scope::Node(node),
+            TokenBuckets(node, ..) | SlowStore(node, _) => Scope::Node(node),
+            Crash(node) | Hang(node) | Full(node) | ClosesConnections(node) => Scope::Node(node),
+            Partition(node) | LossyRelay(node) | OldMetadata(node) => Scope::Node(node),
+            WrongShard(node) | WrongCluster(node) | Distant(node, _) => Scope::Node(node),
+            Discards(node) | Hoards(node) | RefusesButDelivers(node) => Scope::Node(node),
+            RateLimit(node, ..) | Refuses(node, _) | Stalls(node, _) => Scope::Node(node),
+            HangsUp(node, _) | Junk(node, _) | ForgetsSubscriptions(node) => Scope::Node(node),
+            StopsPushing(node) | PushesLate(node, _) | PushesTwice(node) => Scope::Node(node),
+            PushesStrays(node) | StoreHole(node) | Paging(node, _) => Scope::Node(node),
+        }
+    }
+
+    /// Whether it is over as soon as it has been injected, and so needs no lifting.
     pub(crate) fn happens_once(self) -> bool {
         use Fault::*;
         matches!(
@@ -217,12 +250,12 @@ impl Fault {
         }
     }
 
-    /// Whether it stands for calls that the application makes.
+    /// Whether it is a choice of the application, which is carried out by calls on the client.
     pub(crate) fn is_choice(self) -> bool {
         matches!(self, Self::Paused(_) | Self::Metered(_) | Self::Removed(..))
     }
 
-    /// The name of its variant, and of its [`PagingBug`].
+    /// The name of its variant. For [`Self::Paging`], the name of the bug is appended.
     pub(crate) fn kind(self) -> String {
         match self {
             Self::Paging(_, bug) => format!("Paging{bug:?}"),
@@ -230,7 +263,7 @@ impl Fault {
         }
     }
 
-    /// Its kind and its amounts, without whom it concerns.
+    /// Its kind and its parameters, apart from the client and the node that it befalls.
     pub(crate) fn label(self) -> String {
         use Fault::*;
         let kind = self.kind();
@@ -258,56 +291,10 @@ impl Fault {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.scope() {
-            (Some(client), Some(node)) => write!(f, "{client} to {node}: ")?,
-            (Some(client), None) => write!(f, "{client}: ")?,
-            (None, Some(node)) => write!(f, "{node}: ")?,
-            (None, None) => {}
+            Scope::Pair(client, node) => write!(f, "{client} to {node}: ")?,
+            Scope::Client(client) => write!(f, "{client}: ")?,
+            Scope::Node(node) => write!(f, "{node}: ")?,
         }
         f.write_str(&self.label())
-    }
-}
-
-/// The faults that are on. One that was injected twice is on until it has been lifted twice.
-#[derive(Debug, Default)]
-pub(crate) struct Faults(Vec<Fault>);
-
-impl Faults {
-    pub(crate) fn insert(&mut self, fault: Fault) {
-        self.0.push(fault);
-    }
-
-    /// Returns false if it was not on.
-    pub(crate) fn remove(&mut self, fault: Fault) -> bool {
-        let index = self.0.iter().position(|other| *other == fault);
-        index.map(|index| self.0.remove(index)).is_some()
-    }
-
-    pub(crate) fn has(&self, fault: Fault) -> bool {
-        self.0.contains(&fault)
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = Fault> {
-        self.0.iter().copied()
-    }
-
-    /// The bytes a second of a client's link, if it is slow.
-    pub(crate) fn bandwidth(&self, client: ClientId) -> Option<u32> {
-        let rates = self.iter().filter_map(|fault| match fault {
-            Fault::Bandwidth(slow, bytes) if slow == client => Some(bytes.max(1)),
-            _ => None,
-        });
-        rates.min()
-    }
-
-    pub(crate) fn is_asleep(&self, client: ClientId) -> bool {
-        self.has(Fault::Sleep(client)) || self.has(Fault::Suspend(client))
-    }
-
-    /// Whether packets between the two are lost.
-    pub(crate) fn cuts(&self, client: ClientId, node: NodeId) -> bool {
-        self.is_asleep(client)
-            || self.has(Fault::BlackHole(client))
-            || self.has(Fault::Unreachable(client, node))
-            || self.has(Fault::Hang(node))
     }
 }

@@ -20,20 +20,25 @@
 //! # Ok::<(), waku_sim::Violation>(())
 //! ```
 
-mod agenda;
+// `world` runs the simulation. Its hosts are the clients of `device` and the service nodes of `node`,
+// which `net` connects. `oracle` checks each client, from the traffic that `tap` decodes and from the
+// world's own records in `ledger` and `fault_history`. `random` makes up whole runs.
 mod device;
 mod discovery;
 mod env;
 mod fault;
+mod fault_history;
 mod ledger;
 mod names;
 mod net;
 mod node;
 mod oracle;
+mod prover;
 mod random;
+mod scheduler;
 mod tap;
 mod timeline;
-mod weather;
+mod topics;
 mod world;
 
 pub use device::{Application, ClientSpec, Request, Session};

@@ -9,9 +9,9 @@ use crate::discovery::KEYS;
 
 /// The first client of a world.
 pub const ALICE: ClientId = ClientId(0);
-/// The second client.
+/// The second client of a world.
 pub const BOB: ClientId = ClientId(1);
-/// The third client.
+/// The third client of a world.
 pub const CAROL: ClientId = ClientId(2);
 
 /// A content topic for tests that need only one.
@@ -26,12 +26,12 @@ pub const fn seed(number: u64) -> Seed {
     Seed(number)
 }
 
-/// So many seconds.
+/// A duration of this many seconds.
 pub const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
-/// So many milliseconds.
+/// A duration of this many milliseconds.
 pub const fn millis(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
@@ -49,17 +49,20 @@ pub fn topic(text: impl AsRef<str>) -> ContentTopic {
 }
 
 impl Seed {
-    /// Its number.
+    /// The number from which [`seed`] makes this seed.
     pub const fn number(self) -> u64 {
         self.0
     }
 
-    /// A generator for one part of the world. Parts do not share one, so that leaving a step out
-    /// of a run changes as little else as possible.
+    /// A random generator for one part of the world, such as the `"node"` with a certain `index`. Parts
+    /// do not share a generator, so that leaving a step out of a run changes as little else as possible.
     pub(crate) fn rng(self, part: &str, index: usize) -> fastrand::Rng {
-        let words = part.bytes().map(u64::from).chain([index as u64]);
         let mix = |state: u64, word: u64| fastrand::Rng::with_seed(state ^ word).u64(..);
-        fastrand::Rng::with_seed(words.fold(mix(self.0, 0), mix))
+        let mut state = mix(self.0, 0);
+        for byte in part.bytes() {
+            state = mix(state, byte.into());
+        }
+        fastrand::Rng::with_seed(mix(state, index as u64))
     }
 }
 
@@ -78,15 +81,15 @@ pub struct ClientId(pub usize);
 pub struct NodeId(pub usize);
 
 impl NodeId {
-    /// The id by which clients know it.
+    /// The peer id by which clients know this node. It is the same in every world.
     pub fn peer_id(self) -> PeerId {
-        KEYS.with_borrow_mut(|keys| keys.get(self).0)
+        KEYS.with_borrow_mut(|keys| keys.get(self).peer_id)
     }
 
-    /// The reverse of [`Self::peer_id`], on the thread where that has been called or the node's world
-    /// runs.
+    /// The node that has this peer id. It is found only on a thread on which the node's world runs, or
+    /// on which [`Self::peer_id`] has been called for it.
     pub fn of(peer: PeerId) -> Option<Self> {
-        KEYS.with_borrow(|keys| keys.by_peer.get(&peer).copied())
+        KEYS.with_borrow(|keys| keys.node_of(peer))
     }
 }
 
@@ -105,7 +108,7 @@ impl fmt::Display for NodeId {
     }
 }
 
-/// Either end of a connection.
+/// A client or a node, as the network sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Host {
     Client(ClientId),

@@ -1,6 +1,12 @@
-//! A simulated service node: the real machine, wrapped in its software's oddities and its faults.
+//! A simulated service node.
+//!
+//! At its heart is this project's real service machine. The code around it adds the faults, and the
+//! oddities of the [`Software`] that the node stands for, by changing what goes into the machine and
+//! what comes out. The Store is a second machine, the [`archive`].
 
 mod archive;
+mod commands;
+mod connections;
 mod frames;
 mod limiter;
 mod mesh;
@@ -14,355 +20,291 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use waku_machine::proto::identify::Identify;
-use waku_machine::proto::metadata::Metadata;
-use waku_machine::proto::{Bytes, PeerId, Protocol, PubsubTopic, RequestId, Shard, Wire, filter};
-use waku_machine::relay::RelayCommand;
+use waku_machine::proto::{Bytes, Protocol, RequestId, Shard, Wire, filter};
 use waku_machine::service;
-use waku_machine::{
-    CloseCause, Command, ConnectionId, Event, Instant, Network, Service, StreamError, StreamId,
-};
+use waku_machine::{Command, ConnectionId, Event, Network, Service, StreamError, StreamId};
 
 use self::archive::Archive;
+use self::connections::Connection;
 pub(crate) use self::frames::unframe;
-use self::limiter::Limiter;
-use self::pushes::Outlet;
-use self::relay::Pending;
+use self::limiter::{Limiter, RecentRequests};
+use self::mesh::MeshMember;
+use self::pushes::PushStream;
+use self::relay::HeldMessage;
+pub(crate) use self::relay::flood;
 use self::requests::Request;
-pub(crate) use self::requests::{WINDOW, service_of};
-pub(crate) use self::spec::Profile;
+pub(crate) use self::requests::service_of;
+pub(crate) use self::spec::NodeProfile;
 pub use self::spec::{NodeSpec, Software};
-use crate::agenda::Alarm;
 use crate::env::{self, Outside};
 use crate::fault::Fault;
-use crate::names::{ClientId, Host, NodeId};
-use crate::net::{Adapter, SeenCache};
+use crate::ledger::CopyIndex;
+use crate::names::{Host, NodeId};
+use crate::net::{Adapter, FIRST_FREE_STREAM_NUMBER, SeenCache};
+use crate::scheduler::Timer;
 
+/// Something that a node has to do later.
 #[derive(Debug)]
 pub(crate) enum Task {
-    Wake,
+    /// The machine's deadline may have come.
+    Timeout,
+    /// The node has taken its time over the request on this stream, and now carries it out.
     Serve(StreamId),
-    /// Frees the slot of a request that will never be answered.
+    /// The node drops a request that it will never answer, which frees its slot.
     Abandon(StreamId),
-    /// This copy of the ledger arrives by relay, in this encoding.
-    Relayed(usize, Bytes),
+    /// This copy arrives from another node by relay, in this encoding.
+    Relayed(CopyIndex, Bytes),
     /// A node with the same database has stored this copy.
-    StoredNextDoor(usize),
-    Push(ConnectionId, Bytes),
-    NoteStall(StreamId),
-    GiveUpOutlet(StreamId),
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Peer {
-    connection: ConnectionId,
-    id: PeerId,
-    /// The machine has closed it, but it is dead, and nwaku takes minutes to notice that.
-    lingers: bool,
+    StoredByOtherNode(CopyIndex),
+    /// This frame is a push that has been delayed, and now leaves on this connection.
+    LatePush(ConnectionId, Bytes),
+    /// This push stream should have opened by now, or it is holding other clients up.
+    CheckPushStream(StreamId),
+    /// nwaku stops waiting for the push on this stream.
+    PushTimeout(StreamId),
 }
 
 #[derive(Debug)]
 pub(crate) struct Node {
     id: NodeId,
     spec: NodeSpec,
+    /// The network that the node is on when no fault puts it on another.
     network: Network,
     rng: Rng,
-    /// The machine that serves everything but Store. `None` while the node is down.
-    front: Option<service::Node>,
+    /// The machine that serves everything but Store. It is `None` while the node is down.
+    machine: Option<service::Node>,
+    timer: Timer,
     archive: Archive,
-    seen: SeenCache,
-    /// The relay clients, and what each has joined.
-    mesh: Vec<(ConnectionId, PubsubTopic)>,
-    alarm: Alarm,
-    /// Oldest first.
-    peers: Vec<Peer>,
+    /// The last number that [`Self::next_number`] has given out.
+    last_number: u64,
+
+    /// The open connections, oldest first.
+    connections: Vec<Connection>,
+    /// The LightPush, Filter and Store requests that hold a slot.
     requests: Vec<Request>,
-    /// The last second's requests under [`Fault::RateLimit`].
-    admitted: Vec<(Service, Duration)>,
+    /// What counts against [`Fault::RateLimit`].
+    recent_requests: RecentRequests,
+    /// The token buckets of each service that has had a request under nwaku's limiter.
     limiters: BTreeMap<Service, Limiter>,
-    /// The machine's streams for Metadata, whose encoding may be changed.
-    metadata: Vec<StreamId>,
-    /// Its streams for peer exchange, whose responses are replaced.
-    exchanges: Vec<StreamId>,
-    /// The machine's push streams that are not passed on.
-    rerouted: Vec<StreamId>,
-    outlets: Vec<Outlet>,
-    /// The pushes that the message now being handled must wait for.
-    awaited: Vec<StreamId>,
-    pending: Vec<Pending>,
-    named: u64,
-    /// How often a dead subscription has held up a message.
-    pub(crate) harmed: u64,
+    /// The Metadata streams to which the machine has yet to write. What it writes may be changed.
+    metadata_streams: Vec<StreamId>,
+    /// The peer exchange streams to which the machine has yet to write. What it writes is replaced.
+    peer_exchange_streams: Vec<StreamId>,
+
+    /// The push streams that the machine has opened, and that exist only to catch what it writes.
+    intercepted_pushes: Vec<StreamId>,
+    /// The streams that nwaku keeps open for its pushes.
+    push_streams: Vec<PushStream>,
+    /// The streams of the pushes that have not completed, for the message that is being handled now.
+    blocking_pushes: Vec<StreamId>,
+    /// The earlier messages that still wait for such pushes.
+    held_messages: Vec<HeldMessage>,
+    /// How often the node has had to wait for a subscriber whose connection was dead.
+    pub(crate) dead_subscriber_waits: u64,
+
+    seen: SeenCache,
+    mesh: Vec<MeshMember>,
 }
 
 impl Node {
-    pub(crate) fn new(out: &mut Outside, id: NodeId, spec: NodeSpec, world: &Network) -> Self {
-        let network = spec.network.clone().unwrap_or_else(|| world.clone());
+    /// Makes a node and starts it. It is on the `world_network` unless its `spec` names another.
+    pub(crate) fn new(
+        out: &mut Outside,
+        id: NodeId,
+        spec: NodeSpec,
+        world_network: &Network,
+    ) -> Self {
+        let network = spec.network.clone().unwrap_or_else(|| world_network.clone());
         let mut node = Self {
             id,
             spec,
-            rng: out.env.seed.rng("node", id.0),
-            front: None,
             archive: Archive::new(network.clone(), out.env.clocks()),
             network,
+            rng: out.env.seed.rng("node", id.0),
+            machine: None,
+            timer: Timer::default(),
+            last_number: 0,
+            connections: Vec::new(),
+            requests: Vec::new(),
+            recent_requests: RecentRequests::default(),
+            limiters: BTreeMap::new(),
+            metadata_streams: Vec::new(),
+            peer_exchange_streams: Vec::new(),
+            intercepted_pushes: Vec::new(),
+            push_streams: Vec::new(),
+            blocking_pushes: Vec::new(),
+            held_messages: Vec::new(),
+            dead_subscriber_waits: 0,
             seen: SeenCache::default(),
             mesh: Vec::new(),
-            alarm: Alarm::default(),
-            peers: Vec::new(),
-            requests: Vec::new(),
-            admitted: Vec::new(),
-            limiters: BTreeMap::new(),
-            metadata: Vec::new(),
-            exchanges: Vec::new(),
-            rerouted: Vec::new(),
-            outlets: Vec::new(),
-            awaited: Vec::new(),
-            pending: Vec::new(),
-            named: 0,
-            harmed: 0,
         };
         node.restart(out);
         node
     }
 
-    /// Follows a fault that has just been injected or lifted.
+    /// Reacts to a fault that has just been injected or lifted. Most faults need nothing here, since
+    /// they are looked up where they have their effect.
     pub(crate) fn handle_fault(&mut self, out: &mut Outside, fault: Fault) {
         match fault {
             Fault::Crash(_) | Fault::WrongShard(_) | Fault::WrongCluster(_) => self.restart(out),
             Fault::ClosesConnections(_) => {
-                self.peers.clone().iter().for_each(|peer| self.disconnect(out, peer.connection));
-            }
-            Fault::Prunes(_) | Fault::LacksShards(_) => self.review_mesh(out),
-            Fault::TokenBuckets(_, service, ..) => _ = self.limiters.remove(&service),
-            Fault::ForgetsSubscriptions(_) => {
-                let request =
-                    filter::Request::new(RequestId::new("-"), filter::Action::UnsubscribeAll);
-                for peer in self.peers.clone() {
-                    let stream = self.name_stream(peer.connection);
-                    let incoming = Event::Incoming { stream, protocol: Protocol::FilterSubscribe };
-                    let received = Event::Received { stream, bytes: request.to_frame() };
-                    self.feed(out, [incoming, received]);
-                    self.withdraw(out, stream);
+                for conn in self.connections.clone() {
+                    self.disconnect(out, conn.id);
                 }
             }
+            Fault::Prunes(_) | Fault::LacksShards(_) => self.graft_or_prune_all(out),
+            Fault::TokenBuckets(_, service, ..) => {
+                self.limiters.remove(&service);
+            }
+            Fault::ForgetsSubscriptions(_) => self.forget_subscriptions(out),
             _ => {}
         }
-        self.drain(out, None);
+        self.drain(out);
     }
 
+    /// Takes an event from the network.
     pub(crate) fn handle(&mut self, out: &mut Outside, event: Event) {
-        self.handle_outlet(out, &event);
-        match self.handle_request(out, event) {
-            Some(Event::Connected { connection, peer }) => self.admit(out, connection, peer),
-            Some(Event::Closed { connection, .. }) => self.forget(out, connection),
-            Some(Event::Incoming { stream, protocol }) => {
-                let Some(peer) = self.peer(stream.connection()) else { return };
-                match service_of(protocol) {
-                    _ if peer.lingers => self.disconnect(out, peer.connection),
-                    Some(service) => self.accept(out, (stream, peer.id), (protocol, service)),
-                    None => {
-                        self.metadata.extend((protocol == Protocol::Metadata).then_some(stream));
-                        self.exchanges
-                            .extend((protocol == Protocol::PeerExchange).then_some(stream));
-                        self.feed(out, [Event::Incoming { stream, protocol }]);
-                    }
+        self.handle_push_stream_event(out, &event);
+        if let Some(request) = self.request_of(&event) {
+            self.handle_request_event(out, request, event);
+        } else {
+            match event {
+                Event::Connected { connection, peer } => self.admit(out, connection, peer),
+                Event::Closed { connection, .. } => self.handle_closed(out, connection),
+                Event::Incoming { stream, protocol } => {
+                    let Some(conn) = self.connection(stream.connection()) else { return };
+                    self.handle_incoming(out, conn, stream, protocol);
                 }
-                // The machine must not take a connection that carries only Store for idle.
-                let stream = self.name_stream(peer.connection);
-                self.feed(out, [Event::Ended { stream }]);
+                event => self.give_to_machine(out, event),
             }
-            Some(event) => self.feed(out, [event]),
-            None => {}
         }
-        self.drain(out, None);
+        self.drain(out);
     }
 
     pub(crate) fn run(&mut self, out: &mut Outside, task: Task) {
         match task {
-            Task::Wake => {
-                if let Some(front) = self.front.as_mut().filter(|_| self.alarm.ring(out.env.now)) {
-                    front.handle_timeout(out.env.clocks());
-                }
-            }
+            Task::Timeout => self.handle_timeout(out),
             Task::Serve(stream) => self.serve(out, stream),
-            Task::Abandon(stream) => {
-                self.requests.retain(|request| request.stream != stream);
-                self.command(out, Command::Reset { stream });
-                self.withdraw(out, stream);
+            Task::Abandon(stream) => self.abandon_request(out, stream),
+            Task::Relayed(copy, data) => {
+                self.handle_relayed(out, copy, data, None);
             }
-            Task::Relayed(copy, data) => _ = self.handle_relayed(out, (copy, data), None),
-            Task::StoredNextDoor(copy) => self.insert_into_archive(out, copy),
-            Task::Push(connection, frame) => {
+            Task::StoredByOtherNode(copy) => self.insert_into_archive(out, copy),
+            Task::LatePush(connection, frame) => {
                 self.push(out, connection, frame);
-                self.awaited.clear();
+                // Its message was stored and relayed long ago, so nothing waits for this push.
+                self.blocking_pushes.clear();
             }
-            Task::NoteStall(stream) => self.note_stall(out, stream),
-            Task::GiveUpOutlet(stream) => self.give_up_outlet(out, stream),
+            Task::CheckPushStream(stream) => self.check_push_stream(out, stream),
+            Task::PushTimeout(stream) => self.handle_push_timeout(out, stream),
         }
-        self.drain(out, None);
+        self.drain(out);
     }
 
-    /// Ends the process, and starts another unless the node is down.
+    fn handle_timeout(&mut self, out: &Outside) {
+        let Some(machine) = &mut self.machine else { return };
+        let is_due = self.timer.fire(out.env.now);
+        if is_due {
+            machine.handle_timeout(out.env.clocks());
+        }
+    }
+
+    /// Ends the node's process, and starts a new one unless the node is down. Its Store stays as it is.
     fn restart(&mut self, out: &mut Outside) {
-        let host = Host::Node(self.id);
-        out.net.exit(&mut out.env, host);
-        (self.peers, self.requests, self.outlets, self.pending) = Default::default();
-        (self.seen, self.mesh, self.alarm, self.limiters) = Default::default();
-        let (faults, cluster) = (&out.env.faults, self.network.cluster_id());
-        let network = if faults.has(Fault::WrongCluster(self.id)) {
-            Network::cluster(cluster ^ 1, 8)
-        } else if faults.has(Fault::WrongShard(self.id)) {
-            Network::shard(cluster, Shard::MAX_COUNT - 1)
+        out.net.exit(&mut out.env, Host::Node(self.id));
+        self.machine = None;
+        self.timer = Timer::default();
+        self.connections.clear();
+        self.requests.clear();
+        self.limiters.clear();
+        self.push_streams.clear();
+        self.held_messages.clear();
+        self.seen = SeenCache::default();
+        self.mesh.clear();
+
+        if !out.env.faults.has(Fault::Crash(self.id)) {
+            let config = self.spec.machine_config(self.network_under_faults(out));
+            let machine = service::Node::new(config, self.rng.u64(..), out.env.clocks());
+            self.machine = Some(machine.expect("a valid network"));
+        }
+        out.net.attach_node(self.id, self.adapter(), self.spec.round_trip);
+    }
+
+    fn network_under_faults(&self, out: &Outside) -> Network {
+        let cluster = self.network.cluster_id();
+        if out.env.faults.has(Fault::WrongCluster(self.id)) {
+            let other_cluster = cluster ^ 1;
+            Network::cluster(other_cluster, 8)
+        } else if out.env.faults.has(Fault::WrongShard(self.id)) {
+            let unused_shard = Shard::MAX_COUNT - 1;
+            Network::shard(cluster, unused_shard)
         } else {
             self.network.clone()
-        };
-        self.front = (!faults.has(Fault::Crash(self.id))).then(|| {
-            service::Node::new(self.spec.front_config(network), self.rng.u64(..), out.env.clocks())
-                .expect("a valid network")
-        });
-        let store = self.spec.offers(Service::Store).then_some(Protocol::Store);
-        let relay = self.spec.offers(Service::Relay).then_some(Protocol::Relay);
-        let served =
-            self.front.iter().flat_map(|front| front.protocols().chain(store).chain(relay));
-        let protocols: Vec<_> = served.collect();
+        }
+    }
+
+    /// How the node appears on the network. While it is down, it accepts no protocol.
+    fn adapter(&self) -> Adapter {
+        let mut protocols = Vec::new();
+        if let Some(machine) = &self.machine {
+            protocols.extend(machine.protocols());
+            if self.spec.offers(Service::Store) {
+                protocols.push(Protocol::Store);
+            }
+            if self.spec.offers(Service::Relay) {
+                protocols.push(Protocol::Relay);
+            }
+        }
         let mut identify = Identify::new(Bytes::new(), &protocols);
         identify.agent = self.spec.software.agent().into();
-        let is_nwaku = self.spec.software.is_nwaku();
-        let identify = identify.to_frame();
-        let adapter = Adapter { lazy: !is_nwaku, large_frames: is_nwaku, protocols, identify };
-        out.net.attach(host, adapter, self.spec.round_trip);
-    }
-
-    fn admit(&mut self, out: &mut Outside, connection: ConnectionId, id: PeerId) {
-        let software = self.spec.software;
-        if self.peers.iter().filter(|peer| peer.id == id).count() >= software.connections_per_peer()
-        {
-            return self.command(out, Command::Disconnect { connection });
-        }
-        let crowded_slots = out.env.faults.iter().find_map(|fault| match fault {
-            Fault::CrowdedAddress(node, slots) if node == self.id => Some(slots.max(1)),
-            _ => None,
-        });
-        let client_of = |connection| out.net.client_of(self.id, connection);
-        let is_neighbour = |other: &ConnectionId| {
-            crowded_slots.is_some() || client_of(*other) == client_of(connection)
-        };
-        let neighbours: Vec<_> =
-            self.peers.iter().map(|peer| peer.connection).filter(is_neighbour).collect();
-        if neighbours.len() >= crowded_slots.unwrap_or(software.connections_per_address()) {
-            self.disconnect(out, neighbours[0]);
-        }
-        self.peers.push(Peer { connection, id, lingers: false });
-        self.feed(out, [Event::Connected { connection, peer: id }]);
-    }
-
-    fn disconnect(&mut self, out: &mut Outside, connection: ConnectionId) {
-        self.command(out, Command::Disconnect { connection });
-        self.forget(out, connection);
-    }
-
-    fn forget(&mut self, out: &mut Outside, connection: ConnectionId) {
-        self.peers.retain(|peer| peer.connection != connection);
-        self.requests.retain(|request| request.stream.connection() != connection);
-        self.mesh.retain(|(other, _)| *other != connection);
-        self.metadata.retain(|stream| stream.connection() != connection);
-        self.exchanges.retain(|stream| stream.connection() != connection);
-        self.outlets.retain(|outlet| outlet.stream.connection() != connection);
-        self.feed(out, [Event::Closed { connection, cause: CloseCause::ByPeer }]);
-        self.release(out, |stream| stream.connection() == connection);
-    }
-
-    fn peer(&self, connection: ConnectionId) -> Option<Peer> {
-        self.peers.iter().copied().find(|peer| peer.connection == connection)
-    }
-
-    fn feed(&mut self, out: &Outside, events: impl IntoIterator<Item = Event>) {
-        if let Some(front) = &mut self.front {
-            let now = out.env.clocks();
-            events.into_iter().for_each(|event| front.handle(now, event));
+        Adapter {
+            negotiates_lazily: !self.spec.software.is_nwaku(),
+            writes_large_frames: self.spec.software.is_nwaku(),
+            protocols,
+            identify: identify.to_frame(),
         }
     }
 
-    /// Has the machine forget a stream.
-    fn withdraw(&mut self, out: &Outside, stream: StreamId) {
-        self.feed(out, [Event::Failed { stream, error: StreamError::Reset }]);
-    }
-
-    /// Carries out what the machine wants. `author` has made the request that it has just read.
-    fn drain(&mut self, out: &mut Outside, author: Option<ClientId>) {
-        while let Some(command) = self.front.as_mut().and_then(service::Node::poll_command) {
-            self.carry_out(out, command);
-        }
-        while let Some(command) = self.front.as_mut().and_then(service::Node::poll_relay) {
-            if let RelayCommand::Publish { id, topic, data } = command {
-                self.publish(out, (id, author), topic, data);
-            }
-        }
-        if let Some(deadline) = self.front.as_ref().and_then(service::Node::poll_timeout)
-            && let at = deadline.since(Instant::ZERO).max(out.env.now)
-            && self.alarm.set(at)
-        {
-            self.schedule(out, at - out.env.now, Task::Wake);
+    /// Makes the machine drop all subscriptions, by giving it an `UnsubscribeAll` in each peer's name.
+    /// The network does not know these streams, so no peer sees a response.
+    fn forget_subscriptions(&mut self, out: &Outside) {
+        let request = filter::Request::new(RequestId::new("-"), filter::Action::UnsubscribeAll);
+        for conn in self.connections.clone() {
+            let stream = self.new_stream_id(conn.id);
+            let protocol = Protocol::FilterSubscribe;
+            self.give_to_machine(out, Event::Incoming { stream, protocol });
+            self.give_to_machine(out, Event::Received { stream, bytes: request.to_frame() });
+            self.drop_stream_in_machine(out, stream);
         }
     }
 
-    fn carry_out(&mut self, out: &mut Outside, command: Command) {
-        match command {
-            Command::Disconnect { connection }
-                if self.spec.software.is_nwaku()
-                    && out.net.is_dead(&out.env, self.id, connection) =>
-            {
-                let peers = self.peers.iter_mut();
-                peers
-                    .filter(|peer| peer.connection == connection)
-                    .for_each(|peer| peer.lingers = true);
-            }
-            Command::Disconnect { connection } => self.disconnect(out, connection),
-            Command::Open { stream, protocol: Protocol::FilterPush }
-                if self.reroutes_pushes(out) =>
-            {
-                self.rerouted.push(stream);
-            }
-            Command::Write { stream, bytes } if self.rerouted.contains(&stream) => {
-                self.rerouted.retain(|other| *other != stream);
-                self.withdraw(out, stream);
-                self.reroute(out, stream.connection(), bytes);
-            }
-            Command::Write { stream, bytes } if self.find_request(stream).is_some() => {
-                self.respond(out, stream, bytes);
-            }
-            Command::Write { stream, mut bytes } if self.metadata.contains(&stream) => {
-                self.metadata.retain(|other| *other != stream);
-                if out.env.faults.has(Fault::LacksShards(self.id)) {
-                    bytes = Metadata::new(self.network.cluster_id(), []).to_frame();
-                }
-                let is_old = out.env.faults.has(Fault::OldMetadata(self.id));
-                if is_old || self.spec.software == Software::GoWaku {
-                    bytes = frames::metadata(bytes, !is_old);
-                }
-                self.command(out, Command::Write { stream, bytes });
-            }
-            Command::Write { stream, .. } if self.exchanges.contains(&stream) => {
-                self.exchanges.retain(|other| *other != stream);
-                let bytes = out.directory.response(&mut self.rng);
-                self.command(out, Command::Write { stream, bytes });
-            }
-            Command::Open { stream, protocol: Protocol::Metadata } => {
-                self.metadata.push(stream);
-                self.command(out, command);
-            }
-            Command::Reset { stream } => {
-                self.requests.retain(|request| request.stream != stream);
-                self.command(out, command);
-            }
-            command => self.command(out, command),
+    fn give_to_machine(&mut self, out: &Outside, event: Event) {
+        if let Some(machine) = &mut self.machine {
+            machine.handle(out.env.clocks(), event);
         }
     }
 
-    fn command(&self, out: &mut Outside, command: Command) {
+    /// Makes the machine forget a stream, by telling it that the peer has reset it.
+    fn drop_stream_in_machine(&mut self, out: &Outside, stream: StreamId) {
+        self.give_to_machine(out, Event::Failed { stream, error: StreamError::Reset });
+    }
+
+    fn give_to_network(&self, out: &mut Outside, command: Command) {
         out.net.command(&mut out.env, Host::Node(self.id), command);
     }
 
+    /// An id for a stream that neither the machine nor the peer has opened.
+    fn new_stream_id(&mut self, connection: ConnectionId) -> StreamId {
+        StreamId::inbound(connection, FIRST_FREE_STREAM_NUMBER + self.next_number())
+    }
+
+    /// A number for an id that the node has not used before.
+    fn next_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+
     fn schedule(&self, out: &mut Outside, delay: Duration, task: Task) {
-        out.env.after(delay, env::Task::Node(self.id, Box::new(task)));
+        out.env.schedule_after(delay, env::Task::Node(self.id, Box::new(task)));
     }
 }

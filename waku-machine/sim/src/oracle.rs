@@ -1,269 +1,195 @@
-//! Checks what a client promises its user, against what really happened.
+//! Checks what a client promises its user against what really happened.
 //!
-//! It sees one client's calls, results and bytes, and the world's own records. It shares nothing
-//! with the client but the wire formats.
+//! The oracle is told one client's calls, results and traffic, and it can read the world's own records
+//! through a [`View`]. It shares nothing with the client but the wire formats.
+//!
+//! | Module | Promises |
+//! |---|---|
+//! | [`sends`] | `OneOutcome`, `TrueOutcome`, `SameBytes`, `Kept`, `NoGivingUp` |
+//! | [`subscriptions`] | `Genuine`, `NoDuplicate`, `NoLoss`, `NarrowGap`, `NoGivingUp`, `Recovery`, `Progress` |
+//! | [`queries`] | `History`, `Genuine`, `NoDuplicate`, `Recovery` |
+//! | [`throughput`] | `Progress` |
+//! | [`budgets`], [`idle`] | `Budget` |
+//! | [`caps`] | `Bounded` |
+//! | [`leaks`] | `NoLeak` |
+//! | [`restraint`] | `Restraint` |
+//!
+//! Each demand on the client is one `ensure!`. Where the oracle lets pass what would otherwise break a
+//! promise, a comment that starts with "Exception" says why.
+//!
+//! Most demands hold only if a node is *sound* for the client. That means that no fault is on between
+//! the two, and that the client has had the time to recover from the last one.
 
-mod conduct;
-mod held;
-mod history;
-mod progress;
-mod receipts;
+mod budgets;
+mod caps;
+mod idle;
+mod leaks;
+mod promise;
+mod queries;
 mod restraint;
 mod sends;
+mod subscriptions;
+mod throughput;
+mod view;
 
-use std::fmt;
 use std::time::Duration;
 
-use waku_machine::proto::{PubsubTopic, Status, Timestamp};
-use waku_machine::{Config, Service};
+use waku_machine::{Outgoing, Progress, Received, SendId, Stats};
 
-pub(crate) use self::conduct::{Conduct, IDLE, check_idling, check_leaks};
-use self::held::Held;
-use self::history::Queries;
-use self::progress::Throughput;
-pub(crate) use self::receipts::{Receipts, excerpt, is_everything};
+use self::budgets::Budgets;
+use self::caps::SubscriptionBytes;
+pub(crate) use self::idle::{IDLE_PERIOD, check_idling};
+pub(crate) use self::leaks::check_leaks;
+pub use self::promise::{Promise, Violation};
+use self::queries::Queries;
 pub(crate) use self::restraint::{check_command, check_connections};
-pub(crate) use self::sends::{Sends, proof_of};
-use crate::env::Outside;
-use crate::fault::Fault;
-use crate::names::{ClientId, NodeId, Seed, secs};
-use crate::tap::{Body, Seen};
-use crate::weather::{LONGEST_RECOVERY, Spell};
+use self::sends::Sends;
+use self::subscriptions::Subscriptions;
+use self::throughput::Throughput;
+pub(crate) use self::view::View;
+use crate::ledger::{MessageRecord, excerpt};
+use crate::tap::Seen;
 
-/// How long a node may hold a dead connection, and refuse its peer id or push into it.
-const SHADOW: Duration = secs(20 * 60);
 /// How many Stores a client promises to ask for what it has missed, if it has that many.
 const STORES_ASKED: usize = 3;
 
-/// What a client promises.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
-#[non_exhaustive]
-pub enum Promise {
-    /// Promise 2.
-    #[error("every send ends in exactly one outcome, within its time to live")]
-    OneOutcome,
-    /// Promise 2.
-    #[error("an outcome is true")]
-    TrueOutcome,
-    /// Promise 3.
-    #[error("a retry is the same message")]
-    SameBytes,
-    /// Promise 4.
-    #[error("no message is delivered twice")]
-    NoDuplicate,
-    /// Promises 4 and 6.
-    #[error("only what was sent and asked for is delivered, and is described truly")]
-    Genuine,
-    /// Promises 4 and 5.
-    #[error("a message that was pushed or stored is delivered, or its gap is reported")]
-    NoLoss,
-    /// Promises 2 and 4.
-    #[error("nothing is given up that a reachable, honest node could have done")]
-    NoGivingUp,
-    /// Promise 5.
-    #[error("state stays within its caps")]
-    Bounded,
-    /// Promise 5.
-    #[error("no stream or connection is leaked")]
-    NoLeak,
-    /// The boundary's rule.
-    #[error("no deadline lies in the past, and no input panics")]
-    Sound,
-    /// The nodes' limits.
-    #[error("requests stay within their budget")]
-    Budget,
-    /// Promise 7.
-    #[error("service resumes once faults stop")]
-    Recovery,
-    /// What pausing, metering and removing a peer mean.
-    #[error(
-        "a paused client sends no byte, a metered one fetches nothing, and a removed peer is left alone"
-    )]
-    Restraint,
-    /// Promise 8.
-    #[error("under a rate limit or on a slow link, the client uses most of what there is")]
-    Progress,
-    /// Promise 6.
-    #[error("a query yields what the Stores hold, in order, or reports a gap")]
-    History,
-    /// Promise 5.
-    #[error("a gap is no wider than its cause")]
-    NarrowGap,
-    /// Promise 2.
-    #[error("with storage, a send that a shutdown leaves unconfirmed is kept for the next start")]
-    Kept,
+/// A check that has failed. The device makes a [`Violation`] of it.
+#[derive(Debug)]
+pub(crate) struct BrokenPromise {
+    pub(crate) promise: Promise,
+    /// What the client did, worded so that it can follow the client's name.
+    pub(crate) detail: String,
 }
 
-/// A promise that was broken.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Violation {
-    /// Of the world in which it happened.
-    pub seed: Seed,
-    /// How long that world had run.
-    pub at: Duration,
-    /// Which.
-    pub promise: Promise,
-    /// Who did what.
-    pub detail: String,
+pub(crate) type CheckResult<T = ()> = Result<T, BrokenPromise>;
+
+/// Returns from a check with `$promise` broken. The other arguments format the detail.
+macro_rules! fail {
+    ($promise:ident, $($detail:tt)*) => {
+        return Err($crate::oracle::BrokenPromise {
+            promise: $crate::oracle::Promise::$promise,
+            detail: format!($($detail)*),
+        })
+    };
 }
 
-impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, at, promise, detail } = self;
-        write!(f, "seed {seed} breaks \"{promise}\" at {:.3} s: {detail}", at.as_secs_f64())
-    }
-}
-
-impl std::error::Error for Violation {}
-
-/// A broken promise, and how.
-pub(crate) type Verdict = Result<(), (Promise, String)>;
-
-/// Returns a [`Verdict`] that breaks `$promise` unless `$holds`.
+/// Returns from a check with `$promise` broken, unless `$holds` is true.
 macro_rules! ensure {
     ($holds:expr, $promise:ident, $($detail:tt)*) => {
         if !$holds {
-            return Err(($crate::oracle::Promise::$promise, format!($($detail)*)));
+            $crate::oracle::fail!($promise, $($detail)*);
         }
     };
 }
-pub(crate) use ensure;
 
-/// What the checks may look at.
-#[derive(Clone, Copy)]
-pub(crate) struct View<'a> {
-    pub(crate) out: &'a Outside,
-    pub(crate) client: ClientId,
-    pub(crate) config: &'a Config,
-    /// The nodes whose addresses the client has.
-    pub(crate) known: &'a [NodeId],
-    /// Whether the client saves its state.
-    pub(crate) has_storage: bool,
-    /// The [choices](Fault::is_choice) that the client has been told of.
-    pub(crate) choices: &'a [Fault],
-    /// What the client's wall clock reads.
-    pub(crate) wall: Timestamp,
+pub(crate) use {ensure, fail};
+
+/// How a client's process has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    /// It has shut down, and storage has all of its changes.
+    Clean,
+    /// It was killed.
+    Abrupt,
 }
 
-impl View<'_> {
-    fn now(&self) -> Duration {
-        self.out.env.now
-    }
-
-    /// The known nodes that offer `service` on `topic` when nothing is wrong with them.
-    fn offering(&self, service: Service, topic: &PubsubTopic) -> impl Iterator<Item = NodeId> {
-        let known = self.known.iter().copied();
-        known.filter(move |node| self.out.nodes[node.0].serves(service, topic))
-    }
-
-    /// The service that the client uses in place of `service`.
-    fn or_relay(&self, service: Service) -> Service {
-        if self.config.get_relay() { Service::Relay } else { service }
-    }
-
-    /// What a fixed identity adds to the time that the client has to get over a fault.
-    fn extra_recovery(&self) -> Duration {
-        if self.config.get_fixed_identity() { SHADOW } else { Duration::ZERO }
-    }
-
-    /// The longest time that the client has to get over a fault.
-    fn longest_recovery(&self) -> Duration {
-        LONGEST_RECOVERY + self.extra_recovery()
-    }
-
-    /// Whether `spell`, or the time to get over it, overlaps the time from `from` to `to`.
-    fn is_felt(&self, spell: &Spell, from: Duration, to: Duration) -> bool {
-        spell.from <= to && from <= spell.recovered_by().saturating_add(self.extra_recovery())
-    }
-
-    /// Whether `service` has worked between the client and `node` from `from` to `to`, and for long
-    /// enough before that.
-    fn could_rely_on(&self, node: NodeId, service: Service, from: Duration, to: Duration) -> bool {
-        let mut spells = self.out.weather.between(self.client, node);
-        !spells.any(|spell| spell.harms(Some(service)) && self.is_felt(spell, from, to))
-    }
-
-    /// Whether the client's wall clock has been wrong at any time so far.
-    fn had_a_wrong_clock(&self) -> bool {
-        self.saw_clock_move(Duration::ZERO)
-    }
-
-    /// Whether the client's wall clock has been set at any time from `from` on.
-    fn saw_clock_move(&self, from: Duration) -> bool {
-        let mut spells = self.out.weather.spells().iter();
-        spells.any(|spell| {
-            let has_moved = spell.from >= from || (from..Duration::MAX).contains(&spell.to);
-            spell.is_a_wrong_clock() && spell.concerns(self.client) && has_moved
-        })
-    }
-
-    /// The latest time that the client may have gone by. It adds what it has found its clock to be behind,
-    /// and takes a later step towards the right time for sleep.
-    fn latest_own_time(&self) -> Timestamp {
-        let spells = self.out.weather.spells().iter().filter(|spell| spell.concerns(self.client));
-        spells.fold(self.wall, |time, spell| match spell.fault {
-            Some(Fault::ClockBehind(_, by) | Fault::ClockAhead(_, by)) => time + by,
-            _ => time,
-        })
-    }
-
-    /// An application that allows fewer connections than it has nodes may have ruled out a witness,
-    /// or a second Store.
-    fn may_connect_to_all(&self) -> bool {
-        self.config.get_max_connections() >= self.known.len()
-    }
-
-    fn could_rely_on_all(&self, from: Duration, to: Duration) -> bool {
-        let mut spells =
-            self.known.iter().flat_map(|node| self.out.weather.between(self.client, *node));
-        !spells.any(|spell| self.is_felt(spell, from, to))
-    }
+/// How much the application has subscribed to at present.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SubscriptionCounts {
+    pub(crate) subscriptions: usize,
+    /// The content topics of all subscriptions together.
+    pub(crate) topics: usize,
 }
 
 /// The checks on one client, through all its restarts.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Oracle {
     pub(crate) sends: Sends,
-    pub(crate) receipts: Receipts,
+    pub(crate) subscriptions: Subscriptions,
+    pub(crate) subscription_bytes: SubscriptionBytes,
     pub(crate) queries: Queries,
-    pub(crate) held: Held,
-    pub(crate) conduct: Conduct,
-    pub(crate) throughput: Throughput,
+    pub(crate) budgets: Budgets,
+    throughput: Throughput,
 }
 
 impl Oracle {
-    pub(crate) fn audit_sends(&mut self, view: View) -> Verdict {
-        self.sends.check_bytes(view)?;
-        self.throughput.audit(view, |shard| self.receipts.listens_on(shard))
+    pub(crate) fn new(has_storage: bool) -> Self {
+        Self {
+            sends: Sends::default(),
+            subscriptions: Subscriptions::new(has_storage),
+            subscription_bytes: SubscriptionBytes::default(),
+            queries: Queries::default(),
+            budgets: Budgets::default(),
+            throughput: Throughput::default(),
+        }
     }
 
-    pub(crate) fn observe(&mut self, view: View, seen: &Seen) -> Verdict {
+    /// A new process of the client has started, and has taken up the `resumed` sends from storage.
+    pub(crate) fn started(&mut self, view: View, resumed: &[SendId]) -> CheckResult {
+        self.subscriptions.started(view.now());
+        self.budgets.forget_dials();
+        self.throughput = Throughput::default();
+        self.sends.started(view, resumed)
+    }
+
+    /// The client's process has ended. It last ran without sleeping from `awake_since` to `last_ran`.
+    pub(crate) fn exited(&mut self, exit: Exit, awake_since: Duration, last_ran: Duration) {
+        self.subscriptions.exited(exit, awake_since, last_ran);
+        self.sends.exited(exit);
+        self.queries = Queries::default();
+    }
+
+    /// The client has queued a message.
+    pub(crate) fn queued(&mut self, view: View, id: SendId, outgoing: &Outgoing) -> CheckResult {
+        self.throughput.queued(view, id, outgoing);
+        self.sends.queued(view, id, outgoing)
+    }
+
+    /// The client has reported a step of a send.
+    pub(crate) fn progress(&mut self, view: View, id: SendId, progress: &Progress) -> CheckResult {
+        self.throughput.progress(id, progress);
+        self.sends.progress(view, id, progress)
+    }
+
+    /// Takes one piece of the client's traffic.
+    pub(crate) fn observe(&mut self, view: View, seen: &Seen) -> CheckResult {
         ensure!(!matches!(seen, Seen::ForwardedJunk), Genuine, "relayed what is no message");
-        restraint::check_metering(view, seen, self.queries.is_any_open())?;
-        self.conduct.observe(view, seen)?;
-        self.receipts.observe(view, seen, self.queries.is_any_open());
+        restraint::check_metering(view, seen, &self.queries)?;
+        self.budgets.observe(view, seen)?;
+        self.subscriptions.observe(view, seen, &self.queries);
         self.sends.observe(view, seen)
+    }
+
+    /// The checks of sizes and rates. To be called about once a second while the client is busy, when
+    /// it has nothing left to report.
+    pub(crate) fn check_periodically(
+        &mut self,
+        view: View,
+        stats: &Stats,
+        counts: SubscriptionCounts,
+    ) -> CheckResult {
+        self.sends.check_outbox_bytes(view)?;
+        self.throughput.check(view, &self.subscriptions)?;
+        self.budgets.set_workload(self.sends.pending(), counts.topics);
+        caps::check_table_sizes(view, stats, self.sends.pending(), counts.subscriptions)
     }
 }
 
-/// The client has said that Stores do not keep its messages.
-pub(crate) fn check_clock_warning(view: View) -> Verdict {
-    let is_groundless = view.could_rely_on_all(Duration::ZERO, view.now());
+/// The client has warned that Stores do not keep its messages, and that its clock may be off. That is
+/// false if every node has been sound from the start.
+pub(crate) fn check_clock_warning(view: View) -> CheckResult {
+    let is_groundless = view.are_all_nodes_sound(Duration::ZERO, view.now());
     ensure!(!is_groundless, TrueOutcome, "warned of its clock, though nothing was ever wrong");
     Ok(())
 }
 
-/// The node that has just told a client to slow down.
-pub(crate) fn rate_limiter(seen: &Seen) -> Option<NodeId> {
-    let Seen::Answered(request, Status::TooManyRequests, _) = seen else { return None };
-    NodeId::of(request.peer)
-}
-
-/// The node to which a client has just written a message that takes seconds on a slow link.
-pub(crate) fn large_upload(seen: &Seen) -> Option<NodeId> {
-    const LARGE: usize = 16_000;
-    let Seen::Asked(request) = seen else { return None };
-    let Body::LightPush(push) = &request.body else { return None };
-    NodeId::of(request.peer).filter(|_| push.message.payload().len() >= LARGE)
+/// Checks that somebody has published what the client delivers, and that the client gives it the hash
+/// of its first timestamp. Returns the ledger's record of it.
+fn check_genuine<'a>(view: View<'a>, received: &Received) -> CheckResult<&'a MessageRecord> {
+    let ledger = view.ledger();
+    let copy = ledger.find_copy(received.message().hash(received.pubsub_topic()));
+    match copy.map(|copy| ledger.message_of(copy)) {
+        Some(message) if message.hash == received.hash() => Ok(message),
+        _ => fail!(Genuine, "delivered {}, which nobody sent", excerpt(received.payload())),
+    }
 }

@@ -5,6 +5,7 @@ mod shrink;
 mod step;
 mod summary;
 
+use std::any::Any;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
@@ -20,27 +21,44 @@ use crate::node::NodeSpec;
 use crate::oracle::{Promise, Violation};
 use crate::world::World;
 
-/// A setting that is not at its default.
+/// A way in which one client of a scenario differs from the default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Setting {
+    /// It saves its state, and restarts from it.
     Storage,
+    /// Its adapter negotiates each protocol before it writes.
     EagerNegotiation,
+    /// It is a relay client.
     Relay,
+    /// It does not send a message again that a Store lacks.
     NoResends,
+    /// It has the same peer id on every connection.
     FixedIdentity,
+    /// Its `drop_rate` is one in ten.
     DropsATenth,
+    /// Its pools have this many peers.
     PoolSize(usize),
+    /// It keeps at most this many connections.
     MaxConnections(usize),
+    /// It does not try again after a failed attempt.
     NoRetries,
+    /// It does not ask a witness for its messages.
     NoConfirmation,
+    /// It never re-timestamps a message.
     NoRestamping,
+    /// Its subscriptions leave out its own messages.
     NoOwnMessages,
+    /// Its sends have this time to live.
     TimeToLive(Duration),
+    /// Its outbox holds only this many messages.
     OutboxCapacity(usize),
+    /// Each of its subscriptions holds only this many messages.
     SubscriptionCapacity(usize),
+    /// Its dedup table holds only this many hashes.
     DedupCapacity(usize),
-    /// The outbox and each subscription hold only this many bytes.
+    /// Its outbox and each of its subscriptions hold only this many bytes.
     ByteCapacity(usize),
+    /// It attaches an RLN proof to each message.
     Proofs,
     /// It is given a DNS tree in place of the nodes' addresses.
     Discovery,
@@ -63,8 +81,9 @@ pub struct Scenario {
     seed: Seed,
     network: Network,
     nodes: Vec<NodeSpec>,
+    /// The settings of each client.
     clients: Vec<Vec<Setting>>,
-    /// In order of time.
+    /// What happens, in order of time.
     steps: Vec<Step>,
 }
 
@@ -86,7 +105,22 @@ impl Scenario {
         self.run_in(World::new(self.seed).with_timeline())
     }
 
-    fn run_in(&self, world: World) -> Run {
+    fn run_in(&self, empty_world: World) -> Run {
+        let mut world = self.populate(empty_world);
+        let violation = match catch_unwind(AssertUnwindSafe(|| self.play(&mut world))) {
+            Ok(result) => result.err(),
+            Err(panic) => Some(Violation {
+                seed: self.seed,
+                at: world.now(),
+                promise: Promise::Sound,
+                detail: format!("a panic: {}", panic_message(panic.as_ref()).escape_debug()),
+            }),
+        };
+        Run { world, violation }
+    }
+
+    /// Adds the scenario's nodes and clients to an empty world.
+    fn populate(&self, world: World) -> World {
         let mut world = world.with_network(self.network.clone());
         let has_discovery = self.clients.iter().any(|it| it.contains(&Setting::Discovery));
         for node in &self.nodes {
@@ -94,36 +128,31 @@ impl Scenario {
         }
         let tree = has_discovery.then(|| world.announce_nodes());
         for settings in &self.clients {
-            world = world.with_client(spec(settings, tree.as_ref()));
+            world = world.with_client(client_spec(settings, tree.as_ref()));
         }
-        let played = catch_unwind(AssertUnwindSafe(|| {
-            for step in &self.steps {
-                world.try_run_for(step.at - world.now())?;
-                step.action.play(&mut world);
-            }
-            let ends = self.steps.iter().map(|step| match step.action {
-                Action::Fault(_, duration) => step.at + duration,
-                _ => step.at,
-            });
-            world.try_run_for(ends.max().unwrap_or_default().saturating_sub(world.now()))?;
-            world.finish()
-        }));
-        let violation = played.map_or_else(
-            |panic| {
-                let text = panic.downcast_ref::<String>().map(String::as_str);
-                let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
-                let detail = format!("a panic: {}", text.escape_debug());
-                Some(Violation {
-                    seed: self.seed,
-                    at: world.now(),
-                    promise: Promise::Sound,
-                    detail,
-                })
-            },
-            Result::err,
-        );
-        Run { world, violation }
+        world
     }
+
+    /// Plays each step at its time, lets the last fault run its course, and finishes the world.
+    fn play(&self, world: &mut World) -> Result<(), Violation> {
+        let mut end = Duration::ZERO;
+        for step in &self.steps {
+            world.try_run_for(step.at - world.now())?;
+            step.action.play(world);
+            if let Action::Fault(_, duration) = step.action {
+                end = end.max(step.at + duration);
+            }
+        }
+        world.try_run_for(end.saturating_sub(world.now()))?;
+        world.finish()
+    }
+}
+
+/// The text of a panic, which is empty if its payload is not a string.
+fn panic_message(payload: &(dyn Any + Send)) -> &str {
+    let formatted = payload.downcast_ref::<String>().map(String::as_str);
+    let literal = payload.downcast_ref::<&str>().copied();
+    formatted.or(literal).unwrap_or_default()
 }
 
 impl Run {
@@ -138,18 +167,23 @@ impl Run {
     }
 }
 
-/// `tree` lists all nodes, if any client is to discover them.
-fn spec(settings: &[Setting], tree: Option<&TreeUrl>) -> ClientSpec {
-    settings.iter().fold(ClientSpec::new(), |spec, setting| match *setting {
-        Setting::Storage => spec.storage(true),
-        Setting::EagerNegotiation => spec.lazy_negotiation(false),
-        Setting::Audited => spec.audited(true),
-        Setting::Discovery => spec.discovering(tree.cloned()),
-        setting => spec.configure(move |config| setting.apply(config)),
-    })
+/// A client with these settings. `tree` lists all nodes, if any client is to discover them.
+fn client_spec(settings: &[Setting], tree: Option<&TreeUrl>) -> ClientSpec {
+    let mut spec = ClientSpec::new();
+    for &setting in settings {
+        spec = match setting {
+            Setting::Storage => spec.storage(true),
+            Setting::EagerNegotiation => spec.lazy_negotiation(false),
+            Setting::Audited => spec.audited(true),
+            Setting::Discovery => spec.discovering(tree.cloned()),
+            _ => spec.configure(move |config| setting.apply(config)),
+        };
+    }
+    spec
 }
 
 impl Setting {
+    /// Changes `config`, unless this is a setting of the device, which [`client_spec`] applies.
     fn apply(self, config: Config) -> Config {
         let (outbox_messages, outbox_bytes) = config.get_outbox_capacity();
         let (inbox_messages, inbox_bytes) = config.get_subscription_capacity();
@@ -190,8 +224,9 @@ impl fmt::Display for Scenario {
                 _ => writeln!(f, "{}: {settings:?}", ClientId(index))?,
             }
         }
-        self.steps
-            .iter()
-            .try_for_each(|step| writeln!(f, "{:8.3} s  {}", step.at.as_secs_f64(), step.action))
+        for step in &self.steps {
+            writeln!(f, "{:8.3} s  {}", step.at.as_secs_f64(), step.action)?;
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! Reads what passes a client's boundary, as a packet sniffer would.
+//! Decodes the commands and events at a client's boundary into requests, responses and pushes, as a
+//! packet sniffer would. The oracle and the timeline read the result.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -14,221 +15,265 @@ use waku_machine::{Command, ConnectionId, Event, StreamId};
 
 use crate::node::{service_of, unframe};
 
-/// A request of the client's.
+/// A LightPush, Filter or Store request that the client has written.
 #[derive(Debug)]
 pub(crate) struct Request {
     pub(crate) peer: PeerId,
+    /// When it was written.
     pub(crate) at: Duration,
     pub(crate) body: Body,
 }
 
+/// What a request says.
 #[derive(Debug)]
 pub(crate) enum Body {
     LightPush(lightpush::Request),
     Store(store::Request),
+    /// A Filter request, or one that does not decode.
     Other,
 }
 
+/// One thing that the sniffer has seen.
 #[derive(Debug)]
 pub(crate) enum Seen {
+    /// The client has started a dial.
     Dialled(PeerId),
+    /// A dial has succeeded.
     Connected(PeerId, ConnectionId),
     /// A connection or a dial has ended.
     Closed(ConnectionId),
-    /// `in_flight` counts this stream, and the others of its protocol and connection.
+    /// The client has opened a stream.
     Opened {
         peer: PeerId,
         protocol: Protocol,
+        /// How many streams of this protocol the connection has now, this one included. Only the
+        /// streams of LightPush, Filter and Store add up.
         in_flight: usize,
     },
+    /// The client has written a request.
     Asked(Rc<Request>),
-    /// A Store's answer has its entries.
+    /// A response has arrived. The list has the entries of a Store's page, and is otherwise empty.
     Answered(Rc<Request>, Status, Vec<store::Entry>),
+    /// The stream or the connection of a request has ended without a response.
     Unanswered(Rc<Request>),
-    /// By Filter, by relay, or as the client's own publish that gossipsub has taken.
+    /// A message has reached the client live. It was pushed by Filter, came by relay, or is the relay
+    /// client's own message, which gossipsub has just taken.
     Pushed(filter::Push),
+    /// A relay client has handed a message to gossipsub.
     Published(PubsubTopic, WakuMessage),
-    /// The client has let gossipsub forward something that is no message.
+    /// A relay client has let gossipsub send bytes that do not decode as a message.
     ForwardedJunk,
 }
 
+/// A stream of LightPush, Filter or Store.
 #[derive(Debug)]
 struct Stream {
+    id: StreamId,
     protocol: Protocol,
+    /// The request that has been written to it, until its response arrives.
     request: Option<Rc<Request>>,
     decoder: FrameDecoder,
 }
 
 #[derive(Debug)]
 struct Connection {
-    id: ConnectionId,
     peer: PeerId,
-    /// Those of LightPush, Filter and Store. A list, so that they end in a fixed order.
-    streams: Vec<(StreamId, Stream)>,
+    /// This is a list, so that the streams end in a fixed order when the connection does.
+    streams: Vec<Stream>,
 }
 
+/// Follows the traffic of one client.
 #[derive(Debug, Default)]
-pub(crate) struct Tap {
+pub(crate) struct Sniffer {
+    /// The connections that are open or being dialled.
     connections: FxHashMap<ConnectionId, Connection>,
-    /// Those that await their answer.
+    /// The publishes for which gossipsub has not yet given a result.
     publishes: FxHashMap<PublishId, filter::Push>,
-    /// What was relayed to the client and does not decode, until its verdict.
-    junk: Vec<ReceivedId>,
-    /// What has been seen since this was last drained.
+    /// What was relayed to the client and does not decode, until the client gives its verdict.
+    undecodable: Vec<ReceivedId>,
+    /// What has been seen since the owner last drained this list.
     pub(crate) seen: Vec<Seen>,
 }
 
-impl Tap {
+impl Sniffer {
+    /// Takes a command that the client has given.
     pub(crate) fn command(&mut self, now: Duration, command: &Command) {
-        match *command {
-            Command::Dial { connection: id, ref address, .. } => {
+        match command {
+            Command::Dial { connection, address, .. } => {
                 let peer = address.peer();
-                self.connections.insert(id, Connection { id, peer, streams: Vec::new() });
+                self.connections.insert(*connection, Connection { peer, streams: Vec::new() });
                 self.seen.push(Seen::Dialled(peer));
             }
-            Command::Disconnect { connection } => self.close(connection),
-            Command::Open { stream, protocol } => {
-                let Some(connection) = self.connections.get_mut(&stream.connection()) else {
-                    return;
-                };
-                let others =
-                    connection.streams.iter().filter(|(_, s)| s.protocol == protocol).count();
-                self.seen.push(Seen::Opened {
-                    peer: connection.peer,
-                    protocol,
-                    in_flight: others + 1,
-                });
-                if service_of(protocol).is_some() {
-                    connection.listen(stream, protocol, protocol.max_response_len());
-                }
-            }
-            Command::Write { stream, ref bytes } => {
-                let Some((peer, stream)) = self.stream(stream) else { return };
-                let request =
-                    Rc::new(Request { peer, at: now, body: body(stream.protocol, bytes) });
-                stream.request = Some(request.clone());
-                self.seen.push(Seen::Asked(request));
-            }
-            Command::Reset { stream } => self.end(stream),
-            Command::Relay(RelayCommand::Publish { id, ref topic, ref data }) => {
-                match WakuMessage::from_bytes(data.clone()) {
-                    Ok(message) => {
-                        self.publishes
-                            .insert(id, filter::Push::new(topic.clone(), message.clone()));
-                        self.seen.push(Seen::Published(topic.clone(), message));
-                    }
-                    Err(_) => self.seen.push(Seen::ForwardedJunk),
-                }
-            }
-            Command::Relay(RelayCommand::Verdict { id, verdict }) => {
-                let is_junk = self.junk.extract_if(.., |junk| *junk == id).count() > 0;
-                self.seen
-                    .extend((is_junk && verdict == Verdict::Accept).then_some(Seen::ForwardedJunk));
-            }
+            Command::Disconnect { connection } => self.close_connection(*connection),
+            Command::Open { stream, protocol } => self.open_stream(*stream, *protocol),
+            Command::Write { stream, bytes } => self.write(now, *stream, bytes),
+            Command::Reset { stream } => self.end_stream(*stream),
+            Command::Relay(command) => self.relay_command(command),
             _ => {}
         }
     }
 
+    /// Takes an event that the client is about to get.
     pub(crate) fn event(&mut self, event: &Event) {
-        match *event {
-            Event::Connected { connection, peer } if self.connections.contains_key(&connection) => {
-                self.seen.push(Seen::Connected(peer, connection));
+        match event {
+            Event::Connected { connection, peer } if self.connections.contains_key(connection) => {
+                self.seen.push(Seen::Connected(*peer, *connection));
             }
-            Event::Closed { connection, .. } => self.close(connection),
+            Event::Closed { connection, .. } => self.close_connection(*connection),
             Event::Incoming { stream, protocol: protocol @ Protocol::FilterPush } => {
-                if let Some(connection) = self.connections.get_mut(&stream.connection()) {
-                    connection.listen(stream, protocol, protocol.max_request_len());
+                if let Some(conn) = self.connections.get_mut(&stream.connection()) {
+                    conn.follow(*stream, *protocol, protocol.max_request_len());
                 }
             }
-            Event::Received { stream, ref bytes } => self.read(stream, bytes.clone()),
-            Event::Relay(RelayEvent::Received { id, ref topic, ref data, .. }) => {
-                match WakuMessage::from_bytes(data.clone()) {
-                    Ok(message) => {
-                        self.seen.push(Seen::Pushed(filter::Push::new(topic.clone(), message)))
-                    }
-                    Err(_) => self.junk.push(id),
-                }
-            }
-            Event::Relay(RelayEvent::Published { id, result }) => {
-                let taken = self.publishes.remove(&id).filter(|_| result.is_ok());
-                self.seen.extend(taken.map(Seen::Pushed));
-            }
-            Event::Ended { stream } | Event::Failed { stream, .. } => self.end(stream),
+            Event::Received { stream, bytes } => self.read(*stream, bytes),
+            Event::Ended { stream } | Event::Failed { stream, .. } => self.end_stream(*stream),
+            Event::Relay(event) => self.relay_event(event),
             _ => {}
         }
     }
 
-    /// The client's process has ended.
+    /// The client's process has ended, and all its connections with it.
     pub(crate) fn exit(&mut self) {
+        self.publishes.clear();
+        self.undecodable.clear();
         let mut open: Vec<_> = self.connections.keys().copied().collect();
         open.sort();
-        (self.publishes, self.junk) = Default::default();
-        open.into_iter().for_each(|connection| self.close(connection));
-    }
-
-    fn read(&mut self, id: StreamId, bytes: Bytes) {
-        let Some((_, stream)) = self.stream(id) else { return };
-        stream.decoder.push(bytes);
-        while let Some((_, stream)) = self.stream(id)
-            && let Ok(Some(frame)) = stream.decoder.next_frame()
-        {
-            let seen = if stream.protocol == Protocol::FilterPush {
-                filter::Push::decode(frame).ok().map(Seen::Pushed)
-            } else {
-                let answer = answer(stream.protocol, frame);
-                let request = stream.request.take_if(|_| answer.is_some());
-                request
-                    .zip(answer)
-                    .map(|(request, (status, page))| Seen::Answered(request, status, page))
-            };
-            self.seen.extend(seen);
+        for connection in open {
+            self.close_connection(connection);
         }
     }
 
-    fn stream(&mut self, id: StreamId) -> Option<(PeerId, &mut Stream)> {
-        let connection = self.connections.get_mut(&id.connection())?;
-        let (_, stream) = connection.streams.iter_mut().rfind(|(other, _)| *other == id)?;
-        Some((connection.peer, stream))
+    fn relay_command(&mut self, command: &RelayCommand) {
+        match command {
+            RelayCommand::Publish { id, topic, data } => {
+                let Ok(message) = WakuMessage::from_bytes(data.clone()) else {
+                    self.seen.push(Seen::ForwardedJunk);
+                    return;
+                };
+                self.publishes.insert(*id, filter::Push::new(topic.clone(), message.clone()));
+                self.seen.push(Seen::Published(topic.clone(), message));
+            }
+            RelayCommand::Verdict { id, verdict } => {
+                if self.undecodable.contains(id) && *verdict == Verdict::Accept {
+                    self.seen.push(Seen::ForwardedJunk);
+                }
+                self.undecodable.retain(|other| other != id);
+            }
+            _ => {}
+        }
     }
 
-    fn end(&mut self, id: StreamId) {
-        let Some(connection) = self.connections.get_mut(&id.connection()) else { return };
-        let ended = connection.streams.extract_if(.., |(other, _)| *other == id);
-        self.seen.extend(ended.filter_map(|(_, stream)| stream.request).map(Seen::Unanswered));
+    fn relay_event(&mut self, event: &RelayEvent) {
+        match event {
+            RelayEvent::Received { id, topic, data, .. } => {
+                let Ok(message) = WakuMessage::from_bytes(data.clone()) else {
+                    self.undecodable.push(*id);
+                    return;
+                };
+                self.seen.push(Seen::Pushed(filter::Push::new(topic.clone(), message)));
+            }
+            RelayEvent::Published { id, result } => {
+                let Some(published) = self.publishes.remove(id) else { return };
+                if result.is_ok() {
+                    self.seen.push(Seen::Pushed(published));
+                }
+            }
+            _ => {}
+        }
     }
 
-    fn close(&mut self, id: ConnectionId) {
-        let Some(Connection { id, streams, .. }) = self.connections.remove(&id) else { return };
-        self.seen.extend(streams.into_iter().filter_map(|(_, s)| s.request).map(Seen::Unanswered));
+    fn open_stream(&mut self, id: StreamId, protocol: Protocol) {
+        let Some(conn) = self.connections.get_mut(&id.connection()) else { return };
+        let others = conn.streams.iter().filter(|stream| stream.protocol == protocol).count();
+        self.seen.push(Seen::Opened { peer: conn.peer, protocol, in_flight: others + 1 });
+        if service_of(protocol).is_some() {
+            conn.follow(id, protocol, protocol.max_response_len());
+        }
+    }
+
+    /// The client writes each request whole, so one write is one request.
+    fn write(&mut self, now: Duration, id: StreamId, bytes: &Bytes) {
+        let Some(conn) = self.connections.get_mut(&id.connection()) else { return };
+        let peer = conn.peer;
+        let Some(stream) = conn.stream_mut(id) else { return };
+        let body = decode_request(stream.protocol, bytes.clone());
+        let request = Rc::new(Request { peer, at: now, body });
+        stream.request = Some(request.clone());
+        self.seen.push(Seen::Asked(request));
+    }
+
+    fn read(&mut self, id: StreamId, bytes: &Bytes) {
+        let Some(conn) = self.connections.get_mut(&id.connection()) else { return };
+        let Some(stream) = conn.stream_mut(id) else { return };
+        stream.decoder.push(bytes.clone());
+        while let Ok(Some(frame)) = stream.decoder.next_frame() {
+            if let Some(seen) = stream.handle_frame(frame) {
+                self.seen.push(seen);
+            }
+        }
+    }
+
+    fn end_stream(&mut self, id: StreamId) {
+        let Some(conn) = self.connections.get_mut(&id.connection()) else { return };
+        let ended = conn.streams.extract_if(.., |stream| stream.id == id);
+        self.seen.extend(ended.filter_map(Stream::into_unanswered));
+    }
+
+    fn close_connection(&mut self, id: ConnectionId) {
+        let Some(conn) = self.connections.remove(&id) else { return };
+        self.seen.extend(conn.streams.into_iter().filter_map(Stream::into_unanswered));
         self.seen.push(Seen::Closed(id));
     }
 }
 
 impl Connection {
-    fn listen(&mut self, id: StreamId, protocol: Protocol, limit: usize) {
-        self.streams
-            .push((id, Stream { protocol, request: None, decoder: FrameDecoder::new(limit) }));
+    /// Starts to decode what arrives on a stream.
+    fn follow(&mut self, id: StreamId, protocol: Protocol, max_frame_len: usize) {
+        let decoder = FrameDecoder::new(max_frame_len);
+        self.streams.push(Stream { id, protocol, request: None, decoder });
+    }
+
+    fn stream_mut(&mut self, id: StreamId) -> Option<&mut Stream> {
+        self.streams.iter_mut().rfind(|stream| stream.id == id)
     }
 }
 
-fn body(protocol: Protocol, bytes: &Bytes) -> Body {
+impl Stream {
+    /// Returns `None` for a frame that does not decode, or that answers no request.
+    fn handle_frame(&mut self, frame: Bytes) -> Option<Seen> {
+        if self.protocol == Protocol::FilterPush {
+            return filter::Push::decode(frame).ok().map(Seen::Pushed);
+        }
+        let mut entries = Vec::new();
+        let status = match self.protocol {
+            Protocol::LightPushV3 => lightpush::Response::decode(frame).ok()?.status,
+            Protocol::LightPushV2 => {
+                let V2(response) = V2::<lightpush::Response>::decode(frame).ok()?;
+                response.status
+            }
+            Protocol::Store => {
+                let page = store::Response::decode(frame).ok()?;
+                entries = page.entries;
+                page.status
+            }
+            _ => filter::Response::decode(frame).ok()?.status,
+        };
+        let request = self.request.take()?;
+        Some(Seen::Answered(request, status, entries))
+    }
+
+    /// Ends the stream, and reports its request if that has had no response.
+    fn into_unanswered(self) -> Option<Seen> {
+        self.request.map(Seen::Unanswered)
+    }
+}
+
+fn decode_request(protocol: Protocol, bytes: Bytes) -> Body {
     let body = match protocol {
-        Protocol::LightPushV3 => unframe(bytes.clone()).map(Body::LightPush),
-        Protocol::LightPushV2 => unframe(bytes.clone()).map(|V2(request)| Body::LightPush(request)),
-        Protocol::Store => unframe(bytes.clone()).map(Body::Store),
+        Protocol::LightPushV3 => unframe(bytes).map(Body::LightPush),
+        Protocol::LightPushV2 => unframe(bytes).map(|V2(request)| Body::LightPush(request)),
+        Protocol::Store => unframe(bytes).map(Body::Store),
         _ => None,
     };
     body.unwrap_or(Body::Other)
-}
-
-fn answer(protocol: Protocol, frame: Bytes) -> Option<(Status, Vec<store::Entry>)> {
-    let status = match protocol {
-        Protocol::LightPushV3 => lightpush::Response::decode(frame).ok()?.status,
-        Protocol::LightPushV2 => V2::<lightpush::Response>::decode(frame).ok()?.0.status,
-        Protocol::Store => {
-            return store::Response::decode(frame).ok().map(|r| (r.status, r.entries));
-        }
-        _ => filter::Response::decode(frame).ok()?.status,
-    };
-    Some((status, Vec::new()))
 }

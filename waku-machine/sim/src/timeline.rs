@@ -1,48 +1,54 @@
-//! What happened when, on a lane for each client and peer.
+//! Collects what happened when in a run, for a picture with one track for each client and peer.
 
+mod layout;
 mod recorded;
 mod scale;
 mod svg;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use waku_machine::proto::{PeerId, PubsubTopic, Status, WakuMessage};
 use waku_machine::{ConnectionId, HealthLevel, Item, Notification, Outcome, Progress};
 
+use crate::fault::Scope;
+use crate::fault_history::FaultPeriod;
+use crate::ledger::excerpt;
 use crate::names::{ClientId, NodeId};
-use crate::oracle::{Violation, excerpt};
-use crate::tap::{Body, Seen};
-use crate::weather::Spell;
+use crate::oracle::Violation;
+use crate::tap::{Body, Request, Seen};
 
-/// A picture of a run: a lane for each client and peer, with faults, connections, health and the way
-/// of each message.
+/// A picture of a run. It has a horizontal track for each client and peer, and shows the faults, the
+/// connections, the clients' health and the way of each message.
 #[derive(Clone, Debug, Default)]
 pub struct Timeline {
-    /// In order of appearance.
+    /// The peers that have a track, from top to bottom.
     peers: Vec<PeerId>,
-    clients: usize,
+    client_count: usize,
     bars: Vec<Bar>,
     lines: Vec<Line>,
     dots: Vec<Dot>,
-    /// The level of each shard, as each client last reported it.
-    health: Vec<(ClientId, PubsubTopic, HealthLevel)>,
+    /// The health of each shard, as each client last reported it.
+    health: BTreeMap<ClientId, BTreeMap<PubsubTopic, HealthLevel>>,
+    /// The time at which the picture ends.
     end: Duration,
-    /// What ended the run, if it ended badly.
-    verdict: Option<String>,
-    /// Whether the one client is a real one, which has no name.
+    /// The text of the violation that ended the run, if one did.
+    violation: Option<String>,
+    /// Whether it shows the recording of a real client, which has no name.
     is_recorded: bool,
 }
 
+/// One horizontal band of the picture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Lane {
+enum Track {
     Client(ClientId),
     Peer(PeerId),
 }
 
-/// Something that lasts.
+/// A horizontal bar on one track, for something that lasts.
 #[derive(Clone, Debug)]
 struct Bar {
-    lane: Lane,
+    track: Track,
     from: Duration,
     /// `None` until it ends.
     to: Option<Duration>,
@@ -51,36 +57,49 @@ struct Bar {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum BarKind {
+    /// This client has this connection to the track's peer.
     Connection(ClientId, ConnectionId),
+    /// The worst shard of the track's client has this health.
     Health(HealthLevel),
+    /// A fault with this label is on.
     Fault(String),
 }
 
-/// A message between a client and a peer.
+/// A vertical line, for a message that passes between a client and a peer.
 #[derive(Clone, Debug)]
 struct Line {
     at: Duration,
     client: ClientId,
     peer: PeerId,
-    style: Style,
-    title: String,
+    style: LineStyle,
+    /// The text that a browser shows when the pointer is on it.
+    tooltip: String,
 }
 
-/// The outcome of a send, or a gap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum LineStyle {
+    /// The client has sent the message, and the peer or gossipsub has taken it.
+    Taken,
+    /// The client has sent the message, and the peer has refused it or has not answered.
+    NotTaken,
+    /// The client has delivered a message that came live from the peer.
+    Live,
+    /// The client has delivered a message that came from the peer's Store.
+    Recovered,
+}
+
+/// A small square on a client's track, for the outcome of a send or for a gap.
 #[derive(Clone, Debug)]
 struct Dot {
     at: Duration,
     client: ClientId,
-    style: Style,
-    title: String,
+    style: DotStyle,
+    /// The text that a browser shows when the pointer is on it.
+    tooltip: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Style {
-    Taken,
-    NotTaken,
-    Live,
-    Recovered,
+enum DotStyle {
     Confirmed,
     Accepted,
     Failed,
@@ -88,34 +107,34 @@ enum Style {
 }
 
 impl Timeline {
+    /// Adds a piece of a client's traffic.
     pub(crate) fn add_seen(&mut self, now: Duration, client: ClientId, seen: &Seen) {
-        self.clients = self.clients.max(client.0 + 1);
+        self.add_track(Track::Client(client));
         match seen {
-            Seen::Dialled(peer) => self.add_peer(*peer),
+            Seen::Dialled(peer) => self.add_track(Track::Peer(*peer)),
             Seen::Connected(peer, id) => {
-                let kind = BarKind::Connection(client, *id);
-                self.bars.push(Bar { lane: Lane::Peer(*peer), from: now, to: None, kind });
+                self.begin_bar(now, Track::Peer(*peer), BarKind::Connection(client, *id));
             }
             Seen::Closed(id) => {
-                self.end_bar(now, |bar| bar.kind == BarKind::Connection(client, *id))
+                self.end_bar(now, |bar| bar.kind == BarKind::Connection(client, *id));
             }
-            Seen::Answered(request, ..) | Seen::Unanswered(request) => {
-                let Body::LightPush(push) = &request.body else { return };
-                let status =
-                    if let Seen::Answered(_, status, _) = seen { Some(*status) } else { None };
-                let style = if status.is_some_and(Status::is_success) {
-                    Style::Taken
-                } else {
-                    Style::NotTaken
-                };
-                let answer = status.map_or("no answer".into(), |status| status.to_string());
-                let title = format!("{}: {answer}", excerpt(push.message.payload()));
-                self.lines.push(Line { at: request.at, client, peer: request.peer, style, title });
-            }
+            Seen::Answered(request, status, _) => self.add_request(client, request, Some(*status)),
+            Seen::Unanswered(request) => self.add_request(client, request, None),
             _ => {}
         }
     }
 
+    /// Adds a line for a request that has ended, if it is a LightPush request.
+    fn add_request(&mut self, client: ClientId, request: &Request, status: Option<Status>) {
+        let Body::LightPush(lightpush) = &request.body else { return };
+        let is_taken = status.is_some_and(Status::is_success);
+        let style = if is_taken { LineStyle::Taken } else { LineStyle::NotTaken };
+        let answer = status.map_or("no answer".into(), |status| status.to_string());
+        let tooltip = format!("{}: {answer}", excerpt(lightpush.message.payload()));
+        self.lines.push(Line { at: request.at, client, peer: request.peer, style, tooltip });
+    }
+
+    /// Adds a message that a relay client's gossipsub has sent to these peers.
     pub(crate) fn add_publish(
         &mut self,
         now: Duration,
@@ -123,9 +142,10 @@ impl Timeline {
         peers: impl Iterator<Item = PeerId>,
         message: &WakuMessage,
     ) {
-        let title = format!("{}: handed to gossipsub", excerpt(message.payload()));
-        let line = |peer| Line { at: now, client, peer, style: Style::Taken, title: title.clone() };
-        self.lines.extend(peers.map(line));
+        for peer in peers {
+            let tooltip = format!("{}: handed to gossipsub", excerpt(message.payload()));
+            self.lines.push(Line { at: now, client, peer, style: LineStyle::Taken, tooltip });
+        }
     }
 
     pub(crate) fn add_notification(
@@ -135,43 +155,58 @@ impl Timeline {
         notification: &Notification,
     ) {
         match notification {
-            Notification::Health(topic, health) => {
-                self.health.retain(|(other, shard, _)| (*other, shard) != (client, topic));
-                self.health.push((client, topic.clone(), health.level()));
-                let levels = self.health.iter().filter(|(other, ..)| *other == client);
-                let worst = levels.map(|(.., level)| *level).min().unwrap_or(health.level());
-                self.end_health(now, client);
-                let kind = BarKind::Health(worst);
-                self.bars.push(Bar { lane: Lane::Client(client), from: now, to: None, kind });
+            Notification::Health(shard, health) => {
+                self.add_health(now, client, shard, health.level())
             }
             Notification::Delivery(_, Progress::Done(outcome)) => {
-                let (style, title) = match outcome {
-                    Outcome::Confirmed { hash, .. } => {
-                        (Style::Confirmed, format!("confirmed {hash}"))
-                    }
-                    Outcome::Accepted { unconfirmed, .. } => {
-                        (Style::Accepted, unconfirmed.to_string())
-                    }
-                    Outcome::Failed(failure) => (Style::Failed, failure.to_string()),
-                    _ => return,
-                };
-                self.dots.push(Dot { at: now, client, style, title });
+                self.add_outcome(now, client, outcome)
             }
             _ => {}
         }
     }
 
+    fn add_health(
+        &mut self,
+        now: Duration,
+        client: ClientId,
+        shard: &PubsubTopic,
+        level: HealthLevel,
+    ) {
+        let shards = self.health.entry(client).or_default();
+        shards.insert(shard.clone(), level);
+        let worst = shards.values().copied().min().unwrap_or(level);
+        self.end_health_bar(now, client);
+        self.begin_bar(now, Track::Client(client), BarKind::Health(worst));
+    }
+
+    fn add_outcome(&mut self, now: Duration, client: ClientId, outcome: &Outcome) {
+        let dot = |style, tooltip| Dot { at: now, client, style, tooltip };
+        self.dots.push(match outcome {
+            Outcome::Confirmed { hash, .. } => {
+                dot(DotStyle::Confirmed, format!("confirmed {hash}"))
+            }
+            Outcome::Accepted { unconfirmed, .. } => {
+                dot(DotStyle::Accepted, unconfirmed.to_string())
+            }
+            Outcome::Failed(failure) => dot(DotStyle::Failed, failure.to_string()),
+            _ => return,
+        });
+    }
+
+    /// Adds an item that a subscription or a query has yielded.
     pub(crate) fn add_item(&mut self, now: Duration, client: ClientId, item: &Item) {
         match item {
             Item::Message(message) => {
-                let style = if message.is_recovered() { Style::Recovered } else { Style::Live };
-                self.add_peer(message.peer());
-                let title = excerpt(message.payload());
-                self.lines.push(Line { at: now, client, peer: message.peer(), style, title });
+                let peer = message.peer();
+                let style =
+                    if message.is_recovered() { LineStyle::Recovered } else { LineStyle::Live };
+                let tooltip = excerpt(message.payload());
+                self.add_track(Track::Peer(peer));
+                self.lines.push(Line { at: now, client, peer, style, tooltip });
             }
             Item::Gap(gap) => {
-                let title = format!("gap in {:?}: {}", gap.content_topic, gap.cause);
-                self.dots.push(Dot { at: now, client, style: Style::Gap, title });
+                let tooltip = format!("gap in {:?}: {}", gap.content_topic, gap.cause);
+                self.dots.push(Dot { at: now, client, style: DotStyle::Gap, tooltip });
             }
             _ => {}
         }
@@ -179,52 +214,64 @@ impl Timeline {
 
     /// The client's process has ended.
     pub(crate) fn add_exit(&mut self, now: Duration, client: ClientId) {
-        self.health.retain(|(other, ..)| *other != client);
-        self.end_health(now, client);
+        self.health.remove(&client);
+        self.end_health_bar(now, client);
     }
 
-    /// Adds what only the world knows.
+    /// Ends the picture at `now`, and adds what only the world knows: the faults and the violation.
     pub(crate) fn complete(
         &mut self,
         now: Duration,
-        spells: &[Spell],
+        periods: &[FaultPeriod],
         violation: Option<&Violation>,
     ) {
-        for spell in spells {
-            let Some(fault) = spell.fault else { continue };
-            let (lane, label) = match fault.scope() {
-                (Some(client), Some(node)) => {
-                    let how = if fault.is_choice() { "removed by" } else { "cut from" };
-                    (Lane::Peer(node.peer_id()), format!("{how} {client}"))
-                }
-                (Some(client), None) => (Lane::Client(client), fault.label()),
-                (None, Some(node)) => (Lane::Peer(node.peer_id()), fault.label()),
-                (None, None) => continue,
-            };
-            match lane {
-                Lane::Peer(peer) => self.add_peer(peer),
-                Lane::Client(client) => self.clients = self.clients.max(client.0 + 1),
-            }
-            let to = Some(spell.to.min(now));
-            self.bars.push(Bar { lane, from: spell.from, to, kind: BarKind::Fault(label) });
+        for period in periods {
+            self.add_fault(now, period);
         }
         self.peers.sort_by_key(|peer| NodeId::of(*peer));
-        (self.end, self.verdict) = (now, violation.map(Violation::to_string));
+        self.end = now;
+        self.violation = violation.map(Violation::to_string);
     }
 
-    fn add_peer(&mut self, peer: PeerId) {
-        if !self.peers.contains(&peer) {
-            self.peers.push(peer);
+    /// Adds a bar for `period`, if its cause was an injected fault.
+    fn add_fault(&mut self, now: Duration, period: &FaultPeriod) {
+        let Some(fault) = period.fault() else { return };
+        let track = match fault.scope() {
+            Scope::Client(client) => Track::Client(client),
+            Scope::Node(node) | Scope::Pair(_, node) => Track::Peer(node.peer_id()),
+        };
+        let label = match fault.scope() {
+            Scope::Pair(client, _) if fault.is_choice() => format!("removed by {client}"),
+            Scope::Pair(client, _) => format!("cut from {client}"),
+            Scope::Client(_) | Scope::Node(_) => fault.label(),
+        };
+        self.add_track(track);
+        let to = Some(period.to.min(now));
+        self.bars.push(Bar { track, from: period.from, to, kind: BarKind::Fault(label) });
+    }
+
+    /// Makes sure that the picture has this track.
+    fn add_track(&mut self, track: Track) {
+        match track {
+            Track::Client(client) => self.client_count = self.client_count.max(client.0 + 1),
+            Track::Peer(peer) if !self.peers.contains(&peer) => self.peers.push(peer),
+            Track::Peer(_) => {}
         }
     }
 
-    fn end_health(&mut self, now: Duration, client: ClientId) {
-        self.end_bar(now, |bar| bar.lane == Lane::Client(client));
+    fn begin_bar(&mut self, now: Duration, track: Track, kind: BarKind) {
+        self.bars.push(Bar { track, from: now, to: None, kind });
     }
 
-    fn end_bar(&mut self, now: Duration, is_it: impl Fn(&Bar) -> bool) {
-        if let Some(bar) = self.bars.iter_mut().rfind(|bar| bar.to.is_none() && is_it(bar)) {
+    /// Ends the latest bar that has not ended and that `matches`, if there is one.
+    fn end_bar(&mut self, now: Duration, matches: impl Fn(&Bar) -> bool) {
+        if let Some(bar) = self.bars.iter_mut().rfind(|bar| bar.to.is_none() && matches(bar)) {
             bar.to = Some(now);
         }
+    }
+
+    /// The only kind of bar that can be open on a client's track is that of its health.
+    fn end_health_bar(&mut self, now: Duration, client: ClientId) {
+        self.end_bar(now, |bar| bar.track == Track::Client(client));
     }
 }

@@ -1,8 +1,9 @@
 //! A network of nodes and clients, in virtual time.
 
 mod discovery;
+mod finish;
 mod inspect;
-mod visitor;
+mod raw_peer;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,21 +13,22 @@ use fastrand::Rng;
 use waku_machine::proto::{Bytes, MessageHash, PubsubTopic, WakuMessage};
 use waku_machine::{Network, Outgoing, SendId, SubscriptionId};
 
-use self::visitor::{VISITOR, Visitor};
+use self::raw_peer::{RAW_PEER, RawPeer};
 use crate::device::{ClientSpec, Device, Session};
 use crate::env::{Outside, Task};
-use crate::fault::Fault;
+use crate::fault::{Fault, Scope};
 use crate::names::{ClientId, Host, NodeId, Seed, secs, topic};
-use crate::net::Arrival;
-use crate::node::{Node, NodeSpec, Profile};
-use crate::oracle::{IDLE, Promise, Violation};
+use crate::net::{Arrival, Input};
+use crate::node::{self, Node, NodeProfile, NodeSpec};
+use crate::oracle::{Promise, Violation};
+use crate::scheduler::Scheduled;
 use crate::timeline::Timeline;
-use crate::weather::LONGEST_RECOVERY;
 
-/// Long enough to dial, subscribe and look for what came in between, also over slow links.
-const SETTLE: Duration = secs(5);
-/// More steps than this without time passing are a loop.
-const MAX_STEPS_AT_ONCE: u32 = 2_000_000;
+/// How long healthy clients take to dial, to subscribe and to fetch what came in between, also over
+/// slow links.
+const STARTUP_TIME: Duration = secs(5);
+/// If more tasks than this run without any time passing, some machine is in a loop.
+const MAX_TASKS_AT_ONE_TIME: u32 = 2_000_000;
 
 /// Real client and service machines, which exchange real bytes over modelled connections. One seed
 /// and the same calls always give the same run.
@@ -38,13 +40,19 @@ const MAX_STEPS_AT_ONCE: u32 = 2_000_000;
 /// that it makes for a client is refused, or if it runs the world into a [`Violation`].
 pub struct World {
     out: Outside,
+    /// The network on which new nodes and clients are put.
     network: Network,
+    /// The nodes, in the order of their ids.
     nodes: Vec<Node>,
+    /// The device of each client, in the order of their ids.
     devices: Vec<Device>,
-    visitor: Visitor,
+    raw_peer: RawPeer,
+    /// Decides the delays of the messages that come from elsewhere on the network.
     rng: Rng,
-    numbered: u64,
-    injected: BTreeMap<String, u64>,
+    /// How many numbered payloads have been made.
+    payload_count: u64,
+    /// How often each [kind](Fault::kind) of fault has been injected.
+    injections: BTreeMap<String, u64>,
 }
 
 impl World {
@@ -55,10 +63,10 @@ impl World {
             network: Network::cluster(66, 8),
             nodes: Vec::new(),
             devices: Vec::new(),
-            visitor: Visitor::default(),
+            raw_peer: RawPeer::default(),
             rng: seed.rng("world", 0),
-            numbered: 0,
-            injected: BTreeMap::new(),
+            payload_count: 0,
+            injections: BTreeMap::new(),
         }
     }
 
@@ -86,7 +94,7 @@ impl World {
     /// Adds a node, which relays with all others.
     pub fn with_node(mut self, spec: NodeSpec) -> Self {
         let id = NodeId(self.nodes.len());
-        self.out.nodes.push(Profile::new(&spec, &self.network));
+        self.out.profiles.push(NodeProfile::new(&spec, &self.network));
         self.nodes.push(Node::new(&mut self.out, id, spec, &self.network));
         self
     }
@@ -98,12 +106,13 @@ impl World {
         self
     }
 
-    /// A client that [is running](Self::is_running), for any call that an application could make.
+    /// Gives access to a client, for any call that an application could make. The client must be
+    /// [running](Self::is_running).
     #[track_caller]
     pub fn client(&mut self, client: ClientId) -> Session<'_> {
         let device = &mut self.devices[client.0];
         assert!(device.is_running(), "{client} is asleep or not running: lift that fault first");
-        Session { device, out: &mut self.out, is_application: false }
+        Session::for_test(device, &mut self.out)
     }
 
     /// Subscribes a client to one content topic, also after each restart.
@@ -149,40 +158,41 @@ impl World {
     pub fn publish_many(&mut self, content_topic: &str, count: usize) -> Vec<Bytes> {
         let payloads: Vec<_> = (0..count).map(|_| self.next_payload()).collect();
         for (nanos, payload) in (0..).zip(&payloads) {
-            let stamp = self.wall() + Duration::from_nanos(nanos);
-            self.publish(
-                WakuMessage::new(topic(content_topic), payload.clone()).with_timestamp(stamp),
-            );
+            // Timestamps that differ make the Stores keep the messages in this order.
+            let timestamp = self.wall() + Duration::from_nanos(nanos);
+            let message = WakuMessage::new(topic(content_topic), payload.clone());
+            self.publish(message.with_timestamp(timestamp));
         }
         payloads
     }
 
     /// Lets something go wrong, until it is lifted.
     pub fn inject(&mut self, fault: Fault) {
-        self.flush();
-        *self.injected.entry(fault.kind()).or_default() += 1;
-        self.out.weather.begin(self.out.env.now, fault);
+        self.drain_devices();
+        *self.injections.entry(fault.kind()).or_default() += 1;
+        self.out.fault_history.begin(self.out.env.now, fault);
         if !fault.happens_once() {
             self.out.env.faults.insert(fault);
         }
-        self.apply(fault);
+        self.handle_fault(fault);
     }
 
     /// Lets something go wrong, and lifts it when the world has run for `duration`.
     pub fn inject_for(&mut self, fault: Fault, duration: Duration) {
         self.inject(fault);
-        self.out.env.after(duration, Task::Lift(fault));
+        self.out.env.schedule_after(duration, Task::Lift(fault));
     }
 
     /// Ends a fault. Does nothing if it is not on.
     pub fn lift(&mut self, fault: Fault) {
-        if self.out.env.faults.remove(fault) {
-            self.out.weather.end(self.out.env.now, fault);
-            self.apply(fault);
+        if self.out.env.faults.has(fault) {
+            self.out.env.faults.remove(fault);
+            self.out.fault_history.end(self.out.env.now, fault);
+            self.handle_fault(fault);
         }
     }
 
-    /// Lets `duration` pass.
+    /// Lets `duration` pass. It panics if a promise is broken meanwhile.
     #[track_caller]
     pub fn run_for(&mut self, duration: Duration) {
         if let Err(violation) = self.try_run_for(duration) {
@@ -192,124 +202,114 @@ impl World {
 
     /// As [`Self::run_for`], but stops at a violation and returns it.
     pub fn try_run_for(&mut self, duration: Duration) -> Result<(), Violation> {
-        let (limit, mut steps_at_once) = (self.out.env.now + duration, 0);
-        self.flush();
+        let limit = self.now() + duration;
+        let mut tasks_at_this_time = 0;
+        self.drain_devices();
         while self.out.violation.is_none() {
-            let Some((at, task)) = self.out.env.agenda.pop(limit) else {
+            let Some(Scheduled { at, task, .. }) = self.out.env.scheduler.pop(limit) else {
                 self.out.env.now = limit;
                 break;
             };
-            steps_at_once = if at > self.out.env.now { 0 } else { steps_at_once + 1 };
-            if steps_at_once > MAX_STEPS_AT_ONCE {
-                self.out.violate(Promise::Sound, "a machine does not let time pass".into());
+            if at > self.now() {
+                self.out.env.now = at;
+                tasks_at_this_time = 0;
+            } else {
+                tasks_at_this_time += 1;
             }
-            self.out.env.now = at.max(self.out.env.now);
-            match task {
-                Task::Net(task) => self.out.net.run(&mut self.out.env, task),
-                Task::Node(node, task) => self.nodes[node.0].run(&mut self.out, *task),
-                Task::Device(client, task) => self.devices[client.0].run(&mut self.out, task),
-                Task::Lift(fault) => self.lift(fault),
+            if tasks_at_this_time > MAX_TASKS_AT_ONE_TIME {
+                let detail = "a machine does not let time pass".into();
+                self.out.report_violation(Promise::Sound, detail);
             }
-            self.dispatch();
+            self.run_task(task);
         }
-        self.out.violation.clone().map_or(Ok(()), Err)
+        match &self.out.violation {
+            Some(violation) => Err(violation.clone()),
+            None => Ok(()),
+        }
     }
 
     /// Runs for the five seconds in which healthy clients connect and their subscriptions go live.
     #[track_caller]
     pub fn settle(&mut self) {
-        self.run_for(SETTLE);
-    }
-
-    /// Lifts every fault, gives the clients some minutes, and then checks what can only be checked
-    /// at the end: that every send has ended, that nothing was lost, that messages come live again,
-    /// and that nothing is leaked. An [`Application`](crate::Application) must have stopped sending.
-    ///
-    /// To test live delivery it publishes one message, `probe`, on each topic that is subscribed to.
-    pub fn finish(&mut self) -> Result<(), Violation> {
-        for fault in self.out.env.faults.iter().collect::<Vec<_>>() {
-            self.lift(fault);
-        }
-        // A dead subscription can go on doing harm, and then the wait starts again.
-        let give_up = self.now() + 8 * LONGEST_RECOVERY;
-        loop {
-            let sends =
-                self.devices.iter().filter_map(|device| device.oracle.sends.last_deadline());
-            let last_message = self.out.ledger.messages.last().map(|message| message.published_at);
-            let quiet_since = last_message.unwrap_or_default().max(self.out.weather.calm_since());
-            let until = sends.fold((quiet_since + LONGEST_RECOVERY).min(give_up), Ord::max);
-            if self.now() > until {
-                break;
-            }
-            self.try_run_for((until - self.now()).min(secs(30)) + secs(2))?;
-        }
-        let mut topics: Vec<_> = self.devices.iter().flat_map(Device::topics).collect();
-        topics.sort();
-        topics.dedup();
-        // Gossipsub would take the same bytes on two shards for one message.
-        for (nanos, (pubsub_topic, content_topic)) in (0..).zip(topics) {
-            let stamp = self.wall() + Duration::from_nanos(nanos);
-            self.publish_on(
-                pubsub_topic,
-                WakuMessage::new(content_topic, "probe").with_timestamp(stamp),
-            );
-        }
-        self.try_run_for(SETTLE + IDLE)?;
-        self.devices.iter_mut().for_each(|device| device.finish(&mut self.out));
-        self.try_run_for(Duration::ZERO)
+        self.run_for(STARTUP_TIME);
     }
 
     fn next_payload(&mut self) -> Bytes {
-        self.numbered += 1;
-        format!("message {:07}", self.numbered).into()
+        self.payload_count += 1;
+        format!("message {:07}", self.payload_count).into()
     }
 
+    /// Relays a message from elsewhere on the network to every node.
     fn publish_on(&mut self, topic: PubsubTopic, message: WakuMessage) -> MessageHash {
-        let copy = self.out.ledger.enter(self.out.env.now, None, topic, message);
-        let data = self.out.ledger.copies[copy].data.clone();
-        self.out.flood(&mut self.rng, None, (copy, data));
-        self.out.ledger.copies[copy].hash
+        let copy = self.out.ledger.record(self.out.env.now, None, topic, message);
+        let data = self.out.ledger.copy(copy).data.clone();
+        node::flood(&mut self.out, &mut self.rng, None, copy, data);
+        self.out.ledger.copy(copy).hash
     }
 
-    fn apply(&mut self, fault: Fault) {
-        self.out.env.trace(fault);
-        match (fault, fault.scope()) {
-            (Fault::Reset(client) | Fault::HalfReset(client) | Fault::SilentBreak(client), _) => {
-                self.out.net.sever(client, fault);
-            }
-            (_, (None, Some(node))) => self.nodes[node.0].handle_fault(&mut self.out, fault),
-            (_, (Some(client), _)) => self.devices[client.0].handle_fault(&mut self.out, fault),
-            _ => {}
+    fn run_task(&mut self, task: Task) {
+        match task {
+            Task::Net(task) => self.out.net.run(&mut self.out.env, task),
+            Task::Node(node, task) => self.nodes[node.0].run(&mut self.out, *task),
+            Task::Device(client, task) => self.devices[client.0].run(&mut self.out, task),
+            Task::Lift(fault) => self.lift(fault),
         }
-        self.dispatch();
+        self.dispatch_arrivals();
     }
 
-    /// Carries out what calls from outside have caused.
-    fn flush(&mut self) {
-        self.devices.iter_mut().for_each(|device| device.drain(&mut self.out));
-        self.dispatch();
-    }
-
-    fn dispatch(&mut self) {
-        while let Some((host, arrival)) = self.out.net.poll_event() {
-            let out = &mut self.out;
-            match (host, arrival) {
-                (Host::Node(node), Arrival::Event(event)) => self.nodes[node.0].handle(out, event),
-                (Host::Node(node), Arrival::Gossip(id, rpc)) => {
-                    self.nodes[node.0].handle_rpc(out, id, rpc)
-                }
-                (Host::Client(VISITOR), Arrival::Event(event)) => self.visitor.handle(out, event),
-                (Host::Client(client), arrival) => {
-                    let device = &mut self.devices[client.0];
-                    match arrival {
-                        Arrival::Event(event) => device.handle(out, event),
-                        Arrival::Gossip(id, rpc) => device.handle_rpc(out, id, rpc),
-                    }
-                    if !out.net.has_event_for(host) {
-                        device.drain(out);
-                    }
+    /// Hands a fault that has just been injected or lifted to the part of the world that it concerns.
+    fn handle_fault(&mut self, fault: Fault) {
+        self.out.env.trace(fault);
+        if let Fault::Reset(client) | Fault::HalfReset(client) | Fault::SilentBreak(client) = fault
+        {
+            self.out.net.break_connections(client, fault);
+        } else {
+            match fault.scope() {
+                Scope::Node(node) => self.nodes[node.0].handle_fault(&mut self.out, fault),
+                Scope::Client(client) | Scope::Pair(client, _) => {
+                    self.devices[client.0].handle_fault(&mut self.out, fault);
                 }
             }
+        }
+        self.dispatch_arrivals();
+    }
+
+    /// Carries out what the test's calls on the clients have caused since the world last ran.
+    fn drain_devices(&mut self) {
+        for device in &mut self.devices {
+            device.drain(&mut self.out);
+        }
+        self.dispatch_arrivals();
+    }
+
+    /// Hands all that the network has to the hosts, until they cause nothing more at the present time.
+    fn dispatch_arrivals(&mut self) {
+        while let Some(Arrival { host, input }) = self.out.net.poll_arrival() {
+            match host {
+                Host::Node(node) => self.give_to_node(node, input),
+                Host::Client(RAW_PEER) => self.raw_peer.handle(&mut self.out, input),
+                Host::Client(client) => self.give_to_device(client, input),
+            }
+        }
+    }
+
+    fn give_to_node(&mut self, node: NodeId, input: Input) {
+        let node = &mut self.nodes[node.0];
+        match input {
+            Input::Event(event) => node.handle(&mut self.out, event),
+            Input::Gossip(connection, rpc) => node.handle_rpc(&mut self.out, connection, rpc),
+        }
+    }
+
+    fn give_to_device(&mut self, client: ClientId, input: Input) {
+        let device = &mut self.devices[client.0];
+        match input {
+            Input::Event(event) => device.handle(&mut self.out, event),
+            Input::Gossip(connection, rpc) => device.handle_rpc(&mut self.out, connection, rpc),
+        }
+        // As with a real adapter, the client gets all the events that are ready before it is polled.
+        if !self.out.net.is_next_arrival_for(Host::Client(client)) {
+            device.drain(&mut self.out);
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::env::Outside;
 impl Device {
     /// Encrypts or decrypts one payload. Returns false if no channel is waiting for that.
     pub(super) fn run_cipher_task(&mut self, out: &mut Outside) -> bool {
-        let Some(process) = &mut self.machine else { return false };
+        let Some(process) = &mut self.process else { return false };
         let Some((key, task)) = process.endpoint.poll_cipher_task() else { return false };
         let cipher = process.ciphers.get_mut(&key).expect("each channel has a cipher");
         let output = task.run(cipher);
@@ -25,14 +25,16 @@ impl Device {
         if !self.is_reading(out) {
             return false;
         }
-        let Some(process) = &mut self.machine else { return false };
+        let Some(process) = &mut self.process else { return false };
         let Some(&key) = self.readable_channels.first() else { return false };
         let Some(item) = process.endpoint.poll_received(key) else {
             self.readable_channels.remove(&key);
             return true;
         };
-        self.tell(out, |application, session| application.channel_item(session, key, &item));
-        if let Some(process) = &mut self.machine {
+        self.call_application(out, |application, session| {
+            application.channel_item(session, key, &item)
+        });
+        if let Some(process) = &mut self.process {
             process.endpoint.acknowledge(key);
         }
         true
@@ -43,7 +45,7 @@ impl Device {
     /// are carried out. Returns false if there was no call.
     pub(super) fn observe_channel_calls(&mut self, out: &mut Outside) -> bool {
         let mut has_observed = false;
-        while let Some(call) = self.machine.as_mut().and_then(|it| it.endpoint.poll_channel_call())
+        while let Some(call) = self.process.as_mut().and_then(|it| it.endpoint.poll_channel_call())
         {
             self.observe_channel_call(out, call);
             has_observed = true;
@@ -61,7 +63,7 @@ impl Device {
                 | Call::Acknowledge(_)
         );
         if !is_reading {
-            self.oracle.conduct.add_job();
+            self.oracle.budgets.add_job();
         }
         match (call, output) {
             (Call::Send(message), Some(Output::Queued(id))) => self.observe_send(out, id, &message),
@@ -71,11 +73,13 @@ impl Device {
             }
             (Call::Unsubscribe(id), _) => self.remove_subscription(id),
             (Call::PollReceived(id), Some(Output::Item(item))) => {
-                self.check(out, |oracle, view| oracle.receipts.delivered(view, id, &item));
+                self.check(out, |oracle, view| oracle.subscriptions.delivered(view, id, &item));
                 self.trace_item(out, &item);
                 self.log.items.push((out.env.now, item));
             }
-            (Call::Query(query), Some(Output::Queried(id))) => self.observe_query(out, id, query),
+            (Call::Query(query), Some(Output::Queried(id))) => {
+                self.oracle.queries.started(out.env.now, id, query);
+            }
             (Call::PollHistory(id), Some(Output::Item(item))) => {
                 self.observe_history(out, id, Some(&item));
             }

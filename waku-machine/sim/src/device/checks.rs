@@ -2,45 +2,44 @@
 
 use std::time::Duration;
 
-use waku_machine::{Item, Notification, Outgoing, Query, QueryId, SendId, Warning};
+use waku_machine::proto::Status;
+use waku_machine::{Item, Notification, Outgoing, QueryId, SendId, Warning};
 
 use super::{Device, Request};
 use crate::env::Outside;
+use crate::fault_history::Cause;
 use crate::names::{NodeId, secs};
-use crate::oracle::{self, Oracle, Promise, Verdict, View};
-use crate::tap::Seen;
+use crate::oracle::{self, BrokenPromise, CheckResult, Oracle, SubscriptionCounts, View, ensure};
+use crate::tap::{Body, Seen};
 
-/// How often the sizes of the client's tables are checked, while it is busy.
-const AUDIT_PERIOD: Duration = secs(1);
+/// How often the oracle's periodic checks run, while the client is busy.
+const CHECK_INTERVAL: Duration = secs(1);
+/// For this long after an answer of 429, the node counts as unavailable to the client. Answers that
+/// follow each other sooner than this make one period.
+const UNAVAILABLE_AFTER_429: Duration = secs(1);
+/// A payload of this many bytes takes seconds to upload on a slow link.
+const LARGE_PAYLOAD_LEN: usize = 16_000;
 
 impl Device {
     pub(super) fn observe_send(&mut self, out: &mut Outside, id: SendId, message: &Outgoing) {
-        self.check(out, |oracle, view| {
-            oracle.throughput.queued(view, id, message);
-            oracle.sends.queued(view, id, message)
-        });
-    }
-
-    pub(super) fn observe_query(&mut self, out: &mut Outside, id: QueryId, query: Query) {
-        self.check(out, |oracle, view| {
-            oracle.queries.started(view, id, query);
-            Ok(())
-        });
+        self.check(out, |oracle, view| oracle.queued(view, id, message));
     }
 
     /// `item` is `None` at the end of the query.
     pub(super) fn observe_history(&mut self, out: &mut Outside, id: QueryId, item: Option<&Item>) {
-        self.check(out, |oracle, view| oracle.queries.yielded(view, id, item));
-        if let Some(item) = item {
-            self.trace_item(out, item);
+        match item {
+            Some(item) => {
+                self.check(out, |oracle, view| oracle.queries.yielded(view, id, item));
+                self.trace_item(out, item);
+            }
+            None => self.check(out, |oracle, view| oracle.queries.ended(view, id)),
         }
     }
 
     pub(super) fn observe_notification(&mut self, out: &mut Outside, notification: &Notification) {
         match notification {
             Notification::Delivery(id, progress) => {
-                self.oracle.throughput.progress(*id, progress);
-                self.check(out, |oracle, view| oracle.sends.progress(view, *id, progress));
+                self.check(out, |oracle, view| oracle.progress(view, *id, progress));
             }
             Notification::Warning(Warning::ClockMayBeOff) => {
                 self.check(out, |_, view| oracle::check_clock_warning(view));
@@ -52,36 +51,53 @@ impl Device {
         }
     }
 
-    /// Checks the sizes of the client's tables, at most once in each [`AUDIT_PERIOD`].
-    pub(super) fn audit_if_due(&mut self, out: &mut Outside) {
-        let Some(process) = &self.machine else { return };
-        if out.env.now < self.audited_at + AUDIT_PERIOD {
+    /// The checks for the moment at which every command has been carried out.
+    pub(super) fn check_after_drain(&mut self, out: &mut Outside) {
+        let unjudged = self.gossip.awaiting_verdict();
+        let has_nothing_to_check = unjudged == 0 && self.choices.is_empty();
+        if has_nothing_to_check {
             return;
         }
-        self.audited_at = out.env.now;
-        let stats = process.stats();
-        let subscriptions = self.subscriptions.len();
-        let topics = self.subscriptions.iter().map(|it| it.topics.len()).sum();
-        self.check(out, |oracle, view| {
-            oracle.audit_sends(view)?;
-            oracle.conduct.audit(view, &stats, oracle.sends.pending(), (subscriptions, topics))
+        self.check(out, |_, view| {
+            ensure!(
+                unjudged == 0,
+                NoLeak,
+                "has left {unjudged} relayed messages without a verdict"
+            );
+            oracle::check_connections(view)
         });
     }
 
-    /// The checks for the end of a run, after [`oracle::IDLE`].
+    /// Runs the oracle's checks of sizes and rates, at most once in each [`CHECK_INTERVAL`].
+    pub(super) fn check_periodically(&mut self, out: &mut Outside) {
+        let Some(process) = &self.process else { return };
+        if out.env.now < self.last_periodic_check + CHECK_INTERVAL {
+            return;
+        }
+        self.last_periodic_check = out.env.now;
+        let stats = process.stats();
+        let counts = SubscriptionCounts {
+            subscriptions: self.subscriptions.len(),
+            topics: self.subscriptions.iter().map(|it| it.topics.len()).sum(),
+        };
+        self.check(out, |oracle, view| oracle.check_periodically(view, &stats, counts));
+    }
+
+    /// The checks for the end of a run, after [`oracle::IDLE_PERIOD`].
     pub(crate) fn finish(&mut self, out: &mut Outside) {
-        let Some(process) = &self.machine else { return };
+        let Some(process) = &self.process else { return };
         let stats = process.stats();
         let topics = self.topics();
-        // An application or a channel may make requests of its own, so the client need not be idle.
+        // Exception: an application or a channel may make requests of its own, so with either of those
+        // no request is held against the budget for idling.
         let should_be_idle = self.application.is_none() && process.ciphers.is_empty();
         let requests = if should_be_idle { self.log.requests.clone() } else { Vec::new() };
         self.check(out, |oracle, view| {
             oracle.sends.finish(view)?;
             oracle.queries.finish()?;
-            oracle.receipts.finish(view)?;
+            oracle.subscriptions.finish(view)?;
             oracle::check_leaks(view, &stats)?;
-            oracle::check_idling(view, &oracle.conduct, &requests, &topics)
+            oracle::check_idling(view, &oracle.budgets, &requests, &topics)
         });
     }
 
@@ -94,64 +110,80 @@ impl Device {
         }
     }
 
-    /// Passes what the tap has decoded from the client's traffic to the log, the timeline and the oracle.
-    pub(super) fn observe_tap(&mut self, out: &mut Outside) {
-        if self.tap.seen.is_empty() {
+    /// Passes what the sniffer has decoded to the log, the fault history, the timeline and the oracle.
+    pub(super) fn observe_traffic(&mut self, out: &mut Outside) {
+        if self.sniffer.seen.is_empty() {
             return;
         }
-        let now = out.env.now;
-        let mut all = std::mem::take(&mut self.tap.seen);
-        for seen in all.drain(..) {
-            match seen {
-                Seen::Dialled(peer) => {
-                    if let Some(node) = NodeId::of(peer) {
-                        self.log.dials.push((now, node));
-                    }
-                }
-                Seen::Opened { peer, protocol, .. } => {
-                    if let Some(node) = NodeId::of(peer) {
-                        self.log.requests.push(Request { at: now, node, protocol });
-                    }
-                }
-                _ => {}
-            }
-            if let Some(node) = oracle::rate_limiter(&seen) {
-                out.weather.note(Some(self.id), Some(node), now, now + secs(1));
-            }
-            if let Some(node) = oracle::large_upload(&seen) {
-                out.weather.note_upload(now, self.id, node);
-            }
+        let mut traffic = std::mem::take(&mut self.sniffer.seen);
+        for seen in traffic.drain(..) {
+            self.add_to_log(out.env.now, &seen);
+            self.add_to_fault_history(out, &seen);
             if let Some(timeline) = &mut out.timeline {
-                timeline.add_seen(now, self.id, &seen);
+                timeline.add_seen(out.env.now, self.id, &seen);
             }
             self.check(out, |oracle, view| oracle.observe(view, &seen));
         }
         // The empty vector goes back, so that its allocation is used again.
-        self.tap.seen = all;
+        self.sniffer.seen = traffic;
     }
 
-    /// Runs one check of the oracle, and reports its violation.
+    fn add_to_log(&mut self, now: Duration, seen: &Seen) {
+        match *seen {
+            Seen::Dialled(peer) => {
+                if let Some(node) = NodeId::of(peer) {
+                    self.log.dials.push((now, node));
+                }
+            }
+            Seen::Opened { peer, protocol, .. } => {
+                if let Some(node) = NodeId::of(peer) {
+                    self.log.requests.push(Request { at: now, node, protocol });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Records the traffic after which the oracle demands less: an answer of 429, and a large upload.
+    fn add_to_fault_history(&self, out: &mut Outside, seen: &Seen) {
+        let now = out.env.now;
+        match seen {
+            Seen::Answered(request, Status::TooManyRequests, _) => {
+                if let Some(node) = NodeId::of(request.peer) {
+                    let cause = Cause::Unavailable { client: self.id, node };
+                    out.fault_history.add(cause, now, now + UNAVAILABLE_AFTER_429);
+                }
+            }
+            Seen::Asked(request) => {
+                if let Body::LightPush(lightpush) = &request.body
+                    && lightpush.message.payload().len() >= LARGE_PAYLOAD_LEN
+                    && let Some(node) = NodeId::of(request.peer)
+                {
+                    out.fault_history.note_large_upload(now, self.id, node);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Calls the oracle with a view of the world, and reports a violation if a promise is broken.
     pub(super) fn check(
         &mut self,
         out: &mut Outside,
-        check: impl FnOnce(&mut Oracle, View) -> Verdict,
+        check: impl FnOnce(&mut Oracle, View) -> CheckResult,
     ) {
         let wall = self.clock.read(&out.env).wall();
         let view = View {
             out,
             client: self.id,
             config: &self.config,
-            known: &self.known,
+            known_nodes: &self.known_nodes,
             has_storage: self.disk.is_some(),
             choices: &self.choices,
             wall,
         };
-        if let Err((promise, detail)) = check(&mut self.oracle, view) {
-            self.violate(out, promise, &detail);
+        if let Err(BrokenPromise { promise, detail }) = check(&mut self.oracle, view) {
+            out.report_violation(promise, format!("{} {detail}", self.id));
         }
-    }
-
-    pub(crate) fn violate(&self, out: &mut Outside, promise: Promise, detail: &str) {
-        out.violate(promise, format!("{} {detail}", self.id));
     }
 }

@@ -1,50 +1,79 @@
-//! Keeps a client paused, metered and without a peer for as long as its application has chosen so,
-//! also across a restart.
+//! Carries out the application's choices: to pause the client, to meter it, and to remove a peer.
+//!
+//! Each choice is a [`Fault`], so that it can be injected and lifted like any other, and outlasts a
+//! restart. The application can make no call while its device sleeps or its process is gone. So the
+//! device remembers which choices the client has been told of, and makes up the difference when it can.
 
 use super::Device;
 use crate::env::Outside;
 use crate::fault::Fault;
 
 impl Device {
-    /// Makes the calls that the faults which are on stand for, if the application can.
-    pub(super) fn follow_choices(&mut self, out: &mut Outside) {
+    /// Tells the client of each choice that has been made or revoked since it was last told, if the
+    /// application is running.
+    pub(super) fn sync_choices(&mut self, out: &mut Outside) {
         if !self.is_running() {
             return;
         }
-        let is_ours = |fault: &Fault| fault.is_choice() && fault.scope().0 == Some(self.id);
+        let is_ours = |fault: &Fault| fault.is_choice() && fault.scope().client() == Some(self.id);
         let wanted: Vec<_> = out.env.faults.iter().filter(is_ours).collect();
-        // A peer is added again before the client resumes, or a waiting query would find none.
+
+        // A pause is revoked last. If the client resumed before its peers were added again, a waiting
+        // query would find none.
         self.choices.sort_by_key(|choice| matches!(choice, Fault::Paused(_)));
-        while let Some(&choice) = self.choices.iter().find(|choice| !wanted.contains(choice)) {
-            self.choose(out, choice, false);
+        for choice in self.choices.clone() {
+            if !wanted.contains(&choice) {
+                self.revoke_choice(out, choice);
+            }
         }
-        while let Some(&choice) = wanted.iter().find(|choice| !self.choices.contains(choice)) {
-            self.choose(out, choice, true);
+        for choice in wanted {
+            if !self.choices.contains(&choice) {
+                self.make_choice(out, choice);
+            }
         }
     }
 
-    fn choose(&mut self, out: &mut Outside, choice: Fault, is_on: bool) {
-        // What the machine wanted before the call is not held against it. An audited one starts its
-        // routine work at the beginning of any call.
-        if let Some(machine) = self.machine.as_mut().filter(|_| self.is_audited) {
-            machine.handle_timeout(self.clock.read(&out.env));
+    fn make_choice(&mut self, out: &mut Outside, choice: Fault) {
+        self.prepare_for_choice(out);
+        self.choices.push(choice);
+        let now = self.clock.read(&out.env);
+        let Some(process) = &mut self.process else { return };
+        match choice {
+            Fault::Paused(_) => process.pause(now),
+            Fault::Metered(_) => process.set_metered(now, true),
+            Fault::Removed(_, node) => process.remove_peer(now, node.peer_id()),
+            _ => {}
         }
-        self.carry_out_all(out);
+    }
+
+    fn revoke_choice(&mut self, out: &mut Outside, choice: Fault) {
+        self.prepare_for_choice(out);
         self.choices.retain(|other| *other != choice);
-        self.choices.extend(is_on.then_some(choice));
-        self.oracle.conduct.add_job();
-        self.oracle.conduct.forget_dials();
-        let (Some(machine), now) = (&mut self.machine, self.clock.read(&out.env)) else { return };
-        match (choice, is_on) {
-            (Fault::Paused(_), true) => machine.pause(now),
-            (Fault::Paused(_), false) => machine.resume(now),
-            (Fault::Metered(_), _) => machine.set_metered(now, is_on),
-            (Fault::Removed(_, node), true) => machine.remove_peer(now, node.peer_id()),
-            (Fault::Removed(_, node), false) if self.known.contains(&node) => {
+        let now = self.clock.read(&out.env);
+        let Some(process) = &mut self.process else { return };
+        match choice {
+            Fault::Paused(_) => process.resume(now),
+            Fault::Metered(_) => process.set_metered(now, false),
+            Fault::Removed(_, node) if self.known_nodes.contains(&node) => {
                 let address = out.directory.address(node);
-                machine.add_peer(now, address).expect("a world has fewer nodes than a client may");
+                process.add_peer(now, address).expect("a world has fewer nodes than a client may");
             }
             _ => {}
         }
+    }
+
+    /// Carries out the commands that the client has given so far, so that the oracle does not hold them
+    /// against a choice that comes after them. Also allows for the traffic that the call may cause.
+    fn prepare_for_choice(&mut self, out: &mut Outside) {
+        // An audited client starts its routine work at the beginning of any call. This empty call gets
+        // that work out of the way.
+        if self.is_audited
+            && let Some(process) = &mut self.process
+        {
+            process.handle_timeout(self.clock.read(&out.env));
+        }
+        self.carry_out_commands(out);
+        self.oracle.budgets.add_job();
+        self.oracle.budgets.forget_dials();
     }
 }

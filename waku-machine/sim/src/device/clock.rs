@@ -16,21 +16,26 @@ pub(super) struct Clock {
 }
 
 impl Clock {
-    /// Each run of a client has an origin of its own, so a saved monotonic time would be wrong.
+    /// Clocks whose monotonic reading is zero at `now`. Each process gets a new origin in this way, so a
+    /// client that saved a monotonic time would find it wrong.
     pub(super) fn new(client: ClientId, now: Duration) -> Self {
         Self { client, lag: now }
     }
 
+    /// The device has slept for `time`, which its monotonic clock has not counted.
     pub(super) fn stood_still(&mut self, time: Duration) {
         self.lag += time;
     }
 
     pub(super) fn read(&self, env: &Env) -> Now {
-        let wall = env.faults.iter().fold(env::wall(env.now), |wall, fault| match fault {
-            Fault::ClockAhead(client, by) if client == self.client => wall + by,
-            Fault::ClockBehind(client, by) if client == self.client => wall - by,
-            _ => wall,
-        });
+        let mut wall = env::wall(env.now);
+        for fault in env.faults.iter() {
+            match fault {
+                Fault::ClockAhead(client, error) if client == self.client => wall = wall + error,
+                Fault::ClockBehind(client, error) if client == self.client => wall = wall - error,
+                _ => {}
+            }
+        }
         Now::new(Instant::ZERO + env.now.saturating_sub(self.lag), wall)
     }
 }

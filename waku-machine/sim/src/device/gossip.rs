@@ -1,5 +1,5 @@
 //! A relay client's gossipsub, as lossy flooding with a seen cache. It knows nothing of a connection
-//! but that it is open, so what it writes to a dead one is lost without a word.
+//! but that it is open, so what it writes to a dead one is lost unnoticed.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -11,6 +11,7 @@ use waku_machine::relay::{PublishError, ReceivedId, RelayCommand, RelayEvent, Ve
 
 use crate::net::{Rpc, SeenCache};
 
+/// The node at the other end of one connection.
 #[derive(Debug)]
 struct Peer {
     id: PeerId,
@@ -35,6 +36,7 @@ pub(super) struct Gossip {
     joined: BTreeMap<PubsubTopic, usize>,
     seen: SeenCache,
     awaiting_verdict: FxHashMap<ReceivedId, PendingMessage>,
+    /// How many messages have been given to the client. Their ids are made from this.
     received: u64,
     /// What has yet to be sent to the nodes.
     pub(super) rpcs: Vec<(ConnectionId, Rpc)>,
@@ -68,21 +70,8 @@ impl Gossip {
                 peer.meshes.remove(&topic);
             }
             Rpc::Message(topic, data) => {
-                if !self.joined.contains_key(&topic) {
-                    return;
-                }
-                let is_new = self.seen.insert(now, &data);
-                if is_new {
-                    self.received += 1;
-                    let id = ReceivedId::new(self.received);
-                    let pending = PendingMessage {
-                        source: connection,
-                        topic: topic.clone(),
-                        data: data.clone(),
-                    };
-                    self.awaiting_verdict.insert(id, pending);
-                    self.events.push_back(RelayEvent::Received { id, peer: peer.id, topic, data });
-                }
+                let peer = peer.id;
+                self.handle_message(now, connection, peer, topic, data);
                 return;
             }
             Rpc::Hello | Rpc::Leave(_) | Rpc::Graft(_) => {}
@@ -90,18 +79,41 @@ impl Gossip {
         self.report_meshes();
     }
 
+    /// Gives a message to the client for its verdict, if it is new and on a topic that we have joined.
+    fn handle_message(
+        &mut self,
+        now: Duration,
+        source: ConnectionId,
+        peer: PeerId,
+        topic: PubsubTopic,
+        data: Bytes,
+    ) {
+        if !self.joined.contains_key(&topic) {
+            return;
+        }
+        let is_new = self.seen.insert(now, &data);
+        if !is_new {
+            return;
+        }
+        self.received += 1;
+        let id = ReceivedId::new(self.received);
+        let pending = PendingMessage { source, topic: topic.clone(), data: data.clone() };
+        self.awaiting_verdict.insert(id, pending);
+        self.events.push_back(RelayEvent::Received { id, peer, topic, data });
+    }
+
     pub(super) fn command(&mut self, now: Duration, command: RelayCommand) {
         match command {
             RelayCommand::Join { topic } => {
                 self.joined.entry(topic.clone()).or_default();
-                self.send(Rpc::Join(topic), |_, _| true);
+                self.send_to_all(Rpc::Join(topic));
             }
             RelayCommand::Leave { topic } => {
                 self.joined.remove(&topic);
                 for peer in self.peers.values_mut() {
                     peer.meshes.remove(&topic);
                 }
-                self.send(Rpc::Leave(topic), |_, _| true);
+                self.send_to_all(Rpc::Leave(topic));
             }
             RelayCommand::Publish { id, topic, data } => {
                 let result = self.publish(now, topic, data);
@@ -148,11 +160,16 @@ impl Gossip {
         Ok(audience as u32)
     }
 
+    fn send_to_all(&mut self, rpc: Rpc) {
+        self.send(rpc, |_, _| true);
+    }
+
     fn send(&mut self, rpc: Rpc, is_for: impl Fn(ConnectionId, &Peer) -> bool) {
         let targets = self.peers.iter().filter(|(connection, peer)| is_for(**connection, peer));
         self.rpcs.extend(targets.map(|(connection, _)| (*connection, rpc.clone())));
     }
 
+    /// Tells the client of each mesh whose size has changed.
     fn report_meshes(&mut self) {
         for (topic, reported) in &mut self.joined {
             let peers = self.peers.values().filter(|peer| peer.meshes.contains(topic)).count();

@@ -20,17 +20,29 @@ pub struct Request {
     pub protocol: Protocol,
 }
 
+/// One result of reading a query.
+#[derive(Debug)]
+pub(crate) struct QueryResult {
+    pub(crate) query: QueryId,
+    /// `None` if the query has ended.
+    pub(crate) item: Option<Item>,
+}
+
+/// The records from which [`World`](crate::World) answers a test's questions. The lists are in order of
+/// time, and those with pairs have the time of each entry first.
 #[derive(Debug, Default)]
 pub(crate) struct Log {
+    /// What the subscriptions have yielded.
     pub(crate) items: Vec<(Duration, Item)>,
-    pub(crate) history: Vec<(QueryId, Option<Item>)>,
+    pub(crate) query_results: Vec<QueryResult>,
     pub(crate) notifications: Vec<(Duration, Notification)>,
     pub(crate) requests: Vec<Request>,
     pub(crate) dials: Vec<(Duration, NodeId)>,
+    /// How often the client has been called for a deadline.
     pub(crate) wake_ups: u64,
     /// The recording of the latest run, if the client keeps one.
     pub(crate) recording: Option<Vec<u8>>,
-    /// The counters of the runs that have ended.
+    /// The sum of each field of `Stats` over the runs that have ended.
     pub(crate) earlier_stats: BTreeMap<&'static str, u64>,
 }
 

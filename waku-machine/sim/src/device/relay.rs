@@ -10,7 +10,7 @@ use crate::names::Host;
 use crate::net::Rpc;
 
 impl Device {
-    /// Takes what a node's gossipsub said. [`Self::drain`] must follow.
+    /// Takes what a node's gossipsub has sent. [`Self::drain`] must follow.
     pub(crate) fn handle_rpc(&mut self, out: &mut Outside, connection: ConnectionId, rpc: Rpc) {
         if self.asleep_since.is_some() {
             self.missed_in_sleep.push(Task::Gossip(connection, Box::new(rpc)));
@@ -20,9 +20,10 @@ impl Device {
         self.flush_gossip(out);
     }
 
-    pub(super) fn relay(&mut self, out: &mut Outside, command: RelayCommand) {
+    pub(super) fn carry_out_relay_command(&mut self, out: &mut Outside, command: RelayCommand) {
         let now = out.env.now;
         self.gossip.command(now, command.clone());
+        // A message has entered the network as soon as gossipsub has taken it.
         if let RelayCommand::Publish { topic, data, .. } = command
             && let Some(RelayEvent::Published { result: Ok(_), .. }) = self.gossip.events.back()
             && let Ok(message) = WakuMessage::from_bytes(data)
@@ -30,7 +31,7 @@ impl Device {
             if let Some(timeline) = &mut out.timeline {
                 timeline.add_publish(now, self.id, self.gossip.audience(&topic), &message);
             }
-            out.ledger.enter(now, Some(self.id), topic, message);
+            out.ledger.record(now, Some(self.id), topic, message);
         }
         self.flush_gossip(out);
     }

@@ -16,16 +16,29 @@ use super::subscriptions::Owner;
 use super::{Device, Task};
 use crate::env::Outside;
 use crate::fault::Fault;
+use crate::fault_history::Cause;
 use crate::names::NodeId;
 
 /// A running client. Its methods are those of [`Client`] and of the
 /// [`Endpoint`](waku_machine::endpoint::Endpoint) around it. They take the time from the device's
 /// clocks, and the simulator checks what comes of each call.
 pub struct Session<'a> {
-    pub(crate) device: &'a mut Device,
-    pub(crate) out: &'a mut Outside,
-    /// Whether the caller is the device's application, which subscribes again by itself.
-    pub(crate) is_application: bool,
+    device: &'a mut Device,
+    out: &'a mut Outside,
+    /// Who makes the calls, and so owns the subscriptions that are made here.
+    caller: Owner,
+}
+
+impl<'a> Session<'a> {
+    /// For the calls that a test makes from outside.
+    pub(crate) fn for_test(device: &'a mut Device, out: &'a mut Outside) -> Self {
+        Self { device, out, caller: Owner::Test }
+    }
+
+    /// For the calls that the device's own application makes.
+    pub(super) fn for_application(device: &'a mut Device, out: &'a mut Outside) -> Self {
+        Self { device, out, caller: Owner::Application }
+    }
 }
 
 impl Session<'_> {
@@ -36,7 +49,7 @@ impl Session<'_> {
 
     /// The machine, for its health, peers and counters.
     pub fn machine(&self) -> &Client {
-        self.device.machine.as_ref().expect("a session has a running client")
+        self.device.process.as_ref().expect("a session has a running client")
     }
 
     /// Calls [`Application::wake`](crate::Application::wake) after `delay`, unless the client has
@@ -66,8 +79,7 @@ impl Session<'_> {
     ) -> Result<SubscriptionId, SubscribeError> {
         let interest = interest.into();
         let id = self.call(|client, now| client.subscribe(now, interest.clone()))?;
-        let owner = if self.is_application { Owner::Application } else { Owner::Test };
-        self.device.add_subscription(self.out, id, interest, owner);
+        self.device.add_subscription(self.out, id, interest, self.caller);
         Ok(id)
     }
 
@@ -114,7 +126,7 @@ impl Session<'_> {
     /// See [`Client::query`]. It is read to its end.
     pub fn query(&mut self, query: Query) -> Result<QueryId, QueryError> {
         let id = self.call(|client, now| client.query(now, query.clone()))?;
-        self.device.observe_query(self.out, id, query);
+        self.device.oracle.queries.started(self.out.env.now, id, query);
         self.device.readable_queries.push(id);
         Ok(id)
     }
@@ -127,16 +139,14 @@ impl Session<'_> {
 
     /// See [`Client::network_changed`].
     pub fn network_changed(&mut self) {
-        let now = self.out.env.now;
-        self.out.weather.note(Some(self.device.id), None, now, now);
+        self.record_reconnect();
         self.call(Client::network_changed);
     }
 
     /// See [`Client::reconnect`].
     pub fn reconnect(&mut self) {
-        let now = self.out.env.now;
-        self.out.weather.note(Some(self.device.id), None, now, now);
-        self.device.oracle.conduct.forget_dials();
+        self.record_reconnect();
+        self.device.oracle.budgets.forget_dials();
         self.call(Client::reconnect);
     }
 
@@ -147,28 +157,35 @@ impl Session<'_> {
 
     /// See [`Client::pause`]. It is the same as injecting [`Fault::Paused`].
     pub fn pause(&mut self) {
-        self.choose(Fault::Paused(self.device.id), true);
+        self.make_choice(Fault::Paused(self.device.id));
     }
 
     /// See [`Client::resume`].
     pub fn resume(&mut self) {
-        self.choose(Fault::Paused(self.device.id), false);
+        self.revoke_choice(Fault::Paused(self.device.id));
     }
 
     /// See [`Client::set_metered`]. It is the same as injecting or lifting [`Fault::Metered`].
     pub fn set_metered(&mut self, on: bool) {
-        self.choose(Fault::Metered(self.device.id), on);
+        let choice = Fault::Metered(self.device.id);
+        if on {
+            self.make_choice(choice);
+        } else {
+            self.revoke_choice(choice);
+        }
     }
 
     /// See [`Client::add_peer`]. The client has it after a restart too.
     pub fn add_peer(&mut self, node: NodeId) {
-        let id = self.device.id;
+        let client = self.device.id;
         let address = self.out.directory.address(node);
-        self.choose(Fault::Removed(id, node), false);
-        if !self.device.known.contains(&node) {
-            self.device.known.push(node);
+        self.revoke_choice(Fault::Removed(client, node));
+        if !self.device.known_nodes.contains(&node) {
+            self.device.known_nodes.push(node);
             self.device.config = self.device.config.clone().peer(address.clone());
-            self.out.weather.note(Some(id), Some(node), Duration::ZERO, self.out.env.now);
+            // The oracle must not expect the client to have used the node before now.
+            let cause = Cause::Unavailable { client, node };
+            self.out.fault_history.add(cause, Duration::ZERO, self.out.env.now);
         }
         let added = self.call(|client, now| client.add_peer(now, address));
         added.expect("a world has fewer nodes than a client may");
@@ -176,7 +193,7 @@ impl Session<'_> {
 
     /// See [`Client::remove_peer`]. It is the same as injecting [`Fault::Removed`].
     pub fn remove_peer(&mut self, node: NodeId) {
-        self.choose(Fault::Removed(self.device.id, node), true);
+        self.make_choice(Fault::Removed(self.device.id, node));
     }
 
     /// Joins a channel whose messages go inside `cipher`. Its items go to
@@ -215,36 +232,46 @@ impl Session<'_> {
 
     /// A channel of this run, for its log and counters. It is `None` soon after the channel is left.
     pub fn channel(&self, key: ChannelKey) -> Option<&Channel> {
-        self.device.machine.as_ref()?.endpoint.channel(key)
+        self.device.process.as_ref()?.endpoint.channel(key)
     }
 
-    /// Injects or lifts the fault that stands for a choice of the application.
-    fn choose(&mut self, choice: Fault, is_on: bool) {
-        let Outside { env, weather, .. } = self.out;
-        if is_on {
-            if !env.faults.has(choice) {
-                env.faults.insert(choice);
-                weather.begin(env.now, choice);
-            }
-        } else {
-            // A fault can have been injected several times.
-            while env.faults.has(choice) {
-                env.faults.remove(choice);
-                weather.end(env.now, choice);
-            }
+    /// Injects the fault that stands for a choice of the application, unless it is on already.
+    fn make_choice(&mut self, choice: Fault) {
+        let Outside { env, fault_history, .. } = self.out;
+        if !env.faults.has(choice) {
+            env.faults.insert(choice);
+            fault_history.begin(env.now, choice);
         }
-        self.device.follow_choices(self.out);
+        self.device.sync_choices(self.out);
     }
 
+    /// Lifts the fault that stands for a choice of the application, however often it was injected.
+    fn revoke_choice(&mut self, choice: Fault) {
+        let Outside { env, fault_history, .. } = self.out;
+        while env.faults.has(choice) {
+            env.faults.remove(choice);
+            fault_history.end(env.now, choice);
+        }
+        self.device.sync_choices(self.out);
+    }
+
+    /// Lets the oracle know that the client is about to drop its connections, and needs time for new ones.
+    fn record_reconnect(&mut self) {
+        let now = self.out.env.now;
+        self.out.fault_history.add(Cause::Reconnect { client: self.device.id }, now, now);
+    }
+
+    /// Makes a call on the client, which raises its budget of requests.
     fn call<T>(&mut self, call: impl FnOnce(&mut Client, Now) -> T) -> T {
-        self.device.oracle.conduct.add_job();
+        self.device.oracle.budgets.add_job();
         self.call_process(|process, now| call(process, now))
     }
 
+    /// Makes a call on the process, and shows the oracle what the channels have done in return.
     fn call_process<T>(&mut self, call: impl FnOnce(&mut Process, Now) -> T) -> T {
         let now = self.now();
         let result =
-            call(self.device.machine.as_mut().expect("a session has a running client"), now);
+            call(self.device.process.as_mut().expect("a session has a running client"), now);
         self.device.observe_channel_calls(self.out);
         result
     }

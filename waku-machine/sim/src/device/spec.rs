@@ -50,11 +50,14 @@ pub trait Application: Any {
 /// A client to add to a [`World`](crate::World).
 #[must_use]
 pub struct ClientSpec {
+    /// Makes the client's settings from those that name only the network and the nodes.
     pub(super) configure: Box<dyn FnOnce(Config) -> Config>,
+    /// The nodes that the client knows. `None` stands for all that were added before it.
     pub(super) nodes: Option<Vec<NodeId>>,
     /// A DNS tree that lists the nodes. With it, the client is not given their addresses.
     pub(super) tree: Option<TreeUrl>,
     pub(super) storage: bool,
+    /// See [`Self::lazy_negotiation`].
     pub(super) lazy: bool,
     pub(super) recorded: bool,
     pub(super) audited: bool,

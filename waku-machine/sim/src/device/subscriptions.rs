@@ -1,11 +1,11 @@
 //! The subscriptions of a simulated client, as the oracle and the next restart need to know them.
 
-use waku_machine::proto::{ContentTopic, PubsubTopic, Timestamp};
+use waku_machine::proto::{ContentTopic, Timestamp};
 use waku_machine::{Interest, SubscriptionId};
 
 use super::Device;
 use crate::env::Outside;
-use crate::oracle::is_everything;
+use crate::topics::{TopicPair, is_wildcard};
 
 /// Who made a subscription.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,10 +22,11 @@ pub(super) enum Owner {
 pub(super) struct Subscription {
     pub(super) id: SubscriptionId,
     pub(super) owner: Owner,
-    /// What it was made with.
+    /// The interest with which it was made.
     interest: Interest,
     /// The topics that it has now.
     pub(super) topics: Vec<ContentTopic>,
+    /// Whether it may have an item for the application.
     pub(super) is_readable: bool,
 }
 
@@ -33,7 +34,7 @@ impl Subscription {
     /// The same interest, with the topics that it has now.
     pub(super) fn into_interest(self) -> Interest {
         let interest = match self.interest.get_pubsub_topic().cloned() {
-            Some(topic) if self.topics.iter().any(is_everything) => Interest::everything_on(topic),
+            Some(topic) if self.topics.iter().any(is_wildcard) => Interest::everything_on(topic),
             Some(topic) => Interest::new(self.topics).pubsub_topic(topic),
             None => Interest::new(self.topics),
         };
@@ -46,18 +47,13 @@ impl Subscription {
 }
 
 impl Device {
-    /// Every topic that the client is subscribed to.
-    pub(crate) fn topics(&self) -> Vec<(PubsubTopic, ContentTopic)> {
+    /// Every topic that the client is subscribed to, sorted and without repeats.
+    pub(crate) fn topics(&self) -> Vec<TopicPair> {
         let mut topics = Vec::new();
         for subscription in &self.subscriptions {
-            for content in &subscription.topics {
-                let routed = || self.config.network().route(content).ok();
-                if let Some(pubsub) =
-                    subscription.interest.get_pubsub_topic().cloned().or_else(routed)
-                {
-                    topics.push((pubsub, content.clone()));
-                }
-            }
+            let named = subscription.interest.get_pubsub_topic();
+            let resolve = |content| TopicPair::resolve(self.config.network(), named, content);
+            topics.extend(subscription.topics.iter().filter_map(resolve));
         }
         topics.sort();
         topics.dedup();
@@ -79,10 +75,11 @@ impl Device {
     }
 
     pub(super) fn remove_subscription(&mut self, id: SubscriptionId) {
-        self.oracle.receipts.unsubscribed(id, None);
+        self.oracle.subscriptions.unsubscribed(id);
         self.subscriptions.retain(|subscription| subscription.id != id);
     }
 
+    /// `since` is the time from which the application wants their past messages, if it wants any.
     pub(super) fn add_topics(
         &mut self,
         out: &mut Outside,
@@ -95,13 +92,13 @@ impl Device {
         subscription.topics.retain(|topic| !topics.contains(topic));
         subscription.topics.extend(topics.iter().cloned());
         self.check(out, |oracle, view| {
-            oracle.receipts.subscribed(view, id, &interest, (&topics, since));
+            oracle.subscriptions.topics_added(view, id, &interest, &topics, since);
             Ok(())
         });
     }
 
     pub(super) fn remove_topics(&mut self, id: SubscriptionId, topics: &[ContentTopic]) {
-        self.oracle.receipts.unsubscribed(id, Some(topics));
+        self.oracle.subscriptions.topics_removed(id, topics);
         if let Some(subscription) = self.subscription_mut(id) {
             subscription.topics.retain(|topic| !topics.contains(topic));
         }

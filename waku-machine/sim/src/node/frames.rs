@@ -1,4 +1,6 @@
-//! The frames that a faulty or foreign node writes in place of the service machine's.
+//! The frames that a faulty node, or one with other software, writes in place of the service machine's.
+//!
+//! Some are encoded by hand, since our own encoder writes each value in only one way.
 
 use fastrand::Rng;
 use waku_machine::proto::lightpush::V2;
@@ -9,104 +11,145 @@ use waku_machine::proto::{
 
 use crate::names::topic;
 
-/// Reads a value behind its length prefix.
+/// The protobuf tags of fields. A tag is the field's number times 8, plus 2 if a length follows.
+mod tag {
+    pub(super) const METADATA_CLUSTER: u8 = 0x08;
+    pub(super) const METADATA_DEPRECATED_SHARD: u8 = 0x10;
+    pub(super) const METADATA_PACKED_SHARDS: u8 = 0x1a;
+    pub(super) const PUSH_MESSAGE: u8 = 0x0a;
+    pub(super) const PUSH_PUBSUB_TOPIC: u8 = 0x12;
+}
+
+/// The fields of a message, each with its tag and its default value. Our own encoder leaves these out.
+mod default_field {
+    pub(super) const VERSION: &[u8] = &[0x18, 0];
+    pub(super) const META: &[u8] = &[0x5a, 0];
+    pub(super) const RATE_LIMIT_PROOF: &[u8] = &[0xaa, 0x01, 0];
+    pub(super) const EPHEMERAL: &[u8] = &[0xf8, 0x01, 0];
+}
+
+/// The two fields in which Metadata can list its shards.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum ShardField {
+    /// One field with all shards.
+    Packed,
+    /// One field for each shard.
+    Deprecated,
+}
+
+/// Decodes the value that follows a length prefix.
 pub(crate) fn unframe<T: Wire>(bytes: Bytes) -> Option<T> {
     let mut decoder = FrameDecoder::new(usize::MAX);
     decoder.push(bytes);
     T::decode(decoder.next_frame().ok()??).ok()
 }
 
-/// A response that says only `status`, to a request that was not read.
-pub(super) fn status(protocol: Protocol, status: Status) -> Bytes {
+/// A response that says nothing but `status`. It has no real id, since the request was not read.
+pub(super) fn bare_response(protocol: Protocol, status: Status) -> Bytes {
     let id = RequestId::new("N/A");
-    let pushed = |id| match status {
+    let lightpush_response = |id| match status {
         Status::Ok => lightpush::Response::relayed(id, 1),
         _ => lightpush::Response::refused(id, status, ""),
     };
     match protocol {
-        Protocol::LightPushV3 => pushed(id).to_frame(),
-        Protocol::LightPushV2 => V2(pushed(id)).to_frame(),
+        Protocol::LightPushV3 => lightpush_response(id).to_frame(),
+        Protocol::LightPushV2 => V2(lightpush_response(id)).to_frame(),
         Protocol::Store => store::Response::refused(id, status, "").to_frame(),
         _ => filter::Response::new(id, status, "").to_frame(),
     }
 }
 
-/// What is no frame at all, if its stream ends with it.
+/// Bytes to send in place of `frame`. They are no valid frame if their stream ends after them.
 pub(super) fn junk(rng: &mut Rng, frame: &Bytes) -> Bytes {
     match rng.u8(..4) {
+        // A length prefix that announces 32 GiB.
         0 => Bytes::from_static(&[0xff, 0xff, 0xff, 0xff, 0x7f]),
+        // A length prefix that never ends.
         1 => Bytes::from_static(&[0xff; 12]),
+        // A whole frame of four bytes, which are not protobuf.
         2 => Bytes::from_static(&[4, 0xff, 0xff, 0xff, 0xff]),
+        // The first half of the real frame.
         _ => frame.slice(..frame.len() / 2),
     }
 }
 
-/// Metadata with its shards in one field alone: the packed one, or the deprecated one.
-pub(super) fn metadata(frame: Bytes, packed: bool) -> Bytes {
+/// The same Metadata as in `frame`, with its shards in only one of their two fields.
+pub(super) fn metadata_with_only(field: ShardField, frame: Bytes) -> Bytes {
     let Some(Metadata { cluster: Some(cluster), shards, .. }) = unframe(frame.clone()) else {
         return frame;
     };
-    let mut body = vec![0x08];
+    let mut body = vec![tag::METADATA_CLUSTER];
     put_varint(&mut body, cluster as usize);
-    let mut list = Vec::new();
-    for shard in shards {
-        list.extend((!packed).then_some(0x10));
-        put_varint(&mut list, shard as usize);
+    match field {
+        ShardField::Packed => {
+            let mut packed = Vec::new();
+            for shard in shards {
+                put_varint(&mut packed, shard as usize);
+            }
+            put_bytes_field(&mut body, tag::METADATA_PACKED_SHARDS, &packed);
+        }
+        ShardField::Deprecated => {
+            for shard in shards {
+                body.push(tag::METADATA_DEPRECATED_SHARD);
+                put_varint(&mut body, shard as usize);
+            }
+        }
     }
-    if packed {
-        put_field(&mut body, 0x1a, &list);
-    } else {
-        body.extend(list);
-    }
-    framed(&body)
+    with_length_prefix(&body)
 }
 
-/// A push as nwaku encodes it, with every field of the message written even if it is empty.
+/// A push as nwaku encodes it. It writes every field of the message, even one with its default value.
 pub(super) fn nwaku_push(push: &filter::Push) -> Bytes {
     let message = &push.message;
     let mut encoded = message.to_bytes().to_vec();
-    let empty_fields: [(bool, &[u8]); 4] = [
-        (message.version() == 0, &[0x18, 0]),
-        (message.meta().is_empty(), &[0x5a, 0]),
-        (message.rate_limit_proof().is_empty(), &[0xaa, 0x01, 0]),
-        (!message.is_ephemeral(), &[0xf8, 0x01, 0]),
-    ];
-    encoded.extend(empty_fields.iter().filter(|field| field.0).flat_map(|field| field.1));
-    let mut body = Vec::with_capacity(encoded.len() + 64);
-    put_field(&mut body, 0x0a, &encoded);
-    if let Some(topic) = &push.pubsub_topic {
-        put_field(&mut body, 0x12, topic.as_str().as_bytes());
+    if message.version() == 0 {
+        encoded.extend(default_field::VERSION);
     }
-    framed(&body)
+    if message.meta().is_empty() {
+        encoded.extend(default_field::META);
+    }
+    if message.rate_limit_proof().is_empty() {
+        encoded.extend(default_field::RATE_LIMIT_PROOF);
+    }
+    if !message.is_ephemeral() {
+        encoded.extend(default_field::EPHEMERAL);
+    }
+
+    let mut body = Vec::with_capacity(encoded.len() + 64);
+    put_bytes_field(&mut body, tag::PUSH_MESSAGE, &encoded);
+    if let Some(topic) = &push.pubsub_topic {
+        put_bytes_field(&mut body, tag::PUSH_PUBSUB_TOPIC, topic.as_str().as_bytes());
+    }
+    with_length_prefix(&body)
 }
 
-/// A push like `model`, for a topic that nobody has asked for.
-pub(super) fn stray(model: &filter::Push) -> Bytes {
+/// A push with the pubsub topic and timestamp of `model`, on a content topic that nobody has asked for.
+pub(super) fn stray_push(model: &filter::Push) -> Bytes {
     let mut push = model.clone();
     push.message = WakuMessage::new(topic("/toychat/2/stray/proto"), "stray")
         .with_timestamp(model.message.timestamp().unwrap_or_default());
     push.to_frame()
 }
 
-fn framed(body: &[u8]) -> Bytes {
+fn with_length_prefix(body: &[u8]) -> Bytes {
     let mut frame = Vec::with_capacity(body.len() + 4);
     put_varint(&mut frame, body.len());
     frame.extend_from_slice(body);
     frame.into()
 }
 
-fn put_field(out: &mut Vec<u8>, tag: u8, bytes: &[u8]) {
-    out.push(tag);
-    put_varint(out, bytes.len());
-    out.extend_from_slice(bytes);
+fn put_bytes_field(buffer: &mut Vec<u8>, tag: u8, bytes: &[u8]) {
+    buffer.push(tag);
+    put_varint(buffer, bytes.len());
+    buffer.extend_from_slice(bytes);
 }
 
-fn put_varint(out: &mut Vec<u8>, mut value: usize) {
+fn put_varint(buffer: &mut Vec<u8>, mut value: usize) {
     while value >= 0x80 {
-        out.push(value as u8 | 0x80);
+        buffer.push(value as u8 | 0x80);
         value >>= 7;
     }
-    out.push(value as u8);
+    buffer.push(value as u8);
 }
 
 #[cfg(test)]
@@ -116,15 +159,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn other_encodings_differ_in_bytes_and_not_in_meaning() {
+    fn metadata_with_one_field_of_shards_differs_in_bytes_and_not_in_meaning() {
         let ours = Metadata::new(66, [0, 200]);
-        for packed in [false, true] {
-            assert_ne!(metadata(ours.to_frame(), packed), ours.to_frame());
-            assert_eq!(unframe(metadata(ours.to_frame(), packed)), Some(ours.clone()));
+        for field in [ShardField::Packed, ShardField::Deprecated] {
+            let theirs = metadata_with_only(field, ours.to_frame());
+
+            assert_ne!(theirs, ours.to_frame());
+            assert_eq!(unframe(theirs), Some(ours.clone()));
         }
+    }
+
+    #[test]
+    fn nwaku_push_differs_in_bytes_and_not_in_meaning() {
         let message = WakuMessage::new(topic("t"), "hello");
         let push = filter::Push::new(Shard::new(66, 0).unwrap().into(), message);
-        assert_eq!(nwaku_push(&push).len(), push.to_frame().len() + 10);
-        assert_eq!(unframe(nwaku_push(&push)), Some(push));
+
+        let theirs = nwaku_push(&push);
+
+        assert_eq!(theirs.len(), push.to_frame().len() + 10);
+        assert_eq!(unframe(theirs), Some(push));
     }
 }

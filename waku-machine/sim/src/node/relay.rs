@@ -1,184 +1,226 @@
-//! Gossipsub, as lossy flooding with a seen cache, and the way from there into a node's Store.
+//! The way of a message through a node, from relay or LightPush to its subscribers, its Store and the
+//! other nodes. Gossipsub between nodes is modelled as flooding with a seen cache.
 
 use std::time::Duration;
 
+use fastrand::Rng;
 use waku_machine::proto::{Bytes, PubsubTopic, WakuMessage};
 use waku_machine::relay::{PublishError, PublishId, ReceivedId, RelayEvent};
 use waku_machine::{ConnectionId, Service, StreamId};
 
-use super::{Node, Outside, Software, Task};
-use crate::env::{self, up_to};
+use super::{Node, Software, Task};
+use crate::env::{self, Outside, random_up_to};
 use crate::fault::Fault;
+use crate::ledger::{CopyIndex, Route};
 use crate::names::{ClientId, NodeId, millis};
 
-/// What a gossipsub frame adds to a message, apart from the topic.
-const WRAPPER_LEN: usize = 10;
+/// How many bytes a gossipsub frame adds to a message, apart from the topic.
+const GOSSIPSUB_OVERHEAD: usize = 10;
+/// The shortest time that a message takes from one node to another.
+const MIN_RELAY_DELAY: Duration = millis(2);
+/// The longest random time that it takes on top of that.
+const MAX_RELAY_JITTER: Duration = millis(60);
+/// Under [`Fault::LossyRelay`], one message in this many is lost.
+const LOSS_ODDS: u8 = 5;
 
-/// A message that the node's subscribers have been handed, and that is yet to be stored and, if it
-/// came by LightPush, relayed.
+/// A message that nwaku neither stores nor relays until its pushes to the subscribers have completed.
 #[derive(Debug)]
-pub(super) struct Pending {
-    copy: usize,
-    publication: Option<PublishId>,
-    /// The pushes that nwaku waits for.
-    awaited: Vec<StreamId>,
+pub(super) struct HeldMessage {
+    copy: CopyIndex,
+    /// The machine's publish, if the message came by LightPush and so has yet to be relayed.
+    publish: Option<PublishId>,
+    /// The streams of the pushes that have not completed.
+    blocking_pushes: Vec<StreamId>,
 }
 
-impl Outside {
-    /// Sends a copy to every node but its origin.
-    pub(crate) fn flood(
-        &mut self,
-        rng: &mut fastrand::Rng,
-        origin: Option<NodeId>,
-        (copy, data): (usize, Bytes),
-    ) {
-        self.ledger.copies[copy].relayed_at.get_or_insert(self.env.now);
-        for node in (0..self.nodes.len()).map(NodeId).filter(|node| Some(*node) != origin) {
-            let delay = millis(2) + up_to(rng, millis(60));
-            self.env
-                .after(delay, env::Task::Node(node, Box::new(Task::Relayed(copy, data.clone()))));
-        }
+/// Relays `copy`, in the encoding `data`, to every node but the one that it comes from.
+pub(crate) fn flood(
+    out: &mut Outside,
+    rng: &mut Rng,
+    origin: Option<NodeId>,
+    copy: CopyIndex,
+    data: Bytes,
+) {
+    out.ledger.copy_mut(copy).note_relayed(out.env.now);
+    for node in out.node_ids().filter(|node| Some(*node) != origin) {
+        let delay = MIN_RELAY_DELAY + random_up_to(rng, MAX_RELAY_JITTER);
+        let task = Box::new(Task::Relayed(copy, data.clone()));
+        out.env.schedule_after(delay, env::Task::Node(node, task));
     }
 }
 
 impl Node {
-    /// Takes a copy `from` a client, or else from another node. Returns true if it was new.
+    /// Whether the node is up, and its machine relays `topic`.
+    pub(super) fn relays(&self, topic: &PubsubTopic) -> bool {
+        self.machine.as_ref().is_some_and(|machine| machine.mesh_size(topic).is_some())
+    }
+
+    /// Takes a copy that comes by relay, either from the relay client on the connection `source` or from
+    /// another node. Returns false if the node has lost it, does not relay its topic, or has seen it.
     pub(super) fn handle_relayed(
         &mut self,
         out: &mut Outside,
-        (copy, data): (usize, Bytes),
-        from: Option<ConnectionId>,
+        copy: CopyIndex,
+        data: Bytes,
+        source: Option<ConnectionId>,
     ) -> bool {
-        let faults = &out.env.faults;
-        let is_lost = faults.has(Fault::Partition(self.id))
-            || faults.has(Fault::Hang(self.id))
-            || faults.has(Fault::LacksShards(self.id))
-            || faults.has(Fault::LossyRelay(self.id)) && self.rng.u8(..5) == 0;
-        let topic = &out.ledger.messages[out.ledger.copies[copy].of].topic;
-        if is_lost || !self.relays(topic) || !self.seen.insert(out.env.now, &data) {
+        let topic = out.ledger.pubsub_topic_of(copy).clone();
+        if self.loses_relayed_message(out) || !self.relays(&topic) {
             return false;
         }
-        let (topic, now) = (topic.clone(), out.env.clocks());
-        out.ledger.copies[copy].fate_mut(self.id).by_relay.get_or_insert(true);
-        self.forward(out, (&topic, &data), from);
-        self.named += 1;
-        let id = ReceivedId::new(self.named);
-        if let Some(front) = &mut self.front {
-            front.handle_relay(
-                now,
-                RelayEvent::Received { id, peer: self.id.peer_id(), topic, data },
-            );
+        let is_new = self.seen.insert(out.env.now, &data);
+        if !is_new {
+            return false;
         }
-        self.drain(out, None);
-        self.hold(out, copy, None);
+        out.ledger.copy_mut(copy).note_arrival(self.id, Route::Relay);
+        self.forward_to_mesh(out, &topic, &data, source);
+
+        // The machine pushes the message to its subscribers.
+        let id = ReceivedId::new(self.next_number());
+        let event = RelayEvent::Received { id, peer: self.id.peer_id(), topic, data };
+        self.give_relay_event_to_machine(out, event);
+        self.complete_after_pushes(out, copy, None);
         true
     }
 
-    /// Takes what the machine wants published.
+    fn loses_relayed_message(&mut self, out: &Outside) -> bool {
+        let faults = &out.env.faults;
+        let loses_all = faults.has(Fault::Partition(self.id))
+            || faults.has(Fault::Hang(self.id))
+            || faults.has(Fault::LacksShards(self.id));
+        if loses_all {
+            return true;
+        }
+        faults.has(Fault::LossyRelay(self.id)) && self.rng.u8(..LOSS_ODDS) == 0
+    }
+
+    /// Takes a message that the machine has got by LightPush, and wants published. The machine has
+    /// already pushed it to its subscribers.
     pub(super) fn publish(
         &mut self,
         out: &mut Outside,
-        (id, author): (PublishId, Option<ClientId>),
+        id: PublishId,
+        author: Option<ClientId>,
         topic: PubsubTopic,
         data: Bytes,
     ) {
         let message = WakuMessage::from_bytes(data).expect("the machine has encoded it");
-        let copy = out.ledger.enter(out.env.now, author, topic, message);
-        out.ledger.copies[copy].fate_mut(self.id).by_relay.get_or_insert(false);
-        self.hold(out, copy, Some(id));
+        let copy = out.ledger.record(out.env.now, author, topic, message);
+        out.ledger.copy_mut(copy).note_arrival(self.id, Route::LightPush);
+        self.complete_after_pushes(out, copy, Some(id));
     }
 
-    /// Stops waiting for some pushes.
-    pub(super) fn release(&mut self, out: &mut Outside, is_over: impl Fn(StreamId) -> bool) {
-        let done = self.pending.extract_if(.., |pending| {
-            pending.awaited.retain(|stream| !is_over(*stream));
-            pending.awaited.is_empty()
-        });
-        for Pending { copy, publication, .. } in done.collect::<Vec<_>>() {
-            self.complete(out, copy, publication);
-        }
-    }
-
-    fn hold(&mut self, out: &mut Outside, copy: usize, publication: Option<PublishId>) {
-        if self.awaited.is_empty() {
-            self.complete(out, copy, publication);
+    /// Completes a message at once, or holds it if some of its pushes have not completed.
+    fn complete_after_pushes(
+        &mut self,
+        out: &mut Outside,
+        copy: CopyIndex,
+        publish: Option<PublishId>,
+    ) {
+        if self.blocking_pushes.is_empty() {
+            self.complete(out, copy, publish);
         } else {
-            let awaited = std::mem::take(&mut self.awaited);
-            self.pending.push(Pending { copy, publication, awaited });
+            let blocking_pushes = std::mem::take(&mut self.blocking_pushes);
+            self.held_messages.push(HeldMessage { copy, publish, blocking_pushes });
         }
     }
 
-    fn complete(&mut self, out: &mut Outside, copy: usize, publication: Option<PublishId>) {
+    /// Stops waiting for the pushes on the streams that `is_over` picks, and completes each held message
+    /// that waits for no other.
+    pub(super) fn stop_waiting_for_pushes(
+        &mut self,
+        out: &mut Outside,
+        is_over: impl Fn(StreamId) -> bool,
+    ) {
+        for held in &mut self.held_messages {
+            held.blocking_pushes.retain(|stream| !is_over(*stream));
+        }
+        let released: Vec<_> =
+            self.held_messages.extract_if(.., |held| held.blocking_pushes.is_empty()).collect();
+        for held in released {
+            self.complete(out, held.copy, held.publish);
+        }
+    }
+
+    /// Stores a message. If it came by LightPush, this also relays it, and gives the machine the result
+    /// for its response.
+    fn complete(&mut self, out: &mut Outside, copy: CopyIndex, publish: Option<PublishId>) {
         self.store(out, copy);
-        let Some(id) = publication else { return };
+        let Some(id) = publish else { return };
         let result = match self.relay(out, copy) {
+            // go-waku reports success whatever has become of the message.
             Err(_) if self.spec.software == Software::GoWaku => Ok(1),
             result => result,
         };
-        if let Some(front) = &mut self.front {
-            front.handle_relay(out.env.clocks(), RelayEvent::Published { id, result });
-        }
-        self.drain(out, None);
+        self.give_relay_event_to_machine(out, RelayEvent::Published { id, result });
     }
 
-    /// The rest of the network counts as one more relay peer, so a lone node has one.
-    fn relay(&mut self, out: &mut Outside, copy: usize) -> Result<u32, PublishError> {
-        let record = &out.ledger.copies[copy];
-        let topic = &out.ledger.messages[record.of].topic;
+    /// Relays a message that came by LightPush, and returns the number of the node's relay peers. The
+    /// rest of the network counts as one of those, so even a lone node has one.
+    fn relay(&mut self, out: &mut Outside, copy: CopyIndex) -> Result<u32, PublishError> {
+        let topic = out.ledger.pubsub_topic_of(copy).clone();
+        let data = out.ledger.copy(copy).data.clone();
         let faults = &out.env.faults;
         let is_cut_off =
             faults.has(Fault::Partition(self.id)) || faults.has(Fault::LacksShards(self.id));
-        if is_cut_off || !self.relays(topic) {
+        if is_cut_off || !self.relays(&topic) {
             return Err(PublishError::NoPeers);
         }
-        // nwaku answers 200 for a message that only its wrapper pushes over the limit.
-        let fits = record.data.len() + WRAPPER_LEN + topic.as_str().len()
-            <= self.network.max_message_size();
-        let is_kept = !fits || faults.has(Fault::Hoards(self.id));
-        let (topic, data) = (topic.clone(), record.data.clone());
-        if !self.seen.insert(out.env.now, &data) {
+        let is_new = self.seen.insert(out.env.now, &data);
+        if !is_new {
             return Err(PublishError::Duplicate);
         }
-        if !is_kept {
-            self.forward(out, (&topic, &data), None);
-            out.flood(&mut self.rng, Some(self.id), (copy, data));
+        // nwaku answers 200 for a message that is over the size limit only with its gossipsub frame, and
+        // then fails to relay it.
+        let frame_len = data.len() + GOSSIPSUB_OVERHEAD + topic.as_str().len();
+        let fits = frame_len <= self.network.max_message_size();
+        if fits && !faults.has(Fault::Hoards(self.id)) {
+            self.forward_to_mesh(out, &topic, &data, None);
+            flood(out, &mut self.rng, Some(self.id), copy, data);
         }
-        Ok(out.nodes.len() as u32)
+        Ok(out.profiles.len() as u32)
     }
 
-    fn store(&mut self, out: &mut Outside, copy: usize) {
-        let topic = &out.ledger.messages[out.ledger.copies[copy].of].topic;
-        if !self.spec.offers(Service::Store)
-            || !self.relays(topic)
-            || out.env.faults.has(Fault::StoreHole(self.id))
-        {
+    fn give_relay_event_to_machine(&mut self, out: &mut Outside, event: RelayEvent) {
+        if let Some(machine) = &mut self.machine {
+            machine.handle_relay(out.env.clocks(), event);
+        }
+        self.drain(out);
+    }
+
+    /// Puts a copy into the node's Store, and into those of the nodes that share its database.
+    fn store(&mut self, out: &mut Outside, copy: CopyIndex) {
+        let is_storing = self.spec.offers(Service::Store)
+            && self.relays(out.ledger.pubsub_topic_of(copy))
+            && !out.env.faults.has(Fault::StoreHole(self.id));
+        if !is_storing {
             return;
         }
         self.insert_into_archive(out, copy);
-        for (index, other) in out.nodes.iter().enumerate() {
-            if index != self.id.0 && other.shares_database_with(&out.nodes[self.id.0]) {
-                let task = Box::new(Task::StoredNextDoor(copy));
-                out.env.after(Duration::ZERO, env::Task::Node(NodeId(index), task));
+        for other in out.node_ids() {
+            if out.share_a_database(other, self.id) {
+                let task = Box::new(Task::StoredByOtherNode(copy));
+                out.env.schedule_after(Duration::ZERO, env::Task::Node(other, task));
             }
         }
     }
 
-    pub(super) fn insert_into_archive(&mut self, out: &mut Outside, copy: usize) {
-        let (now, record) = (out.env.clocks(), &mut out.ledger.copies[copy]);
-        let topic = &out.ledger.messages[record.of].topic;
-        let drift = now.wall().since(record.stamp()).max(record.stamp().since(now.wall()));
-        if self.spec.offers(Service::Store)
+    pub(super) fn insert_into_archive(&mut self, out: &mut Outside, index: CopyIndex) {
+        let copy = out.ledger.copy(index);
+        let topic = out.ledger.pubsub_topic_of(index);
+        let is_wanted = self.spec.offers(Service::Store)
             && self.network.pubsub_topics().any(|ours| ours == *topic)
-            && record.fate(self.id).stored_at.is_none()
-        {
-            self.archive.insert(now, topic.clone(), record.data.clone());
-            if drift <= WakuMessage::STAMP_TOLERANCE && !record.message.is_ephemeral() {
-                record.fate_mut(self.id).stored_at = Some(out.env.now);
-            }
+            && copy.stored_at(self.id).is_none();
+        if !is_wanted {
+            return;
         }
-    }
+        let now = out.env.clocks();
+        self.archive.insert(now, topic.clone(), copy.data.clone());
 
-    pub(super) fn relays(&self, topic: &PubsubTopic) -> bool {
-        self.front.as_ref().is_some_and(|front| front.mesh_size(topic).is_some())
+        // The archive does not say whether it has kept the message, so its rule is repeated here.
+        let distance = now.wall().since(copy.timestamp()).max(copy.timestamp().since(now.wall()));
+        if distance <= WakuMessage::STAMP_TOLERANCE && !copy.message.is_ephemeral() {
+            out.ledger.copy_mut(index).note_stored(self.id, out.env.now);
+        }
     }
 }

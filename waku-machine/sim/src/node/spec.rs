@@ -11,12 +11,12 @@ use super::limiter::Limit;
 use crate::fault::{Fault, Faults};
 use crate::names::{NodeId, millis, secs};
 
-/// Whose ways a node has. Each runs this project's service machine, inside those oddities of the
-/// other program that a client can notice.
+/// The program that a simulated node stands for. Every node runs this project's service machine, and
+/// the simulator adds those oddities of the other program that a client can notice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Software {
-    /// nwaku 0.36. It holds two connections for one peer id and pushes to the older, on one stream.
+    /// nwaku 0.36. It holds two connections for one peer id, and pushes on one stream of the older.
     /// It serves ten streams at once for each protocol and peer id, and 30 Filter requests a
     /// minute. It waits up to 20 s for a dead subscriber before it relays or stores a message.
     #[default]
@@ -28,7 +28,7 @@ pub enum Software {
     /// go-waku 0.10. It has no Store and only LightPush v2, reports success without relay peers,
     /// serves one request a second, and opens a stream for each push.
     GoWaku,
-    /// The service machine as it is.
+    /// This project's service machine as it is, with no oddities.
     Ours,
 }
 
@@ -38,9 +38,12 @@ pub enum Software {
 pub struct NodeSpec {
     pub(crate) software: Software,
     pub(crate) round_trip: Duration,
+    /// `None` if it is on the world's network.
     pub(crate) network: Option<Network>,
+    /// The services that are turned off.
     without: Vec<Service>,
     peer_exchange: bool,
+    /// The number of the database that its Store shares, or `None` if it has its own.
     pub(crate) database: Option<usize>,
 }
 
@@ -51,7 +54,7 @@ impl Default for NodeSpec {
 }
 
 impl NodeSpec {
-    /// A node that offers all that `software` can, 40 ms from every client.
+    /// A node that offers all that `software` can, with a round trip of 40 ms to every client.
     pub fn new(software: Software) -> Self {
         Self {
             software,
@@ -92,31 +95,31 @@ impl NodeSpec {
     }
 
     pub(crate) fn offers(&self, service: Service) -> bool {
-        !(self.without.contains(&service)
-            || service == Service::Store && self.software == Software::GoWaku)
+        let is_missing_in_software = service == Service::Store && self.software == Software::GoWaku;
+        !is_missing_in_software && !self.without.contains(&service)
     }
 
-    /// The setting of its two-bucket limiter for `service`, if that is on.
-    pub(super) fn limit(&self, id: NodeId, service: Service, faults: &Faults) -> Option<Limit> {
+    /// The limit that nwaku's token buckets put on `service` at the node `id`, if they are on. A fault
+    /// takes the place of the software's default.
+    pub(super) fn token_bucket_limit(
+        &self,
+        id: NodeId,
+        service: Service,
+        faults: &Faults,
+    ) -> Option<Limit> {
         let injected = faults.iter().find_map(|fault| match fault {
             Fault::TokenBuckets(node, limited, requests, period)
-                if (node, limited) == (id, service) =>
+                if node == id && limited == service =>
             {
                 Some(Limit { requests: requests.max(1), period: period.max(millis(1)) })
             }
             _ => None,
         });
-        injected.or(match (self.software, service) {
-            (Software::Nwaku038, Service::LightPush) => {
-                Some(Limit { requests: 5, period: secs(1) })
-            }
-            (Software::Nwaku038, Service::Filter) => Some(Limit { requests: 100, period: secs(1) }),
-            _ => None,
-        })
+        injected.or(self.software.default_token_bucket_limit(service))
     }
 
-    /// For the machine that serves everything but Store.
-    pub(super) fn front_config(&self, network: Network) -> NodeConfig {
+    /// The settings of the machine that serves everything but Store.
+    pub(super) fn machine_config(&self, network: Network) -> NodeConfig {
         let lightpush = self.offers(Service::LightPush);
         let config = NodeConfig::new(network)
             .serve(Protocol::Store, false)
@@ -140,41 +143,51 @@ impl NodeSpec {
 impl fmt::Display for NodeSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} at {:?}", self.software, self.round_trip)?;
-        self.without.iter().try_for_each(|service| write!(f, ", without {service}"))?;
-        self.database.iter().try_for_each(|number| write!(f, ", with database {number}"))?;
-        self.network.iter().try_for_each(|network| write!(f, ", on {network:?}"))
+        for service in &self.without {
+            write!(f, ", without {service}")?;
+        }
+        if let Some(number) = self.database {
+            write!(f, ", with database {number}")?;
+        }
+        if let Some(network) = &self.network {
+            write!(f, ", on {network:?}")?;
+        }
+        Ok(())
     }
 }
 
-/// What a node can do for the world's clients.
+/// What a node can do for the world's clients. The oracle goes by this, and never looks into the node.
 #[derive(Debug)]
-pub(crate) struct Profile {
+pub(crate) struct NodeProfile {
     spec: NodeSpec,
+    /// The pubsub topics that it serves. There are none if it is on another cluster than the clients.
     topics: Vec<PubsubTopic>,
 }
 
-impl Profile {
-    pub(crate) fn new(spec: &NodeSpec, world: &Network) -> Self {
-        let network = spec.network.as_ref().unwrap_or(world);
-        let topics = network.pubsub_topics().filter(|_| network.cluster_id() == world.cluster_id());
-        Self { spec: spec.clone(), topics: topics.collect() }
+impl NodeProfile {
+    pub(crate) fn new(spec: &NodeSpec, world_network: &Network) -> Self {
+        let network = spec.network.as_ref().unwrap_or(world_network);
+        let is_same_cluster = network.cluster_id() == world_network.cluster_id();
+        let topics = if is_same_cluster { network.pubsub_topics().collect() } else { Vec::new() };
+        Self { spec: spec.clone(), topics }
     }
 
     pub(crate) fn serves(&self, service: Service, topic: &PubsubTopic) -> bool {
         self.spec.offers(service) && self.topics.contains(topic)
     }
 
-    /// Whether its Store and the other node's are one.
     pub(crate) fn shares_database_with(&self, other: &Self) -> bool {
         self.spec.database.is_some() && self.spec.database == other.spec.database
     }
 
-    /// How many LightPush requests it takes from one peer, if it has a limit.
-    pub(crate) fn allowance(&self, id: NodeId, faults: &Faults) -> Option<Limit> {
-        let own = Limit { requests: 1, period: secs(1) };
-        let own = (self.spec.software == Software::GoWaku).then_some(own);
-        let buckets = self.spec.limit(id, Service::LightPush, faults).map(Limit::per_peer);
-        own.into_iter().chain(buckets).min_by(|a, b| a.per_second().total_cmp(&b.per_second()))
+    /// The strictest limit on the LightPush requests that the node `id` takes from one peer, if it has any.
+    pub(crate) fn lightpush_limit(&self, id: NodeId, faults: &Faults) -> Option<Limit> {
+        let is_go_waku = self.spec.software == Software::GoWaku;
+        let of_go_waku = is_go_waku.then_some(Limit { requests: 1, period: secs(1) });
+        let of_buckets =
+            self.spec.token_bucket_limit(id, Service::LightPush, faults).map(Limit::per_peer);
+        let limits = [of_go_waku, of_buckets].into_iter().flatten();
+        limits.min_by(|a, b| a.per_second().total_cmp(&b.per_second()))
     }
 }
 
@@ -183,6 +196,15 @@ impl Software {
 
     pub(super) fn is_nwaku(self) -> bool {
         matches!(self, Self::Nwaku036 | Self::Nwaku038)
+    }
+
+    fn default_token_bucket_limit(self, service: Service) -> Option<Limit> {
+        let requests = match (self, service) {
+            (Self::Nwaku038, Service::LightPush) => 5,
+            (Self::Nwaku038, Service::Filter) => 100,
+            _ => return None,
+        };
+        Some(Limit { requests, period: secs(1) })
     }
 
     /// What it calls itself in identify.
@@ -195,8 +217,8 @@ impl Software {
         }
     }
 
-    /// Beyond this many, the newer connection is closed.
-    pub(super) fn connections_per_peer(self) -> usize {
+    /// How many connections it holds for one peer id. It closes a further one at once.
+    pub(super) fn max_connections_per_peer(self) -> usize {
         match self {
             Self::Nwaku036 => 2,
             Self::Nwaku038 => 1,
@@ -204,13 +226,13 @@ impl Software {
         }
     }
 
-    /// Beyond this many from one address, the oldest connection is closed.
-    pub(super) fn connections_per_address(self) -> usize {
+    /// How many connections it holds from one address. A further one makes it close the oldest.
+    pub(super) fn max_connections_per_address(self) -> usize {
         if self == Self::Ours { usize::MAX } else { 5 }
     }
 
-    /// Beyond this many for one protocol and peer, a stream is closed unread.
-    pub(super) fn streams_per_peer(self) -> usize {
+    /// How many streams it serves at once for one protocol and peer id. It closes a further one unread.
+    pub(super) fn max_streams_per_peer(self) -> usize {
         if self == Self::Nwaku036 { 10 } else { usize::MAX }
     }
 }

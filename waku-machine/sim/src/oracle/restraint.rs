@@ -1,24 +1,19 @@
-//! Whether a client keeps off the network as far as its application has told it to.
+//! Checks that a client keeps off the network as far as its application has told it to.
 
 use waku_machine::Command;
 use waku_machine::relay::RelayCommand;
 
-use super::{Verdict, View, ensure};
+use super::queries::Queries;
+use super::{CheckResult, View, ensure};
 use crate::fault::Fault;
-use crate::names::{Host, NodeId};
+use crate::names::NodeId;
 use crate::tap::{Body, Seen};
 
-/// To be called with each command, before it is carried out.
-pub(crate) fn check_command(view: View, command: &Command) -> Verdict {
+/// A paused client must send nothing, and a removed peer must not be dialled. To be called with each
+/// command, before it is carried out.
+pub(crate) fn check_command(view: View, command: &Command) -> CheckResult {
     if view.choices.contains(&Fault::Paused(view.client)) {
-        let is_silent = match command {
-            Command::Disconnect { .. } | Command::Abandon { .. } | Command::Prove { .. } => true,
-            // These put nothing on the wire once the connections are closed.
-            Command::Reset { .. } | Command::Relay(RelayCommand::Join { .. }) => true,
-            Command::Relay(RelayCommand::Leave { .. } | RelayCommand::Verdict { .. }) => true,
-            _ => false,
-        };
-        ensure!(is_silent, Restraint, "wanted {command:?} while paused");
+        ensure!(is_allowed_while_paused(command), Restraint, "wanted {command:?} while paused");
     }
     if let Command::Dial { address, .. } = command
         && let Some(node) = NodeId::of(address.peer())
@@ -29,24 +24,41 @@ pub(crate) fn check_command(view: View, command: &Command) -> Verdict {
     Ok(())
 }
 
-/// To be called when every command has been carried out.
-pub(crate) fn check_connections(view: View) -> Verdict {
-    for node in view.out.net.nodes_of(Host::Client(view.client)) {
-        let bars = [Fault::Paused(view.client), Fault::Removed(view.client, node)];
-        let bar = bars.iter().find(|choice| view.choices.contains(choice));
-        ensure!(bar.is_none(), Restraint, "is connected to {node} despite {bar:?}");
+fn is_allowed_while_paused(command: &Command) -> bool {
+    match command {
+        // These end traffic, or stay on the device.
+        Command::Disconnect { .. } | Command::Abandon { .. } | Command::Prove { .. } => true,
+        // These put nothing on the wire once the connections are closed.
+        Command::Reset { .. } | Command::Relay(RelayCommand::Join { .. }) => true,
+        Command::Relay(RelayCommand::Leave { .. } | RelayCommand::Verdict { .. }) => true,
+        _ => false,
+    }
+}
+
+/// A paused client must have no connection, and no client may have one to a removed peer. To be called
+/// when every command has been carried out.
+pub(crate) fn check_connections(view: View) -> CheckResult {
+    for node in view.out.net.connected_nodes(view.client) {
+        let forbidding = [Fault::Paused(view.client), Fault::Removed(view.client, node)];
+        let choice = forbidding.iter().find(|choice| view.choices.contains(choice));
+        ensure!(choice.is_none(), Restraint, "is connected to {node} despite {choice:?}");
     }
     Ok(())
 }
 
-/// The application's own queries look like recovery, so `has_query` excuses it.
-pub(super) fn check_metering(view: View, seen: &Seen, has_query: bool) -> Verdict {
+/// A metered client may ask a Store whether it has certain hashes, which confirms a send. It must not
+/// ask for anything else.
+pub(super) fn check_metering(view: View, seen: &Seen, queries: &Queries) -> CheckResult {
+    // Exception: on the wire, the application's own queries cannot be told from recovery.
+    if queries.is_any_open() {
+        return Ok(());
+    }
     if let Seen::Asked(request) = seen
         && let Body::Store(query) = &request.body
         && view.choices.contains(&Fault::Metered(view.client))
     {
         let is_confirmation = !query.hashes.is_empty() && !query.include_data;
-        ensure!(is_confirmation || has_query, Restraint, "fetched from Store while metered");
+        ensure!(is_confirmation, Restraint, "fetched from Store while metered");
     }
     Ok(())
 }

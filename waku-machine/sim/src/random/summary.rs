@@ -1,4 +1,4 @@
-//! What many runs have covered.
+//! Adds up many runs, to show which faults and which of the client's code paths they have reached.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault};
@@ -8,8 +8,8 @@ use rustc_hash::FxHasher;
 
 use super::{Run, generate};
 
-/// The fields of `Stats` that count no path of recovery: the sizes of tables, and what happens only to
-/// an application that never polls. Nor do the times, whose names end in `_ms`.
+/// The fields of `Stats` that do not count a code path which random runs should reach. They are the sizes
+/// of tables, and what happens only to an application that never polls.
 const NOT_PATHS: [&str; 11] = [
     "found_peers",
     "searches",
@@ -28,19 +28,21 @@ const NOT_PATHS: [&str; 11] = [
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Summary {
-    /// How many runs.
+    /// How many runs have been added.
     pub runs: u64,
     /// How many of them broke a promise.
     pub violations: u64,
-    /// Virtual time.
+    /// How much virtual time they lasted together.
     pub simulated: Duration,
-    /// Messages that entered the network.
+    /// How many different messages entered their networks.
     pub messages: u64,
-    /// Of the trace hashes of all runs.
+    /// One hash of the [trace hashes](crate::World::trace_hash) of all runs. If it is the same before and
+    /// after a change to the code, that change has made no difference to any of them.
     pub trace_hash: u64,
-    /// How often each kind of fault was injected.
+    /// How often each kind of fault was injected, by the name of its variant.
     pub faults: BTreeMap<String, u64>,
-    /// How often each of the clients' paths was taken, by the names of `Stats`.
+    /// How often the clients took each of their code paths, such as a retry or a recovery. The keys are
+    /// the names of the counters in [`Stats`](waku_machine::Stats), and `waits_for_the_dead` for the nodes.
     pub paths: BTreeMap<&'static str, u64>,
 }
 
@@ -62,17 +64,15 @@ impl Summary {
     /// Counts a run.
     pub fn add(&mut self, run: &Run) {
         let world = run.world();
-        let mut paths = BTreeMap::new();
-        for (name, count) in world.counters().filter(|(name, _)| is_path(name)) {
-            *paths.entry(name).or_default() += count;
-        }
+        let mut paths = world.counters();
+        paths.retain(|name, _| is_path(name));
         self.merge(Self {
             runs: 1,
             violations: run.violation().is_some().into(),
             simulated: world.now(),
-            messages: world.messages() as u64,
+            messages: world.message_count() as u64,
             trace_hash: BuildHasherDefault::<FxHasher>::new().hash_one(world.trace_hash()),
-            faults: world.injected().clone(),
+            faults: world.injections().clone(),
             paths,
         });
     }
@@ -84,14 +84,12 @@ impl Summary {
         self.simulated += other.simulated;
         self.messages += other.messages;
         self.trace_hash = self.trace_hash.wrapping_add(other.trace_hash);
-        other
-            .faults
-            .into_iter()
-            .for_each(|(name, count)| *self.faults.entry(name).or_default() += count);
-        other
-            .paths
-            .into_iter()
-            .for_each(|(name, count)| *self.paths.entry(name).or_default() += count);
+        for (name, count) in other.faults {
+            *self.faults.entry(name).or_default() += count;
+        }
+        for (name, count) in other.paths {
+            *self.paths.entry(name).or_default() += count;
+        }
     }
 
     /// The faults and paths that no run has reached.
@@ -102,7 +100,8 @@ impl Summary {
     }
 }
 
-/// Whether a field of `Stats` counts something that random runs should make happen.
+/// Whether a field of `Stats` counts something that random runs should make happen. Times and
+/// rates count nothing.
 fn is_path(name: &str) -> bool {
     !NOT_PATHS.contains(&name) && !name.ends_with("_ms") && !name.ends_with("_per_second")
 }

@@ -40,39 +40,41 @@ impl World {
     /// The machine of a client whose process exists, for its health, peers and counters.
     #[track_caller]
     pub fn machine(&self, client: ClientId) -> &Client {
-        self.devices[client.0].machine.as_ref().expect("the client has been killed or has quit")
+        self.devices[client.0].process.as_ref().expect("the client has been killed or has quit")
     }
 
     /// A channel that a client has [joined](crate::Session::join) in its current run, for its log
     /// and counters.
     pub fn channel(&self, client: ClientId, key: ChannelKey) -> Option<&Channel> {
-        self.devices[client.0].machine.as_ref()?.endpoint.channel(key)
+        self.devices[client.0].process.as_ref()?.endpoint.channel(key)
     }
 
     /// The application that runs on a client, if it is of this type.
     pub fn application<T: Application>(&self, client: ClientId) -> Option<&T> {
-        (self.devices[client.0].application.as_deref()? as &dyn Any).downcast_ref()
+        let application: &dyn Any = self.devices[client.0].application.as_deref()?;
+        application.downcast_ref()
     }
 
     /// The payloads that a client's subscriptions have delivered. They are sorted, since Waku
     /// promises no order.
     pub fn received(&self, client: ClientId) -> Vec<Bytes> {
-        let mut payloads: Vec<_> =
-            (self.items(client).iter())
-                .filter_map(|(_, item)| {
-                    if let Item::Message(m) = item { Some(m.payload().clone()) } else { None }
-                })
-                .collect();
+        let mut payloads = Vec::new();
+        for (_, item) in self.items(client) {
+            if let Item::Message(message) = item {
+                payloads.push(message.payload().clone());
+            }
+        }
         payloads.sort();
         payloads
     }
 
     /// The gaps that a client's subscriptions have reported.
     pub fn gaps(&self, client: ClientId) -> Vec<&Gap> {
-        let items = self.items(client).iter();
-        items
-            .filter_map(|(_, item)| if let Item::Gap(gap) = item { Some(gap) } else { None })
-            .collect()
+        let gaps = self.items(client).iter().filter_map(|(_, item)| match item {
+            Item::Gap(gap) => Some(gap),
+            _ => None,
+        });
+        gaps.collect()
     }
 
     /// All that a client's subscriptions have yielded, and when.
@@ -80,14 +82,16 @@ impl World {
         &self.devices[client.0].log.items
     }
 
-    /// All that a query has yielded, once it has ended.
+    /// All that a query has yielded. It is `None` until the query has ended.
     pub fn history(&self, client: ClientId, query: QueryId) -> Option<Vec<&Item>> {
-        let log = self.devices[client.0].log.history.iter().filter(|(id, _)| *id == query);
-        let has_ended = log.clone().next_back()?.1.is_none();
-        has_ended.then(|| log.filter_map(|(_, item)| item.as_ref()).collect())
+        let results = self.devices[client.0].log.query_results.iter();
+        let results = results.filter(|result| result.query == query);
+        let has_ended = results.clone().next_back()?.item.is_none();
+        has_ended.then(|| results.filter_map(|result| result.item.as_ref()).collect())
     }
 
-    /// All that a client has told its application, and when, but for `Readable` and its like.
+    /// All that a client has told its application, and when. `Readable` and `HistoryReadable` are left
+    /// out, since the simulator does the reading.
     pub fn notifications(&self, client: ClientId) -> &[(Duration, Notification)] {
         &self.devices[client.0].log.notifications
     }
@@ -110,8 +114,8 @@ impl World {
     /// The nodes that a client has in a pool for `service`.
     pub fn peers(&self, client: ClientId, service: Service) -> Vec<NodeId> {
         let peers = self.machine(client).peers().into_iter();
-        let serving = peers.filter(|peer| peer.roles.iter().any(|(_, role)| *role == service));
-        serving.filter_map(|peer| NodeId::of(peer.id)).collect()
+        let in_pool = peers.filter(|peer| peer.roles.iter().any(|(_, role)| *role == service));
+        in_pool.filter_map(|peer| NodeId::of(peer.id)).collect()
     }
 
     /// The nodes that a client has in a pool for Filter.
@@ -124,7 +128,7 @@ impl World {
         &self.devices[client.0].log.requests
     }
 
-    /// Every dial of a client.
+    /// The time and the node of every dial that a client has made.
     pub fn dials(&self, client: ClientId) -> &[(Duration, NodeId)] {
         &self.devices[client.0].log.dials
     }
@@ -144,9 +148,11 @@ impl World {
         self.out.net.streams(Host::Client(client)).count()
     }
 
-    /// Each form in which nodes have taken the messages with this payload: one for each stamp.
+    /// The messages with this payload that have entered the network, with their hashes on the wire. A
+    /// message that has been re-timestamped is there once for each timestamp.
     pub fn copies(&self, payload: &[u8]) -> Vec<(MessageHash, &WakuMessage)> {
-        let copies = self.out.ledger.copies.iter().filter(|copy| copy.message.payload() == payload);
+        let copies =
+            self.out.ledger.copies().iter().filter(|copy| copy.message.payload() == payload);
         copies.map(|copy| (copy.hash, &copy.message)).collect()
     }
 
@@ -157,32 +163,48 @@ impl World {
 
     /// How often a node has had to wait for a subscriber whose connection was dead.
     pub fn waits_for_the_dead(&self, node: NodeId) -> u64 {
-        self.nodes[node.0].harmed
+        self.nodes[node.0].dead_subscriber_waits
     }
 
     /// A picture of the run so far, if the world was made [with one](Self::with_timeline).
     pub fn timeline(&self) -> Option<Timeline> {
         let mut timeline = self.out.timeline.clone()?;
-        timeline.complete(self.now(), self.out.weather.spells(), self.out.violation.as_ref());
+        timeline.complete(
+            self.now(),
+            self.out.fault_history.periods(),
+            self.out.violation.as_ref(),
+        );
         Some(timeline)
     }
 
     /// How many different messages have entered the network.
-    pub(crate) fn messages(&self) -> usize {
-        self.out.ledger.messages.len()
+    pub(crate) fn message_count(&self) -> usize {
+        self.out.ledger.messages().len()
     }
 
-    /// How often each kind of fault was injected.
-    pub(crate) fn injected(&self) -> &BTreeMap<String, u64> {
-        &self.injected
+    /// How often each kind of fault has been injected.
+    pub(crate) fn injections(&self) -> &BTreeMap<String, u64> {
+        &self.injections
     }
 
-    /// The counters of every run of every client.
-    pub(crate) fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        let harm = self.nodes.iter().map(|node| ("waits_for_the_dead", node.harmed));
-        harm.chain(self.devices.iter().flat_map(|device| {
-            let running = device.machine.iter().flat_map(|machine| machine.stats().fields());
-            running.chain(device.log.earlier_stats.iter().map(|(name, value)| (*name, *value)))
-        }))
+    /// The sum of each field of `Stats` over every process of every client, and the nodes' waits for
+    /// dead subscribers.
+    pub(crate) fn counters(&self) -> BTreeMap<&'static str, u64> {
+        let mut totals = BTreeMap::new();
+        let mut add = |name, count| *totals.entry(name).or_default() += count;
+        for node in &self.nodes {
+            add("waits_for_the_dead", node.dead_subscriber_waits);
+        }
+        for device in &self.devices {
+            if let Some(process) = &device.process {
+                for (name, count) in process.stats().fields() {
+                    add(name, count);
+                }
+            }
+            for (name, count) in &device.log.earlier_stats {
+                add(name, *count);
+            }
+        }
+        totals
     }
 }

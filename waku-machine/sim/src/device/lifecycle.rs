@@ -12,22 +12,30 @@ use super::gossip::Gossip;
 use super::process::Process;
 use super::subscriptions::Owner;
 use super::{Device, Session, Task};
-use crate::agenda::Alarm;
-use crate::env::{Outside, up_to};
+use crate::env::{Outside, random_up_to};
 use crate::fault::{Fault, SLOW_WRITE};
 use crate::names::{Host, millis, secs};
-use crate::oracle::Promise;
+use crate::oracle::{Exit, fail};
+use crate::scheduler::Timer;
 
 /// How long a client that quits may go on sending.
-const GRACE: Duration = secs(3);
+const SHUTDOWN_GRACE: Duration = secs(3);
+/// The shortest time that a write takes on a disk that is not slow.
+const MIN_WRITE_TIME: Duration = millis(1);
+/// The longest random time that it takes on top of that.
+const MAX_WRITE_JITTER: Duration = millis(20);
 
+/// The storage of a client.
 #[derive(Debug, Default)]
 pub(super) struct Disk {
+    /// What is durable.
     records: BTreeMap<Bytes, Bytes>,
+    /// The batch that is being written.
     writing: Option<Changes>,
 }
 
 impl Disk {
+    /// Completes the write that is under way, if there is one.
     fn commit(&mut self) {
         let Some(changes) = self.writing.take() else { return };
         for (key, value) in changes.iter() {
@@ -42,6 +50,7 @@ impl Disk {
 /// What the process is doing, while it exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
+    /// The application can make calls.
     Running,
     /// The application has asked the endpoint to shut down.
     Quitting,
@@ -49,22 +58,14 @@ pub(super) enum Stage {
     Closed,
 }
 
-/// How a process ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Exit {
-    /// It has shut down, and storage has all of its changes.
-    Clean,
-    /// It was killed.
-    Abrupt,
-}
-
 impl Device {
     /// Whether its application can make calls.
     pub(crate) fn is_running(&self) -> bool {
-        self.machine.is_some() && self.asleep_since.is_none() && self.stage == Stage::Running
+        self.process.is_some() && self.asleep_since.is_none() && self.stage == Stage::Running
     }
 
-    /// Follows a fault that has just been injected or lifted.
+    /// Puts the device to sleep, wakes it, or ends or starts its process, as the faults now demand.
+    /// `fault` is the one that has just been injected or lifted.
     pub(crate) fn handle_fault(&mut self, out: &mut Outside, fault: Fault) {
         let is_killed = out.env.faults.has(Fault::Kill(self.id));
         let has_quit = out.env.faults.has(Fault::Quit(self.id));
@@ -81,21 +82,22 @@ impl Device {
         if self.asleep_since.is_some() {
             return;
         }
-        self.alarm = Alarm::default();
+        // The monotonic clock may have stood still, so the deadline is worked out anew below.
+        self.timer = Timer::default();
         let now = self.clock.read(&out.env);
-        match &mut self.machine {
+        match &mut self.process {
             None if !is_killed && !has_quit => self.start(out),
-            Some(machine) if has_quit && self.stage == Stage::Running => {
+            Some(process) if has_quit && self.stage == Stage::Running => {
                 self.stage = Stage::Quitting;
                 self.oracle.sends.shutting_down();
-                machine.endpoint.shutdown(now, GRACE);
+                process.endpoint.shutdown(now, SHUTDOWN_GRACE);
             }
             _ => {}
         }
         for task in std::mem::take(&mut self.missed_in_sleep) {
             self.run(out, task);
         }
-        self.follow_choices(out);
+        self.sync_choices(out);
         self.drain(out);
     }
 
@@ -104,13 +106,10 @@ impl Device {
         let now = out.env.now;
         self.asleep_since = None;
         self.awake_since = now;
-        let was_clock_set = out.weather.spells().iter().any(|spell| {
-            let changed_in_sleep =
-                [spell.from, spell.to].iter().any(|at| (since..=now).contains(at));
-            spell.is_a_wrong_clock() && spell.concerns(self.id) && changed_in_sleep
+        self.check(out, |oracle, view| {
+            oracle.sends.woke(view, since);
+            Ok(())
         });
-        let is_paused = out.env.faults.has(Fault::Paused(self.id));
-        self.oracle.sends.woke(now, now - since, was_clock_set || is_paused);
         if matches!(lifted, Fault::Sleep(_)) {
             self.clock.stood_still(now - since);
         }
@@ -130,59 +129,67 @@ impl Device {
             }
             None => Endpoint::new(config, seed, now, records),
         };
-        let machine = match started {
-            Ok(endpoint) => self.machine.insert(Process::new(endpoint)),
+        let process = match started {
+            Ok(endpoint) => self.process.insert(Process::new(endpoint)),
+            // At the first start, it is the test that has given the client bad settings.
             Err(error) if self.run == 0 => panic!("{error}"),
-            Err(error) => return self.check(out, |_, _| Err((Promise::Sound, error.to_string()))),
+            Err(error) => {
+                self.check(out, |_, _| fail!(Sound, "{error}"));
+                return;
+            }
         };
         if self.is_audited {
-            machine.audit_wake_ups();
+            process.audit_wake_ups();
         }
-        let resumed: Vec<_> = machine.pending_sends().collect();
+        let resumed: Vec<_> = process.pending_sends().collect();
         self.awake_since = out.env.now;
-        self.oracle.receipts.restarted(out.env.now);
-        self.oracle.conduct.forget_dials();
-        self.oracle.throughput = Default::default();
-        self.check(out, |oracle, view| oracle.sends.restarted(view, &resumed));
-
-        let earlier = std::mem::take(&mut self.subscriptions);
-        for old in earlier.into_iter().filter(|old| old.owner == Owner::Test) {
-            let mut session = Session { device: self, out, is_application: false };
-            session.subscribe(old.into_interest()).expect("it was subscribed to before");
-        }
-        self.tell(out, |application, session| application.start(session));
+        self.check(out, |oracle, view| oracle.started(view, &resumed));
+        self.renew_subscriptions_of_test(out);
+        self.call_application(out, |application, session| application.start(session));
     }
 
-    /// Starts the next write, if there is one and the disk is free.
-    pub(super) fn save(&mut self, out: &mut Outside) {
-        if let (Some(disk), Some(machine)) = (&mut self.disk, &mut self.machine)
-            && let Some(changes) = machine.endpoint.poll_save()
-        {
-            disk.writing = Some(changes);
-            let is_slow = out.env.faults.has(Fault::SlowDisk(self.id));
-            let delay =
-                if is_slow { SLOW_WRITE } else { millis(1) + up_to(&mut self.rng, millis(20)) };
-            self.schedule(out, delay, Task::Saved { run: self.run });
+    /// Forgets the subscriptions of the previous process, and makes those of the test again.
+    fn renew_subscriptions_of_test(&mut self, out: &mut Outside) {
+        let earlier = std::mem::take(&mut self.subscriptions);
+        for old in earlier.into_iter().filter(|old| old.owner == Owner::Test) {
+            let mut session = Session::for_test(self, out);
+            session.subscribe(old.into_interest()).expect("it was subscribed to before");
         }
-        if self.stage == Stage::Closed
-            && self.disk.as_ref().is_none_or(|disk| disk.writing.is_none())
-        {
+    }
+
+    /// Starts the next write, if the endpoint has one. It has none while the last is under way.
+    pub(super) fn save(&mut self, out: &mut Outside) {
+        let Some(disk) = &mut self.disk else { return };
+        let Some(process) = &mut self.process else { return };
+        let Some(changes) = process.endpoint.poll_save() else { return };
+        disk.writing = Some(changes);
+        let delay = if out.env.faults.has(Fault::SlowDisk(self.id)) {
+            SLOW_WRITE
+        } else {
+            MIN_WRITE_TIME + random_up_to(&mut self.rng, MAX_WRITE_JITTER)
+        };
+        self.schedule(out, delay, Task::Saved { run: self.run });
+    }
+
+    pub(super) fn handle_saved(&mut self, out: &mut Outside) {
+        let Some(disk) = &mut self.disk else { return };
+        let Some(process) = &mut self.process else { return };
+        disk.commit();
+        process.endpoint.handle_saved(self.clock.read(&out.env));
+    }
+
+    /// Ends the process if its endpoint has closed and its storage has caught up.
+    pub(super) fn exit_if_closed(&mut self, out: &mut Outside) {
+        let is_writing = self.disk.as_ref().is_some_and(|disk| disk.writing.is_some());
+        if self.stage == Stage::Closed && !is_writing {
             self.exit(out, Exit::Clean);
         }
     }
 
-    pub(super) fn handle_saved(&mut self, out: &mut Outside) {
-        if let (Some(disk), Some(machine)) = (&mut self.disk, &mut self.machine) {
-            disk.commit();
-            machine.endpoint.handle_saved(self.clock.read(&out.env));
-        }
-    }
-
     fn exit(&mut self, out: &mut Outside, how: Exit) {
-        let is_clean = how == Exit::Clean;
         self.stage = Stage::Running;
-        let Some(machine) = self.machine.take() else { return };
-        self.log.add_stats(&machine.stats());
+        let Some(process) = self.process.take() else { return };
+        self.log.add_stats(&process.stats());
         self.run += 1;
         if let Some(disk) = &mut self.disk {
             // A write that is under way lands whole or not at all.
@@ -197,11 +204,9 @@ impl Device {
         self.choices.clear();
         self.gossip = Gossip::default();
         let last_ran = self.asleep_since.unwrap_or(out.env.now);
-        self.oracle.receipts.exited(last_ran, self.awake_since, is_clean);
-        self.oracle.sends.exited(is_clean);
-        self.oracle.queries = Default::default();
-        self.tap.exit();
-        self.observe_tap(out);
+        self.oracle.exited(how, self.awake_since, last_ran);
+        self.sniffer.exit();
+        self.observe_traffic(out);
         if let Some(timeline) = &mut out.timeline {
             timeline.add_exit(out.env.now, self.id);
         }

@@ -1,0 +1,118 @@
+//! Checks that a gap which a subscription reports has the cause that it names, and is no wider than that
+//! cause makes it.
+
+use std::time::Duration;
+
+use waku_machine::proto::{Timestamp, WakuMessage};
+use waku_machine::{Gap, GapCause, Service};
+
+use super::TIME_TO_PUSH;
+use super::topic::{SubscribedTopic, TIME_TO_GET_BASELINE};
+use crate::env;
+use crate::names::secs;
+use crate::oracle::{CheckResult, View, ensure};
+
+/// How long before a fault a client may last have known that it had missed nothing. That is the time
+/// between two routine comparisons with the Stores, whose result is all that survives a restart.
+const LONGEST_COMPARISON_INTERVAL: Duration = secs(75);
+
+pub(super) fn check(view: View, topic: &SubscribedTopic, gap: &Gap) -> CheckResult {
+    check_cause(view, topic, gap)?;
+    // Exception: a client whose clock has been wrong cannot place a gap exactly.
+    if view.has_had_wrong_clock() {
+        return Ok(());
+    }
+    check_end(view, topic, gap)?;
+    check_start(view, topic, gap)
+}
+
+/// A gap is a range of timestamps. A message's timestamp may differ by this much from the time at which
+/// it reaches the client.
+fn margin(view: View) -> Duration {
+    WakuMessage::STAMP_TOLERANCE + view.config.get_clock_skew() + TIME_TO_PUSH
+}
+
+fn check_cause(view: View, topic: &SubscribedTopic, gap: &Gap) -> CheckResult {
+    match gap.cause {
+        // No Store may be sound.
+        GapCause::NoStore => {
+            let mut stores = view.nodes_offering(Service::Store, &gap.pubsub_topic);
+            let store = stores.find(|store| view.is_sound_now(*store, Service::Store));
+            ensure!(store.is_none(), NoGivingUp, "reported {gap:?} despite {store:?}");
+        }
+        // The gap must lie before the recovery window.
+        GapCause::TooOld if topic.has_useful_recovery_window() => {
+            let window_start = view.latest_believed_time() - topic.recovery_window;
+            ensure!(gap.end <= window_start + margin(view), NoGivingUp, "reported {gap:?}");
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// A gap must not end in the future.
+fn check_end(view: View, topic: &SubscribedTopic, gap: &Gap) -> CheckResult {
+    let ahead = gap.end.since(view.wall);
+    ensure!(
+        ahead <= margin(view) || is_overflow_at_a_message(view, topic, gap, gap.end),
+        NarrowGap,
+        "reported {gap:?}, which ends {ahead:?} from now"
+    );
+    Ok(())
+}
+
+/// A gap must not start before the subscription does, nor before the client last knew that it had
+/// missed nothing.
+fn check_start(view: View, topic: &SubscribedTopic, gap: &Gap) -> CheckResult {
+    // Exception: the position of an earlier subscription can be of any age.
+    if topic.has_inherited_position {
+        return Ok(());
+    }
+    let earliest = match last_known_complete(view, topic) {
+        Some(time) => topic.start.max(env::wall(time) - margin(view)),
+        None => topic.start,
+    };
+    let too_early_by = earliest.since(gap.start);
+    ensure!(
+        too_early_by.is_zero() || is_overflow_at_a_message(view, topic, gap, gap.start),
+        NarrowGap,
+        "reported {gap:?}, from {too_early_by:?} before its cause"
+    );
+    Ok(())
+}
+
+/// Whether the gap is an overflow, and its `edge` is within a second of some message on the topic.
+///
+/// Exception: an overflow starts and ends at the timestamps of dropped messages, which their senders chose.
+fn is_overflow_at_a_message(
+    view: View,
+    topic: &SubscribedTopic,
+    gap: &Gap,
+    edge: Timestamp,
+) -> bool {
+    let ledger = view.ledger();
+    let mut copies = ledger.copies().iter().filter(|copy| topic.matches(ledger.message_of(copy)));
+    let distance = |timestamp: Timestamp| timestamp.since(edge).max(edge.since(timestamp));
+    gap.cause == GapCause::Overflow && copies.any(|copy| distance(copy.timestamp()) < secs(1))
+}
+
+/// The latest time up to which the client must have known that it had missed nothing. That is the start
+/// of the latest stretch of [`LONGEST_COMPARISON_INTERVAL`] in which no fault affected it.
+///
+/// Exception: there is no such time for a topic that no node delivers live.
+fn last_known_complete(view: View, topic: &SubscribedTopic) -> Option<Duration> {
+    if !view.can_receive_live(&topic.pair.pubsub) {
+        return None;
+    }
+    // The latest such stretch ends either when a fault begins or now.
+    let ends = view.fault_periods().map(|period| period.from).chain([view.now()]);
+    let starts = ends.filter_map(|end| {
+        let start = end.checked_sub(LONGEST_COMPARISON_INTERVAL)?;
+        let just_before_end = end - Duration::from_nanos(1);
+        let has_baseline = topic.first_subscribed_at + TIME_TO_GET_BASELINE <= start;
+        let is_affected =
+            view.fault_periods().any(|it| view.may_affect(it, start, just_before_end));
+        (has_baseline && !is_affected).then_some(start)
+    });
+    starts.max()
+}
