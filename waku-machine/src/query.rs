@@ -125,6 +125,11 @@ impl Query {
         &self.topics
     }
 
+    /// The hashes that the query looks up, if it was made with [`Self::by_hash`].
+    pub fn get_hashes(&self) -> Option<&[MessageHash]> {
+        self.hashes.as_deref()
+    }
+
     /// The earliest timestamp, if [`Self::since`] has set one.
     pub fn get_since(&self) -> Option<Timestamp> {
         self.since

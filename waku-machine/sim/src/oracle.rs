@@ -46,7 +46,7 @@ pub(crate) use self::restraint::{check_command, check_connections};
 use self::sends::Sends;
 use self::subscriptions::Subscriptions;
 use self::throughput::Throughput;
-pub(crate) use self::view::View;
+pub(crate) use self::view::{STALE_CONNECTION_LIFETIME, View};
 use crate::ledger::{MessageRecord, excerpt};
 use crate::tap::Seen;
 

@@ -175,7 +175,7 @@ fn client_spec(settings: &[Setting], tree: Option<&TreeUrl>) -> ClientSpec {
             Setting::Storage => spec.storage(true),
             Setting::EagerNegotiation => spec.lazy_negotiation(false),
             Setting::Audited => spec.audited(true),
-            Setting::Discovery => spec.discovering(tree.cloned()),
+            Setting::Discovery => spec.discovering(tree.expect("the nodes are announced").clone()),
             _ => spec.configure(move |config| setting.apply(config)),
         };
     }

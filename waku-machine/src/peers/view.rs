@@ -2,6 +2,7 @@
 
 use waku_proto::{PeerId, PubsubTopic};
 
+use super::need::may_serve;
 use super::setup::Setup;
 use super::shard::ShardPeers;
 use super::{Connection, Peers};
@@ -98,6 +99,18 @@ impl Peers {
             && self.pool(topic, service).is_empty();
         let undiscovered = awaits_store.then_some(&self.undiscovered_store);
         known.map(|(peer, _)| peer).chain(undiscovered)
+    }
+
+    /// The peers that are being connected to, and may turn out to offer `service` on `topic`.
+    pub(crate) fn connecting(
+        &self,
+        topic: &PubsubTopic,
+        service: Service,
+    ) -> impl Iterator<Item = &PeerId> {
+        self.regular_setups().map(|setup| &setup.peer).filter(move |peer| {
+            let known = self.connections.book.get(peer);
+            known.is_some_and(|known| may_serve(known, Some(topic), service))
+        })
     }
 
     /// Whether a DNS tree is being read, or peers are being asked for records.

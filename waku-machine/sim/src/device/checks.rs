@@ -83,6 +83,12 @@ impl Device {
         self.check(out, |oracle, view| oracle.check_periodically(view, &stats, counts));
     }
 
+    /// Whether the client has a fixed identity, and no connection that is ready.
+    pub(crate) fn may_be_locked_out(&self) -> bool {
+        let Some(process) = &self.process else { return false };
+        self.config.get_fixed_identity() && process.stats().connections == 0
+    }
+
     /// The checks for the end of a run, after [`oracle::IDLE_PERIOD`].
     pub(crate) fn finish(&mut self, out: &mut Outside) {
         let Some(process) = &self.process else { return };

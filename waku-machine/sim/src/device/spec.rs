@@ -97,9 +97,10 @@ impl ClientSpec {
         Self { nodes: Some(nodes.into_iter().collect()), ..self }
     }
 
-    /// Has it find its nodes in `tree`. The oracle expects as much as if it had their addresses.
-    pub(crate) fn discovering(self, tree: Option<TreeUrl>) -> Self {
-        Self { tree, ..self }
+    /// Has it find its nodes in the tree that [`World::announce_nodes`](crate::World::announce_nodes)
+    /// has returned. The oracle expects as much as if it had been given their addresses.
+    pub fn discovering(self, tree: TreeUrl) -> Self {
+        Self { tree: Some(tree), ..self }
     }
 
     /// Whether it saves its state, and restarts from it. Default: off.

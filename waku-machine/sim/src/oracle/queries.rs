@@ -75,12 +75,18 @@ impl Queries {
 }
 
 impl OpenQuery {
-    /// A message must be genuine, new, asked for, and next in order.
+    /// A message must be genuine, new and asked for. In a range of time it must be next in order.
     fn check_message(&mut self, view: View, received: &Received) -> CheckResult {
         let name = || excerpt(received.payload());
         let message = check_genuine(view, received)?;
         let is_new = self.found.insert(message.index);
         ensure!(is_new, NoDuplicate, "found {} twice in one query", name());
+
+        if let Some(hashes) = self.query.get_hashes() {
+            let is_asked_for = hashes.contains(&received.message().hash(received.pubsub_topic()));
+            ensure!(is_asked_for, History, "found {}, whose hash was not asked for", name());
+            return Ok(());
+        }
 
         let timestamp = received.message().timestamp().unwrap_or_default();
         let is_asked_for = self.asks_for(received.content_topic(), timestamp);

@@ -49,6 +49,8 @@ pub(super) struct Throughput {
     waiting: BTreeMap<SendId, Waiting>,
     /// `None` while there is no backlog.
     measurement: Option<Measurement>,
+    /// When the client last had a subscription on a shard for which a send was waiting.
+    listened_at: Option<Duration>,
 }
 
 impl Throughput {
@@ -82,6 +84,9 @@ impl Throughput {
     pub(super) fn check(&mut self, view: View, subscriptions: &Subscriptions) -> CheckResult {
         let now = view.now();
         let oldest = self.waiting.values().next();
+        if oldest.is_some_and(|oldest| subscriptions.is_subscribed_on(&oldest.topic)) {
+            self.listened_at = Some(now);
+        }
         let Some(oldest) = oldest.filter(|oldest| oldest.since + BACKLOG_AGE <= now) else {
             self.measurement = None;
             return Ok(());
@@ -94,23 +99,25 @@ impl Throughput {
             return Ok(());
         }
         self.measurement = None;
-        measurement.check(view, oldest, subscriptions)
+        // Exception: each Filter peer pushes a subscriber's own messages back to it, so on a slow link
+        // it is the other direction that sets the pace. Pushes that are under way outlast the
+        // subscription.
+        let has_listened = self.listened_at.is_some_and(|at| at + WINDOW >= measurement.since);
+        if has_listened && view.out.env.faults.bandwidth(view.client).is_some() {
+            return Ok(());
+        }
+        measurement.check(view, oldest)
     }
 }
 
 impl Measurement {
     /// The shares that the client has used of the nodes' limits and of its link must together be enough.
-    fn check(self, view: View, oldest: &Waiting, subscriptions: &Subscriptions) -> CheckResult {
+    fn check(self, view: View, oldest: &Waiting) -> CheckResult {
         if !are_conditions_steady(view, self.since) {
             return Ok(());
         }
         let Some(allowed_rate) = allowed_rate(view, &oldest.topic) else { return Ok(()) };
         let bandwidth = view.out.env.faults.bandwidth(view.client);
-        // Exception: each Filter peer pushes a subscriber's own messages back to it, so on a slow link
-        // it is the other direction that sets the pace.
-        if bandwidth.is_some() && subscriptions.is_subscribed_on(&oldest.topic) {
-            return Ok(());
-        }
 
         let seconds = (view.now() - self.since).as_secs_f64();
         let share_of_nodes = self.messages as f64 / seconds / allowed_rate;

@@ -14,7 +14,7 @@ use crate::topics::TopicPair;
 
 /// How long a node may hold on to a dead connection. Meanwhile it may refuse a new connection from the
 /// same peer id, or push into the dead one.
-const STALE_CONNECTION_LIFETIME: Duration = secs(20 * 60);
+pub(crate) const STALE_CONNECTION_LIFETIME: Duration = secs(20 * 60);
 
 /// One client's settings and the world around it, at the moment of a check.
 #[derive(Clone, Copy)]

@@ -49,7 +49,7 @@ impl World {
     }
 
     /// Offers the record of every node by peer exchange and in a DNS tree. Returns the URL of the tree.
-    pub(crate) fn announce_nodes(&mut self) -> TreeUrl {
+    pub fn announce_nodes(&mut self) -> TreeUrl {
         let records: Vec<_> = self.out.node_ids().map(|node| self.record(node, |_| ())).collect();
         let key = SigningKey::from_bytes([7; 32]).expect("it is below the curve's order");
         let tree = TreeUrl::new(&key, "nodes.example.org").expect("it is a domain name");

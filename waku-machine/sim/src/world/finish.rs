@@ -9,7 +9,7 @@ use super::{STARTUP_TIME, World};
 use crate::device::Device;
 use crate::fault_history::LONGEST_RECOVERY;
 use crate::names::secs;
-use crate::oracle::{IDLE_PERIOD, Violation};
+use crate::oracle::{IDLE_PERIOD, STALE_CONNECTION_LIFETIME, Violation};
 
 /// The longest wait for a quiet network, in multiples of [`LONGEST_RECOVERY`]. It bounds a run in which
 /// dead subscriptions keep holding nodes up.
@@ -31,6 +31,7 @@ impl World {
             self.lift(fault);
         }
         self.run_until_recovered()?;
+        self.run_while_locked_out()?;
         self.publish_probes();
         self.try_run_for(STARTUP_TIME + IDLE_PERIOD)?;
         for device in &mut self.devices {
@@ -55,6 +56,15 @@ impl World {
             }
             self.try_run_for((end - self.now()).min(RECHECK_INTERVAL) + OVERRUN)?;
         }
+    }
+
+    /// Gives a client with a fixed identity and no connection the time that the oracle allows it: the
+    /// nodes refuse it until they have let go of its dead connections.
+    fn run_while_locked_out(&mut self) -> Result<(), Violation> {
+        if self.devices.iter().any(Device::may_be_locked_out) {
+            self.try_run_for(STALE_CONNECTION_LIFETIME)?;
+        }
+        Ok(())
     }
 
     /// When the last message was published or the last fault period ended, whichever is later.

@@ -1,0 +1,147 @@
+//! Runs in which a later version broke a promise, or in which the oracle was wrong.
+
+use super::*;
+
+fn audited() -> ClientSpec {
+    ClientSpec::new().audited(true)
+}
+
+#[test]
+fn connections_that_break_while_they_are_being_identified_are_replaced_soon() {
+    let mut story = Story::new(World::new(seed(58_887)).with_node(node(Ours, 100)).clients(2));
+
+    story.at(0).subscribe(ALICE, 0..3);
+    story.at(283).inject(SilentBreak(ALICE));
+    story.at(1_795).publish(batch(2).topic(2));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn found_peer_is_dialled_again_when_it_is_the_only_one_for_a_shard() {
+    let elsewhere = node(GoWaku, 300).network(Network::shard(66, 900));
+    let mut world = World::new(seed(57_702))
+        .with_node(node(GoWaku, 100).peer_exchange(true))
+        .with_node(elsewhere.peer_exchange(true));
+    let tree = world.announce_nodes();
+    let mut story = Story::new(world.with_client(ClientSpec::new().discovering(tree)).clients(1));
+
+    story.at(47_351).inject_for(Crash(NodeId(0)), millis(168_262));
+    story.at(68_260).send(ALICE, batch(42));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn send_waits_for_a_found_store_that_is_still_being_connected_to() {
+    let mut world = World::new(seed(87_470))
+        .with_node(node(Nwaku036, 20).peer_exchange(true))
+        .with_node(node(Ours, 300).peer_exchange(true))
+        .with_node(node(Nwaku036, 300).without(LightPush).peer_exchange(true));
+    let tree = world.announce_nodes();
+    let alice = ClientSpec::new().lazy_negotiation(false).discovering(tree);
+    let mut story = Story::new(world.with_client(alice).clients(1));
+
+    story.at(188).send(ALICE, batch(13).size(3000));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn store_that_is_interrupted_on_a_slow_link_is_asked_again() {
+    let world = World::new(seed(57_399))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 40).without(Store))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 40))
+        .clients(1)
+        .with_client(audited());
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(BOB, 20_000), millis(400_000));
+    story.at(1_000).publish(batch(67).count(60).size(10_000));
+    story.at(11_151).inject_for(RateLimit(NodeId(1), Store, 1), millis(26_702));
+    story.at(30_000).subscribe_to_the_past(BOB, 0..1);
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn clock_that_is_set_right_during_sleep_loses_nothing() {
+    let world = World::new(seed(61_518))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(GoWaku, 40))
+        .with_node(node(GoWaku, 20))
+        .with_node(node(Ours, 20).database(0))
+        .with_node(node(GoWaku, 100))
+        .with_node(node(Nwaku036, 100))
+        .clients(3);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(ClockAhead(BOB, secs(100_000)), millis(122_000));
+    story.at(0).subscribe(BOB, 0..1);
+    story.at(347).send(ALICE, batch(8));
+    story.at(519).send(CAROL, batch(39).topic(1));
+    story.at(52_386).inject_for(BlackHole(BOB), millis(27_544));
+    story.at(57_915).send(BOB, batch(17).topic(1));
+    story.at(73_032).inject_for(Sleep(BOB), millis(77_604));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn fixed_identity_gets_back_in_when_the_node_lets_go_of_its_dead_connection() {
+    let bob = ClientSpec::new().lazy_negotiation(false).configure(|it| it.fixed_identity(true));
+    let world = World::new(seed(52_631))
+        .with_node(node(Nwaku038, 40).database(0))
+        .clients(1)
+        .with_client(bob)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(BOB, 0..2);
+    story.at(0).inject_for(Removed(BOB, NodeId(0)), millis(17_694));
+    story.at(784).send(ALICE, batch(14));
+    story.at(4_836).send(ALICE, batch(38).topic(1));
+    story.at(18_190).inject_for(Suspend(BOB), millis(27_178));
+    story.at(45_435).inject(SilentBreak(BOB));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn sender_that_has_just_listened_on_a_slow_link_is_not_held_to_the_whole_link() {
+    let world = World::new(seed(77_357))
+        .with_node(node(GoWaku, 300))
+        .with_node(node(Nwaku036, 40).database(0))
+        .with_node(node(Nwaku036, 40).database(0))
+        .with_client(ClientSpec::new().configure(|config| config.pool_size(3)))
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(ALICE, 8000), millis(198_000));
+    story.at(0).subscribe_to_the_past(ALICE, 0..1);
+    story.at(2_000).send(ALICE, batch(52).count(3).size(100_000));
+    story.at(118_664).unsubscribe(ALICE);
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn subscription_of_two_messages_reports_all_of_a_burst_that_it_drops() {
+    let bob = audited().configure(|config| config.subscription_capacity(2, 16 << 20));
+    let world = World::new(seed(54_863))
+        .with_node(node(GoWaku, 20).database(0).without(Store))
+        .with_node(node(Nwaku036, 40).database(0))
+        .with_node(node(Nwaku036, 100))
+        .clients(1)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe_to_the_past(BOB, 0..14);
+    story.at(43_195).inject_for(Stalls(NodeId(2), Store), millis(84_432));
+    story.at(100_025).subscribe(BOB, 10..11);
+    story.at(110_201).publish(batch(41).count(1100).size(16).topic(9));
+
+    story.assert_promises_hold();
+}
