@@ -245,6 +245,13 @@ impl Client {
         self.engine.receiving.is_live(id)
     }
 
+    /// Whether the subscription has fetched, or reported as a gap, all that came before it was
+    /// made: from its [`since`](Interest::since), or from its saved position. Those items may still
+    /// be waiting to be polled. No notification tells of this, so ask again after other calls.
+    pub fn is_caught_up(&self, id: SubscriptionId) -> bool {
+        self.engine.receiving.is_caught_up(id)
+    }
+
     /// Takes the next item of a subscription. After `None`, wait for [`Notification::Readable`].
     pub fn poll_received(&mut self, now: Now, id: SubscriptionId) -> Option<Item> {
         self.run(now, Call::PollReceived(id), |engine| engine.poll_received(id))

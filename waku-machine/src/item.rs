@@ -17,6 +17,9 @@ pub enum Item {
     Message(Received),
     /// A range of time in which messages may have been missed, and could not be fetched.
     Gap(Gap),
+    /// A Store has the message with this hash. Only [`Query::presence`](crate::Query::presence)
+    /// yields this.
+    Stored(MessageHash),
 }
 
 /// A message, and how it came to us.

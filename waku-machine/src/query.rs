@@ -49,6 +49,9 @@ pub struct Query {
     pub(crate) topics: Vec<ContentTopic>,
     /// If set, the query looks up these messages instead of reading a range of time.
     pub(crate) hashes: Option<Vec<MessageHash>>,
+    /// Whether the lookup leaves the messages at the Stores, and only learns which are there.
+    #[serde(default)]
+    pub(crate) is_for_presence: bool,
     // Each of the other fields is explained at the method of the same name.
     pub(crate) pubsub_topic: Option<PubsubTopic>,
     pub(crate) since: Option<Timestamp>,
@@ -66,6 +69,7 @@ impl Query {
         Self {
             topics: topics.into_iter().collect(),
             hashes: None,
+            is_for_presence: false,
             pubsub_topic: None,
             since: None,
             until: None,
@@ -81,6 +85,12 @@ impl Query {
     /// [`Self::since`], [`Self::until`], [`Self::after`] and [`Self::newest_first`] do not apply.
     pub fn by_hash(topic: ContentTopic, hashes: impl IntoIterator<Item = MessageHash>) -> Self {
         Self { hashes: Some(hashes.into_iter().collect()), ..Self::new([topic]) }
+    }
+
+    /// As [`Self::by_hash`], but it fetches no message. It yields an
+    /// [`Item::Stored`](crate::Item::Stored) for each one that some Store has.
+    pub fn presence(topic: ContentTopic, hashes: impl IntoIterator<Item = MessageHash>) -> Self {
+        Self { is_for_presence: true, ..Self::by_hash(topic, hashes) }
     }
 
     /// Reads from this [`Shard`](waku_proto::Shard) or raw pubsub topic. By default, the

@@ -213,6 +213,10 @@ impl Receiving {
         self.feeds.is_subscription_live(id)
     }
 
+    pub(crate) fn is_caught_up(&self, id: SubscriptionId) -> bool {
+        self.feeds.of_subscription(id).all(|feed| feed.coverage().is_caught_up())
+    }
+
     /// Whether some subscription names this topic.
     pub(crate) fn wants(&self, shard: &PubsubTopic, topic: &ContentTopic) -> bool {
         !self.feeds.ids_of_topic(shard, topic).is_empty()

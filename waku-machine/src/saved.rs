@@ -30,21 +30,39 @@ const VERSION: u32 = 1;
 
 /// One batch of changes for storage. It must be applied as a whole, or not at all.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Changes(BTreeMap<Bytes, Option<Bytes>>);
+#[serde(transparent)]
+pub struct Changes {
+    records: BTreeMap<Bytes, Option<Bytes>>,
+    /// Only a channel sets this, and recordings leave channels out.
+    #[serde(skip)]
+    must_erase: bool,
+}
 
 impl Changes {
     /// Lists each key once, with its new value, or with `None` if it is to be deleted. A key that
     /// is to be deleted need not exist in storage.
     pub fn iter(&self) -> impl Iterator<Item = (&Bytes, Option<&Bytes>)> {
-        self.0.iter().map(|(key, value)| (key, value.as_ref()))
+        self.records.iter().map(|(key, value)| (key, value.as_ref()))
+    }
+
+    /// Whether the application has asked for something to be forgotten. Storage should then also
+    /// erase what its files still hold of deleted records, as by SQLite's `VACUUM`.
+    pub fn must_erase(&self) -> bool {
+        self.must_erase
+    }
+
+    /// Marks this batch as one that [must erase](Self::must_erase).
+    #[must_use]
+    pub fn erasing(self) -> Self {
+        Self { must_erase: true, ..self }
     }
 
     pub(crate) fn put(&mut self, key: Key, value: Bytes) {
-        self.0.insert(key.encode(), Some(value));
+        self.records.insert(key.encode(), Some(value));
     }
 
     pub(crate) fn delete(&mut self, key: Key) {
-        self.0.insert(key.encode(), None);
+        self.records.insert(key.encode(), None);
     }
 
     /// `last_send` is the number of the latest send.
@@ -54,7 +72,7 @@ impl Changes {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.records.is_empty()
     }
 }
 
@@ -62,7 +80,7 @@ impl Changes {
 /// together.
 impl Extend<(Bytes, Option<Bytes>)> for Changes {
     fn extend<I: IntoIterator<Item = (Bytes, Option<Bytes>)>>(&mut self, changes: I) {
-        self.0.extend(changes);
+        self.records.extend(changes);
     }
 }
 

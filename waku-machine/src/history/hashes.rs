@@ -23,13 +23,15 @@ use crate::time::Instant;
 /// The progress of a query by hashes. It has at most one request in flight.
 #[derive(Debug, Default)]
 pub(super) struct HashLookup {
+    /// For a query of presence, the hashes that a Store has listed and that have not been yielded.
+    present: Option<Vec<MessageHash>>,
     /// The hashes that have not been in any batch yet.
     queued: Vec<MessageHash>,
     /// The hashes that are being looked for now, without those that have been found.
     batch: Vec<MessageHash>,
     /// The Stores that have answered that they lack what is left of the batch.
     lacking_stores: Vec<PeerId>,
-    /// How many bodies the request in flight asks for, if there is one.
+    /// How many bodies the request in flight asks for, if there is one. A listing asks for none.
     bodies_in_flight: Option<usize>,
     page_sizer: PageSizer,
     /// After a failure, no Store is asked before this time.
@@ -42,6 +44,15 @@ impl HashLookup {
     pub(super) fn new(hashes: &[MessageHash]) -> Self {
         let distinct: BTreeSet<MessageHash> = hashes.iter().copied().collect();
         Self { queued: distinct.into_iter().collect(), ..Self::default() }
+    }
+
+    /// A lookup that only learns which of the messages the Stores have.
+    pub(super) fn for_presence(hashes: &[MessageHash]) -> Self {
+        Self { present: Some(Vec::new()), ..Self::new(hashes) }
+    }
+
+    pub(super) fn pop_present(&mut self) -> Option<MessageHash> {
+        self.present.as_mut()?.pop()
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -93,6 +104,11 @@ impl HashLookup {
             self.start_next_batch();
         }
         let Some(conn) = self.choose_store(cx, peers, scope, waiting) else { return };
+        if self.present.is_some() {
+            cx.ask_for_hashes(conn, fetch::by_hash(self.batch.clone()), scope.purpose.clone());
+            self.bodies_in_flight = Some(0);
+            return;
+        }
         let Some(budget) = waiting.for_downlink(now, &cx.capacity) else { return };
 
         let size = self.page_sizer.fit(self.batch.len(), budget);
@@ -114,7 +130,7 @@ impl HashLookup {
         reply: &Reply,
         ready: &mut VecDeque<StoredMessage>,
     ) -> ReplyEffect {
-        if let Some(bodies_asked) = self.bodies_in_flight.take() {
+        if let Some(bodies_asked @ 1..) = self.bodies_in_flight.take() {
             let was_too_large = self.page_sizer.handle_reply(bodies_asked, reply);
             if was_too_large {
                 return ReplyEffect::TooLarge;
@@ -168,6 +184,13 @@ impl HashLookup {
         ready: &mut VecDeque<StoredMessage>,
     ) -> Result<(), PeerFailure> {
         let page = reply.page()?;
+        if let Some(present) = &mut self.present {
+            let is_listed =
+                |hash: &mut MessageHash| page.entries.iter().any(|entry| entry.hash == *hash);
+            present.extend(self.batch.extract_if(.., is_listed));
+            self.lacking_stores.push(reply.peer);
+            return Ok(());
+        }
         let batch_len_before = self.batch.len();
 
         let mut messages = scope.messages_in(reply)?;

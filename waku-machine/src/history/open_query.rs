@@ -67,6 +67,10 @@ impl OpenQuery {
             if let Some(gap) = self.gaps.pop_front() {
                 return Poll::Ready(Some(Item::Gap(gap)));
             }
+            if let Some(hash) = self.subqueries.iter_mut().find_map(Subquery::pop_present) {
+                self.remaining -= 1;
+                return Poll::Ready(Some(Item::Stored(hash)));
+            }
             // The next message in order could be in any subquery, so each of them must either have
             // a message ready or be finished.
             if self.subqueries.iter().any(Subquery::needs_fetch) {

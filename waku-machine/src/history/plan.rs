@@ -58,6 +58,9 @@ fn topics_by_shard(
 fn new_source(cx: &mut Context, query: &Query) -> Result<Source, QueryError> {
     match &query.hashes {
         Some(hashes) if hashes.len() > MAX_HASHES => Err(QueryError::Hashes(hashes.len())),
+        Some(hashes) if query.is_for_presence => {
+            Ok(Source::Hashes(HashLookup::for_presence(hashes)))
+        }
         Some(hashes) => Ok(Source::Hashes(HashLookup::new(hashes))),
         None => {
             let range = time_range(cx, query)?;

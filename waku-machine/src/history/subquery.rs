@@ -6,7 +6,7 @@ use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
-use waku_proto::{PubsubTopic, Timestamp};
+use waku_proto::{MessageHash, PubsubTopic, Timestamp};
 
 use super::effect::ReplyEffect;
 use super::hashes::HashLookup;
@@ -94,6 +94,12 @@ impl Subquery {
 
     pub(super) fn pop(&mut self) -> Option<StoredMessage> {
         self.ready.pop_front()
+    }
+
+    /// The next hash that a query of presence has found.
+    pub(super) fn pop_present(&mut self) -> Option<MessageHash> {
+        let Source::Hashes(lookup) = &mut self.source else { return None };
+        lookup.pop_present()
     }
 
     /// The application has asked for the query's next message, and must wait. If it is this

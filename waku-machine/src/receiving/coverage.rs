@@ -103,6 +103,8 @@ pub(super) struct Coverage {
     start: Timestamp,
     /// When the application subscribed in this run.
     subscribed_at: Instant,
+    /// The same time by our clock, until the feed is complete up to it.
+    catching_up_to: Option<Timestamp>,
     /// How far back missed messages are fetched. Zero turns recovery off.
     window: Duration,
     /// Whether some Filter peer holds the topic, or its shard has a mesh.
@@ -128,6 +130,11 @@ impl Coverage {
 
     pub(super) fn is_live(&self) -> bool {
         self.is_live
+    }
+
+    /// Whether all that came before the application subscribed has been fetched or given up.
+    pub(super) fn is_caught_up(&self) -> bool {
+        self.catching_up_to.is_none()
     }
 
     pub(super) fn is_anchored(&self) -> bool {
@@ -235,6 +242,7 @@ impl Coverage {
         Self {
             start,
             subscribed_at: now.mono,
+            catching_up_to: (position.clock < now.wall).then_some(now.wall),
             window,
             is_live: false,
             planned: position,
@@ -312,6 +320,14 @@ impl Coverage {
         };
     }
 
+    /// Notes that the feed has caught up, if its position now says so. It then stays caught up.
+    pub(super) fn check_caught_up(&mut self) {
+        let complete_up_to = self.position().clock.min(self.abandoned_from);
+        if self.catching_up_to.is_some_and(|time| time <= complete_up_to) {
+            self.catching_up_to = None;
+        }
+    }
+
     /// Hands a fetch to another task.
     pub(super) fn transfer(&mut self, from: RecoveryId, to: RecoveryId) {
         if let Some(fetch) = self.fetch_mut(from) {
@@ -340,6 +356,7 @@ impl Coverage {
         self.start = self.start.min(true_start);
         self.planned.clock = (self.planned.clock - jump).max(self.start);
         self.suspected_since = self.suspected_since.map(|since| (since - jump).max(self.start));
+        self.catching_up_to = self.catching_up_to.map(|time| time.min(true_start));
         was_start_too_late.then_some(age)
     }
 

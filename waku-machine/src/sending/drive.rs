@@ -26,6 +26,7 @@ impl Sending {
             self.have_peers_changed = false;
             self.handle_peers_changed(cx, peers);
         }
+        self.end_sends_without_route(cx, peers);
         if cx.restrictions.is_paused {
             self.deadline = Deadline::new(TimeoutReason::SendExpiry, self.outbox.next_expiry());
             return;
@@ -60,13 +61,13 @@ impl Sending {
         for (store, check) in self.checks.take_orphans(peers) {
             self.handle_check_ended(cx, peers, check, CheckResult::Interrupted(store));
         }
-        if !cx.config.retries {
-            self.end_sends_without_route(cx, peers);
-        }
     }
 
     /// With retries off, a queued message does not wait for its shard to get a peer again.
     fn end_sends_without_route(&mut self, cx: &mut Context, peers: &Peers) {
+        if cx.config.retries {
+            return;
+        }
         let is_stranded = |entry: &Entry| {
             entry.state() == State::Queued && !route::exists(&cx.config, peers, &entry.topic)
         };
@@ -85,6 +86,7 @@ impl Sending {
             for id in self.outbox.due(now) {
                 self.handle_deadline(cx, peers, id);
             }
+            self.end_sends_without_route(cx, peers);
             let next_dispatch = self.dispatch(cx, peers);
             if self.outbox.next_deadline().is_none_or(|deadline| now < deadline) {
                 return next_dispatch;

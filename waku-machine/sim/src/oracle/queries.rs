@@ -58,6 +58,11 @@ impl Queries {
                 open.record_gap(view, gap);
                 open.check_gap(view, gap)
             }
+            Item::Stored(hash) => {
+                let is_known = view.ledger().find_copy(*hash).is_some();
+                ensure!(is_known, History, "said that a Store has {hash}, which nobody sent");
+                Ok(())
+            }
             _ => Ok(()),
         }
     }

@@ -118,9 +118,9 @@ impl Feeds {
 
     /// Lets go of all that a feed has kept for the time before its position, which may have moved.
     pub(super) fn handle_position_moved(&mut self, cx: &mut Context, id: FeedId) {
-        let Some(position) = self.feeds.get(&id).map(|feed| feed.coverage.position()) else {
-            return;
-        };
+        let Some(feed) = self.feeds.get_mut(&id) else { return };
+        feed.coverage.check_caught_up();
+        let position = feed.coverage.position();
         if let Some(range) = self.overflow.take_lost(id, position.clock) {
             self.report_gap(cx, id, range, GapCause::Overflow);
         }

@@ -90,6 +90,22 @@ fn clock_that_is_set_right_during_sleep_loses_nothing() {
 }
 
 #[test]
+fn send_without_retries_fails_when_its_proof_comes_after_the_last_peer_has_gone() {
+    let alice = audited().configure(|config| config.retries(false).proofs(true));
+    let world = World::new(seed(881_672_908))
+        .with_node(node(Nwaku036, 100).database(0))
+        .with_node(node(GoWaku, 100).without(Store).database(0))
+        .with_node(node(Nwaku038, 40).database(0))
+        .with_client(alice);
+    let mut story = Story::new(world);
+
+    story.at(782).send(ALICE, batch(33).topic(1));
+    story.at(1_061).inject_for(Paused(ALICE), millis(4_275));
+
+    story.assert_promises_hold();
+}
+
+#[test]
 fn fixed_identity_gets_back_in_when_the_node_lets_go_of_its_dead_connection() {
     let bob = ClientSpec::new().lazy_negotiation(false).configure(|it| it.fixed_identity(true));
     let world = World::new(seed(52_631))
