@@ -1,5 +1,6 @@
 //! Tests that need no socket.
 
+mod caught_up;
 mod channels;
 mod client;
 mod cost;

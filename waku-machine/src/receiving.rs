@@ -214,7 +214,7 @@ impl Receiving {
     }
 
     pub(crate) fn is_caught_up(&self, id: SubscriptionId) -> bool {
-        self.feeds.of_subscription(id).all(|feed| feed.coverage().is_caught_up())
+        self.feeds.is_subscription_caught_up(id)
     }
 
     /// Whether some subscription names this topic.

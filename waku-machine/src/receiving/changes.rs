@@ -63,6 +63,10 @@ pub(super) enum RecoveryEvent {
     Completed { task: RecoveryId, earliest_to_come: Option<Timestamp> },
     /// `task` has ended early, and what it has not reached is left for the next fetch.
     Abandoned { task: RecoveryId },
+    /// As [`Self::Abandoned`], because no Store has answered. Any suspected gap has been reported.
+    Unanswered { task: RecoveryId },
+    /// No known node has the feed's shard, and its suspected gap is reported as `range`.
+    Unserved { range: TimeRange },
     /// The application must be told that messages in `range` may be missing.
     Gap { range: TimeRange, cause: GapCause },
 }

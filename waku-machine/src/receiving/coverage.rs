@@ -35,6 +35,7 @@
 //! [`Coverage::begin`] then hands that range to a task. Several fetches can run at once, and the
 //! feed's position is that of the one which is furthest behind.
 
+mod catch_up;
 #[cfg(test)]
 mod tests;
 
@@ -43,6 +44,7 @@ use core::time::Duration;
 
 use waku_proto::Timestamp;
 
+use self::catch_up::CatchUp;
 use super::time_range::TimeRange;
 use crate::ids::RecoveryId;
 use crate::position::Position;
@@ -103,8 +105,8 @@ pub(super) struct Coverage {
     start: Timestamp,
     /// When the application subscribed in this run.
     subscribed_at: Instant,
-    /// The same time by our clock, until the feed is complete up to it.
-    catching_up_to: Option<Timestamp>,
+    /// How far the feed is with what came before that.
+    catch_up: CatchUp,
     /// How far back missed messages are fetched. Zero turns recovery off.
     window: Duration,
     /// Whether some Filter peer holds the topic, or its shard has a mesh.
@@ -134,7 +136,7 @@ impl Coverage {
 
     /// Whether all that came before the application subscribed has been fetched or given up.
     pub(super) fn is_caught_up(&self) -> bool {
-        self.catching_up_to.is_none()
+        self.catch_up == CatchUp::Done
     }
 
     pub(super) fn is_anchored(&self) -> bool {
@@ -239,10 +241,12 @@ impl Coverage {
         let StartingPoint { start, position, is_anchored } = starting_point;
         // Without recovery, a feed that starts now is taken to start once it is live.
         let has_gap = !window.is_zero() || position.clock < now.wall;
+        // A resumed feed has a past even if the clock has been set back to before its position.
+        let has_past = has_gap && (position.clock < now.wall || is_anchored);
         Self {
             start,
             subscribed_at: now.mono,
-            catching_up_to: (position.clock < now.wall).then_some(now.wall),
+            catch_up: if has_past { CatchUp::Waiting } else { CatchUp::Done },
             window,
             is_live: false,
             planned: position,
@@ -276,6 +280,9 @@ impl Coverage {
         if let Some(task) = task {
             self.fetches.push(Fetch { task, from: plan.from, reached: self.unplanned() });
             self.abandoned_from = Timestamp::MAX;
+            self.catch_up.handle_begun(task);
+        } else {
+            self.catch_up.handle_no_fetch();
         }
         self.planned.clock = now.max(self.start);
         // A feed that is not live goes on missing messages.
@@ -320,12 +327,10 @@ impl Coverage {
         };
     }
 
-    /// Notes that the feed has caught up, if its position now says so. It then stays caught up.
-    pub(super) fn check_caught_up(&mut self) {
-        let complete_up_to = self.position().clock.min(self.abandoned_from);
-        if self.catching_up_to.is_some_and(|time| time <= complete_up_to) {
-            self.catching_up_to = None;
-        }
+    /// No known node has the feed's shard, and that has been reported. The gap stays suspected, but
+    /// the application waits for it no longer.
+    pub(super) fn handle_unserved(&mut self) {
+        self.catch_up.handle_no_fetch();
     }
 
     /// Hands a fetch to another task.
@@ -333,11 +338,13 @@ impl Coverage {
         if let Some(fetch) = self.fetch_mut(from) {
             fetch.task = to;
         }
+        self.catch_up.handle_ended(from, CatchUp::Fetching(to));
     }
 
     /// Ends a fetch that has read its whole range.
     pub(super) fn complete(&mut self, task: RecoveryId) {
         self.fetches.retain(|fetch| fetch.task != task);
+        self.catch_up.handle_ended(task, CatchUp::Done);
     }
 
     /// Ends a fetch, and leaves what it has not reached for the next one.
@@ -345,6 +352,14 @@ impl Coverage {
         for Fetch { reached, .. } in self.fetches.extract_if(.., |fetch| fetch.task == task) {
             self.abandoned_from = self.abandoned_from.min(reached.anchor).min(reached.clock);
         }
+        self.catch_up.handle_ended(task, CatchUp::Waiting);
+    }
+
+    /// As [`Self::abandon`], for a fetch that no Store has answered. The application has been told
+    /// of the gap, and waits for it no longer.
+    pub(super) fn give_up(&mut self, task: RecoveryId) {
+        self.catch_up.handle_ended(task, CatchUp::Done);
+        self.abandon(task);
     }
 
     /// The wall clock has been set back by `jump`, so our readings of it may lie in what is now the
@@ -356,7 +371,6 @@ impl Coverage {
         self.start = self.start.min(true_start);
         self.planned.clock = (self.planned.clock - jump).max(self.start);
         self.suspected_since = self.suspected_since.map(|since| (since - jump).max(self.start));
-        self.catching_up_to = self.catching_up_to.map(|time| time.min(true_start));
         was_start_too_late.then_some(age)
     }
 

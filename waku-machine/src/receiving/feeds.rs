@@ -168,6 +168,11 @@ impl Feeds {
         self.subscriptions.get(&id).is_some_and(|subscription| subscription.is_live)
     }
 
+    pub(super) fn is_subscription_caught_up(&self, id: SubscriptionId) -> bool {
+        self.subscriptions.contains_key(&id)
+            && self.of_subscription(id).all(|feed| feed.coverage.is_caught_up())
+    }
+
     /// Whether the subscription of a feed has room for recovered messages.
     pub(super) fn has_room_for_recovered(&self, config: &Config, id: FeedId) -> bool {
         let subscription = self.feeds.get(&id).and_then(|feed| feed.subscription);

@@ -112,6 +112,14 @@ impl Feeds {
                 feed.coverage.abandon(task);
                 self.handle_position_moved(cx, id);
             }
+            RecoveryEvent::Unanswered { task } => {
+                feed.coverage.give_up(task);
+                self.handle_position_moved(cx, id);
+            }
+            RecoveryEvent::Unserved { range } => {
+                feed.coverage.handle_unserved();
+                self.report_gap(cx, id, range, GapCause::NoStore);
+            }
             RecoveryEvent::Gap { range, cause } => self.report_gap(cx, id, range, cause),
         }
     }
@@ -119,7 +127,6 @@ impl Feeds {
     /// Lets go of all that a feed has kept for the time before its position, which may have moved.
     pub(super) fn handle_position_moved(&mut self, cx: &mut Context, id: FeedId) {
         let Some(feed) = self.feeds.get_mut(&id) else { return };
-        feed.coverage.check_caught_up();
         let position = feed.coverage.position();
         if let Some(range) = self.overflow.take_lost(id, position.clock) {
             self.report_gap(cx, id, range, GapCause::Overflow);

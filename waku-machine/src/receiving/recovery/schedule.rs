@@ -18,7 +18,6 @@ use waku_proto::PubsubTopic;
 
 use super::stores::Stores;
 use crate::ids::FeedId;
-use crate::item::GapCause;
 use crate::receiving::changes::{RecoveryChange, RecoveryEvent};
 use crate::receiving::coverage::Coverage;
 use crate::receiving::feeds::Feeds;
@@ -203,7 +202,7 @@ impl Schedule {
             let plan = feed.coverage().plan(now.wall, margin, None);
             if let Some(start) = plan.too_old.map(|range| range.start).or(plan.suspected_from) {
                 let range = TimeRange { start, end: now.wall + margin };
-                changes.push(RecoveryEvent::Gap { range, cause: GapCause::NoStore }.for_feed(id));
+                changes.push(RecoveryEvent::Unserved { range }.for_feed(id));
             }
         }
         changes

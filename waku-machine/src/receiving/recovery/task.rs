@@ -328,7 +328,8 @@ impl Task {
             }
             let event = match ending {
                 Ending::Complete => RecoveryEvent::Completed { task, earliest_to_come },
-                Ending::CutShort | Ending::Unanswered => RecoveryEvent::Abandoned { task },
+                Ending::CutShort => RecoveryEvent::Abandoned { task },
+                Ending::Unanswered => RecoveryEvent::Unanswered { task },
             };
             changes.push(event.for_feed(feed));
         }

@@ -1,6 +1,6 @@
 use super::*;
 use crate::ids::RecoveryId;
-use crate::item::Item;
+use crate::item::{GapCause, Item};
 use crate::properties::{at, secs, wall};
 use crate::receiving::recovery::testing::{A, B, FakeStores};
 use crate::receiving::testing::{Harness, Subscribed, chat, config, gap, shard};
