@@ -4,6 +4,7 @@ mod caught_up;
 mod channels;
 mod client;
 mod cost;
+mod erasing;
 mod fixtures;
 mod payloads;
 mod recorded_frames;

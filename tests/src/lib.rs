@@ -8,6 +8,7 @@ pub mod nwaku;
 pub mod proxy;
 pub mod real;
 mod rig;
+pub mod state;
 
 use std::fs::File;
 use std::io::Write;

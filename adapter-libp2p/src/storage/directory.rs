@@ -1,5 +1,6 @@
 //! The default storage: a redb database in a directory.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -8,7 +9,8 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use redb::backends::InMemoryBackend;
 use redb::{
-    Database, DatabaseError, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
+    Database, DatabaseError, ReadableDatabase, ReadableTable, StorageBackend, Table,
+    TableDefinition,
 };
 use waku_machine::Changes;
 
@@ -25,7 +27,11 @@ const CACHE_BYTES: usize = 1 << 20;
 
 /// A client's state in a directory, which is locked for as long as this lives.
 ///
-/// It holds payloads that are still to be sent, unencrypted, and no key.
+/// It holds payloads that are still to be sent, unencrypted, and no key. `EncryptedStorage`
+/// encrypts them.
+///
+/// A batch that [must erase](Changes::must_erase) replaces the database by a copy of its live
+/// records, and so needs room for both. The file system frees the old file without overwriting it.
 pub struct StateDirectory {
     path: PathBuf,
     /// It is opened for writing only at the first save, so that a state which the client refuses is
@@ -41,14 +47,21 @@ impl StateDirectory {
         let lock = lock(directory)?;
         let path = directory.join(DATABASE);
         if !path.try_exists().map_err(|error| explain(&path, error.into()))? {
-            create(directory).map_err(|error| explain(&path, error))?;
+            create(&path).map_err(|error| explain(&path, error))?;
         }
         Ok(Self { path, database: None, _lock: lock })
     }
 
     /// The database, which is opened for writing if it is not yet.
     fn writable(&mut self) -> Result<&Database, redb::Error> {
-        let database = self.database.take().map_or_else(|| settings().open(&self.path), Ok)?;
+        let database = match self.database.take() {
+            Some(database) => database,
+            None => {
+                // A crash while erasing leaves a copy, whose records would outlive their deletion.
+                remove_unfinished(&self.path)?;
+                settings().open(&self.path)?
+            }
+        };
         Ok(self.database.insert(database))
     }
 
@@ -77,6 +90,37 @@ impl StateDirectory {
         drop(table);
         Ok(transaction.commit()?)
     }
+
+    /// Applies `changes` by replacing the database, since redb keeps old values in its free pages.
+    /// The rename is the commit: a crash before it leaves the old database, without the changes.
+    fn rewrite(&mut self, changes: &Changes) -> Result<(), redb::Error> {
+        let old = self.writable()?.begin_read()?.open_table(RECORDS)?;
+        let permissions = fs::metadata(&self.path)?.permissions();
+        let changed: BTreeSet<&[u8]> = changes.iter().map(|(key, _)| &key[..]).collect();
+        let written = write_unfinished(&self.path, |new| {
+            fs::set_permissions(self.path.with_file_name(UNFINISHED), permissions)?;
+            for record in old.iter()? {
+                let (key, value) = record?;
+                if !changed.contains(key.value()) {
+                    new.insert(key.value(), value.value())?;
+                }
+            }
+            for (key, value) in changes.iter() {
+                if let Some(value) = value {
+                    new.insert(&key[..], &value[..])?;
+                }
+            }
+            Ok(())
+        });
+        if let Err(error) = written {
+            let _tried_again_at_the_next_start = remove_unfinished(&self.path);
+            return Err(error);
+        }
+        // Windows does not replace a file that is open.
+        drop(old);
+        self.database = None;
+        Ok(rename_unfinished(&self.path)?)
+    }
 }
 
 impl Storage for StateDirectory {
@@ -85,7 +129,8 @@ impl Storage for StateDirectory {
     }
 
     fn save(&mut self, changes: &Changes) -> Result<(), StorageError> {
-        self.write(changes).map_err(|error| explain(&self.path, error))
+        let result = if changes.must_erase() { self.rewrite(changes) } else { self.write(changes) };
+        result.map_err(|error| explain(&self.path, error))
     }
 }
 
@@ -127,18 +172,39 @@ fn lock(directory: &Path) -> Result<File, StorageError> {
 }
 
 /// The database gets its name only when it is whole, so an empty or short one is always damage.
-fn create(directory: &Path) -> Result<(), redb::Error> {
-    let unfinished = directory.join(UNFINISHED);
-    File::create(&unfinished)?;
-    let database = settings().create(&unfinished)?;
-    let transaction = database.begin_write()?;
-    transaction.open_table(RECORDS)?;
+fn create(path: &Path) -> Result<(), redb::Error> {
+    write_unfinished(path, |_| Ok(()))?;
+    Ok(rename_unfinished(path)?)
+}
+
+/// Makes a durable database beside the one at `path`, with the records that `fill` gives it.
+fn write_unfinished(
+    path: &Path,
+    fill: impl FnOnce(&mut Table<'_, &[u8], &[u8]>) -> Result<(), redb::Error>,
+) -> Result<(), redb::Error> {
+    remove_unfinished(path)?;
+    let database = settings().create(path.with_file_name(UNFINISHED))?;
+    let mut transaction = database.begin_write()?;
+    transaction.set_two_phase_commit(true);
+    fill(&mut transaction.open_table(RECORDS)?)?;
     transaction.commit()?;
     database.close()?;
-    fs::rename(unfinished, directory.join(DATABASE))?;
-    #[cfg(unix)]
-    File::open(directory)?.sync_all()?;
     Ok(())
+}
+
+/// Makes the new database the one at `path`, durably.
+fn rename_unfinished(path: &Path) -> io::Result<()> {
+    fs::rename(path.with_file_name(UNFINISHED), path)?;
+    #[cfg(unix)]
+    File::open(path.with_file_name("."))?.sync_all()?;
+    Ok(())
+}
+
+fn remove_unfinished(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path.with_file_name(UNFINISHED)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
 }
 
 /// After a crash, redb can find the last commit only by opening the file for writing, and it then
