@@ -5,7 +5,10 @@ mod decrypting;
 mod delivery;
 mod history;
 mod notifications;
+mod replies;
+mod requester;
 mod subscription;
+mod topic;
 
 use std::fmt;
 use std::future::poll_fn;
@@ -25,7 +28,10 @@ pub use self::decrypting::{Decrypted, Decrypting};
 pub use self::delivery::Delivery;
 pub use self::history::History;
 pub use self::notifications::Notifications;
+pub use self::replies::Replies;
+pub use self::requester::{RequestError, Requester};
 pub use self::subscription::Subscription;
+pub use self::topic::{Topic, TopicSendError};
 use crate::channel::{self, Channel, JoinError};
 use crate::error::{Error, WaitError};
 use crate::shared::state::State;
@@ -41,7 +47,8 @@ use crate::shared::{ClientRef, Shared, trace};
 ///
 /// Every future and stream of this crate is safe to cancel, as in `select!` or under a timeout:
 /// nothing is lost, and calling again goes on from the same place. A shutdown that has been polled
-/// once goes on without its future.
+/// once goes on without its future. The exception is [`Requester::request`], whose future cancels
+/// its send when it is dropped.
 pub struct Client<R> {
     shared: Arc<ClientRef>,
     /// Where a relay client listens. It is empty for any other client.
@@ -57,6 +64,15 @@ impl<R> Client<R> {
     #[cfg(feature = "relay")]
     pub(crate) fn with_addresses(self, addresses: Vec<PeerAddress>) -> Self {
         Self { addresses: addresses.into(), ..self }
+    }
+
+    /// A clone for the handles whose types do not name the runtime.
+    fn without_runtime(&self) -> Client<()> {
+        Client {
+            shared: self.shared.clone(),
+            addresses: self.addresses.clone(),
+            runtime: PhantomData,
+        }
     }
 
     /// Queues a message, or refuses it at once. It never waits.
@@ -108,6 +124,12 @@ impl<R> Client<R> {
         let interest = interest.into();
         let id = self.shared.update(|state, now| state.client().subscribe(now, interest))?;
         Ok(Subscription::new(self.shared.clone(), id))
+    }
+
+    /// Binds a content topic to the cipher of all that is sent and read through the result. This
+    /// does not subscribe yet.
+    pub fn topic(&self, content_topic: ContentTopic, cipher: impl Cipher + 'static) -> Topic {
+        Topic::new(self.without_runtime(), content_topic, cipher)
     }
 
     /// Joins a channel, whose messages are encrypted with `cipher`. Pass [`Plain`](crate::Plain)

@@ -26,7 +26,7 @@
 //! |---|---|
 //! | `redb` (default) | `StateDirectory`, the default [`Storage`] |
 //! | `websocket` (default) | WebSocket, and with it rustls |
-//! | `encryption` | the module `encryption`: symmetric and ECIES payloads |
+//! | `encryption` | the module `encryption`: symmetric and ECIES payloads, and encrypted storage |
 //! | `serde` | `Serialize` for [`Stats`] |
 //! | `tokio` | the module `tokio` |
 //! | `relay` | relay mode, and with it gossipsub and mplex |
@@ -63,7 +63,10 @@ mod transport;
 mod wake_flag;
 
 pub use builder::Builder;
-pub use client::{Client, Decrypted, Decrypting, Delivery, History, Notifications, Subscription};
+pub use client::{
+    Client, Decrypted, Decrypting, Delivery, History, Notifications, Replies, RequestError,
+    Requester, Subscription, Topic, TopicSendError,
+};
 pub use dialer::{Dialer, Socks5};
 pub use driver::Driver;
 pub use error::{Error, WaitError};

@@ -130,6 +130,21 @@ impl Shared {
         self.saved().await
     }
 
+    /// Waits until a subscription has caught up with the past.
+    pub(crate) async fn caught_up(&self, id: SubscriptionId) -> Result<(), WaitError> {
+        let check = |state: &mut State| {
+            if state.is_closed {
+                Poll::Ready(Err(WaitError::Closed))
+            } else if state.endpoint.client().is_caught_up(id) {
+                Poll::Ready(Ok(()))
+            } else {
+                state.catching_up.insert(id);
+                Poll::Pending
+            }
+        };
+        poll_fn(|cx| self.poll(cx, Waiter::AnyChange, check)).await
+    }
+
     /// Waits until all that the endpoint has been told so far is durable, if there is storage.
     pub(crate) async fn saved(&self) -> Result<(), WaitError> {
         let request = self.update(|state, _| state.saving.as_mut().map(|saving| saving.request()));

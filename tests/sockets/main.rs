@@ -13,4 +13,6 @@ mod presets;
 mod proxy;
 mod recording;
 mod relay;
+mod requests;
 mod storage;
+mod topics;

@@ -5,7 +5,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use waku_proto::{Bytes, ContentTopic, Protocol, PubsubTopic, WakuMessage};
+use waku_proto::{Bytes, ContentTopic, Protocol, PubsubTopic, Timestamp, WakuMessage};
 
 use crate::boundary::{Command, Event};
 use crate::config::{Config, ConfigError};
@@ -267,6 +267,12 @@ impl Client {
 
 /// Inspecting the client.
 impl Client {
+    /// The wall time of the latest call, with the client's correction for a clock that the Stores
+    /// have shown to be wrong. Compare messages' timestamps with this.
+    pub fn corrected_time(&self) -> Timestamp {
+        self.engine.cx.now.wall
+    }
+
     /// The health of a shard. For a shard that is not in use, it is judged by the peers that could
     /// serve it.
     pub fn health(&self, topic: &PubsubTopic) -> Health {

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use waku_machine::proto::Cipher;
@@ -11,6 +12,7 @@ use waku_machine::{Gap, Item, Received};
 
 use super::Subscription;
 use crate::cipher::CountingCipher;
+use crate::error::WaitError;
 use crate::shared::trace;
 
 /// What [`Decrypting`] yields.
@@ -48,9 +50,64 @@ impl<S> Decrypting<S> {
     pub fn get_ref(&self) -> &S {
         &self.items
     }
+
+    /// Returns `None` for an item that is skipped.
+    fn decrypt(&mut self, item: Item) -> Option<Decrypted> {
+        match item {
+            Item::Gap(gap) => Some(Decrypted::Gap(gap)),
+            Item::Message(message) => match self.cipher.open(&message.message().into()) {
+                Ok(opened) => Some(Decrypted::Message(message, opened)),
+                Err(error) => {
+                    tracing::debug!(target: trace::TARGET, hash = %message.hash(), %error, "skipped");
+                    None
+                }
+            },
+            _ => None,
+        }
+    }
 }
 
 impl Decrypting<Subscription> {
+    /// As [`Subscription::live`].
+    pub fn live(&self) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
+        self.items.live()
+    }
+
+    /// As [`Subscription::live_within`].
+    pub fn live_within(
+        &self,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
+        self.items.live_within(timeout)
+    }
+
+    /// As [`Subscription::caught_up`].
+    pub fn caught_up(&self) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
+        self.items.caught_up()
+    }
+
+    /// As [`Subscription::caught_up_within`].
+    pub fn caught_up_within(
+        &self,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
+        self.items.caught_up_within(timeout)
+    }
+
+    /// As [`Subscription::next_ready`]. It passes over all messages that do not decrypt.
+    pub fn next_ready(&mut self) -> Option<Decrypted> {
+        loop {
+            let item = self.items.next_ready()?;
+            if let Some(decrypted) = self.decrypt(item) {
+                return Some(decrypted);
+            }
+        }
+    }
+
+    pub(super) fn get_mut(&mut self) -> &mut Subscription {
+        &mut self.items
+    }
+
     /// As [`Subscription::acknowledge`]. Call it before a clean stop, or the last message comes
     /// again at the next start.
     pub fn acknowledge(&mut self) {
@@ -62,16 +119,9 @@ impl<S: Stream<Item = Item> + Unpin> Stream for Decrypting<S> {
     type Item = Decrypted;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Decrypted>> {
-        match ready!(self.items.poll_next_unpin(cx)) {
-            None => return Poll::Ready(None),
-            Some(Item::Gap(gap)) => return Poll::Ready(Some(Decrypted::Gap(gap))),
-            Some(Item::Message(message)) => match self.cipher.open(&message.message().into()) {
-                Ok(opened) => return Poll::Ready(Some(Decrypted::Message(message, opened))),
-                Err(error) => {
-                    tracing::debug!(target: trace::TARGET, hash = %message.hash(), %error, "skipped");
-                }
-            },
-            Some(_) => {}
+        let Some(item) = ready!(self.items.poll_next_unpin(cx)) else { return Poll::Ready(None) };
+        if let Some(decrypted) = self.decrypt(item) {
+            return Poll::Ready(Some(decrypted));
         }
         // Yields after each skipped item, so that a flood for other keys does not hold up the task.
         cx.waker().wake_by_ref();

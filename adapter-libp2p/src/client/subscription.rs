@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use futures::Stream;
 use waku_machine::proto::ContentTopic;
-use waku_machine::{Item, SubscribeError, SubscriptionId};
+use waku_machine::{Item, Now, SubscribeError, SubscriptionId};
 
 use crate::error::WaitError;
 use crate::shared::ClientRef;
+use crate::shared::state::State;
 use crate::shared::trace;
 use crate::shared::wakers::Waiter;
 
@@ -58,6 +59,34 @@ impl Subscription {
         self.client.within(timeout, self.live())
     }
 
+    /// Waits until all that came before the subscription has been fetched or reported as a gap:
+    /// from its [`since`](waku_machine::Interest::since), or from its saved position. With neither,
+    /// that is at once. Fails if the client shuts down first.
+    ///
+    /// Those items may still be unread, and [`Self::next_ready`] takes them. Fetching stops while
+    /// the subscription is full, so keep reading during the wait if the past may be larger than its
+    /// [capacity](waku_machine::Config::subscription_capacity).
+    pub fn caught_up(&self) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
+        let client = self.client.clone();
+        let id = self.id;
+        async move { client.caught_up(id).await }
+    }
+
+    /// As [`Self::caught_up`], but for no longer than `timeout`.
+    pub fn caught_up_within(
+        &self,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
+        self.client.within(timeout, self.caught_up())
+    }
+
+    /// As `next`, but gives `None` instead of waiting if no item has arrived.
+    pub fn next_ready(&mut self) -> Option<Item> {
+        let Self { client, id, needs_acknowledging } = self;
+        let item = client.update(|state, now| take_item(state, now, *id, needs_acknowledging));
+        item.inspect(trace::item)
+    }
+
     /// Adds topics, from now on or from their saved positions.
     pub fn add_topics(
         &self,
@@ -97,21 +126,33 @@ impl Stream for Subscription {
             if state.wakers.is_waiting(&waiter) { Poll::Pending } else { Poll::Ready(()) }
         }));
         let item = ready!(client.poll_update(cx, waiter, |state, now| {
-            if *needs_acknowledging {
-                state.client().acknowledge(now, *id);
-            }
-            let item = state.client().poll_received(now, *id);
-            *needs_acknowledging = item.is_some() && state.has_storage();
+            let item = take_item(state, now, *id, needs_acknowledging);
             if item.is_some() || state.is_closed { Poll::Ready(item) } else { Poll::Pending }
         }));
         Poll::Ready(item.inspect(trace::item))
     }
 }
 
+/// Acknowledges the item before, if that is needed, and takes the next.
+fn take_item(
+    state: &mut State,
+    now: Now,
+    id: SubscriptionId,
+    needs_acknowledging: &mut bool,
+) -> Option<Item> {
+    if *needs_acknowledging {
+        state.client().acknowledge(now, id);
+    }
+    let item = state.client().poll_received(now, id);
+    *needs_acknowledging = item.is_some() && state.has_storage();
+    item
+}
+
 impl Drop for Subscription {
     fn drop(&mut self) {
         let _waker_to_drop_outside_the_lock = self.client.update(|state, now| {
             state.client().unsubscribe(now, self.id);
+            state.catching_up.remove(&self.id);
             state.wakers.take(&Waiter::Subscription(self.id))
         });
     }

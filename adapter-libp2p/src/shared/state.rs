@@ -1,12 +1,12 @@
 //! Passes the endpoint's output on to the handles, to the driver, and to the writers.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
 use waku_machine::channel::{self, MessageId};
 use waku_machine::endpoint::{ChannelKey, Endpoint, Update};
 use waku_machine::proto::WakuMessage;
-use waku_machine::{Client, Command, Instant, Notification, Now, Progress, SendId};
+use waku_machine::{Client, Command, Instant, Notification, Now, Progress, SendId, SubscriptionId};
 
 use super::inbox::Inbox;
 use super::recording::Recording;
@@ -35,6 +35,8 @@ pub(crate) struct State {
     pub(crate) resumed: Vec<(SendId, WakuMessage)>,
     /// Each channel that has a handle.
     pub(crate) channels: HashMap<ChannelKey, ChannelState>,
+    /// The subscriptions for which some task waits until they have caught up.
+    pub(crate) catching_up: BTreeSet<SubscriptionId>,
     /// The queue of each stream of notifications.
     pub(crate) inboxes: BTreeMap<u64, Inbox>,
 
@@ -75,6 +77,7 @@ impl State {
             wakers: Wakers::default(),
             log: Vec::new(),
             channels: HashMap::new(),
+            catching_up: BTreeSet::new(),
             inboxes: BTreeMap::new(),
             commands: Vec::new(),
             cipher_work: Vec::new(),
@@ -113,6 +116,7 @@ impl State {
         while let Some(update) = self.endpoint.poll_update(self.now) {
             self.handle_update(update);
         }
+        self.wake_if_caught_up();
         if let Some(saving) = &mut self.saving {
             saving.refill(&mut self.endpoint, &mut self.wakers);
         }
@@ -164,6 +168,15 @@ impl State {
             self.keep_first_error(Error::DriverDropped);
             self.endpoint.abort(now);
             self.close();
+        }
+    }
+
+    /// No notification says that a subscription has caught up, so the client is asked.
+    fn wake_if_caught_up(&mut self) {
+        let count_before = self.catching_up.len();
+        self.catching_up.retain(|id| !self.endpoint.client().is_caught_up(*id));
+        if self.catching_up.len() < count_before {
+            self.wakers.wake(&Waiter::AnyChange);
         }
     }
 
