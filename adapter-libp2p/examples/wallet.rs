@@ -11,14 +11,16 @@ use std::time::{Duration, SystemTime};
 
 use waku_adapter_libp2p::tokio::Client;
 use waku_adapter_libp2p::{
-    Bytes, Interest, Item, Network, Outgoing, PeerAddress, Priority, Socks5, StreamExt,
-    Subscription, timestamp,
+    Bytes, Decrypted, Network, PeerAddress, Plain, Priority, Requester, Socks5, StreamExt, Topic,
+    timestamp,
 };
 
 pub(crate) const FEES: &str = "/wallet/1/fees/json";
 pub(crate) const REQUESTS: &str = "/wallet/1/transact/json";
 pub(crate) const RESPONSES: &str = "/wallet/1/transact-response/json";
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a broadcaster holds to a fee that it has announced.
+const FEE_LIFETIME: Duration = Duration::from_secs(120);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -29,39 +31,53 @@ async fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// Accepts the first fee that it hears of, and returns the broadcaster's response.
+/// Accepts the latest fee, and returns the broadcaster's response.
 pub(crate) async fn transact(
     proxy: SocketAddr,
     peers: Vec<PeerAddress>,
 ) -> Result<Bytes, Box<dyn Error>> {
     let client =
         Client::builder(Network::shard(5, 1)).dialer(Socks5::new(proxy)).peers(peers).spawn()?;
+    // A real wallet gives these topics its ciphers, in place of `Plain`.
+    let fees = client.topic(FEES.parse()?, Plain);
+    let requests = client.topic(REQUESTS.parse()?, Plain);
+    let responses = client.topic(RESPONSES.parse()?, Plain);
+    // The subscription recovers from Stores, so it also finds a response that comes in an outage.
+    let requester = Requester::new(&client, responses.subscribe()?);
 
-    // A fee holds for two minutes, so there is no need to wait for the next announcement.
-    let since = timestamp(SystemTime::now() - Duration::from_secs(120));
-    let mut fees = client.subscribe(Interest::new([FEES.parse()?]).since(since))?;
-    // A response to an earlier request is of no use.
-    let mut responses =
-        client.subscribe(Interest::new([RESPONSES.parse()?]).recovery(Duration::ZERO))?;
-
-    let fee = next_payload(&mut fees).await?;
-    responses.live_within(TIMEOUT).await?;
-    let request = Outgoing::new(REQUESTS.parse()?, [b"pay ", &fee[..]].concat());
-    let mut delivery =
-        client.send_message(request.priority(Priority::High).time_to_live(TIMEOUT))?;
-    // It goes to each peer of the pool at once. The first to take it wins; confirming goes on
-    // behind.
-    println!("sent as {}", delivery.sent().await?);
-
-    let response = next_payload(&mut responses).await?;
+    let fee = latest_fee(&fees).await?;
+    // All wallets share the topic of responses, so a response starts with its request's id.
+    let id = format!("{:016x} ", getrandom::u64()?);
+    let request = requests.seal([id.as_bytes(), b"pay ", &fee].concat())?;
+    let pick = |item: &Decrypted| {
+        let Decrypted::Message(_, response) = item else { return None };
+        response.plaintext.strip_prefix(id.as_bytes()).map(Bytes::copy_from_slice)
+    };
+    // If this fails, the error says whether the payment may have gone out. It cannot go out later.
+    let response = requester.request(request.priority(Priority::High), TIMEOUT, pick).await;
     client.shutdown(Duration::ZERO).await?;
-    Ok(response)
+    Ok(response?)
 }
 
-async fn next_payload(subscription: &mut Subscription) -> Result<Bytes, Box<dyn Error>> {
+/// The newest fee that still holds, or else the next one that is announced.
+async fn latest_fee(fees: &Topic) -> Result<Bytes, Box<dyn Error>> {
+    let since = timestamp(SystemTime::now() - FEE_LIFETIME);
+    let mut announcements = fees.subscribe_with(|interest| interest.since(since))?;
+    // So few announcements fit into the subscription, and need not be read meanwhile.
+    announcements.caught_up_within(TIMEOUT).await?;
+
+    let mut known = Vec::new();
+    while let Some(item) = announcements.next_ready() {
+        if let Decrypted::Message(message, fee) = item {
+            known.push((message.message().timestamp(), fee.plaintext));
+        }
+    }
+    if let Some((_, fee)) = known.into_iter().max_by_key(|(time, _)| *time) {
+        return Ok(fee);
+    }
     loop {
-        match tokio::time::timeout(TIMEOUT, subscription.next()).await? {
-            Some(Item::Message(message)) => return Ok(message.payload().clone()),
+        match tokio::time::timeout(TIMEOUT, announcements.next()).await? {
+            Some(Decrypted::Message(_, fee)) => return Ok(fee.plaintext),
             Some(gap) => eprintln!("{gap:?}"),
             None => return Err("the client has shut down".into()),
         }

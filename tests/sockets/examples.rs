@@ -22,14 +22,15 @@ mod wallet;
 use std::cell::RefCell;
 use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
 use libp2p_identity::Keypair;
 use libp2p_swarm::SwarmEvent;
 use smol::future::zip;
 use waku_adapter_smol::encryption::SymmetricKey;
-use waku_adapter_smol::{Client, Network, Smol, StreamExt, blocking};
+use waku_adapter_smol::{Bytes, Client, Network, Smol, StreamExt, blocking};
 use waku_tests::proxy::{Proxy, hidden};
-use waku_tests::real::{TIMEOUT, network, next_message, nodes, nodes_on, soon, tcp};
+use waku_tests::real::{TIMEOUT, network, next_message, nodes, nodes_on, soon, tcp, until};
 
 #[tokio::test]
 async fn bot_answers_what_came_while_it_was_down_and_nothing_twice() {
@@ -62,30 +63,57 @@ async fn bot_answers_what_came_while_it_was_down_and_nothing_twice() {
     assert_eq!(log.into_inner(), [r#"answered b"ping 1""#, r#"answered b"ping 2""#]);
 }
 
-#[tokio::test]
-async fn wallet_takes_a_stored_fee_and_a_live_response_through_the_proxy() {
+/// Runs the wallet through `proxy`, against a broadcaster that has announced two fees. The
+/// broadcaster awaits `before_response` once it has the request, and calls `after_response` last.
+async fn run_wallet(
+    proxy: &Proxy,
+    before_response: impl AsyncFnOnce(),
+    after_response: impl FnOnce(),
+) -> Bytes {
     let network = Network::shard(5, 1);
-    let proxy = Proxy::start();
     let nodes = nodes_on::<Smol>(network.clone(), 3).await;
     let broadcaster = Client::builder(network).peers(tcp(&nodes)).spawn().unwrap();
-    let say = async |topic: &str, text: &'static str| {
-        soon("the outcome", broadcaster.send(topic.parse().unwrap(), text).unwrap())
-            .await
-            .into_result()
-            .unwrap();
+    let say = async |topic: &str, text: &str| {
+        let delivery = broadcaster.send(topic.parse().unwrap(), text.to_owned()).unwrap();
+        soon("the outcome", delivery).await.into_result().unwrap();
     };
     let mut requests = broadcaster.subscribe([wallet::REQUESTS.parse().unwrap()]).unwrap();
+    say(wallet::FEES, "6").await;
     say(wallet::FEES, "7").await;
-    say(wallet::RESPONSES, "for somebody else, earlier").await;
 
     let answer = async {
-        assert_eq!(next_message(&mut requests).await.payload(), "pay 7");
-        say(wallet::RESPONSES, "paid").await;
+        let request = next_message(&mut requests).await;
+        let (id, order) = str::from_utf8(request.payload()).unwrap().split_once(' ').unwrap();
+        assert_eq!(order, "pay 7");
+        before_response().await;
+        say(wallet::RESPONSES, "0123456789abcdef for somebody else").await;
+        say(wallet::RESPONSES, &format!("{id} paid")).await;
+        after_response();
     };
-    let wallet = wallet::transact(proxy.address, tcp(&nodes).iter().map(hidden).collect());
-    let (response, ()) = zip(wallet, answer).await;
-    assert_eq!(response.unwrap(), "paid");
+    let wallet = async {
+        wallet::transact(proxy.address, tcp(&nodes).iter().map(hidden).collect()).await.unwrap()
+    };
+    zip(wallet, answer).await.0
+}
+
+#[tokio::test]
+async fn wallet_takes_the_latest_stored_fee_and_its_own_response_through_the_proxy() {
+    let proxy = Proxy::start();
+
+    assert_eq!(run_wallet(&proxy, async || {}, || {}).await, "paid");
     assert!(proxy.requests().iter().any(|(host, _)| host == "node.invalid"));
+}
+
+#[tokio::test]
+async fn wallet_finds_a_response_that_came_while_its_proxy_was_down() {
+    let proxy = Proxy::start();
+    let go_down = async || {
+        proxy.set_down(true);
+        until("the connections to close", || proxy.open() == 0).await;
+        smol::Timer::after(Duration::from_secs(2)).await;
+    };
+
+    assert_eq!(run_wallet(&proxy, go_down, || proxy.set_down(false)).await, "paid");
 }
 
 #[test]

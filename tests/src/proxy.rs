@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -29,6 +29,7 @@ struct State {
     open: AtomicUsize,
     /// The limit towards each client in bytes a second, or zero for no limit.
     downlink: AtomicUsize,
+    is_down: AtomicBool,
 }
 
 impl Proxy {
@@ -43,7 +44,7 @@ impl Proxy {
                 let state = shared.clone();
                 state.open.fetch_add(1, SeqCst);
                 let serve = async move {
-                    let _either_side_left = serve(socket, &state).await;
+                    let _either_side_left = outage(&state).or(serve(socket, &state)).await;
                     state.open.fetch_sub(1, SeqCst);
                 };
                 smol::spawn(serve).detach();
@@ -55,6 +56,11 @@ impl Proxy {
     /// From now on, each connection brings its client at most this many bytes a second.
     pub fn limit_downlink(&self, bytes_per_second: usize) {
         self.state.downlink.store(bytes_per_second, SeqCst);
+    }
+
+    /// While it is down, it closes every connection, and each new one at once.
+    pub fn set_down(&self, is_down: bool) {
+        self.state.is_down.store(is_down, SeqCst);
     }
 
     /// The host and port of each connection that it was asked for.
@@ -76,6 +82,14 @@ impl Proxy {
 /// The same node under a name that only the proxy knows.
 pub fn hidden(peer: &PeerAddress) -> PeerAddress {
     peer.to_string().replace("ip4/127.0.0.1", "dns4/node.invalid").parse().unwrap()
+}
+
+/// Ends once the proxy is down.
+async fn outage(state: &State) -> io::Result<()> {
+    while !state.is_down.load(SeqCst) {
+        Timer::after(Duration::from_millis(50)).await;
+    }
+    Ok(())
 }
 
 /// Does the SOCKS5 handshake of RFC 1928, and then carries bytes both ways until one side closes.
