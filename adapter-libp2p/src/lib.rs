@@ -101,10 +101,13 @@ pub use waku_machine::{
 
 /// Version 1 payloads, for plain messages and for channels. Give a cipher
 /// [`SysRng`](encryption::SysRng), the operating system's randomness.
+/// [`EncryptedStorage`](encryption::EncryptedStorage) encrypts what a client saves.
 #[cfg(feature = "encryption")]
 pub mod encryption {
     pub use getrandom::SysRng;
     pub use waku_machine::proto::encryption::{
         Ecies, KeyError, PrivateKey, PublicKey, Symmetric, SymmetricKey,
     };
+
+    pub use crate::storage::EncryptedStorage;
 }

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "redb")]
 mod directory;
+#[cfg(feature = "encryption")]
+mod encrypted;
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -12,6 +14,11 @@ use waku_machine::Changes;
 
 #[cfg(feature = "redb")]
 pub use self::directory::StateDirectory;
+#[cfg(feature = "encryption")]
+pub use self::encrypted::EncryptedStorage;
+
+/// The key of the record that marks a state as encrypted.
+const ENCRYPTION_MARKER: &[u8] = b"encryption";
 
 /// A table of keys and values, for one client at a time. Implement it to keep the client's state in
 /// the application's own database. The records carry their format's version.
@@ -20,6 +27,9 @@ pub trait Storage: Send + 'static {
     fn load(&mut self) -> Result<Vec<(Bytes, Bytes)>, StorageError>;
 
     /// Makes all of `changes` durable, or none. It may block. An error shuts the client down.
+    ///
+    /// If the batch [must erase](Changes::must_erase), also leave no trace of the values that it or
+    /// any earlier batch has deleted or overwritten.
     fn save(&mut self, changes: &Changes) -> Result<(), StorageError>;
 }
 
@@ -53,6 +63,18 @@ pub enum StorageError {
         /// The text of the error that the operating system or the database gave.
         reason: String,
     },
+    /// The state is encrypted, and was opened without `EncryptedStorage`.
+    #[error("the saved state is encrypted: give the key that it was saved with")]
+    NeedsKey,
+    /// The state is encrypted under another key.
+    #[error("the saved state is encrypted under another key: give the key that it was saved with")]
+    WrongKey,
+    /// The state is encrypted in this format version, which is newer than this build can read.
+    #[error("the saved state is encrypted in format version {0}, which is too new: upgrade")]
+    NewerEncryption(u8),
+    /// The value of the record with this key has been changed since it was encrypted.
+    #[error("the saved state is damaged: its record \"{}\" does not decrypt", .0.escape_ascii())]
+    Undecryptable(Bytes),
     /// An application's own storage failed.
     #[error("storage failed: {0}")]
     Other(Arc<dyn Error + Send + Sync>),
@@ -63,4 +85,12 @@ impl StorageError {
     pub fn other(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self::Other(error.into().into())
     }
+}
+
+/// Fails if these records are still encrypted, which the machine would report as damage.
+pub(crate) fn refuse_encrypted(records: &[(Bytes, Bytes)]) -> Result<(), StorageError> {
+    if records.iter().any(|(key, _)| key == ENCRYPTION_MARKER) {
+        return Err(StorageError::NeedsKey);
+    }
+    Ok(())
 }

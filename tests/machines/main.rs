@@ -4,6 +4,7 @@ mod caught_up;
 mod channels;
 mod client;
 mod cost;
+mod encrypted_state;
 mod erasing;
 mod fixtures;
 mod payloads;

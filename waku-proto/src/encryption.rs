@@ -5,6 +5,8 @@
 //!
 //! Each cipher takes its source of randomness as an argument. Use the operating system's.
 //!
+//! [`RecordCipher`] is not for payloads. It encrypts the state that a client saves.
+//!
 //! ```
 //! use getrandom::SysRng;
 //! use waku_proto::Cipher;
@@ -20,6 +22,7 @@
 //! # Ok::<(), waku_proto::cipher::CipherError>(())
 //! ```
 
+mod at_rest;
 mod ecies;
 mod keys;
 mod padded;
@@ -28,6 +31,7 @@ mod symmetric;
 pub use rand_core;
 use rand_core::TryCryptoRng;
 
+pub use self::at_rest::RecordCipher;
 pub use self::ecies::Ecies;
 pub use self::keys::{KeyError, PrivateKey, PublicKey, SymmetricKey};
 pub use self::symmetric::Symmetric;

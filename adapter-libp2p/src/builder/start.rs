@@ -22,6 +22,7 @@ use crate::runtime::Runtime;
 use crate::shared::Shared;
 use crate::shared::recording::RecordingWriter;
 use crate::shared::saving::StorageWriter;
+use crate::storage::refuse_encrypted;
 use crate::swarm::Behaviour;
 use crate::system::System;
 
@@ -137,6 +138,9 @@ impl<R: Runtime> Builder<R> {
             Some(StorageKind::Async { records, .. }) => Some(std::mem::take(records)),
             None => None,
         };
+        if let Some(records) = &records {
+            refuse_encrypted(records)?;
+        }
 
         let system = Arc::new(System::new(runtime.clone(), self.wall_clock));
         let seed = system.random_seed().map_err(Error::system)?;
