@@ -3,6 +3,7 @@
 use std::fs;
 
 use tempfile::TempDir;
+use waku_tests::state::files_contain;
 
 use crate::js_waku::{script, websocket_node};
 use crate::process::{TOPIC, Waku, client, command, serve};
@@ -70,6 +71,56 @@ fn message_for_another_key_is_skipped_and_counted_and_no_key_is_logged_or_record
         client("history", &peers, &["--topic", TOPIC, "--symmetric-key-file", &ours.file]).finish();
     assert_eq!(ended.all("message", "payload"), ["top secret"]);
     assert!(ended.stderr.contains("1 of the messages did not decrypt"), "{ended:?}");
+}
+
+#[test]
+fn state_key_hides_the_outbox_and_is_needed_to_open_it_again() {
+    let directory = TempDir::new().unwrap();
+    let [ours, other] = ["ours", "other"].map(|name| key(&directory, name));
+    let state = directory.path().join("state");
+    let flags = ["--topic", TOPIC, "--state", state.to_str().unwrap()];
+    let publish =
+        |peers: &[String], more: &[&str]| client("publish", peers, &[&flags, more].concat());
+    let (stopped_nodes, unreachable) = serve(1);
+    drop(stopped_nodes);
+    let mut publisher = publish(&unreachable, &["--state-key-file", &ours.file]);
+    publisher.write("top secret\n");
+    publisher.next("durable");
+    publisher.kill();
+    assert!(!files_contain(&state, "top secret"));
+
+    let (_nodes, peers) = serve(1);
+    let before = fs::read(state.join("state.redb")).unwrap();
+    for (more, why) in
+        [(&[][..], "is encrypted:"), (&["--state-key-file", &other.file], "another key")]
+    {
+        let ended = publish(&peers, more).finish();
+        assert!(ended.status == Some(1) && ended.stderr.contains(why), "{ended:?}");
+        assert!(ended.stderr.contains("--state-key-file"), "{ended:?}");
+    }
+    assert!(fs::read(state.join("state.redb")).unwrap() == before);
+
+    let mut resume = command(["publish", "--cluster", "66", "--peer", &peers[0]]);
+    resume.args(flags).env("WAKU_STATE_KEY", &ours.secret);
+    assert_eq!(Waku::start(resume).finish().status, Some(0));
+    let history = client("history", &peers, &["--topic", TOPIC]).finish();
+    assert_eq!(history.all("message", "payload"), ["top secret"]);
+}
+
+#[test]
+fn state_key_needs_a_state_and_is_not_replaced_by_a_recording() {
+    let directory = TempDir::new().unwrap();
+    let (_nodes, peers) = serve(1);
+    let ours = key(&directory, "ours");
+    let state = directory.path().join("state");
+    let flags = ["--topic", TOPIC, "--state-key-file", &ours.file];
+    let recording = ["--state", state.to_str().unwrap(), "--record", &ours.file];
+
+    for (more, why) in [(&[][..], "--state <DIR>"), (&recording, "in use for --state-key-file")] {
+        let ended = client("publish", &peers, &[&flags, more].concat()).finish();
+        assert!(ended.status == Some(2) && ended.stderr.contains(why), "{ended:?}");
+    }
+    assert_eq!(fs::read_to_string(&ours.file).unwrap().trim(), ours.secret);
 }
 
 #[test]

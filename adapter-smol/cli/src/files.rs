@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use clap::Args;
 use same_file::Handle;
+use waku_adapter_smol::encryption::EncryptedStorage;
 use waku_adapter_smol::{Builder, Smol, StateDirectory};
 
 use crate::flags::bad_usage;
+use crate::keys::state_key;
 
 /// The files that `StateDirectory` keeps.
 const STATE_FILES: [&str; 2] = ["state.redb", "lock"];
@@ -32,6 +34,9 @@ pub(crate) struct FileFlags {
     /// Keep the client's state in this directory, so that a crash loses nothing
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
+    /// Encrypt the state with this key, as `waku key` makes it [default: $WAKU_STATE_KEY]
+    #[arg(long, value_name = "FILE", requires = "state")]
+    state_key_file: Option<PathBuf>,
     /// Record the run, payloads included, for `waku replay`
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
@@ -50,7 +55,13 @@ impl FileFlags {
         mut inputs: Vec<Input>,
     ) -> anyhow::Result<Builder<Smol>> {
         if let Some(directory) = &self.state {
-            builder = builder.storage(StateDirectory::open(directory)?);
+            let key = state_key(self.state_key_file.as_deref())?;
+            let storage = StateDirectory::open(directory)?;
+            builder = match key {
+                Some(key) => builder.storage(EncryptedStorage::new(storage, key)),
+                None => builder.storage(storage),
+            };
+            inputs.extend(Input::of("--state-key-file", self.state_key_file.as_ref()));
             inputs.extend(
                 STATE_FILES.map(|name| Input { flag: "--state", path: directory.join(name) }),
             );

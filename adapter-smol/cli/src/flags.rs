@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use clap::{ArgGroup, Args};
 use waku_adapter_smol::{
     Bootstrap, Builder, Client, ContentTopic, Error, Network, NetworkDescription, Preset,
-    PubsubTopic, Smol, Timestamp, timestamp,
+    PubsubTopic, Smol, StorageError, Timestamp, timestamp,
 };
 
 use crate::files::Input;
@@ -32,7 +32,13 @@ pub(crate) fn bad_usage(error: impl fmt::Display) -> anyhow::Error {
 
 /// Why a client or node did not start. That is bad usage if a setting was the cause.
 pub(crate) fn not_started(error: Error) -> anyhow::Error {
-    if let Error::Config(_) | Error::Conflict(_) = error { bad_usage(error) } else { error.into() }
+    match error {
+        Error::Config(_) | Error::Conflict(_) => bad_usage(error),
+        Error::Storage(StorageError::NeedsKey | StorageError::WrongKey) => {
+            anyhow::anyhow!("{error}, by --state-key-file or $WAKU_STATE_KEY")
+        }
+        _ => error.into(),
+    }
 }
 
 #[derive(Args)]

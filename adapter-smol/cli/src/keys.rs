@@ -137,6 +137,11 @@ fn is_a_key(path: &Path) -> bool {
     path.to_str().is_some_and(is_key)
 }
 
+/// The key of the state directory, if its flag or the environment gives one.
+pub(crate) fn state_key(path: Option<&Path>) -> anyhow::Result<Option<SymmetricKey>> {
+    key(path, "WAKU_STATE_KEY")
+}
+
 /// Reads a key from the file at `path`, or else from the environment variable.
 fn key<K: FromStr<Err = KeyError>>(
     path: Option<&Path>,
