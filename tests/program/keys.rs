@@ -1,6 +1,7 @@
 //! Key files, and encrypted payloads with ourselves and with js-waku.
 
 use std::fs;
+use std::net::TcpListener;
 
 use tempfile::TempDir;
 use waku_tests::state::files_contain;
@@ -81,9 +82,11 @@ fn state_key_hides_the_outbox_and_is_needed_to_open_it_again() {
     let flags = ["--topic", TOPIC, "--state", state.to_str().unwrap()];
     let publish =
         |peers: &[String], more: &[&str]| client("publish", peers, &[&flags, more].concat());
-    let (stopped_nodes, unreachable) = serve(1);
-    drop(stopped_nodes);
-    let mut publisher = publish(&unreachable, &["--state-key-file", &ours.file]);
+    // This peer never answers, so the message stays in the outbox.
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = silent.local_addr().unwrap().port();
+    let silent_peer = format!("/ip4/127.0.0.1/tcp/{port}/p2p/{}", other.peer_id);
+    let mut publisher = publish(&[silent_peer], &["--state-key-file", &ours.file]);
     publisher.write("top secret\n");
     publisher.next("durable");
     publisher.kill();
