@@ -25,14 +25,13 @@ use std::{fmt, io};
 use futures::Stream;
 use waku_machine::ConfigError;
 pub use waku_machine::channel::{
-    ChannelId, Config, Failure, Item, Lost, MessageId, Outcome, ParticipantId, Progress, Received,
-    RestoreError, SendError, Stats,
+    Acknowledged, Arriving, CatchUp, ChannelId, Config, Failure, Gap, GapCause, Item, Keyring,
+    LogEntry, Lost, MessageId, Outcome, ParticipantId, Progress, Received, RestoreError, SendError,
+    Stats,
 };
 use waku_machine::endpoint::{self, ChannelKey};
-use waku_machine::proto::Cipher;
 
 pub use self::sender::{Delivery, Sender};
-use crate::cipher::CountingCipher;
 use crate::driver::ciphers::CipherWork;
 use crate::error::WaitError;
 use crate::shared::ClientRef;
@@ -97,17 +96,17 @@ impl Channel {
     pub(crate) fn join(
         client: Arc<ClientRef>,
         config: Config,
-        cipher: impl Cipher + 'static,
+        keyring: Keyring,
     ) -> Result<Self, JoinError> {
         let seed = client.environment.random_seed();
         let seed = seed.map_err(|error| JoinError::System(error.into()))?;
-        let overhead = cipher.overhead();
-        // If joining fails, the cipher stays here, and so is not dropped under the lock.
-        let mut cipher = Some(CountingCipher::new(cipher));
+        let keys = keyring.info();
+        // If joining fails, the ciphers stay here, and so are not dropped under the lock.
+        let mut keyring = Some(keyring);
         let key = client.update(|state, now| {
-            let key = state.endpoint.join(now, config, seed, overhead)?;
-            if let Some(cipher) = cipher.take() {
-                state.cipher_work.push(CipherWork::Add(key, cipher));
+            let key = state.endpoint.join(now, config, seed, keys)?;
+            if let Some(keyring) = keyring.take() {
+                state.cipher_work.push(CipherWork::Add(key, keyring));
             }
             let joined = state.endpoint.channel(key).expect("it has just been joined");
             let resumed: Vec<_> = joined.pending_sends().cloned().collect();
@@ -135,6 +134,16 @@ impl Channel {
         self.handle().inspect(|channel| channel.log().into_iter().map(owned).collect())
     }
 
+    /// As [`Self::log`], with each message's author and content.
+    pub fn log_entries(&self) -> Vec<LogEntry> {
+        self.handle().inspect(|channel| channel.log_entries())
+    }
+
+    /// The longest content that can be sent.
+    pub fn max_content_len(&self) -> usize {
+        self.sender.max_content_len()
+    }
+
     /// Counters, among them that of payloads that did not decrypt.
     pub fn stats(&self) -> Stats {
         self.handle().inspect(|channel| channel.stats())
@@ -155,6 +164,41 @@ impl Channel {
         self.handle().client.within(timeout, self.live())
     }
 
+    /// Waits until all that was said before this join has been delivered or reported. Those items
+    /// may still be unread, and [`Self::next_ready`] takes them. The past is read only while the
+    /// channel has room, so keep reading during the wait if it may be long.
+    ///
+    /// Fails with [`WaitError::NoStore`] if no Store has answered. The channel goes on trying.
+    pub fn caught_up(&self) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
+        let ChannelHandle { client, key } = self.handle();
+        let client = client.clone();
+        let key = *key;
+        let check = move |state: &State| match state.endpoint.catch_up(key) {
+            Some(CatchUp::Done) => Some(Ok(())),
+            _ if state.endpoint.subscription(key).is_none() => Some(Err(WaitError::Closed)),
+            Some(CatchUp::NoStore) => Some(Err(WaitError::NoStore)),
+            _ => None,
+        };
+        async move { client.wait(check).await }
+    }
+
+    /// As [`Self::caught_up`], but for no longer than `timeout`.
+    pub fn caught_up_within(
+        &self,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
+        self.handle().client.within(timeout, self.caught_up())
+    }
+
+    /// As `next`, but gives `None` instead of waiting if no item has arrived.
+    pub fn next_ready(&mut self) -> Option<Item> {
+        let ChannelHandle { client, key } = self.handle();
+        client.update(|state, _| {
+            state.endpoint.acknowledge(*key);
+            state.endpoint.poll_received(*key)
+        })
+    }
+
     /// Acknowledges every item so far, without asking for another.
     pub fn acknowledge(&mut self) {
         let ChannelHandle { client, key } = self.handle();
@@ -169,6 +213,16 @@ impl Channel {
         drop(self);
         // If the client ends first, `Client::closed` says why.
         let _ = client.saved().await;
+    }
+
+    /// Leaves at once, and deletes all that storage holds of the channel, its pending sends
+    /// included. It waits until that is durable, and fails if the client ends first. Joining the
+    /// channel again is a first join.
+    pub async fn forget(self) -> Result<(), WaitError> {
+        let client = self.handle().client.clone();
+        client.update(|state, now| state.endpoint.forget(now, self.handle().key));
+        drop(self);
+        client.saved().await
     }
 
     fn handle(&self) -> &ChannelHandle {
@@ -212,6 +266,7 @@ impl Drop for ChannelHandle {
         let _waker_to_drop_outside_the_lock = self.client.update(|state, now| {
             state.endpoint.remove(now, self.key);
             state.channels.remove(&self.key);
+            state.wakers.wake(&Waiter::AnyChange);
             state.wakers.take(&Waiter::Channel(self.key))
         });
     }

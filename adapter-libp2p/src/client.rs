@@ -133,14 +133,15 @@ impl<R> Client<R> {
     }
 
     /// Joins a channel, whose messages are encrypted with `cipher`. Pass [`Plain`](crate::Plain)
-    /// for no encryption. With storage, the channel goes on from where it was left. The client's
-    /// driver runs the cipher.
+    /// for no encryption, or a [`Keyring`](channel::Keyring) if the key has changed before. A first
+    /// join reads the past from Stores. With storage, a later one goes on from where the channel
+    /// was left. The client's driver runs the ciphers.
     pub fn join(
         &self,
         config: channel::Config,
-        cipher: impl Cipher + 'static,
+        cipher: impl Into<channel::Keyring>,
     ) -> Result<Channel, JoinError> {
-        Channel::join(self.shared.clone(), config, cipher)
+        Channel::join(self.shared.clone(), config, cipher.into())
     }
 
     /// Reads stored messages.
@@ -205,8 +206,8 @@ impl<R> Client<R> {
     }
 
     /// Gives queued messages up to `grace` to reach their outcomes, frees the nodes' Filter slots,
-    /// and waits until storage is written and released. Channels are left at once, and get up to
-    /// 2 s for their last acknowledgements.
+    /// and waits until storage is written and released. A channel is left as soon as each of its
+    /// messages is acknowledged or in a Store, and then gets up to 2 s for its last acknowledgement.
     pub async fn shutdown(&self, grace: Duration) -> Result<(), Error> {
         self.shared.update(|state, now| state.endpoint.shutdown(now, grace));
         self.closed().await

@@ -69,4 +69,7 @@ pub enum WaitError {
     /// The client has shut down.
     #[error("the client has shut down")]
     Closed,
+    /// A channel could not read its past.
+    #[error("no Store answered")]
+    NoStore,
 }

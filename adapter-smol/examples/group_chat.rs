@@ -60,6 +60,7 @@ pub(crate) async fn chat(
                 Item::Message(message) => {
                     show(format!("{:?}", String::from_utf8_lossy(message.content())))
                 }
+                Item::Gap(gap) => show(format!("earlier lines are passed over: {}", gap.cause)),
                 _ => show("a line is lost for good".into()),
             }
         }

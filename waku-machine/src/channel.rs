@@ -33,6 +33,7 @@
 //! ```
 
 mod acks;
+mod assembly;
 mod backlog;
 mod boundary;
 pub(crate) mod bridge;
@@ -43,26 +44,33 @@ mod context;
 mod held;
 mod inbox;
 mod item;
+mod keyring;
 mod log;
 mod machine;
 mod member;
 mod missing;
 mod outbox;
 mod outcome;
+mod past;
+mod pieces;
 mod records;
 mod repairs;
-mod saved;
+pub(crate) mod saved;
+mod settled;
+mod syncs;
 #[cfg(test)]
 mod tests;
+mod unopened;
 
 pub use waku_proto::sds::{ChannelId, MessageId, ParticipantId};
 
 pub use self::boundary::{Arrival, Fetch, Transmit};
-pub use self::bridge::JoinError;
+pub use self::bridge::{CatchUp, JoinError};
 pub use self::carrier::Carrier;
 pub use self::config::Config;
 pub use self::context::Stats;
-pub use self::item::{Item, Lost, Received};
+pub use self::item::{Acknowledged, Arriving, Gap, GapCause, Item, LogEntry, Lost, Received};
+pub use self::keyring::{CipherInfo, Keyring, KeyringInfo};
 pub use self::machine::Channel;
 pub use self::member::Member;
 pub use self::outcome::{Failure, Outcome, Progress, SendError};

@@ -5,15 +5,15 @@
 //!
 //! ```
 //! use waku_machine::endpoint::Endpoint;
-//! use waku_machine::proto::cipher::{Cipher, Plain};
+//! use waku_machine::proto::cipher::Plain;
 //! use waku_machine::proto::Timestamp;
 //! use waku_machine::{Config, Instant, Network, Now, channel};
 //!
 //! let now = Now::new(Instant::ZERO, Timestamp::from_nanos(1_800_000_000_000_000_000));
 //! let mut endpoint = Endpoint::new(Config::new(Network::cluster(66, 8)), 1, now, None)?;
 //! let lobby = channel::Config::new("/toychat/2/lobby/proto".parse()?, "lobby".parse()?);
-//! let mut cipher = Plain;
-//! let lobby = endpoint.join(now, lobby, 2, cipher.overhead())?;
+//! let mut keyring = channel::Keyring::new(Plain);
+//! let lobby = endpoint.join(now, lobby, 2, keyring.info())?;
 //! endpoint.send(now, lobby, "hello".into())?;
 //!
 //! // This follows every call.
@@ -22,7 +22,7 @@
 //!         println!("{update:?}");
 //!     }
 //!     let Some((channel, task)) = endpoint.poll_cipher_task() else { break };
-//!     endpoint.handle_cipher_output(now, channel, task.run(&mut cipher));
+//!     endpoint.handle_cipher_output(now, channel, task.run(&mut keyring));
 //! }
 //! assert_eq!(endpoint.client().pending_sends().count(), 1);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -30,6 +30,7 @@
 
 mod channels;
 mod joined;
+mod records;
 #[cfg(test)]
 mod tests;
 mod watched;
@@ -42,6 +43,7 @@ use waku_proto::Bytes;
 
 pub use self::channels::JoinError;
 use self::joined::JoinedChannel;
+use self::records::ChannelRecords;
 pub use self::watched::ChannelCall;
 use self::watched::WatchedClient;
 use crate::channel::bridge::LAST_ACK_TIME_TO_LIVE;
@@ -71,6 +73,8 @@ pub enum Update {
     /// [`Endpoint::poll_received`] has given `None` for this channel, and now there is an item or
     /// the channel has been left.
     ChannelReadable(ChannelKey),
+    /// What [`Endpoint::catch_up`] says of this channel has changed.
+    ChannelCatchUp(ChannelKey, channel::CatchUp),
     /// A [removed](Endpoint::remove) channel is gone, and its cipher is no longer needed.
     ChannelGone(ChannelKey),
     /// A channel's copy of a message has been sent or has ended. That may have made room in the
@@ -91,11 +95,11 @@ pub struct Endpoint {
     /// The key of the channel that was joined last.
     last_key: ChannelKey,
     /// What storage holds of all channels, for one that is joined later. `None` without storage.
-    channel_records: Option<BTreeMap<Bytes, Bytes>>,
+    channel_records: Option<ChannelRecords>,
     /// A batch has been polled and is not yet durable, or storage has failed.
     is_saving: bool,
-    /// The grace of a shutdown that waits until the channels' last acknowledgements are encrypted.
-    waiting_shutdown: Option<Duration>,
+    /// The end of the grace of a shutdown that is waiting for the channels.
+    shutdown_at: Option<Instant>,
     /// The updates about channels that the application has yet to poll.
     updates: VecDeque<Update>,
     cipher_tasks: VecDeque<(ChannelKey, CipherTask)>,
@@ -130,16 +134,14 @@ impl Endpoint {
         mut records: Option<Vec<(Bytes, Bytes)>>,
         start_client: impl FnOnce(Option<Vec<(Bytes, Bytes)>>) -> Result<Client, RestoreError>,
     ) -> Result<Self, RestoreError> {
-        let channel_records = records
-            .as_mut()
-            .map(|records| records.extract_if(.., |(key, _)| channel::owns_key(key)).collect());
+        let channel_records = records.as_mut().map(ChannelRecords::take_from);
         Ok(Self {
             client: WatchedClient::new(start_client(records)?),
             channels: BTreeMap::new(),
             last_key: ChannelKey(0),
             channel_records,
             is_saving: false,
-            waiting_shutdown: None,
+            shutdown_at: None,
             updates: VecDeque::new(),
             cipher_tasks: VecDeque::new(),
         })
@@ -186,7 +188,9 @@ impl Endpoint {
     /// When [`Self::handle_timeout`] is next due.
     pub fn poll_timeout(&self) -> Option<Instant> {
         let of_channels = earliest(self.channels.values().map(JoinedChannel::poll_timeout));
-        earliest([self.client.inner.poll_timeout(), of_channels])
+        let is_any_joined = || self.channels.values().any(|channel| !channel.has_left());
+        let grace_ends = self.shutdown_at.filter(|_| is_any_joined());
+        earliest([self.client.inner.poll_timeout(), of_channels, grace_ends])
     }
 
     /// Does whatever is due. Calling it early does no harm.
@@ -197,21 +201,28 @@ impl Endpoint {
 
     /// Leaves every channel, and shuts the client down as [`Client::shutdown`] does.
     ///
-    /// With channels, the grace is at least 2 s, so that their last acknowledgements can go out. It
-    /// starts, and the client begins to refuse new work, once those have been encrypted.
+    /// A channel takes no further send. It is left as soon as each of its messages has been
+    /// acknowledged or is in a Store, and at the latest when the grace ends. Only then does the
+    /// client begin to refuse new work. It gets the rest of the grace, and at least 2 s for the
+    /// channels' last acknowledgements.
     pub fn shutdown(&mut self, now: Now, grace: Duration) {
-        let grace = if self.channels.is_empty() { grace } else { grace.max(LAST_ACK_TIME_TO_LIVE) };
+        if self.channels.is_empty() && self.shutdown_at.is_none() {
+            return self.client.inner.shutdown(now, grace);
+        }
         // A second call can shorten the grace, but cannot lengthen it.
-        let earlier_grace = self.waiting_shutdown.unwrap_or(Duration::MAX);
-        self.waiting_shutdown = Some(grace.min(earlier_grace));
-        self.leave_all(now);
+        self.shutdown_at = earliest([self.shutdown_at, Some(now.mono + grace)]);
+        for channel in self.channels.values_mut() {
+            channel.bridge.channel.begin_draining(now);
+        }
         self.drive_channels(now);
     }
 
     /// Ends every send at once, for when nobody is left to carry out commands and cipher tasks.
     pub fn abort(&mut self, now: Now) {
-        self.waiting_shutdown = None;
-        self.leave_all(now);
+        self.shutdown_at = None;
+        for channel in self.channels.values_mut() {
+            channel.bridge.leave(now, &mut self.client);
+        }
         self.client.inner.shutdown(now, Duration::ZERO);
     }
 
@@ -230,7 +241,7 @@ impl Endpoint {
     /// shutdown that has waited for them.
     fn drive_channels(&mut self, now: Now) {
         for (key, channel) in &mut self.channels {
-            if let Some(task) = channel.drive(now, &mut self.client) {
+            if let Some(task) = channel.drive(now, &mut self.client, self.shutdown_at) {
                 self.cipher_tasks.push_back((*key, task));
             }
             channel.report(*key, &mut self.updates);
@@ -238,16 +249,10 @@ impl Endpoint {
         for (key, _) in self.channels.extract_if(.., |_, channel| channel.is_finished()) {
             self.updates.push_back(Update::ChannelGone(key));
         }
-        let is_encrypting = self.channels.values().any(JoinedChannel::is_waiting_for_cipher);
-        if !is_encrypting && let Some(grace) = self.waiting_shutdown {
-            self.waiting_shutdown = None;
-            self.client.inner.shutdown(now, grace);
-        }
-    }
-
-    fn leave_all(&mut self, now: Now) {
-        for channel in self.channels.values_mut() {
-            channel.bridge.leave(now, &mut self.client);
+        let is_done =
+            |channel: &JoinedChannel| channel.has_left() && !channel.is_waiting_for_cipher();
+        if let Some(end) = self.shutdown_at.take_if(|_| self.channels.values().all(is_done)) {
+            self.client.inner.shutdown(now, end.since(now.mono).max(LAST_ACK_TIME_TO_LIVE));
         }
     }
 }
@@ -264,13 +269,9 @@ impl Endpoint {
             return None;
         }
         let mut changes = self.client.inner.poll_save();
+        records.add_deletions(&mut changes);
         for batch in self.channels.values_mut().filter_map(JoinedChannel::poll_save) {
-            for (key, value) in &batch {
-                match value {
-                    Some(value) => records.insert(key.clone(), value.clone()),
-                    None => records.remove(key),
-                };
-            }
+            records.apply(&batch);
             changes.get_or_insert_default().extend(batch);
         }
         self.is_saving = changes.is_some();

@@ -6,7 +6,7 @@
 use alloc::collections::BTreeMap;
 
 /// The number of the batch that must be durable before all changes up to some moment are.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct SavePoint(u64);
 
 /// The changes that storage has not been given yet.

@@ -8,6 +8,7 @@ use alloc::string::String;
 use core::fmt;
 
 use bytes::Bytes;
+use sha2::{Digest, Sha256};
 
 use crate::WakuMessage;
 
@@ -23,6 +24,13 @@ pub trait Cipher: Send {
 
     /// The most bytes that [`Self::seal`] adds.
     fn overhead(&self) -> usize;
+
+    /// Names the key, so that a channel can tell which messages a participant cannot open without
+    /// fetching them. Two ciphers that open each other's payloads must give the same id. Leave it
+    /// as `None` if the cipher has several keys.
+    fn key_id(&self) -> Option<KeyId> {
+        None
+    }
 }
 
 impl<C: Cipher + ?Sized> Cipher for Box<C> {
@@ -36,6 +44,32 @@ impl<C: Cipher + ?Sized> Cipher for Box<C> {
 
     fn overhead(&self) -> usize {
         (**self).overhead()
+    }
+
+    fn key_id(&self) -> Option<KeyId> {
+        (**self).key_id()
+    }
+}
+
+/// A short name for a key, from which a random key cannot be worked out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct KeyId(u64);
+
+impl KeyId {
+    /// The id of the key that has these bytes.
+    pub fn of(key: &[u8]) -> Self {
+        let digest = Sha256::new_with_prefix("waku key id").chain_update(key).finalize();
+        Self(u64::from_be_bytes(*digest.first_chunk().expect("a digest has 32 bytes")))
+    }
+
+    /// The id that [`Self::to_bits`] has made this number of.
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    /// The id as a number, as it is sent and saved.
+    pub fn to_bits(self) -> u64 {
+        self.0
     }
 }
 
@@ -165,5 +199,9 @@ impl Cipher for Plain {
 
     fn overhead(&self) -> usize {
         0
+    }
+
+    fn key_id(&self) -> Option<KeyId> {
+        Some(KeyId::of(&[]))
     }
 }

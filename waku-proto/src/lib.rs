@@ -50,6 +50,7 @@ pub mod lightpush;
 pub mod metadata;
 pub mod peer_exchange;
 pub mod sds;
+pub mod segment;
 pub mod store;
 
 pub use address::{Address, AddressError, Host, PeerAddress, Transport};

@@ -1,6 +1,8 @@
 //! Scalable Data Sync: the envelope in which a channel's messages travel.
 //!
-//! This is the layout of the specification and of js-waku. nim-sds uses a different one.
+//! This is the layout of the specification and of js-waku. nim-sds uses a different one. The fields
+//! from number 100 on are this library's own. Others skip them, and none is needed to read a
+//! message.
 
 mod bloom;
 
@@ -14,6 +16,7 @@ use bytes::Bytes;
 use prost::Message as _;
 
 pub use self::bloom::BloomFilter;
+use crate::cipher::KeyId;
 use crate::{DecodeError, wire};
 
 /// The longest id or retrieval hint, in bytes.
@@ -81,12 +84,19 @@ pub struct Entry {
     pub hint: Bytes,
     /// The author of the message, if the entry names one.
     pub sender: Option<ParticipantId>,
+    /// The Lamport time of the message, if the entry gives it.
+    pub clock: Option<u64>,
+    /// The key of the message, if that is known to be another than the key of the message in which
+    /// this entry stands.
+    pub key: Option<KeyId>,
+    /// The author is naming its own message, of which it has seen no acknowledgement.
+    pub wants_ack: bool,
 }
 
 impl Entry {
-    /// A reference with no hint and no author.
+    /// A reference that gives nothing but the id.
     pub fn new(id: MessageId) -> Self {
-        Self { id, hint: Bytes::new(), sender: None }
+        Self { id, hint: Bytes::new(), sender: None, clock: None, key: None, wants_ack: false }
     }
 }
 
@@ -112,6 +122,10 @@ pub struct Message {
     pub repair_requests: Vec<Entry>,
     /// The application's bytes, which are empty in a sync message.
     pub content: Bytes,
+    /// Messages that were withdrawn before they left, so that nobody should wait for them.
+    pub withdrawn: Vec<MessageId>,
+    /// This sync message needs no answer, even from those who have more than it names.
+    pub is_reply: bool,
 }
 
 impl Message {
@@ -126,6 +140,8 @@ impl Message {
             filter: Bytes::new(),
             repair_requests: Vec::new(),
             content: Bytes::new(),
+            withdrawn: Vec::new(),
+            is_reply: false,
         }
     }
 
@@ -140,6 +156,8 @@ impl Message {
             bloom_filter: self.filter.clone(),
             repair_request: self.repair_requests.iter().map(RawEntry::from).collect(),
             content: self.content.clone(),
+            withdrawn: self.withdrawn.iter().map(|id| id.as_str().into()).collect(),
+            is_reply: self.is_reply,
         };
         raw.encode_to_vec().into()
     }
@@ -148,6 +166,7 @@ impl Message {
     pub fn from_bytes(bytes: Bytes) -> Result<Self, DecodeError> {
         wire::limit_repeats(&bytes, 11, "causal_history", MAX_ENTRIES)?;
         wire::limit_repeats(&bytes, 13, "repair_request", MAX_ENTRIES)?;
+        wire::limit_repeats(&bytes, 100, "withdrawn", MAX_ENTRIES)?;
         let raw: Raw = wire::parse(bytes)?;
         Ok(Self {
             channel: id(&raw.channel_id, "channel_id")?,
@@ -158,6 +177,8 @@ impl Message {
             filter: raw.bloom_filter,
             repair_requests: wire::each(raw.repair_request, RawEntry::check)?,
             content: raw.content,
+            withdrawn: wire::each(raw.withdrawn, |text| id(&text, "withdrawn"))?,
+            is_reply: raw.is_reply,
         })
     }
 }
@@ -187,6 +208,10 @@ struct Raw {
     repair_request: Vec<RawEntry>,
     #[prost(bytes = "bytes", tag = "20")]
     content: Bytes,
+    #[prost(string, repeated, tag = "100")]
+    withdrawn: Vec<String>,
+    #[prost(bool, tag = "101")]
+    is_reply: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -198,6 +223,12 @@ struct RawEntry {
     retrieval_hint: Vec<u8>,
     #[prost(string, tag = "3")]
     sender_id: String,
+    #[prost(uint64, optional, tag = "100")]
+    lamport_timestamp: Option<u64>,
+    #[prost(fixed64, optional, tag = "101")]
+    key_id: Option<u64>,
+    #[prost(bool, tag = "102")]
+    wants_ack: bool,
 }
 
 impl RawEntry {
@@ -210,6 +241,9 @@ impl RawEntry {
             id: id(&self.message_id, "message_id")?,
             hint: self.retrieval_hint.into_boxed_slice().into(),
             sender: sender.transpose()?,
+            clock: self.lamport_timestamp,
+            key: self.key_id.map(KeyId::from_bits),
+            wants_ack: self.wants_ack,
         })
     }
 }
@@ -220,6 +254,9 @@ impl From<&Entry> for RawEntry {
             message_id: entry.id.as_str().into(),
             retrieval_hint: entry.hint.to_vec(),
             sender_id: entry.sender.as_ref().map_or("", ParticipantId::as_str).into(),
+            lamport_timestamp: entry.clock,
+            key_id: entry.key.map(KeyId::to_bits),
+            wants_ack: entry.wants_ack,
         }
     }
 }
@@ -234,7 +271,8 @@ mod tests {
 
     #[test]
     fn fields_have_the_numbers_of_the_specification() {
-        let entry = Entry { id: "e".parse().unwrap(), hint: "h".into(), sender: "a".parse().ok() };
+        let entry = Entry::new("e".parse().unwrap());
+        let entry = Entry { hint: "h".into(), sender: "a".parse().ok(), ..entry };
         let message = Message {
             clock: Some(1 << 35),
             history: alloc::vec![entry],
@@ -245,6 +283,27 @@ mod tests {
         };
         let bytes = b"\x0a\x01s\x12\x01m\x1a\x01c\x50\x80\x80\x80\x80\x80\x01\
             \x5a\x09\x0a\x01e\x12\x01h\x1a\x01a\x62\x01f\x6a\x03\x0a\x01r\xa2\x01\x01!";
+        assert_eq!(message.to_bytes(), &bytes[..]);
+        assert_eq!(Message::from_bytes(Bytes::from_static(bytes)), Ok(message));
+    }
+
+    #[test]
+    fn our_own_fields_follow_those_of_the_specification() {
+        let entry = Entry {
+            clock: Some(5),
+            key: Some(KeyId::from_bits(6)),
+            wants_ack: true,
+            ..Entry::new("e".parse().unwrap())
+        };
+        let message = Message {
+            history: alloc::vec![entry],
+            withdrawn: alloc::vec!["w".parse().unwrap()],
+            is_reply: true,
+            ..message()
+        };
+        let bytes = b"\x0a\x01s\x12\x01m\x1a\x01c\
+            \x5a\x13\x0a\x01e\xa0\x06\x05\xa9\x06\x06\0\0\0\0\0\0\0\xb0\x06\x01\
+            \xa2\x06\x01w\xa8\x06\x01";
         assert_eq!(message.to_bytes(), &bytes[..]);
         assert_eq!(Message::from_bytes(Bytes::from_static(bytes)), Ok(message));
     }

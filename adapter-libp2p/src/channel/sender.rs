@@ -8,8 +8,11 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use waku_machine::Now;
+use waku_machine::channel::CipherInfo;
+use waku_machine::proto::Cipher;
 
-use super::{ChannelHandle, MessageId, Outcome, Progress, SendError};
+use super::{ChannelHandle, Failure, JoinError, MessageId, Outcome, Progress, SendError};
+use crate::driver::ciphers::CipherWork;
 use crate::shared::state::State;
 use crate::shared::wakers::Waiter;
 
@@ -41,6 +44,39 @@ impl Sender {
         };
         let id = poll_fn(attempt).await?;
         Ok(self.delivery(id))
+    }
+
+    /// Publishes an event of the moment, such as "is typing". It reaches only those who are
+    /// listening, is never repeated, and has no outcome. It must fit into one Waku message.
+    pub fn send_ephemeral(&self, content: impl Into<Bytes>) -> Result<(), SendError> {
+        let content = content.into();
+        let ChannelHandle { client, key } = &*self.channel;
+        client.update(|state, now| state.endpoint.send_ephemeral(now, *key, content))
+    }
+
+    /// The longest content that can be sent.
+    pub fn max_content_len(&self) -> usize {
+        self.channel.inspect(|channel| channel.max_content_len())
+    }
+
+    /// Seals the messages that are sent from now on with `cipher`. Earlier ones stay under their
+    /// own key, and the earlier ciphers go on opening what they sealed. Fails if `cipher` adds too
+    /// much for the network, or if the channel has been left.
+    ///
+    /// Storage keeps no key, so give the next [join](crate::Client::join) a
+    /// [`Keyring`](super::Keyring) of all that are still needed.
+    pub fn change_cipher(&self, cipher: impl Cipher + 'static) -> Result<(), JoinError> {
+        let info = CipherInfo::of(&cipher);
+        // If the change fails, the cipher stays here, and so is not dropped under the lock.
+        let mut cipher: Option<Box<dyn Cipher>> = Some(Box::new(cipher));
+        let ChannelHandle { client, key } = &*self.channel;
+        client.update(|state, now| {
+            state.endpoint.change_cipher(now, *key, info)?;
+            if let Some(cipher) = cipher.take() {
+                state.cipher_work.push(CipherWork::Change(*key, cipher));
+            }
+            Ok(())
+        })
     }
 
     /// The sends of an earlier run that were taken up from storage. They go out whether or not this
@@ -84,6 +120,34 @@ impl Delivery {
     /// The id of the message, which is the same for every participant.
     pub fn id(&self) -> &MessageId {
         &self.id
+    }
+
+    /// Stops trying. The outcome follows at once, and says whether the message may have gone out.
+    /// If it cannot have, it is withdrawn.
+    pub fn cancel(&self) {
+        let ChannelHandle { client, key } = &*self.channel;
+        client.update(|state, now| state.endpoint.cancel(now, *key, &self.id));
+    }
+
+    /// Waits until a node has taken the whole message, without waiting for an acknowledgement.
+    pub async fn sent(&mut self) -> Result<(), Failure> {
+        self.reach(|step| matches!(step, Progress::Sent { .. })).await
+    }
+
+    /// Waits until a crash can no longer lose the message: it is in storage or in a Store, or has
+    /// reached an outcome other than failure.
+    pub async fn durable(&mut self) -> Result<(), Failure> {
+        self.reach(|step| matches!(step, Progress::Durable | Progress::Stored)).await
+    }
+
+    /// Waits for a step that `is_wanted`, or else for the outcome.
+    async fn reach(&self, is_wanted: fn(&Progress) -> bool) -> Result<(), Failure> {
+        let pick = |step: &Progress| match step {
+            Progress::Done(Outcome::Failed(failure)) => Some(Err(failure.clone())),
+            Progress::Done(_) => Some(Ok(())),
+            step => is_wanted(step).then_some(Ok(())),
+        };
+        poll_fn(|cx| self.poll_steps(cx, |steps| steps.iter().find_map(pick))).await
     }
 
     /// The next step, in order and from the first. `None` follows [`Progress::Done`].

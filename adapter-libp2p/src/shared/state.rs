@@ -189,7 +189,7 @@ impl State {
         match update {
             Update::Client(notification) => self.handle_notification(notification),
             Update::ChannelProgress(key, id, progress) => {
-                if let channel::Progress::Done(_) = progress {
+                if let channel::Progress::Stored | channel::Progress::Done(_) = progress {
                     // That makes room in the channel's outbox.
                     self.wakers.wake(&Waiter::AnyChange);
                 }
@@ -201,7 +201,9 @@ impl State {
                 }
             }
             Update::ChannelReadable(key) => self.wakers.wake(&Waiter::Channel(key)),
-            Update::OutboxChanged => self.wakers.wake(&Waiter::AnyChange),
+            Update::OutboxChanged | Update::ChannelCatchUp(..) => {
+                self.wakers.wake(&Waiter::AnyChange);
+            }
             Update::ChannelGone(key) => self.cipher_work.push(CipherWork::Remove(key)),
             _ => {}
         }

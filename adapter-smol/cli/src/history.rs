@@ -1,15 +1,25 @@
 //! `waku history`.
 
+use std::future::ready;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
 use anyhow::ensure;
-use futures::{FutureExt as _, Stream};
+use futures::{FutureExt as _, Stream, stream};
 use smol::future::FutureExt;
+use waku_adapter_smol::channel::{self, ChannelId, GapCause};
 use waku_adapter_smol::{Cipher, Client, ContentTopic, Decrypting, Query, StreamExt, Timestamp};
 
 use crate::flags::{self, ClientFlags, bad_usage};
 use crate::items::ItemLine;
 use crate::keys::{self, KeyFlags, Use};
+use crate::names::warn_of_invisible_edge;
 use crate::output::{Output, unless_reader_left};
-use crate::{diagnosis, fixed_nodes, session};
+use crate::{diagnosis, fixed_nodes, mode, session};
+
+const INCOMPLETE: &str =
+    "part of the history could not be read: `waku peers` shows who offers Store";
 
 /// Print stored messages
 #[derive(clap::Args)]
@@ -29,6 +39,9 @@ pub(crate) struct History {
     /// Print the newest first
     #[arg(long)]
     newest_first: bool,
+    /// Read this SDS channel on the topic, in causal order, without taking part in it
+    #[arg(long, value_name = "NAME", conflicts_with = "newest_first")]
+    channel: Option<ChannelId>,
     #[command(flatten)]
     keys: KeyFlags,
     #[command(flatten)]
@@ -59,6 +72,9 @@ impl History {
         cipher: Option<Box<dyn Cipher>>,
         output: &mut Output,
     ) -> anyhow::Result<()> {
+        if let Some(name) = self.channel.clone() {
+            return self.fetch_channel(client, name, cipher, output).await;
+        }
         let mut query =
             Query::new(self.topics.clone()).since(self.since).newest_first(self.newest_first);
         if let Some(until) = self.until {
@@ -82,6 +98,56 @@ impl History {
             self.explain_emptiness(client, output);
         }
         Ok(())
+    }
+
+    /// Joins the channel only to listen, and prints its items until it has caught up.
+    async fn fetch_channel(
+        &self,
+        client: &Client,
+        name: ChannelId,
+        cipher: Option<Box<dyn Cipher>>,
+        output: &mut Output,
+    ) -> anyhow::Result<()> {
+        warn_of_invisible_edge("--channel", name.as_str());
+        let config = mode::channel_config(&self.topics, name)?.since(self.since).listen_only(true);
+        let mut channel =
+            client.join(config, self.keys.keyring(cipher)?).map_err(mode::not_joined)?;
+        let mut caught_up = pin!(channel.caught_up());
+        let mut result = Ok(());
+        let items = stream::poll_fn(|cx| match channel.poll_next_unpin(cx) {
+            Poll::Pending => caught_up.as_mut().poll(cx).map(|end| {
+                result = end;
+                None
+            }),
+            item => item,
+        });
+        let mut messages_left = self.limit.unwrap_or(u64::MAX);
+        let wanted = items.filter(|item| ready(self.is_wanted(item))).take_while(|item| {
+            let has_room = messages_left > 0;
+            if let channel::Item::Message(_) = item {
+                messages_left = messages_left.saturating_sub(1);
+            }
+            ready(has_room)
+        });
+        let mut lines = wanted.map(|item| ItemLine::of_channel(&self.topics[0], item));
+        let count = print(&mut lines, output).await?;
+        ensure!(result.is_ok(), INCOMPLETE);
+        if count == 0 && channel.stats().undecryptable == 0 {
+            self.explain_emptiness(client, output);
+        }
+        Ok(())
+    }
+
+    /// Whether an item of a channel lies in the range that was asked for.
+    fn is_wanted(&self, item: &channel::Item) -> bool {
+        match item {
+            channel::Item::Message(message) => message.clock().is_some_and(|clock| {
+                let written = Timestamp::default() + Duration::from_millis(clock);
+                self.until.is_none_or(|until| written <= until)
+            }),
+            channel::Item::Gap(gap) => gap.cause != GapCause::BeforeStart,
+            _ => true,
+        }
     }
 
     fn explain_emptiness(&self, client: &Client, output: &Output) {
@@ -119,13 +185,13 @@ async fn print(
             }
         };
         let Some(line) = next else { break };
-        if let ItemLine::Gap(_) = line {
+        if let ItemLine::Gap(_) | ItemLine::Lost(_) = line {
             is_whole = false;
         }
         count += 1;
         output.push(&line);
     }
     output.flush().await?;
-    ensure!(is_whole, "part of the history could not be read: `waku peers` shows who offers Store");
+    ensure!(is_whole, INCOMPLETE);
     Ok(count)
 }

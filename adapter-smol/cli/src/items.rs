@@ -16,6 +16,8 @@ pub(crate) enum ItemLine {
     Gap(Gap),
     InChannel(ContentTopic, channel::Received),
     Lost(channel::Lost),
+    ChannelGap(ContentTopic, channel::Gap),
+    Acknowledged(channel::Acknowledged),
     /// A kind that this program does not know.
     Unknown,
 }
@@ -45,6 +47,8 @@ impl ItemLine {
         match item {
             channel::Item::Message(received) => Self::InChannel(topic.clone(), received),
             channel::Item::Lost(lost) => Self::Lost(lost),
+            channel::Item::Gap(gap) => Self::ChannelGap(topic.clone(), gap),
+            channel::Item::Acknowledged(acknowledged) => Self::Acknowledged(acknowledged),
             _ => Self::Unknown,
         }
     }
@@ -58,7 +62,13 @@ impl Serialize for ItemLine {
                 serialize_envelope(received, &mut map)?;
                 serialize_content(Content::of(received, opened.as_ref()), &mut map)?;
             }
-            Self::Gap(gap) => serialize_gap(gap, &mut map)?,
+            Self::Gap(gap) => GapLine::from(gap).serialize(&mut map)?,
+            Self::ChannelGap(topic, gap) => GapLine::in_channel(topic, gap).serialize(&mut map)?,
+            Self::Acknowledged(acknowledged) => {
+                map.serialize_entry("event", "acknowledged")?;
+                map.serialize_entry("id", acknowledged.id.as_str())?;
+                map.serialize_entry("by", acknowledged.by.as_str())?;
+            }
             Self::InChannel(topic, received) => {
                 map.serialize_entry("event", "message")?;
                 map.serialize_entry("topic", topic.as_str())?;
@@ -66,6 +76,9 @@ impl Serialize for ItemLine {
                 map.serialize_entry("recovered", &received.is_recovered())?;
                 map.serialize_entry("id", received.id().as_str())?;
                 map.serialize_entry("sender", received.sender().as_str())?;
+                if received.is_ephemeral() {
+                    map.serialize_entry("ephemeral", &true)?;
+                }
                 serialize_content(Content::in_channel(received), &mut map)?;
             }
             Self::Lost(lost) => {
@@ -130,12 +143,45 @@ fn serialize_content<M: SerializeMap>(content: Content, map: &mut M) -> Result<(
     }
 }
 
-fn serialize_gap<M: SerializeMap>(gap: &Gap, map: &mut M) -> Result<(), M::Error> {
-    map.serialize_entry("event", "gap")?;
-    map.serialize_entry("topic", gap.content_topic.as_str())?;
-    map.serialize_entry("start", &time(gap.start).to_string())?;
-    map.serialize_entry("end", &time(gap.end).to_string())?;
-    map.serialize_entry("reason", &gap.cause.to_string())
+/// What is printed of a gap, whether it is a subscription's or a channel's.
+struct GapLine<'a> {
+    topic: &'a ContentTopic,
+    start: Timestamp,
+    end: Timestamp,
+    cause: &'a dyn fmt::Display,
+}
+
+impl<'a> From<&'a Gap> for GapLine<'a> {
+    fn from(gap: &'a Gap) -> Self {
+        Self { topic: &gap.content_topic, start: gap.start, end: gap.end, cause: &gap.cause }
+    }
+}
+
+impl<'a> GapLine<'a> {
+    fn in_channel(topic: &'a ContentTopic, gap: &'a channel::Gap) -> Self {
+        Self { topic, start: gap.start, end: gap.end, cause: &gap.cause }
+    }
+
+    fn serialize<M: SerializeMap>(&self, map: &mut M) -> Result<(), M::Error> {
+        map.serialize_entry("event", "gap")?;
+        map.serialize_entry("topic", self.topic.as_str())?;
+        map.serialize_entry("start", &time(self.start).to_string())?;
+        map.serialize_entry("end", &time(self.end).to_string())?;
+        map.serialize_entry("reason", &self.cause.to_string())
+    }
+}
+
+impl fmt::Display for GapLine<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Messages of {} from {:.0} to {:.0} may be missing: {}",
+            Escaped(self.topic.as_str()),
+            time(self.start),
+            time(self.end),
+            self.cause
+        )
+    }
 }
 
 impl fmt::Display for ItemLine {
@@ -152,14 +198,11 @@ impl fmt::Display for ItemLine {
                 }
                 show(f, Content::of(received, opened.as_ref()))
             }
-            Self::Gap(gap) => write!(
-                f,
-                "Messages of {} from {:.0} to {:.0} may be missing: {}",
-                Escaped(gap.content_topic.as_str()),
-                time(gap.start),
-                time(gap.end),
-                gap.cause
-            ),
+            Self::Gap(gap) => write!(f, "{}", GapLine::from(gap)),
+            Self::ChannelGap(topic, gap) => write!(f, "{}", GapLine::in_channel(topic, gap)),
+            Self::Acknowledged(channel::Acknowledged { id, by, .. }) => {
+                write!(f, "{} has message {}", Escaped(by.as_str()), Escaped(id.as_str()))
+            }
             Self::InChannel(_, received) => {
                 write!(f, "{}  ", Escaped(received.sender().as_str()))?;
                 show(f, Content::in_channel(received))

@@ -8,10 +8,11 @@ use std::str::FromStr;
 
 use clap::Args;
 use serde::Serialize;
+use waku_adapter_smol::channel::Keyring;
 use waku_adapter_smol::encryption::{
     Ecies, KeyError, PrivateKey, PublicKey, Symmetric, SymmetricKey, SysRng,
 };
-use waku_adapter_smol::{Cipher, Decrypting, PeerId, PeerKey};
+use waku_adapter_smol::{Cipher, Decrypting, PeerId, PeerKey, Plain};
 use zeroize::Zeroizing;
 
 use crate::files::Input;
@@ -37,6 +38,9 @@ pub(crate) struct KeyFlags {
     /// Sign what is encrypted with this private key [default: $WAKU_SIGNING_KEY]
     #[arg(long, value_name = "FILE")]
     signing_key_file: Option<PathBuf>,
+    /// With --channel: a shared key from before, to open what it sealed; repeat it for more
+    #[arg(long = "earlier-key-file", value_name = "FILE", requires = "channel")]
+    earlier_key_files: Vec<PathBuf>,
 }
 
 /// What a verb will do with its cipher.
@@ -55,7 +59,27 @@ impl KeyFlags {
             Input::of("--private-key-file", self.private_key_file.as_ref()),
             Input::of("--signing-key-file", self.signing_key_file.as_ref()),
         ];
-        inputs.into_iter().flatten()
+        let earlier = self.earlier_key_files.iter();
+        let earlier = earlier.map(|path| Input::of("--earlier-key-file", Some(path)));
+        inputs.into_iter().chain(earlier).flatten()
+    }
+
+    /// A channel's ciphers: the earlier keys, and then `current`.
+    pub(crate) fn keyring(&self, current: Option<Box<dyn Cipher>>) -> anyhow::Result<Keyring> {
+        let mut ciphers: Vec<Box<dyn Cipher>> = Vec::new();
+        for path in &self.earlier_key_files {
+            let key = key(Some(path), "WAKU_EARLIER_KEY")?;
+            ciphers.extend(key.map(|key| Box::new(Symmetric::new(key, SysRng)) as Box<dyn Cipher>));
+        }
+        let Some(current) = current else {
+            return match ciphers[..] {
+                [] => Ok(Keyring::new(Plain)),
+                _ => Err(bad_usage("--earlier-key-file needs the current key too")),
+            };
+        };
+        ciphers.push(current);
+        let oldest = Keyring::new(ciphers.remove(0));
+        Ok(ciphers.into_iter().fold(oldest, Keyring::then))
     }
 
     /// The cipher that the flags and the environment ask for, or `None` if they name no key.

@@ -4,8 +4,8 @@ use std::fmt;
 
 use clap::Args;
 use serde::Serialize;
-use waku_adapter_smol::channel::{ChannelId, JoinError};
-use waku_adapter_smol::{Address, Builder, Client, PeerAddress, Smol};
+use waku_adapter_smol::channel::{ChannelId, Config, JoinError};
+use waku_adapter_smol::{Address, Builder, Client, ContentTopic, PeerAddress, Smol};
 
 use crate::flags::bad_usage;
 use crate::names::warn_of_invisible_edge;
@@ -75,6 +75,12 @@ impl fmt::Display for Listening<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Listening on {}", self.address)
     }
+}
+
+/// The settings of the channel `name`, which must be on the only one of `topics`.
+pub(crate) fn channel_config(topics: &[ContentTopic], name: ChannelId) -> anyhow::Result<Config> {
+    let [topic] = topics else { return Err(bad_usage("--channel needs exactly one --topic")) };
+    Ok(Config::new(topic.clone(), name))
 }
 
 /// Why a channel was not joined. That is bad usage, unless the saved state or the system failed.

@@ -18,7 +18,7 @@ use smol::io::BufReader;
 use waku_adapter_smol::{Cipher, Client, ContentTopic, Plain, channel};
 
 use self::destination::{Destination, Sent};
-use self::publisher::Publisher;
+use self::publisher::{Acknowledgements, Publisher};
 use self::report::{Queued, Reports, Source};
 use crate::files::FileFlags;
 use crate::flags::{self, ClientFlags};
@@ -68,7 +68,6 @@ impl Publish {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
         let cipher =
             self.keys.cipher(if self.mode.channel.is_some() { Use::Both } else { Use::Seal })?;
-        let cipher = cipher.unwrap_or_else(|| Box::new(Plain));
         let topics = std::slice::from_ref(&self.topic);
         let builder = self.mode.apply(self.client.builder(topics)?);
         let builder = builder.configure(|config| config.time_to_live(self.ttl));
@@ -83,31 +82,34 @@ impl Publish {
     async fn start(
         &self,
         client: &Client,
-        cipher: Box<dyn Cipher>,
+        cipher: Option<Box<dyn Cipher>>,
         output: &mut Output,
     ) -> anyhow::Result<()> {
         let topic = self.topic.clone();
         let ephemeral = self.ephemeral;
         let Some(name) = self.mode.channel.clone() else {
+            let cipher = cipher.unwrap_or_else(|| Box::new(Plain));
             let destination =
                 Destination::Plain { client: client.clone(), topic, ephemeral, cipher };
-            return self.publish(client, destination, output).await;
+            return self.publish(client, destination, stream::empty().boxed_local(), output).await;
         };
-        let config = channel::Config::new(topic, name).time_to_live(self.ttl);
-        let channel = client.join(config, cipher).map_err(mode::not_joined)?;
+        // Others' messages are not printed, so their past is not worth reading.
+        let config = channel::Config::new(topic, name).look_back(Duration::ZERO);
+        let config = config.time_to_live(self.ttl).report_acknowledgements(true);
+        let channel = client.join(config, self.keys.keyring(cipher)?).map_err(mode::not_joined)?;
         let destination = Destination::Channel(channel.sender().clone());
-        // Acknowledgements queue behind others' messages, so those must be read.
-        let discard = async {
-            channel.count().await;
-            std::future::pending().await
-        };
-        self.publish(client, destination, output).or(discard).await
+        let acknowledgements = channel.filter_map(async |item| match item {
+            channel::Item::Acknowledged(acknowledged) => Some(acknowledged),
+            _ => None,
+        });
+        self.publish(client, destination, acknowledgements.boxed_local(), output).await
     }
 
     async fn publish(
         &self,
         client: &Client,
         destination: Destination,
+        acknowledgements: Acknowledgements,
         output: &mut Output,
     ) -> anyhow::Result<()> {
         mode::print_listeners(client, output).await?;
@@ -116,7 +118,7 @@ impl Publish {
         }
         let resumed =
             destination.resumed().into_iter().map(|queued| queued.follow(Source::EarlierRun));
-        let mut publisher = Publisher::new(resumed);
+        let mut publisher = Publisher::new(resumed, acknowledgements);
         let mut input = pin!(self.queue_lines(client, destination).fuse());
         loop {
             let has_more = poll_fn(|cx| publisher.poll_gather(cx, &mut input, output)).await;
@@ -133,7 +135,10 @@ impl Publish {
         client: &Client,
         destination: Destination,
     ) -> impl Stream<Item = std::io::Result<Reports>> {
-        let limit = client.network().max_message_size();
+        let (limit, carrier) = match &destination {
+            Destination::Plain { .. } => (client.network().max_message_size(), "network relays"),
+            Destination::Channel(sender) => (sender.max_content_len(), "channel carries"),
+        };
         let stdin = BufReader::new(Unblock::with_capacity(READ_AHEAD, std::io::stdin()));
         let input = Input { lines: Lines::new(stdin, limit), destination, count: 0, is_open: true };
         stream::try_unfold(input, move |mut input| async move {
@@ -147,7 +152,7 @@ impl Publish {
             let queued = match input.lines.next().or(closed).await? {
                 None => return Ok(None),
                 Some(Line::TooLong(len)) => Queued::refused(format!(
-                    "the line is {len} bytes, but this network relays at most {limit}"
+                    "the line is {len} bytes, but this {carrier} at most {limit}"
                 )),
                 Some(Line::Payload(payload)) => {
                     let Sent { queued, is_open } = input.destination.send(payload.into()).await;

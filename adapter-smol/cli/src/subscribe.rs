@@ -1,15 +1,14 @@
 //! `waku subscribe`.
 
 use std::fmt;
-use std::pin::pin;
 
-use futures::future::{FusedFuture, LocalBoxFuture};
+use futures::future::LocalBoxFuture;
 use futures::{FutureExt as _, Stream};
 use serde::Serialize;
 use smol::future::FutureExt;
 use waku_adapter_smol::{
-    Cipher, Client, ContentTopic, Decrypting, Health, Interest, Notification, Notifications, Plain,
-    PubsubTopic, StreamExt, Timestamp, WaitError, channel,
+    Cipher, Client, ContentTopic, Decrypting, Health, Interest, Notification, Notifications,
+    PubsubTopic, StreamExt, Timestamp, WaitError,
 };
 
 use crate::files::FileFlags;
@@ -30,7 +29,7 @@ pub(crate) struct Subscribe {
     #[arg(long, requires = "relay", conflicts_with = "topics")]
     all_topics: bool,
     /// Start in the past: 90s, 2h, or an RFC 3339 time. A position in --state comes first
-    #[arg(long, value_name = "WHEN", value_parser = flags::moment, conflicts_with = "channel")]
+    #[arg(long, value_name = "WHEN", value_parser = flags::moment)]
     since: Option<Timestamp>,
     #[command(flatten)]
     files: FileFlags,
@@ -46,6 +45,7 @@ pub(crate) struct Subscribe {
 #[serde(tag = "event", rename_all = "snake_case")]
 enum Status {
     Subscribed,
+    CaughtUp,
     Health {
         pubsub_topic: String,
         level: String,
@@ -61,8 +61,14 @@ enum Next {
     Status(Status),
 }
 
-/// Completes when the subscription or the channel is live.
-type Live = LocalBoxFuture<'static, Result<(), WaitError>>;
+type Wait = LocalBoxFuture<'static, Result<(), WaitError>>;
+
+/// What is told once, when the subscription or the channel has got that far.
+struct Milestones {
+    live: Wait,
+    /// `None` if no past was asked for.
+    caught_up: Option<Wait>,
+}
 
 impl Subscribe {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
@@ -97,26 +103,28 @@ impl Subscribe {
         let notifications = client.notifications();
         mode::print_listeners(client, output).await?;
         if let Some(name) = self.mode.channel.clone() {
-            let [topic] = &self.topics[..] else {
-                return Err(bad_usage("--channel needs exactly one --topic"));
-            };
-            let cipher = cipher.unwrap_or_else(|| Box::new(Plain));
-            let channel = client
-                .join(channel::Config::new(topic.clone(), name), cipher)
-                .map_err(mode::not_joined)?;
-            let live = Box::pin(channel.live());
-            let mut lines = channel.map(|item| ItemLine::of_channel(topic, item));
-            return self.print(notifications, live, &mut lines, output).await;
+            let mut config =
+                mode::channel_config(&self.topics, name)?.report_acknowledgements(true);
+            if let Some(since) = self.since {
+                config = config.since(since);
+            }
+            let channel =
+                client.join(config, self.keys.keyring(cipher)?).map_err(mode::not_joined)?;
+            let caught_up = Some(Box::pin(channel.caught_up()) as Wait);
+            let milestones = Milestones { live: Box::pin(channel.live()), caught_up };
+            let mut lines = channel.map(|item| ItemLine::of_channel(&self.topics[0], item));
+            return self.print(notifications, milestones, &mut lines, output).await;
         }
         let subscription = client.subscribe(self.interest(client)?).map_err(bad_usage)?;
-        let live = Box::pin(subscription.live());
+        let caught_up = self.since.map(|_| Box::pin(subscription.caught_up()) as Wait);
+        let milestones = Milestones { live: Box::pin(subscription.live()), caught_up };
         let Some(cipher) = cipher else {
             return self
-                .print(notifications, live, &mut subscription.map(ItemLine::from), output)
+                .print(notifications, milestones, &mut subscription.map(ItemLine::from), output)
                 .await;
         };
         let mut lines = Decrypting::new(subscription, cipher).map(ItemLine::from);
-        let printed = self.print(notifications, live, &mut lines, output).await;
+        let printed = self.print(notifications, milestones, &mut lines, output).await;
         keys::warn_of_skipped(lines.get_ref());
         printed
     }
@@ -124,20 +132,19 @@ impl Subscribe {
     async fn print(
         &self,
         mut notifications: Notifications,
-        live: Live,
+        milestones: Milestones,
         lines: &mut (dyn Stream<Item = ItemLine> + Unpin),
         output: &mut Output,
     ) -> anyhow::Result<()> {
-        let mut live = pin!(live.fuse());
+        let mut live = Some(milestones.live);
+        let mut caught_up = milestones.caught_up;
         loop {
-            let subscribed = async {
-                if live.is_terminated() || live.as_mut().await.is_err() {
-                    std::future::pending().await
-                }
-                Next::Status(Status::Subscribed)
-            };
+            let subscribed = reached(&mut live, Status::Subscribed);
             let health = next_health(&mut notifications).map(Next::Status);
-            match subscribed.or(health).or(lines.next().map(Next::Item)).await {
+            let item = lines.next().map(Next::Item);
+            // This comes last, so that it is printed after the items that it stands for.
+            let caught_up = reached(&mut caught_up, Status::CaughtUp);
+            match subscribed.or(health).or(item).or(caught_up).await {
                 Next::Status(status) => output.push(&status),
                 Next::Item(Some(item)) => output.push(&item),
                 Next::Item(None) => return Ok(()),
@@ -153,6 +160,18 @@ impl Subscribe {
             output.flush().await?;
         }
     }
+}
+
+/// Gives `status` once, if `wait` succeeds. Otherwise it waits for ever.
+async fn reached(wait: &mut Option<Wait>, status: Status) -> Next {
+    if let Some(future) = wait {
+        let result = future.await;
+        *wait = None;
+        if result.is_ok() {
+            return Next::Status(status);
+        }
+    }
+    std::future::pending().await
 }
 
 /// Waits for the next change of health. If the client ends first, it waits for ever.
@@ -182,6 +201,7 @@ impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Subscribed => write!(f, "Subscribed. Press Ctrl-C to stop."),
+            Self::CaughtUp => write!(f, "That was all from before."),
             Self::Health { pubsub_topic, health, .. } => {
                 write!(f, "{} is {health}", Escaped(pubsub_topic))
             }

@@ -3,12 +3,14 @@
 #[path = "../../machines/channels/participant.rs"]
 mod participant;
 
+use std::time::Duration;
+
 use waku_machine::channel::MessageId;
 use waku_machine::proto::cipher::Plain;
 use waku_machine::proto::sds::{BloomFilter, Entry, Message};
 use waku_machine::proto::{Bytes, MessageHash, WakuMessage};
 use waku_machine::{Service, channel};
-use waku_sim::{ALICE, CHAT, ClientSpec, NodeSpec, World, secs, seed, topic};
+use waku_sim::{ALICE, BOB, CHAT, ClientSpec, Fault, NodeSpec, World, secs, seed, topic};
 
 use self::participant::{Participant, add_participants, lobby};
 
@@ -34,6 +36,25 @@ fn publish(world: &mut World, message: &Message) -> MessageHash {
     world.publish(WakuMessage::new(topic(CHAT), message.to_bytes()).with_timestamp(world.wall()))
 }
 
+/// Has Bob join, and then miss `message` in a pause of this length. He is on a metered network, so
+/// his client does not recover it by itself.
+fn publish_unnoticed(
+    world: &mut World,
+    bob: &Participant,
+    message: &Message,
+    pause: Duration,
+) -> MessageHash {
+    bob.join(world, lobby(), Plain);
+    world.settle();
+    world.inject(Fault::Metered(BOB));
+    world.inject_for(Fault::Paused(BOB), pause);
+    world.run_for(secs(1));
+    let hash = publish(world, message);
+    world.run_for(pause);
+    world.settle();
+    hash
+}
+
 /// A history that names one message, with a retrieval hint.
 fn reference(id: &MessageId, hint: MessageHash) -> Vec<Entry> {
     let mut entry = Entry::new(id.clone());
@@ -44,12 +65,9 @@ fn reference(id: &MessageId, hint: MessageHash) -> Vec<Entry> {
 /// The echoes of a participant's own messages must not count as acknowledgements.
 #[test]
 fn sds_false_acknowledgement() {
-    let (mut world, alice, bob) = pair(NodeSpec::default());
+    let (mut world, alice, bob) = pair(NodeSpec::default().without(Service::Store));
     let id = alice.send(&mut world, "hello");
-    while alice.stats(&world).resends < 3 {
-        world.run_for(secs(1));
-    }
-    world.run_for(secs(20));
+    world.run_for(secs(60));
     // Her client recognises its own echoes, so they are published again under other hashes, as
     // repairs would be.
     let echoes: Vec<_> = world.received(ALICE).into_iter().flat_map(Message::from_bytes).collect();
@@ -86,19 +104,21 @@ fn sds_dependency_lost_for_good() {
     let world = World::new(seed(1)).with_node(NodeSpec::default().without(Service::Store));
     let (mut world, all) = add_participants(world, [ClientSpec::new(), ClientSpec::new()]);
     let [alice, bob] = &all[..] else { unreachable!() };
+    bob.join(&mut world, lobby(), Plain);
+    world.inject_for(Fault::Reset(BOB), secs(60));
     // She keeps no message for repairs.
     alice.join(&mut world, lobby().log_capacity(256, 0).time_to_live(secs(10)), Plain);
-    let gone = alice.send(&mut world, "before his time");
+    let gone = alice.send(&mut world, "while he was away");
     world.run_for(secs(60));
-
-    bob.join(&mut world, lobby(), Plain);
+    world.client(BOB).reconnect();
     world.settle();
+
     for text in ["one", "two"] {
         alice.send(&mut world, text);
     }
-    world.run_for(secs(110));
+    world.run_for(secs(100));
     assert!(bob.read().is_empty());
-    world.run_for(secs(20));
+    world.run_for(secs(30));
     assert_eq!(bob.read(), ["lost", "one", "two"]);
     assert!(matches!(&bob.state().items[0], channel::Item::Lost(lost) if lost.id == gone));
 
@@ -122,9 +142,7 @@ fn sds_wire_values() {
     alice.leave(&mut world);
     // It is too old for a lookup by time to find at first, so only its hint can.
     let earlier = foreign(&world, "earlier", "fetched");
-    let hint = publish(&mut world, &earlier);
-    world.run_for(secs(3_600));
-    bob.join(&mut world, lobby(), Plain);
+    let hint = publish_unnoticed(&mut world, &bob, &earlier, secs(3_600));
     let ours = bob.send(&mut world, "ours");
     world.settle();
 
@@ -151,10 +169,7 @@ fn sds_hint_that_names_nothing() {
     let (mut world, alice, bob) = pair(NodeSpec::default());
     alice.leave(&mut world);
     let earlier = foreign(&world, "earlier", "fetched");
-    publish(&mut world, &earlier);
-    world.run_for(secs(600));
-    bob.join(&mut world, lobby(), Plain);
-    world.settle();
+    publish_unnoticed(&mut world, &bob, &earlier, secs(600));
 
     let mut later = foreign(&world, "later", "live");
     later.history = reference(&earlier.id, MessageHash::from_bytes([1; 32]));

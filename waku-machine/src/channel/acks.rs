@@ -3,7 +3,7 @@
 use alloc::collections::{BTreeMap, VecDeque};
 
 use waku_proto::Bytes;
-use waku_proto::sds::{self, BloomFilter, Entry, MessageId, ParticipantId};
+use waku_proto::sds::{BloomFilter, Entry, MessageId, ParticipantId};
 
 use super::context::Context;
 use crate::time::Instant;
@@ -44,11 +44,14 @@ impl Acks {
         self.recent.push_back(id.clone());
     }
 
-    /// Notes that the author of `message` waits for an acknowledgement.
-    pub(super) fn add_pending(&mut self, cx: &mut Context, message: &sds::Message) {
-        self.remember(&message.id);
+    /// Notes that `author` waits for an acknowledgement of `id`.
+    pub(super) fn add_pending(&mut self, cx: &mut Context, id: &MessageId, author: &ParticipantId) {
+        if *author == cx.me {
+            return;
+        }
+        self.remember(id);
         if self.pending.len() < MAX_RECENT {
-            self.pending.insert(message.id.clone(), message.sender.clone());
+            self.pending.insert(id.clone(), author.clone());
         }
         self.schedule(cx);
     }

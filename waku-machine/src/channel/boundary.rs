@@ -1,10 +1,13 @@
 //! What passes between a channel and whatever carries it.
 
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use waku_proto::cipher::{Sealed, Signer};
-use waku_proto::sds::MessageId;
+use waku_proto::sds::{self, MessageId};
 use waku_proto::{Bytes, MessageHash, Timestamp};
+
+use super::keyring::CipherIndex;
 
 /// A decrypted payload from the channel's topic.
 #[derive(Clone, Debug)]
@@ -13,22 +16,40 @@ pub struct Arrival {
     pub(super) plaintext: Bytes,
     pub(super) hash: Option<MessageHash>,
     pub(super) timestamp: Option<Timestamp>,
-    pub(super) signed: Option<Signed>,
+    pub(super) signer: Option<Signer>,
+    /// The payload as it came, which is what a repair publishes.
+    pub(super) original: Option<Sealed>,
+    /// The cipher that has opened it.
+    pub(super) cipher: Option<CipherIndex>,
     pub(super) is_recovered: bool,
+    pub(super) source: Source,
 }
 
-/// Who signed a message, and the encrypted payload that holds the signature.
-#[derive(Clone, Debug)]
-pub(super) struct Signed {
-    pub(super) signer: Signer,
-    pub(super) original: Sealed,
+/// The way by which a payload has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Source {
+    Subscription,
+    /// The query for the time before the first join.
+    Past,
+    /// A query for missing messages.
+    Fetch,
+    /// It is a copy that an earlier run has left in the client's outbox.
+    EarlierRun,
 }
 
 impl Arrival {
     /// A live message, of which only the plaintext is known. The other methods add what else is.
     pub fn new(plaintext: impl Into<Bytes>) -> Self {
-        let plaintext = plaintext.into();
-        Self { plaintext, hash: None, timestamp: None, signed: None, is_recovered: false }
+        Self {
+            plaintext: plaintext.into(),
+            hash: None,
+            timestamp: None,
+            signer: None,
+            original: None,
+            cipher: None,
+            is_recovered: false,
+            source: Source::Subscription,
+        }
     }
 
     /// The hash by which Stores know the message. Other participants are given this as a retrieval
@@ -46,7 +67,7 @@ impl Arrival {
     /// Who signed the message, and its encrypted payload. A repair publishes that payload
     /// unchanged.
     pub fn signed(self, signer: Signer, original: Sealed) -> Self {
-        Self { signed: Some(Signed { signer, original }), ..self }
+        Self { signer: Some(signer), original: Some(original), ..self }
     }
 
     /// Whether it came from a Store, so that nobody waits for an answer to it any more.
@@ -62,22 +83,39 @@ pub struct Transmit {
     pub(super) original: Option<Sealed>,
     pub(super) id: Option<MessageId>,
     pub(super) is_ephemeral: bool,
+    /// The cipher that must seal the plaintext, if there is no original.
+    pub(super) cipher: CipherIndex,
+    /// For a copy of a send, the time until that expires.
+    pub(super) time_left: Duration,
 }
 
 impl Transmit {
+    /// A sync message or an ephemeral one, which is no copy of anything.
+    pub(super) fn once(message: &sds::Message, cipher: CipherIndex, is_ephemeral: bool) -> Self {
+        let plaintext = message.to_bytes();
+        Self {
+            plaintext,
+            original: None,
+            id: None,
+            is_ephemeral,
+            cipher,
+            time_left: Duration::ZERO,
+        }
+    }
+
     /// The SDS message, to be encrypted.
     pub fn plaintext(&self) -> &Bytes {
         &self.plaintext
     }
 
-    /// For the repair of a signed message, the payload to publish instead, so that the signature
-    /// stays its author's.
+    /// The payload to publish instead, if the message has been sealed before. That keeps it under
+    /// its own key, and its signature its author's.
     pub fn original(&self) -> Option<&Sealed> {
         self.original.as_ref()
     }
 
-    /// The id of the message of which this is a copy, or `None` for a sync message. Report what
-    /// became of a copy by [`Channel::handle_sent`](super::Channel::handle_sent) or
+    /// The id of the message of which this is a copy, or `None` for a sync message or an ephemeral
+    /// one. Report what became of a copy by [`Channel::handle_sent`](super::Channel::handle_sent) or
     /// [`Channel::handle_failed`](super::Channel::handle_failed).
     pub fn id(&self) -> Option<&MessageId> {
         self.id.as_ref()

@@ -1,28 +1,35 @@
 //! Moves messages between one channel and a client.
+//!
+//! This file joins and leaves, and reads the subscription. [`catch_up`] reads the past, [`queries`]
+//! has the other Store queries, and [`sending`] turns what the channel publishes into sends.
 
+mod catch_up;
+mod queries;
 mod sending;
 
-use alloc::collections::BTreeMap;
-use core::task::Poll;
+use alloc::vec::Vec;
 use core::time::Duration;
 
-use waku_proto::Cipher;
-use waku_proto::sds::MessageId;
+use waku_proto::PubsubTopic;
+use waku_proto::cipher::Sealed;
 
-use super::boundary::{Arrival, Fetch, Transmit};
+pub use self::catch_up::CatchUp;
+use self::catch_up::PastReader;
+use self::queries::Queries;
+use self::sending::Copies;
+use super::boundary::Source;
 use super::carrier::Carrier;
-use super::cipher_task::{self, CipherOutput, CipherTask, Done, Work};
+use super::cipher_task::{self, CipherOutput, CipherTask, Done, Opening, Work};
+use super::config::Config;
+use super::keyring::{CipherInfo, Keyring, KeyringInfo};
 use super::machine::{Channel, ENVELOPE_BYTES, SYNC_BYTES};
 use crate::time::earliest;
 use crate::{
-    Instant, Interest, Item, Notification, Now, Progress, Query, QueryId, Received, SendId,
-    SubscribeError, SubscriptionId,
+    Instant, Interest, Item, Notification, Now, QueryId, Received, SubscribeError, SubscriptionId,
 };
 
 /// The acknowledgement that is sent on leaving delays a shutdown for no longer than this.
 pub(crate) const LAST_ACK_TIME_TO_LIVE: Duration = Duration::from_secs(2);
-/// The most messages that one Store query by time reads. That is five of nwaku's largest pages.
-const MAX_FETCHED: u64 = 500;
 /// What a Waku message adds to its payload and topics, an RLN proof and relaying included.
 const MESSAGE_OVERHEAD: usize = 640;
 
@@ -44,7 +51,7 @@ pub enum JoinError {
     },
 }
 
-/// A channel, and its subscription, query and sends in a client. It has no cipher, so
+/// A channel, and its subscription, queries and sends in a client. It has no cipher, so
 /// [`Self::drive`] stops at each payload that needs one, and returns a task. Do not drive it again
 /// until [`Self::handle_cipher_output`] has been given what came of that.
 #[derive(Debug)]
@@ -56,63 +63,66 @@ pub(crate) struct Bridge {
     is_readable: bool,
     /// Items have been read from the subscription since it was last acknowledged.
     has_unacknowledged: bool,
-    /// The Store query that is running for missing messages.
-    query: Option<QueryId>,
-    /// The query may have items that have not been read.
-    is_query_readable: bool,
-    /// Our sends in the client's outbox that no node has taken yet. Each has the id of the message
-    /// of which it is a copy, or `None` if it is a sync message.
-    unsent: BTreeMap<SendId, Option<MessageId>>,
-    /// As `unsent`, for the sends that a node has taken or that were cancelled. Each stays until
-    /// the client has reported its outcome.
-    sent: BTreeMap<SendId, Option<MessageId>>,
-    blocked: Option<Blocked>,
+    /// Copies that an earlier run has left in the client's outbox, and that may prove its key.
+    earlier_copies: Vec<Sealed>,
+    past: PastReader,
+    queries: Queries,
+    copies: Copies,
     /// Some message of another participant has decrypted.
     has_opened_any: bool,
 }
 
-/// A message that did not fit into the client's outbox.
-#[derive(Debug)]
-struct Blocked {
-    transmit: Transmit,
-    retry_at: Instant,
-}
-
+/// Joining and leaving.
 impl Bridge {
-    /// Subscribes to the channel's topic. `cipher_overhead` is the most that encryption adds.
+    /// Subscribes to the channel's topic.
     pub(crate) fn join(
         now: Now,
         client: &mut impl Carrier,
         mut channel: Channel,
-        cipher_overhead: usize,
+        keys: KeyringInfo,
+        earlier_copies: Vec<Sealed>,
     ) -> Result<Self, JoinError> {
         let config = channel.config();
-        let network = client.config().network();
-        let shard = network.resolve(config.pubsub_topic.as_ref(), &config.topic);
-        let shard = shard.map_err(SubscribeError::from)?;
-        let topics_len = shard.as_str().len() + config.topic.as_str().len();
-        let overhead = cipher_overhead.saturating_add(MESSAGE_OVERHEAD + topics_len);
-        let needed = overhead.saturating_add(SYNC_BYTES);
-        let limit = network.max_message_size();
-        if needed > limit {
-            return Err(JoinError::SmallMessages { needed, limit });
-        }
-        let interest = Interest::new([config.topic.clone()]).pubsub_topic(shard);
+        let max_piece = max_piece(client, config, keys.current_info())?;
+        let interest = Interest::new([config.topic.clone()]).pubsub_topic(shard(client, config)?);
         let subscription = client.subscribe(now, interest)?;
-        channel.max_content = limit - overhead - ENVELOPE_BYTES;
+        channel.handle_joined(now, keys, max_piece, !earlier_copies.is_empty());
         channel.set_connected(now, client.is_live(subscription));
         Ok(Self {
             channel,
             subscription: Some(subscription),
             is_readable: true,
             has_unacknowledged: false,
-            query: None,
-            is_query_readable: false,
-            unsent: BTreeMap::new(),
-            sent: BTreeMap::new(),
-            blocked: None,
+            earlier_copies,
+            past: PastReader::default(),
+            queries: Queries::default(),
+            copies: Copies::default(),
             has_opened_any: false,
         })
+    }
+
+    /// Has new messages sealed by a further cipher, unless that adds too much for the network.
+    pub(crate) fn change_cipher(
+        &mut self,
+        now: Now,
+        client: &impl Carrier,
+        cipher: CipherInfo,
+    ) -> Result<(), JoinError> {
+        self.subscription.ok_or(SubscribeError::Closed)?;
+        let max_piece = max_piece(client, self.channel.config(), cipher)?;
+        self.channel.change_cipher(now, cipher, max_piece);
+        Ok(())
+    }
+
+    /// Closes the channel, and ends its sends, queries and subscription. The next [`Self::drive`]
+    /// sends the last acknowledgement, if one is needed.
+    pub(crate) fn leave(&mut self, now: Now, client: &mut impl Carrier) {
+        let Some(subscription) = self.subscription.take() else { return };
+        self.channel.close(now);
+        self.copies.cancel_all(now, client);
+        self.past.cancel(now, client);
+        self.queries.cancel(now, client);
+        client.unsubscribe(now, subscription);
     }
 
     /// `None` once the channel has been left.
@@ -123,36 +133,30 @@ impl Bridge {
     pub(crate) fn has_opened_any(&self) -> bool {
         self.has_opened_any
     }
+}
 
-    /// Whether the client still has to report the outcome of a send of ours.
-    pub(crate) fn has_sends(&self) -> bool {
-        !self.unsent.is_empty() || !self.sent.is_empty()
-    }
-
+/// Driving.
+impl Bridge {
     pub(crate) fn poll_timeout(&self) -> Option<Instant> {
-        let retry_at = self.blocked.as_ref().map(|blocked| blocked.retry_at);
-        earliest([self.channel.poll_timeout(), retry_at])
+        self.subscription?;
+        earliest([
+            self.channel.poll_timeout(),
+            self.copies.poll_timeout(),
+            self.past.poll_timeout(),
+            self.queries.poll_timeout(),
+        ])
     }
 
     /// Returns true if the notification is about our own send, query or readable subscription.
     pub(crate) fn handle_notification(&mut self, now: Now, notification: &Notification) -> bool {
         match notification {
-            Notification::Delivery(send, progress) => {
-                // Any outcome makes room in the outbox, whoever made the send.
-                if let Progress::Done(_) = progress
-                    && let Some(blocked) = &mut self.blocked
-                {
-                    blocked.retry_at = now.mono;
-                }
-                self.handle_progress(now, *send, progress)
-            }
+            Notification::Delivery(send, progress) => self.handle_progress(now, *send, progress),
             Notification::Readable(id) if self.subscription == Some(*id) => {
                 self.is_readable = true;
                 true
             }
-            Notification::HistoryReadable(id) if self.query == Some(*id) => {
-                self.is_query_readable = true;
-                true
+            Notification::HistoryReadable(id) => {
+                self.past.handle_readable(*id) || self.queries.handle_readable(*id)
             }
             Notification::Closed => {
                 self.channel.close(now);
@@ -162,20 +166,49 @@ impl Bridge {
         }
     }
 
-    /// Reads what has arrived, does what is due, fetches what is missing, and sends, in that order.
-    /// Reading comes first because an acknowledgement that has arrived makes a resend unnecessary.
+    /// Seals new sends, reads what has arrived, does what is due, asks Stores, and sends, in that
+    /// order. Reading comes early because an acknowledgement makes a resend unnecessary.
     pub(crate) fn drive(&mut self, now: Now, client: &mut impl Carrier) -> Option<CipherTask> {
-        if let Some(subscription) = self.subscription {
-            self.channel.set_connected(now, client.is_live(subscription));
-            if let Some(task) = self.read(now, client, subscription) {
-                return Some(task);
-            }
-            self.channel.handle_timeout(now);
-            if let Some(task) = self.fetch(now, client) {
-                return Some(task);
-            }
+        let work = match self.subscription {
+            Some(subscription) => self.drive_joined(now, client, subscription),
+            None => None,
+        };
+        work.or_else(|| self.transmit(now, client)).map(CipherTask)
+    }
+
+    fn drive_joined(
+        &mut self,
+        now: Now,
+        client: &mut impl Carrier,
+        subscription: SubscriptionId,
+    ) -> Option<Work> {
+        let is_live = client.is_live(subscription);
+        self.channel.set_connected(now, is_live);
+        self.recall(now, client);
+        if let Some(request) = self.channel.seal_request() {
+            return Some(Work::SealPiece(request));
         }
-        self.transmit(now, client)
+        if let Some(copy) = self.earlier_copies.pop() {
+            return Some(Work::Probe(copy));
+        }
+        if let Some(received) = self.past.read(now, client, &mut self.channel, is_live) {
+            return Some(Work::Open(received, Source::Past));
+        }
+        if !self.past.holds_live_messages()
+            && let Some(received) = self.read(now, client, subscription)
+        {
+            return Some(Work::Open(received, Source::Subscription));
+        }
+        self.channel.handle_timeout(now);
+        if let Some(received) = self.queries.fetch(now, client, &mut self.channel) {
+            return Some(Work::Open(received, Source::Fetch));
+        }
+        self.queries.check(now, client, &mut self.channel);
+        self.recall(now, client);
+
+        let is_drained = || !self.is_readable && client.is_caught_up(subscription);
+        self.past.update_status(&self.channel, is_drained);
+        None
     }
 
     pub(crate) fn handle_cipher_output(
@@ -185,73 +218,40 @@ impl Bridge {
         output: CipherOutput,
     ) {
         match output.0 {
-            Done::Opened(arrival) => self.handle_opened(now, arrival),
-            // Leaving has ended this send while it was being encrypted.
-            Done::Sealed(transmit, _) if transmit.id.is_some() && self.subscription.is_none() => {}
-            Done::Sealed(transmit, Ok(sealed)) => self.send(now, client, transmit, sealed),
-            Done::Sealed(transmit, Err(error)) => self.fail(now, &transmit, error.into()),
+            Done::Opened(opening) => self.handle_opened(now, opening),
+            Done::Probed(Some(arrival)) => self.channel.handle(now, arrival),
+            Done::SealedPiece(id, result) => self.channel.handle_sealed(now, &id, result),
+            Done::SealedOnce(transmit, Ok(sealed)) => self.send(now, client, transmit, sealed),
+            // Nobody waits for a report on either of these.
+            Done::Probed(None) | Done::SealedOnce(_, Err(_)) => {}
         }
     }
 
-    /// Closes the channel, and ends its sends, query and subscription. The next [`Self::drive`]
-    /// sends the last acknowledgement, if one is needed.
-    pub(crate) fn leave(&mut self, now: Now, client: &mut impl Carrier) {
-        let Some(subscription) = self.subscription else { return };
-        self.subscription = None;
-        self.channel.close(now);
-        self.blocked = None;
-        self.sent.append(&mut self.unsent);
-        for send in self.sent.keys() {
-            client.cancel(now, *send);
-        }
-        if let Some(query) = self.query.take() {
-            client.cancel_query(now, query);
-        }
-        client.unsubscribe(now, subscription);
-    }
-
-    /// Decrypts an item at once and gives it to the channel, for a carrier that hands items over
-    /// instead of being polled.
-    pub(super) fn open_now(&mut self, now: Now, item: &Item, cipher: &mut dyn Cipher) {
-        if let Some(received) = message_to_open(item) {
-            self.handle_opened(now, cipher_task::open(received, cipher));
-        }
-    }
-
-    pub(super) fn query(&self) -> Option<QueryId> {
-        self.query
-    }
-
-    pub(super) fn handle_query_end(&mut self) {
-        self.query = None;
-    }
-
-    fn handle_opened(&mut self, now: Now, arrival: Option<Arrival>) {
-        match arrival {
+    fn handle_opened(&mut self, now: Now, opening: Opening) {
+        match opening.arrival {
             Some(arrival) => {
                 self.has_opened_any = true;
                 self.channel.handle(now, arrival);
             }
-            None => self.channel.handle_undecryptable(),
+            None => self.channel.handle_unopened(now, opening.hash),
         }
     }
 
-    /// Reads the subscription while the channel has room, and stops at each message to have it
-    /// decrypted.
+    /// Reads the subscription while the channel has room, up to the next message to decrypt.
     fn read(
         &mut self,
         now: Now,
         client: &mut impl Carrier,
         subscription: SubscriptionId,
-    ) -> Option<CipherTask> {
+    ) -> Option<Received> {
         while self.is_readable && self.channel.can_receive() {
             let Some(item) = client.poll_received(now, subscription) else {
                 self.is_readable = false;
                 break;
             };
             self.has_unacknowledged = true;
-            if let Some(received) = message_to_open(&item) {
-                return Some(CipherTask(Work::Open(received.clone())));
+            if let Some(received) = message_to_open(item) {
+                return Some(received);
             }
         }
         // The channel now has all that was read, so storage never gets the acknowledgement before
@@ -263,51 +263,62 @@ impl Bridge {
         None
     }
 
-    /// Asks Stores for missing messages, one query at a time. A query that cannot start counts as
-    /// one that found nothing.
-    fn fetch(&mut self, now: Now, client: &mut impl Carrier) -> Option<CipherTask> {
-        while self.channel.can_receive() {
-            let Some(query) = self.query else {
-                let fetch = self.channel.poll_fetch(now)?;
-                self.query = client.query(now, self.to_query(fetch)).ok();
-                self.is_query_readable = true;
-                continue;
-            };
-            if !self.is_query_readable {
-                break;
-            }
-            match client.poll_history(now, query) {
-                Poll::Pending => self.is_query_readable = false,
-                Poll::Ready(None) => self.handle_query_end(),
-                Poll::Ready(Some(item)) => {
-                    if let Some(received) = message_to_open(&item) {
-                        return Some(CipherTask(Work::Open(received.clone())));
-                    }
-                }
-            }
+    /// How far the channel has got with what was said before it was joined.
+    pub(crate) fn catch_up(&self) -> CatchUp {
+        self.past.status()
+    }
+}
+
+/// For a carrier that hands items over instead of being polled. They are decrypted at once.
+impl Bridge {
+    pub(super) fn handle_item(&mut self, now: Now, item: &Item, keyring: &mut Keyring) {
+        if let Some(received) = message_to_open(item.clone()) {
+            self.handle_opened(now, cipher_task::open(&received, Source::Subscription, keyring));
         }
-        None
     }
 
-    fn to_query(&self, fetch: Fetch) -> Query {
-        let config = self.channel.config();
-        let topic = config.topic.clone();
-        let query = match fetch {
-            Fetch::Hashes(hashes) => Query::by_hash(topic, hashes),
-            Fetch::Range { since, until } => {
-                Query::new([topic]).since(since).until(until).newest_first(true).limit(MAX_FETCHED)
-            }
+    /// `item` is `None` at the end of the query.
+    pub(super) fn handle_history(
+        &mut self,
+        now: Now,
+        query: QueryId,
+        item: Option<Item>,
+        keyring: &mut Keyring,
+    ) {
+        let (received, source) = if self.past.owns(query) {
+            (self.past.handle_item(now, &mut self.channel, item), Source::Past)
+        } else {
+            (self.queries.handle_item(now, &mut self.channel, query, item), Source::Fetch)
         };
-        match &config.pubsub_topic {
-            Some(pubsub_topic) => query.pubsub_topic(pubsub_topic.clone()),
-            None => query,
+        if let Some(received) = received {
+            self.handle_opened(now, cipher_task::open(&received, source, keyring));
         }
     }
 }
 
-/// The message in `item`, if it must be decrypted. Our own messages are skipped, and so are gaps,
-/// because the channel finds out for itself what it lacks.
-fn message_to_open(item: &Item) -> Option<&Received> {
+fn shard(client: &impl Carrier, config: &Config) -> Result<PubsubTopic, SubscribeError> {
+    Ok(client.config().network().resolve(config.pubsub_topic.as_ref(), &config.topic)?)
+}
+
+/// The longest content that fits into one of the network's messages under `cipher`.
+fn max_piece(
+    client: &impl Carrier,
+    config: &Config,
+    cipher: CipherInfo,
+) -> Result<usize, JoinError> {
+    let topics_len = shard(client, config)?.as_str().len() + config.topic.as_str().len();
+    let overhead = cipher.overhead.saturating_add(MESSAGE_OVERHEAD + topics_len);
+    let needed = overhead.saturating_add(SYNC_BYTES);
+    let limit = client.config().network().max_message_size();
+    if needed > limit {
+        return Err(JoinError::SmallMessages { needed, limit });
+    }
+    Ok(limit - overhead - ENVELOPE_BYTES)
+}
+
+/// The message in a subscription's item, if it must be decrypted. Our own messages are skipped, and
+/// so are gaps, because the channel finds out for itself what it lacks.
+fn message_to_open(item: Item) -> Option<Received> {
     match item {
         Item::Message(received) if !received.is_ours() => Some(received),
         _ => None,

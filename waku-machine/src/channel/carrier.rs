@@ -29,6 +29,11 @@ pub trait Carrier {
     /// See [`Client::is_live`].
     fn is_live(&self, id: SubscriptionId) -> bool;
 
+    /// See [`Client::is_caught_up`]. A carrier that cannot tell says that it is.
+    fn is_caught_up(&self, _id: SubscriptionId) -> bool {
+        true
+    }
+
     /// See [`Client::poll_received`].
     fn poll_received(&mut self, now: Now, id: SubscriptionId) -> Option<Item>;
 
@@ -72,6 +77,10 @@ impl Carrier for Client {
 
     fn is_live(&self, id: SubscriptionId) -> bool {
         self.is_live(id)
+    }
+
+    fn is_caught_up(&self, id: SubscriptionId) -> bool {
+        self.is_caught_up(id)
     }
 
     fn poll_received(&mut self, now: Now, id: SubscriptionId) -> Option<Item> {

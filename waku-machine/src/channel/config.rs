@@ -3,9 +3,12 @@
 use core::time::Duration;
 
 use waku_proto::sds::{ChannelId, ParticipantId};
-use waku_proto::{ContentTopic, PubsubTopic};
+use waku_proto::{ContentTopic, PubsubTopic, Timestamp};
 
 use crate::config::{ConfigError, check_time_to_live};
+
+/// The most of the latest messages that a new message names.
+pub(super) const MAX_HISTORY: usize = 64;
 
 /// A cap on both a count and a size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +29,15 @@ impl Capacity {
     }
 }
 
+/// From when on the application wants a channel's messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Start {
+    /// It has not said, and gets as much as Stores usually keep.
+    Retention,
+    LookBack(Duration),
+    Since(Timestamp),
+}
+
 /// Settings for a [`Channel`](super::Channel), which checks them when it is made.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
@@ -34,6 +46,11 @@ pub struct Config {
     pub(super) name: ChannelId,
     pub(super) pubsub_topic: Option<PubsubTopic>,
     pub(super) participant: Option<ParticipantId>,
+    pub(super) start: Start,
+    pub(super) max_content: usize,
+    pub(super) reports_acknowledgements: bool,
+    pub(super) reports_arriving: bool,
+    pub(super) is_listen_only: bool,
     pub(super) history: usize,
     pub(super) time_to_live: Duration,
     pub(super) give_up: Duration,
@@ -54,6 +71,11 @@ impl Config {
             name,
             pubsub_topic: None,
             participant: None,
+            start: Start::Retention,
+            max_content: 16 << 20,
+            reports_acknowledgements: false,
+            reports_arriving: false,
+            is_listen_only: false,
             history: 20,
             time_to_live: Duration::from_secs(300),
             give_up: Duration::from_secs(120),
@@ -63,7 +85,7 @@ impl Config {
             outbox: Capacity { messages: 1024, bytes: 4 << 20 },
             inbox: Capacity { messages: 4096, bytes: 16 << 20 },
             backlog: Capacity { messages: 4096, bytes: 32 << 20 },
-            log: Capacity { messages: 10_000, bytes: 32 << 20 },
+            log: Capacity { messages: 10_000, bytes: 64 << 20 },
         }
     }
 
@@ -89,6 +111,41 @@ impl Config {
         Self { participant: Some(id), ..self }
     }
 
+    /// How far back the first join reads the Stores, up to a year. With zero, only new messages are
+    /// delivered. A channel that storage has kept goes on from where it was. Default: 48 hours.
+    pub fn look_back(self, time: Duration) -> Self {
+        Self { start: Start::LookBack(time), ..self }
+    }
+
+    /// As [`Self::look_back`], with the start given as a time.
+    pub fn since(self, time: Timestamp) -> Self {
+        Self { start: Start::Since(time), ..self }
+    }
+
+    /// The longest content that is sent or received. What does not fit in one Waku message is split
+    /// into at most 255. 1 byte to 32 MiB, default 16 MiB.
+    pub fn max_content_len(self, bytes: usize) -> Self {
+        Self { max_content: bytes, ..self }
+    }
+
+    /// Whether the channel yields an [`Item::Acknowledged`](super::Item::Acknowledged) when a
+    /// participant is first seen to have a message of ours, however late. Default: off.
+    pub fn report_acknowledgements(self, on: bool) -> Self {
+        Self { reports_acknowledgements: on, ..self }
+    }
+
+    /// Whether the channel yields an [`Item::Arriving`](super::Item::Arriving) for each part of a
+    /// large message. Default: off.
+    pub fn report_arriving(self, on: bool) -> Self {
+        Self { reports_arriving: on, ..self }
+    }
+
+    /// Whether the channel publishes nothing at all, as for an archive. It then acknowledges
+    /// nothing, and can get missing messages only from Stores. Default: off.
+    pub fn listen_only(self, on: bool) -> Self {
+        Self { is_listen_only: on, ..self }
+    }
+
     /// How many of the latest messages each new message names in its history. It also names those
     /// that no message has named yet. With more, a long run of lost messages is noticed sooner.
     /// 1 to 64, default 20; each takes about 140 bytes.
@@ -108,8 +165,8 @@ impl Config {
         Self { give_up: time, ..self }
     }
 
-    /// The longest wait before the first resend; it doubles up to six times this. Keep it well
-    /// above the others' [`Self::answer_wait`]. 1 ms to a day, default 5 s.
+    /// The longest wait for an acknowledgement before a message is sent again, unless a Store has
+    /// it. It doubles up to six times this. Keep it well above the others' [`Self::answer_wait`]. 1 ms to a day, default 5 s.
     pub fn resend_wait(self, time: Duration) -> Self {
         Self { resend_wait: time, ..self }
     }
@@ -121,14 +178,16 @@ impl Config {
         Self { answer_wait: time, ..self }
     }
 
-    /// The longest time between two sync messages, which name the latest messages. Ours is put off
-    /// whenever another participant has named them. 1 ms to a day, default 30 s.
+    /// The longest time from a message to a sync message that names it. Ours is put off whenever
+    /// another participant has done that. In a quiet channel the time grows to 240 times this.
+    /// 1 ms to a day, default 30 s.
     pub fn sync_interval(self, time: Duration) -> Self {
         Self { sync_interval: time, ..self }
     }
 
-    /// How far sending may run ahead of the oldest send that has no outcome. Keep it below the
-    /// others' [`Self::backlog_capacity`]. Default: 1,024 messages and 4 MiB of content.
+    /// How far sending may run ahead of the oldest send that has no outcome and that no Store is
+    /// known to have. Large messages are counted apart. Keep it below the others'
+    /// [`Self::backlog_capacity`]. Default: 1,024 messages and 4 MiB of content.
     pub fn outbox_capacity(self, messages: usize, bytes: usize) -> Self {
         Self { outbox: Capacity { messages, bytes }, ..self }
     }
@@ -146,7 +205,7 @@ impl Config {
     }
 
     /// How many ids the log holds, at least 256, and how much memory the messages may take that it
-    /// keeps for repairs. Default: 10,000 and 32 MiB.
+    /// keeps in full, both as contents and as sealed payloads. Default: 10,000 and 64 MiB.
     pub fn log_capacity(self, ids: usize, bytes: usize) -> Self {
         Self { log: Capacity { messages: ids, bytes }, ..self }
     }
@@ -155,7 +214,8 @@ impl Config {
         const LARGE: u64 = 1 << 30;
         const DAY_MS: u64 = 24 * 3600 * 1000;
         for (name, value, allowed) in [
-            ("history", self.history, 1..=64),
+            ("history", self.history, 1..=MAX_HISTORY as u64),
+            ("max_content_len", self.max_content, 1..=32 << 20),
             ("outbox_capacity in messages", self.outbox.messages, 1..=LARGE),
             ("outbox_capacity in bytes", self.outbox.bytes, 1..=LARGE),
             ("inbox_capacity in items", self.inbox.messages, 1..=LARGE),

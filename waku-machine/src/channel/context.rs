@@ -3,9 +3,11 @@
 use core::time::Duration;
 
 use fastrand::Rng;
+use waku_proto::cipher::KeyId;
 use waku_proto::sds::ParticipantId;
 
 use super::config::Config;
+use super::keyring::{CipherIndex, KeyringInfo};
 use super::records::RecordWriter;
 use crate::time::{Instant, Now};
 
@@ -40,6 +42,10 @@ pub struct Stats {
     pub fetches_by_hint: u64,
     /// How many Store queries looked for missing messages in a range of time.
     pub fetches_by_time: u64,
+    /// How many Store queries asked whether our unacknowledged messages are there.
+    pub store_checks: u64,
+    /// How many of our messages were withdrawn, because they ended before they had left.
+    pub withdrawn: u64,
     /// How many sends now have no outcome, or one that has not been polled.
     pub pending: usize,
     /// How many items the application has yet to read or, with storage, to acknowledge.
@@ -50,7 +56,8 @@ pub struct Stats {
     pub missing: usize,
     /// How many message ids the log now holds.
     pub logged: usize,
-    /// The bytes that count against the capacities of the outbox, inbox, backlog and log.
+    /// The bytes that count against the capacities of the outbox, inbox, backlog and log, and those
+    /// of large messages that are not whole yet.
     pub bytes: usize,
 }
 
@@ -65,9 +72,30 @@ pub(super) struct Context {
     pub(super) rng: Rng,
     pub(super) records: RecordWriter,
     pub(super) stats: Stats,
+    /// The ciphers, once the channel has been joined to a client. Without them, whoever drives the
+    /// channel encrypts each copy anew.
+    pub(super) keys: Option<KeyringInfo>,
 }
 
 impl Context {
+    /// Whether a client carries the channel, with ciphers and with Stores.
+    pub(super) fn is_joined(&self) -> bool {
+        self.keys.is_some()
+    }
+
+    pub(super) fn current_cipher(&self) -> CipherIndex {
+        self.keys.as_ref().map(KeyringInfo::current).unwrap_or_default()
+    }
+
+    pub(super) fn key_of(&self, cipher: CipherIndex) -> Option<KeyId> {
+        self.keys.as_ref()?.key_of(cipher)
+    }
+
+    /// What a history says of a message under `key`. The key of the new message goes unsaid.
+    pub(super) fn key_to_name(&self, key: Option<KeyId>) -> Option<KeyId> {
+        key.filter(|key| Some(*key) != self.key_of(self.current_cipher()))
+    }
+
     /// A random time from `least` to `most` from now.
     pub(super) fn random_deadline(&mut self, least: Duration, most: Duration) -> Instant {
         const STEPS: u32 = 1024;

@@ -26,7 +26,11 @@ struct PolledItem {
 
 impl Inbox {
     pub(super) fn push(&mut self, cx: &mut Context, item: Item) {
-        cx.records.put(Key::Unread(self.next_number), || Record::of_item(&item));
+        if cx.records.is_on()
+            && let Some(record) = Record::of_item(&item)
+        {
+            cx.records.put(Key::Unread(self.next_number), || record);
+        }
         self.insert(self.next_number, item);
     }
 
@@ -70,6 +74,6 @@ impl Inbox {
 fn size(item: &Item) -> usize {
     match item {
         Item::Message(received) => received.content.len(),
-        Item::Lost(_) => 0,
+        Item::Lost(_) | Item::Gap(_) | Item::Acknowledged(_) | Item::Arriving(_) => 0,
     }
 }

@@ -1,28 +1,42 @@
-//! A channel's state, and the calls that the application and the carrier make on it.
+//! A channel's state, and the calls that the application makes on it.
+//!
+//! The other calls are in the modules below:
+//!
+//! - [`start`] makes a channel, and [`joined`] has what only a client that carries it can do.
+//! - [`sending`] and [`composing`] make our messages and sync messages, and hand them out.
+//! - [`receiving`] takes arrivals, and [`ordering`] delivers them, or reports what is missing.
 
 mod composing;
+mod joined;
+mod ordering;
 mod receiving;
+mod sending;
 mod start;
 
+use alloc::collections::{BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
 use waku_proto::sds::{self, BloomFilter, MessageId, ParticipantId};
-use waku_proto::{Bytes, MessageHash};
 
+use self::joined::Carried;
 use super::acks::Acks;
+use super::assembly::Assemblies;
 use super::backlog::Backlog;
 use super::boundary::{Fetch, Transmit};
 use super::config::Config;
 use super::context::{Context, Stats};
-use super::held::HeldMessage;
 use super::inbox::Inbox;
-use super::item::Item;
+use super::item::{Item, LogEntry};
 use super::log::{HISTORY_BYTES, Log};
-use super::missing::{Missing, REQUEST_BYTES};
+use super::missing::{Hearing, Missing, REQUEST_BYTES};
 use super::outbox::Outbox;
-use super::outcome::{Failure, Progress, SendError};
+use super::outcome::Progress;
+use super::past::{GapReports, Past};
 use super::records::Batch;
 use super::repairs::Repairs;
+use super::settled::Settled;
+use super::syncs::SyncSchedule;
+use super::unopened::Unopened;
 use crate::journal::SavePoint;
 use crate::time::{Instant, Now, earliest};
 
@@ -37,29 +51,45 @@ const MAX_CLOCK: u64 = u64::MAX / 2;
 /// One participant's part in a channel, as a state machine on plaintext that does no I/O.
 ///
 /// An [`Endpoint`](crate::endpoint::Endpoint) or a [`Member`](super::Member) joins it to a client.
-/// Any order of calls is safe, and the same settings, seed and inputs give the same outputs.
+/// Only then does it read the past, split large messages, ask Stores before it sends anything
+/// again, and keep each message under one key. Any order of calls is safe, and the same settings,
+/// seed and inputs give the same outputs.
 #[derive(Debug)]
 pub struct Channel {
     cx: Context,
     /// Our Lamport time.
     clock: u64,
     log: Log,
+
     backlog: Backlog,
+    assemblies: Assemblies,
     missing: Missing,
+    settled: Settled,
+    unopened: Unopened,
+    past: Past,
+    gap_reports: GapReports,
     inbox: Inbox,
+
     outbox: Outbox,
+    /// The ephemeral messages that have not been polled.
+    ephemerals: VecDeque<Transmit>,
     acks: Acks,
     repairs: Repairs,
-    /// When the next sync message is due, unless an acknowledgement needs one sooner.
-    sync_at: Instant,
+    /// The withdrawn messages of which the next sync message tells.
+    to_announce: BTreeSet<MessageId>,
+    schedule: SyncSchedule,
     sync: Option<PendingSync>,
+
+    carried: Carried,
     /// Whether the carrier says that messages can reach us.
     is_connected: bool,
     /// When the last new message of another participant arrived.
     heard_at: Option<Instant>,
+    /// The application is shutting down, and sends nothing more.
+    is_draining: bool,
     is_closed: bool,
-    /// The length in bytes of the longest content that can be sent.
-    pub(super) max_content: usize,
+    /// The length in bytes of the longest content that fits into one Waku message.
+    max_piece: usize,
 }
 
 /// A sync message that has been composed, and not yet polled.
@@ -71,39 +101,8 @@ struct PendingSync {
     save_point: SavePoint,
 }
 
-/// The calls that the application makes.
+/// Reading items and progress, and saving.
 impl Channel {
-    /// Queues a message, or refuses it at once. A queued message is in the log, and ends in exactly
-    /// one [`Progress::Done`]. Equal contents sent twice are two messages.
-    pub fn send(&mut self, now: Now, content: impl Into<Bytes>) -> Result<MessageId, SendError> {
-        self.cx.now = now;
-        let content = content.into();
-        if self.is_closed {
-            return Err(SendError::Closed);
-        }
-        if content.is_empty() {
-            return Err(SendError::Empty);
-        }
-        if content.len() > self.max_content {
-            return Err(SendError::TooLarge { size: content.len(), limit: self.max_content });
-        }
-        if !self.can_send() {
-            return Err(SendError::Full);
-        }
-        let history = self.log.history(&mut self.cx, core::iter::empty());
-        let held = HeldMessage::ours(self.compose(history, content));
-        let id = held.id().clone();
-        self.log.push(&mut self.cx, held.clone());
-        self.outbox.push(&mut self.cx, held);
-        Ok(id)
-    }
-
-    /// Whether there is room for a send. If not, there may be after [`Self::poll_progress`] has
-    /// given an outcome, or after [`Self::poll_save`].
-    pub fn can_send(&self) -> bool {
-        self.outbox.has_room(&self.cx) && self.cx.records.has_room()
-    }
-
     /// The next step that one of our messages has taken.
     pub fn poll_progress(&mut self) -> Option<(MessageId, Progress)> {
         self.outbox.poll_progress()
@@ -141,7 +140,10 @@ impl Channel {
         self.cx.records.handle_saved();
         self.outbox.handle_saved(&self.cx);
     }
+}
 
+/// What the application can ask.
+impl Channel {
     /// The sends whose outcome has not been polled, oldest first. After [`Self::restore`], all that
     /// it took up.
     pub fn pending_sends(&self) -> impl Iterator<Item = &MessageId> {
@@ -149,21 +151,39 @@ impl Channel {
     }
 
     /// The Lamport times and ids of what has been sent or delivered, in the order that is the same
-    /// for every participant.
+    /// for every participant. A send that is withdrawn leaves it again.
     pub fn log(&self) -> Vec<(u64, &MessageId)> {
-        let mut log: Vec<_> = self.log.entries().map(|entry| (entry.clock, &entry.id)).collect();
+        let logged = self.log.entries().map(|entry| (entry.clock, &entry.id));
+        let unsent = self.outbox.unlogged().map(|held| (held.clock(), held.id()));
+        let mut log: Vec<_> = logged.chain(unsent).collect();
         log.sort_unstable();
         log
+    }
+
+    /// As [`Self::log`], with each message's author and content.
+    pub fn log_entries(&self) -> Vec<LogEntry> {
+        let logged = self.log.entries().map(|entry| LogEntry {
+            clock: entry.clock,
+            id: entry.id.clone(),
+            sender: entry.sender.clone(),
+            content: self.log.body(&entry.id).map(|held| held.message.content.clone()),
+            acknowledged_by: entry.acknowledged_by.clone(),
+        });
+        let unsent = self.outbox.unlogged().map(|held| LogEntry {
+            clock: held.clock(),
+            id: held.id().clone(),
+            sender: held.message.sender.clone(),
+            content: Some(held.message.content.clone()),
+            acknowledged_by: Vec::new(),
+        });
+        let mut entries: Vec<_> = logged.chain(unsent).collect();
+        entries.sort_unstable_by(|a, b| (a.clock, &a.id).cmp(&(b.clock, &b.id)));
+        entries
     }
 
     /// Our id in the channel.
     pub fn participant(&self) -> &ParticipantId {
         &self.cx.me
-    }
-
-    /// The longest content that can be sent.
-    pub fn max_content_len(&self) -> usize {
-        self.max_content
     }
 
     /// The settings with which the channel was made.
@@ -173,47 +193,31 @@ impl Channel {
 
     /// The channel's counters, and the sizes of its tables now.
     pub fn stats(&self) -> Stats {
-        let Self { log, backlog, inbox, outbox, .. } = self;
+        let Self { log, backlog, assemblies, inbox, outbox, .. } = self;
         Stats {
             pending: outbox.len(),
             unread: inbox.len(),
             waiting: backlog.len(),
             missing: self.missing.len(),
             logged: log.entries().len(),
-            bytes: outbox.bytes() + inbox.bytes() + backlog.bytes() + log.bytes(),
+            bytes: outbox.bytes()
+                + inbox.bytes()
+                + backlog.bytes()
+                + assemblies.bytes()
+                + log.bytes(),
             ..self.cx.stats
         }
     }
 }
 
-/// The calls that join it to a client.
+/// Time, and the state of the carrier.
 impl Channel {
-    /// Whether there is room for an arrival. If not, leave it where it is: its content would be
-    /// dropped unacknowledged.
-    pub fn can_receive(&self) -> bool {
-        self.cx.config.inbox.has_room(self.inbox.len(), self.inbox.bytes())
-            && self.cx.records.has_room()
-    }
-
-    /// A node has taken a copy of a message, and Stores know it by `hash`.
-    pub fn handle_sent(&mut self, now: Now, id: &MessageId, hash: MessageHash) {
-        self.cx.now = now;
-        self.log.set_hash(&mut self.cx, id, hash);
-        self.outbox.handle_copy(&mut self.cx, id, Ok(hash));
-    }
-
-    /// No node has taken a copy of a message. Unless that is hopeless, another will follow.
-    pub fn handle_failed(&mut self, now: Now, id: &MessageId, failure: Failure) {
-        self.cx.now = now;
-        self.outbox.handle_copy(&mut self.cx, id, Err(failure));
-    }
-
     /// Says whether messages can reach us, as is assumed at first. While they cannot, nothing is
     /// given up.
     pub fn set_connected(&mut self, now: Now, is_connected: bool) {
         self.cx.now = now;
         if is_connected && !self.is_connected {
-            self.sync_within(self.cx.config.answer_wait);
+            self.schedule.ask_soon(&mut self.cx);
         }
         self.is_connected = is_connected;
     }
@@ -224,11 +228,13 @@ impl Channel {
         if self.poll_timeout().is_none_or(|at| at > now.mono) {
             return;
         }
-        self.outbox.handle_timeout(&mut self.cx);
+        let is_reminder_due = self.outbox.handle_timeout(&mut self.cx, &mut self.log);
+        self.settle_withdrawn();
         self.repairs.handle_timeout(now.mono);
+        self.assemblies.handle_timeout(&mut self.cx);
 
-        let could_hear = self.could_hear();
-        for id in self.missing.handle_timeout(&mut self.cx, could_hear) {
+        let hearing = self.hearing();
+        for id in self.missing.handle_timeout(&mut self.cx, hearing) {
             self.give_up(&id);
         }
         self.deliver();
@@ -236,16 +242,19 @@ impl Channel {
         if self.sync_due().is_some_and(|at| at <= now.mono) {
             self.compose_sync();
         }
-        if self.missing.has_requests() {
-            self.sync_within(self.cx.config.answer_wait / 4);
+        if is_reminder_due || self.missing.has_requests() || !self.to_announce.is_empty() {
+            self.schedule.send_soon(&mut self.cx);
         }
     }
 
     /// Whether a missing message could reach us now. Only such time counts towards giving it up.
-    fn could_hear(&self) -> bool {
+    fn hearing(&self) -> Hearing {
         let is_recent = |at: Instant| self.cx.now.mono.since(at) < self.cx.config.sync_interval;
         let is_reachable = self.is_connected || self.heard_at.is_some_and(is_recent);
-        is_reachable && self.can_receive()
+        Hearing {
+            could_hear: is_reachable && self.can_receive() && !self.carried.is_reading_past,
+            is_fetching: self.carried.is_fetching,
+        }
     }
 
     /// When [`Self::handle_timeout`] is next due.
@@ -256,40 +265,17 @@ impl Channel {
         earliest([
             self.outbox.poll_timeout(),
             self.missing.poll_timeout(),
+            self.assemblies.poll_timeout(),
             self.repairs.poll_timeout(),
             self.sync_due(),
         ])
-    }
-
-    /// The next thing to publish: a sync message, then copies of our own messages, then repairs.
-    /// Each stays in the channel until it is polled.
-    pub fn poll_transmit(&mut self, now: Now) -> Option<Transmit> {
-        self.cx.now = now;
-        if self.is_sync_ready() {
-            let sync = self.sync.take()?;
-            self.cx.stats.syncs += 1;
-            // The next sync message may have fallen due while this one waited.
-            self.handle_timeout(now);
-            return Some(sync.transmit);
-        }
-        let hash_of = |id: &MessageId| self.log.hash_of(id);
-        if let Some(held) = self.outbox.pop(&mut self.cx) {
-            // Its history acknowledges the messages that it names.
-            self.acks.handle_acks(&self.cx.me, &held.message.history, None);
-            return Some(held.to_transmit(hash_of));
-        }
-        // A message that was asked for may have left the log since.
-        let mut asked_for = core::iter::from_fn(|| self.repairs.pop());
-        let held = asked_for.find_map(|id| self.log.body(&id).or_else(|| self.backlog.get(&id)))?;
-        self.cx.stats.repairs += 1;
-        Some(held.to_transmit(hash_of))
     }
 
     /// The next thing to ask Stores for. Poll again only when the answer is in, since a query by
     /// hash that succeeds makes the query by time unnecessary.
     pub fn poll_fetch(&mut self, now: Now) -> Option<Fetch> {
         self.cx.now = now;
-        if self.is_closed { None } else { self.missing.poll_fetch(&mut self.cx) }
+        if self.is_closed { None } else { self.missing.poll_fetch(&mut self.cx, &self.assemblies) }
     }
 
     /// Ends each pending send, and leaves one last acknowledgement to be polled. What has been
@@ -300,10 +286,12 @@ impl Channel {
             return;
         }
         self.is_closed = true;
-        self.outbox.close(&self.cx);
+        self.outbox.close(&mut self.cx, &mut self.log);
+        self.settle_withdrawn();
         self.repairs = Repairs::default();
+        self.ephemerals.clear();
         self.acks.request_filter(&mut self.cx);
-        if self.acks.is_needed() {
+        if self.acks.is_needed() || !self.to_announce.is_empty() {
             self.compose_sync();
         }
     }

@@ -1,12 +1,14 @@
 //! One channel with its cipher, for an application that drives the client itself.
 
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 use core::fmt;
 
 use waku_proto::Cipher;
 
-use super::bridge::{Bridge, JoinError};
+use super::bridge::{Bridge, CatchUp, JoinError};
 use super::carrier::Carrier;
+use super::keyring::{CipherInfo, Keyring};
 use super::machine::Channel;
 use crate::{Instant, Item, Notification, Now, QueryId, SubscriptionId};
 
@@ -18,7 +20,7 @@ use crate::{Instant, Item, Notification, Now, QueryId, SubscriptionId};
 /// handles their storage.
 pub struct Member {
     bridge: Bridge,
-    cipher: Box<dyn Cipher>,
+    keyring: Keyring,
 }
 
 impl Member {
@@ -27,10 +29,29 @@ impl Member {
         now: Now,
         client: &mut impl Carrier,
         channel: Channel,
-        cipher: impl Cipher + 'static,
+        cipher: impl Into<Keyring>,
     ) -> Result<Self, JoinError> {
-        let bridge = Bridge::join(now, client, channel, cipher.overhead())?;
-        Ok(Self { bridge, cipher: Box::new(cipher) })
+        let keyring = cipher.into();
+        let bridge = Bridge::join(now, client, channel, keyring.info(), Vec::new())?;
+        Ok(Self { bridge, keyring })
+    }
+
+    /// Seals new messages with `cipher` from now on. The earlier ciphers go on opening what they
+    /// have sealed. Fails if it adds too much for the network, or if the channel has been left.
+    pub fn change_cipher(
+        &mut self,
+        now: Now,
+        client: &impl Carrier,
+        cipher: impl Cipher + 'static,
+    ) -> Result<(), JoinError> {
+        self.bridge.change_cipher(now, client, CipherInfo::of(&cipher))?;
+        self.keyring.push(Box::new(cipher));
+        Ok(())
+    }
+
+    /// How far the channel has got with what was said before it was joined.
+    pub fn catch_up(&self) -> CatchUp {
+        self.bridge.catch_up()
     }
 
     /// The channel, for its log and counters.
@@ -49,7 +70,7 @@ impl Member {
         self.bridge.subscription()
     }
 
-    /// When [`Self::drive`] is next due: at the channel's deadline, or to try a full outbox again.
+    /// When [`Self::drive`] is next due: at the channel's deadline, or to try something again.
     pub fn poll_timeout(&self) -> Option<Instant> {
         self.bridge.poll_timeout()
     }
@@ -70,7 +91,7 @@ impl Member {
     /// client may then have commands and notifications, and the channel items and progress.
     pub fn drive(&mut self, now: Now, client: &mut impl Carrier) {
         while let Some(task) = self.bridge.drive(now, client) {
-            let output = task.run(&mut self.cipher);
+            let output = task.run(&mut self.keyring);
             self.bridge.handle_cipher_output(now, client, output);
         }
     }
@@ -86,19 +107,13 @@ impl Member {
     /// polled.
     pub fn handle_item(&mut self, now: Now, subscription: SubscriptionId, item: &Item) {
         if self.subscription() == Some(subscription) {
-            self.bridge.open_now(now, item, &mut self.cipher);
+            self.bridge.handle_item(now, item, &mut self.keyring);
         }
     }
 
     /// Takes an item of a query, or `None` for its end, from the same kind of carrier.
     pub fn handle_history(&mut self, now: Now, query: QueryId, item: Option<&Item>) {
-        if self.bridge.query() != Some(query) {
-            return;
-        }
-        match item {
-            Some(item) => self.bridge.open_now(now, item, &mut self.cipher),
-            None => self.bridge.handle_query_end(),
-        }
+        self.bridge.handle_history(now, query, item.cloned(), &mut self.keyring);
     }
 }
 

@@ -8,10 +8,11 @@ use core::time::Duration;
 use waku_proto::sds::{Entry, MessageId};
 use waku_proto::{MessageHash, Timestamp};
 
+use super::assembly::Assemblies;
 use super::boundary::Fetch;
+use super::config::Config;
 use super::context::Context;
-use super::held;
-use super::saved::{Key, Record};
+use super::{held, past, pieces};
 use crate::backoff::Backoff;
 use crate::config::STORE_RETENTION;
 use crate::time::Instant;
@@ -29,8 +30,13 @@ const MARGIN_GROWTH: u32 = 16;
 /// The margin grows this many times. It then covers nearly three days, which is more than Stores
 /// keep.
 const MAX_MARGIN_STEPS: u32 = 3;
-/// Lost ids are remembered up to this many times the number that may be missing.
-const LOST_PER_MISSING: usize = 4;
+/// A message from before the first join is given up after this many times `answer_wait`.
+const PAST_PATIENCE_FACTOR: u32 = 15;
+/// The parts of a large message are slow to come, so its waits are this many times as long.
+const LARGE_WAIT_FACTOR: u32 = 3;
+/// A query by time would bring all parts of a large message again. So its author is asked for the
+/// missing ones in this many rounds first.
+const LARGE_ROUNDS_BEFORE_TIME: u32 = 2;
 
 /// The times of the message that named a missing one. A query by time looks around them.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +45,8 @@ pub(super) struct NamedAt {
     pub(super) made: Timestamp,
     /// The timestamp of the Waku message that brought it.
     pub(super) published: Timestamp,
+    /// The channel had no message at all when it came.
+    pub(super) is_first: bool,
 }
 
 /// The search for one missing message. It goes in rounds, and each round asks for the message once
@@ -48,6 +56,8 @@ struct Search {
     /// The id and retrieval hint of the message, from the history that named it.
     entry: Entry,
     named_at: NamedAt,
+    /// The message is from before the first join.
+    is_past: bool,
     /// The growing wait between rounds. Its count of failures is the number of rounds so far.
     rounds: Backoff,
     /// How long it has been searched for. Time in which no answer could reach us does not count.
@@ -64,7 +74,27 @@ impl Search {
         // Queries by time are made in rounds 1, 2, 4 and so on, so this counts the earlier ones.
         let steps = self.rounds.failures().ilog2().min(MAX_MARGIN_STEPS);
         let margin = FIRST_MARGIN * MARGIN_GROWTH.pow(steps);
-        self.named_at.made.min(self.named_at.published) - margin
+        self.made().min(self.named_at.published) - margin
+    }
+
+    /// When the message was made at the latest.
+    fn made(&self) -> Timestamp {
+        self.entry.clock.map_or(self.named_at.made, past::time_of)
+    }
+
+    /// The wait after the first round.
+    fn first_wait(&self, config: &Config) -> Duration {
+        let factor = if pieces::is_large(&self.entry.id) { LARGE_WAIT_FACTOR } else { 1 };
+        config.answer_wait * factor
+    }
+
+    /// How long it is searched for. The short time for the past does not end during a query.
+    fn patience(&self, config: &Config, hearing: Hearing) -> Duration {
+        if self.is_past && !hearing.is_fetching && !pieces::is_large(&self.entry.id) {
+            config.give_up.min(config.answer_wait * PAST_PATIENCE_FACTOR)
+        } else {
+            config.give_up
+        }
     }
 
     /// Where a query by time ends.
@@ -73,7 +103,26 @@ impl Search {
     }
 }
 
-/// All messages that are missing or lost. Searches are numbered in the order in which they start,
+/// Whether an answer to a search can come.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Hearing {
+    /// An answer could have reached us during the last wait.
+    pub(super) could_hear: bool,
+    /// A Store query for missing messages is running.
+    pub(super) is_fetching: bool,
+}
+
+/// A search that has ended without its message.
+#[derive(Debug)]
+pub(super) struct Ended {
+    pub(super) entry: Entry,
+    /// When the message was made at the latest.
+    pub(super) made: Timestamp,
+    /// The message is from before the first join.
+    pub(super) is_past: bool,
+}
+
+/// All messages that are missing. Searches are numbered in the order in which they start,
 /// and the timers and sets hold those numbers.
 #[derive(Debug, Default)]
 pub(super) struct Missing {
@@ -89,41 +138,54 @@ pub(super) struct Missing {
     by_time: BTreeSet<u64>,
     /// The searches for which the next sync message asks the other participants.
     to_request: BTreeSet<u64>,
-    /// The messages that have been given up, and are not searched for again.
-    lost: BTreeSet<MessageId>,
-    /// The same ids, oldest first, under the numbers in their keys in storage.
-    lost_in_order: BTreeMap<u64, MessageId>,
 }
 
 impl Missing {
-    /// Starts a search for each of `entries` that has none. The first round comes after a short
-    /// wait, so that a message which is merely late can arrive by itself.
-    pub(super) fn start_searches(
-        &mut self,
-        cx: &mut Context,
-        entries: Vec<Entry>,
-        named_at: NamedAt,
-    ) {
-        let at = cx.random_deadline(cx.config.answer_wait / 4, cx.config.answer_wait / 2);
-        for entry in entries {
-            if let Some(search) = self.search(&entry.id) {
-                if !entry.hint.is_empty() {
-                    search.entry.hint = entry.hint;
-                }
-                continue;
+    /// When searches that start now have their first round. It comes after a short wait, so that a
+    /// message which is merely late can arrive by itself.
+    pub(super) fn first_round(cx: &mut Context) -> Instant {
+        cx.random_deadline(cx.config.answer_wait / 4, cx.config.answer_wait / 2)
+    }
+
+    /// Starts a search with its first round `at`. If there is one, it only takes the new hint.
+    pub(super) fn start(&mut self, entry: Entry, named_at: NamedAt, is_past: bool, at: Instant) {
+        if let Some(search) = self.search(&entry.id) {
+            if !entry.hint.is_empty() {
+                search.entry.hint = entry.hint;
             }
-            self.last_number += 1;
-            self.numbers.insert(entry.id.clone(), self.last_number);
-            self.timers.set(self.last_number, at);
-            let search = Search {
-                entry,
-                named_at,
-                rounds: Backoff::default(),
-                waited: Duration::ZERO,
-                wait: Duration::ZERO,
-                is_asked_for: false,
-            };
-            self.searches.insert(self.last_number, search);
+            return;
+        }
+        self.last_number += 1;
+        self.numbers.insert(entry.id.clone(), self.last_number);
+        self.timers.set(self.last_number, at);
+        let search = Search {
+            entry,
+            named_at,
+            is_past,
+            rounds: Backoff::default(),
+            waited: Duration::ZERO,
+            wait: Duration::ZERO,
+            is_asked_for: false,
+        };
+        self.searches.insert(self.last_number, search);
+    }
+
+    /// A piece of a large message has come, so its search starts anew if no further one follows.
+    pub(super) fn handle_piece(&mut self, cx: &Context, id: &MessageId) {
+        let Some(&number) = self.numbers.get(id) else { return };
+        self.cancel_round(number);
+        let Some(search) = self.search(id) else { return };
+        search.rounds.reset();
+        search.waited = Duration::ZERO;
+        search.wait = Duration::ZERO;
+        let next_round = cx.now.mono + search.first_wait(&cx.config);
+        self.timers.set(number, next_round);
+    }
+
+    fn cancel_round(&mut self, number: u64) {
+        self.timers.cancel(&number);
+        for set in [&mut self.by_hint, &mut self.by_time, &mut self.to_request] {
+            set.remove(&number);
         }
     }
 
@@ -132,13 +194,12 @@ impl Missing {
     }
 
     /// Ends the search for a message.
-    pub(super) fn remove(&mut self, id: &MessageId) -> Option<Entry> {
+    pub(super) fn remove(&mut self, id: &MessageId) -> Option<Ended> {
         let number = self.numbers.remove(id)?;
-        self.timers.cancel(&number);
-        for set in [&mut self.by_hint, &mut self.by_time, &mut self.to_request] {
-            set.remove(&number);
-        }
-        self.searches.remove(&number).map(|search| search.entry)
+        self.cancel_round(number);
+        let search = self.searches.remove(&number)?;
+        let made = search.entry.clock.map_or(search.named_at.published, past::time_of);
+        Some(Ended { entry: search.entry, made, is_past: search.is_past })
     }
 
     /// Another participant has asked for `id`. The answer will reach us too, so we skip our next
@@ -152,36 +213,38 @@ impl Missing {
         }
     }
 
-    /// Starts the rounds that are due, and returns the ids to give up. The first round asks only
-    /// Stores, and later ones ask the other participants too. `could_hear` says whether an answer
-    /// could have reached us during the last wait.
-    pub(super) fn handle_timeout(&mut self, cx: &mut Context, could_hear: bool) -> Vec<MessageId> {
+    /// Starts the rounds that are due, and returns the ids to give up. The first round for a small
+    /// message asks only Stores, and all others ask the other participants too.
+    pub(super) fn handle_timeout(&mut self, cx: &mut Context, hearing: Hearing) -> Vec<MessageId> {
         let mut to_give_up = Vec::new();
-        let first_wait = cx.config.answer_wait;
         // All searches get the same jitter, so that those which started together share their
         // queries.
         let jitter = cx.rng.fork();
         while let Some(number) = self.timers.pop_due(cx.now.mono) {
             let search = self.searches.get_mut(&number).expect("a timer has its search");
-            if could_hear {
+            if hearing.could_hear {
                 search.waited += search.wait;
             }
-            if search.waited >= cx.config.give_up {
+            let patience = search.patience(&cx.config, hearing);
+            if search.waited >= patience {
                 to_give_up.push(search.entry.id.clone());
                 continue;
             }
-            if !search.is_asked_for && search.rounds.failures() > 0 {
+            let is_large = pieces::is_large(&search.entry.id);
+            if !search.is_asked_for && (is_large || search.rounds.failures() > 0) {
                 self.to_request.insert(number);
             }
             search.is_asked_for = false;
+            let first_wait = search.first_wait(&cx.config);
             search.wait =
                 search.rounds.next(&mut jitter.clone(), first_wait, first_wait * MAX_WAIT_FACTOR);
-            search.wait = search.wait.min(cx.config.give_up - search.waited);
+            search.wait = search.wait.min(patience - search.waited);
             self.timers.set(number, cx.now.mono + search.wait);
             self.by_hint.insert(number);
             // A query by time can bring many messages, so it is made only in rounds 1, 2, 4, 8 and
             // so on.
-            if search.rounds.failures().is_power_of_two() {
+            let skipped_rounds = if is_large { LARGE_ROUNDS_BEFORE_TIME } else { 0 };
+            if search.rounds.failures().saturating_sub(skipped_rounds).is_power_of_two() {
                 self.by_time.insert(number);
             }
         }
@@ -190,9 +253,13 @@ impl Missing {
 
     /// Queries by hash come first. The hints of js-waku are not hashes that Stores know, so
     /// whatever is still missing afterwards is looked for by time.
-    pub(super) fn poll_fetch(&mut self, cx: &mut Context) -> Option<Fetch> {
-        let hint = |number| MessageHash::try_from(&self.searches[&number].entry.hint[..]).ok();
-        let hashes: Vec<_> = mem::take(&mut self.by_hint).into_iter().filter_map(hint).collect();
+    pub(super) fn poll_fetch(&mut self, cx: &mut Context, parts: &Assemblies) -> Option<Fetch> {
+        let entries = mem::take(&mut self.by_hint).into_iter().map(|it| &self.searches[&it].entry);
+        // The hint of a large message is that of its head.
+        let hashes: Vec<_> = entries
+            .filter(|entry| !parts.has_head(&entry.id))
+            .filter_map(|entry| MessageHash::try_from(&entry.hint[..]).ok())
+            .collect();
         if !hashes.is_empty() {
             cx.stats.fetches_by_hint += 1;
             return Some(Fetch::Hashes(hashes));
@@ -208,50 +275,45 @@ impl Missing {
         !self.to_request.is_empty()
     }
 
-    /// The repair requests for one message, oldest first.
-    pub(super) fn take_requests(&mut self) -> Vec<Entry> {
+    /// The repair requests for one message, oldest first, in at most `room` bytes. For a large
+    /// message, they name the pieces that it lacks.
+    pub(super) fn take_requests(&mut self, parts: &Assemblies, mut room: usize) -> Vec<Entry> {
         let mut requests = Vec::new();
-        let mut bytes = 0;
-        while let Some(number) = self.to_request.first() {
-            let entry = &self.searches[number].entry;
-            bytes += held::wire_len(entry);
-            if bytes > REQUEST_BYTES {
+        while let Some(&number) = self.to_request.first() {
+            let missing = &self.searches[&number].entry;
+            let count_before = requests.len();
+            for id in parts.lacking(&missing.id) {
+                let mut request = Entry::new(id);
+                request.sender = missing.sender.clone();
+                if request.id == missing.id {
+                    request.hint = missing.hint.clone();
+                }
+                let Some(rest) = room.checked_sub(held::wire_len(&request)) else { break };
+                room = rest;
+                requests.push(request);
+            }
+            if requests.len() == count_before {
                 break;
             }
-            requests.push(entry.clone());
             self.to_request.pop_first();
         }
         requests
     }
 
-    /// Ends the search for a message, and remembers not to start another.
-    pub(super) fn give_up(&mut self, cx: &mut Context, id: &MessageId) -> Option<Entry> {
-        let entry = self.remove(id)?;
-        let number = self.lost_in_order.last_key_value().map_or(0, |(last, _)| last + 1);
-        cx.records.put(Key::Lost(number), || Record::of_id(id));
-        self.remember_lost(cx, number, id.clone());
-        Some(entry)
-    }
-
-    /// Adds a lost id without saving it, and forgets the oldest one if there are too many.
-    pub(super) fn remember_lost(&mut self, cx: &mut Context, number: u64, id: MessageId) {
-        self.lost.insert(id.clone());
-        self.lost_in_order.insert(number, id);
-        if self.lost_in_order.len() / LOST_PER_MISSING >= cx.config.backlog.messages
-            && let Some((number, id)) = self.lost_in_order.pop_first()
-        {
-            self.lost.remove(&id);
-            cx.records.delete(Key::Lost(number));
-        }
-    }
-
-    pub(super) fn is_lost(&self, id: &MessageId) -> bool {
-        self.lost.contains(id)
-    }
-
-    /// The message that has been missing for the longest time.
+    /// The missing message that was made first, which is the one that holds up the most.
     pub(super) fn oldest(&self) -> Option<MessageId> {
-        self.searches.first_key_value().map(|(_, search)| search.entry.id.clone())
+        let oldest = self.searches.values().min_by_key(|search| search.made())?;
+        Some(oldest.entry.id.clone())
+    }
+
+    /// The missing message that Stores know by `hash`, going by its hint.
+    pub(super) fn with_hash(&self, hash: MessageHash) -> Option<MessageId> {
+        let search = self.searches.values().find(|it| it.entry.hint == hash.as_bytes()[..])?;
+        Some(search.entry.id.clone())
+    }
+
+    pub(super) fn has_past(&self) -> bool {
+        self.searches.values().any(|search| search.is_past)
     }
 
     pub(super) fn len(&self) -> usize {

@@ -29,6 +29,11 @@ impl RecordWriter {
         Self { prefix: Some(Prefix::of(config)), ..Self::default() }
     }
 
+    /// Drops the changes that storage has not been given, and every later one.
+    pub(super) fn turn_off(&mut self) {
+        *self = Self::default();
+    }
+
     pub(super) fn is_on(&self) -> bool {
         self.prefix.is_some()
     }

@@ -21,21 +21,23 @@ pub(super) struct Repairs {
     timers: Timers<MessageId>,
     /// The repairs that should go out now.
     due: VecDeque<MessageId>,
+    /// The same for the parts of large messages, which go out after everything else.
+    due_parts: VecDeque<MessageId>,
 }
 
 impl Repairs {
     /// The author of the message answers at once. Others wait for a random time, so that usually
-    /// only one of them answers.
-    pub(super) fn handle_request(&mut self, cx: &mut Context, held: &HeldMessage) {
-        let id = held.id();
+    /// only one of them answers. `id` is that of the piece of `held` that is asked for.
+    pub(super) fn handle_request(&mut self, cx: &mut Context, id: &MessageId, held: &HeldMessage) {
         let wait = cx.config.answer_wait;
-        let is_full = self.timers.len() + self.due.len() >= MAX_REPAIRS;
-        if is_full || self.timers.contains(id) || self.due.contains(id) {
+        let is_full = self.timers.len() + self.due.len() + self.due_parts.len() >= MAX_REPAIRS;
+        let due = if id == held.id() { &mut self.due } else { &mut self.due_parts };
+        if is_full || self.timers.contains(id) || due.contains(id) {
             return;
         }
         if held.message.sender == cx.me {
-            self.due.push_back(id.clone());
-        } else {
+            due.push_back(id.clone());
+        } else if id == held.id() {
             self.timers.set(id.clone(), cx.random_deadline(wait / 2, wait * MAX_WAIT_FACTOR));
         }
     }
@@ -54,6 +56,10 @@ impl Repairs {
 
     pub(super) fn pop(&mut self) -> Option<MessageId> {
         self.due.pop_front()
+    }
+
+    pub(super) fn pop_part(&mut self) -> Option<MessageId> {
+        self.due_parts.pop_front()
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {

@@ -1,23 +1,28 @@
-//! What a channel keeps in storage: keys and values, in format version 1.
+//! What a channel keeps in storage: keys and values, in format version 2.
+//!
+//! Format 2 only adds keys and fields to format 1, so one reader serves both.
+
+mod record;
 
 use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::string::String;
 use alloc::vec::Vec;
 
 use prost::Message as _;
 use sha2::{Digest, Sha256};
-use waku_proto::cipher::{Sealed, Signer};
-use waku_proto::sds::{self, MessageId, ParticipantId};
-use waku_proto::{Bytes, MessageHash, Timestamp};
+use waku_proto::Bytes;
+use waku_proto::sds::{MessageId, ParticipantId};
 
-use super::boundary::Signed;
+pub(super) use self::record::Record;
 use super::config::Config;
 use super::held::HeldMessage;
-use super::item::{Item, Lost, Received};
-use super::log::LogEntry;
+use super::item::Item;
+use super::log::Logged;
+use super::outbox::Pending;
+use super::past::Past;
+use super::settled::Reason;
 use crate::config::ConfigError;
 
-const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 /// The first byte of every channel's keys. None of the client's keys starts with it.
 const FIRST_BYTE: u8 = b'c';
 /// The length of a [`Prefix`]: the first byte, and 16 bytes of a hash.
@@ -26,6 +31,18 @@ const PREFIX_LEN: usize = 17;
 /// Whether a key in storage is some channel's, and not the client's.
 pub fn owns_key(key: &[u8]) -> bool {
     key.first() == Some(&FIRST_BYTE)
+}
+
+/// Whether a key in storage belongs to the channel with these settings.
+pub(crate) fn keys_of(config: &Config) -> impl Fn(&[u8]) -> bool + use<> {
+    let prefix = Prefix::of(config);
+    move |key| key.starts_with(&prefix.0)
+}
+
+/// Whether a record is the header of a channel that was saved in format 1.
+pub(crate) fn is_header_of_format_1(key: &[u8], value: &[u8]) -> bool {
+    let is_header = owns_key(key) && key.get(PREFIX_LEN..) == Some(b"h");
+    is_header && Version::decode(value).is_ok_and(|version| version.format == 1)
 }
 
 /// Why a channel cannot start from what storage holds. Leave the storage as it is.
@@ -69,7 +86,10 @@ impl Prefix {
             Key::Send(number) => (b'o', &number.to_be_bytes()),
             Key::Unread(number) => (b'u', &number.to_be_bytes()),
             Key::Waiting(id) => (b'w', id.as_str().as_bytes()),
-            Key::Lost(number) => (b'x', &number.to_be_bytes()),
+            Key::Past => (b'p', &[]),
+            Key::Copies(number) => (b'r', &number.to_be_bytes()),
+            Key::Piece(id) => (b's', id.as_str().as_bytes()),
+            Key::Settled(number) => (b'x', &number.to_be_bytes()),
         };
         [&self.0[..], &[kind], rest].concat().into()
     }
@@ -78,14 +98,18 @@ impl Prefix {
         let (kind, rest) = key.strip_prefix(&self.0)?.split_first()?;
         // New numbers count up from the highest that is restored, so that must leave room.
         let number = rest.try_into().ok().map(u64::from_be_bytes).filter(|it| *it < u64::MAX / 2);
+        let id = || str::from_utf8(rest).ok()?.parse().ok();
         match kind {
             b'h' => rest.is_empty().then_some(Key::Header),
             b'l' => number.map(Key::LogEntry),
             b'm' => number.map(Key::Body),
             b'o' => number.map(Key::Send),
             b'u' => number.map(Key::Unread),
-            b'w' => str::from_utf8(rest).ok()?.parse().ok().map(Key::Waiting),
-            b'x' => number.map(Key::Lost),
+            b'w' => id().map(Key::Waiting),
+            b'p' => rest.is_empty().then_some(Key::Past),
+            b'r' => number.map(Key::Copies),
+            b's' => id().map(Key::Piece),
+            b'x' => number.map(Key::Settled),
             _ => None,
         }
     }
@@ -100,144 +124,20 @@ pub(super) enum Key {
     LogEntry(u64),
     /// The whole message of the log entry with this number, which is kept for repairs.
     Body(u64),
-    /// One of our messages that has no outcome yet.
+    /// One of our messages that has no outcome yet, until a Store has it.
     Send(u64),
+    /// The hashes under which nodes have taken the pieces of the send with this number.
+    Copies(u64),
+    /// How much of the time before the first join is wanted, and has been read.
+    Past,
+    /// A piece of a large message that is not whole yet.
+    Piece(MessageId),
     /// An item that the application has not acknowledged.
     Unread(u64),
     /// A received message that waits for earlier ones.
     Waiting(MessageId),
-    /// The id of a message that has been given up.
-    Lost(u64),
-}
-
-/// The value of every key. Each kind of key uses only some of the fields. The methods whose names
-/// start with `to_` return `None` if the record is damaged.
-#[derive(Clone, PartialEq, prost::Message)]
-pub(super) struct Record {
-    #[prost(uint32, tag = "1")]
-    format: u32,
-    #[prost(string, tag = "2")]
-    id: String,
-    #[prost(string, tag = "3")]
-    sender: String,
-    #[prost(uint64, optional, tag = "4")]
-    clock: Option<u64>,
-    #[prost(bytes = "vec", optional, tag = "5")]
-    hash: Option<Vec<u8>>,
-    #[prost(bool, tag = "6")]
-    is_head: bool,
-    /// An SDS message, or for an unread item only its content.
-    #[prost(bytes = "bytes", tag = "7")]
-    body: Bytes,
-    #[prost(bytes = "vec", optional, tag = "8")]
-    signer: Option<Vec<u8>>,
-    #[prost(bytes = "bytes", tag = "9")]
-    signed_payload: Bytes,
-    #[prost(uint32, tag = "10")]
-    signed_version: u32,
-    #[prost(bool, tag = "11")]
-    is_recovered: bool,
-    #[prost(sint64, tag = "12")]
-    expires: i64,
-}
-
-impl Record {
-    pub(super) fn header(me: &ParticipantId, forgotten_up_to: Option<u64>) -> Self {
-        Self {
-            format: VERSION,
-            sender: me.as_str().into(),
-            clock: forgotten_up_to,
-            ..Self::default()
-        }
-    }
-
-    pub(super) fn of_id(id: &MessageId) -> Self {
-        Self { id: id.as_str().into(), ..Self::default() }
-    }
-
-    pub(super) fn of_entry(entry: &LogEntry, is_head: bool) -> Self {
-        Self {
-            sender: entry.sender.as_str().into(),
-            clock: Some(entry.clock),
-            hash: entry.hash.map(|hash| hash.as_bytes().into()),
-            is_head,
-            ..Self::of_id(&entry.id)
-        }
-    }
-
-    fn to_entry(&self) -> Option<LogEntry> {
-        let id = self.id.parse().ok()?;
-        let sender = self.sender.parse().ok()?;
-        Some(LogEntry { id, sender, clock: self.clock?, hash: self.to_hash()? })
-    }
-
-    pub(super) fn of_held(held: &HeldMessage) -> Self {
-        let signed = held.signed.as_ref();
-        Self {
-            body: held.message.to_bytes(),
-            hash: held.hash.map(|hash| hash.as_bytes().into()),
-            signer: signed.map(|it| it.signer.as_bytes().into()),
-            signed_payload: signed.map(|it| it.original.payload.clone()).unwrap_or_default(),
-            signed_version: signed.map_or(0, |it| it.original.version),
-            is_recovered: held.is_recovered,
-            ..Self::default()
-        }
-    }
-
-    fn to_held(&self) -> Option<HeldMessage> {
-        let message = sds::Message::from_bytes(self.body.clone()).ok();
-        let original = Sealed::new(self.signed_payload.clone(), self.signed_version);
-        Some(HeldMessage {
-            message: message.filter(|it| it.clock.is_some() && !it.content.is_empty())?,
-            hash: self.to_hash()?,
-            signed: self.signer.as_deref().map(|key| Signed { signer: Signer::new(key), original }),
-            is_recovered: self.is_recovered,
-        })
-    }
-
-    pub(super) fn of_send(held: &HeldMessage, expires: Timestamp) -> Self {
-        Self { expires: expires.as_nanos(), ..Self::of_held(held) }
-    }
-
-    pub(super) fn of_item(item: &Item) -> Self {
-        match item {
-            Item::Message(received) => Self {
-                sender: received.sender.as_str().into(),
-                clock: received.clock,
-                hash: received.hash.map(|hash| hash.as_bytes().into()),
-                body: received.content.clone(),
-                signer: received.signer.as_ref().map(|signer| signer.as_bytes().into()),
-                is_recovered: received.is_recovered,
-                ..Self::of_id(&received.id)
-            },
-            Item::Lost(Lost { id, sender }) => Self {
-                sender: sender.as_ref().map_or("", ParticipantId::as_str).into(),
-                ..Self::of_id(id)
-            },
-        }
-    }
-
-    fn to_item(&self) -> Option<Item> {
-        let id = self.id.parse().ok()?;
-        let sender = self.sender.parse().ok();
-        if self.body.is_empty() {
-            return Some(Item::Lost(Lost { id, sender }));
-        }
-        Some(Item::Message(Received {
-            id,
-            sender: sender?,
-            clock: self.clock,
-            content: self.body.clone(),
-            signer: self.signer.as_deref().map(Signer::new),
-            hash: self.to_hash()?,
-            is_recovered: self.is_recovered,
-        }))
-    }
-
-    /// The outer `None` means that the record is damaged, and the inner that it has no hash.
-    fn to_hash(&self) -> Option<Option<MessageHash>> {
-        self.hash.as_deref().map(MessageHash::try_from).transpose().ok()
-    }
+    /// The id of an absent message that is not waited for.
+    Settled(u64),
 }
 
 /// Everything that storage holds of one channel, checked, and in the order of its keys.
@@ -245,13 +145,17 @@ impl Record {
 pub(super) struct Saved {
     /// Our id in the channel. It is `None` if nothing has been saved yet.
     pub(super) me: Option<ParticipantId>,
+    /// The format in which the header was written.
+    pub(super) format: u32,
     pub(super) forgotten_up_to: Option<u64>,
+    pub(super) past: Past,
     pub(super) entries: Vec<SavedEntry>,
     pub(super) bodies: Vec<(u64, HeldMessage)>,
-    pub(super) sends: Vec<SavedSend>,
+    pub(super) sends: BTreeMap<u64, Pending>,
     pub(super) unread: Vec<(u64, Item)>,
     pub(super) waiting: Vec<HeldMessage>,
-    pub(super) lost: Vec<(u64, MessageId)>,
+    pub(super) pieces: Vec<HeldMessage>,
+    pub(super) settled: Vec<(u64, MessageId, Reason)>,
     /// The ids in `entries` and `waiting`. One that comes twice is a sign of damage.
     known_ids: BTreeSet<MessageId>,
     /// The ids in `sends`. One that comes twice is a sign of damage.
@@ -261,15 +165,8 @@ pub(super) struct Saved {
 #[derive(Debug)]
 pub(super) struct SavedEntry {
     pub(super) number: u64,
-    pub(super) entry: LogEntry,
+    pub(super) entry: Logged,
     pub(super) is_head: bool,
-}
-
-#[derive(Debug)]
-pub(super) struct SavedSend {
-    pub(super) number: u64,
-    pub(super) held: HeldMessage,
-    pub(super) expires: Timestamp,
 }
 
 /// Adds `id` to `ids`, or returns `None` if it is there already.
@@ -313,6 +210,7 @@ impl Saved {
         match key {
             Key::Header => {
                 self.me = Some(record.sender.parse().ok()?);
+                self.format = record.format;
                 self.forgotten_up_to = record.clock;
             }
             Key::LogEntry(number) => {
@@ -322,18 +220,31 @@ impl Saved {
             }
             Key::Body(number) => self.bodies.push((number, record.to_held()?)),
             Key::Send(number) => {
-                let held = record.to_held()?;
-                insert_new(&mut self.sent_ids, held.id())?;
-                let expires = Timestamp::from_nanos(record.expires);
-                self.sends.push(SavedSend { number, held, expires });
+                let send = record.to_send()?;
+                insert_new(&mut self.sent_ids, send.id())?;
+                self.sends.insert(number, send);
             }
+            // These keys come after those of the sends.
+            Key::Copies(number) => {
+                let send = self.sends.remove(&number);
+                let is_new = send.is_none();
+                let send = record.to_send_with_copies(send)?;
+                if is_new {
+                    insert_new(&mut self.sent_ids, send.id())?;
+                }
+                self.sends.insert(number, send);
+            }
+            Key::Past => self.past = record.to_past(),
+            Key::Piece(id) => self.pieces.push(record.to_piece().filter(|it| *it.id() == id)?),
             Key::Unread(number) => self.unread.push((number, record.to_item()?)),
             Key::Waiting(id) => {
                 let held = record.to_held().filter(|held| *held.id() == id)?;
                 insert_new(&mut self.known_ids, &id)?;
                 self.waiting.push(held);
             }
-            Key::Lost(number) => self.lost.push((number, record.id.parse().ok()?)),
+            Key::Settled(number) => {
+                self.settled.push((number, record.id.parse().ok()?, record.to_reason()?));
+            }
         }
         Some(())
     }

@@ -65,6 +65,7 @@ fn read(channel: &mut Channel) -> Vec<String> {
     let show = |item| match item {
         Item::Message(it) => String::from_utf8(it.content().to_vec()).unwrap(),
         Item::Lost(lost) => format!("lost {}", lost.id),
+        other => format!("{other:?}"),
     };
     from_fn(|| channel.poll_received()).map(show).collect()
 }
@@ -158,7 +159,10 @@ fn copy_that_no_node_has_taken_gets_no_successor_and_fails() {
     assert_eq!(outcomes(&mut alice), [Outcome::Failed(failure)]);
 
     assert_eq!(copies(&run(&mut alice, 0, 300_000)), 0);
-    assert_eq!(outcomes(&mut alice), [Outcome::Failed(Failure::Expired)]);
+    // The carrier has never said what became of its copy.
+    let in_doubt = Failure::InDoubt(Failure::Expired.into());
+    assert_eq!(outcomes(&mut alice), [Outcome::Failed(in_doubt)]);
+    assert!(alice.log().iter().map(|(_, id)| *id).eq(&ids[..1]));
 }
 
 #[test]
@@ -225,8 +229,7 @@ fn overtaken_message_is_still_named() {
         receive(&mut bob, 0, &content(&id, 2 + number, &[&previous]));
     }
     let quiet = run(&mut bob, 0, 60_000).pop().unwrap();
-    assert_eq!(quiet.history.len(), 21);
-    assert_eq!(quiet.history[0].id.as_str(), "aside");
+    assert!(quiet.history.iter().map(|entry| entry.id.as_str()).eq(["aside", "99"]));
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! The calls by which an application joins, uses and leaves the channels of an endpoint.
 
+use alloc::vec::Vec;
+
 use waku_proto::Bytes;
 
 use super::joined::JoinedChannel;
 use super::{ChannelCall, ChannelKey, CipherOutput, CipherTask, Endpoint};
 use crate::channel::bridge::Bridge;
-use crate::channel::{self, Channel, MessageId};
+use crate::channel::{self, CatchUp, Channel, CipherInfo, KeyringInfo, MessageId};
 use crate::{ConfigError, Now, SubscribeError, SubscriptionId};
 
 /// Why an [`Endpoint`] could not join a channel.
@@ -31,29 +33,31 @@ pub enum JoinError {
 /// that has been left.
 impl Endpoint {
     /// Joins a channel. With storage, it goes on from where it was left. `seed` is that of
-    /// [`Channel::new`], and `cipher_overhead` is the [overhead](waku_proto::Cipher::overhead) of
-    /// the cipher that will run the channel's tasks.
+    /// [`Channel::new`], and `keys` describes the [keyring](channel::Keyring) that will run the
+    /// channel's tasks.
     pub fn join(
         &mut self,
         now: Now,
         config: channel::Config,
         seed: u64,
-        cipher_overhead: usize,
+        keys: KeyringInfo,
     ) -> Result<ChannelKey, JoinError> {
-        if self.waiting_shutdown.is_some() {
+        if self.shutdown_at.is_some() {
             return Err(channel::JoinError::from(SubscribeError::Closed).into());
         }
         if self.channels.values().any(|joined| self.conflicts(joined, &config)) {
             return Err(JoinError::InUse);
         }
+        let mut earlier_copies = Vec::new();
         let channel = match &self.channel_records {
             Some(records) => {
-                let records = records.iter().map(|(key, value)| (key.clone(), value.clone()));
+                earlier_copies = records.earlier_copies(&config);
+                let records = records.of_channel(&config);
                 Channel::restore(config, seed, now, records)?
             }
             None => Channel::new(config, seed, now)?,
         };
-        let bridge = Bridge::join(now, &mut self.client, channel, cipher_overhead)?;
+        let bridge = Bridge::join(now, &mut self.client, channel, keys, earlier_copies)?;
         self.last_key = self.last_key.next();
         self.channels.insert(self.last_key, JoinedChannel::new(bridge));
         Ok(self.last_key)
@@ -91,6 +95,42 @@ impl Endpoint {
         joined.bridge.channel.send(now, content)
     }
 
+    /// Queues an ephemeral message in a channel, as [`Channel::send_ephemeral`] does.
+    pub fn send_ephemeral(
+        &mut self,
+        now: Now,
+        key: ChannelKey,
+        content: Bytes,
+    ) -> Result<(), channel::SendError> {
+        let joined = self.channels.get_mut(&key).ok_or(channel::SendError::Closed)?;
+        joined.bridge.channel.send_ephemeral(now, content)
+    }
+
+    /// Stops a send in a channel, as [`Channel::cancel`] does.
+    pub fn cancel(&mut self, now: Now, key: ChannelKey, id: &MessageId) {
+        if let Some(joined) = self.channels.get_mut(&key) {
+            joined.bridge.channel.cancel(now, id);
+        }
+    }
+
+    /// Has a channel seal its new messages with a further cipher. If this succeeds,
+    /// [push](channel::Keyring::push) that cipher onto the keyring before the next task is run.
+    pub fn change_cipher(
+        &mut self,
+        now: Now,
+        key: ChannelKey,
+        cipher: CipherInfo,
+    ) -> Result<(), JoinError> {
+        let joined = self.channels.get_mut(&key).ok_or(SubscribeError::Closed);
+        let joined = joined.map_err(channel::JoinError::from)?;
+        Ok(joined.bridge.change_cipher(now, &self.client, cipher)?)
+    }
+
+    /// How far a channel has got with what was said before it was joined.
+    pub fn catch_up(&self, key: ChannelKey) -> Option<CatchUp> {
+        Some(self.channels.get(&key)?.bridge.catch_up())
+    }
+
     /// The next item of a channel. After `None`, wait for
     /// [`ChannelReadable`](super::Update::ChannelReadable).
     pub fn poll_received(&mut self, key: ChannelKey) -> Option<channel::Item> {
@@ -118,6 +158,22 @@ impl Endpoint {
         if let Some(joined) = self.channels.get_mut(&key) {
             joined.remove(now, &mut self.client);
         }
+    }
+
+    /// Leaves a channel, and has the next batch delete all that storage holds of it. Its pending
+    /// sends are not kept. Joining it again is a first join. [`Self::remove`] must still follow.
+    pub fn forget(&mut self, now: Now, key: ChannelKey) {
+        let Some(joined) = self.channels.get_mut(&key).filter(|it| !it.is_released()) else {
+            return;
+        };
+        let config = joined.bridge.channel.config();
+        if let Some(subscription) = joined.bridge.subscription() {
+            self.client.remove_topic(now, subscription, config.topic().clone());
+        }
+        if let Some(records) = &mut self.channel_records {
+            records.forget(config);
+        }
+        joined.forget(now, &mut self.client);
     }
 
     /// The next payload to encrypt or decrypt. Each channel has at most one such task, and does

@@ -7,7 +7,7 @@ use waku_proto::cipher::Plain;
 use waku_proto::sds;
 
 use super::*;
-use crate::channel::{Arrival, Failure, Outcome, Progress};
+use crate::channel::{Arrival, Failure, Keyring, Outcome, Progress};
 use crate::properties::{at, both};
 use crate::record::{Call, Output};
 use crate::{Network, Outgoing};
@@ -29,7 +29,7 @@ fn join(endpoint: &mut Endpoint, topic: &str, name: &str) -> Result<ChannelKey, 
         both(0),
         channel::Config::new(topic.parse().unwrap(), name.parse().unwrap()),
         1,
-        0,
+        Keyring::new(Plain).info(),
     )
 }
 
@@ -41,7 +41,7 @@ fn updates(endpoint: &mut Endpoint, seconds: u64) -> Vec<Update> {
 fn run(endpoint: &mut Endpoint, seconds: u64) -> Vec<Update> {
     let mut all = updates(endpoint, seconds);
     while let Some((key, task)) = endpoint.poll_cipher_task() {
-        endpoint.handle_cipher_output(both(seconds), key, task.run(&mut Plain));
+        endpoint.handle_cipher_output(both(seconds), key, task.run(&mut Plain.into()));
         all.extend(updates(endpoint, seconds));
     }
     all
@@ -93,6 +93,7 @@ fn one_batch_has_the_client_and_the_channels_and_the_next_waits_for_it() {
     let mut endpoint = with_storage(&BTreeMap::new());
     let first = join(&mut endpoint, "t", "lobby").unwrap();
     let id = endpoint.send(both(0), first, "hello".into()).unwrap();
+    run(&mut endpoint, 0);
     let batch = endpoint.poll_save().unwrap();
     assert!(batch.iter().any(|(key, _)| channel::owns_key(key)));
     assert!(batch.iter().any(|(key, _)| !channel::owns_key(key)));
@@ -161,7 +162,7 @@ fn channel_that_waits_for_its_cipher_has_no_deadline_and_no_second_task() {
     assert!(endpoint.poll_timeout().is_none_or(|deadline| deadline > at(40)));
 
     endpoint.leave(both(40), key);
-    endpoint.handle_cipher_output(both(40), key, task.run(&mut Plain));
+    endpoint.handle_cipher_output(both(40), key, task.run(&mut Plain.into()));
     assert_eq!(outbox_len(&endpoint), 0, "a send that leaving has ended must not go out");
 }
 

@@ -3,6 +3,8 @@
 use alloc::collections::VecDeque;
 use core::task::Poll;
 
+use waku_proto::ContentTopic;
+
 use crate::channel::Carrier;
 use crate::record::{Call, Output, Returned};
 use crate::{
@@ -48,6 +50,12 @@ impl WatchedClient {
         self.run(Call::PollNotification, |_| notification);
     }
 
+    /// Ends the subscription to `topic`, and drops its saved position.
+    pub(super) fn remove_topic(&mut self, now: Now, id: SubscriptionId, topic: ContentTopic) {
+        let call = Call::RemoveTopics(id, alloc::vec![topic.clone()]);
+        self.run(call, |client| client.remove_topics(now, id, [topic]));
+    }
+
     /// Calls `method` on the client, and keeps `call` with its result if anybody is watching.
     fn run<T: Returned>(&mut self, call: Call, method: impl FnOnce(&mut Client) -> T) -> T {
         let returned = method(&mut self.inner);
@@ -85,6 +93,10 @@ impl Carrier for WatchedClient {
 
     fn is_live(&self, id: SubscriptionId) -> bool {
         self.inner.is_live(id)
+    }
+
+    fn is_caught_up(&self, id: SubscriptionId) -> bool {
+        self.inner.is_caught_up(id)
     }
 
     fn poll_received(&mut self, now: Now, id: SubscriptionId) -> Option<Item> {

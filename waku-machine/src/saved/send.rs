@@ -54,6 +54,12 @@ struct RawSend {
 }
 
 impl SavedSend {
+    /// The message in a record of storage, if that is a send's.
+    pub(crate) fn message_in((key, value): &(Bytes, Bytes)) -> Option<WakuMessage> {
+        let super::Key::Send(_) = super::Key::decode(key)? else { return None };
+        Some(Self::decode(value.clone())?.message)
+    }
+
     pub(crate) fn encode(&self) -> Bytes {
         super::encode(&RawSend {
             topic: self.topic.as_str().into(),

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
 use super::{PrivateKey, PublicKey, VERSION, fill, padded};
-use crate::cipher::{Cipher, CipherError, Opened, Sealed};
+use crate::cipher::{Cipher, CipherError, KeyId, Opened, Sealed};
 
 const POINT_LEN: usize = 65;
 const IV_LEN: usize = 16;
@@ -74,6 +74,13 @@ impl<R: TryCryptoRng + Send> Cipher for Ecies<R> {
 
     fn overhead(&self) -> usize {
         padded::OVERHEAD + POINT_LEN + IV_LEN + TAG_LEN
+    }
+
+    /// Both public keys go in, in an order that is the same for the two sides.
+    fn key_id(&self) -> Option<KeyId> {
+        let mut keys = [self.recipient?.to_bytes(), self.key.as_ref()?.public_key().to_bytes()];
+        keys.sort_unstable();
+        Some(KeyId::of(keys.as_flattened()))
     }
 }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use rand_core::TryCryptoRng;
 
 use super::{PrivateKey, SymmetricKey, VERSION, fill, padded};
-use crate::cipher::{Cipher, CipherError, Opened, Sealed};
+use crate::cipher::{Cipher, CipherError, KeyId, Opened, Sealed};
 
 const NONCE_LEN: usize = 12;
 const TAG_LEN: usize = 16;
@@ -54,5 +54,9 @@ impl<R: TryCryptoRng + Send> Cipher for Symmetric<R> {
 
     fn overhead(&self) -> usize {
         padded::OVERHEAD + TAG_LEN + NONCE_LEN
+    }
+
+    fn key_id(&self) -> Option<KeyId> {
+        Some(KeyId::of(&**self.key.0))
     }
 }

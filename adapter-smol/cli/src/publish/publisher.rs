@@ -1,18 +1,28 @@
 //! Follows all messages of `waku publish` that are under way, and takes on new ones.
 
+use std::collections::HashSet;
 use std::io;
 use std::task::{Context, Poll};
 
 use anyhow::{Context as _, ensure};
-use futures::stream::{FusedStream, SelectAll, StreamExt};
+use futures::stream::{Fuse, FusedStream, LocalBoxStream, SelectAll, StreamExt};
+use waku_adapter_smol::channel::Acknowledged;
 
 use super::alone_warning::AloneWarning;
 use super::report::{Report, Reports};
+use crate::items::ItemLine;
 use crate::output::Output;
+
+/// Each participant's acknowledgement of each of our messages in a channel, however late.
+pub(super) type Acknowledgements = LocalBoxStream<'static, Acknowledged>;
 
 pub(super) struct Publisher {
     /// The reports of each message that has no outcome yet.
     under_way: SelectAll<Reports>,
+    acknowledgements: Fuse<Acknowledgements>,
+    /// The messages that have been reported as confirmed, and whose first acknowledgement is
+    /// therefore not printed again.
+    confirmed: HashSet<String>,
     alone_warning: AloneWarning,
     /// How many messages have failed.
     failed: u64,
@@ -22,9 +32,14 @@ pub(super) struct Publisher {
 
 impl Publisher {
     /// `resumed` are the messages that an earlier run has left.
-    pub(super) fn new(resumed: impl Iterator<Item = Reports>) -> Self {
+    pub(super) fn new(
+        resumed: impl Iterator<Item = Reports>,
+        acknowledgements: Acknowledgements,
+    ) -> Self {
         Self {
             under_way: resumed.collect(),
+            acknowledgements: acknowledgements.fuse(),
+            confirmed: HashSet::new(),
             alone_warning: AloneWarning::NothingSent,
             failed: 0,
             read_error: None,
@@ -51,6 +66,13 @@ impl Publisher {
                 has_gathered = true;
                 continue;
             }
+            if let Poll::Ready(Some(acknowledged)) = self.acknowledgements.poll_next_unpin(cx) {
+                if !self.confirmed.remove(acknowledged.id.as_str()) {
+                    output.push(&ItemLine::Acknowledged(acknowledged));
+                    has_gathered = true;
+                }
+                continue;
+            }
             match input.poll_next_unpin(cx) {
                 Poll::Ready(Some(Ok(reports))) => self.under_way.push(reports),
                 Poll::Ready(Some(Err(error))) => self.read_error = Some(error),
@@ -74,6 +96,9 @@ impl Publisher {
     fn note(&mut self, report: &Report) {
         if report.is_failure() {
             self.failed += 1;
+        }
+        if report.is_acknowledgement() {
+            self.confirmed.extend(report.id.clone());
         }
         self.alone_warning.note(report);
     }

@@ -17,7 +17,7 @@ pub(super) struct Report {
     line: Option<u64>,
     /// The id of the message, if it was sent in a channel.
     #[serde(skip_serializing_if = "Option::is_none")]
-    id: Option<String>,
+    pub(super) id: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -32,6 +32,13 @@ pub(super) enum Step {
         #[serde(serialize_with = "as_text")]
         hash: MessageHash,
     },
+    /// Nodes have taken this many parts of a large message.
+    Parts {
+        sent: usize,
+        total: usize,
+    },
+    /// A Store has a message of a channel that nobody has acknowledged yet.
+    Stored,
     Confirmed {
         #[serde(serialize_with = "as_text")]
         hash: MessageHash,
@@ -104,8 +111,13 @@ impl Queued {
             Source::Line { number, has_state } => (Some(number), has_state),
         };
         let steps = self.steps.flat_map(move |step| {
-            let is_safe =
-                !matches!(step, Step::Sent { .. } | Step::Restamped { .. } | Step::Failed { .. });
+            let is_safe = !matches!(
+                step,
+                Step::Sent { .. }
+                    | Step::Parts { .. }
+                    | Step::Restamped { .. }
+                    | Step::Failed { .. }
+            );
             let mut durable = None;
             if is_safe && needs_durable {
                 needs_durable = false;
@@ -158,19 +170,20 @@ impl Step {
     }
 
     fn of_channel(progress: channel::Progress, kept: bool) -> Option<Self> {
-        use channel::{Failure, Outcome, Progress};
+        use channel::{Outcome, Progress};
         Some(match progress {
             Progress::Durable => Self::Durable,
             Progress::Sent { hash, .. } => Self::Sent { hash },
+            Progress::Parts { sent, total, .. } => Self::Parts { sent, total },
+            Progress::Stored => Self::Stored,
             Progress::Done(Outcome::Confirmed { by, .. }) => {
                 Self::Acknowledged { by: by.as_str().into() }
             }
             Progress::Done(Outcome::Accepted { hash, .. }) => {
                 Self::Accepted { hash, reason: "no participant acknowledged it".into(), kept }
             }
-            // It stays in the log, so another participant can still ask for it.
             Progress::Done(Outcome::Failed(failure)) => Self::Failed {
-                may_have_gone_out: !matches!(failure, Failure::Cipher(_)),
+                may_have_gone_out: failure.may_have_gone_out(),
                 reason: failure.to_string(),
                 kept,
             },
@@ -189,6 +202,8 @@ impl fmt::Display for Report {
             Step::Durable => write!(f, "safe from a crash"),
             Step::Sent { hash } => write!(f, "sent as {hash}"),
             Step::Restamped { hash } => write!(f, "too old for Stores, so sent again as {hash}"),
+            Step::Parts { sent, total } => write!(f, "{sent} of {total} parts sent"),
+            Step::Stored => write!(f, "in a Store, for those who are away"),
             Step::Confirmed { .. } => write!(f, "confirmed"),
             Step::Acknowledged { by } => write!(f, "confirmed by {}", Escaped(by)),
             Step::Accepted { reason, .. } => write!(f, "accepted, but not confirmed: {reason}"),

@@ -71,6 +71,7 @@ impl Device {
             (Call::Subscribe(interest), Some(Output::Subscribed(id))) => {
                 self.add_subscription(out, id, interest, Owner::Channel);
             }
+            (Call::RemoveTopics(id, topics), _) => self.remove_topics(id, &topics),
             (Call::Unsubscribe(id), _) => self.remove_subscription(id),
             (Call::PollReceived(id), Some(Output::Item(item))) => {
                 self.check(out, |oracle, view| oracle.subscriptions.delivered(view, id, &item));

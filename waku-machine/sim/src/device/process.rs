@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 
 use waku_machine::Client;
+use waku_machine::channel::Keyring;
 use waku_machine::endpoint::{ChannelKey, Endpoint};
-use waku_machine::proto::Cipher;
 
 /// The same [`Endpoint`] that the adapters drive, and the ciphers of its channels.
 ///
@@ -13,7 +13,7 @@ use waku_machine::proto::Cipher;
 /// Updates, timeouts, storage and the shutdown go through `endpoint`.
 pub(crate) struct Process {
     pub(crate) endpoint: Endpoint,
-    pub(super) ciphers: BTreeMap<ChannelKey, Box<dyn Cipher>>,
+    pub(super) ciphers: BTreeMap<ChannelKey, Keyring>,
 }
 
 impl Process {

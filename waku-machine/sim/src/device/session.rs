@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use waku_machine::channel::{self, Channel, MessageId};
+use waku_machine::channel::{self, CatchUp, Channel, CipherInfo, Keyring, MessageId};
 use waku_machine::endpoint::{ChannelKey, JoinError};
 use waku_machine::proto::{Bytes, Cipher, ContentTopic, PubsubTopic};
 use waku_machine::{
@@ -203,12 +203,13 @@ impl Session<'_> {
     pub fn join(
         &mut self,
         config: channel::Config,
-        cipher: impl Cipher + 'static,
+        cipher: impl Into<Keyring>,
     ) -> Result<ChannelKey, JoinError> {
+        let keyring = cipher.into();
         let seed = self.device.rng.u64(..);
         let key = self.call_process(|process, now| {
-            let key = process.endpoint.join(now, config, seed, cipher.overhead())?;
-            process.ciphers.insert(key, Box::new(cipher));
+            let key = process.endpoint.join(now, config, seed, keyring.info())?;
+            process.ciphers.insert(key, keyring);
             Ok::<_, JoinError>(key)
         })?;
         self.device.readable_channels.insert(key);
@@ -223,6 +224,46 @@ impl Session<'_> {
         content: impl Into<Bytes>,
     ) -> Result<MessageId, channel::SendError> {
         self.call_process(|process, now| process.endpoint.send(now, key, content.into()))
+    }
+
+    /// Queues an ephemeral message in a channel, as [`Channel::send_ephemeral`] does.
+    pub fn send_ephemeral(
+        &mut self,
+        key: ChannelKey,
+        content: impl Into<Bytes>,
+    ) -> Result<(), channel::SendError> {
+        self.call_process(|process, now| process.endpoint.send_ephemeral(now, key, content.into()))
+    }
+
+    /// Stops a send in a channel, as [`Channel::cancel`] does.
+    pub fn cancel_in_channel(&mut self, key: ChannelKey, id: &MessageId) {
+        self.call_process(|process, now| process.endpoint.cancel(now, key, id));
+    }
+
+    /// Has a channel seal its new messages with `cipher`. The earlier ciphers go on opening theirs.
+    pub fn change_cipher(
+        &mut self,
+        key: ChannelKey,
+        cipher: impl Cipher + 'static,
+    ) -> Result<(), JoinError> {
+        self.call_process(|process, now| {
+            process.endpoint.change_cipher(now, key, CipherInfo::of(&cipher))?;
+            if let Some(keyring) = process.ciphers.get_mut(&key) {
+                keyring.push(Box::new(cipher));
+            }
+            Ok(())
+        })
+    }
+
+    /// How far a channel has got with what was said before it was joined.
+    pub fn catch_up(&self, key: ChannelKey) -> Option<CatchUp> {
+        self.device.process.as_ref()?.endpoint.catch_up(key)
+    }
+
+    /// Leaves a channel, and deletes all that storage holds of it.
+    pub fn forget(&mut self, key: ChannelKey) {
+        self.call_process(|process, now| process.endpoint.forget(now, key));
+        self.leave(key);
     }
 
     /// Leaves a channel for good: ends its sends, and sends its last acknowledgement.

@@ -1,42 +1,106 @@
 //! Turns what a channel publishes into sends of the client, and reports back what became of each.
 
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
 use core::time::Duration;
 
 use waku_proto::MessageHash;
 use waku_proto::cipher::Sealed;
+use waku_proto::sds::MessageId;
 
-use super::{Blocked, Bridge, LAST_ACK_TIME_TO_LIVE};
+use super::{Bridge, LAST_ACK_TIME_TO_LIVE};
 use crate::channel::boundary::Transmit;
 use crate::channel::carrier::Carrier;
-use crate::channel::cipher_task::{CipherTask, Work};
+use crate::channel::cipher_task::Work;
 use crate::channel::outcome::Failure;
-use crate::{FailureCause, Now, Outcome, Outgoing, Progress, SendError, SendId};
+use crate::channel::pieces::PieceId;
+use crate::{FailureCause, Instant, Now, Outcome, Outgoing, Priority, Progress, SendError, SendId};
 
 /// The most copies in the client's outbox that no node has taken yet. The rest wait in the channel,
 /// where an acknowledgement can make them unnecessary.
 const MAX_UNSENT: usize = 64;
-/// The time to live of one copy of a message. It is long enough for the client to find that a node
-/// discarded the copy, and to try another node.
+/// The most of those that are parts of large messages. It is enough to keep a link busy, and few
+/// enough that a line of text does not wait long behind them.
+const MAX_UNSENT_PARTS: usize = 3;
+/// The least time to live of one copy of a message. It is long enough for the client to find that a
+/// node discarded the copy, and to try another node.
 const COPY_TIME_TO_LIVE: Duration = Duration::from_secs(30);
-/// The time to live of a sync message. It is short, because the next one soon replaces it.
+/// The time to live of a sync message or an ephemeral one. It is short, because they are soon out
+/// of date.
 const SYNC_TIME_TO_LIVE: Duration = Duration::from_secs(10);
 /// A full outbox is tried again after any outcome, or after this time if we were shown none.
 const FULL_OUTBOX_RETRY: Duration = Duration::from_secs(1);
 
+/// One of our sends in the client's outbox.
+#[derive(Debug)]
+struct ClientSend {
+    /// The piece of which it is a copy, or `None` for a sync message or an ephemeral one.
+    piece: Option<PieceId>,
+    /// The hash under its latest timestamp, if it has been re-timestamped.
+    new_hash: Option<MessageHash>,
+}
+
+/// A message that did not fit into the client's outbox.
+#[derive(Debug)]
+struct Blocked {
+    transmit: Transmit,
+    sealed: Sealed,
+    retry_at: Instant,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Copies {
+    /// The sends that no node has taken yet.
+    unsent: BTreeMap<SendId, ClientSend>,
+    /// The sends that a node has taken, or that were cancelled on leaving. Each stays until the
+    /// client has reported its outcome.
+    sent: BTreeMap<SendId, ClientSend>,
+    blocked: Option<Blocked>,
+}
+
+impl Copies {
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.blocked.as_ref().map(|blocked| blocked.retry_at)
+    }
+
+    pub(super) fn cancel_all(&mut self, now: Now, client: &mut impl Carrier) {
+        self.blocked = None;
+        self.sent.append(&mut self.unsent);
+        for send in self.sent.keys() {
+            client.cancel(now, *send);
+        }
+    }
+
+    fn unsent_pieces(&self) -> impl Iterator<Item = (SendId, &PieceId)> {
+        self.unsent.iter().filter_map(|(send, copy)| Some((*send, copy.piece.as_ref()?)))
+    }
+
+    fn has_room_for_part(&self) -> bool {
+        self.unsent_pieces().filter(|(_, piece)| piece.is_part()).count() < MAX_UNSENT_PARTS
+    }
+}
+
 impl Bridge {
-    /// Hands the client what the channel has to publish, and stops at each message to have it
-    /// encrypted. The repair of a signed message is published as it arrived, and so needs no
-    /// cipher.
-    pub(super) fn transmit(&mut self, now: Now, client: &mut impl Carrier) -> Option<CipherTask> {
-        while self.unsent.len() < MAX_UNSENT {
-            let transmit = match &self.blocked {
-                Some(blocked) if now.mono < blocked.retry_at => return None,
-                Some(_) => self.blocked.take()?.transmit,
-                None => self.channel.poll_transmit(now)?,
+    /// Whether the client still has to report the outcome of a send of ours.
+    pub(crate) fn has_sends(&self) -> bool {
+        !self.copies.unsent.is_empty() || !self.copies.sent.is_empty()
+    }
+
+    /// Hands the client what the channel has to publish, and stops at a sync message or an
+    /// ephemeral one to have it encrypted. All others have been sealed before.
+    pub(super) fn transmit(&mut self, now: Now, client: &mut impl Carrier) -> Option<Work> {
+        if let Some(blocked) = self.copies.blocked.take_if(|it| it.retry_at <= now.mono) {
+            self.send(now, client, blocked.transmit, blocked.sealed);
+        }
+        while self.copies.unsent.len() < MAX_UNSENT && self.copies.blocked.is_none() {
+            let transmit = match self.channel.poll_transmit(now) {
+                Some(transmit) => transmit,
+                None if self.copies.has_room_for_part() => self.channel.poll_part()?,
+                None => return None,
             };
             match transmit.original.clone() {
                 Some(original) => self.send(now, client, transmit, original),
-                None => return Some(CipherTask(Work::Seal(transmit))),
+                None => return Some(Work::SealOnce(transmit)),
             }
         }
         None
@@ -49,68 +113,102 @@ impl Bridge {
         transmit: Transmit,
         sealed: Sealed,
     ) {
+        let piece = transmit.id.as_ref().map(PieceId::of);
+        // A copy that is still waiting answers a second request too, and its report serves for both.
+        if self.copies.unsent_pieces().any(|(_, unsent)| Some(unsent) == piece.as_ref()) {
+            return;
+        }
         let has_left = self.subscription.is_none();
-        let time_to_live = match transmit.id {
-            Some(_) => COPY_TIME_TO_LIVE,
+        let time_to_live = match piece {
+            Some(_) => transmit.time_left.max(COPY_TIME_TO_LIVE),
             None if has_left => LAST_ACK_TIME_TO_LIVE,
             None => SYNC_TIME_TO_LIVE,
         };
         let config = self.channel.config();
-        let mut message = Outgoing::new(config.topic.clone(), sealed.payload)
+        let mut message = Outgoing::new(config.topic.clone(), sealed.payload.clone())
             .version(sealed.version)
             .ephemeral(transmit.is_ephemeral)
             .time_to_live(time_to_live);
         if let Some(pubsub_topic) = &config.pubsub_topic {
             message = message.pubsub_topic(pubsub_topic.clone());
         }
+        if piece.as_ref().is_some_and(PieceId::is_part) {
+            message = message.priority(Priority::Low);
+        }
         match client.send(now, message) {
             Ok(send) => {
-                self.unsent.insert(send, transmit.id);
+                self.copies.unsent.insert(send, ClientSend { piece, new_hash: None });
             }
             Err(SendError::Full) if !has_left => {
-                self.blocked = Some(Blocked { transmit, retry_at: now.mono + FULL_OUTBOX_RETRY });
+                let retry_at = now.mono + FULL_OUTBOX_RETRY;
+                self.copies.blocked = Some(Blocked { transmit, sealed, retry_at });
             }
-            Err(error) => self.fail(now, &transmit, error.into()),
+            Err(error) => self.report(now, piece, Err(error.into())),
         }
     }
 
-    /// Tells the channel that a copy did not go out. A sync message that fails needs no report.
-    pub(super) fn fail(&mut self, now: Now, transmit: &Transmit, failure: Failure) {
-        if let Some(id) = &transmit.id {
-            self.channel.handle_failed(now, id, failure);
+    /// Takes back the unsent copies of the messages that have been acknowledged or are ending.
+    pub(super) fn recall(&mut self, now: Now, client: &mut impl Carrier) {
+        while let Some(id) = self.channel.poll_recall() {
+            let of_message = self.copies.unsent_pieces().filter(|(_, piece)| piece.message == id);
+            for send in of_message.map(|(send, _)| send).collect::<Vec<_>>() {
+                client.cancel(now, send);
+            }
+            if let Some(blocked) = self.copies.blocked.take_if(|it| is_copy_of(&it.transmit, &id)) {
+                let piece = blocked.transmit.id.as_ref().map(PieceId::of);
+                self.report(now, piece, Err(Failure::Cancelled));
+            }
         }
     }
 
     /// Takes a step of one of the client's sends. Returns true if the send is ours.
     pub(super) fn handle_progress(&mut self, now: Now, send: SendId, progress: &Progress) -> bool {
-        let is_unsent = self.unsent.contains_key(&send);
-        let Some(id) = self.unsent.get(&send).or(self.sent.get(&send)).cloned() else {
+        let copies = &mut self.copies;
+        // Any outcome makes room in the outbox, whoever made the send.
+        if let Progress::Done(_) = progress
+            && let Some(blocked) = &mut copies.blocked
+        {
+            blocked.retry_at = now.mono;
+        }
+        let was_unsent = copies.unsent.contains_key(&send);
+        let Some(mut copy) = copies.unsent.remove(&send).or_else(|| copies.sent.remove(&send))
+        else {
             return false;
         };
         // The channel is told once whether a node took the copy, and after that only of a new hash.
         let result = match progress {
-            Progress::Durable => return true,
-            Progress::Restamped { .. } if is_unsent => return true,
-            Progress::Sent { hash } | Progress::Restamped { hash } => Some(Ok(*hash)),
-            Progress::Done(outcome) if is_unsent => Some(result_of_copy(outcome)),
-            Progress::Done(_) => None,
-        };
-        self.unsent.remove(&send);
-        if let Progress::Done(_) = progress {
-            self.sent.remove(&send);
-        } else {
-            self.sent.insert(send, id.clone());
-        }
-        if let Some(id) = id
-            && let Some(result) = result
-        {
-            match result {
-                Ok(hash) => self.channel.handle_sent(now, &id, hash),
-                Err(failure) => self.channel.handle_failed(now, &id, failure),
+            Progress::Durable => None,
+            Progress::Restamped { hash } => {
+                copy.new_hash = Some(*hash);
+                (!was_unsent).then_some(Ok(*hash))
             }
+            Progress::Sent { hash } => Some(Ok(*hash)),
+            Progress::Done(outcome) => was_unsent.then(|| result_of_copy(outcome)),
+        };
+        let result = result.map(|result| result.map(|first| copy.new_hash.unwrap_or(first)));
+        let piece = copy.piece.clone();
+        if !matches!(progress, Progress::Done(_)) {
+            let is_unsent = was_unsent && result.is_none();
+            if is_unsent { &mut copies.unsent } else { &mut copies.sent }.insert(send, copy);
+        }
+        if let Some(result) = result {
+            self.report(now, piece, result);
         }
         true
     }
+
+    /// Tells the channel what became of a copy. A sync message needs no report.
+    fn report(&mut self, now: Now, piece: Option<PieceId>, result: Result<MessageHash, Failure>) {
+        let Some(id) = piece.as_ref().map(PieceId::to_id) else { return };
+        match result {
+            Ok(hash) => self.channel.handle_sent(now, &id, hash),
+            Err(failure) => self.channel.handle_failed(now, &id, failure),
+        }
+    }
+}
+
+fn is_copy_of(transmit: &Transmit, message: &MessageId) -> bool {
+    transmit.id.as_ref().is_some_and(|id| PieceId::of(id).message == *message)
 }
 
 /// The hash under which a node took a copy, or why none did.

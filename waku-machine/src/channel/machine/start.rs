@@ -1,13 +1,16 @@
 //! Makes a channel, either empty or from what storage holds.
 
+use alloc::collections::{BTreeSet, VecDeque};
 use alloc::format;
 
 use fastrand::Rng;
 use waku_proto::Bytes;
 use waku_proto::sds::ParticipantId;
 
+use super::joined::Carried;
 use super::{Channel, MAX_CLOCK};
 use crate::channel::acks::Acks;
+use crate::channel::assembly::Assemblies;
 use crate::channel::backlog::Backlog;
 use crate::channel::config::Config;
 use crate::channel::context::{Context, Stats};
@@ -16,15 +19,20 @@ use crate::channel::inbox::Inbox;
 use crate::channel::log::Log;
 use crate::channel::missing::Missing;
 use crate::channel::outbox::Outbox;
+use crate::channel::past::GapReports;
+use crate::channel::pieces::PieceId;
 use crate::channel::records::RecordWriter;
 use crate::channel::repairs::Repairs;
-use crate::channel::saved::{Key, Record, RestoreError, Saved, SavedEntry, SavedSend};
+use crate::channel::saved::{self, Key, Record, RestoreError, Saved, SavedEntry};
+use crate::channel::settled::Settled;
+use crate::channel::syncs::SyncSchedule;
+use crate::channel::unopened::Unopened;
 use crate::config::ConfigError;
 use crate::time::Now;
 
 /// The longest content, until the channel is joined to a client whose network has its own limit. It
 /// fits nwaku's default of 150 KiB for a message, and leaves room for a cipher.
-const DEFAULT_MAX_CONTENT: usize = 128 << 10;
+const DEFAULT_MAX_PIECE: usize = 128 << 10;
 
 /// Making a channel.
 impl Channel {
@@ -53,28 +61,41 @@ impl Channel {
         let mut rng = Rng::with_seed(seed);
         let known_id = saved.me.clone().or_else(|| config.participant.clone());
         let me = known_id.unwrap_or_else(|| random_participant(&mut rng, now));
-        if saved.me.is_none() {
-            writer.put(Key::Header, || Record::header(&me, None));
+        if saved.format < saved::VERSION {
+            writer.put(Key::Header, || Record::header(&me, saved.forgotten_up_to));
         }
+        let mut carried = Carried::default();
+        carried.is_first_join = saved.me.is_none();
+        carried.is_upgraded = saved.format == 1;
+        let mut cx =
+            Context { config, me, now, rng, records: writer, stats: Stats::default(), keys: None };
         let mut channel = Self {
-            cx: Context { config, me, now, rng, records: writer, stats: Stats::default() },
+            schedule: SyncSchedule::new(&mut cx),
+            cx,
             clock: 0,
             log: Log::default(),
             backlog: Backlog::default(),
+            assemblies: Assemblies::default(),
             missing: Missing::default(),
+            settled: Settled::default(),
+            unopened: Unopened::default(),
+            past: saved.past,
+            gap_reports: GapReports::default(),
             inbox: Inbox::default(),
             outbox: Outbox::default(),
+            ephemerals: VecDeque::new(),
             acks: Acks::default(),
             repairs: Repairs::default(),
-            sync_at: now.mono,
+            to_announce: BTreeSet::new(),
             sync: None,
+            carried,
             is_connected: true,
             heard_at: None,
+            is_draining: false,
             is_closed: false,
-            max_content: DEFAULT_MAX_CONTENT,
+            max_piece: DEFAULT_MAX_PIECE,
         };
         channel.restore_saved(saved);
-        channel.postpone_sync();
         channel.handle_timeout(now);
         channel
     }
@@ -98,11 +119,12 @@ impl Channel {
         for (number, item) in saved.unread {
             self.inbox.insert(number, item);
         }
-        for (number, id) in saved.lost {
-            self.missing.remember_lost(cx, number, id);
+        for (number, id, reason) in saved.settled {
+            self.settled.insert(cx, number, id, reason);
         }
-        for SavedSend { number, held, expires } in saved.sends {
-            self.outbox.insert(cx, number, held, expires);
+        for (number, send) in saved.sends {
+            self.clock = self.clock.max(send.clock().unwrap_or(0).min(MAX_CLOCK));
+            self.outbox.restore(cx, &mut self.log, number, send);
         }
         saved.waiting.sort_by_key(HeldMessage::order);
         for held in saved.waiting {
@@ -110,6 +132,13 @@ impl Channel {
             self.acks.remember(held.id());
             let named_at = self.named_at(&held.message, None);
             self.admit(held, named_at);
+        }
+        for piece in saved.pieces {
+            self.cx.records.delete(Key::Piece(piece.id().clone()));
+            let named_at = self.named_at(&piece.message, None);
+            if !self.has(&PieceId::of(piece.id()).message) {
+                self.handle_piece(piece, named_at);
+            }
         }
         self.log.trim(&mut self.cx);
         // The last acknowledgements may not have left before the process ended.

@@ -39,7 +39,9 @@ fn message_that_does_not_fit_the_inbox_is_not_acknowledged() {
 fn full_backlog_gives_up_what_has_been_missed_longest() {
     let mut bob = Channel::new(config("bob").backlog_capacity(2, 1 << 20), 1, at(0)).unwrap();
     receive(&mut bob, 0, &content("b", 2, &["a"]));
-    receive(&mut bob, 0, &sync("eve", &["x", "y", "z"]));
+    let mut later = sync("eve", &["x", "y", "z"]);
+    later.clock = Some(3);
+    receive(&mut bob, 0, &later);
     assert_eq!(bob.stats().missing, 2);
     assert_eq!(bob.stats().lost, 0);
     receive(&mut bob, 0, &content("d", 4, &["c"]));

@@ -104,9 +104,9 @@ fn slow_reader_leaves_messages_with_the_client_and_a_missing_one_is_fetched() {
         .iter()
         .map(item)
         .collect();
-    scripted.stored.push_back(item(&content("c", 3, &[])));
 
     bob.drive(at(0), &mut scripted);
+    scripted.stored.push_back(item(&content("c", 3, &[])));
     assert_eq!(scripted.live.len(), 1);
     assert_eq!(scripted.unacknowledged, 0);
     assert_eq!(read(bob.channel_mut()), ["a", "b"]);
@@ -138,7 +138,10 @@ fn copy_waits_for_room_in_the_clients_outbox() {
 fn full_outbox_is_tried_again_at_the_members_deadline() {
     let mut client = ScriptedClient::new(|config| config.outbox_capacity(1, 1 << 20)).client;
     let plain = client.send(at(0), Outgoing::new("t".parse().unwrap(), "plain")).unwrap();
-    let mut alice = Member::join(at(0), &mut client, channel("alice"), Plain).unwrap();
+    // No sync message and no query falls due before the retry.
+    let config = config("alice").answer_wait(Duration::from_secs(60)).look_back(Duration::ZERO);
+    let channel = Channel::new(config, 1, at(0)).unwrap();
+    let mut alice = Member::join(at(0), &mut client, channel, Plain).unwrap();
     alice.channel_mut().send(at(0), "hi").unwrap();
     alice.drive(at(0), &mut client);
     // Alice is not shown the outcome that makes room.
@@ -160,14 +163,19 @@ fn longest_content_fits_the_network_and_a_small_network_is_refused() {
         receive(alice.channel_mut(), 0, &content(&format!("{id:0256}"), 1, &[]));
     }
     let limit = alice.channel().max_content_len();
-    let mut send = |size| alice.channel_mut().send(at(0), alloc::vec![0; size]).map(drop);
-    assert_eq!(
-        [send(limit), send(limit + 1)],
-        [Ok(()), Err(SendError::TooLarge { size: limit + 1, limit })]
-    );
+    let too_large = alice.channel_mut().send(at(0), alloc::vec![0; limit + 1]);
+    assert_eq!(too_large, Err(SendError::TooLarge { size: limit + 1, limit: 16 << 20 }));
+
+    // An ephemeral message is not split, so its limit is that of one piece.
+    let Err(SendError::TooLarge { limit: piece, .. }) =
+        alice.channel_mut().send_ephemeral(at(0), alloc::vec![0; limit])
+    else {
+        panic!("it was not refused")
+    };
+    assert_eq!(piece / 1024, 132);
+    let id = alice.channel_mut().send(at(0), alloc::vec![0; piece]).unwrap();
     alice.drive(at(0), &mut client);
-    assert_eq!(client.pending_sends().count(), 1);
-    assert_eq!(limit / 1024, 132);
+    assert_eq!((id.as_str().len(), client.pending_sends().count()), (64, 1));
 
     let small = crate::Config::new(Network::shard(1, 0).with_max_message_size(40_000));
     let joined = Member::join(at(0), &mut ScriptedClient::new(|_| small), channel("bob"), Plain);

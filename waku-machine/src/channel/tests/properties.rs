@@ -76,7 +76,7 @@ impl Room {
                 while let Some(item) = participant.channel.poll_received() {
                     match item {
                         Item::Message(received) => participant.read.push(received.id),
-                        Item::Lost(lost) => panic!("{lost:?} could have been repaired"),
+                        lost => panic!("{lost:?} could have been repaired"),
                     }
                 }
                 participant.channel.acknowledge();

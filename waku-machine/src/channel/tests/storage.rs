@@ -98,8 +98,8 @@ fn channels_share_a_database_and_bad_states_are_told_apart() {
     let [header, log_entry] = [0, 1].map(|place| disk.0.keys().nth(place).unwrap().clone());
     disk.0.insert(log_entry.clone(), Bytes::new());
     assert_eq!(error(&disk, "alice"), RestoreError::Damaged(log_entry));
-    disk.0.insert(header.clone(), Bytes::from_static(b"\x08\x02\x10\x01"));
-    assert_eq!(error(&disk, "alice"), RestoreError::Newer(2));
+    disk.0.insert(header.clone(), Bytes::from_static(b"\x08\x03\x10\x01"));
+    assert_eq!(error(&disk, "alice"), RestoreError::Newer(3));
     disk.0.remove(&header);
     assert_eq!(error(&disk, "alice"), RestoreError::Damaged(header));
 }

@@ -1,0 +1,195 @@
+//! Reads from the Stores what was said before the channel was first joined, oldest first.
+//!
+//! A new message names older ones, and so could only wait for them. While the past is coming in,
+//! live messages are therefore left with the client. If the Stores stall, they are read after all.
+
+use core::task::Poll;
+use core::time::Duration;
+
+use fastrand::Rng;
+
+use super::queries::Running;
+use crate::backoff::Backoff;
+use crate::channel::carrier::Carrier;
+use crate::channel::machine::Channel;
+use crate::time::earliest;
+use crate::{Instant, Item, Now, Query, QueryError, QueryId, Received};
+
+/// Live messages wait for no longer than this after the Stores' last message.
+const STALL_TIMEOUT: Duration = Duration::from_secs(3);
+/// The wait before the Stores are tried again, which doubles up to [`MAX_RETRY_WAIT`].
+const FIRST_RETRY_WAIT: Duration = Duration::from_secs(5);
+const MAX_RETRY_WAIT: Duration = Duration::from_secs(600);
+/// The wait for room among the client's queries, as when many channels are joined at once.
+const BUSY_WAIT: Duration = Duration::from_millis(250);
+
+/// How far a channel has got with what was said before it was joined.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CatchUp {
+    /// The Stores are being read.
+    #[default]
+    Reading,
+    /// No Store has answered for part of the past. The channel tries again from time to time, and
+    /// asks the other participants meanwhile.
+    NoStore,
+    /// Everything from before has been delivered or reported. Its items may still be unread.
+    Done,
+}
+
+/// For how long live messages wait for the past.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Hold {
+    /// The time does not run, because the client is connecting or the application is not reading.
+    #[default]
+    Indefinitely,
+    Until(Instant),
+    Over,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct PastReader {
+    query: Option<Running>,
+    /// The running query has passed over a range for which no Store answered.
+    has_gap: bool,
+    /// When the next query starts, if not at once.
+    retry_at: Option<Instant>,
+    retries: Backoff,
+    hold: Hold,
+    was_live: bool,
+    status: CatchUp,
+}
+
+impl PastReader {
+    /// The next message of the past, if one is ready and the channel has room.
+    pub(super) fn read(
+        &mut self,
+        now: Now,
+        client: &mut impl Carrier,
+        channel: &mut Channel,
+        is_live: bool,
+    ) -> Option<Received> {
+        let has_reconnected = is_live && !self.was_live;
+        self.was_live = is_live;
+        if has_reconnected && self.retry_at.is_some() {
+            self.retry_at = None;
+            self.hold = Hold::Indefinitely;
+        }
+        self.retry_at.take_if(|at| *at <= now.mono);
+        if self.query.is_none() && self.retry_at.is_none() {
+            self.start(now, client, channel);
+        }
+
+        let mut received = None;
+        while received.is_none()
+            && channel.can_receive()
+            && let Some(query) = &mut self.query
+            && let Poll::Ready(item) = query.poll(now, client)
+        {
+            received = self.handle_item(now, channel, item);
+        }
+
+        self.hold = match self.hold {
+            _ if self.query.is_none() => Hold::Over,
+            Hold::Over => Hold::Over,
+            _ if !is_live || !channel.can_receive() => Hold::Indefinitely,
+            Hold::Indefinitely => Hold::Until(now.mono + STALL_TIMEOUT),
+            Hold::Until(at) if at <= now.mono => Hold::Over,
+            hold @ Hold::Until(_) => hold,
+        };
+        channel.set_reading_past(self.query.is_some() && self.status == CatchUp::Reading);
+        received
+    }
+
+    fn start(&mut self, now: Now, client: &mut impl Carrier, channel: &Channel) {
+        let Some(since) = channel.unread_past(now) else { return };
+        let query = Query::new([channel.config().topic.clone()]).since(since);
+        self.has_gap = false;
+        match Running::start(now, client, channel.config(), query) {
+            Ok(query) => self.query = Some(query),
+            Err(QueryError::TooMany) => self.retry_at = Some(now.mono + BUSY_WAIT),
+            Err(_) => self.handle_failure(now),
+        }
+    }
+
+    /// Takes an item of the query, or `None` for its end. Returns the message, if it is one.
+    pub(super) fn handle_item(
+        &mut self,
+        now: Now,
+        channel: &mut Channel,
+        item: Option<Item>,
+    ) -> Option<Received> {
+        match item {
+            Some(Item::Message(received)) => {
+                self.hold = Hold::Until(now.mono + STALL_TIMEOUT);
+                self.status = CatchUp::Reading;
+                // The next query would start with this very message, so storage may get the
+                // position before the channel gets the message.
+                if let Some(timestamp) = received.message().timestamp().filter(|_| !self.has_gap) {
+                    channel.advance_past(timestamp);
+                }
+                return Some(received);
+            }
+            Some(_) => self.has_gap = true,
+            None if self.has_gap => self.handle_failure(now),
+            None => {
+                self.query = None;
+                self.status = CatchUp::Reading;
+                channel.finish_past();
+            }
+        }
+        None
+    }
+
+    fn handle_failure(&mut self, now: Now) {
+        self.query = None;
+        self.status = CatchUp::NoStore;
+        let mut jitter = Rng::with_seed(now.wall.as_nanos().cast_unsigned());
+        let wait = self.retries.next(&mut jitter, FIRST_RETRY_WAIT, MAX_RETRY_WAIT);
+        self.retry_at = Some(now.mono + wait);
+    }
+
+    /// `is_subscription_drained` says whether the subscription too has caught up, and been read.
+    pub(super) fn update_status(
+        &mut self,
+        channel: &Channel,
+        is_subscription_drained: impl FnOnce() -> bool,
+    ) {
+        if self.status == CatchUp::Reading
+            && self.query.is_none()
+            && self.retry_at.is_none()
+            && is_subscription_drained()
+            && !channel.is_missing_past()
+        {
+            self.status = CatchUp::Done;
+        }
+    }
+
+    pub(super) fn status(&self) -> CatchUp {
+        self.status
+    }
+
+    pub(super) fn holds_live_messages(&self) -> bool {
+        self.hold != Hold::Over
+    }
+
+    pub(super) fn owns(&self, id: QueryId) -> bool {
+        self.query.as_ref().is_some_and(|query| query.id == id)
+    }
+
+    /// Returns true if the query is ours.
+    pub(super) fn handle_readable(&mut self, id: QueryId) -> bool {
+        self.query.as_mut().is_some_and(|query| query.handle_readable(id))
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        let hold_ends = if let Hold::Until(at) = self.hold { Some(at) } else { None };
+        earliest([self.retry_at, hold_ends])
+    }
+
+    pub(super) fn cancel(&mut self, now: Now, client: &mut impl Carrier) {
+        if let Some(query) = self.query.take() {
+            client.cancel_query(now, query.id);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The state of one send that has no outcome yet.
+
+use alloc::vec::Vec;
+
+use waku_proto::sds::{MessageId, ParticipantId};
+use waku_proto::{MessageHash, Timestamp};
+
+use crate::backoff::Backoff;
+use crate::channel::held::HeldMessage;
+use crate::channel::keyring::CipherIndex;
+use crate::channel::outcome::Failure;
+use crate::channel::pieces;
+use crate::journal::SavePoint;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// It was saved without its payload or its key, and waits for proof of which cipher is its own.
+    Inherited,
+    /// Its pieces are being sealed one by one. `whole_hash` is that of a large message's content.
+    Sealing {
+        cipher: CipherIndex,
+        whole_hash: [u8; 32],
+    },
+    /// Its history acknowledges others' messages, so it must not leave before storage has come this
+    /// far.
+    Saving(SavePoint),
+    Sending,
+    /// It ends for this reason once the carrier has said whether its copies have gone out.
+    Ending(Failure),
+}
+
+/// Where a send comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::channel) enum Provenance {
+    ThisRun,
+    Saved,
+    /// The channel was left before the message had been sealed. Its key was saved with it.
+    SavedUnsealed,
+}
+
+/// What is known of the copies of one piece.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Piece {
+    /// The hash of a copy that a node has taken.
+    pub(super) hash: Option<MessageHash>,
+    /// A Store had that copy when it was last asked.
+    pub(super) is_stored: bool,
+    /// The carrier has a copy on which it has not reported.
+    pub(super) is_with_carrier: bool,
+}
+
+#[derive(Debug)]
+pub(in crate::channel) struct Pending {
+    pub(super) id: MessageId,
+    /// The message, until a Store has it. After that only the log keeps it.
+    pub(super) held: Option<HeldMessage>,
+    pub(super) provenance: Provenance,
+    pub(super) stage: Stage,
+    pub(super) expires: Timestamp,
+    /// The parts, and then the head.
+    pub(super) pieces: Vec<Piece>,
+    /// The hash of the first copy of the head that a node took.
+    pub(super) first_hash: Option<MessageHash>,
+    /// The growing wait between two copies.
+    pub(super) waits: Backoff,
+    /// The first participant whose filter held it, if that filter was too full to be sure.
+    pub(super) likely_with: Option<ParticipantId>,
+    /// Why the latest failed copy did not go out. If the send expires, this is its outcome.
+    pub(super) last_failure: Option<Failure>,
+}
+
+impl Pending {
+    pub(super) fn new(held: HeldMessage, expires: Timestamp) -> Self {
+        let id = held.id().clone();
+        Self { provenance: Provenance::ThisRun, ..Self::saved(id, Some(held), expires) }
+    }
+
+    /// A send from storage. Without `held`, it is one that a Store had.
+    pub(in crate::channel) fn saved(
+        id: MessageId,
+        held: Option<HeldMessage>,
+        expires: Timestamp,
+    ) -> Self {
+        let first_hash = held.as_ref().and_then(|held| held.hash);
+        let mut send = Self {
+            pieces: alloc::vec![Piece::default(); pieces::count(&id)],
+            id,
+            held,
+            provenance: Provenance::Saved,
+            stage: Stage::Sending,
+            expires,
+            first_hash,
+            waits: Backoff::default(),
+            likely_with: None,
+            last_failure: None,
+        };
+        let head = send.head_index();
+        send.pieces[head].hash = first_hash;
+        send
+    }
+
+    pub(in crate::channel) fn with_provenance(self, provenance: Provenance) -> Self {
+        Self { provenance, ..self }
+    }
+
+    /// Adds what storage has of the copies that nodes took. Returns `None` if that does not fit
+    /// this message.
+    pub(in crate::channel) fn with_copies(
+        mut self,
+        id: &MessageId,
+        expires: Timestamp,
+        hashes: Vec<Option<MessageHash>>,
+    ) -> Option<Self> {
+        let was_stored = self.held.is_none();
+        if *id != self.id || hashes.len() != self.pieces.len() {
+            return None;
+        }
+        if was_stored && hashes.contains(&None) {
+            return None;
+        }
+        let to_piece = |hash| Piece { hash, is_stored: was_stored, is_with_carrier: false };
+        self.pieces = hashes.into_iter().map(to_piece).collect();
+        self.first_hash = self.head().hash;
+        self.expires = expires;
+        Some(self)
+    }
+
+    pub(in crate::channel) fn id(&self) -> &MessageId {
+        &self.id
+    }
+
+    /// Its Lamport time, unless only the log has the message.
+    pub(in crate::channel) fn clock(&self) -> Option<u64> {
+        self.held.as_ref().map(HeldMessage::clock)
+    }
+
+    pub(super) fn is_large(&self) -> bool {
+        self.pieces.len() > 1
+    }
+
+    pub(super) fn head_index(&self) -> usize {
+        self.pieces.len() - 1
+    }
+
+    pub(super) fn head(&self) -> &Piece {
+        &self.pieces[self.head_index()]
+    }
+
+    /// Whether nodes have taken every part, so that the head may follow.
+    pub(super) fn are_parts_sent(&self) -> bool {
+        self.pieces[..self.head_index()].iter().all(|part| part.hash.is_some())
+    }
+
+    pub(super) fn is_stored(&self) -> bool {
+        self.pieces.iter().all(|piece| piece.is_stored)
+    }
+
+    pub(super) fn is_with_carrier(&self) -> bool {
+        self.pieces.iter().any(|piece| piece.is_with_carrier)
+    }
+}
