@@ -195,7 +195,8 @@ impl Task {
         let wanted = stores::wanted_count(reason, &ShardStores::new(cx, peers, &self.shard));
         self.add_readers(cx, peers, wanted);
         self.review_pages(cx, feeds);
-        changes.extend(self.skip_forgotten_time(feeds));
+        let compared_up_to = self.reached_by_all_at_work(&ShardStores::new(cx, peers, &self.shard));
+        changes.extend(self.skip_forgotten_time(feeds, compared_up_to));
         changes.extend(self.advance(cx, wanted));
 
         let stores = &ShardStores::new(cx, peers, &self.shard);
@@ -258,17 +259,22 @@ impl Task {
     }
 
     /// Below its dedup floor a feed cannot tell new messages from delivered ones, so the readers
-    /// skip that time. This returns a gap for whatever part of it no Store has been asked for.
-    fn skip_forgotten_time(&mut self, feeds: &Feeds) -> Vec<RecoveryChange> {
+    /// skip that time. This returns a gap for whatever part of it lies beyond `compared_up_to`, and
+    /// has not been compared by another task either.
+    fn skip_forgotten_time(
+        &mut self,
+        feeds: &Feeds,
+        compared_up_to: Timestamp,
+    ) -> Vec<RecoveryChange> {
         let mut gaps = Vec::new();
-        let furthest = self.furthest_reached();
         let mut lowest_floor = Timestamp::MAX;
         for Member { feed: id, plan, .. } in &self.members {
             let Some(feed) = feeds.get(*id) else { continue };
             let floor = feed.dedup_floor();
             lowest_floor = lowest_floor.min(floor);
 
-            let unasked_from = plan.suspected_from.unwrap_or(plan.uncompared_from).max(furthest);
+            let unasked_from =
+                plan.suspected_from.unwrap_or(plan.uncompared_from).max(compared_up_to);
             let start = feed.coverage().first_unread(unasked_from);
             if start < floor.min(self.created_at) {
                 let range = TimeRange { start, end: floor };
@@ -346,6 +352,16 @@ impl Task {
 
     fn end_by_our_clock(&self, cx: &Context) -> Timestamp {
         self.created_at + cx.config.timestamp_margin()
+    }
+
+    /// How far the slowest of the Stores has been read that are working and have been asked. That
+    /// one may hold messages which the others lack.
+    fn reached_by_all_at_work(&self, stores: &ShardStores) -> Timestamp {
+        let is_at_work = |reader: &&Reader| {
+            stores::is_working(stores, reader) && (reader.is_asking() || reader.has_listed())
+        };
+        let slowest = self.readers.iter().filter(is_at_work).map(Reader::reached).min();
+        slowest.unwrap_or(self.furthest_reached()).max(self.position)
     }
 
     /// The furthest that any Store has been read.

@@ -161,3 +161,25 @@ fn subscription_of_two_messages_reports_all_of_a_burst_that_it_drops() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn time_that_is_forgotten_before_a_slower_store_has_been_read_is_reported() {
+    let alice = ClientSpec::new().configure(|config| {
+        config.subscription_capacity(2, 16 << 20).dedup_capacity(1000).pool_size(1)
+    });
+    let world = World::new(seed(881_678_359))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 2).without(Relay))
+        .with_node(node(Nwaku036, 300))
+        .with_client(alice)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe_to_the_past(ALICE, 0..1);
+    story.at(3_506).inject_for(Discards(NodeId(1)), millis(71_295));
+    story.at(23_792).inject_for(Partition(NodeId(1)), millis(17_816));
+    story.at(28_935).send(BOB, batch(38));
+    story.at(42_124).publish(batch(48).count(1100).size(16));
+
+    story.assert_promises_hold();
+}
