@@ -145,6 +145,11 @@ impl Coverage {
         self.suspected_since.is_some()
     }
 
+    /// From when, by our clock, messages may have been missed that no fetch has taken on yet.
+    pub(super) fn suspected_since(&self) -> Option<Timestamp> {
+        self.suspected_since
+    }
+
     /// Whether the application wants missed messages to be fetched at all.
     pub(super) fn wants_recovery(&self) -> bool {
         !self.window.is_zero()

@@ -120,6 +120,12 @@ impl Story {
         client.subscribe(Interest::new(topics.map(numbered)).since(since)).unwrap();
     }
 
+    fn subscribe_to_the_shard(&mut self, client: ClientId, topic: usize) {
+        let mut client = self.world.client(client);
+        let shard = client.machine().config().network().route(&numbered(topic)).unwrap();
+        client.subscribe(Interest::everything_on(shard)).unwrap();
+    }
+
     fn unsubscribe(&mut self, client: ClientId) {
         let mut client = self.world.client(client);
         client.unsubscribe(client.subscriptions()[0]);

@@ -91,6 +91,13 @@ impl Feeds {
             }
             RecoveryEvent::AnchorFound { task, anchor, baseline } => {
                 feed.baseline = baseline;
+                // If the clock was set back during the survey, the feed now begins earlier than the
+                // task knows. The fetch for that time must not take its messages for old ones.
+                if let Some(baseline) = &mut feed.baseline
+                    && let Some(since) = feed.coverage.suspected_since()
+                {
+                    baseline.before = baseline.before.min(since);
+                }
                 feed.coverage.set_anchor(task, anchor);
                 // Storage must get the anchor and the baseline together.
                 self.update_saved_position(cx, id);

@@ -183,3 +183,24 @@ fn time_that_is_forgotten_before_a_slower_store_has_been_read_is_reported() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn clock_that_is_set_back_during_a_survey_loses_nothing() {
+    let world = World::new(seed(881_684_582))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 100).database(0).network(Network::cluster(5, 8)))
+        .with_node(node(GoWaku, 300))
+        .clients(2)
+        .with_client(ClientSpec::new().configure(|config| config.relay(true)));
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(ClockBehind(CAROL, secs(30)), millis(127_692));
+    story.at(83_826).inject_for(ClockBehind(CAROL, secs(10)), millis(25_784));
+    story.at(84_862).send(CAROL, batch(13));
+    story.at(87_171).send(ALICE, batch(19));
+    story.at(110_916).inject_for(BlackHole(CAROL), millis(1_112_534));
+    story.at(112_708).subscribe_to_the_shard(CAROL, 0);
+    story.at(112_859).send(ALICE, batch(52));
+
+    story.assert_promises_hold();
+}
