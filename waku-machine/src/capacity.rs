@@ -228,19 +228,18 @@ impl Capacity {
     }
 
     /// `len` more bytes have arrived of a frame whose first bytes came `transfer` ago.
+    /// Returns true if a download that had paused counts as under way again.
     pub(crate) fn handle_progress(
         &mut self,
         now: Instant,
         connection: ConnectionId,
         len: usize,
         transfer: Duration,
-    ) {
-        if len >= MIN_PROGRESS_BYTES {
-            self.downlink.handle_progress(now, connection);
-        }
+    ) -> bool {
         if transfer >= SLOW_TRANSFER {
             self.node(now, connection).handle_slow_transfer(now);
         }
+        len >= MIN_PROGRESS_BYTES && self.downlink.handle_progress(now, connection)
     }
 
     /// Forgets the connections that are gone. Their requests must have had their replies.

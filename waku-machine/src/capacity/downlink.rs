@@ -97,13 +97,17 @@ impl Downlink {
         id
     }
 
-    /// Bytes have arrived on `connection` that may belong to any of its downloads.
-    pub(super) fn handle_progress(&mut self, now: Instant, connection: ConnectionId) {
+    /// Bytes have arrived on `connection` that may belong to any of its downloads. Returns true if
+    /// one of them had paused, and now counts as under way again.
+    pub(super) fn handle_progress(&mut self, now: Instant, connection: ConnectionId) -> bool {
+        let mut has_resumed = false;
         for download in self.downloads.values_mut() {
             if download.connection == connection {
+                has_resumed |= download.active_until <= now;
                 download.active_until = download.active_until.max(now + PAUSE_TIMEOUT);
             }
         }
+        has_resumed
     }
 
     pub(super) fn finish(&mut self, id: DownloadId) {

@@ -89,7 +89,13 @@ impl Engine {
         let cx = &mut self.cx;
         if self.peers.connection(connection).is_some() {
             let transfer = cx.streams.partial_frame_age(cx.now.mono, connection);
-            cx.capacity.handle_progress(cx.now.mono, connection, len, transfer);
+            let has_resumed = cx.capacity.handle_progress(cx.now.mono, connection, len, transfer);
+            // The readers of Stores have a further download to wait for, which may pause again
+            // before the ones that they know of.
+            if has_resumed {
+                self.wake_readers_of_stores();
+                self.receiving.wake().review_recoveries();
+            }
         }
         self.handle_traffic(connection);
     }

@@ -204,3 +204,21 @@ fn clock_that_is_set_back_during_a_survey_loses_nothing() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn download_that_resumes_wakes_the_readers_of_stores() {
+    let world = World::new(seed(881_678_895))
+        .with_node(node(Nwaku036, 2))
+        .with_node(node(Nwaku036, 300))
+        .clients(1)
+        .with_client(audited().configure(|config| config.relay(true)));
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(BOB, 8000), millis(400_000));
+    story.at(1_000).publish(batch(66).count(48).size(10_000));
+    story.at(30_000).subscribe_to_the_past(BOB, 0..1);
+    story.at(60_781).send(ALICE, batch(55).topic(12));
+    story.at(61_894).send(ALICE, batch(19).size(136_621).topic(9));
+
+    story.assert_promises_hold();
+}
