@@ -161,8 +161,9 @@ impl Schedule {
                 set_if_unset(&mut self.poll_at, now + POLL_INTERVAL);
             } else if can_fetch {
                 due.push(id);
-                // A feed that has its anchor is not new, so this is the end of an outage.
-                if coverage.is_anchored() {
+                // A feed that has its anchor is not new, so this is the end of an outage. A new one
+                // that reaches into the past wants the messages that a node is holding back too.
+                if coverage.is_anchored() || !coverage.is_caught_up() {
                     self.compare_no_later_than(now + FOLLOW_UP_DELAY);
                 }
             } else {

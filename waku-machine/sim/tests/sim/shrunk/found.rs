@@ -222,3 +222,22 @@ fn download_that_resumes_wakes_the_readers_of_stores() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn new_subscription_soon_fetches_what_a_node_was_holding_back() {
+    let world = World::new(seed(881_688_522))
+        .with_node(node(Nwaku036, 40).database(0))
+        .with_node(node(Nwaku036, 20))
+        .with_node(node(Ours, 100))
+        .with_node(node(Nwaku038, 100).database(0))
+        .with_node(node(Nwaku036, 20).database(0))
+        .clients(3);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe_to_the_past(BOB, 0..1);
+    story.at(3_589).inject(SilentBreak(BOB));
+    story.at(12_677).send(ALICE, batch(1).size(3000));
+    story.at(14_859).subscribe_to_the_past(ALICE, 0..1);
+
+    story.assert_promises_hold();
+}
