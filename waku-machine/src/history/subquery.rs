@@ -65,12 +65,22 @@ pub(super) struct Subquery {
     /// Whether a request has timed out since the last progress. Only the first such timeout earns
     /// extra time for another Store to be dialled.
     has_timed_out: bool,
+    /// Whether the device has slept, and the connections to the Stores may not all have been tested
+    /// since.
+    has_slept: bool,
 }
 
 /// Handing out messages.
 impl Subquery {
     pub(super) fn new(scope: Scope, source: Source) -> Self {
-        Self { scope, source, ready: VecDeque::new(), give_up_at: None, has_timed_out: false }
+        Self {
+            scope,
+            source,
+            ready: VecDeque::new(),
+            give_up_at: None,
+            has_timed_out: false,
+            has_slept: false,
+        }
     }
 
     pub(super) fn shard(&self) -> &PubsubTopic {
@@ -125,6 +135,7 @@ impl Subquery {
         if !self.is_awaited() {
             return Vec::new();
         }
+        self.allow_for_tests_after_sleep(cx, peers);
         self.advance_source(cx, peers, waiting);
         if !self.needs_fetch() {
             self.give_up_at = None;
@@ -220,6 +231,7 @@ impl Subquery {
 impl Subquery {
     /// Restarts the timeouts after a pause or after the device's sleep.
     pub(super) fn handle_resume(&mut self, now: Instant) {
+        self.has_slept = true;
         self.extend_timeout_to(now + PROGRESS_TIMEOUT);
         if let Source::Range(fetch) = &mut self.source {
             fetch.handle_resume();
@@ -271,6 +283,15 @@ impl Subquery {
         }
         if reply.is_rate_limited() && may_outwait_rate_limit(cx, reply.connection) {
             self.extend_timeout_to(now + PROGRESS_TIMEOUT);
+        }
+    }
+
+    /// After sleep no Store is asked until its connection has been tested, which can take all of
+    /// [`PROGRESS_TIMEOUT`] if the Store has been slow. So the timeout counts from the last test's end.
+    fn allow_for_tests_after_sleep(&mut self, cx: &Context, peers: &Peers) {
+        if self.has_slept {
+            self.extend_timeout_to(cx.now.mono + PROGRESS_TIMEOUT);
+            self.has_slept = self.scope.stores(peers).iter().any(|conn| conn.is_being_tested());
         }
     }
 

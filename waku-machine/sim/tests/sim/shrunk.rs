@@ -13,7 +13,7 @@ use waku_sim::Fault::{self, *};
 use waku_sim::Software::{self, GoWaku, Nwaku036, Nwaku038, Ours};
 use waku_sim::machine::Service::{Filter, LightPush, Relay, Store};
 use waku_sim::machine::proto::{Bytes, ContentTopic, Meta, WakuMessage};
-use waku_sim::machine::{Interest, Network, Outgoing, Priority, SendId};
+use waku_sim::machine::{Interest, Network, Outgoing, Priority, Query, SendId};
 use waku_sim::{ALICE, BOB, CAROL, ClientId, ClientSpec, NodeId, NodeSpec, World};
 use waku_sim::{millis, secs, seed, topic};
 
@@ -124,6 +124,13 @@ impl Story {
         let mut client = self.world.client(client);
         let shard = client.machine().config().network().route(&numbered(topic)).unwrap();
         client.subscribe(Interest::everything_on(shard)).unwrap();
+    }
+
+    /// Asks for the messages of the last ten minutes.
+    fn query(&mut self, client: ClientId, topic: usize) {
+        let mut client = self.world.client(client);
+        let since = client.now().wall() - secs(600);
+        client.query(Query::new([numbered(topic)]).since(since)).unwrap();
     }
 
     fn unsubscribe(&mut self, client: ClientId) {

@@ -241,3 +241,19 @@ fn new_subscription_soon_fetches_what_a_node_was_holding_back() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn query_waits_while_its_store_is_tested_after_sleep() {
+    let world = World::new(seed(881_684_228))
+        .with_node(node(Nwaku036, 40).database(0))
+        .with_node(node(GoWaku, 100))
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(SlowStore(NodeId(0), secs(25)), millis(93_026));
+    story.at(57_405).query(ALICE, 7);
+    story.at(57_930).send(BOB, batch(21).topic(7));
+    story.at(102_258).inject_for(Sleep(ALICE), millis(993_500));
+
+    story.assert_promises_hold();
+}
