@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::context::Context;
 use crate::peer_info::Service;
 use crate::peers::{Connection, Peers};
-use crate::sending::entry::{Attempt, Entry};
+use crate::sending::entry::Entry;
 use crate::time::{Instant, earliest};
 
 /// nwaku ends a connection on which a stream's unread bytes pass this number.
@@ -96,7 +96,8 @@ fn has_mesh(config: &Config, peers: &Peers, topic: &PubsubTopic) -> bool {
 ///
 /// LightPush is better once the mesh has not worked, since it gets an answer. It is also better for
 /// a bulk message on a slow link, since it needs only one copy. But both hold only while some
-/// LightPush peer is still worth trying.
+/// LightPush peer is still worth trying. While the mesh is untried, a peer is not worth it if it has
+/// had the message and is to blame for a failure, since each further try may take half a minute.
 fn prefers_mesh(cx: &Context, peers: &Peers, entry: &Entry) -> bool {
     if !has_mesh(&cx.config, peers, &entry.topic) {
         return false;
@@ -106,9 +107,12 @@ fn prefers_mesh(cx: &Context, peers: &Peers, entry: &Entry) -> bool {
     if entry.is_new_to_mesh() && fits_the_link {
         return true;
     }
-    let is_exhausted =
-        |conn: &Connection| entry.attempt(&conn.peer).is_some_and(Attempt::is_exhausted);
-    peers.serving(&entry.topic, Service::LightPush).all(is_exhausted)
+    let is_worth_trying = |conn: &Connection| {
+        let Some(attempt) = entry.attempt(&conn.peer) else { return true };
+        let is_mesh_better = entry.is_new_to_mesh() && conn.is_penalized(Service::LightPush);
+        !attempt.is_exhausted() && !is_mesh_better
+    };
+    !peers.serving(&entry.topic, Service::LightPush).any(is_worth_trying)
 }
 
 /// The index of the best candidate that can take a copy now, unless a busy one before it is worth

@@ -257,3 +257,24 @@ fn query_waits_while_its_store_is_tested_after_sleep() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn large_message_goes_to_the_mesh_when_its_lightpush_peer_stalls() {
+    let alice = ClientSpec::new().configure(|config| config.relay(true).max_connections(1));
+    let world = World::new(seed(881_700_988))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Ours, 2))
+        .with_node(node(GoWaku, 2))
+        .with_node(node(Nwaku036, 40))
+        .with_client(alice)
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(22_366).send(ALICE, batch(10).topic(1));
+    story.at(22_452).inject_for(Partition(NodeId(0)), millis(30_460));
+    story.at(31_711).send(ALICE, batch(50));
+    story.at(32_513).inject_for(Stalls(NodeId(0), LightPush), millis(113_143));
+    story.at(82_130).send(ALICE, batch(30).size(114_819).topic(1));
+
+    story.assert_promises_hold();
+}
