@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use waku_machine::proto::PubsubTopic;
+use waku_machine::proto::{Bytes, PubsubTopic};
 use waku_machine::{Outgoing, Progress, SendId, Service};
 
 use super::subscriptions::Subscriptions;
@@ -32,7 +32,21 @@ const REQUEST_OVERHEAD: usize = 200;
 struct Waiting {
     since: Duration,
     topic: PubsubTopic,
-    payload_len: usize,
+    payload: Bytes,
+}
+
+impl Waiting {
+    /// Whether a node had relayed the message before `time`, though none has told the client so.
+    fn was_relayed_before(&self, view: View, time: Duration) -> bool {
+        let ledger = view.ledger();
+        let newest_first = ledger.messages().iter().rev();
+        let mut published = newest_first.take_while(|message| message.published_at >= self.since);
+        published.any(|message| {
+            message.author == Some(view.client)
+                && *message.original.payload() == self.payload
+                && ledger.relayed_at(message).is_some_and(|at| at < time)
+        })
+    }
 }
 
 /// What nodes have taken during a backlog.
@@ -57,9 +71,8 @@ impl Throughput {
     pub(super) fn queued(&mut self, view: View, id: SendId, outgoing: &Outgoing) {
         let message = outgoing.get_message();
         if let Some(topic) = view.resolve(outgoing.get_pubsub_topic(), message.content_topic()) {
-            let payload_len = message.payload().len();
-            self.waiting
-                .insert(id, Waiting { since: view.now(), topic: topic.pubsub, payload_len });
+            let payload = message.payload().clone();
+            self.waiting.insert(id, Waiting { since: view.now(), topic: topic.pubsub, payload });
         }
     }
 
@@ -69,7 +82,7 @@ impl Throughput {
                 let Some(taken) = self.waiting.remove(&id) else { return };
                 if let Some(measurement) = &mut self.measurement {
                     measurement.messages += 1;
-                    measurement.bytes += taken.payload_len;
+                    measurement.bytes += taken.payload.len();
                 }
             }
             Progress::Done(_) => {
@@ -106,6 +119,11 @@ impl Throughput {
         if has_listened && view.out.env.faults.bandwidth(view.client).is_some() {
             return Ok(());
         }
+        // A message that has been relayed is no backlog. Every node refuses it as a duplicate for two
+        // minutes, so the nodes allow nothing that the client could use.
+        if self.waiting.values().all(|send| send.was_relayed_before(view, measurement.since)) {
+            return Ok(());
+        }
         measurement.check(view, oldest)
     }
 }
@@ -122,7 +140,7 @@ impl Measurement {
         let seconds = (view.now() - self.since).as_secs_f64();
         let share_of_nodes = self.messages as f64 / seconds / allowed_rate;
         // The oldest waiting message counts as sent, since it may be nearly through.
-        let bytes = self.bytes + oldest.payload_len + REQUEST_OVERHEAD * self.messages;
+        let bytes = self.bytes + oldest.payload.len() + REQUEST_OVERHEAD * self.messages;
         let share_of_link = bandwidth.map_or(0.0, |rate| bytes as f64 / seconds / f64::from(rate));
         // The shares are added, because a message that a node refuses has used the link all the same.
         let min_share = if view.config.get_proofs() { MIN_SHARE_WITH_PROOFS } else { MIN_SHARE };

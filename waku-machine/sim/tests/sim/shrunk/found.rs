@@ -278,3 +278,23 @@ fn large_message_goes_to_the_mesh_when_its_lightpush_peer_stalls() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn relayed_message_that_nodes_refuse_as_a_duplicate_is_no_backlog() {
+    let world = World::new(seed(881_679_410))
+        .with_node(node(Nwaku038, 40))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Ours, 100))
+        .clients(2);
+    let mut story = Story::new(world);
+
+    let live_only = Interest::new([numbered(0)]).recovery(Duration::ZERO);
+    story.at(0).world.client(BOB).subscribe(live_only).unwrap();
+    story.at(612).send(BOB, batch(45).topic(1));
+    story.at(5_200).inject_for(RefusesButDelivers(NodeId(0)), millis(8_073));
+    story.at(5_479).send(ALICE, batch(9));
+    story.at(17_824).inject_for(RefusesButDelivers(NodeId(0)), millis(1_472));
+    story.at(17_836).send(ALICE, batch(12));
+
+    story.assert_promises_hold();
+}
