@@ -20,6 +20,9 @@ const FURTHER_STORE_TIMEOUT: Duration = Duration::from_secs(30);
 const FURTHER_RATE_LIMITED_TIMEOUT: Duration = Duration::from_secs(200);
 /// The same for the first Store, which leaves time for three such refills.
 const FIRST_RATE_LIMITED_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long a further Store is waited for that has listed messages which we lack. That leaves time
+/// to dial it again after a few minutes without a connection.
+const LISTED_MESSAGES_TIMEOUT: Duration = Duration::from_secs(200);
 
 /// How a task has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +61,8 @@ impl<S: Stores> Progress<'_, S> {
             FURTHER_RATE_LIMITED_TIMEOUT
         } else if waits_for_limit {
             FIRST_RATE_LIMITED_TIMEOUT
+        } else if self.is_answered() && self.has_messages_to_collect() {
+            LISTED_MESSAGES_TIMEOUT
         } else if self.is_answered() {
             FURTHER_STORE_TIMEOUT
         } else {
@@ -90,13 +95,27 @@ impl<S: Stores> Progress<'_, S> {
         // A Store that has left the shard is no longer among those wanted, so it stands in for
         // none.
         let counted = done.filter(|reader| self.stores.candidates().any(|it| it == reader.peer()));
-        counted.count() >= self.wanted && !self.awaits_listed_messages()
+        counted.count() >= self.wanted
+            && !self.awaits_listed_messages()
+            && !self.has_messages_to_collect()
     }
 
     /// Whether only a rate limit keeps us from messages that a Store has listed. These are worth
     /// waiting for, since the next comparison may ask other Stores, which need not have them.
     fn awaits_listed_messages(&self) -> bool {
         self.readers.iter().any(|reader| reader.is_in_page() && self.is_held_up_by_limit(reader))
+    }
+
+    /// Whether some Store has listed messages that we lack, and is expected to hand them over.
+    fn has_messages_to_collect(&self) -> bool {
+        self.readers.iter().any(|reader| self.owes_messages(reader))
+    }
+
+    /// Whether this Store has listed messages that we lack, and has neither failed nor left the
+    /// shard. It may have lost its connection, as while a full subscription kept us from asking.
+    fn owes_messages(&self, reader: &Reader) -> bool {
+        let is_candidate = self.stores.candidates().any(|peer| peer == reader.peer());
+        reader.is_in_page() && !reader.is_failing() && is_candidate
     }
 
     /// Whether a Store has more to read, and its rate limit sets the pace of that.
@@ -108,7 +127,7 @@ impl<S: Stores> Progress<'_, S> {
     fn is_cut_short(&self, reader: &Reader) -> bool {
         let by_limit = reader.has_listed() && self.is_held_up_by_limit(reader);
         let by_interruption = reader.was_interrupted() && !reader.is_done(self.end);
-        by_limit || by_interruption
+        by_limit || by_interruption || self.owes_messages(reader)
     }
 }
 
@@ -188,6 +207,15 @@ mod tests {
     #[test]
     fn listed_messages_behind_a_rate_limit_are_waited_for_though_enough_stores_are_done() {
         let stores = FakeStores::connected(&[A, B, C]).with_rate_limited(&[B]);
+        let readers = [done(A), in_page(B), done(C)];
+
+        assert_eq!(routine(&readers, &stores).ending(secs(199)), None);
+        assert_eq!(routine(&readers, &stores).ending(secs(200)), Some(Ending::CutShort));
+    }
+
+    #[test]
+    fn store_that_has_lost_its_connection_is_waited_for_if_it_has_listed_messages() {
+        let stores = FakeStores::connected(&[A, C]).with_absent(&[B]);
         let readers = [done(A), in_page(B), done(C)];
 
         assert_eq!(routine(&readers, &stores).ending(secs(199)), None);

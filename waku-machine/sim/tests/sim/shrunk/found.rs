@@ -298,3 +298,23 @@ fn relayed_message_that_nodes_refuse_as_a_duplicate_is_no_backlog() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn store_that_has_listed_messages_is_waited_for_when_its_connection_is_lost() {
+    let bob = ClientSpec::new().configure(|config| config.subscription_capacity(2, 16 << 20));
+    let world = World::new(seed(881_706_415))
+        .with_node(node(Nwaku038, 300))
+        .with_node(node(Nwaku038, 2))
+        .clients(1)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(7_672).publish(batch(18).count(13));
+    story.at(13_343).inject_for(StoreHole(NodeId(1)), millis(7_890));
+    story.at(20_179).publish(batch(12));
+    story.at(22_837).inject_for(SlowConsumer(BOB), millis(168_093));
+    story.at(46_316).subscribe_to_the_past(BOB, 0..1);
+    story.at(170_000).inject_for(Unreachable(BOB, NodeId(0)), secs(90));
+
+    story.assert_promises_hold();
+}
