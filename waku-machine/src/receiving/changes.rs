@@ -21,12 +21,24 @@ pub(super) enum LiveChange {
     SetLive { topic: Topic, is_live: bool },
     /// Messages that reached the nodes after `since`, by our clock, may have been missed.
     SuspectGap { topic: Topic, since: Timestamp },
+    /// The same, but only because a working Filter peer has handed the topic over to another.
+    SuspectGapInHandover { topic: Topic, since: Timestamp },
 }
 
 impl LiveChange {
+    /// Says of a suspected gap that a handover is its cause. Any other change stays as it is.
+    pub(super) fn in_handover(self) -> Self {
+        match self {
+            Self::SuspectGap { topic, since } => Self::SuspectGapInHandover { topic, since },
+            other => other,
+        }
+    }
+
     pub(super) fn topic(&self) -> &Topic {
         match self {
-            Self::SetLive { topic, .. } | Self::SuspectGap { topic, .. } => topic,
+            Self::SetLive { topic, .. }
+            | Self::SuspectGap { topic, .. }
+            | Self::SuspectGapInHandover { topic, .. } => topic,
         }
     }
 }

@@ -117,6 +117,8 @@ pub(super) struct Coverage {
     abandoned_from: Timestamp,
     /// From when, by our clock, messages may have been missed that no fetch has taken on yet.
     suspected_since: Option<Timestamp>,
+    /// Whether the suspected gap has any other cause than a handover between working Filter peers.
+    has_had_outage: bool,
     fetches: Vec<Fetch>,
     /// The latest stretch of timestamps that fetches have read without a break.
     last_read: Option<TimeRange>,
@@ -148,6 +150,11 @@ impl Coverage {
     /// From when, by our clock, messages may have been missed that no fetch has taken on yet.
     pub(super) fn suspected_since(&self) -> Option<Timestamp> {
         self.suspected_since
+    }
+
+    /// Whether the suspected gap has any other cause than a handover between working Filter peers.
+    pub(super) fn has_had_outage(&self) -> bool {
+        self.has_had_outage
     }
 
     /// Whether the application wants missed messages to be fetched at all.
@@ -254,6 +261,7 @@ impl Coverage {
             is_anchored,
             abandoned_from: Timestamp::MAX,
             suspected_since: has_gap.then_some(position.clock),
+            has_had_outage: true,
             fetches: Vec::new(),
             last_read: None,
         }
@@ -261,6 +269,13 @@ impl Coverage {
 
     pub(super) fn set_live(&mut self, is_live: bool) {
         self.is_live = is_live;
+        if !is_live {
+            self.note_outage();
+        }
+    }
+
+    pub(super) fn note_outage(&mut self) {
+        self.has_had_outage = true;
     }
 
     /// Messages that reached the nodes after `since`, by our clock, may have been missed.
@@ -286,6 +301,7 @@ impl Coverage {
         // A feed that is not live goes on missing messages.
         let is_still_suspected = self.has_suspected_gap() && !self.is_live;
         self.suspected_since = is_still_suspected.then_some(self.planned.clock);
+        self.has_had_outage = is_still_suspected;
     }
 
     /// A survey has shown that nothing new is timestamped before `anchor`, where `task` now starts.

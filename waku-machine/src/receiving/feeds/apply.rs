@@ -23,6 +23,9 @@ impl Feeds {
                 match change {
                     LiveChange::SetLive { is_live, .. } => self.set_live(cx, id, is_live),
                     LiveChange::SuspectGap { since, .. } => self.suspect_gap(cx, id, since),
+                    LiveChange::SuspectGapInHandover { since, .. } => {
+                        self.suspect_gap_in_handover(cx, id, since);
+                    }
                 }
             }
         }
@@ -54,6 +57,14 @@ impl Feeds {
 
     /// Messages that reached the nodes after `since`, by our clock, may have been missed.
     pub(super) fn suspect_gap(&mut self, cx: &mut Context, id: FeedId, since: Timestamp) {
+        self.suspect_gap_in_handover(cx, id, since);
+        if let Some(feed) = self.feeds.get_mut(&id) {
+            feed.coverage.note_outage();
+        }
+    }
+
+    /// The same, though nothing has gone wrong.
+    fn suspect_gap_in_handover(&mut self, cx: &mut Context, id: FeedId, since: Timestamp) {
         let Some(feed) = self.feeds.get_mut(&id) else { return };
         if !feed.coverage.has_suspected_gap() {
             cx.stats.gaps_opened += 1;

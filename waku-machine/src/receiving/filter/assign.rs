@@ -133,7 +133,12 @@ impl Filter {
             let released = session
                 .retain_topics(now.mono, |topic| is_assigned(topic) || awaits_successor(topic));
             let last_known_alive = session.last_known_alive();
-            changes.extend(self.handle_loss(id, released, last_known_alive));
+            let losses = self.handle_loss(id, released, last_known_alive);
+            if is_gone_or_penalized(peers, id) {
+                changes.extend(losses);
+            } else {
+                changes.extend(losses.into_iter().map(LiveChange::in_handover));
+            }
         }
         changes
     }

@@ -161,9 +161,7 @@ impl Schedule {
                 set_if_unset(&mut self.poll_at, now + POLL_INTERVAL);
             } else if can_fetch {
                 due.push(id);
-                // A feed that has its anchor is not new, so this is the end of an outage. A new one
-                // that reaches into the past wants the messages that a node is holding back too.
-                if coverage.is_anchored() || !coverage.is_caught_up() {
+                if needs_follow_up(coverage) {
                     self.compare_no_later_than(now + FOLLOW_UP_DELAY);
                 }
             } else {
@@ -215,6 +213,14 @@ impl Schedule {
         let poll_at = self.poll_at.filter(|at| *at > now);
         earliest([Some(self.routine_by), self.recover_at, poll_at, self.report_unserved_at])
     }
+}
+
+/// Whether a feed that is being recovered may want messages that a node is still holding back.
+fn needs_follow_up(coverage: &Coverage) -> bool {
+    // A feed without an anchor is new, and wants them only if it reaches into the past.
+    let wants_earlier_messages = coverage.is_anchored() || !coverage.is_caught_up();
+    // In a handover the earlier peer went on pushing until its successor had the topic.
+    wants_earlier_messages && coverage.has_had_outage()
 }
 
 /// Starts a timer, unless it is running already.

@@ -318,3 +318,29 @@ fn store_that_has_listed_messages_is_waited_for_when_its_connection_is_lost() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn move_to_a_nearer_filter_peer_costs_only_one_comparison() {
+    let world = World::new(seed(881_693_058))
+        .with_node(node(Ours, 100))
+        .with_node(node(Ours, 40))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 40).without(Filter))
+        .with_node(node(Nwaku036, 20).without(LightPush))
+        .with_node(node(Ours, 40))
+        .with_client(ClientSpec::new().configure(|config| config.pool_size(1)))
+        .with_client(ClientSpec::new().configure(|config| config.relay(true)));
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(ALICE, 8000), millis(142_000));
+    story.at(0).subscribe(ALICE, 0..1);
+    story.at(18_664).inject_for(Partition(NodeId(4)), millis(22_999));
+    story.at(38_390).send(BOB, batch(24));
+    story.at(38_403).send(ALICE, batch(4));
+    story.at(53_807).send(ALICE, batch(13));
+    story.at(55_647).send(ALICE, batch(9));
+    story.at(56_923).send(ALICE, batch(10));
+    story.at(79_828).send(ALICE, batch(12).size(137_627));
+
+    story.assert_promises_hold();
+}
