@@ -171,7 +171,8 @@ impl Story {
     /// Somebody elsewhere on the network publishes the batch.
     fn publish(&mut self, batch: Batch) {
         for (nanos, payload) in (0..).zip(batch.payloads()) {
-            let stamp = self.world.wall() + Duration::from_nanos(nanos);
+            let age = if let Stamped(age) = batch.kind { secs(age) } else { Duration::ZERO };
+            let stamp = self.world.wall() - age + Duration::from_nanos(nanos);
             let message = WakuMessage::new(numbered(batch.topic), payload);
             self.world.publish(message.with_timestamp(stamp));
         }

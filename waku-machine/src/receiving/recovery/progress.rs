@@ -111,11 +111,11 @@ impl<S: Stores> Progress<'_, S> {
         self.readers.iter().any(|reader| self.owes_messages(reader))
     }
 
-    /// Whether this Store has listed messages that we lack, and has neither failed nor left the
-    /// shard. It may have lost its connection, as while a full subscription kept us from asking.
+    /// Whether this Store has listed messages that we lack, and has neither failed since nor left
+    /// the shard. It may have lost its connection, as while a full subscription kept us from asking.
     fn owes_messages(&self, reader: &Reader) -> bool {
         let is_candidate = self.stores.candidates().any(|peer| peer == reader.peer());
-        reader.is_in_page() && !reader.is_failing() && is_candidate
+        reader.is_in_page() && is_candidate
     }
 
     /// Whether a Store has more to read, and its rate limit sets the pace of that.

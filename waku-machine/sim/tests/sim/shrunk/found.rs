@@ -344,3 +344,46 @@ fn move_to_a_nearer_filter_peer_costs_only_one_comparison() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn what_a_stand_in_lists_after_the_timeout_is_fetched() {
+    let alice = ClientSpec::new().configure(|config| config.retries(false).pool_size(1));
+    let world = World::new(seed(881_731_116))
+        .with_node(node(Nwaku036, 40).without(Filter))
+        .with_node(node(Nwaku036, 40).database(0))
+        .with_node(node(Ours, 100))
+        .with_client(alice)
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(ALICE, 0..1);
+    story.at(0).subscribe(BOB, 0..1);
+    story.at(0).inject_for(Refuses(NodeId(0), LightPush), millis(29_886));
+    story.at(23_672).inject_for(Stalls(NodeId(1), LightPush), millis(15_294));
+    story.at(25_037).send(ALICE, batch(29).count(3));
+    story.at(28_642).publish(batch(12).kind(Stamped(60)));
+    story.at(46_830).send_and_cancel(ALICE, batch(4).kind(Urgent));
+    story.at(55_770).inject_for(Partition(NodeId(2)), millis(18_581));
+    story.at(68_401).send(ALICE, batch(8));
+    story.at(113_121).inject_for(Stalls(NodeId(0), Store), millis(21_713));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn what_a_store_lists_after_a_failure_and_the_timeout_is_fetched() {
+    let world = World::new(seed(881_727_443))
+        .with_node(node(Nwaku038, 300))
+        .with_node(node(Nwaku036, 800))
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(ALICE, 0..1);
+    story.at(63_500).publish(batch(3));
+    story.at(66_000).inject_for(Partition(NodeId(1)), secs(10));
+    story.at(66_000).inject_for(StopsPushing(NodeId(0)), secs(10));
+    story.at(68_000).publish(batch(4));
+    story.at(120_000).inject_for(Stalls(NodeId(0), Store), secs(30));
+
+    story.assert_promises_hold();
+}
