@@ -13,8 +13,8 @@ use crate::config::Config;
 use crate::ids::FeedId;
 use crate::item::{Gap, Item, Received};
 
-/// How many gaps may wait for one feed. Further ones widen the last, so that an application which
-/// does not read cannot make the inbox grow.
+/// How many gaps may wait for one feed. A further one widens the last that has its cause, so that
+/// an application which does not read can add only one more for each other cause.
 const MAX_GAPS_PER_FEED: usize = 8;
 
 /// What storage must remember of a message once the application has acknowledged it.
@@ -102,18 +102,23 @@ impl Inbox {
         self.next_number += 1;
     }
 
-    /// Queues a gap. It is merged into the feed's last one if it continues that, or if the feed has
-    /// too many.
+    /// Queues a gap. It is merged into the feed's last one if it continues that. If the feed has too
+    /// many, it is merged into the last one with the same cause.
     pub(super) fn push_gap(&mut self, feed: FeedId, gap: Gap) {
         let gaps = self.gaps.entry(feed).or_default();
-        let is_full = gaps.len() == MAX_GAPS_PER_FEED;
+        let is_full = gaps.len() >= MAX_GAPS_PER_FEED;
         let is_continued = |last: &Gap| last.cause == gap.cause && gap.start <= last.end;
-        match gaps.last_mut() {
-            Some(QueuedGap { gap: last, .. }) if is_full || is_continued(last) => {
+        let to_widen = if is_full {
+            gaps.iter_mut().rfind(|queued| queued.gap.cause == gap.cause)
+        } else {
+            gaps.last_mut().filter(|queued| is_continued(&queued.gap))
+        };
+        match to_widen {
+            Some(QueuedGap { gap: last, .. }) => {
                 last.start = last.start.min(gap.start);
                 last.end = last.end.max(gap.end);
             }
-            _ => gaps.push(QueuedGap { number: self.next_number, gap }),
+            None => gaps.push(QueuedGap { number: self.next_number, gap }),
         }
         self.next_number += 1;
     }

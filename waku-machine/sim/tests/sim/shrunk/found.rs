@@ -387,3 +387,30 @@ fn what_a_store_lists_after_a_failure_and_the_timeout_is_fetched() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn gap_keeps_its_own_cause_when_too_many_are_waiting() {
+    let bob = ClientSpec::new().configure(|config| config.subscription_capacity(2, 16 << 20));
+    let world = World::new(seed(881_737_510))
+        .with_node(node(GoWaku, 40))
+        .with_node(node(GoWaku, 20))
+        .clients(1)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(BOB, 0..1);
+    story.at(13_101).inject_for(SlowConsumer(BOB), millis(26_055));
+    story.at(13_188).send(BOB, batch(59));
+    story.at(13_252).send(ALICE, batch(57).kind(Ephemeral));
+    story.at(18_665).send(ALICE, batch(21));
+    story.at(21_631).send(ALICE, batch(23));
+    story.at(22_375).send(BOB, batch(2));
+    story.at(26_480).publish(batch(22));
+    story.at(29_885).send(ALICE, batch(38));
+    story.at(32_029).send(BOB, batch(53));
+    story.at(34_571).send(ALICE, batch(32));
+    story.at(36_881).send(ALICE, batch(8));
+    story.at(37_421).send(ALICE, batch(16).size(3000).kind(Stamped(60)));
+
+    story.assert_promises_hold();
+}
