@@ -280,6 +280,8 @@ impl ClockCheck {
 
     fn correct(&mut self, cx: &mut Context, step: Offset) {
         self.is_correction_stale = false;
+        // The answers so far were timed by the clock as it read before this step.
+        self.estimate = Estimate::default();
         cx.stats.clock_corrections += 1;
         cx.clock.correct(step);
         cx.now = cx.clock.now();

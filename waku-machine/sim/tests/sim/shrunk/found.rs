@@ -414,3 +414,24 @@ fn gap_keeps_its_own_cause_when_too_many_are_waiting() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn clock_is_not_judged_by_answers_from_before_its_last_correction() {
+    let world = World::new(seed(881_758_051))
+        .with_node(node(Nwaku038, 40).without(Store))
+        .with_node(node(Nwaku038, 100).without(LightPush).database(0))
+        .with_client(ClientSpec::new().configure(|config| config.resends(false)))
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(418).inject_for(ClockAhead(ALICE, secs(30)), millis(148_447));
+    story.at(2_384).send(ALICE, batch(65));
+    story.at(7_417).publish(batch(35));
+    story.at(67_645).inject_for(ClockAhead(ALICE, secs(3600)), millis(8_343));
+    story.at(78_500).send(ALICE, batch(59));
+    story.at(131_225).send(ALICE, batch(15));
+    story.at(134_103).publish(batch(22));
+    story.at(138_088).send(ALICE, batch(18));
+
+    story.assert_promises_hold();
+}
