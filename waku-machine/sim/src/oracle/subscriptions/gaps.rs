@@ -9,6 +9,7 @@ use waku_machine::{Gap, GapCause, Service};
 use super::TIME_TO_PUSH;
 use super::topic::{SubscribedTopic, TIME_TO_GET_BASELINE};
 use crate::env;
+use crate::fault::Fault;
 use crate::names::secs;
 use crate::oracle::{CheckResult, View, ensure};
 
@@ -37,7 +38,9 @@ fn check_cause(view: View, topic: &SubscribedTopic, gap: &Gap) -> CheckResult {
         // No Store may be sound.
         GapCause::NoStore => {
             let mut stores = view.nodes_offering(Service::Store, &gap.pubsub_topic);
-            let store = stores.find(|store| view.is_sound_now(*store, Service::Store));
+            let since = earliest_report(view);
+            let store =
+                stores.find(|store| view.is_sound(*store, Service::Store, since, view.now()));
             ensure!(store.is_none(), NoGivingUp, "reported {gap:?} despite {store:?}");
         }
         // The gap must lie before the recovery window.
@@ -48,6 +51,14 @@ fn check_cause(view: View, topic: &SubscribedTopic, gap: &Gap) -> CheckResult {
         _ => {}
     }
     Ok(())
+}
+
+/// The earliest time at which the client may have reported a gap that the application reads now. That is
+/// now, unless the application has only just gone back to reading.
+fn earliest_report(view: View) -> Duration {
+    let pauses = view.fault_history().periods_of(Fault::SlowConsumer(view.client));
+    let just_ended = pauses.filter(|pause| pause.to >= view.now());
+    just_ended.map(|pause| pause.from).min().unwrap_or(view.now())
 }
 
 /// A gap must not end in the future.

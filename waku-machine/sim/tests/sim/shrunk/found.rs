@@ -435,3 +435,20 @@ fn clock_is_not_judged_by_answers_from_before_its_last_correction() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn gap_that_is_read_late_is_judged_by_the_time_in_which_it_was_reported() {
+    let world = World::new(seed(881_755_396))
+        .with_node(node(Ours, 100).database(0))
+        .with_node(node(GoWaku, 40).without(Relay))
+        .with_node(node(Nwaku036, 2).without(Store))
+        .with_client(ClientSpec::new().configure(|config| config.max_connections(2)))
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(107_321).inject_for(WrongShard(NodeId(0)), millis(1_839));
+    story.at(107_377).subscribe(ALICE, 0..1);
+    story.at(134_833).inject_for(SlowConsumer(ALICE), millis(51_248));
+
+    story.assert_promises_hold();
+}
