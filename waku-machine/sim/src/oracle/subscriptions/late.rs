@@ -8,8 +8,8 @@ use super::topic::SubscribedTopic;
 use super::{Subscriptions, TIME_TO_PUSH};
 use crate::fault::Fault;
 use crate::fault_history::{Cause, FaultPeriod, LONGEST_RECOVERY};
-use crate::ledger::{MessageCopy, MessageRecord};
-use crate::names::secs;
+use crate::ledger::{MessageCopy, MessageRecord, Route};
+use crate::names::{NodeId, secs};
 use crate::oracle::{CheckResult, View, ensure};
 
 /// How long a subscription may take to go live, when nothing is wrong.
@@ -70,9 +70,11 @@ impl Timing<'_> {
             return Ok(());
         }
         let service = view.receiving_service();
-        let (sound, unsound): (Vec<_>, Vec<_>) = view
-            .nodes_offering(service, &self.message.pubsub_topic)
-            .partition(|node| view.is_sound(*node, service, self.relayed_at, due));
+        let (sound, unsound): (Vec<_>, Vec<_>) =
+            view.nodes_offering(service, &self.message.pubsub_topic).partition(|node| {
+                view.is_sound(*node, service, self.relayed_at, due)
+                    && !self.may_have_pushed_too_early(view, *node)
+            });
         // The client subscribes at a whole pool of peers, and only one of them has to work.
         let pool_size = if view.may_connect_to_all() { view.config.get_pool_size() } else { 1 };
         let must_have_sound_peer = !sound.is_empty() && unsound.len() < pool_size;
@@ -83,6 +85,15 @@ impl Timing<'_> {
             self.message.describe()
         );
         Ok(())
+    }
+
+    /// A node pushes a message when it first takes it by LightPush, even if it cannot relay it, and not
+    /// when the sender tries again. The subscription may not have been live the first time.
+    fn may_have_pushed_too_early(&self, view: View, node: NodeId) -> bool {
+        let mut copies = view.ledger().copies_of(self.message);
+        view.receiving_service() == Service::Filter
+            && self.message.published_at < self.topic.subscribed_at + TIME_TO_SUBSCRIBE
+            && copies.all(|copy| copy.first_came_by(node) == Some(Route::LightPush))
     }
 
     /// What the client has missed in a short outage of its own must be fetched soon after that outage,

@@ -452,3 +452,18 @@ fn gap_that_is_read_late_is_judged_by_the_time_in_which_it_was_reported() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn node_is_not_expected_to_push_a_message_that_it_took_before_the_subscription() {
+    let world = World::new(seed(881_754_342)).with_node(node(Nwaku036, 20)).clients(3);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(ALICE, 0..1);
+    story.at(34_832).inject_for(LacksShards(NodeId(0)), millis(35_836));
+    story.at(41_187).send(BOB, batch(5));
+    story.at(51_017).inject_for(Sleep(BOB), millis(28_457));
+    story.at(78_852).inject_for(Sleep(BOB), millis(72_033));
+    story.at(83_581).subscribe(CAROL, 0..1);
+
+    story.assert_promises_hold();
+}
