@@ -273,7 +273,7 @@ impl Subquery {
                 self.extend_timeout_to(now + PROGRESS_TIMEOUT);
             }
             ReplyEffect::TooLarge => self.extend_timeout_to(now + PROGRESS_TIMEOUT),
-            ReplyEffect::Failed(PeerFailure::TimedOut) if !self.has_timed_out => {
+            ReplyEffect::Failed(_) if !self.has_timed_out && has_stalled(now, reply) => {
                 self.has_timed_out = true;
                 if self.scope.has_unconnected_candidate(peers) {
                     self.extend_timeout_to(now + REPLACEMENT_TIMEOUT);
@@ -313,6 +313,16 @@ impl Subquery {
         if let Some(give_up_at) = self.give_up_at {
             self.give_up_at = Some(give_up_at.max(time));
         }
+    }
+}
+
+/// Whether a request has timed out, be it here or at the node. A node that gives up on a request
+/// closes its stream without an answer.
+fn has_stalled(now: Instant, reply: &Reply) -> bool {
+    match reply.failure() {
+        Some(PeerFailure::TimedOut) => true,
+        Some(PeerFailure::Unanswered) => now.since(reply.sent_at) >= REPLACEMENT_TIMEOUT,
+        _ => false,
     }
 }
 

@@ -467,3 +467,20 @@ fn node_is_not_expected_to_push_a_message_that_it_took_before_the_subscription()
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn query_waits_for_another_store_when_a_stalled_one_closes_its_stream() {
+    let world = World::new(seed(881_747_911))
+        .with_node(node(GoWaku, 100).without(Relay))
+        .with_node(node(Nwaku036, 100).without(Relay).database(0))
+        .with_node(node(Nwaku036, 40).without(Relay))
+        .clients(1)
+        .with_client(ClientSpec::new().configure(|config| config.max_connections(2)))
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(27_824).inject_for(Stalls(NodeId(2), Store), millis(19_032));
+    story.at(28_373).query(BOB, 4);
+
+    story.assert_promises_hold();
+}
