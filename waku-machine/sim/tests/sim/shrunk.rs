@@ -13,7 +13,7 @@ use waku_sim::Fault::{self, *};
 use waku_sim::Software::{self, GoWaku, Nwaku036, Nwaku038, Ours};
 use waku_sim::machine::Service::{Filter, LightPush, Relay, Store};
 use waku_sim::machine::proto::{Bytes, ContentTopic, Meta, WakuMessage};
-use waku_sim::machine::{Interest, Network, Outgoing, Priority, SendId};
+use waku_sim::machine::{Interest, Network, Outgoing, Priority, Query, SendId};
 use waku_sim::{ALICE, BOB, CAROL, ClientId, ClientSpec, NodeId, NodeSpec, World};
 use waku_sim::{millis, secs, seed, topic};
 
@@ -120,6 +120,19 @@ impl Story {
         client.subscribe(Interest::new(topics.map(numbered)).since(since)).unwrap();
     }
 
+    fn subscribe_to_the_shard(&mut self, client: ClientId, topic: usize) {
+        let mut client = self.world.client(client);
+        let shard = client.machine().config().network().route(&numbered(topic)).unwrap();
+        client.subscribe(Interest::everything_on(shard)).unwrap();
+    }
+
+    /// Asks for the messages of the last ten minutes.
+    fn query(&mut self, client: ClientId, topic: usize) {
+        let mut client = self.world.client(client);
+        let since = client.now().wall() - secs(600);
+        client.query(Query::new([numbered(topic)]).since(since)).unwrap();
+    }
+
     fn unsubscribe(&mut self, client: ClientId) {
         let mut client = self.world.client(client);
         client.unsubscribe(client.subscriptions()[0]);
@@ -158,7 +171,8 @@ impl Story {
     /// Somebody elsewhere on the network publishes the batch.
     fn publish(&mut self, batch: Batch) {
         for (nanos, payload) in (0..).zip(batch.payloads()) {
-            let stamp = self.world.wall() + Duration::from_nanos(nanos);
+            let age = if let Stamped(age) = batch.kind { secs(age) } else { Duration::ZERO };
+            let stamp = self.world.wall() - age + Duration::from_nanos(nanos);
             let message = WakuMessage::new(numbered(batch.topic), payload);
             self.world.publish(message.with_timestamp(stamp));
         }

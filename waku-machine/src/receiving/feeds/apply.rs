@@ -23,6 +23,9 @@ impl Feeds {
                 match change {
                     LiveChange::SetLive { is_live, .. } => self.set_live(cx, id, is_live),
                     LiveChange::SuspectGap { since, .. } => self.suspect_gap(cx, id, since),
+                    LiveChange::SuspectGapInHandover { since, .. } => {
+                        self.suspect_gap_in_handover(cx, id, since);
+                    }
                 }
             }
         }
@@ -54,6 +57,14 @@ impl Feeds {
 
     /// Messages that reached the nodes after `since`, by our clock, may have been missed.
     pub(super) fn suspect_gap(&mut self, cx: &mut Context, id: FeedId, since: Timestamp) {
+        self.suspect_gap_in_handover(cx, id, since);
+        if let Some(feed) = self.feeds.get_mut(&id) {
+            feed.coverage.note_outage();
+        }
+    }
+
+    /// The same, though nothing has gone wrong.
+    fn suspect_gap_in_handover(&mut self, cx: &mut Context, id: FeedId, since: Timestamp) {
         let Some(feed) = self.feeds.get_mut(&id) else { return };
         if !feed.coverage.has_suspected_gap() {
             cx.stats.gaps_opened += 1;
@@ -91,6 +102,13 @@ impl Feeds {
             }
             RecoveryEvent::AnchorFound { task, anchor, baseline } => {
                 feed.baseline = baseline;
+                // If the clock was set back during the survey, the feed now begins earlier than the
+                // task knows. The fetch for that time must not take its messages for old ones.
+                if let Some(baseline) = &mut feed.baseline
+                    && let Some(since) = feed.coverage.suspected_since()
+                {
+                    baseline.before = baseline.before.min(since);
+                }
                 feed.coverage.set_anchor(task, anchor);
                 // Storage must get the anchor and the baseline together.
                 self.update_saved_position(cx, id);

@@ -161,3 +161,326 @@ fn subscription_of_two_messages_reports_all_of_a_burst_that_it_drops() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn time_that_is_forgotten_before_a_slower_store_has_been_read_is_reported() {
+    let alice = ClientSpec::new().configure(|config| {
+        config.subscription_capacity(2, 16 << 20).dedup_capacity(1000).pool_size(1)
+    });
+    let world = World::new(seed(881_678_359))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 2).without(Relay))
+        .with_node(node(Nwaku036, 300))
+        .with_client(alice)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe_to_the_past(ALICE, 0..1);
+    story.at(3_506).inject_for(Discards(NodeId(1)), millis(71_295));
+    story.at(23_792).inject_for(Partition(NodeId(1)), millis(17_816));
+    story.at(28_935).send(BOB, batch(38));
+    story.at(42_124).publish(batch(48).count(1100).size(16));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn clock_that_is_set_back_during_a_survey_loses_nothing() {
+    let world = World::new(seed(881_684_582))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 100).database(0).network(Network::cluster(5, 8)))
+        .with_node(node(GoWaku, 300))
+        .clients(2)
+        .with_client(ClientSpec::new().configure(|config| config.relay(true)));
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(ClockBehind(CAROL, secs(30)), millis(127_692));
+    story.at(83_826).inject_for(ClockBehind(CAROL, secs(10)), millis(25_784));
+    story.at(84_862).send(CAROL, batch(13));
+    story.at(87_171).send(ALICE, batch(19));
+    story.at(110_916).inject_for(BlackHole(CAROL), millis(1_112_534));
+    story.at(112_708).subscribe_to_the_shard(CAROL, 0);
+    story.at(112_859).send(ALICE, batch(52));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn download_that_resumes_wakes_the_readers_of_stores() {
+    let world = World::new(seed(881_678_895))
+        .with_node(node(Nwaku036, 2))
+        .with_node(node(Nwaku036, 300))
+        .clients(1)
+        .with_client(audited().configure(|config| config.relay(true)));
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(BOB, 8000), millis(400_000));
+    story.at(1_000).publish(batch(66).count(48).size(10_000));
+    story.at(30_000).subscribe_to_the_past(BOB, 0..1);
+    story.at(60_781).send(ALICE, batch(55).topic(12));
+    story.at(61_894).send(ALICE, batch(19).size(136_621).topic(9));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn new_subscription_soon_fetches_what_a_node_was_holding_back() {
+    let world = World::new(seed(881_688_522))
+        .with_node(node(Nwaku036, 40).database(0))
+        .with_node(node(Nwaku036, 20))
+        .with_node(node(Ours, 100))
+        .with_node(node(Nwaku038, 100).database(0))
+        .with_node(node(Nwaku036, 20).database(0))
+        .clients(3);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe_to_the_past(BOB, 0..1);
+    story.at(3_589).inject(SilentBreak(BOB));
+    story.at(12_677).send(ALICE, batch(1).size(3000));
+    story.at(14_859).subscribe_to_the_past(ALICE, 0..1);
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn query_waits_while_its_store_is_tested_after_sleep() {
+    let world = World::new(seed(881_684_228))
+        .with_node(node(Nwaku036, 40).database(0))
+        .with_node(node(GoWaku, 100))
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(SlowStore(NodeId(0), secs(25)), millis(93_026));
+    story.at(57_405).query(ALICE, 7);
+    story.at(57_930).send(BOB, batch(21).topic(7));
+    story.at(102_258).inject_for(Sleep(ALICE), millis(993_500));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn large_message_goes_to_the_mesh_when_its_lightpush_peer_stalls() {
+    let alice = ClientSpec::new().configure(|config| config.relay(true).max_connections(1));
+    let world = World::new(seed(881_700_988))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Ours, 2))
+        .with_node(node(GoWaku, 2))
+        .with_node(node(Nwaku036, 40))
+        .with_client(alice)
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(22_366).send(ALICE, batch(10).topic(1));
+    story.at(22_452).inject_for(Partition(NodeId(0)), millis(30_460));
+    story.at(31_711).send(ALICE, batch(50));
+    story.at(32_513).inject_for(Stalls(NodeId(0), LightPush), millis(113_143));
+    story.at(82_130).send(ALICE, batch(30).size(114_819).topic(1));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn relayed_message_that_nodes_refuse_as_a_duplicate_is_no_backlog() {
+    let world = World::new(seed(881_679_410))
+        .with_node(node(Nwaku038, 40))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Ours, 100))
+        .clients(2);
+    let mut story = Story::new(world);
+
+    let live_only = Interest::new([numbered(0)]).recovery(Duration::ZERO);
+    story.at(0).world.client(BOB).subscribe(live_only).unwrap();
+    story.at(612).send(BOB, batch(45).topic(1));
+    story.at(5_200).inject_for(RefusesButDelivers(NodeId(0)), millis(8_073));
+    story.at(5_479).send(ALICE, batch(9));
+    story.at(17_824).inject_for(RefusesButDelivers(NodeId(0)), millis(1_472));
+    story.at(17_836).send(ALICE, batch(12));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn store_that_has_listed_messages_is_waited_for_when_its_connection_is_lost() {
+    let bob = ClientSpec::new().configure(|config| config.subscription_capacity(2, 16 << 20));
+    let world = World::new(seed(881_706_415))
+        .with_node(node(Nwaku038, 300))
+        .with_node(node(Nwaku038, 2))
+        .clients(1)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(7_672).publish(batch(18).count(13));
+    story.at(13_343).inject_for(StoreHole(NodeId(1)), millis(7_890));
+    story.at(20_179).publish(batch(12));
+    story.at(22_837).inject_for(SlowConsumer(BOB), millis(168_093));
+    story.at(46_316).subscribe_to_the_past(BOB, 0..1);
+    story.at(170_000).inject_for(Unreachable(BOB, NodeId(0)), secs(90));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn move_to_a_nearer_filter_peer_costs_only_one_comparison() {
+    let world = World::new(seed(881_693_058))
+        .with_node(node(Ours, 100))
+        .with_node(node(Ours, 40))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 40).without(Filter))
+        .with_node(node(Nwaku036, 20).without(LightPush))
+        .with_node(node(Ours, 40))
+        .with_client(ClientSpec::new().configure(|config| config.pool_size(1)))
+        .with_client(ClientSpec::new().configure(|config| config.relay(true)));
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(ALICE, 8000), millis(142_000));
+    story.at(0).subscribe(ALICE, 0..1);
+    story.at(18_664).inject_for(Partition(NodeId(4)), millis(22_999));
+    story.at(38_390).send(BOB, batch(24));
+    story.at(38_403).send(ALICE, batch(4));
+    story.at(53_807).send(ALICE, batch(13));
+    story.at(55_647).send(ALICE, batch(9));
+    story.at(56_923).send(ALICE, batch(10));
+    story.at(79_828).send(ALICE, batch(12).size(137_627));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn what_a_stand_in_lists_after_the_timeout_is_fetched() {
+    let alice = ClientSpec::new().configure(|config| config.retries(false).pool_size(1));
+    let world = World::new(seed(881_731_116))
+        .with_node(node(Nwaku036, 40).without(Filter))
+        .with_node(node(Nwaku036, 40).database(0))
+        .with_node(node(Ours, 100))
+        .with_client(alice)
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(ALICE, 0..1);
+    story.at(0).subscribe(BOB, 0..1);
+    story.at(0).inject_for(Refuses(NodeId(0), LightPush), millis(29_886));
+    story.at(23_672).inject_for(Stalls(NodeId(1), LightPush), millis(15_294));
+    story.at(25_037).send(ALICE, batch(29).count(3));
+    story.at(28_642).publish(batch(12).kind(Stamped(60)));
+    story.at(46_830).send_and_cancel(ALICE, batch(4).kind(Urgent));
+    story.at(55_770).inject_for(Partition(NodeId(2)), millis(18_581));
+    story.at(68_401).send(ALICE, batch(8));
+    story.at(113_121).inject_for(Stalls(NodeId(0), Store), millis(21_713));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn what_a_store_lists_after_a_failure_and_the_timeout_is_fetched() {
+    let world = World::new(seed(881_727_443))
+        .with_node(node(Nwaku038, 300))
+        .with_node(node(Nwaku036, 800))
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(ALICE, 0..1);
+    story.at(63_500).publish(batch(3));
+    story.at(66_000).inject_for(Partition(NodeId(1)), secs(10));
+    story.at(66_000).inject_for(StopsPushing(NodeId(0)), secs(10));
+    story.at(68_000).publish(batch(4));
+    story.at(120_000).inject_for(Stalls(NodeId(0), Store), secs(30));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn gap_keeps_its_own_cause_when_too_many_are_waiting() {
+    let bob = ClientSpec::new().configure(|config| config.subscription_capacity(2, 16 << 20));
+    let world = World::new(seed(881_737_510))
+        .with_node(node(GoWaku, 40))
+        .with_node(node(GoWaku, 20))
+        .clients(1)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(BOB, 0..1);
+    story.at(13_101).inject_for(SlowConsumer(BOB), millis(26_055));
+    story.at(13_188).send(BOB, batch(59));
+    story.at(13_252).send(ALICE, batch(57).kind(Ephemeral));
+    story.at(18_665).send(ALICE, batch(21));
+    story.at(21_631).send(ALICE, batch(23));
+    story.at(22_375).send(BOB, batch(2));
+    story.at(26_480).publish(batch(22));
+    story.at(29_885).send(ALICE, batch(38));
+    story.at(32_029).send(BOB, batch(53));
+    story.at(34_571).send(ALICE, batch(32));
+    story.at(36_881).send(ALICE, batch(8));
+    story.at(37_421).send(ALICE, batch(16).size(3000).kind(Stamped(60)));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn clock_is_not_judged_by_answers_from_before_its_last_correction() {
+    let world = World::new(seed(881_758_051))
+        .with_node(node(Nwaku038, 40).without(Store))
+        .with_node(node(Nwaku038, 100).without(LightPush).database(0))
+        .with_client(ClientSpec::new().configure(|config| config.resends(false)))
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(418).inject_for(ClockAhead(ALICE, secs(30)), millis(148_447));
+    story.at(2_384).send(ALICE, batch(65));
+    story.at(7_417).publish(batch(35));
+    story.at(67_645).inject_for(ClockAhead(ALICE, secs(3600)), millis(8_343));
+    story.at(78_500).send(ALICE, batch(59));
+    story.at(131_225).send(ALICE, batch(15));
+    story.at(134_103).publish(batch(22));
+    story.at(138_088).send(ALICE, batch(18));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn gap_that_is_read_late_is_judged_by_the_time_in_which_it_was_reported() {
+    let world = World::new(seed(881_755_396))
+        .with_node(node(Ours, 100).database(0))
+        .with_node(node(GoWaku, 40).without(Relay))
+        .with_node(node(Nwaku036, 2).without(Store))
+        .with_client(ClientSpec::new().configure(|config| config.max_connections(2)))
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(107_321).inject_for(WrongShard(NodeId(0)), millis(1_839));
+    story.at(107_377).subscribe(ALICE, 0..1);
+    story.at(134_833).inject_for(SlowConsumer(ALICE), millis(51_248));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn node_is_not_expected_to_push_a_message_that_it_took_before_the_subscription() {
+    let world = World::new(seed(881_754_342)).with_node(node(Nwaku036, 20)).clients(3);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(ALICE, 0..1);
+    story.at(34_832).inject_for(LacksShards(NodeId(0)), millis(35_836));
+    story.at(41_187).send(BOB, batch(5));
+    story.at(51_017).inject_for(Sleep(BOB), millis(28_457));
+    story.at(78_852).inject_for(Sleep(BOB), millis(72_033));
+    story.at(83_581).subscribe(CAROL, 0..1);
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn query_waits_for_another_store_when_a_stalled_one_closes_its_stream() {
+    let world = World::new(seed(881_747_911))
+        .with_node(node(GoWaku, 100).without(Relay))
+        .with_node(node(Nwaku036, 100).without(Relay).database(0))
+        .with_node(node(Nwaku036, 40).without(Relay))
+        .clients(1)
+        .with_client(ClientSpec::new().configure(|config| config.max_connections(2)))
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(27_824).inject_for(Stalls(NodeId(2), Store), millis(19_032));
+    story.at(28_373).query(BOB, 4);
+
+    story.assert_promises_hold();
+}
