@@ -46,7 +46,8 @@ impl Default for Past {
 impl Past {
     /// The past of a channel that is being joined for the first time.
     pub(super) fn begin(cx: &mut Context) -> Self {
-        let now = cx.now.wall;
+        // Lamport times have only milliseconds, and one of this very moment must not seem earlier.
+        let now = time_of(cx.wall_millis());
         let since = match cx.config.start {
             Start::Retention => now - STORE_RETENTION,
             Start::LookBack(time) => now - time.min(MAX_LOOK_BACK),
