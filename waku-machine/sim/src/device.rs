@@ -11,6 +11,7 @@ mod lifecycle;
 mod log;
 mod process;
 mod relay;
+mod room;
 mod session;
 mod spec;
 mod subscriptions;
@@ -30,6 +31,7 @@ use self::lifecycle::{Disk, Stage};
 use self::log::Log;
 pub use self::log::Request;
 use self::process::Process;
+use self::room::Room;
 pub use self::session::Session;
 pub use self::spec::{Application, ClientSpec};
 use self::subscriptions::Subscription;
@@ -88,6 +90,7 @@ pub(crate) struct Device {
     readable_queries: Vec<QueryId>,
     /// The channels that may have an item for the application.
     readable_channels: BTreeSet<ChannelKey>,
+    room: Room,
     /// The test's own logic, if it has any. It is taken out of here while it is being called.
     pub(crate) application: Option<Box<dyn Application>>,
     /// The [choices](Fault::is_choice) that the present process has been told of.
@@ -137,6 +140,7 @@ impl Device {
             subscriptions: Vec::new(),
             readable_queries: Vec::new(),
             readable_channels: BTreeSet::new(),
+            room: Room::default(),
             application: spec.application,
             choices: Vec::new(),
             gossip: Gossip::default(),
@@ -212,6 +216,7 @@ impl Device {
         while self.step(out) {}
         self.check_after_drain(out);
         self.save(out);
+        self.check_room_after_drain(out);
         self.exit_if_closed(out);
         self.collect_recording();
         self.arm_timer(out);

@@ -14,7 +14,7 @@ use crate::ledger::Ledger;
 use crate::names::{ClientId, NodeId, Seed};
 use crate::net::Net;
 use crate::node::NodeProfile;
-use crate::oracle::{Promise, Violation};
+use crate::oracle::{Promise, RoomOracle, Violation};
 use crate::scheduler::Scheduler;
 use crate::timeline::Timeline;
 use crate::{device, net, node};
@@ -95,6 +95,8 @@ pub(crate) struct Outside {
     pub(crate) directory: Directory,
     /// `None` unless the world was asked to keep a timeline.
     pub(crate) timeline: Option<Timeline>,
+    /// The checks on the room, once a client has joined it.
+    pub(crate) room: Option<Box<RoomOracle>>,
     /// The first promise that was broken. It ends the run.
     pub(crate) violation: Option<Violation>,
 }
@@ -109,6 +111,7 @@ impl Outside {
             profiles: Vec::new(),
             directory: Directory::default(),
             timeline: None,
+            room: None,
             violation: None,
         }
     }

@@ -22,7 +22,8 @@
 
 // `world` runs the simulation. Its hosts are the clients of `device` and the service nodes of `node`,
 // which `net` connects. `oracle` checks each client, from the traffic that `tap` decodes and from the
-// world's own records in `ledger` and `fault_history`. `random` makes up whole runs.
+// world's own records in `ledger` and `fault_history`. `random` makes up whole runs, and `room` is
+// the channel in them.
 mod device;
 mod discovery;
 mod env;
@@ -35,6 +36,7 @@ mod node;
 mod oracle;
 mod prover;
 mod random;
+mod room;
 mod scheduler;
 mod tap;
 mod timeline;
@@ -47,6 +49,7 @@ pub use names::{ALICE, BOB, CAROL, CHAT, ClientId, NodeId, Seed, millis, secs, s
 pub use node::{NodeSpec, Software};
 pub use oracle::{Promise, Violation};
 pub use random::{Run, Scenario, Summary};
+pub use room::{Membership, RoomCall};
 pub use timeline::Timeline;
 pub use waku_machine as machine;
 pub use world::World;

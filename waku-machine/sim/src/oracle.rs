@@ -13,6 +13,7 @@
 //! | [`caps`] | `Bounded` |
 //! | [`leaks`] | `NoLeak` |
 //! | [`restraint`] | `Restraint` |
+//! | [`room`] | those of a channel, and `Bounded` |
 //!
 //! Each demand on the client is one `ensure!`. Where the oracle lets pass what would otherwise break a
 //! promise, a comment that starts with "Exception" says why.
@@ -27,6 +28,7 @@ mod leaks;
 mod promise;
 mod queries;
 mod restraint;
+mod room;
 mod sends;
 mod subscriptions;
 mod throughput;
@@ -43,6 +45,7 @@ pub(crate) use self::leaks::check_leaks;
 pub use self::promise::{Promise, Violation};
 use self::queries::Queries;
 pub(crate) use self::restraint::{check_command, check_connections};
+pub(crate) use self::room::{ROOM_IDLE_PERIOD, ROOM_PATHS, RoomOracle};
 use self::sends::Sends;
 use self::subscriptions::Subscriptions;
 use self::throughput::Throughput;

@@ -137,7 +137,11 @@ impl Scenario {
     fn play(&self, world: &mut World) -> Result<(), Violation> {
         let mut end = Duration::ZERO;
         for step in &self.steps {
-            world.try_run_for(step.at - world.now())?;
+            // An application can make several calls in the room before its client acts on any.
+            let is_at_once = matches!(step.action, Action::InRoom(..)) && step.at == world.now();
+            if !is_at_once {
+                world.try_run_for(step.at - world.now())?;
+            }
             step.action.play(world);
             if let Action::Fault(_, duration) = step.action {
                 end = end.max(step.at + duration);

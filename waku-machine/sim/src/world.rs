@@ -21,6 +21,7 @@ use crate::names::{ClientId, Host, NodeId, Seed, secs, topic};
 use crate::net::{Arrival, Input};
 use crate::node::{self, Node, NodeProfile, NodeSpec};
 use crate::oracle::{Promise, Violation};
+use crate::room::RoomCall;
 use crate::scheduler::Scheduled;
 use crate::timeline::Timeline;
 
@@ -164,6 +165,12 @@ impl World {
             self.publish(message.with_timestamp(timestamp));
         }
         payloads
+    }
+
+    /// Has a client's application act in the room, which is the one channel whose promises the oracle
+    /// checks. A call that the client cannot make now is skipped, but a new key is kept for its restart.
+    pub fn call_in_room(&mut self, client: ClientId, call: RoomCall) {
+        self.devices[client.0].call_in_room(&mut self.out, call);
     }
 
     /// Lets something go wrong, until it is lifted.

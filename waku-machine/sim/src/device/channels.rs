@@ -1,8 +1,8 @@
 //! Runs the channels of a simulated client, and shows the oracle what they ask of the client.
 
-use waku_machine::Notification;
 use waku_machine::endpoint::ChannelCall;
 use waku_machine::record::{Call, Output};
+use waku_machine::{Item, Notification};
 
 use super::Device;
 use super::subscriptions::Owner;
@@ -27,10 +27,12 @@ impl Device {
         }
         let Some(process) = &mut self.process else { return false };
         let Some(&key) = self.readable_channels.first() else { return false };
-        let Some(item) = process.endpoint.poll_received(key) else {
+        let item = if self.room.has_left(key) { None } else { process.endpoint.poll_received(key) };
+        let Some(item) = item else {
             self.readable_channels.remove(&key);
             return true;
         };
+        self.observe_room_item(out, key, &item);
         self.call_application(out, |application, session| {
             application.channel_item(session, key, &item)
         });
@@ -65,8 +67,14 @@ impl Device {
         if !is_reading {
             self.oracle.budgets.add_job();
         }
+        if let Some(Output::Item(Item::Message(received))) = &output {
+            self.tell_room(out, |oracle, view| oracle.arrived(view, received.message()));
+        }
         match (call, output) {
-            (Call::Send(message), Some(Output::Queued(id))) => self.observe_send(out, id, &message),
+            (Call::Send(message), Some(Output::Queued(id))) => {
+                self.observe_send(out, id, &message);
+                self.check_room(out, |oracle, view| oracle.published(view, message.get_message()));
+            }
             (Call::Cancel(id), _) => self.oracle.sends.cancelled(id),
             (Call::Subscribe(interest), Some(Output::Subscribed(id))) => {
                 self.add_subscription(out, id, interest, Owner::Channel);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use waku_machine::Changes;
+use waku_machine::channel::owns_key;
 use waku_machine::endpoint::Endpoint;
 use waku_machine::proto::Bytes;
 
@@ -15,7 +16,7 @@ use super::{Device, Session, Task};
 use crate::env::{Outside, random_up_to};
 use crate::fault::{Fault, SLOW_WRITE};
 use crate::names::{Host, millis, secs};
-use crate::oracle::{Exit, fail};
+use crate::oracle::{Exit, RoomOracle, fail};
 use crate::scheduler::Timer;
 
 /// How long a client that quits may go on sending.
@@ -35,6 +36,11 @@ pub(super) struct Disk {
 }
 
 impl Disk {
+    /// How many records of channels it has, unless a write is under way.
+    pub(super) fn channel_records_when_idle(&self) -> Option<usize> {
+        self.writing.is_none().then(|| self.records.keys().filter(|key| owns_key(key)).count())
+    }
+
     /// Completes the write that is under way, if there is one.
     fn commit(&mut self) {
         let Some(changes) = self.writing.take() else { return };
@@ -145,6 +151,7 @@ impl Device {
         self.awake_since = out.env.now;
         self.check(out, |oracle, view| oracle.started(view, &resumed));
         self.renew_subscriptions_of_test(out);
+        self.rejoin_room(out);
         self.call_application(out, |application, session| application.start(session));
     }
 
@@ -169,6 +176,7 @@ impl Device {
             MIN_WRITE_TIME + random_up_to(&mut self.rng, MAX_WRITE_JITTER)
         };
         self.schedule(out, delay, Task::Saved { run: self.run });
+        self.tell_room(out, RoomOracle::began_saving);
     }
 
     pub(super) fn handle_saved(&mut self, out: &mut Outside) {
@@ -176,6 +184,7 @@ impl Device {
         let Some(process) = &mut self.process else { return };
         disk.commit();
         process.endpoint.handle_saved(self.clock.read(&out.env));
+        self.tell_room(out, RoomOracle::saved);
     }
 
     /// Ends the process if its endpoint has closed and its storage has caught up.
@@ -188,7 +197,7 @@ impl Device {
 
     fn exit(&mut self, out: &mut Outside, how: Exit) {
         self.stage = Stage::Running;
-        let Some(process) = self.process.take() else { return };
+        let Some(process) = &self.process else { return };
         self.log.add_stats(&process.stats());
         self.run += 1;
         if let Some(disk) = &mut self.disk {
@@ -196,8 +205,14 @@ impl Device {
             if disk.writing.is_some() && self.rng.bool() {
                 disk.writing = None;
             }
+            let has_landed = disk.writing.is_some();
             disk.commit();
+            if has_landed {
+                self.tell_room(out, RoomOracle::saved);
+            }
         }
+        self.observe_room_exit(out, how);
+        self.process = None;
         self.missed_in_sleep.clear();
         self.readable_queries.clear();
         self.readable_channels.clear();

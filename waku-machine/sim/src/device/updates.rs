@@ -22,6 +22,7 @@ impl Device {
             None => return has_channel_called,
             Some(Update::Client(notification)) => self.handle_notification(out, notification),
             Some(Update::ChannelProgress(key, id, progress)) => {
+                self.observe_room_progress(out, key, &id, &progress);
                 self.call_application(out, |application, session| {
                     application.channel_progress(session, key, &id, &progress);
                 });

@@ -82,6 +82,38 @@ pub enum Promise {
     /// exactly the sends whose outcomes said that they were kept.
     #[error("with storage, a send that a shutdown leaves unconfirmed is kept for the next start")]
     Kept,
+    /// A channel's message goes out only under the key that was current when it was sent, whoever
+    /// publishes it and however late.
+    #[error("a channel's message goes out under its own key only")]
+    OneKey,
+    /// What a channel delivers was sent, by that author and with that whole content.
+    #[error("a channel delivers only what was sent, whole")]
+    ChannelGenuine,
+    /// A participant gets each message once. A crash may repeat those of which the disk did not yet know
+    /// that the application had acknowledged them.
+    #[error("a channel delivers no message twice")]
+    ChannelOnce,
+    /// What the author of a message had in its log is delivered first, unless it has been withdrawn, or
+    /// reported as lost or in a gap. A small message need not follow a large one that had not left.
+    #[error("a channel delivers in causal order")]
+    CausalOrder,
+    /// Each send in a channel has one outcome, and a durable one survives a crash. A participant that is
+    /// said to have a message has got it.
+    #[error("every send in a channel ends in exactly one outcome, which is true")]
+    ChannelOutcome,
+    /// A channel's message that is said not to have gone out is never delivered.
+    #[error("what a channel has withdrawn is never delivered")]
+    Withdrawn,
+    /// In the end no message is held back. One that sound Stores hold, and that a member wants and can
+    /// open, has been delivered or reported.
+    #[error("a channel delivers or reports what the Stores hold")]
+    ChannelComplete,
+    /// A channel does not keep uploading what the Stores hold, and syncs rarely when it is idle.
+    #[error("a channel publishes no more than it needs to")]
+    ChannelBudget,
+    /// Storage holds no record of a channel that has been forgotten.
+    #[error("a forgotten channel leaves no record")]
+    Forgotten,
 }
 
 /// A promise that was broken.

@@ -6,6 +6,7 @@
 
 mod faults;
 mod hardship;
+mod room;
 mod traffic;
 
 use std::time::Duration;
@@ -26,6 +27,8 @@ const SERVICES: [Service; 3] = [Service::LightPush, Service::Filter, Service::St
 const CLOCK_ERRORS: [u64; 7] = [3, 10, 30, 600, 3600, 100_000, 260_000];
 /// An audit makes a client several times slower, so only one run in this many has one.
 const AUDIT_ODDS: u32 = 10;
+/// One run in this many has a channel.
+const CHANNEL_ODDS: u32 = 6;
 
 /// Some kinds of fault that reach the deepest paths of a client only together, and only with certain
 /// settings. Independent picks would hardly ever combine them.
@@ -89,7 +92,17 @@ impl Scenario {
     ///
     /// It has one to six nodes, two or three clients, and up to three minutes of traffic and
     /// faults. Only some kinds of fault are on in each, so that rare combinations get their turn.
+    /// In one of six, the clients take part in a channel.
     pub fn random(seed: Seed) -> Self {
+        Self::generate(seed, seed.rng("channel", 0).u32(..CHANNEL_ODDS) == 0)
+    }
+
+    /// As [`Self::random`], but the clients always take part in a channel.
+    pub fn random_with_channels(seed: Seed) -> Self {
+        Self::generate(seed, true)
+    }
+
+    fn generate(seed: Seed, has_channel: bool) -> Self {
         let mut generator = Generator::new(seed.rng("scenario", 0));
         generator.node_count = generator.pick(&[1, 2, 2, 3, 3, 3, 3, 4, 5, 6]);
         generator.client_count = generator.pick(&[2, 2, 2, 3]);
@@ -111,6 +124,9 @@ impl Scenario {
         steps.extend(generator.faults(length, theme, NodeId(nearest)));
         if generator.one_in(5) {
             generator.add_hardship(&mut steps, length);
+        }
+        if has_channel {
+            generator.add_room(&mut steps, length);
         }
         steps.sort_by_key(|step| step.at);
 

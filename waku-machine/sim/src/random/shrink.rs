@@ -3,6 +3,7 @@
 use super::Scenario;
 use super::step::{Action, Call};
 use crate::oracle::Promise;
+use crate::room::{Membership, RoomCall};
 
 impl Scenario {
     /// The scenario with as few steps, messages and settings as will still break the same promise.
@@ -87,7 +88,8 @@ impl<F: Fn(&Scenario) -> bool> Shrinker<F> {
 }
 
 impl Action {
-    /// Halves its messages or its topics, rounding up. Other actions stay as they are.
+    /// Halves its messages or its topics, rounding up, or gives a join the default settings. Other
+    /// actions stay as they are.
     fn halve(&mut self) {
         match self {
             Self::Call(_, Call::Send(batch) | Call::SendAndCancel(batch))
@@ -97,7 +99,11 @@ impl Action {
             Self::Call(_, Call::Subscribe { topics, .. }) => {
                 topics.truncate(topics.len().div_ceil(2));
             }
-            Self::Call(..) | Self::Fault(..) => {}
+            Self::InRoom(_, RoomCall::Send { count, .. }) => *count = count.div_ceil(2),
+            Self::InRoom(_, RoomCall::Join(membership)) => {
+                *membership = Membership::new(membership.keys);
+            }
+            Self::Call(..) | Self::Fault(..) | Self::InRoom(..) => {}
         }
     }
 }

@@ -9,6 +9,7 @@ use waku_machine::{Interest, Outgoing, Priority, Query, SendId, SubscriptionId};
 use crate::device::Session;
 use crate::fault::Fault;
 use crate::names::{ClientId, secs, topic};
+use crate::room::RoomCall;
 use crate::world::World;
 
 /// How many topics a scenario can choose from. That is more than fit in one Store query.
@@ -35,6 +36,8 @@ pub(super) enum Action {
     Call(ClientId, Call),
     /// Somebody elsewhere on the network publishes these messages.
     Publish(Batch),
+    /// This client's application makes a call in the room.
+    InRoom(ClientId, RoomCall),
 }
 
 /// A call on a client. A `topic` is the number of a [`numbered_topic`]. A `subscription` is an index
@@ -129,6 +132,7 @@ impl Action {
                 }
             }
             Self::Publish(batch) => batch.publish(world),
+            Self::InRoom(client, call) => world.call_in_room(*client, *call),
         }
     }
 }
@@ -249,6 +253,7 @@ impl fmt::Display for Action {
             }
             Self::Call(client, call) => write!(f, "{client}: {call:?}"),
             Self::Publish(batch) => write!(f, "a stranger publishes {batch}"),
+            Self::InRoom(client, call) => write!(f, "{client} in the room: {call:?}"),
         }
     }
 }

@@ -42,7 +42,8 @@ pub struct Summary {
     /// How often each kind of fault was injected, by the name of its variant.
     pub faults: BTreeMap<String, u64>,
     /// How often the clients took each of their code paths, such as a retry or a recovery. The keys are
-    /// the names of the counters in [`Stats`](waku_machine::Stats), and `waits_for_the_dead` for the nodes.
+    /// the names of the counters in [`Stats`](waku_machine::Stats), `waits_for_the_dead` for the nodes,
+    /// and names that start with `channel_`.
     pub paths: BTreeMap<&'static str, u64>,
 }
 

@@ -9,7 +9,8 @@ use super::{STARTUP_TIME, World};
 use crate::device::Device;
 use crate::fault_history::LONGEST_RECOVERY;
 use crate::names::secs;
-use crate::oracle::{IDLE_PERIOD, STALE_CONNECTION_LIFETIME, Violation};
+use crate::oracle::{IDLE_PERIOD, ROOM_IDLE_PERIOD, STALE_CONNECTION_LIFETIME, Violation};
+use crate::room::RoomCall;
 
 /// The longest wait for a quiet network, in multiples of [`LONGEST_RECOVERY`]. It bounds a run in which
 /// dead subscriptions keep holding nodes up.
@@ -32,6 +33,7 @@ impl World {
         }
         self.run_until_recovered()?;
         self.run_while_locked_out()?;
+        self.finish_room()?;
         self.publish_probes();
         self.try_run_for(STARTUP_TIME + IDLE_PERIOD)?;
         for device in &mut self.devices {
@@ -65,6 +67,20 @@ impl World {
             self.try_run_for(STALE_CONNECTION_LIFETIME)?;
         }
         Ok(())
+    }
+
+    /// Lets the room idle and checks its members. They then leave, so that the clients can be idle too.
+    fn finish_room(&mut self) -> Result<(), Violation> {
+        if self.out.room.is_none() {
+            return Ok(());
+        }
+        self.try_run_for(ROOM_IDLE_PERIOD)?;
+        for device in &mut self.devices {
+            device.finish_room(&mut self.out);
+            device.call_in_room(&mut self.out, RoomCall::Leave);
+        }
+        self.try_run_for(STARTUP_TIME)?;
+        self.run_until_recovered()
     }
 
     /// When the last message was published or the last fault period ended, whichever is later.

@@ -13,6 +13,7 @@ use super::World;
 use crate::device::{Application, Request};
 use crate::env;
 use crate::names::{ClientId, Host, NodeId};
+use crate::oracle::ROOM_PATHS;
 use crate::timeline::Timeline;
 
 impl World {
@@ -187,13 +188,16 @@ impl World {
         &self.injections
     }
 
-    /// The sum of each field of `Stats` over every process of every client, and the nodes' waits for
-    /// dead subscribers.
+    /// The sum of each field of `Stats` over every process of every client, the nodes' waits for
+    /// dead subscribers, and what has happened in the room.
     pub(crate) fn counters(&self) -> BTreeMap<&'static str, u64> {
         let mut totals = BTreeMap::new();
         let mut add = |name, count| *totals.entry(name).or_default() += count;
         for node in &self.nodes {
             add("waits_for_the_dead", node.dead_subscriber_waits);
+        }
+        for name in ROOM_PATHS {
+            add(name, self.out.room.as_ref().and_then(|it| it.paths.get(name)).map_or(0, |it| *it));
         }
         for device in &self.devices {
             if let Some(process) = &device.process {
