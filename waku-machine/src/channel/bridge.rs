@@ -171,7 +171,7 @@ impl Bridge {
     pub(crate) fn drive(&mut self, now: Now, client: &mut impl Carrier) -> Option<CipherTask> {
         let work = match self.subscription {
             Some(subscription) => self.drive_joined(now, client, subscription),
-            None => None,
+            None => self.channel.seal_request().map(Work::SealPiece),
         };
         work.or_else(|| self.transmit(now, client)).map(CipherTask)
     }

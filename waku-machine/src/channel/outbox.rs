@@ -6,6 +6,7 @@
 //! - [`copies`] hands its pieces to the carrier, and notes what became of them.
 //! - [`checks`] asks Stores for it if nobody acknowledges it, and sends again what they lack.
 //! - [`ending`] gives it its outcome, and withdraws it if it has never left.
+//! - [`kept`] seals it after all, if the channel closes before that.
 //!
 //! A message enters the log only when a copy may have gone out. Until then no sync message names
 //! it, so it can be withdrawn, and a small message need not wait for a large one.
@@ -13,6 +14,7 @@
 mod checks;
 mod copies;
 mod ending;
+mod kept;
 mod pending;
 mod sealing;
 
@@ -24,13 +26,14 @@ use waku_proto::sds::{Entry, MessageId};
 pub(super) use self::checks::CheckAnswer;
 use self::checks::Checks;
 pub(super) use self::ending::CERTAIN_ERROR_RATE;
+use self::kept::Kept;
 use self::pending::Stage;
 pub(super) use self::pending::{Pending, Provenance};
 pub(super) use self::sealing::SealRequest;
 use super::context::Context;
 use super::held::{self, HeldMessage};
 use super::log::{HISTORY_BYTES, Log};
-use super::outcome::{Outcome, Progress};
+use super::outcome::{Failure, Progress};
 use super::pieces;
 use crate::journal::SavePoint;
 use crate::time::{Instant, earliest};
@@ -63,6 +66,7 @@ pub(super) struct Outbox {
     unlogged: BTreeSet<u64>,
     unsealed: BTreeSet<u64>,
     unsaved: VecDeque<u64>,
+    kept: VecDeque<Kept>,
     /// The sends whose head should go out now.
     queued: BTreeSet<u64>,
     /// The parts that should go out now, each as the number of its send and its index.
@@ -79,9 +83,9 @@ pub(super) struct Outbox {
     recalls: VecDeque<MessageId>,
     /// The sends that have been withdrawn, of which the channel has yet to take notice.
     withdrawn: Vec<MessageId>,
-    /// The outcomes of withdrawn sends, until storage has deleted those. A crash before that would
+    /// The failures of withdrawn sends, until storage has deleted those. A crash before that would
     /// bring back a message which was said not to have gone out.
-    unsaved_outcomes: VecDeque<(SavePoint, MessageId, Outcome)>,
+    unsaved_outcomes: VecDeque<(SavePoint, MessageId, Failure)>,
     /// The steps that the application has yet to poll.
     progress: VecDeque<(MessageId, Progress)>,
 }
@@ -238,9 +242,11 @@ impl Outbox {
         self.pending.values().filter(|send| send.first_hash.is_some()).map(|send| &send.id)
     }
 
-    /// Whether no send is left that waiting could bring to a participant or to a Store.
+    /// Whether no send is left that waiting could bring to a participant or to a Store, and no
+    /// outcome waits for storage.
     pub(super) fn is_drained(&self) -> bool {
-        self.pending.values().all(|send| send.is_stored() || send.stage == Stage::Inherited)
+        let is_at_rest = |send: &Pending| send.is_stored() || send.stage == Stage::Inherited;
+        self.unsaved_outcomes.is_empty() && self.pending.values().all(is_at_rest)
     }
 
     /// The sends whose outcome has not been polled, oldest first.

@@ -22,6 +22,8 @@ pub(super) struct RecordWriter {
     /// `None` without storage.
     prefix: Option<Prefix>,
     journal: Journal<Bytes, Bytes>,
+    /// Storage has records that are no longer kept up to date.
+    is_abandoned: bool,
 }
 
 impl RecordWriter {
@@ -31,7 +33,7 @@ impl RecordWriter {
 
     /// Drops the changes that storage has not been given, and every later one.
     pub(super) fn turn_off(&mut self) {
-        *self = Self::default();
+        *self = Self { is_abandoned: self.is_on() || self.is_abandoned, ..Self::default() };
     }
 
     pub(super) fn is_on(&self) -> bool {
@@ -75,6 +77,6 @@ impl RecordWriter {
     }
 
     pub(super) fn has_saved(&self, save_point: SavePoint) -> bool {
-        self.journal.has_saved(save_point)
+        !self.is_abandoned && self.journal.has_saved(save_point)
     }
 }

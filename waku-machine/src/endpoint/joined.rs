@@ -114,7 +114,8 @@ impl JoinedChannel {
     pub(super) fn remove(&mut self, now: Now, client: &mut impl Carrier) {
         self.bridge.leave(now, client);
         if let Stage::InUse | Stage::Forgotten = self.stage {
-            let has_changes = self.bridge.channel.has_changes();
+            let channel = &self.bridge.channel;
+            let has_changes = channel.has_changes() || channel.is_sealing_kept();
             self.stage = if has_changes { Stage::Removed } else { Stage::Released };
         }
     }
@@ -126,11 +127,12 @@ impl JoinedChannel {
         self.stage = Stage::Forgotten;
     }
 
-    /// The channel's next batch. That of a removed channel is its last. Call this only while
-    /// storage is idle.
+    /// The channel's next batch. That of a removed channel is its last, once its sends are
+    /// sealed. Call this only while storage is idle.
     pub(super) fn poll_save(&mut self) -> Option<Batch> {
         match self.stage {
             Stage::InUse => {}
+            Stage::Removed if self.bridge.channel.is_sealing_kept() => {}
             Stage::Removed => self.stage = Stage::Released,
             Stage::Forgotten | Stage::Released => return None,
         }

@@ -52,6 +52,8 @@ struct SendRecord {
     is_done: bool,
     /// Whether that outcome said that the next process would take it up.
     is_kept: bool,
+    /// Whether that outcome said that it has not gone out, and never will.
+    is_withdrawn: bool,
 }
 
 #[derive(Debug, Default)]
@@ -107,6 +109,7 @@ impl Sends {
             is_shutting_down: false,
             is_done: false,
             is_kept: false,
+            is_withdrawn: false,
         };
         self.pending += 1;
         self.pending_bytes += message.payload().len();
@@ -174,7 +177,8 @@ impl Sends {
             send.deadline = view.now() + send.time_to_live;
             if is_resumed {
                 self.pending_bytes += send.content.payload.len();
-                self.wire_records[send.wire_record].resumed();
+                self.wire_records[send.wire_record].resumed(send.is_withdrawn);
+                send.is_withdrawn = false;
             }
         }
         self.pending = resumed.len();
@@ -251,6 +255,7 @@ impl Sends {
                 );
                 truth::check_outcome(view, send, wire, outcome)?;
                 if send.will_never_go_out(outcome) {
+                    send.is_withdrawn = true;
                     wire.withdrawn();
                 }
                 truth::check_cut_short(view, send, outcome)?;

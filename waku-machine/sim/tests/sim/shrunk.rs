@@ -3,6 +3,7 @@
 //! A seed picks another scenario in each version, so the steps are written out. The oracle makes the
 //! assertions, as it does in a random run.
 
+mod channels;
 mod found;
 mod release;
 

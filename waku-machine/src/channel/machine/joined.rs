@@ -160,6 +160,11 @@ impl Channel {
         self.cx.config.is_listen_only || self.outbox.is_drained()
     }
 
+    /// Whether the channel has closed, and has yet to seal and save a send that it has kept.
+    pub(crate) fn is_sealing_kept(&self) -> bool {
+        self.outbox.is_sealing_kept()
+    }
+
     /// Drops the changes that storage has not been given, and makes no more.
     pub(crate) fn stop_saving(&mut self) {
         self.cx.records.turn_off();

@@ -11,7 +11,7 @@ use super::pending::{Pending, Provenance, Stage};
 use crate::channel::context::Context;
 use crate::channel::log::Log;
 use crate::channel::outcome::{Failure, Outcome, Progress};
-use crate::channel::saved::{Key, Record};
+use crate::channel::saved::Key;
 use crate::journal::SavePoint;
 use crate::outcome::FailureCause;
 
@@ -150,18 +150,14 @@ impl Outbox {
         }
         cx.stats.withdrawn += 1;
         self.withdrawn.push(send.id.clone());
-        self.unsaved_outcomes.push_back((
-            cx.records.save_point(),
-            send.id,
-            Outcome::Failed(failure),
-        ));
+        self.unsaved_outcomes.push_back((cx.records.save_point(), send.id, failure));
         self.report_saved_outcomes(cx);
     }
 
     pub(super) fn report_saved_outcomes(&mut self, cx: &Context) {
         let is_saved = |(save_point, ..): &mut (SavePoint, _, _)| cx.records.has_saved(*save_point);
-        while let Some((_, id, outcome)) = self.unsaved_outcomes.pop_front_if(is_saved) {
-            self.progress.push_back((id, Progress::Done(outcome)));
+        while let Some((_, id, failure)) = self.unsaved_outcomes.pop_front_if(is_saved) {
+            self.progress.push_back((id, Progress::Done(Outcome::Failed(failure))));
         }
     }
 
@@ -175,18 +171,19 @@ impl Outbox {
             }
             if let Stage::Sealing { .. } = send.stage
                 && send.provenance == Provenance::ThisRun
-                && let Some(held) = &send.held
             {
-                cx.records.put(Key::Send(number), || Record::of_unsealed(held, send.expires));
+                self.keep_unsealed(cx, number);
             }
             if cx.records.is_on() {
-                self.progress.push_back((send.id.clone(), Progress::Kept));
+                self.progress.push_back((self.pending[&number].id.clone(), Progress::Kept));
             }
             if let Some(send) = self.remove(number) {
                 self.report_unconfirmed(send, Failure::Closed);
             }
         }
-        for (_, id, outcome) in self.unsaved_outcomes.drain(..) {
+        // These outcomes cannot wait for storage any longer, so a crash may yet bring their sends back.
+        for (_, id, failure) in self.unsaved_outcomes.drain(..) {
+            let outcome = Outcome::Failed(failure.for_message(true));
             self.progress.push_back((id, Progress::Done(outcome)));
         }
     }

@@ -43,7 +43,10 @@ impl Outbox {
 
     /// The same request is given until [`Self::handle_sealed`] has answered it.
     pub(in crate::channel) fn seal_request(&self) -> Option<SealRequest> {
-        let send = &self.pending[self.unsealed.first()?];
+        let send = match self.unsealed.first() {
+            Some(number) => &self.pending[number],
+            None => &self.kept.front()?.send,
+        };
         let Stage::Sealing { cipher, whole_hash } = send.stage else { return None };
         let held = send.held.as_ref()?;
         let plaintext = if send.is_large() {
@@ -62,7 +65,7 @@ impl Outbox {
         result: Result<Sealed, CipherError>,
     ) {
         let Some(&number) = self.numbers.get(id).filter(|it| self.unsealed.contains(it)) else {
-            return;
+            return self.handle_kept_sealed(cx, id, result);
         };
         let Some(held) = self.pending.get_mut(&number).and_then(|it| it.held.as_mut()) else {
             return;
@@ -120,7 +123,13 @@ impl Outbox {
                 self.unqueue(number);
                 continue;
             }
-            match held.key.map_or(Some(keys.current()), |key| keys.find(key)) {
+            let cipher = match held.key {
+                Some(key) => keys.find(key),
+                // It was sent before the channel had ciphers.
+                None if send.provenance == Provenance::ThisRun => Some(keys.current()),
+                None => None,
+            };
+            match cipher {
                 Some(cipher) => {
                     held.key = keys.key_of(cipher);
                     self.begin_sealing(number, cipher);

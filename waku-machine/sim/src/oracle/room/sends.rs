@@ -12,14 +12,15 @@ pub(super) struct SendState {
     /// Its channel owes it an outcome.
     pub(super) is_pending: bool,
     is_durable: bool,
-    is_sent: bool,
+    pub(super) is_sent: bool,
     is_stored: bool,
     /// It has had an outcome that did not say that it was kept.
     has_ended: bool,
     is_kept: bool,
     /// Its outcome has said that it has not gone out.
     pub(super) is_denied: bool,
-    /// It had left its author's log at a crash, before its outcome could be reported.
+    /// Its author has announced its withdrawal, or it had left the log at a crash that came before its
+    /// outcome.
     pub(super) was_being_withdrawn: bool,
     /// Its author has crashed since the send was made or last taken up.
     has_crashed: bool,

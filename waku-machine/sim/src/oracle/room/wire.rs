@@ -54,6 +54,11 @@ impl RoomOracle {
             if let Some(participant) = self.participants.get_mut(&sds.sender) {
                 participant.syncs.push(view.now());
             }
+            for id in &sds.withdrawn {
+                let Some(message) = self.messages.get_mut(id) else { continue };
+                ensure!(!message.state.is_sent, Withdrawn, "withdrew {message}, which had left");
+                message.state.was_being_withdrawn = true;
+            }
             return Ok(());
         }
         if let Some(ephemeral) = self.ephemerals.get(&sds.content) {

@@ -116,10 +116,10 @@ impl WireRecord {
     }
 
     /// A new process has taken up one of the sends from storage.
-    pub(super) fn resumed(&mut self) {
+    pub(super) fn resumed(&mut self, was_withdrawn: bool) {
         self.may_have_old_timestamp = true;
         // Exception: a crash can bring back a send that had been withdrawn.
-        self.allowed_messages = self.allowed_messages.max(1);
+        self.allowed_messages += usize::from(was_withdrawn);
         // Exception: the new process cannot know of a timestamp that went out before storage had it, so
         // each of those may become a message of its own.
         self.allowed_messages += self.unsaved_timestamps;

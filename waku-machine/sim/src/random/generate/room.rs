@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use waku_machine::Service;
+
 use super::Generator;
 use crate::fault::Fault;
-use crate::names::{ClientId, millis, secs};
+use crate::names::{ClientId, NodeId, millis, secs};
 use crate::random::step::{Action, Call, Step};
 use crate::room::{Membership, RoomCall};
 
@@ -58,6 +60,16 @@ impl Generator {
             let (at, client) = (self.time_up_to(length), self.any_client());
             self.add_absence(&mut script, at, client);
         }
+        if self.one_in(4) {
+            self.add_store_outage(&mut script);
+        }
+        if self.one_in(5) {
+            let action = Action::Fault(Fault::SlowDisk(self.any_client()), length);
+            script.steps.push(Step { at: Duration::ZERO, action });
+        }
+        if self.one_in(4) {
+            self.add_farewell(&mut script);
+        }
         steps.append(&mut script.steps);
     }
 
@@ -96,19 +108,44 @@ impl Generator {
             _ => RoomCall::Send { count: 1, size: 40 },
         };
         script.add(at, client, call);
+        let is_large = matches!(call, RoomCall::Send { size, .. } if LARGE_SIZES.contains(&size));
         let limit = self.pick(&[millis(30), millis(300), secs(5)]);
         let soon = if self.one_in(3) { at } else { at + self.time_up_to(limit) };
-        match self.rng.u8(..24) {
+        match self.rng.u8(..if is_large { 9 } else { 24 }) {
             0..=2 => {
                 script.add(soon, client, RoomCall::Cancel(self.pick(&[0, 0, 1, 5])));
                 if self.one_in(4) {
                     self.add_absence(script, soon, client);
                 }
             }
-            3 => self.add_absence(script, soon, client),
-            4..=6 => script.add(soon, client, RoomCall::Send { count: 1, size: 40 }),
+            3 | 4 => self.add_absence(script, soon, client),
+            5..=7 => script.add(soon, client, RoomCall::Send { count: 1, size: 40 }),
             _ => {}
         }
+    }
+
+    /// All Stores fail at once, so that only the members can make good a loss.
+    fn add_store_outage(&mut self, script: &mut Script) {
+        let at = self.time_up_to(script.length);
+        let limit = secs(self.pick(&[60, 600]));
+        let duration = self.time_up_to(limit);
+        let has_holes = self.rng.bool();
+        for node in (0..self.node_count).map(NodeId) {
+            let fault =
+                if has_holes { Fault::StoreHole(node) } else { Fault::Refuses(node, Service::Store) };
+            script.steps.push(Step { at, action: Action::Fault(fault, duration) });
+        }
+    }
+
+    /// One member has the last word and leaves, so that only the Stores can make good a loss. Another
+    /// may be away meanwhile, or get the latest key only when it joins again.
+    fn add_farewell(&mut self, script: &mut Script) {
+        let (at, client) = (script.length, self.any_client());
+        script.add(at, client, RoomCall::Send { count: 1, size: 40 });
+        script.add(at + secs(2), client, RoomCall::Leave);
+        let other = ClientId((client.0 + 1) % self.client_count);
+        let absence = at - secs(5) + self.time_up_to(secs(10));
+        self.add_absence(script, absence, other);
     }
 
     /// The client leaves, forgets the room, or loses its process, and mostly comes back.
