@@ -1,7 +1,12 @@
 //! Channels in the simulator, on real clients and nodes.
 
+mod absent;
+mod ending;
+mod keys;
+mod large;
 mod member;
 mod participant;
+mod past;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -11,6 +16,7 @@ use fastrand::Rng;
 use getrandom::SysRng;
 use waku_machine::Service;
 use waku_machine::channel::{self, MessageId};
+use waku_machine::proto::Protocol;
 use waku_machine::proto::cipher::Plain;
 use waku_machine::proto::encryption::{PrivateKey, Symmetric, SymmetricKey};
 use waku_machine::proto::sds::BloomFilter;
@@ -37,6 +43,32 @@ fn lossy() -> ClientSpec {
 fn without_store(seed_number: u64, nodes: usize) -> World {
     let node = || NodeSpec::default().without(Service::Store);
     (0..nodes).fold(World::new(seed(seed_number)), |world, _| world.with_node(node()))
+}
+
+/// Three nodes with Stores, and `N` clients with storage that have not joined a channel.
+fn with_stores<const N: usize>() -> (World, [Participant; N]) {
+    on(World::new(seed(1)).nodes(3))
+}
+
+/// Adds `N` clients with storage to `world`.
+fn on<const N: usize>(world: World) -> (World, [Participant; N]) {
+    let (world, all) = add_participants(world, [(); N].map(|()| ClientSpec::new().storage(true)));
+    (world, std::array::from_fn(|index| all[index].clone()))
+}
+
+/// Kills a client, and starts it again.
+fn restart(world: &mut World, client: ClientId) {
+    world.inject(Fault::Kill(client));
+    world.lift(Fault::Kill(client));
+}
+
+fn numbered(range: Range<usize>) -> Vec<String> {
+    range.map(|number| format!("line {number}")).collect()
+}
+
+/// How many LightPush requests a client has made.
+fn uploads(world: &World, client: ClientId) -> usize {
+    world.requests(client).iter().filter(|it| it.protocol == Protocol::LightPushV3).count()
 }
 
 /// Twenty clients that each know one node, so that a node's partition splits the group.

@@ -2,11 +2,14 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use waku_adapter_smol::{StateDirectory, Storage};
-use waku_machine::channel::{self, Channel};
-use waku_machine::proto::{Bytes, Timestamp};
-use waku_machine::record::{Output, Recording};
+use waku_adapter_smol::encryption::{Symmetric, SymmetricKey, SysRng};
+use waku_adapter_smol::{Plain, StateDirectory, Storage};
+use waku_machine::channel::{self, Channel, Keyring};
+use waku_machine::endpoint::{ChannelCall, Endpoint};
+use waku_machine::proto::{Bytes, Cipher, Timestamp, sds};
+use waku_machine::record::{Call, Output, Recording};
 use waku_machine::{Client, Command, Config, Instant, Item, Now, Origin};
 use waku_sim::Timeline;
 use waku_tests::real::{chat, network};
@@ -16,6 +19,10 @@ const THEN: Now = Now::new(Instant::ZERO, Timestamp::from_nanos(1_798_212_880_00
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}
+
+fn group() -> channel::Config {
+    channel::Config::new("/toychat/2/group/proto".parse().unwrap(), "group".parse().unwrap())
 }
 
 /// The records of the stored state. They are read from a copy, which leaves the fixture as it is.
@@ -39,14 +46,44 @@ fn state_of_format_1_gives_back_its_sends_hashes_and_peers() {
 
 #[test]
 fn channel_of_format_1_gives_back_its_id_log_and_send() {
-    let config =
-        channel::Config::new("/toychat/2/group/proto".parse().unwrap(), "group".parse().unwrap());
-    let channel = Channel::restore(config, 1, THEN, records()).unwrap();
+    let channel = Channel::restore(group(), 1, THEN, records()).unwrap();
 
     let log: Vec<_> = channel.log().into_iter().map(|(_, id)| &id.as_str()[..8]).collect();
     assert_eq!(log, ["be1ef1eb", "f5cf161f"]);
     assert!(channel.pending_sends().map(|id| &id.as_str()[..8]).eq(["f5cf161f"]));
+    assert!(channel.log_entries().iter().all(|entry| entry.content.is_some()));
     assert_eq!(channel.participant().as_str(), "1e8cf82aec96aacb");
+}
+
+/// The client's outbox has a copy of the channel's send, which shows that it was not encrypted.
+#[test]
+fn send_of_format_1_is_sealed_again_only_by_its_own_cipher() {
+    let own: fn() -> Box<dyn Cipher> = || Box::new(Plain);
+    let other: fn() -> Box<dyn Cipher> =
+        || Box::new(Symmetric::new(SymmetricKey::from_bytes(&[2; 32]), SysRng));
+    for (cipher, expected_copies) in [(own, 1), (other, 0)] {
+        let mut keyring = Keyring::new(cipher());
+        let mut endpoint = Endpoint::new(Config::new(network()), 1, THEN, Some(records())).unwrap();
+        endpoint.watch_channels();
+        endpoint.join(THEN, group(), 1, keyring.info()).unwrap();
+        for now in (0..100).map(|seconds| THEN + Duration::from_secs(seconds)) {
+            endpoint.handle_timeout(now);
+            while endpoint.poll_update(now).is_some() {}
+            if let Some((key, task)) = endpoint.poll_cipher_task() {
+                endpoint.handle_cipher_output(now, key, task.run(&mut keyring));
+            } else if endpoint.poll_save().is_some() {
+                endpoint.handle_saved(now);
+            }
+        }
+
+        let has_content = |call: &ChannelCall| {
+            let Call::Send(outgoing) = &call.call else { return false };
+            let opened = cipher().open(&outgoing.get_message().into()).unwrap();
+            !sds::Message::from_bytes(opened.plaintext).unwrap().content.is_empty()
+        };
+        let copies = std::iter::from_fn(|| endpoint.poll_channel_call()).filter(has_content);
+        assert_eq!(copies.count(), expected_copies);
+    }
 }
 
 #[test]

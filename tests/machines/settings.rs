@@ -129,6 +129,10 @@ fn manual_gives_the_defaults_of_a_channel() {
         Some(match name {
             "time_to_live" => config.time_to_live(cell.time()),
             "give_up" => config.give_up(cell.time()),
+            "max_content_len" => config.max_content_len(cell.number(0)),
+            "report_acknowledgements" => config.report_acknowledgements(cell.flag()),
+            "report_arriving" => config.report_arriving(cell.flag()),
+            "listen_only" => config.listen_only(cell.flag()),
             "resend_wait" => config.resend_wait(cell.time()),
             "answer_wait" => config.answer_wait(cell.time()),
             "sync_interval" => config.sync_interval(cell.time()),

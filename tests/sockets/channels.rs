@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use waku_adapter_smol::channel::{Channel, Config, Item, JoinError, Outcome, Progress};
+use waku_adapter_smol::channel::{Channel, Config, Failure, Item, JoinError, Outcome, Progress};
 use waku_adapter_smol::encryption::{Symmetric, SymmetricKey, SysRng};
-use waku_adapter_smol::{Bytes, Client, Plain, Smol, StateDirectory, StreamExt};
+use waku_adapter_smol::{Bytes, Client, Plain, Smol, StateDirectory, StreamExt, WaitError};
 use waku_tests::real::{TIMEOUT, chat, network, nodes, soon, tcp, until};
 
 fn lobby() -> Config {
@@ -93,5 +93,59 @@ fn channel_goes_on_from_storage_and_its_recording_holds_no_plaintext() {
         soon("the shutdown", alice.shutdown(Duration::ZERO)).await.unwrap();
         let recorded = std::fs::read(&recording).unwrap();
         assert!(recorded.len() > 1000 && !recorded.windows(10).any(|it| it == b"top secret"));
+    });
+}
+
+#[test]
+fn shutdown_gives_a_channels_sends_their_grace_and_a_newcomer_catches_up_with_them() {
+    smol::block_on(async {
+        let nodes = nodes::<Smol>(2).await;
+        let [alice, bob] =
+            [(); 2].map(|()| Client::builder(network()).peers(tcp(&nodes)).spawn().unwrap());
+        let ours = alice.join(lobby(), cipher(1)).unwrap();
+        let contents = [vec![1], vec![2], vec![3; 300_000]];
+        let deliveries = contents.clone().map(|content| ours.sender().send(content).unwrap());
+
+        soon("the shutdown", alice.shutdown(Duration::from_secs(3600))).await.unwrap();
+        for outcome in join_all(deliveries).await {
+            assert!(matches!(outcome, Outcome::Accepted { .. }), "{outcome:?}");
+        }
+
+        let mut theirs = bob.join(lobby(), cipher(1)).unwrap();
+        theirs.caught_up_within(TIMEOUT).await.unwrap();
+        for content in contents {
+            assert!(
+                matches!(theirs.next_ready(), Some(Item::Message(it)) if it.content() == &content)
+            );
+        }
+        assert_eq!(theirs.next_ready(), None);
+    });
+}
+
+#[test]
+fn unsent_message_can_be_cancelled_and_a_forgotten_channel_leaves_no_trace_on_disk() {
+    smol::block_on(async {
+        let directory = tempfile::tempdir().unwrap();
+        let is_on_disk = |text: &[u8]| {
+            let bytes = std::fs::read(directory.path().join("state.redb")).unwrap();
+            bytes.windows(text.len()).any(|it| it == text)
+        };
+        let storage = StateDirectory::open(directory.path()).unwrap();
+        let alice = Client::builder(network()).storage(storage).spawn().unwrap();
+        let channel = alice.join(lobby(), Plain).unwrap();
+        let [mut regretted, mut kept] =
+            ["regretted", "top secret"].map(|text| channel.sender().send(text).unwrap());
+        soon("the save", kept.durable()).await.unwrap();
+        assert!(is_on_disk(b"top secret"));
+
+        regretted.cancel();
+        assert_eq!(soon("the outcome", regretted.sent()).await, Err(Failure::Cancelled));
+        assert_eq!(channel.log_entries().len(), 1);
+        assert_eq!(soon("no Store", channel.caught_up()).await, Err(WaitError::NoStore));
+
+        soon("forgetting", channel.forget()).await.unwrap();
+        assert!(!is_on_disk(b"top secret") && !is_on_disk(b"regretted"));
+        assert_eq!(kept.await, Outcome::Failed(Failure::Closed));
+        assert_eq!(alice.join(lobby(), Plain).unwrap().log(), []);
     });
 }

@@ -3,9 +3,9 @@
 use std::cell::{Ref, RefCell};
 use std::rc::Rc;
 
-use waku_machine::channel::{self, Channel, Config, MessageId, Outcome, Progress};
+use waku_machine::channel::{self, Channel, Config, Keyring, MessageId, Outcome, Progress};
 use waku_machine::endpoint::ChannelKey;
-use waku_machine::proto::{Bytes, Cipher};
+use waku_machine::proto::Bytes;
 use waku_sim::{Application, CHAT, ClientId, ClientSpec, Session, World, topic};
 
 pub(crate) fn lobby() -> Config {
@@ -18,6 +18,8 @@ pub(crate) struct State {
     key: Option<ChannelKey>,
     pub(crate) items: Vec<channel::Item>,
     pub(crate) outcomes: Vec<Outcome>,
+    /// The steps of its sends, apart from the outcomes.
+    pub(crate) steps: Vec<Progress>,
 }
 
 /// A handle that the test and the simulator share.
@@ -28,7 +30,7 @@ pub(crate) struct Participant {
 }
 
 impl Participant {
-    pub(crate) fn join(&self, world: &mut World, config: Config, cipher: impl Cipher + 'static) {
+    pub(crate) fn join(&self, world: &mut World, config: Config, cipher: impl Into<Keyring>) {
         let key = world.client(self.client).join(config, cipher).unwrap();
         self.state.borrow_mut().key = Some(key);
     }
@@ -49,20 +51,22 @@ impl Participant {
         self.channel(world).stats()
     }
 
-    /// Each content that it has read, and `lost` for each loss.
+    /// Each content that it has read, `lost` for each loss, and the cause of each gap.
     pub(crate) fn read(&self) -> Vec<String> {
         let show = |item: &channel::Item| match item {
-            channel::Item::Message(it) => String::from_utf8(it.content().to_vec()).unwrap(),
-            _ => "lost".into(),
+            channel::Item::Message(it) => Some(String::from_utf8(it.content().to_vec()).unwrap()),
+            channel::Item::Lost(_) => Some("lost".into()),
+            channel::Item::Gap(gap) => Some(format!("{:?}", gap.cause)),
+            _ => None,
         };
-        self.state().items.iter().map(show).collect()
+        self.state().items.iter().filter_map(show).collect()
     }
 
     pub(crate) fn confirmed(&self) -> usize {
         self.state().outcomes.iter().filter(|it| matches!(it, Outcome::Confirmed { .. })).count()
     }
 
-    fn key(&self) -> ChannelKey {
+    pub(crate) fn key(&self) -> ChannelKey {
         self.state().key.expect("it has joined")
     }
 
@@ -77,8 +81,9 @@ impl Application for Participant {
     }
 
     fn channel_progress(&mut self, _: &mut Session, _: ChannelKey, _: &MessageId, step: &Progress) {
-        if let Progress::Done(outcome) = step {
-            self.state.borrow_mut().outcomes.push(outcome.clone());
+        match step {
+            Progress::Done(outcome) => self.state.borrow_mut().outcomes.push(outcome.clone()),
+            step => self.state.borrow_mut().steps.push(step.clone()),
         }
     }
 }

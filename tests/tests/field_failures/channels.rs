@@ -105,12 +105,11 @@ fn sds_dependency_lost_for_good() {
     let (mut world, all) = add_participants(world, [ClientSpec::new(), ClientSpec::new()]);
     let [alice, bob] = &all[..] else { unreachable!() };
     bob.join(&mut world, lobby(), Plain);
-    world.inject_for(Fault::Reset(BOB), secs(60));
+    world.inject_for(Fault::Paused(BOB), secs(60));
     // She keeps no message for repairs.
     alice.join(&mut world, lobby().log_capacity(256, 0).time_to_live(secs(10)), Plain);
     let gone = alice.send(&mut world, "while he was away");
     world.run_for(secs(60));
-    world.client(BOB).reconnect();
     world.settle();
 
     for text in ["one", "two"] {

@@ -44,6 +44,11 @@ impl Acks {
         self.recent.push_back(id.clone());
     }
 
+    /// Whether `id` is among the messages that we have received lately, as far as the filter knows.
+    pub(super) fn has_received(&self, id: &MessageId) -> bool {
+        self.filter.contains(id)
+    }
+
     /// Notes that `author` waits for an acknowledgement of `id`.
     pub(super) fn add_pending(&mut self, cx: &mut Context, id: &MessageId, author: &ParticipantId) {
         if *author == cx.me {

@@ -234,6 +234,11 @@ impl Log {
         self.heads.iter().all(|number| is_named(&self.entries[number].id))
     }
 
+    /// Whether a message with this Lamport time may have been in the log, and been dropped.
+    pub(super) fn may_have_forgotten(&self, clock: u64) -> bool {
+        self.forgotten_up_to.is_some_and(|forgotten| clock <= forgotten)
+    }
+
     pub(super) fn contains(&self, id: &MessageId) -> bool {
         self.numbers.contains_key(id)
     }

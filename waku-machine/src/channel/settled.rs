@@ -14,7 +14,7 @@ const SETTLED_PER_MISSING: usize = 4;
 /// Why a message is not waited for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reason {
-    /// It was reported as lost, or lies before the start of what the application wants.
+    /// It was reported as lost, or is older than the log or than what the application wants.
     GivenUp,
     /// Its author has withdrawn it before it left.
     Withdrawn,

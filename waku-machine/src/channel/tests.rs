@@ -1,5 +1,6 @@
 //! Channels talking to each other, with no client between them.
 
+mod inherited;
 mod limits;
 mod member;
 mod properties;

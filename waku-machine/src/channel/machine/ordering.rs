@@ -65,7 +65,7 @@ impl Channel {
         NamedAt { made, published, is_first }
     }
 
-    /// Passes over the absent messages of a history that we cannot open or do not want. Returns the
+    /// Passes over the absent messages of a history that we cannot take or do not want. Returns the
     /// other absent ones.
     pub(super) fn pass_over_unwanted(
         &mut self,
@@ -78,7 +78,15 @@ impl Channel {
             if self.has(&entry.id) || self.settled.contains(&entry.id) {
                 continue;
             }
-            let cause = if self.interest(entry, named_at) == Interest::Unwanted {
+            let is_too_old = entry.clock.is_some_and(|clock| self.log.may_have_forgotten(clock));
+            // The filter of acknowledgements can reach further back than a short log.
+            if is_too_old && self.acks.has_received(&entry.id) {
+                self.settle(&entry.id, Reason::GivenUp);
+                continue;
+            }
+            let cause = if is_too_old {
+                GapCause::TooOld
+            } else if self.interest(entry, named_at) == Interest::Unwanted {
                 GapCause::BeforeStart
             } else if self.is_under_another_key(entry) {
                 GapCause::OtherKey

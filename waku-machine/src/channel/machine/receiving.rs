@@ -122,7 +122,7 @@ impl Channel {
 
     /// Takes a new message with content, whose Lamport time is `clock`.
     fn handle_content(&mut self, clock: u64, message: sds::Message, arrival: Arrival) {
-        if self.log.forgotten_up_to.is_some_and(|forgotten| clock <= forgotten) {
+        if self.log.may_have_forgotten(clock) {
             self.handle_too_old(&message.id, past::time_of(clock), arrival.source);
             return;
         }

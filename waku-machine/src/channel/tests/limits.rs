@@ -1,5 +1,7 @@
 //! What happens at each cap.
 
+use waku_proto::segment;
+
 use super::super::machine::{ENVELOPE_BYTES, SYNC_BYTES};
 use super::*;
 
@@ -92,4 +94,42 @@ fn longest_ids_cannot_swell_a_message_or_break_our_own_order() {
     assert!((ENVELOPE_BYTES * 8 / 10..ENVELOPE_BYTES).contains(&second.to_bytes().len()));
     assert!(said.iter().all(|message| message.to_bytes().len() <= SYNC_BYTES));
     assert!(!requests(&said).is_empty());
+}
+
+/// The piece at `index` of Eve's large message `number`, which has three pieces of this content.
+fn piece(number: usize, whole: &'static [u8], index: usize) -> sds::Message {
+    let mut message = content(&format!("{number:064}+3"), 1, &[]);
+    message.content = whole.into();
+    pieces::cut(&message, segment::hash(whole), index)
+}
+
+#[test]
+fn parts_that_never_make_a_whole_take_bounded_memory_and_keep_no_message_out() {
+    let mut bob = Channel::new(config("bob").max_content_len(300), 1, at(0)).unwrap();
+    for number in 1..1000 {
+        receive(&mut bob, 0, &piece(number, &[b'x'; 30], 0));
+        assert!(bob.stats().bytes <= 600);
+    }
+    for index in [2, 0, 1] {
+        receive(&mut bob, 0, &piece(0, &[b'a'; 300], index));
+    }
+    assert_eq!(read(&mut bob), ["a".repeat(300)]);
+}
+
+#[test]
+fn large_message_with_a_forged_part_is_not_delivered_but_asked_for_again() {
+    let mut bob = channel("bob");
+    receive(&mut bob, 0, &piece(0, b"XXXdefghi", 0));
+    for index in [1, 2] {
+        receive(&mut bob, 0, &piece(0, b"abcdefghi", index));
+    }
+    assert!(read(&mut bob).is_empty());
+    assert_eq!(requests(&run(&mut bob, 0, 1_000)), [format!("{:064}+3", 0)]);
+
+    for index in [2, 1] {
+        receive(&mut bob, 1_000, &piece(0, b"abcdefghi", index));
+    }
+    assert_eq!(requests(&run(&mut bob, 1_000, 4_500)), [format!("{:064}+3/0", 0)]);
+    receive(&mut bob, 4_500, &piece(0, b"abcdefghi", 0));
+    assert_eq!(read(&mut bob), ["abcdefghi"]);
 }

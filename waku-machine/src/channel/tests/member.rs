@@ -13,15 +13,15 @@ use crate::{
 };
 
 /// A client with no peers, whose subscription and queries yield what a test has put there.
-struct ScriptedClient {
-    client: Client,
+pub(super) struct ScriptedClient {
+    pub(super) client: Client,
     live: VecDeque<crate::Item>,
-    stored: VecDeque<crate::Item>,
+    pub(super) stored: VecDeque<crate::Item>,
     unacknowledged: usize,
 }
 
 impl ScriptedClient {
-    fn new(config: impl FnOnce(crate::Config) -> crate::Config) -> Self {
+    pub(super) fn new(config: impl FnOnce(crate::Config) -> crate::Config) -> Self {
         let client = Client::new(config(crate::Config::new(Network::shard(1, 0))), 1, at(0));
         Self {
             client: client.unwrap(),
@@ -84,7 +84,7 @@ impl Carrier for ScriptedClient {
     }
 }
 
-fn item(message: &sds::Message) -> crate::Item {
+pub(super) fn item(message: &sds::Message) -> crate::Item {
     crate::Item::Message(crate::Received {
         message: WakuMessage::new("t".parse().unwrap(), message.to_bytes()),
         pubsub_topic: "/waku/2/rs/1/0".parse().unwrap(),

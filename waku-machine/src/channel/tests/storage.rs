@@ -8,7 +8,7 @@ use super::*;
 
 /// Storage in memory, which outlives the channels that are started from it.
 #[derive(Debug, Default)]
-pub(super) struct Disk(BTreeMap<Bytes, Bytes>);
+pub(super) struct Disk(pub(super) BTreeMap<Bytes, Bytes>);
 
 impl Disk {
     pub(super) fn start(&self, config: Config, millis: u64) -> Result<Channel, RestoreError> {
