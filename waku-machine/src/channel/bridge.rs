@@ -191,6 +191,7 @@ impl Bridge {
         if let Some(copy) = self.earlier_copies.pop() {
             return Some(Work::Probe(copy));
         }
+        self.channel.review_inherited();
         if let Some(received) = self.past.read(now, client, &mut self.channel, is_live) {
             return Some(Work::Open(received, Source::Past));
         }

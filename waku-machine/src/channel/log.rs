@@ -62,7 +62,7 @@ pub(super) struct Log {
 
 impl Log {
     /// Appends a message. It becomes a head, and the heads that it names stop being heads.
-    pub(super) fn push(&mut self, cx: &mut Context, held: HeldMessage) {
+    pub(super) fn push(&mut self, cx: &mut Context, mut held: HeldMessage) {
         for entry in &held.message.history {
             if let Some(&number) = self.numbers.get(&entry.id)
                 && self.heads.contains(&number)
@@ -83,6 +83,11 @@ impl Log {
         self.insert_entry(cx, number, logged);
         self.mark_as_head(number);
         self.save(cx, number);
+        // A repair publishes the sealed payload, so the history, which is larger than most contents,
+        // need not be kept beside it.
+        if held.is_sealed() && held.message.sender != cx.me && cx.is_joined() {
+            held.message.history = Vec::new();
+        }
         cx.records.put(Key::Body(number), || Record::of_held(&held));
         self.insert_body(number, held);
         self.trim(cx);

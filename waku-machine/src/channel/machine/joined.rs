@@ -29,6 +29,8 @@ pub(super) struct Carried {
     pub(super) is_fetching: bool,
     /// The messages that prove the key of the inherited sends, if one of our ciphers opens them.
     witnesses: Vec<MessageHash>,
+    /// Some send may still be waiting for that proof.
+    awaits_proof: bool,
     /// The payloads that are worth fetching again, because the channel has got a further key.
     to_reopen: Vec<MessageHash>,
 }
@@ -57,6 +59,7 @@ impl Channel {
         self.schedule.ask_soon(&mut self.cx);
 
         self.carried.witnesses = self.outbox.witnesses(&self.log);
+        self.carried.awaits_proof = self.outbox.has_inherited();
         // If nothing of the channel is known to have been sealed, there is no other key to keep to.
         if self.carried.is_upgraded && self.carried.witnesses.is_empty() && !has_earlier_copies {
             self.outbox.handle_key_proved(&self.cx, self.cx.current_cipher());
@@ -86,11 +89,24 @@ impl Channel {
     }
 
     /// The messages to fetch, if sends are waiting for proof of their key.
-    pub(in crate::channel) fn witnesses(&mut self) -> &[MessageHash] {
-        if !self.carried.witnesses.is_empty() && !self.outbox.has_inherited() {
+    pub(in crate::channel) fn witnesses(&self) -> &[MessageHash] {
+        &self.carried.witnesses
+    }
+
+    /// Every copy from an earlier run has been tried. So if no witness is left either, the key of
+    /// the inherited sends will never be known.
+    pub(in crate::channel) fn review_inherited(&mut self) {
+        if !self.carried.awaits_proof {
+            return;
+        }
+        if self.carried.witnesses.is_empty() {
+            self.outbox.handle_key_unknown(&mut self.cx, &mut self.log);
+            self.settle_withdrawn();
+        }
+        if !self.outbox.has_inherited() {
+            self.carried.awaits_proof = false;
             self.carried.witnesses = Vec::new();
         }
-        &self.carried.witnesses
     }
 
     pub(super) fn prove_key(&mut self, arrival: &Arrival) {
@@ -107,6 +123,7 @@ impl Channel {
         self.cx.now = now;
         self.handle_undecryptable();
         self.unopened.insert(hash);
+        self.carried.witnesses.retain(|witness| *witness != hash);
         if !self.is_closed
             && let Some(id) = self.missing.with_hash(hash)
             && let Some(Ended { made, .. }) = self.missing.remove(&id)

@@ -237,7 +237,8 @@ impl Channel {
             return;
         }
         let message = &piece.message;
-        if let Some(held) = self.log.body(message).or_else(|| self.backlog.get(message)) {
+        let held = self.log.body(message).or_else(|| self.backlog.get(message));
+        if let Some(held) = held.filter(|held| held.is_sealed() || !self.settled.is_withdrawn(id)) {
             self.repairs.handle_request(&mut self.cx, id, held);
         } else if self.settled.is_withdrawn(id) {
             self.announce_withdrawal(id.clone());

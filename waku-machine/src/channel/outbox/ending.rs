@@ -87,7 +87,7 @@ impl Outbox {
     pub(super) fn expire(&mut self, cx: &mut Context, log: &mut Log, number: u64) {
         match self.pending.get(&number).map(|send| &send.stage) {
             Some(Stage::Ending(_)) => self.end(cx, log, number),
-            Some(Stage::Inherited) => self.begin_ending(cx, log, number, Failure::UnknownKey),
+            Some(Stage::Inherited) => self.end_inherited(cx, log, number),
             _ => self.begin_ending(cx, log, number, Failure::Expired),
         }
     }

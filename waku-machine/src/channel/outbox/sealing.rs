@@ -140,6 +140,23 @@ impl Outbox {
         latest.into_iter().flat_map(|send| log.hashes_up_to(&send.id)).take(MAX_WITNESSES).collect()
     }
 
+    /// Nothing is left that could prove the key of the inherited sends, so they end.
+    pub(in crate::channel) fn handle_key_unknown(&mut self, cx: &mut Context, log: &mut Log) {
+        let inherited = self.pending.iter().filter(|(_, send)| send.stage == Stage::Inherited);
+        for number in inherited.map(|(number, _)| *number).collect::<Vec<_>>() {
+            self.end_inherited(cx, log, number);
+        }
+    }
+
+    /// Format 1 put a send into the log at once, so later messages name it. If no node is known to
+    /// have taken it, the others are told not to wait for it.
+    pub(super) fn end_inherited(&mut self, cx: &mut Context, log: &mut Log, number: u64) {
+        if let Some(send) = self.pending.get(&number).filter(|send| send.first_hash.is_none()) {
+            self.withdrawn.push(send.id.clone());
+        }
+        self.begin_ending(cx, log, number, Failure::UnknownKey);
+    }
+
     /// `cipher` is that of the inherited sends.
     pub(in crate::channel) fn handle_key_proved(&mut self, cx: &Context, cipher: CipherIndex) {
         for number in self.pending.keys().copied().collect::<Vec<_>>() {

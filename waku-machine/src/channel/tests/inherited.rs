@@ -54,7 +54,6 @@ fn copies_sent(
         alice.drive(at(0), &mut scripted);
         disk.save(alice.channel_mut());
     }
-    assert_eq!(alice.channel().pending_sends().count(), 1);
     scripted.client.pending_sends().count()
 }
 
@@ -63,7 +62,6 @@ fn inherited_send_goes_out_only_under_a_cipher_that_opens_a_message_of_its_time(
     let earlier = content("earlier", 1, &[]);
     let mut disk = state_of_format_1(Some(&earlier));
 
-    assert_eq!(copies_sent(&mut disk, NewKey, Some(&earlier)), 0);
     assert_eq!(copies_sent(&mut disk, Plain, None), 0);
     assert_eq!(copies_sent(&mut disk, Keyring::new(Plain).then(NewKey), Some(&earlier)), 1);
     // It is now sealed under the old key, which a channel without a client shows.
@@ -74,4 +72,27 @@ fn inherited_send_goes_out_only_under_a_cipher_that_opens_a_message_of_its_time(
 #[test]
 fn inherited_send_of_a_channel_that_has_never_had_traffic_goes_out() {
     assert_eq!(copies_sent(&mut state_of_format_1(None), Plain, None), 1);
+}
+
+#[test]
+fn inherited_send_under_another_key_fails_at_once_and_nobody_is_left_waiting_for_it() {
+    let earlier = content("earlier", 1, &[]);
+    let mut scripted = ScriptedClient::new(|config| config);
+    scripted.stored.push_back(item(&earlier));
+    let mut disk = state_of_format_1(Some(&earlier));
+    let channel = disk.start(config("alice"), 0).unwrap();
+    let unsent = channel.pending_sends().next().unwrap().clone();
+    let mut alice = Member::join(at(0), &mut scripted, channel, NewKey).unwrap();
+
+    alice.drive(at(0), &mut scripted);
+
+    let failure = Failure::InDoubt(Failure::UnknownKey.into());
+    assert_eq!(outcomes(alice.channel_mut()), [Outcome::Failed(failure)]);
+    assert_eq!(scripted.client.pending_sends().count(), 0);
+    let mut request = sync("bob", &[]);
+    request.repair_requests = entries(&[unsent.as_str()]);
+    receive(alice.channel_mut(), 0, &request);
+    alice.channel_mut().handle_timeout(at(250));
+    disk.save(alice.channel_mut());
+    assert_eq!(run(alice.channel_mut(), 250, 250)[0].withdrawn, [unsent]);
 }
