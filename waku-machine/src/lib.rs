@@ -9,6 +9,7 @@
 //!
 //! - [`service::Node`] is the other side, which serves those protocols to clients.
 //! - [`channel`] adds delivery in causal order, and repairs loss from end to end.
+//! - [`endpoint`] joins a client, its channels and their saved records into one machine.
 //! - [`relay`] is the boundary to gossipsub, for a machine that relays messages itself.
 //! - [`record`] records every call on a client, and replays it.
 //!
