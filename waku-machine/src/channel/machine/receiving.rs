@@ -122,7 +122,7 @@ impl Channel {
 
     /// Takes a new message with content, whose Lamport time is `clock`.
     fn handle_content(&mut self, clock: u64, message: sds::Message, arrival: Arrival) {
-        if self.log.forgotten_up_to.is_some_and(|forgotten| clock <= forgotten) {
+        if self.log.may_have_forgotten(clock) {
             self.handle_too_old(&message.id, past::time_of(clock), arrival.source);
             return;
         }
@@ -237,7 +237,8 @@ impl Channel {
             return;
         }
         let message = &piece.message;
-        if let Some(held) = self.log.body(message).or_else(|| self.backlog.get(message)) {
+        let held = self.log.body(message).or_else(|| self.backlog.get(message));
+        if let Some(held) = held.filter(|held| held.is_sealed() || !self.settled.is_withdrawn(id)) {
             self.repairs.handle_request(&mut self.cx, id, held);
         } else if self.settled.is_withdrawn(id) {
             self.announce_withdrawal(id.clone());
