@@ -234,7 +234,7 @@ impl Bridge {
                 self.has_opened_any = true;
                 self.channel.handle(now, arrival);
             }
-            None => self.channel.handle_unopened(now, opening.hash),
+            None => self.channel.handle_unopened(now, opening.hash, opening.stored_at),
         }
     }
 

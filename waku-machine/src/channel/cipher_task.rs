@@ -1,8 +1,8 @@
 //! Encryption as work that is handed out, so that a machine never calls the application's cipher.
 
-use waku_proto::MessageHash;
 use waku_proto::cipher::{CipherError, Sealed};
 use waku_proto::sds::MessageId;
+use waku_proto::{MessageHash, Timestamp};
 
 use super::boundary::{Arrival, Source, Transmit};
 use super::keyring::Keyring;
@@ -44,6 +44,8 @@ pub(super) enum Done {
 pub(super) struct Opening {
     /// The hash by which Stores know the message.
     pub(super) hash: MessageHash,
+    /// Its timestamp, unless it is ephemeral.
+    pub(super) stored_at: Option<Timestamp>,
     /// `None` if no cipher opens it.
     pub(super) arrival: Option<Arrival>,
 }
@@ -89,7 +91,8 @@ pub(super) fn open(received: &Received, source: Source, keyring: &mut Keyring) -
         is_recovered: received.is_recovered(),
         ..arrival
     });
-    Opening { hash, arrival }
+    let stored_at = message.timestamp().filter(|_| !message.is_ephemeral());
+    Opening { hash, stored_at, arrival }
 }
 
 fn open_payload(sealed: Sealed, source: Source, keyring: &mut Keyring) -> Option<Arrival> {

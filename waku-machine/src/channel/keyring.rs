@@ -112,6 +112,12 @@ impl KeyringInfo {
         self.ciphers.iter().rposition(|cipher| cipher.id == Some(key)).map(CipherIndex)
     }
 
+    /// A number that changes with the keys. There is none if some cipher does not name its key.
+    pub(super) fn fingerprint(&self) -> Option<u64> {
+        let add = |sum: u64, it: &CipherInfo| Some(sum.rotate_left(7) ^ it.id?.to_bits());
+        self.ciphers.iter().try_fold(0, add)
+    }
+
     /// Whether it is certain that no cipher has `key`. One that does not name its key may.
     pub(super) fn lacks(&self, key: KeyId) -> bool {
         self.ciphers.iter().all(|cipher| cipher.id.is_some_and(|id| id != key))

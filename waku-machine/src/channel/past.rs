@@ -1,4 +1,6 @@
 //! How much of what was said before the first join is wanted, and how far that has been read.
+//!
+//! A further key makes part of the past unread again, from the first payload that did not open.
 
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -8,6 +10,7 @@ use waku_proto::Timestamp;
 use super::config::{Config, Start};
 use super::context::Context;
 use super::item::{Gap, GapCause};
+use super::keyring::KeyringInfo;
 use super::saved::{Key, Record};
 use crate::config::STORE_RETENTION;
 use crate::query::MAX_RANGE;
@@ -35,11 +38,24 @@ pub(super) struct Past {
     pub(super) joined_at: Timestamp,
     /// Where reading the Stores goes on, until it has come to their end.
     pub(super) unread_from: Option<Timestamp>,
+    /// Where reading starts again, once it has come to the end.
+    pub(super) reread_from: Option<Timestamp>,
+    /// The earliest timestamp of a payload that none of `keys` has opened.
+    pub(super) unopened_from: Option<Timestamp>,
+    /// The [fingerprint](KeyringInfo::fingerprint) of the channel's keys.
+    pub(super) keys: Option<u64>,
 }
 
 impl Default for Past {
     fn default() -> Self {
-        Self { since: Timestamp::MIN, joined_at: Timestamp::MIN, unread_from: None }
+        Self {
+            since: Timestamp::MIN,
+            joined_at: Timestamp::MIN,
+            unread_from: None,
+            reread_from: None,
+            unopened_from: None,
+            keys: None,
+        }
     }
 }
 
@@ -53,7 +69,8 @@ impl Past {
             Start::LookBack(time) => now - time.min(MAX_LOOK_BACK),
             Start::Since(time) => time.clamp(now - MAX_LOOK_BACK, now),
         };
-        let past = Self { since, joined_at: now, unread_from: (since < now).then_some(since) };
+        let unread_from = (since < now).then_some(since);
+        let past = Self { since, joined_at: now, unread_from, ..Self::default() };
         past.save(cx);
         past
     }
@@ -71,7 +88,41 @@ impl Past {
     }
 
     pub(super) fn finish(&mut self, cx: &mut Context) {
-        self.unread_from = None;
+        self.unread_from = self.reread_from.take();
+        self.save(cx);
+    }
+
+    /// No cipher has opened a payload that Stores keep under this timestamp.
+    pub(super) fn handle_unopened(&mut self, cx: &mut Context, timestamp: Timestamp) {
+        if timestamp >= self.since && self.unopened_from.is_none_or(|from| timestamp < from) {
+            self.unopened_from = Some(timestamp);
+            self.save(cx);
+        }
+    }
+
+    /// The channel has been joined. Ciphers that do not name their keys may be new at every join,
+    /// so for those no more is read again than Stores usually keep.
+    pub(super) fn handle_joined(&mut self, cx: &mut Context) {
+        match cx.keys.as_ref().and_then(KeyringInfo::fingerprint) {
+            None => {
+                let oldest = cx.now.wall - STORE_RETENTION;
+                self.unopened_from = self.unopened_from.map(|from| from.max(oldest));
+            }
+            keys if keys == self.keys => return,
+            Some(_) => {}
+        }
+        self.handle_new_keys(cx);
+    }
+
+    /// What has not opened so far is read again.
+    pub(super) fn handle_new_keys(&mut self, cx: &mut Context) {
+        self.keys = cx.keys.as_ref().and_then(KeyringInfo::fingerprint);
+        let Some(from) = self.unopened_from.take() else { return };
+        if self.unread_from.is_none() {
+            self.unread_from = Some(from);
+        } else {
+            self.reread_from = Some(self.reread_from.map_or(from, |other| other.min(from)));
+        }
         self.save(cx);
     }
 

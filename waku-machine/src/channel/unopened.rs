@@ -1,15 +1,13 @@
 //! The hashes of the latest payloads that no cipher could open.
 
 use alloc::collections::VecDeque;
-use alloc::vec::Vec;
 
 use waku_proto::MessageHash;
 
 /// A history names at most a few hundred messages, and those are among the latest.
 const CAPACITY: usize = 512;
 
-/// A history's hint that is one of these names a message that is not worth waiting for. When the
-/// channel gets a further key, they are worth fetching again.
+/// A history's hint that is one of these names a message that is not worth waiting for.
 #[derive(Debug, Default)]
 pub(super) struct Unopened {
     hashes: VecDeque<MessageHash>,
@@ -25,9 +23,5 @@ impl Unopened {
 
     pub(super) fn contains(&self, hint: &[u8]) -> bool {
         self.hashes.iter().any(|hash| hash.as_bytes() == hint)
-    }
-
-    pub(super) fn take(&mut self) -> Vec<MessageHash> {
-        core::mem::take(&mut self.hashes).into()
     }
 }

@@ -76,16 +76,15 @@ impl PastReader {
             self.hold = Hold::Indefinitely;
         }
         self.retry_at.take_if(|at| *at <= now.mono);
-        if self.query.is_none() && self.retry_at.is_none() {
-            self.start(now, client, channel);
-        }
 
         let mut received = None;
-        while received.is_none()
-            && channel.can_receive()
-            && let Some(query) = &mut self.query
-            && let Poll::Ready(item) = query.poll(now, client)
-        {
+        while received.is_none() {
+            // A key that has come during one query calls for another.
+            if self.query.is_none() && self.retry_at.is_none() {
+                self.start(now, client, channel);
+            }
+            let Some(query) = self.query.as_mut().filter(|_| channel.can_receive()) else { break };
+            let Poll::Ready(item) = query.poll(now, client) else { break };
             received = self.handle_item(now, channel, item);
         }
 
@@ -122,7 +121,7 @@ impl PastReader {
         match item {
             Some(Item::Message(received)) => {
                 self.hold = Hold::Until(now.mono + STALL_TIMEOUT);
-                self.status = CatchUp::Reading;
+                self.set_status(CatchUp::Reading);
                 // The next query would start with this very message, so storage may get the
                 // position before the channel gets the message.
                 if let Some(timestamp) = received.message().timestamp().filter(|_| !self.has_gap) {
@@ -134,7 +133,7 @@ impl PastReader {
             None if self.has_gap => self.handle_failure(now),
             None => {
                 self.query = None;
-                self.status = CatchUp::Reading;
+                self.set_status(CatchUp::Reading);
                 channel.finish_past();
             }
         }
@@ -143,7 +142,7 @@ impl PastReader {
 
     fn handle_failure(&mut self, now: Now) {
         self.query = None;
-        self.status = CatchUp::NoStore;
+        self.set_status(CatchUp::NoStore);
         let mut jitter = Rng::with_seed(now.wall.as_nanos().cast_unsigned());
         let wait = self.retries.next(&mut jitter, FIRST_RETRY_WAIT, MAX_RETRY_WAIT);
         self.retry_at = Some(now.mono + wait);
@@ -165,12 +164,19 @@ impl PastReader {
         }
     }
 
+    /// Reading again under a further key does not undo having caught up.
+    fn set_status(&mut self, status: CatchUp) {
+        if self.status != CatchUp::Done {
+            self.status = status;
+        }
+    }
+
     pub(super) fn status(&self) -> CatchUp {
         self.status
     }
 
     pub(super) fn holds_live_messages(&self) -> bool {
-        self.hold != Hold::Over
+        self.hold != Hold::Over && self.status != CatchUp::Done
     }
 
     pub(super) fn owns(&self, id: QueryId) -> bool {

@@ -107,12 +107,11 @@ impl Queries {
     }
 
     fn next_fetch(&mut self, now: Now, channel: &mut Channel) -> Option<Fetch> {
-        let mut hashes = channel.take_unopened();
         if self.witnesses_at.is_none() && !channel.witnesses().is_empty() {
             self.witnesses_at = Some(now.mono + WITNESS_RETRY);
-            hashes.extend(channel.witnesses());
+            return Some(Fetch::Hashes(channel.witnesses().to_vec()));
         }
-        if hashes.is_empty() { channel.poll_fetch(now) } else { Some(Fetch::Hashes(hashes)) }
+        channel.poll_fetch(now)
     }
 
     fn handle_fetched(&mut self, item: Option<Item>) -> Option<Received> {

@@ -14,6 +14,7 @@ use crate::channel::keyring::{CipherInfo, KeyringInfo};
 use crate::channel::missing::Ended;
 use crate::channel::outbox::{CheckAnswer, SealRequest};
 use crate::channel::past::Past;
+use crate::channel::unopened::Unopened;
 use crate::time::Now;
 
 /// What the channel knows of the client that carries it.
@@ -31,8 +32,6 @@ pub(super) struct Carried {
     witnesses: Vec<MessageHash>,
     /// Some send may still be waiting for that proof.
     awaits_proof: bool,
-    /// The payloads that are worth fetching again, because the channel has got a further key.
-    to_reopen: Vec<MessageHash>,
 }
 
 /// Keys.
@@ -52,6 +51,7 @@ impl Channel {
         if mem::take(&mut self.carried.is_first_join) {
             self.past = Past::begin(&mut self.cx);
         }
+        self.past.handle_joined(&mut self.cx);
         self.settled.forget_other_keys(&mut self.cx);
         self.outbox.handle_joined(&mut self.cx, &mut self.log);
         self.outbox.check_before_resending(&mut self.cx);
@@ -79,13 +79,10 @@ impl Channel {
         }
         self.max_piece = max_piece;
         // Others may have changed to this key before we did.
-        self.carried.to_reopen = self.unopened.take();
+        self.unopened = Unopened::default();
+        self.past.handle_new_keys(&mut self.cx);
         self.settled.forget_other_keys(&mut self.cx);
         self.schedule.ask_soon(&mut self.cx);
-    }
-
-    pub(in crate::channel) fn take_unopened(&mut self) -> Vec<MessageHash> {
-        mem::take(&mut self.carried.to_reopen)
     }
 
     /// The messages to fetch, if sends are waiting for proof of their key.
@@ -119,10 +116,19 @@ impl Channel {
     }
 
     /// No cipher opens the payload that Stores know by `hash`, so nothing should wait for it.
-    pub(in crate::channel) fn handle_unopened(&mut self, now: Now, hash: MessageHash) {
+    /// `stored_at` is its timestamp, unless it is ephemeral.
+    pub(in crate::channel) fn handle_unopened(
+        &mut self,
+        now: Now,
+        hash: MessageHash,
+        stored_at: Option<Timestamp>,
+    ) {
         self.cx.now = now;
         self.handle_undecryptable();
         self.unopened.insert(hash);
+        if let Some(timestamp) = stored_at {
+            self.past.handle_unopened(&mut self.cx, timestamp);
+        }
         self.carried.witnesses.retain(|witness| *witness != hash);
         if !self.is_closed
             && let Some(id) = self.missing.with_hash(hash)

@@ -186,10 +186,13 @@ impl Outbox {
             }
         }
 
-        if is_first && !is_head && send.are_parts_sent() {
-            self.queue_unsent(number);
-        }
+        let may_head_follow =
+            is_first && !is_head && send.are_parts_sent() && send.stage == Stage::Sending;
         self.save_copies(cx, number);
+        // The next start tells by the saved parts whether the head may have left.
+        if may_head_follow {
+            self.send_when_saved(cx, number);
+        }
     }
 
     pub(super) fn save_copies(&self, cx: &mut Context, number: u64) {

@@ -22,7 +22,7 @@ pub(super) enum Stage {
         whole_hash: [u8; 32],
     },
     /// Its history acknowledges others' messages, so it must not leave before storage has come this
-    /// far.
+    /// far. The head of a large message waits here again, until storage knows that its parts have left.
     Saving(SavePoint),
     Sending,
     /// It ends for this reason once the carrier has said whether its copies have gone out.

@@ -82,11 +82,18 @@ impl Outbox {
 
     /// Saves a send, which goes out once that is durable.
     pub(super) fn save(&mut self, cx: &mut Context, number: u64) {
-        let Some(send) = self.pending.get_mut(&number) else { return };
-        let Some(held) = send.held.as_ref().filter(|_| cx.records.is_on()) else {
+        let Some(send) = self.pending.get(&number) else { return };
+        if let Some(held) = &send.held {
+            cx.records.put(Key::Send(number), || Record::of_send(held, send.expires));
+        }
+        self.send_when_saved(cx, number);
+    }
+
+    /// Holds a send back until all changes so far are durable.
+    pub(super) fn send_when_saved(&mut self, cx: &Context, number: u64) {
+        let Some(send) = self.pending.get_mut(&number).filter(|_| cx.records.is_on()) else {
             return self.begin_sending(cx, number);
         };
-        cx.records.put(Key::Send(number), || Record::of_send(held, send.expires));
         send.stage = Stage::Saving(cx.records.save_point());
         self.unsaved.push_back(number);
     }
@@ -100,7 +107,8 @@ impl Outbox {
                 if !cx.records.has_saved(save_point) {
                     return;
                 }
-                if send.provenance == Provenance::ThisRun {
+                let is_first_save = send.pieces.iter().all(|piece| piece.hash.is_none());
+                if send.provenance == Provenance::ThisRun && is_first_save {
                     self.progress.push_back((send.id.clone(), Progress::Durable));
                 }
                 self.begin_sending(cx, number);

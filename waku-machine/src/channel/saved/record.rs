@@ -73,6 +73,8 @@ pub(in crate::channel) struct Record {
     start: i64,
     #[prost(sint64, optional, tag = "18")]
     unread_from: Option<i64>,
+    #[prost(sint64, optional, tag = "19")]
+    unopened_from: Option<i64>,
 }
 
 /// The place of `value` in `all`.
@@ -96,10 +98,13 @@ impl Record {
     }
 
     pub(in crate::channel) fn of_past(past: &Past) -> Self {
+        let unread_from = past.unread_from.into_iter().chain(past.reread_from).min();
         Self {
             start: past.since.as_nanos(),
             end: past.joined_at.as_nanos(),
-            unread_from: past.unread_from.map(Timestamp::as_nanos),
+            unread_from: unread_from.map(Timestamp::as_nanos),
+            unopened_from: past.unopened_from.map(Timestamp::as_nanos),
+            key: past.keys,
             ..Self::default()
         }
     }
@@ -109,6 +114,9 @@ impl Record {
             since: Timestamp::from_nanos(self.start),
             joined_at: Timestamp::from_nanos(self.end),
             unread_from: self.unread_from.map(Timestamp::from_nanos),
+            reread_from: None,
+            unopened_from: self.unopened_from.map(Timestamp::from_nanos),
+            keys: self.key,
         }
     }
 

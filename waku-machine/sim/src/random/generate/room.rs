@@ -131,8 +131,11 @@ impl Generator {
         let duration = self.time_up_to(limit);
         let has_holes = self.rng.bool();
         for node in (0..self.node_count).map(NodeId) {
-            let fault =
-                if has_holes { Fault::StoreHole(node) } else { Fault::Refuses(node, Service::Store) };
+            let fault = if has_holes {
+                Fault::StoreHole(node)
+            } else {
+                Fault::Refuses(node, Service::Store)
+            };
             script.steps.push(Step { at, action: Action::Fault(fault, duration) });
         }
     }

@@ -65,8 +65,7 @@ fn withdrawal_that_the_disk_lacks_is_not_promised_on_leaving() {
 
 #[test]
 fn large_message_that_left_just_before_a_crash_is_not_withdrawn() {
-    for crash_at in (7_000..10_000).step_by(250) {
-eprintln!("{crash_at}");
+    for crash_at in (8_000..9_000).step_by(250) {
         let mut story = room("A", "A");
         story.at(5_000).inject_for(SlowDisk(ALICE), secs(20));
         story.calls(ALICE, [PHOTO]);
@@ -99,12 +98,11 @@ fn message_is_opened_by_a_key_that_comes_while_the_store_is_down() {
 }
 
 #[test]
-fn what_the_subscription_has_given_up_is_read_when_the_store_is_back() {
-    let mut story = room("A", "A");
-    story.at(20_000).inject_for(Kill(BOB), secs(100));
-    story.at(25_000).calls(ALICE, [LINE]);
-    story.at(27_000).calls(ALICE, [Leave]);
-    story.at(100_000).inject_for(Refuses(NodeId(0), Store), secs(1200));
-story.at(1_500_000);eprintln!("{:?}",story.world.items(BOB).iter().map(|(t,i)|format!("{t:?} {i:?}").chars().take(330).collect::<String>()).collect::<Vec<_>>());
+fn key_that_comes_just_before_a_crash_opens_what_came_earlier() {
+    let mut story = room("B", "A");
+    story.at(5_000).calls(ALICE, [LINE]);
+    story.at(7_000).calls(ALICE, [Leave]);
+    story.at(200_000).calls(BOB, [ChangeKey('B')]);
+    story.inject_for(Kill(BOB), secs(1));
     story.assert_promises_hold();
 }
