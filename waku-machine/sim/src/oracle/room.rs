@@ -178,8 +178,9 @@ impl RoomOracle {
             it.may_repeat.extend(it.unsaved.drain(..).chain(it.being_saved.drain(..)));
         });
         self.present.remove(&view.client);
-        if exit == Exit::Abrupt {
-            self.note_crash(view, log);
+        match exit {
+            Exit::Clean => self.note_clean_exit(view),
+            Exit::Abrupt => self.note_crash(view, log),
         }
     }
 }

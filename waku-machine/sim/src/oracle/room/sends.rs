@@ -139,6 +139,14 @@ impl RoomOracle {
         Ok(())
     }
 
+    /// The process has ended, and the disk has all that its channel has kept.
+    pub(super) fn note_clean_exit(&mut self, view: View) {
+        let Some(identities) = self.identities.get(&view.client) else { return };
+        for message in self.messages.values_mut().filter(|it| identities.contains(&it.author)) {
+            message.state.is_durable |= message.state.is_kept;
+        }
+    }
+
     /// `log` is what the channel's log held at the crash, if the client was in the room.
     pub(super) fn note_crash(&mut self, view: View, log: Option<Vec<MessageId>>) {
         let Some(identities) = self.identities.get(&view.client) else { return };
@@ -182,10 +190,12 @@ impl RoomOracle {
             let state = &mut message.state;
             if is_resumed {
                 *self.paths.entry("channel_resumed_sends").or_default() += 1;
+                // A join in the same process takes up sends that the disk may not have yet.
+                let is_durable = state.is_durable || state.has_crashed;
                 let (is_sent, is_stored) = (state.is_sent, state.is_stored);
                 *state = SendState { is_sent, is_stored, ..SendState::default() };
                 state.is_pending = true;
-                state.is_durable = true;
+                state.is_durable = is_durable;
             } else if !state.is_pending {
                 state.has_ended = true;
                 state.is_kept = false;
