@@ -203,6 +203,8 @@ fn no_example_loops_on_one_kind_of_item() {
         "adapter-libp2p/examples",
         "adapter-smol/src",
         "adapter-smol/examples",
+        "adapter-smol/examples/messenger",
+        "docs/recipes",
     ];
     let entries = folders.iter().flat_map(|folder| std::fs::read_dir(root.join(folder)).unwrap());
     for path in entries.map(|entry| entry.unwrap().path()) {

@@ -8,6 +8,7 @@ mod discovery;
 mod examples;
 mod exchange;
 mod handles;
+mod messenger;
 mod nwaku;
 mod presets;
 mod proxy;
