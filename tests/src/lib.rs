@@ -63,6 +63,10 @@ struct Crash;
 struct RequestReply;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/recipes/messenger.md")]
+struct Messenger;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/recipes/testing.md")]
 struct Testing;
 
