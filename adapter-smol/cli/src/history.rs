@@ -92,7 +92,7 @@ impl History {
         };
         let mut lines = Decrypting::new(history, cipher).map(ItemLine::from);
         let printed = print(&mut lines, output).await;
-        keys::warn_of_skipped(lines.get_ref());
+        keys::warn_of_skipped(lines.get_ref().skipped());
         // If messages were found and skipped, the key has been named as the cause.
         if printed? == 0 && lines.get_ref().skipped() == 0 {
             self.explain_emptiness(client, output);
@@ -108,6 +108,9 @@ impl History {
         cipher: Option<Box<dyn Cipher>>,
         output: &mut Output,
     ) -> anyhow::Result<()> {
+        if self.until.is_some_and(|until| until < self.since) {
+            return Err(bad_usage("--until is before --since, which by default is 48h ago"));
+        }
         warn_of_invisible_edge("--channel", name.as_str());
         let config = mode::channel_config(&self.topics, name)?.since(self.since).listen_only(true);
         let mut channel =
@@ -130,9 +133,12 @@ impl History {
             ready(has_room)
         });
         let mut lines = wanted.map(|item| ItemLine::of_channel(&self.topics[0], item));
-        let count = print(&mut lines, output).await?;
+        let printed = print(&mut lines, output).await;
+        let skipped = channel.stats().undecryptable;
+        keys::warn_of_skipped(skipped);
+        let count = printed?;
         ensure!(result.is_ok(), INCOMPLETE);
-        if count == 0 && channel.stats().undecryptable == 0 {
+        if count == 0 && skipped == 0 {
             self.explain_emptiness(client, output);
         }
         Ok(())

@@ -12,7 +12,7 @@ use waku_adapter_smol::channel::Keyring;
 use waku_adapter_smol::encryption::{
     Ecies, KeyError, PrivateKey, PublicKey, Symmetric, SymmetricKey, SysRng,
 };
-use waku_adapter_smol::{Cipher, Decrypting, PeerId, PeerKey, Plain};
+use waku_adapter_smol::{Cipher, PeerId, PeerKey, Plain};
 use zeroize::Zeroizing;
 
 use crate::files::Input;
@@ -138,8 +138,8 @@ fn ecies(
     Ok(cipher)
 }
 
-pub(crate) fn warn_of_skipped<S>(stream: &Decrypting<S>) {
-    if let skipped @ 1.. = stream.skipped() {
+pub(crate) fn warn_of_skipped(skipped: u64) {
+    if skipped > 0 {
         tracing::warn!("{skipped} of the messages did not decrypt, and were skipped");
     }
 }

@@ -113,7 +113,9 @@ impl Subscribe {
             let caught_up = Some(Box::pin(channel.caught_up()) as Wait);
             let milestones = Milestones { live: Box::pin(channel.live()), caught_up };
             let mut lines = channel.map(|item| ItemLine::of_channel(&self.topics[0], item));
-            return self.print(notifications, milestones, &mut lines, output).await;
+            let printed = self.print(notifications, milestones, &mut lines, output).await;
+            keys::warn_of_skipped(lines.get_ref().stats().undecryptable);
+            return printed;
         }
         let subscription = client.subscribe(self.interest(client)?).map_err(bad_usage)?;
         let caught_up = self.since.map(|_| Box::pin(subscription.caught_up()) as Wait);
@@ -125,7 +127,7 @@ impl Subscribe {
         };
         let mut lines = Decrypting::new(subscription, cipher).map(ItemLine::from);
         let printed = self.print(notifications, milestones, &mut lines, output).await;
-        keys::warn_of_skipped(lines.get_ref());
+        keys::warn_of_skipped(lines.get_ref().skipped());
         printed
     }
 
