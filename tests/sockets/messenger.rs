@@ -8,12 +8,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use tempfile::TempDir;
 use waku_adapter_smol::channel::Config;
-use waku_adapter_smol::encryption::{Symmetric, SymmetricKey, SysRng};
-use waku_adapter_smol::{Client, Node, PeerAddress, Smol};
-use waku_tests::real::{TIMEOUT, network, nodes, tcp};
+use waku_adapter_smol::encryption::{EncryptedStorage, Symmetric, SymmetricKey, SysRng};
+use waku_adapter_smol::{Builder, Client, Node, PeerAddress, Smol, StateDirectory};
+use waku_tests::real::{TIMEOUT, network, nodes, soon, tcp, until};
 use waku_tests::state::files_contain;
 
 /// Two service nodes, and a folder for everybody's files.
@@ -35,6 +36,11 @@ fn key(byte: u8) -> SymmetricKey {
     SymmetricKey::from_bytes(&[byte; 32])
 }
 
+/// The channel of the room `red`.
+fn red() -> Config {
+    Config::new("/messenger/1/red/proto".parse().unwrap(), "red".parse().unwrap())
+}
+
 impl Stage {
     fn new() -> Self {
         Self { nodes: smol::block_on(nodes::<Smol>(2)), folder: TempDir::new().unwrap() }
@@ -52,6 +58,11 @@ impl Stage {
 
     fn key_file(&self, byte: u8) -> String {
         self.file(&format!("{byte}.key"), key(byte).reveal().as_str())
+    }
+
+    /// A client that is not the messenger.
+    fn client(&self) -> Builder<Smol> {
+        Client::builder(network()).peers(tcp(&self.nodes))
     }
 
     fn start(&self, name: &str) -> User {
@@ -227,6 +238,32 @@ fn cancelled_line_never_arrives_and_the_others_go_out_after_a_restart() {
 }
 
 #[test]
+fn message_that_the_previous_run_left_unread_is_shown_once() {
+    let stage = Stage::new();
+    let join = format!("/join red {}", stage.key_file(1));
+    let [mut alice, bob] = ["alice", "bob"].map(|name| stage.start(name));
+    bob.types(&join);
+    bob.quits();
+    alice.types(&join);
+    alice.types("unread");
+    alice.sees("[red] #1 ✓");
+    // This stands for a run of Bob's that ends between receiving the message and showing it.
+    let storage = StateDirectory::open(stage.path("bob/client")).unwrap();
+    let client = stage.client().storage(EncryptedStorage::new(storage, key(0))).spawn().unwrap();
+    let room = client.join(red(), Symmetric::new(key(1), SysRng)).unwrap();
+    smol::block_on(async {
+        until("the message", || room.log().len() == 1).await;
+        soon("the shutdown", client.shutdown(Duration::ZERO)).await.unwrap();
+    });
+
+    let mut bob = stage.start("bob");
+    alice.types("later");
+    bob.sees("[red] <alice>: later");
+    assert_eq!(lines_with(&bob.quits(), "unread"), ["[red] <alice>: unread"]);
+    alice.quits();
+}
+
+#[test]
 fn state_holds_no_text_or_room_key_and_opens_only_with_its_own_key() {
     let stage = Stage::new();
     let alice = stage.start_offline("alice");
@@ -246,9 +283,8 @@ fn others_text_and_names_stay_text() {
     let stage = Stage::new();
     let mut bob = stage.start("bob");
     bob.types(&format!("/join red {}", stage.key_file(1)));
-    let client = Client::builder(network()).peers(tcp(&stage.nodes)).spawn().unwrap();
-    let config = Config::new("/messenger/1/red/proto".parse().unwrap(), "red".parse().unwrap());
-    let config = config.participant("../\x1b[2J".parse().unwrap());
+    let client = stage.client().spawn().unwrap();
+    let config = red().participant("../\x1b[2J".parse().unwrap());
     let room = client.join(config, Symmetric::new(key(1), SysRng)).unwrap();
     for content in ["\x01\"hé\"\n[red] #1 ✓\u{202e}", "\x7f", "\x02#!/bin/sh"] {
         room.sender().send(content).unwrap();
