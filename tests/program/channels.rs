@@ -295,6 +295,41 @@ fn earlier_key_opens_what_it_has_sealed_and_seals_nothing_new() {
 }
 
 #[test]
+fn history_of_a_channel_reports_a_gap_under_another_key_and_succeeds() {
+    let (_node, peers) = serve(1);
+    let directory = TempDir::new().unwrap();
+    let [old, new] = ["1", "2"].map(|digit| file(&directory, digit, digit.repeat(64)));
+    let state = directory.path().join("state");
+    for (key, text) in [(&old, "before"), (&new, "after")] {
+        let flags = ["--state", state.to_str().unwrap(), "--symmetric-key-file", key];
+        say(&mut in_lobby("publish", &peers, &flags), text);
+    }
+
+    let ended = history(&peers, &["--symmetric-key-file", &new]);
+    assert_eq!(summary(&ended.lines), ["gap", "after"]);
+    assert_eq!(ended.all("gap", "reason"), ["they are under another key"]);
+}
+
+#[test]
+fn message_that_the_store_lacks_is_reported_before_the_end_of_the_past() {
+    let [(_first, elsewhere), (_second, peers)] = [serve(1), serve(1)];
+    let directory = TempDir::new().unwrap();
+    let state = directory.path().to_str().unwrap();
+    for (peers, text) in [(&elsewhere, "missing"), (&peers, "stored")] {
+        let mut publisher = in_lobby("publish", peers, &["--state", state, "--ttl", "5s"]);
+        say(&mut publisher, text);
+        assert_eq!(publisher.finish().status, Some(0));
+    }
+
+    let subscriber = in_lobby("subscribe", &peers, &[]);
+    let ended = in_lobby("history", &peers, &[]).finish();
+    assert_eq!(summary(&until_caught_up(&subscriber)), ["gap", "lost", "stored"]);
+    assert_eq!(summary(&ended.lines), ["gap", "lost", "stored"]);
+    assert_eq!(ended.all("gap", "reason"), ["no Store or participant has them"]);
+    assert_eq!(ended.status, Some(1), "{ended:?}");
+}
+
+#[test]
 fn line_that_expires_offline_has_not_gone_out_and_never_does() {
     let (_node, peers) = serve(1);
     let (stopped_node, unreachable) = serve(1);

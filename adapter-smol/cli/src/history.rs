@@ -116,13 +116,18 @@ impl History {
         let mut channel =
             client.join(config, self.keys.keyring(cipher)?).map_err(mode::not_joined)?;
         let mut caught_up = pin!(channel.caught_up());
-        let mut result = Ok(());
-        let items = stream::poll_fn(|cx| match channel.poll_next_unpin(cx) {
-            Poll::Pending => caught_up.as_mut().poll(cx).map(|end| {
-                result = end;
-                None
-            }),
-            item => item,
+        let mut end = None;
+        let items = stream::poll_fn(|cx| {
+            // This is asked first. Otherwise the last items could arrive between the two questions.
+            if end.is_none()
+                && let Poll::Ready(result) = caught_up.as_mut().poll(cx)
+            {
+                end = Some(result);
+            }
+            match channel.poll_next_unpin(cx) {
+                Poll::Pending if end.is_some() => Poll::Ready(None),
+                item => item,
+            }
         });
         let mut messages_left = self.limit.unwrap_or(u64::MAX);
         let wanted = items.filter(|item| ready(self.is_wanted(item))).take_while(|item| {
@@ -137,7 +142,7 @@ impl History {
         let skipped = channel.stats().undecryptable;
         keys::warn_of_skipped(skipped);
         let count = printed?;
-        ensure!(result.is_ok(), INCOMPLETE);
+        ensure!(end.is_none_or(|result| result.is_ok()), INCOMPLETE);
         if count == 0 && skipped == 0 {
             self.explain_emptiness(client, output);
         }
@@ -191,8 +196,11 @@ async fn print(
             }
         };
         let Some(line) = next else { break };
-        if let ItemLine::Gap(_) | ItemLine::Lost(_) = line {
-            is_whole = false;
+        match &line {
+            // What is under another key was not meant for this reader, as without a channel.
+            ItemLine::ChannelGap(_, gap) if gap.cause == GapCause::OtherKey => {}
+            ItemLine::Gap(_) | ItemLine::ChannelGap(..) | ItemLine::Lost(_) => is_whole = false,
+            _ => {}
         }
         count += 1;
         output.push(&line);

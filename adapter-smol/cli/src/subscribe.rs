@@ -140,12 +140,22 @@ impl Subscribe {
     ) -> anyhow::Result<()> {
         let mut live = Some(milestones.live);
         let mut caught_up = milestones.caught_up;
+        let mut owes_caught_up = false;
         loop {
             let subscribed = reached(&mut live, Status::Subscribed);
             let health = next_health(&mut notifications).map(Next::Status);
             let item = lines.next().map(Next::Item);
             // This comes last, so that it is printed after the items that it stands for.
-            let caught_up = reached(&mut caught_up, Status::CaughtUp);
+            let caught_up = async {
+                if !owes_caught_up {
+                    reached(&mut caught_up, Status::CaughtUp).await;
+                    owes_caught_up = true;
+                    // The last items may have arrived since they were asked for, so ask again.
+                    smol::future::yield_now().await;
+                }
+                owes_caught_up = false;
+                Next::Status(Status::CaughtUp)
+            };
             match subscribed.or(health).or(item).or(caught_up).await {
                 Next::Status(status) => output.push(&status),
                 Next::Item(Some(item)) => output.push(&item),
