@@ -92,7 +92,7 @@ impl History {
         };
         let mut lines = Decrypting::new(history, cipher).map(ItemLine::from);
         let printed = print(&mut lines, output).await;
-        keys::warn_of_skipped(lines.get_ref());
+        keys::warn_of_skipped(lines.get_ref().skipped());
         // If messages were found and skipped, the key has been named as the cause.
         if printed? == 0 && lines.get_ref().skipped() == 0 {
             self.explain_emptiness(client, output);
@@ -108,18 +108,26 @@ impl History {
         cipher: Option<Box<dyn Cipher>>,
         output: &mut Output,
     ) -> anyhow::Result<()> {
+        if self.until.is_some_and(|until| until < self.since) {
+            return Err(bad_usage("--until is before --since, which by default is 48h ago"));
+        }
         warn_of_invisible_edge("--channel", name.as_str());
         let config = mode::channel_config(&self.topics, name)?.since(self.since).listen_only(true);
         let mut channel =
             client.join(config, self.keys.keyring(cipher)?).map_err(mode::not_joined)?;
         let mut caught_up = pin!(channel.caught_up());
-        let mut result = Ok(());
-        let items = stream::poll_fn(|cx| match channel.poll_next_unpin(cx) {
-            Poll::Pending => caught_up.as_mut().poll(cx).map(|end| {
-                result = end;
-                None
-            }),
-            item => item,
+        let mut end = None;
+        let items = stream::poll_fn(|cx| {
+            // This is asked first. Otherwise the last items could arrive between the two questions.
+            if end.is_none()
+                && let Poll::Ready(result) = caught_up.as_mut().poll(cx)
+            {
+                end = Some(result);
+            }
+            match channel.poll_next_unpin(cx) {
+                Poll::Pending if end.is_some() => Poll::Ready(None),
+                item => item,
+            }
         });
         let mut messages_left = self.limit.unwrap_or(u64::MAX);
         let wanted = items.filter(|item| ready(self.is_wanted(item))).take_while(|item| {
@@ -130,9 +138,12 @@ impl History {
             ready(has_room)
         });
         let mut lines = wanted.map(|item| ItemLine::of_channel(&self.topics[0], item));
-        let count = print(&mut lines, output).await?;
-        ensure!(result.is_ok(), INCOMPLETE);
-        if count == 0 && channel.stats().undecryptable == 0 {
+        let printed = print(&mut lines, output).await;
+        let skipped = channel.stats().undecryptable;
+        keys::warn_of_skipped(skipped);
+        let count = printed?;
+        ensure!(end.is_none_or(|result| result.is_ok()), INCOMPLETE);
+        if count == 0 && skipped == 0 {
             self.explain_emptiness(client, output);
         }
         Ok(())
@@ -185,8 +196,11 @@ async fn print(
             }
         };
         let Some(line) = next else { break };
-        if let ItemLine::Gap(_) | ItemLine::Lost(_) = line {
-            is_whole = false;
+        match &line {
+            // What is under another key was not meant for this reader, as without a channel.
+            ItemLine::ChannelGap(_, gap) if gap.cause == GapCause::OtherKey => {}
+            ItemLine::Gap(_) | ItemLine::ChannelGap(..) | ItemLine::Lost(_) => is_whole = false,
+            _ => {}
         }
         count += 1;
         output.push(&line);
