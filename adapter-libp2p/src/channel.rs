@@ -134,7 +134,8 @@ impl Channel {
         self.handle().inspect(|channel| channel.log().into_iter().map(owned).collect())
     }
 
-    /// As [`Self::log`], with each message's author and content.
+    /// As [`Self::log`], with each message's author and content. A message enters the log before it
+    /// is read, so one that is here may still come as an item.
     pub fn log_entries(&self) -> Vec<LogEntry> {
         self.handle().inspect(|channel| channel.log_entries())
     }

@@ -87,7 +87,6 @@ fn send_that_has_not_left_at_the_change_goes_out_under_the_key_of_its_time() {
     session.send_in_channel(alice.key(), "old").unwrap();
     session.change_cipher(alice.key(), key(NEW)).unwrap();
     session.send_in_channel(alice.key(), "new").unwrap();
-    drop(session);
     world.run_for(secs(60));
 
     assert_eq!(bob.read(), ["old"]);
@@ -122,7 +121,6 @@ fn send_that_was_left_unsealed_goes_out_only_if_its_key_is_given_again() {
         let mut session = world.client(ALICE);
         session.send_in_channel(alice.key(), "old").unwrap();
         session.leave(alice.key());
-        drop(session);
         world.settle();
         assert!(bob.read().is_empty());
 

@@ -1,5 +1,6 @@
 //! Gathers the pieces of large messages until each is whole.
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -27,7 +28,7 @@ pub(super) enum Added {
     Incomplete {
         received: usize,
     },
-    Whole(HeldMessage),
+    Whole(Box<HeldMessage>),
     /// Nothing was gained. The piece was a copy, there was no room for its message, or the pieces
     /// did not have the hash that they claim. What is missing can be asked for again.
     Nothing,
@@ -156,7 +157,7 @@ impl Assembly {
 
     /// The whole message, unless its content lacks the hash that its head gives. So the head's
     /// signature covers all of it.
-    fn join(self) -> Option<HeldMessage> {
+    fn join(self) -> Option<Box<HeldMessage>> {
         let mut whole = self.head?;
         let (_, last) = self.segments.last_key_value()?;
         let payloads: Vec<_> = self.segments.values().map(|it| &it.payload[..]).collect();
@@ -165,6 +166,6 @@ impl Assembly {
             return None;
         }
         whole.message.content = content.into();
-        Some(whole)
+        Some(Box::new(whole))
     }
 }

@@ -21,7 +21,7 @@ pub(super) enum AloneWarning {
 
 impl AloneWarning {
     pub(super) fn note(&mut self, report: &Report) {
-        if report.is_acknowledgement() {
+        if report.acknowledgement().is_some() {
             *self = Self::Done;
         } else if report.awaits_acknowledgement() && matches!(self, Self::NothingSent) {
             *self = Self::Waiting(Timer::after(TIMEOUT));

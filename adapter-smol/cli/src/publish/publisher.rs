@@ -20,9 +20,9 @@ pub(super) struct Publisher {
     /// The reports of each message that has no outcome yet.
     under_way: SelectAll<Reports>,
     acknowledgements: Fuse<Acknowledgements>,
-    /// The messages that have been reported as confirmed, and whose first acknowledgement is
-    /// therefore not printed again.
-    confirmed: HashSet<String>,
+    /// The acknowledgements that a `confirmed` line has told of, and that are not printed again.
+    /// Each is the id of the message and of the participant.
+    confirmed: HashSet<(String, String)>,
     alone_warning: AloneWarning,
     /// How many messages have failed.
     failed: u64,
@@ -67,7 +67,9 @@ impl Publisher {
                 continue;
             }
             if let Poll::Ready(Some(acknowledged)) = self.acknowledgements.poll_next_unpin(cx) {
-                if !self.confirmed.remove(acknowledged.id.as_str()) {
+                let ids = (acknowledged.id.to_string(), acknowledged.by.to_string());
+                let was_told = self.confirmed.remove(&ids);
+                if !was_told {
                     output.push(&ItemLine::Acknowledged(acknowledged));
                     has_gathered = true;
                 }
@@ -97,8 +99,8 @@ impl Publisher {
         if report.is_failure() {
             self.failed += 1;
         }
-        if report.is_acknowledgement() {
-            self.confirmed.extend(report.id.clone());
+        if let Some(ids) = report.acknowledgement() {
+            self.confirmed.insert(ids);
         }
         self.alone_warning.note(report);
     }

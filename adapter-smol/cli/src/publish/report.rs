@@ -17,7 +17,7 @@ pub(super) struct Report {
     line: Option<u64>,
     /// The id of the message, if it was sent in a channel.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) id: Option<String>,
+    id: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -88,8 +88,10 @@ impl Report {
         self.id.is_some() && matches!(self.step, Step::Sent { .. })
     }
 
-    pub(super) fn is_acknowledgement(&self) -> bool {
-        matches!(self.step, Step::Acknowledged { .. })
+    /// The ids of the message and of the participant, if this tells of an acknowledgement.
+    pub(super) fn acknowledgement(&self) -> Option<(String, String)> {
+        let Step::Acknowledged { by } = &self.step else { return None };
+        Some((self.id.clone()?, by.clone()))
     }
 }
 

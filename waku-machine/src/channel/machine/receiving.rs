@@ -154,7 +154,7 @@ impl Channel {
         match self.assemblies.add(&mut self.cx, piece) {
             Added::Whole(whole) => {
                 let named_at = self.named_at(&whole.message, Some(named_at.published));
-                return self.accept(whole, named_at);
+                return self.accept(*whole, named_at);
             }
             Added::TooLarge => return self.refuse(id, sender),
             Added::Nothing => {}
