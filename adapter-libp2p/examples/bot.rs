@@ -13,8 +13,10 @@
 use std::error::Error;
 use std::path::Path;
 
-use waku_adapter_libp2p::tokio::Client;
-use waku_adapter_libp2p::{Item, Network, Outgoing, PeerAddress, StateDirectory, StreamExt};
+use waku_adapter_libp2p::tokio::Tokio;
+use waku_adapter_libp2p::{
+    Client, Item, Network, Outgoing, PeerAddress, Runtime, StateDirectory, StreamExt,
+};
 
 pub(crate) const LOBBY: &str = "/toychat/2/lobby/proto";
 
@@ -27,13 +29,20 @@ async fn main() -> Result<(), Box<dyn Error>> {
 }
 
 /// Answers that the last run left in `state` go out by themselves.
-pub(crate) fn start(state: &Path, peers: Vec<PeerAddress>) -> Result<Client, Box<dyn Error>> {
+pub(crate) fn start(
+    state: &Path,
+    peers: Vec<PeerAddress>,
+) -> Result<Client<Tokio>, Box<dyn Error>> {
     let storage = StateDirectory::open(state)?;
     Ok(Client::builder(Network::cluster(66, 8)).peers(peers).storage(storage).spawn()?)
 }
 
-/// Goes on from where the last run stopped, until the client shuts down.
-pub(crate) async fn answer(client: &Client, log: impl Fn(String)) -> Result<(), Box<dyn Error>> {
+/// Goes on from where the last run stopped, until the client shuts down. It names no runtime, and so
+/// also runs in the simulator.
+pub(crate) async fn answer(
+    client: &Client<impl Runtime>,
+    log: impl Fn(String),
+) -> Result<(), Box<dyn Error>> {
     let mut lobby = client.subscribe([LOBBY.parse()?])?;
     while let Some(item) = lobby.next().await {
         match item {

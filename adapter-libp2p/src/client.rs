@@ -7,7 +7,10 @@ mod history;
 mod notifications;
 mod replies;
 mod requester;
+#[cfg(feature = "encryption")]
+mod rng;
 mod subscription;
+mod tasks;
 mod topic;
 
 use std::fmt;
@@ -30,6 +33,8 @@ pub use self::history::History;
 pub use self::notifications::Notifications;
 pub use self::replies::Replies;
 pub use self::requester::{RequestError, Requester};
+#[cfg(feature = "encryption")]
+pub use self::rng::ClientRng;
 pub use self::subscription::Subscription;
 pub use self::topic::{Topic, TopicSendError};
 use crate::channel::{self, Channel, JoinError};
@@ -66,8 +71,8 @@ impl<R> Client<R> {
         Self { addresses: addresses.into(), ..self }
     }
 
-    /// A clone for the handles whose types do not name the runtime.
-    fn without_runtime(&self) -> Client<()> {
+    /// A clone whose type names another runtime. That is `()` for the handles that name none.
+    pub(crate) fn cast<Other>(&self) -> Client<Other> {
         Client {
             shared: self.shared.clone(),
             addresses: self.addresses.clone(),
@@ -129,7 +134,7 @@ impl<R> Client<R> {
     /// Binds a content topic to the cipher of all that is sent and read through the result. This
     /// does not subscribe yet.
     pub fn topic(&self, content_topic: ContentTopic, cipher: impl Cipher + 'static) -> Topic {
-        Topic::new(self.without_runtime(), content_topic, cipher)
+        Topic::new(self.cast(), content_topic, cipher)
     }
 
     /// Joins a channel, whose messages are encrypted with `cipher`. Pass [`Plain`](crate::Plain)
@@ -230,11 +235,7 @@ fn queue(state: &mut State, now: Now, message: Outgoing) -> Result<SendId, SendE
 
 impl<R> Clone for Client<R> {
     fn clone(&self) -> Self {
-        Self {
-            shared: self.shared.clone(),
-            addresses: self.addresses.clone(),
-            runtime: PhantomData,
-        }
+        self.cast()
     }
 }
 

@@ -43,7 +43,8 @@ pub(crate) trait Transport {
 pub(crate) struct DriverLoop {
     shared: Arc<Shared>,
     timer: Timer,
-    background: BackgroundRequests,
+    /// `None` if the transport also looks up names and makes proofs, as the simulator does.
+    background: Option<BackgroundRequests>,
     ciphers: Ciphers,
     /// The writer of storage that is async, until it ends.
     storage: Option<BoxFuture<'static, ()>>,
@@ -64,7 +65,7 @@ struct Status {
 impl DriverLoop {
     pub(crate) fn new(
         shared: Arc<Shared>,
-        background: BackgroundRequests,
+        background: Option<BackgroundRequests>,
         storage: Option<BoxFuture<'static, ()>>,
     ) -> Self {
         // A new endpoint already has output, such as its first dials and its first batch for
@@ -86,7 +87,9 @@ impl DriverLoop {
         self.poll_storage(cx);
         for _ in 0..ROUNDS_PER_POLL {
             let is_transport_busy = transport.poll(cx, &mut self.events).is_ready();
-            self.background.poll(cx, &mut self.events);
+            if let Some(background) = &mut self.background {
+                background.poll(cx, &mut self.events);
+            }
 
             let mut status = self.call_endpoint(cx);
             for _ in 0..CIPHER_TASKS_PER_ROUND {
@@ -99,7 +102,11 @@ impl DriverLoop {
 
             let is_busy = is_transport_busy || self.ciphers.has_work() || !self.commands.is_empty();
             for command in self.commands.drain(..) {
-                if let Some(command) = self.background.intercept(command) {
+                let command = match &mut self.background {
+                    Some(background) => background.intercept(command),
+                    None => Some(command),
+                };
+                if let Some(command) = command {
                     transport.command(command);
                 }
             }

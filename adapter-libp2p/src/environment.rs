@@ -1,4 +1,4 @@
-//! The seam through which the handles and the driver reach clocks and randomness.
+//! The seam through which the handles and the driver reach clocks, tasks and randomness.
 
 use std::io;
 
@@ -23,6 +23,13 @@ pub(crate) trait Environment: Send + Sync + 'static {
 
     /// A seed for a machine. Keys never come from here.
     fn random_seed(&self) -> io::Result<u64>;
+
+    /// Fills `bytes` with the randomness that the application asks for, which goes into ciphers.
+    #[cfg(feature = "encryption")]
+    fn fill_random(&self, bytes: &mut [u8]) -> io::Result<()>;
+
+    /// Runs one of the application's futures to its end, in the background.
+    fn spawn(&self, future: BoxFuture<'static, ()>);
 
     /// Reads both clocks.
     fn now(&self) -> Now {

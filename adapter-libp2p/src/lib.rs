@@ -28,6 +28,7 @@
 //! | `websocket` (default) | WebSocket, and with it rustls |
 //! | `encryption` | the module `encryption`: symmetric and ECIES payloads, and encrypted storage |
 //! | `serde` | `Serialize` for [`Stats`] |
+//! | `sim` | the module `sim`: the simulator, and async applications in it |
 //! | `tokio` | the module `tokio` |
 //! | `relay` | relay mode, and with it gossipsub and mplex |
 //! | `service` | `Node`, and `relay` |
@@ -51,6 +52,8 @@ mod peer_key;
 mod relay;
 mod runtime;
 mod shared;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod storage;
 mod streams;
 mod swarm;
@@ -100,14 +103,17 @@ pub use waku_machine::{
 };
 
 /// Version 1 payloads, for plain messages and for channels. Give a cipher
-/// [`SysRng`](encryption::SysRng), the operating system's randomness.
+/// [`Client::rng`], or [`SysRng`](encryption::SysRng) if it is never to run in the simulator.
 /// [`EncryptedStorage`](encryption::EncryptedStorage) encrypts what a client saves.
 #[cfg(feature = "encryption")]
 pub mod encryption {
     pub use getrandom::SysRng;
+    /// For `try_next_u64` and `try_fill_bytes` on a [`ClientRng`].
+    pub use waku_machine::proto::encryption::rand_core::TryRng;
     pub use waku_machine::proto::encryption::{
         Ecies, KeyError, PrivateKey, PublicKey, Symmetric, SymmetricKey,
     };
 
+    pub use crate::client::ClientRng;
     pub use crate::storage::EncryptedStorage;
 }

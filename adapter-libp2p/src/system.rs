@@ -55,4 +55,13 @@ impl Environment for System {
     fn random_seed(&self) -> io::Result<u64> {
         Ok(getrandom::u64()?)
     }
+
+    #[cfg(feature = "encryption")]
+    fn fill_random(&self, bytes: &mut [u8]) -> io::Result<()> {
+        Ok(getrandom::fill(bytes)?)
+    }
+
+    fn spawn(&self, future: BoxFuture<'static, ()>) {
+        self.runtime.spawn(future);
+    }
 }

@@ -34,8 +34,11 @@ pub use waku_adapter_libp2p::*;
 
 pub use crate::reactor::block_on;
 
-/// A client on smol.
-pub type Client = waku_adapter_libp2p::Client<Smol>;
+/// A client on smol. Code that is also to run in the simulator takes a [`ClientOn`].
+pub type Client = ClientOn<Smol>;
+
+/// A client on any runtime, as in `async fn run(client: ClientOn<impl Runtime>)`.
+pub type ClientOn<R> = waku_adapter_libp2p::Client<R>;
 
 /// A service node on smol.
 #[cfg(feature = "service")]

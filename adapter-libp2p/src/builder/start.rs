@@ -167,7 +167,7 @@ impl<R: Runtime> Builder<R> {
         let resolver =
             self.resolver.unwrap_or_else(|| default_resolver(runtime.clone(), self.name_servers));
         let background = BackgroundRequests::new(resolver, self.prover);
-        let driver_loop = DriverLoop::new(shared.clone(), background, async_storage);
+        let driver_loop = DriverLoop::new(shared.clone(), Some(background), async_storage);
 
         // The threads start last. If the second cannot be started, returning drops the driver loop,
         // which ends the client and so the first thread.

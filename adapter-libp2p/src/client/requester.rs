@@ -73,7 +73,7 @@ impl RequestError {
 impl<S: Replies> Requester<S> {
     /// Sends with `client`, and reads replies from `replies`, a subscription of that client.
     pub fn new<R>(client: &Client<R>, replies: S) -> Self {
-        Self { client: client.without_runtime(), replies: Arc::new(SharedReplies::new(replies)) }
+        Self { client: client.cast(), replies: Arc::new(SharedReplies::new(replies)) }
     }
 
     /// Sends `request`, and returns the first value that `pick` makes of an item that arrives

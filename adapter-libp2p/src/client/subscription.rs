@@ -144,6 +144,8 @@ fn take_item(
         state.client().acknowledge(now, id);
     }
     let item = state.client().poll_received(now, id);
+    #[cfg(feature = "sim")]
+    state.observe_item(item.as_ref());
     *needs_acknowledging = item.is_some() && state.has_storage();
     item
 }

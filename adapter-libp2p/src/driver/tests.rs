@@ -109,6 +109,15 @@ impl Environment for VirtualTime {
         self.probe.call();
         Ok(1)
     }
+
+    #[cfg(feature = "encryption")]
+    fn fill_random(&self, _: &mut [u8]) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn spawn(&self, _: BoxFuture<'static, ()>) {
+        unreachable!("these tests poll every future themselves");
+    }
 }
 
 struct NoNetwork;
@@ -138,7 +147,8 @@ impl Harness {
         time.probe.shared.set(Arc::downgrade(&shared)).unwrap();
         let storage = save.map(|save| save_async(StorageWriter::new(shared.clone()), save).boxed());
         let background = BackgroundRequests::new(Box::new(|_| future::pending().boxed()), None);
-        let driver = Driver::new(DriverLoop::new(shared.clone(), background, storage), NoNetwork);
+        let driver =
+            Driver::new(DriverLoop::new(shared.clone(), Some(background), storage), NoNetwork);
         Self { client: Client::new(shared), driver, time }
     }
 
@@ -320,7 +330,7 @@ fn transport_and_storage_need_not_be_send() {
     let shared = Shared::new(time.clone(), endpoint, time.now());
     let writer = StorageWriter::new(shared.clone());
     let background = BackgroundRequests::new(Box::new(|_| future::pending().boxed()), None);
-    let mut driver_loop = DriverLoop::new(shared.clone(), background, None);
+    let mut driver_loop = DriverLoop::new(shared.clone(), Some(background), None);
     let client = Client::new(shared);
 
     let mut delivery = client.send(topic(), "hello").unwrap();

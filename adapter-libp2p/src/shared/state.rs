@@ -52,6 +52,9 @@ pub(crate) struct State {
     pub(super) saving: Option<Saving>,
     /// `None` without a recording, and once its writer has ended.
     pub(super) recording: Option<Recording>,
+    /// What the application has been told, and the simulator has yet to take. `None` outside of it.
+    #[cfg(feature = "sim")]
+    pub(crate) observed: Option<Vec<waku_sim::program::Output>>,
 }
 
 /// What the handles of one channel have yet to be told.
@@ -84,6 +87,8 @@ impl State {
             deadline: None,
             saving: None,
             recording: None,
+            #[cfg(feature = "sim")]
+            observed: None,
         }
     }
 
@@ -210,6 +215,8 @@ impl State {
     }
 
     fn handle_notification(&mut self, notification: Notification) {
+        #[cfg(feature = "sim")]
+        self.observe_notification(&notification);
         match notification {
             Notification::Delivery(id, progress) => {
                 self.trace(|| Event::Progress(id, progress.clone()));

@@ -9,8 +9,8 @@ use std::time::Duration;
 use futures::future::select_all;
 use smol::future::FutureExt;
 use smol::stream::{Stream, StreamExt};
-use waku_adapter_smol::encryption::{EncryptedStorage, SymmetricKey};
-use waku_adapter_smol::{Client, Network, PeerAddress, StateDirectory};
+use waku_adapter_smol::encryption::SymmetricKey;
+use waku_adapter_smol::{ClientOn, Runtime, Storage};
 
 use super::Result;
 use super::command::{Command, HELP, RoomName};
@@ -23,19 +23,19 @@ const GRACE: Duration = Duration::from_secs(3);
 
 const NO_ROOM: &str = "choose a room first, with /join ROOM KEYFILE or /room ROOM";
 
-pub(crate) struct Settings {
+/// Who the user is, and where the messenger keeps what is its own to save.
+pub(crate) struct Profile {
     /// The name under which the user joins new rooms.
     pub(crate) name: String,
-    /// Where the state and the received photos are kept.
-    pub(crate) directory: PathBuf,
-    /// The key that encrypts the state.
-    pub(crate) state_key: SymmetricKey,
-    pub(crate) peers: Vec<PeerAddress>,
+    /// Holds the rooms that the user is in, with their keys.
+    pub(crate) rooms: Box<dyn Storage>,
+    /// The folder for received photos.
+    pub(crate) photos: PathBuf,
 }
 
-struct App<F> {
+struct App<R, F> {
     name: String,
-    client: Client,
+    client: ClientOn<R>,
     memberships: Memberships,
     photos: PathBuf,
     rooms: BTreeMap<RoomName, Room>,
@@ -53,12 +53,13 @@ enum Input {
 }
 
 /// Runs until the user quits or `keyboard` ends. Each line for the screen goes to `show`.
-pub(crate) async fn run(
-    settings: Settings,
+pub(crate) async fn chat(
+    client: ClientOn<impl Runtime>,
+    profile: Profile,
     keyboard: impl Stream<Item = String>,
     show: impl Fn(String),
 ) -> Result<()> {
-    let mut app = App::start(settings, show)?;
+    let mut app = App::start(client, profile, show)?;
     let mut keyboard = pin!(keyboard);
     loop {
         let typed = async { keyboard.next().await.map_or(Input::End, Input::Typed) };
@@ -80,18 +81,12 @@ pub(crate) async fn run(
     Ok(app.client.shutdown(GRACE).await?)
 }
 
-impl<F: Fn(String)> App<F> {
-    /// Starts the client, and enters the rooms of the previous run.
-    fn start(settings: Settings, show: F) -> Result<Self> {
-        let Settings { name, directory, state_key, peers } = settings;
-        let mut memberships = Memberships::open(&directory.join("rooms"), state_key.clone())?;
+impl<R, F: Fn(String)> App<R, F> {
+    /// Enters the rooms of the previous run.
+    fn start(client: ClientOn<R>, profile: Profile, show: F) -> Result<Self> {
+        let Profile { name, rooms, photos } = profile;
+        let mut memberships = Memberships::new(rooms);
         let saved = memberships.load()?;
-        let storage = StateDirectory::open(directory.join("client"))?;
-        let client = Client::builder(Network::cluster(66, 8))
-            .peers(peers)
-            .storage(EncryptedStorage::new(storage, state_key))
-            .spawn()?;
-        let photos = directory.join("photos");
         let rooms = BTreeMap::new();
         let mut app = Self { name, client, memberships, photos, rooms, current: None, show };
         for membership in saved {
@@ -142,7 +137,7 @@ impl<F: Fn(String)> App<F> {
         if self.rooms.contains_key(&name) {
             return Err(format!("you are in {name} already: use /room {name}").into());
         }
-        let membership = Membership::new(name.clone(), &self.name, key)?;
+        let membership = Membership::new(name.clone(), &self.name, key, self.client.rng())?;
         // This is saved first, so that the client never holds a room that the user cannot see.
         self.memberships.save(&membership)?;
         match Room::join(&self.client, membership, &self.photos) {

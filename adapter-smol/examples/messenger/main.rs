@@ -13,13 +13,14 @@
 //! Start reading at `app.rs`, which has the loop, and at `room.rs`, which uses a channel. Names are
 //! only claims: whoever has a room's key can write under any name.
 
-mod app;
+pub(crate) mod app;
 mod command;
 mod content;
 mod membership;
 mod photos;
 mod room;
 mod screen;
+mod setup;
 
 use std::error::Error;
 use std::path::Path;
@@ -28,7 +29,7 @@ use smol::Unblock;
 use smol::io::{AsyncBufReadExt, BufReader};
 use smol::stream::StreamExt;
 
-pub(crate) use self::app::{Settings, run};
+pub(crate) use self::setup::{Settings, run};
 
 const USAGE: &str = "usage: messenger NAME DIRECTORY STATE_KEY_FILE NODE...";
 

@@ -2,12 +2,11 @@
 //! nothing by itself, so the application saves both.
 
 use std::fs;
-use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
 use waku_adapter_smol::channel::{Keyring, ParticipantId};
-use waku_adapter_smol::encryption::{EncryptedStorage, Symmetric, SymmetricKey, SysRng};
-use waku_adapter_smol::{Bytes, Changes, StateDirectory, Storage};
+use waku_adapter_smol::encryption::{ClientRng, Symmetric, SymmetricKey, TryRng};
+use waku_adapter_smol::{Bytes, Changes, Storage};
 
 use super::Result;
 use super::command::RoomName;
@@ -22,16 +21,21 @@ pub(super) struct Membership {
     key: SymmetricKey,
 }
 
-/// The saved memberships, one encrypted record for each room.
+/// The saved memberships, one record for each room.
 pub(super) struct Memberships {
-    storage: EncryptedStorage<StateDirectory>,
+    storage: Box<dyn Storage>,
 }
 
 impl Membership {
     /// No two participants may share an id, not even two devices of one user. So the id is the
     /// user's name with a random ending.
-    pub(super) fn new(room: RoomName, user: &str, key: SymmetricKey) -> Result<Self> {
-        let participant = format!("{user}#{:x}", RandomState::new().hash_one(user)).parse()?;
+    pub(super) fn new(
+        room: RoomName,
+        user: &str,
+        key: SymmetricKey,
+        mut rng: ClientRng,
+    ) -> Result<Self> {
+        let participant = format!("{user}#{:x}", rng.try_next_u64()?).parse()?;
         Ok(Self { room, participant, earlier_keys: Vec::new(), key })
     }
 
@@ -40,12 +44,12 @@ impl Membership {
         Self { earlier_keys, key, ..self.clone() }
     }
 
-    pub(super) fn cipher(&self) -> Symmetric<SysRng> {
-        Symmetric::new(self.key.clone(), SysRng)
+    pub(super) fn cipher(&self, rng: &ClientRng) -> Symmetric<ClientRng> {
+        Symmetric::new(self.key.clone(), rng.clone())
     }
 
-    pub(super) fn keyring(&self) -> Keyring {
-        let mut ciphers = self.keys().map(|key| Symmetric::new(key.clone(), SysRng));
+    pub(super) fn keyring(&self, rng: &ClientRng) -> Keyring {
+        let mut ciphers = self.keys().map(|key| Symmetric::new(key.clone(), rng.clone()));
         let oldest = Keyring::new(ciphers.next().expect("there is always a current key"));
         ciphers.fold(oldest, Keyring::then)
     }
@@ -74,9 +78,9 @@ impl Membership {
 }
 
 impl Memberships {
-    /// Opens the records in `directory`. Call [`Self::load`] next.
-    pub(super) fn open(directory: &Path, state_key: SymmetricKey) -> Result<Self> {
-        Ok(Self { storage: EncryptedStorage::new(StateDirectory::open(directory)?, state_key) })
+    /// Call [`Self::load`] next.
+    pub(super) fn new(storage: Box<dyn Storage>) -> Self {
+        Self { storage }
     }
 
     pub(super) fn load(&mut self) -> Result<Vec<Membership>> {

@@ -8,8 +8,8 @@ use smol::future::FutureExt;
 use waku_adapter_smol::channel::{
     Channel, Config, Delivery, Item, LogEntry, MessageId, Outcome, ParticipantId, Progress,
 };
-use waku_adapter_smol::encryption::SymmetricKey;
-use waku_adapter_smol::{Client, StreamExt};
+use waku_adapter_smol::encryption::{ClientRng, SymmetricKey};
+use waku_adapter_smol::{ClientOn, StreamExt};
 
 use super::Result;
 use super::content::Content;
@@ -20,6 +20,7 @@ use super::screen::{escape, name};
 pub(super) struct Room {
     membership: Membership,
     channel: Channel,
+    rng: ClientRng,
     photos: Photos,
     /// The number under which each of the user's messages has been shown.
     numbers: HashMap<MessageId, usize>,
@@ -37,7 +38,11 @@ pub(super) enum Event {
 }
 
 impl Room {
-    pub(super) fn join(client: &Client, membership: Membership, photos: &Path) -> Result<Self> {
+    pub(super) fn join<R>(
+        client: &ClientOn<R>,
+        membership: Membership,
+        photos: &Path,
+    ) -> Result<Self> {
         let room = membership.room.to_string();
         // A client with storage needs a content topic for each channel.
         let config = Config::new(format!("/messenger/1/{room}/proto").parse()?, room.parse()?)
@@ -45,7 +50,8 @@ impl Room {
             .report_acknowledgements(true)
             .report_arriving(true);
         Ok(Self {
-            channel: client.join(config, membership.keyring())?,
+            channel: client.join(config, membership.keyring(&client.rng()))?,
+            rng: client.rng(),
             membership,
             photos: Photos(photos.join(room)),
             numbers: HashMap::new(),
@@ -111,7 +117,7 @@ impl Room {
         // The key is saved first, so that no crash leaves a message under a key that is gone.
         let membership = self.membership.with_key(key);
         saved.save(&membership)?;
-        self.channel.sender().change_cipher(membership.cipher())?;
+        self.channel.sender().change_cipher(membership.cipher(&self.rng))?;
         self.membership = membership;
         Ok(())
     }

@@ -7,6 +7,7 @@ mod choices;
 mod clock;
 mod commands;
 mod gossip;
+mod hosting;
 mod lifecycle;
 mod log;
 mod process;
@@ -27,6 +28,7 @@ use waku_machine::{Client, Config, ConnectionId, Event, Network, QueryId};
 
 use self::clock::Clock;
 use self::gossip::Gossip;
+use self::hosting::Hosted;
 use self::lifecycle::{Disk, Stage};
 use self::log::Log;
 pub use self::log::Request;
@@ -53,6 +55,8 @@ pub(crate) enum Task {
     Saved { run: u64 },
     /// The time that the application gave to [`Session::wake_after`] has passed.
     WakeApplication { run: u64 },
+    /// The device's program has been woken from outside.
+    RunProgram,
     /// A DNS lookup or a proof is ready.
     Answer { run: u64, event: Box<Event> },
     /// This event came from the network while the device slept.
@@ -70,8 +74,10 @@ pub(crate) struct Device {
     /// The nodes whose addresses the client has been given, or can find in its DNS tree.
     known_nodes: Vec<NodeId>,
     rng: Rng,
-    /// `None` while the client has been killed or has quit.
+    /// `None` while the client has been killed or has quit, and always if it has a program.
     pub(crate) process: Option<Process>,
+    /// The program that drives the client in the simulator's place, if there is one.
+    hosted: Option<Hosted>,
     /// The number of the present run of the process, which is how many earlier ones have ended.
     run: u64,
     stage: Stage,
@@ -129,6 +135,7 @@ impl Device {
             known_nodes,
             rng: out.env.seed.rng("client", id.0),
             process: None,
+            hosted: spec.program.map(Hosted::new),
             run: 0,
             stage: Stage::Running,
             clock: Clock::new(id, out.env.now),
@@ -178,9 +185,7 @@ impl Device {
     fn give_to_client(&mut self, out: &mut Outside, event: Event) {
         self.sniffer.event(&event);
         self.observe_traffic(out);
-        if let Some(process) = &mut self.process {
-            process.handle(self.clock.read(&out.env), event);
-        }
+        self.handle_in_process(out, event);
     }
 
     pub(crate) fn run(&mut self, out: &mut Outside, task: Task) {
@@ -196,6 +201,7 @@ impl Device {
         }
         match task {
             Task::Timeout => self.handle_timeout(out),
+            Task::RunProgram => {}
             Task::Handle(event) => self.handle(out, *event),
             Task::Gossip(connection, rpc) => self.handle_rpc(out, connection, *rpc),
             Task::Saved { run } if run == self.run => self.handle_saved(out),
@@ -212,6 +218,9 @@ impl Device {
     pub(crate) fn drain(&mut self, out: &mut Outside) {
         if self.asleep_since.is_some() {
             return;
+        }
+        if self.has_program() {
+            return self.run_program(out);
         }
         while self.step(out) {}
         self.check_after_drain(out);

@@ -38,6 +38,8 @@ pub(crate) enum Task {
     Net(net::Task),
     Node(NodeId, Box<node::Task>),
     Device(ClientId, device::Task),
+    /// This fault begins, and lasts this long.
+    Inject(Fault, Duration),
     /// The time for which this fault was injected is over.
     Lift(Fault),
 }

@@ -1,8 +1,9 @@
 //! A deterministic simulator for Waku clients, service nodes and the applications on them.
 //!
 //! A [`World`] runs the real machines in virtual time, from one seed. [`Fault`] lists what can go
-//! wrong in it, and an oracle checks each [`Promise`] as it runs. Put your own logic on a client
-//! with [`Application`], or let a seed make up a whole [`Scenario`].
+//! wrong in it, and an oracle checks each [`Promise`] as it runs. Put an async application on a
+//! client with [`ClientSpec::program`] or plain logic with [`Application`], and try it under random
+//! faults with [`check_seeds`]. A seed can also make up a whole [`Scenario`].
 //!
 //! ```
 //! use waku_sim::{ALICE, BOB, CHAT, Fault, World, secs, seed};
@@ -34,6 +35,7 @@ mod names;
 mod net;
 mod node;
 mod oracle;
+pub mod program;
 mod prover;
 mod random;
 mod room;
@@ -48,7 +50,7 @@ pub use fault::{Fault, PagingBug};
 pub use names::{ALICE, BOB, CAROL, CHAT, ClientId, NodeId, Seed, millis, secs, seed, topic};
 pub use node::{NodeSpec, Software};
 pub use oracle::{Promise, Violation};
-pub use random::{Run, Scenario, Summary};
+pub use random::{Run, Scenario, SeedFailure, Summary, check_seeds};
 pub use room::{Membership, RoomCall};
 pub use timeline::Timeline;
 pub use waku_machine as machine;

@@ -1,6 +1,7 @@
 //! Runs that a seed makes up: the nodes, the settings, the traffic and the faults.
 
 mod generate;
+mod seeds;
 mod shrink;
 mod step;
 mod summary;
@@ -13,6 +14,8 @@ use std::time::Duration;
 use waku_machine::proto::enrtree::TreeUrl;
 use waku_machine::{Config, Network};
 
+pub(crate) use self::generate::draw_faults;
+pub use self::seeds::{SeedFailure, check_seeds};
 use self::step::{Action, Step};
 pub use self::summary::Summary;
 use crate::device::ClientSpec;

@@ -3,6 +3,7 @@
 mod discovery;
 mod finish;
 mod inspect;
+mod random_faults;
 mod raw_peer;
 
 use std::collections::BTreeMap;
@@ -13,8 +14,9 @@ use fastrand::Rng;
 use waku_machine::proto::{Bytes, MessageHash, PubsubTopic, WakuMessage};
 use waku_machine::{Network, Outgoing, SendId, SubscriptionId};
 
+pub(crate) use self::random_faults::{DrawnFault, FaultPlan};
 use self::raw_peer::{RAW_PEER, RawPeer};
-use crate::device::{ClientSpec, Device, Session};
+use crate::device::{self, ClientSpec, Device, Session};
 use crate::env::{Outside, Task};
 use crate::fault::{Fault, Scope};
 use crate::names::{ClientId, Host, NodeId, Seed, secs, topic};
@@ -54,6 +56,8 @@ pub struct World {
     payload_count: u64,
     /// How often each [kind](Fault::kind) of fault has been injected.
     injections: BTreeMap<String, u64>,
+    /// The random faults that have been drawn for a test.
+    fault_plan: FaultPlan,
 }
 
 impl World {
@@ -68,6 +72,7 @@ impl World {
             rng: seed.rng("world", 0),
             payload_count: 0,
             injections: BTreeMap::new(),
+            fault_plan: FaultPlan::default(),
         }
     }
 
@@ -112,6 +117,7 @@ impl World {
     #[track_caller]
     pub fn client(&mut self, client: ClientId) -> Session<'_> {
         let device = &mut self.devices[client.0];
+        assert!(!device.has_program(), "{client} runs an async application: make the call there");
         assert!(device.is_running(), "{client} is asleep or not running: lift that fault first");
         Session::for_test(device, &mut self.out)
     }
@@ -170,7 +176,9 @@ impl World {
     /// Has a client's application act in the room, which is the one channel whose promises the oracle
     /// checks. A call that the client cannot make now is skipped, but a new key is kept for its restart.
     pub fn call_in_room(&mut self, client: ClientId, call: RoomCall) {
-        self.devices[client.0].call_in_room(&mut self.out, call);
+        let device = &mut self.devices[client.0];
+        assert!(!device.has_program(), "{client} runs an async application: make the call there");
+        device.call_in_room(&mut self.out, call);
     }
 
     /// Lets something go wrong, until it is lifted.
@@ -212,6 +220,7 @@ impl World {
         let limit = self.now() + duration;
         let mut tasks_at_this_time = 0;
         self.drain_devices();
+        self.schedule_woken_programs();
         while self.out.violation.is_none() {
             let Some(Scheduled { at, task, .. }) = self.out.env.scheduler.pop(limit) else {
                 self.out.env.now = limit;
@@ -228,6 +237,7 @@ impl World {
                 self.out.report_violation(Promise::Sound, detail);
             }
             self.run_task(task);
+            self.schedule_woken_programs();
         }
         match &self.out.violation {
             Some(violation) => Err(violation.clone()),
@@ -259,9 +269,20 @@ impl World {
             Task::Net(task) => self.out.net.run(&mut self.out.env, task),
             Task::Node(node, task) => self.nodes[node.0].run(&mut self.out, *task),
             Task::Device(client, task) => self.devices[client.0].run(&mut self.out, task),
+            Task::Inject(fault, duration) => self.inject_for(fault, duration),
             Task::Lift(fault) => self.lift(fault),
         }
         self.dispatch_arrivals();
+    }
+
+    /// One application can wake another through something that the test has given to both.
+    fn schedule_woken_programs(&mut self) {
+        for (index, device) in self.devices.iter().enumerate() {
+            if device.is_program_woken() {
+                let task = Task::Device(ClientId(index), device::Task::RunProgram);
+                self.out.env.schedule_after(Duration::ZERO, task);
+            }
+        }
     }
 
     /// Hands a fault that has just been injected or lifted to the part of the world that it concerns.

@@ -178,6 +178,9 @@ impl Device {
         out: &mut Outside,
         check: impl FnOnce(&mut Oracle, View) -> CheckResult,
     ) {
+        if self.has_program() {
+            return;
+        }
         let wall = self.clock.read(&out.env).wall();
         let view = View {
             out,

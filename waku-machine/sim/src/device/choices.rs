@@ -36,27 +36,28 @@ impl Device {
     fn make_choice(&mut self, out: &mut Outside, choice: Fault) {
         self.prepare_for_choice(out);
         self.choices.push(choice);
-        let now = self.clock.read(&out.env);
-        let Some(process) = &mut self.process else { return };
-        match choice {
-            Fault::Paused(_) => process.pause(now),
-            Fault::Metered(_) => process.set_metered(now, true),
-            Fault::Removed(_, node) => process.remove_peer(now, node.peer_id()),
+        self.call_endpoint(out, |endpoint, now| match choice {
+            Fault::Paused(_) => endpoint.client_mut().pause(now),
+            Fault::Metered(_) => endpoint.client_mut().set_metered(now, true),
+            Fault::Removed(_, node) => endpoint.client_mut().remove_peer(now, node.peer_id()),
             _ => {}
-        }
+        });
     }
 
     fn revoke_choice(&mut self, out: &mut Outside, choice: Fault) {
         self.prepare_for_choice(out);
         self.choices.retain(|other| *other != choice);
-        let now = self.clock.read(&out.env);
-        let Some(process) = &mut self.process else { return };
         match choice {
-            Fault::Paused(_) => process.resume(now),
-            Fault::Metered(_) => process.set_metered(now, false),
+            Fault::Paused(_) => self.call_endpoint(out, |it, now| it.client_mut().resume(now)),
+            Fault::Metered(_) => {
+                self.call_endpoint(out, |it, now| it.client_mut().set_metered(now, false));
+            }
             Fault::Removed(_, node) if self.known_nodes.contains(&node) => {
                 let address = out.directory.address(node);
-                process.add_peer(now, address).expect("a world has fewer nodes than a client may");
+                self.call_endpoint(out, |endpoint, now| {
+                    let added = endpoint.client_mut().add_peer(now, address.clone());
+                    added.expect("a world has fewer nodes than a client may");
+                });
             }
             _ => {}
         }

@@ -18,13 +18,16 @@ const DNS_ROUND_TRIP: Duration = Duration::from_millis(20);
 impl Device {
     /// Carries out every command that the client has.
     pub(super) fn carry_out_commands(&mut self, out: &mut Outside) {
+        if self.has_program() {
+            return self.run_program(out);
+        }
         self.observe_channel_calls(out);
         while let Some(command) = self.process.as_mut().and_then(|process| process.poll_command()) {
             self.carry_out(out, command);
         }
     }
 
-    fn carry_out(&mut self, out: &mut Outside, command: Command) {
+    pub(super) fn carry_out(&mut self, out: &mut Outside, command: Command) {
         if !self.choices.is_empty() {
             self.check(out, |_, view| oracle::check_command(view, &command));
         }

@@ -16,7 +16,8 @@ use super::{Device, Session, Task};
 use crate::env::{Outside, random_up_to};
 use crate::fault::{Fault, SLOW_WRITE};
 use crate::names::{Host, millis, secs};
-use crate::oracle::{Exit, RoomOracle, fail};
+use crate::oracle::{Exit, Promise, RoomOracle};
+use crate::program::Start;
 use crate::scheduler::Timer;
 
 /// How long a client that quits may go on sending.
@@ -67,7 +68,7 @@ pub(super) enum Stage {
 impl Device {
     /// Whether its application can make calls.
     pub(crate) fn is_running(&self) -> bool {
-        self.process.is_some() && self.asleep_since.is_none() && self.stage == Stage::Running
+        self.has_process() && self.asleep_since.is_none() && self.stage == Stage::Running
     }
 
     /// Puts the device to sleep, wakes it, or ends or starts its process, as the faults now demand.
@@ -81,6 +82,9 @@ impl Device {
             Some(since) if !is_asleep => self.wake_up(out, since, fault),
             _ => {}
         }
+        if let Some(hosted) = &mut self.hosted {
+            hosted.has_ended_by_itself &= !is_killed && !has_quit;
+        }
         let is_restarted_while_quitting = self.stage != Stage::Running && !has_quit;
         if is_killed || is_restarted_while_quitting {
             self.exit(out, Exit::Abrupt);
@@ -90,21 +94,22 @@ impl Device {
         }
         // The monotonic clock may have stood still, so the deadline is worked out anew below.
         self.timer = Timer::default();
-        let now = self.clock.read(&out.env);
-        match &mut self.process {
-            None if !is_killed && !has_quit => self.start(out),
-            Some(process) if has_quit && self.stage == Stage::Running => {
-                self.stage = Stage::Quitting;
-                self.oracle.sends.shutting_down();
-                process.endpoint.shutdown(now, SHUTDOWN_GRACE);
-            }
-            _ => {}
+        if !self.has_process() && !is_killed && !has_quit && !self.stays_ended() {
+            self.start(out);
+        } else if has_quit && self.is_running() {
+            self.stage = Stage::Quitting;
+            self.oracle.sends.shutting_down();
+            self.call_endpoint(out, |endpoint, now| endpoint.shutdown(now, SHUTDOWN_GRACE));
         }
         for task in std::mem::take(&mut self.missed_in_sleep) {
             self.run(out, task);
         }
         self.sync_choices(out);
         self.drain(out);
+    }
+
+    fn stays_ended(&self) -> bool {
+        self.hosted.as_ref().is_some_and(|hosted| hosted.has_ended_by_itself)
     }
 
     /// `lifted` is the fault that had kept the device asleep since `since`.
@@ -135,18 +140,22 @@ impl Device {
             }
             None => Endpoint::new(config, seed, now, records),
         };
-        let process = match started {
-            Ok(endpoint) => self.process.insert(Process::new(endpoint)),
+        let mut endpoint = match started {
+            Ok(endpoint) => endpoint,
             // At the first start, it is the test that has given the client bad settings.
             Err(error) if self.run == 0 => panic!("{error}"),
             Err(error) => {
-                self.check(out, |_, _| fail!(Sound, "{error}"));
-                return;
+                return out.report_violation(Promise::Sound, format!("{} {error}", self.id));
             }
         };
         if self.is_audited {
-            process.audit_wake_ups();
+            endpoint.client_mut().audit_wake_ups();
         }
+        if let Some(hosted) = &mut self.hosted {
+            let seed = self.rng.u64(..);
+            return hosted.start(Start { endpoint, now, seed, has_storage: self.disk.is_some() });
+        }
+        let process = self.process.insert(Process::new(endpoint));
         let resumed: Vec<_> = process.pending_sends().collect();
         self.awake_since = out.env.now;
         self.check(out, |oracle, view| oracle.started(view, &resumed));
@@ -166,9 +175,13 @@ impl Device {
 
     /// Starts the next write, if the endpoint has one. It has none while the last is under way.
     pub(super) fn save(&mut self, out: &mut Outside) {
+        if let Some(changes) = self.process.as_mut().and_then(|it| it.endpoint.poll_save()) {
+            self.begin_write(out, changes);
+        }
+    }
+
+    pub(super) fn begin_write(&mut self, out: &mut Outside, changes: Changes) {
         let Some(disk) = &mut self.disk else { return };
-        let Some(process) = &mut self.process else { return };
-        let Some(changes) = process.endpoint.poll_save() else { return };
         disk.writing = Some(changes);
         let delay = if out.env.faults.has(Fault::SlowDisk(self.id)) {
             SLOW_WRITE
@@ -181,9 +194,12 @@ impl Device {
 
     pub(super) fn handle_saved(&mut self, out: &mut Outside) {
         let Some(disk) = &mut self.disk else { return };
-        let Some(process) = &mut self.process else { return };
         disk.commit();
-        process.endpoint.handle_saved(self.clock.read(&out.env));
+        if let Some(process) = &mut self.process {
+            process.endpoint.handle_saved(self.clock.read(&out.env));
+        } else if let Some(process) = self.hosted_process_mut() {
+            process.handle_saved();
+        }
         self.tell_room(out, RoomOracle::saved);
     }
 
@@ -195,10 +211,14 @@ impl Device {
         }
     }
 
-    fn exit(&mut self, out: &mut Outside, how: Exit) {
+    pub(super) fn exit(&mut self, out: &mut Outside, how: Exit) {
         self.stage = Stage::Running;
-        let Some(process) = &self.process else { return };
-        self.log.add_stats(&process.stats());
+        if !self.has_process() {
+            return;
+        }
+        if let Some(process) = &self.process {
+            self.log.add_stats(&process.stats());
+        }
         self.run += 1;
         if let Some(disk) = &mut self.disk {
             // A write that is under way lands whole or not at all.
@@ -213,6 +233,9 @@ impl Device {
         }
         self.observe_room_exit(out, how);
         self.process = None;
+        if let Some(hosted) = &mut self.hosted {
+            hosted.process = None;
+        }
         self.missed_in_sleep.clear();
         self.readable_queries.clear();
         self.readable_channels.clear();

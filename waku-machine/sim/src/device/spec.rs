@@ -10,6 +10,7 @@ use waku_machine::{Config, Item, Notification, QueryId, SubscriptionId};
 
 use super::Session;
 use crate::names::NodeId;
+use crate::program::Program;
 
 /// Your own logic, on a simulated client. Each method does nothing unless you say otherwise.
 ///
@@ -62,6 +63,7 @@ pub struct ClientSpec {
     pub(super) recorded: bool,
     pub(super) audited: bool,
     pub(super) application: Option<Box<dyn Application>>,
+    pub(super) program: Option<Box<dyn Program>>,
 }
 
 impl Default for ClientSpec {
@@ -76,6 +78,7 @@ impl Default for ClientSpec {
             recorded: false,
             audited: false,
             application: None,
+            program: None,
         }
     }
 }
@@ -127,7 +130,15 @@ impl ClientSpec {
 
     /// Runs `application` on it.
     pub fn application(self, application: impl Application) -> Self {
-        Self { application: Some(Box::new(application)), ..self }
+        Self { application: Some(Box::new(application)), program: None, ..self }
+    }
+
+    /// Runs an async application on it, which `sim::app` of an adapter has made into a program.
+    ///
+    /// The application then makes all calls on the client, so [`World::client`](crate::World::client)
+    /// and [`World::machine`](crate::World::machine) are not for it, and the oracle does not judge it.
+    pub fn program(self, program: impl Program) -> Self {
+        Self { program: Some(Box::new(program)), application: None, ..self }
     }
 }
 

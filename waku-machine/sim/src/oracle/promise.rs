@@ -114,6 +114,9 @@ pub enum Promise {
     /// Storage holds no record of a channel that has been forgotten.
     #[error("a forgotten channel leaves no record")]
     Forgotten,
+    /// An async application returns no error, unless it has been made to quit, and lets time pass.
+    #[error("the application neither fails nor spins")]
+    Application,
 }
 
 /// A promise that was broken.

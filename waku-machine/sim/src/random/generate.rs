@@ -15,6 +15,7 @@ use fastrand::Rng;
 use waku_machine::{Network, Service};
 
 pub(super) use self::faults::catalogue;
+pub(crate) use self::faults::draw_faults;
 use super::step::{Action, Batch, Call, Kind, Step, TOPICS};
 use super::{Scenario, Setting};
 use crate::names::{ALICE, BOB, ClientId, NodeId, Seed, millis, secs};
@@ -80,7 +81,7 @@ const THEMES: [Theme; 6] = [
 struct Generator {
     rng: Rng,
     node_count: usize,
-    client_count: usize,
+    clients: Vec<ClientId>,
     /// How many of the topics are in use.
     topic_count: usize,
     /// How many batches have been made. Each gets the next number.
@@ -105,14 +106,14 @@ impl Scenario {
     fn generate(seed: Seed, has_channel: bool) -> Self {
         let mut generator = Generator::new(seed.rng("scenario", 0));
         generator.node_count = generator.pick(&[1, 2, 2, 3, 3, 3, 3, 4, 5, 6]);
-        generator.client_count = generator.pick(&[2, 2, 2, 3]);
+        generator.clients = (0..generator.pick(&[2, 2, 2, 3])).map(ClientId).collect();
         generator.topic_count = generator.pick(&[1, 1, 1, 2, 2, 3, TOPICS]);
         let networks = [Network::cluster(66, 8), Network::cluster(66, 8), Network::shard(66, 5)];
         let network = generator.pick(&networks);
         let nodes: Vec<_> =
             (0..generator.node_count).map(|it| generator.node(NodeId(it))).collect();
         let mut clients: Vec<_> =
-            (0..generator.client_count).map(|_| generator.settings()).collect();
+            (0..generator.clients.len()).map(|_| generator.settings()).collect();
         let theme = generator.theme();
         if let Some(theme) = theme {
             clients[theme.victim.0].extend(theme.settings);
@@ -144,7 +145,7 @@ impl Scenario {
         let clients = vec![Vec::new(); 2];
         let mut generator = Generator::new(seed.rng("scenario", 0));
         generator.node_count = nodes.len();
-        generator.client_count = clients.len();
+        generator.clients = vec![ALICE, BOB];
 
         let subscribe = Call::Subscribe { topics: vec![0], recovery: None, reach_back: None };
         let mut steps = vec![Step { at: Duration::ZERO, action: Action::Call(BOB, subscribe) }];
@@ -167,7 +168,7 @@ impl Scenario {
 impl Generator {
     /// A generator for one node, one client and one topic.
     fn new(rng: Rng) -> Self {
-        Self { rng, node_count: 1, client_count: 1, topic_count: 1, batch_count: 0 }
+        Self { rng, node_count: 1, clients: vec![ALICE], topic_count: 1, batch_count: 0 }
     }
 
     fn node(&mut self, id: NodeId) -> NodeSpec {
@@ -232,7 +233,7 @@ impl Generator {
 /// Single picks.
 impl Generator {
     fn any_client(&mut self) -> ClientId {
-        ClientId(self.rng.usize(..self.client_count))
+        self.clients[self.rng.usize(..self.clients.len())]
     }
 
     fn any_node(&mut self) -> NodeId {

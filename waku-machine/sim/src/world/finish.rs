@@ -21,12 +21,16 @@ const RECHECK_INTERVAL: Duration = secs(30);
 const OVERRUN: Duration = secs(2);
 
 impl World {
-    /// Lifts every fault, gives the clients some minutes, and then checks what can only be checked
+    /// Lets the [random faults](Self::inject_random_faults) run their course, lifts every other fault,
+    /// gives the clients some minutes, and then checks what can only be checked
     /// at the end: that every send has ended, that nothing was lost, that messages come live again,
     /// and that nothing is leaked. An [`Application`](crate::Application) must have stopped sending.
     ///
     /// To test live delivery it publishes one message, `probe`, on each topic that is subscribed to.
     pub fn finish(&mut self) -> Result<(), Violation> {
+        if let Some(end) = self.fault_plan.end() {
+            self.try_run_for(end.saturating_sub(self.now()))?;
+        }
         let faults: Vec<_> = self.out.env.faults.iter().collect();
         for fault in faults {
             self.lift(fault);
@@ -75,7 +79,7 @@ impl World {
             return Ok(());
         }
         self.try_run_for(ROOM_IDLE_PERIOD)?;
-        for device in &mut self.devices {
+        for device in self.devices.iter_mut().filter(|device| !device.has_program()) {
             device.finish_room(&mut self.out);
             device.call_in_room(&mut self.out, RoomCall::Leave);
         }

@@ -41,7 +41,9 @@ impl World {
     /// The machine of a client whose process exists, for its health, peers and counters.
     #[track_caller]
     pub fn machine(&self, client: ClientId) -> &Client {
-        self.devices[client.0].process.as_ref().expect("the client has been killed or has quit")
+        let device = &self.devices[client.0];
+        assert!(!device.has_program(), "{client} runs an async application: ask its handle");
+        device.process.as_ref().expect("the client has been killed or has quit")
     }
 
     /// A channel that a client has [joined](crate::Session::join) in its current run, for its log

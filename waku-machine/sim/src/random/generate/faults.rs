@@ -9,14 +9,53 @@ use super::{CLOCK_ERRORS, Generator, SERVICES, Theme};
 use crate::fault::{Fault, PagingBug};
 use crate::names::{ALICE, ClientId, NodeId, millis, secs};
 use crate::random::step::{Action, Step};
+use crate::world::DrawnFault;
 
 /// The longest that a client is away. That is long enough for nodes to drop its connections and its
 /// subscriptions, and for TCP to give up.
 const LONGEST_ABSENCE: Duration = secs(1500);
+/// The longest that one of the added restarts of [`draw_faults`] keeps a client down.
+const LONGEST_RESTART: Duration = secs(20);
 
 /// One fault of each kind, in the order of [`Generator::one_fault_of_each_kind`].
 pub(in crate::random) fn catalogue() -> Vec<Fault> {
     Generator::new(Rng::with_seed(0)).one_fault_of_each_kind(ALICE, NodeId(0))
+}
+
+/// Faults for a test's own world, in order of time. They befall any of `node_count` nodes, and only
+/// these `clients`.
+pub(crate) fn draw_faults(
+    rng: Rng,
+    node_count: usize,
+    clients: &[ClientId],
+    length: Duration,
+) -> Vec<DrawnFault> {
+    let mut generator = Generator { node_count, ..Generator::new(rng) };
+    if !clients.is_empty() {
+        generator.clients = clients.to_vec();
+    }
+    let theme = generator.theme().map(|theme| Theme { victim: generator.any_client(), ..*theme });
+    let nearest = generator.any_node();
+    let mut steps = generator.faults(length, theme.as_ref(), nearest);
+    // An application's own mistakes show mostly at a restart, which other picks seldom bring.
+    for _ in 0..generator.pick(&[0, 0, 2, 4]) {
+        let client = generator.any_client();
+        let fault =
+            generator.pick(&[Fault::Kill(client), Fault::Kill(client), Fault::Quit(client)]);
+        let action = Action::Fault(fault, generator.time_up_to(LONGEST_RESTART));
+        steps.push(Step { at: generator.time_up_to(length), action });
+    }
+    steps.sort_by_key(|step| step.at);
+
+    let is_wanted = |fault: Fault| fault.scope().client().is_none_or(|it| clients.contains(&it));
+    (steps.into_iter())
+        .filter_map(|Step { at, action }| match action {
+            Action::Fault(fault, duration) if is_wanted(fault) => {
+                Some(DrawnFault { at, fault, duration })
+            }
+            _ => None,
+        })
+        .collect()
 }
 
 impl Generator {

@@ -48,7 +48,7 @@ impl Generator {
         changes.sort();
         let keys = Keys { sequence: self.pick(&KEY_SEQUENCES), changes };
         let mut script = Script { length, keys, steps: Vec::new() };
-        for client in (0..self.client_count).map(ClientId) {
+        for client in self.clients.clone() {
             let at = if self.one_in(3) { self.time_up_to(length) } else { Duration::ZERO };
             self.add_join(&mut script, at, client);
             self.add_key_changes(&mut script, client);
@@ -146,7 +146,7 @@ impl Generator {
         let (at, client) = (script.length, self.any_client());
         script.add(at, client, RoomCall::Send { count: 1, size: 40 });
         script.add(at + secs(2), client, RoomCall::Leave);
-        let other = ClientId((client.0 + 1) % self.client_count);
+        let other = ClientId((client.0 + 1) % self.clients.len());
         let absence = at - secs(5) + self.time_up_to(secs(10));
         self.add_absence(script, absence, other);
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Generator;
-use crate::names::{ALICE, BOB, ClientId, secs};
+use crate::names::{ALICE, BOB, secs};
 use crate::random::step::{Action, Batch, Call, Kind, Step};
 
 /// More messages than fit in one page of a Store, which has 100.
@@ -55,7 +55,7 @@ impl Generator {
     /// the start.
     fn first_subscriptions(&mut self, length: Duration) -> Vec<Step> {
         let mut steps = Vec::new();
-        for client in (0..self.client_count).map(ClientId) {
+        for client in self.clients.clone() {
             if client == BOB || self.rng.bool() {
                 let at = if self.one_in(5) { self.time_up_to(length) } else { Duration::ZERO };
                 let subscribe = self.subscribe((0..self.topic_count).collect());
