@@ -44,8 +44,8 @@ pub(super) struct RangeFetch {
     page_sizer: PageSizer,
     /// Since when one Store has been ahead of the others, without any message being released.
     blocked_since: Option<Instant>,
-    /// Whether everything is held back for Stores that are still being dialled. Once this wait has
-    /// ended, it does not start again.
+    /// Whether everything is held back for Stores that are still being found or dialled. Once this
+    /// wait has ended, it does not start again.
     awaits_first_dials: bool,
     /// Whether every Store that takes part has been read to the end of the range.
     is_done: bool,
@@ -104,7 +104,8 @@ impl RangeFetch {
     ) {
         let stores = scope.stores(peers);
         self.update_readers(&stores);
-        if self.awaits_first_dials && !scope.expects_more_stores(peers) {
+        // Until one Store is connected, nothing shows whether others will come along with it.
+        if self.awaits_first_dials && !stores.is_empty() && !scope.expects_more_stores(peers) {
             self.awaits_first_dials = false;
         }
         self.release(ready);

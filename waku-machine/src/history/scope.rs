@@ -54,9 +54,9 @@ impl Scope {
         candidates.any(|peer| self.allows(peer) && peers.store(&self.shard, peer).is_none())
     }
 
-    /// Whether a dial is under way that is likely to bring a further Store to ask.
+    /// Whether a dial or a search is under way that is likely to bring a further Store to ask.
     pub(super) fn expects_more_stores(&self, peers: &Peers) -> bool {
-        self.only_peer.is_none() && peers.is_making_first_dials()
+        self.only_peer.is_none() && (peers.is_making_first_dials() || peers.is_searching())
     }
 
     /// The messages in a Store's reply that belong to this subquery. Entries without a body, and

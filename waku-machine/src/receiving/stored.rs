@@ -19,12 +19,21 @@ impl Receiving {
 
         let mut pass = self.recovery.begin_pass(self.feeds.take_affected_tasks());
         while let Some(task) = self.recovery.next_task(cx, &mut pass) {
-            if let Some(split) = self.recovery.split_task(cx, &self.feeds, task) {
-                self.feeds.apply_recovery_changes(cx, split.changes);
-                self.drive_task(cx, peers, split.new_task);
-            }
+            self.split_task(cx, peers, task);
             self.drive_task(cx, peers, task);
+            // A task is not split during its survey, which may just have ended.
+            if self.split_task(cx, peers, task) {
+                self.drive_task(cx, peers, task);
+            }
         }
+    }
+
+    /// Moves a task's feeds whose subscriptions are full to a new task. Returns true if it has.
+    fn split_task(&mut self, cx: &mut Context, peers: &Peers, task: RecoveryId) -> bool {
+        let Some(split) = self.recovery.split_task(cx, &self.feeds, task) else { return false };
+        self.feeds.apply_recovery_changes(cx, split.changes);
+        self.drive_task(cx, peers, split.new_task);
+        true
     }
 
     fn drive_task(&mut self, cx: &mut Context, peers: &Peers, task: RecoveryId) {

@@ -20,9 +20,9 @@ pub(crate) const IDLE_PERIOD: Duration = secs(60 * IDLE_MINUTES as u64);
 
 /// How often in a minute an idle client may make each query of its routine comparison with the Stores.
 const STORE_REQUESTS_PER_QUERY: usize = 2;
-/// The same if it has moved to a nearer Filter peer. That opens a suspected gap, which is worth one
-/// check in three Stores.
-const STORE_REQUESTS_PER_QUERY_AFTER_MOVE: usize = 4;
+/// How many further requests each query costs if the client moves to a nearer Filter peer. That opens a
+/// suspected gap, which is checked in three Stores at once, and in two when the margin has passed.
+const STORE_REQUESTS_FOR_A_MOVE: usize = 3 + 2;
 /// How many Filter requests an idle client may make in a minute for each peer. It pings a subscription
 /// about twice in that time.
 const FILTER_REQUESTS_PER_PEER: usize = 4;
@@ -90,11 +90,11 @@ fn has_reason_to_be_busy(view: View, topics: &[TopicPair], start: Duration) -> b
 /// How many Store requests the client may make in the idle period that began at `start`.
 fn store_budget(view: View, requests: &[Request], topics: &[TopicPair], start: Duration) -> usize {
     let has_moved = filter_peers(requests, start - secs(1)) != filter_peers(requests, view.now());
-    let per_query =
-        if has_moved { STORE_REQUESTS_PER_QUERY_AFTER_MOVE } else { STORE_REQUESTS_PER_QUERY };
+    let for_move = if has_moved { STORE_REQUESTS_FOR_A_MOVE } else { 0 };
+    let per_query = STORE_REQUESTS_PER_QUERY * IDLE_MINUTES + for_move;
     // Exception: a client whose clock has been wrong may still be checking it.
     let for_clock_check = if view.has_had_wrong_clock() { CLOCK_CHECK_REQUESTS } else { 0 };
-    per_query * queries_to_cover(topics) * IDLE_MINUTES + for_clock_check
+    per_query * queries_to_cover(topics) + for_clock_check
 }
 
 /// How many Store queries it takes to cover `topics`, which must be sorted. A query is for one pubsub

@@ -20,6 +20,7 @@ use self::sends::SendState;
 pub(crate) use self::settling::ROOM_IDLE_PERIOD;
 use self::wire::Uploads;
 use super::{CheckResult, Exit, View};
+use crate::env;
 use crate::names::{ClientId, secs};
 use crate::room::Membership;
 
@@ -81,6 +82,8 @@ struct Participant {
     since: Timestamp,
     /// The pieces that its client has handed it, and for which it had the key.
     opened: BTreeSet<MessageId>,
+    /// The messages that are named by anything that its client has handed it.
+    heard_of: BTreeSet<MessageId>,
     /// The messages of which their authors have been told that it has them.
     acknowledged: BTreeSet<MessageId>,
     delivered: BTreeSet<MessageId>,
@@ -108,6 +111,8 @@ pub(crate) struct RoomOracle {
     present: BTreeSet<ClientId>,
     /// What each client has done with each piece.
     uploads: BTreeMap<(ClientId, MessageId), Uploads>,
+    /// When any member handed a piece of a message to its client.
+    uploaded_at: Vec<Duration>,
     /// How often each of [`ROOM_PATHS`] has been taken.
     pub(crate) paths: BTreeMap<&'static str, u64>,
 }
@@ -123,11 +128,15 @@ impl RoomOracle {
         keys: Vec<char>,
         resumed: &[MessageId],
     ) -> CheckResult {
+        // A clock that is behind does not make a member want more of the past than it has asked for.
+        let joined_at = view.wall.max(env::wall(view.now()));
+        let since = joined_at - membership.look_back.unwrap_or(DEFAULT_LOOK_BACK);
         let participant = self.participants.entry(me.clone()).or_insert_with(|| Participant {
             membership,
             keys: Vec::new(),
-            since: view.wall - membership.look_back.unwrap_or(DEFAULT_LOOK_BACK),
+            since,
             opened: BTreeSet::new(),
+            heard_of: BTreeSet::new(),
             acknowledged: BTreeSet::new(),
             delivered: BTreeSet::new(),
             unsaved: Vec::new(),

@@ -17,6 +17,8 @@ pub(crate) const ROOM_IDLE_PERIOD: Duration = secs(400);
 /// How many sync messages a member may send in that time: two of its own, and answers to two others.
 /// Without a backoff, one that is alone sends 17.
 const MAX_IDLE_SYNCS: usize = 6;
+/// A repair is asked for and acknowledged within this time of its upload.
+const REPAIR_TIME: Duration = secs(10);
 /// The most messages that one history names in a random run. Each may be reported as lost at once.
 const LONGEST_HISTORY: usize = 64;
 /// The default capacity of the log, and twice the default of the longest content for each of the
@@ -63,7 +65,11 @@ impl RoomOracle {
             self.check_not_missed(view, id, message)?;
         }
 
-        let syncs = self.member(view).syncs.iter().filter(|at| **at > start).count();
+        // A routine sync can show that a member lacks messages. The room is not idle while it gets them.
+        let is_for_a_repair =
+            |at: Duration| self.uploaded_at.iter().any(|upload| upload.abs_diff(at) <= REPAIR_TIME);
+        let syncs = self.member(view).syncs.iter();
+        let syncs = syncs.filter(|at| **at > start && !is_for_a_repair(**at)).count();
         let is_quiet = syncs <= MAX_IDLE_SYNCS || !view.are_all_nodes_sound(start, view.now());
         ensure!(is_quiet, ChannelBudget, "sent {syncs} syncs in {ROOM_IDLE_PERIOD:?} of idling");
         Ok(())
@@ -81,7 +87,10 @@ impl RoomOracle {
             "acknowledged {message}, and never delivered it"
         );
 
-        let is_owed = member.keys.contains(&message.key)
+        // Exception: what is dropped on purpose leaves no trace, until another message names it.
+        let may_be_dropped = view.config.get_drop_rate() != 0.0 && !member.heard_of.contains(id);
+        let is_owed = !may_be_dropped
+            && member.keys.contains(&message.key)
             && message.times(view).all(|time| time >= member.since)
             && is_in_stores(view, id, message);
         let is_missed = is_owed && !member.has_reported(view, id, message);

@@ -37,8 +37,11 @@ impl RoomOracle {
         for request in sds.repair_requests {
             self.uploads.entry((view.client, request.id)).or_default().requests += 1;
         }
+        let member = self.member_mut(view);
+        member.heard_of.extend(sds.history.iter().map(|entry| message_of(&entry.id)));
         if !sds.content.is_empty() {
-            self.member_mut(view).opened.insert(sds.id);
+            member.heard_of.insert(message_of(&sds.id));
+            member.opened.insert(sds.id);
         }
     }
 
@@ -74,6 +77,7 @@ impl RoomOracle {
             message.clock = sds.clock;
             message.named = sds.history.into_iter().map(|entry| entry.id).collect();
         }
+        self.uploaded_at.push(view.now());
         let is_first = message.pieces.insert(sds.id.clone(), waku.payload().clone()).is_none();
         if is_first {
             return Ok(());

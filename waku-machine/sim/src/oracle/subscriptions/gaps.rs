@@ -80,6 +80,11 @@ fn check_start(view: View, topic: &SubscribedTopic, gap: &Gap) -> CheckResult {
         return Ok(());
     }
     let earliest = match last_known_complete(view, topic) {
+        // Exception: until a Store has shown it a message, a client cannot tell that its clock is not
+        // ahead. What it gives up may then have any timestamp from the subscription's start on.
+        Some(time) if gap.cause == GapCause::TooOld && !had_message(view, topic, time) => {
+            topic.start
+        }
         Some(time) => topic.start.max(env::wall(time) - margin(view)),
         None => topic.start,
     };
@@ -90,6 +95,13 @@ fn check_start(view: View, topic: &SubscribedTopic, gap: &Gap) -> CheckResult {
         "reported {gap:?}, from {too_early_by:?} before its cause"
     );
     Ok(())
+}
+
+/// Whether any Store had taken a message on the topic by `time`.
+fn had_message(view: View, topic: &SubscribedTopic, time: Duration) -> bool {
+    let ledger = view.ledger();
+    let mut copies = ledger.copies().iter().filter(|copy| topic.matches(ledger.message_of(copy)));
+    copies.any(|copy| copy.stores().any(|node| copy.stored_at(node).is_some_and(|at| at <= time)))
 }
 
 /// Whether the gap is an overflow, and its `edge` is within a second of some message on the topic.

@@ -106,3 +106,147 @@ fn key_that_comes_just_before_a_crash_opens_what_came_earlier() {
     story.inject_for(Kill(BOB), secs(1));
     story.assert_promises_hold();
 }
+
+fn join_without_the_past(keys: &'static str) -> RoomCall {
+    Join(Membership { look_back: Some(Duration::ZERO), ..Membership::new(keys) })
+}
+
+#[test]
+fn first_join_reads_every_store_that_discovery_is_about_to_find() {
+    let mut world = World::new(seed(509_040_236))
+        .with_node(node(Nwaku036, 100).peer_exchange(true))
+        .with_node(node(Nwaku036, 20).without(LightPush).peer_exchange(true));
+    let tree = world.announce_nodes();
+    let mut story = Story::new(world.clients(1).with_client(ClientSpec::new().discovering(tree)));
+    story.calls(BOB, [join("a")]);
+    story.at(28_062).inject_for(StoreHole(NodeId(1)), secs(127));
+    story.at(61_741).calls(BOB, [LINE]);
+    story.at(61_908).inject_for(Kill(BOB), millis(2_329));
+    story.assert_promises_hold();
+}
+
+#[test]
+fn last_message_may_be_dropped_on_purpose_if_nobody_mentions_it_again() {
+    let lossy = ClientSpec::new().configure(|config| config.drop_rate(1.0));
+    let mut story = Story::new(World::new(seed(1)).nodes(2).with_client(lossy).clients(1));
+    story.calls(ALICE, [join_without_the_past("A")]);
+    story.calls(BOB, [join("A")]);
+    story.at(8_290).calls(BOB, [LINE]);
+    story.at(8_400).calls(BOB, [Leave]);
+    story.assert_promises_hold();
+}
+
+#[test]
+fn clock_that_is_behind_does_not_make_a_member_want_the_past() {
+    let world = World::new(seed(509_044_344))
+        .with_node(node(Nwaku036, 20).without(Relay))
+        .with_node(node(GoWaku, 20).without(Relay))
+        .with_node(node(Nwaku038, 40));
+    let mut story = Story::new(world.clients(2));
+    story.at(0).inject_for(ClockBehind(BOB, secs(260_000)), secs(201));
+    story.at(0).subscribe_to_the_past(BOB, 0..3);
+    story.at(7_738).calls(ALICE, [join("A")]);
+    story.at(10_923).send_and_cancel(ALICE, batch(16).topic(2));
+    story.at(20_604).calls(ALICE, [LINE]);
+    story.at(56_041).calls(ALICE, [Leave]);
+    story.at(120_410).calls(BOB, [join_without_the_past("A")]);
+    story.assert_promises_hold();
+}
+
+#[test]
+fn room_comes_to_rest_when_no_store_and_no_member_has_some_of_its_past() {
+    let world = World::new(seed(509_044_233))
+        .with_node(node(Nwaku036, 300))
+        .with_node(node(Nwaku036, 100))
+        .with_client(ClientSpec::new().storage(true));
+    let mut story = Story::new(world.clients(1));
+    for node in [NodeId(0), NodeId(1)] {
+        story.at(0).inject_for(TokenBuckets(node, Store, 5, secs(60)), secs(166));
+    }
+    story.calls(BOB, [join_without_the_past("a")]);
+    story.at(0).inject_for(SlowDisk(ALICE), secs(106));
+    story.at(18_726).calls(BOB, [Send { count: 23, size: 40 }]);
+    for node in [NodeId(0), NodeId(1)] {
+        story.at(29_416).inject_for(StoreHole(node), millis(478_594));
+    }
+    story.at(37_548).calls(BOB, [Send { count: 28, size: 40 }]);
+    story.at(38_187).calls(ALICE, [join("a")]);
+    story.at(40_269).calls(BOB, [LINE]);
+    story.at(50_201).inject_for(Kill(ALICE), millis(10_494));
+    story.at(64_560).calls(BOB, [LINE]);
+    story.at(64_580).calls(BOB, [Leave]);
+    story.at(101_337).calls(BOB, [join("a")]);
+    story.assert_promises_hold();
+}
+
+#[test]
+fn join_during_the_recovery_of_a_full_subscription_misses_no_wake_up() {
+    let bob = ClientSpec::new().audited(true).configure(|config| {
+        let (_, bytes) = config.get_subscription_capacity();
+        config.subscription_capacity(2, bytes)
+    });
+    let world = World::new(seed(509_045_842))
+        .with_node(node(Nwaku038, 100).database(0))
+        .with_node(node(Nwaku036, 300))
+        .with_node(node(GoWaku, 100));
+    let mut story = Story::new(world.clients(1).with_client(bob));
+    story.at(0).subscribe(BOB, 0..14);
+    story.at(76_696).inject_for(SlowConsumer(BOB), millis(172_627));
+    story.at(82_846).send(BOB, batch(30).topic(9));
+    story.at(85_439).publish(batch(25).size(3000).topic(11));
+    story.at(86_337).publish(batch(45).topic(8));
+    story.at(99_445).send(ALICE, batch(6).topic(10));
+    story.at(106_310).inject(Reset(BOB));
+    story.at(106_565).calls(BOB, [join("A")]);
+    story.assert_promises_hold();
+}
+
+#[test]
+fn room_comes_to_rest_after_a_member_has_forgotten_what_only_it_had() {
+    let world = World::new(seed(509_047_264))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Nwaku036, 2))
+        .with_node(node(Nwaku038, 100))
+        .with_node(node(Nwaku036, 20))
+        .clients(2);
+    let mut story =
+        Story::new(world.with_client(ClientSpec::new().configure(|it| it.max_connections(3))));
+    for node in [NodeId(1), NodeId(3)] {
+        story.at(0).inject_for(TokenBuckets(node, Store, 5, secs(60)), secs(145));
+    }
+    story.calls(CAROL, [join("A")]);
+    story.at(3_807).calls(CAROL, [Send { count: 1, size: 307_718 }]);
+    story.at(5_571).send(ALICE, batch(54).topic(2));
+    for node in (0..4).map(NodeId) {
+        story.at(28_562).inject_for(StoreHole(node), millis(39_710));
+    }
+    story.at(33_583).calls(CAROL, [LINE]);
+    story.at(44_538).calls(ALICE, [join("AB")]);
+    story.at(57_291).calls(CAROL, [LINE]);
+    story.at(63_509).calls(CAROL, [Forget]);
+    story.at(72_503).calls(BOB, [join("AB")]);
+    story.assert_promises_hold();
+}
+
+#[test]
+fn client_with_one_peer_in_each_pool_is_idle_after_leaving_the_room() {
+    let world = World::new(seed(509_046_894))
+        .with_node(node(Nwaku038, 100).without(Relay))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 20))
+        .with_client(ClientSpec::new().configure(|it| it.retries(false).pool_size(1)));
+    let mut story = Story::new(world.with_client(ClientSpec::new().storage(true)));
+    story.at(0).subscribe(ALICE, 0..2);
+    story.at(0).inject_for(Stalls(NodeId(2), Store), millis(109_280));
+    story.calls(ALICE, [join("A")]);
+    story.calls(BOB, [join("A")]);
+    story.at(851).inject_for(Discards(NodeId(2)), millis(62_376));
+    for time in [26_605, 26_614, 31_002, 32_078, 42_793] {
+        story.at(time).calls(BOB, [LINE]);
+    }
+    story.at(52_833).calls(ALICE, [Leave]);
+    story.at(52_845).inject_for(Kill(ALICE), Duration::from_micros(4_800_500));
+    story.at(56_293).inject_for(Refuses(NodeId(2), Filter), millis(8_034));
+    story.at(62_434).calls(ALICE, [join_without_the_past("A")]);
+    story.assert_promises_hold();
+}

@@ -484,3 +484,15 @@ fn query_waits_for_another_store_when_a_stalled_one_closes_its_stream() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn gap_on_a_topic_that_never_had_a_message_may_start_with_the_subscription() {
+    let world = World::new(seed(509_046_345)).nodes(2);
+    let mut story = Story::new(world.with_client(ClientSpec::new().storage(true)));
+    let interest = Interest::new([numbered(0)]).recovery(secs(30));
+    story.world.client(ALICE).subscribe(interest).unwrap();
+
+    story.at(123_612).inject_for(Quit(ALICE), millis(891));
+
+    story.assert_promises_hold();
+}
