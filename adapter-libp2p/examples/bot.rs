@@ -15,7 +15,7 @@ use std::path::Path;
 
 use waku_adapter_libp2p::tokio::Tokio;
 use waku_adapter_libp2p::{
-    Client, Item, Network, Outgoing, PeerAddress, Runtime, StateDirectory, StreamExt,
+    Client, Item, Network, Outgoing, PeerAddress, Runtime, SendError, StateDirectory, StreamExt,
 };
 
 pub(crate) const LOBBY: &str = "/toychat/2/lobby/proto";
@@ -53,6 +53,8 @@ pub(crate) async fn answer(
                 // then.
                 match client.send_when_room(pong).await {
                     Ok(mut delivery) => delivery.durable().await?,
+                    // The ping stays unacknowledged, and so the next run answers it.
+                    Err(SendError::ShutDown) => break,
                     Err(refusal) => {
                         log(format!("cannot answer: {refusal}"));
                         continue;

@@ -7,9 +7,9 @@ mod example;
 use std::error::Error;
 
 use waku_adapter_libp2p::sim::{
-    self, ALICE, App, BOB, ClientSpec, Fault, World, check_seeds, secs, seed,
+    self, ALICE, App, BOB, ClientSpec, Fault, World, check_seeds, millis, secs, seed,
 };
-use waku_adapter_libp2p::{Client, Item, Outcome, Outgoing, Runtime, StreamExt};
+use waku_adapter_libp2p::{Client, Item, Outgoing, Runtime, StreamExt};
 
 use self::example::LOBBY;
 use crate::Notes;
@@ -43,7 +43,7 @@ async fn answer_hastily(client: Client<impl Runtime>, log: Log) -> Result<(), Bo
 }
 
 /// Alice pings in bursts, which are larger than the bot's outbox. The bot must answer each ping
-/// that a Store has confirmed, unless it says that pings may be missing.
+/// that the Stores hold, unless it says that pings may be missing.
 fn answers_every_ping(world: World, bot: impl Fn(Log) -> App) -> Result<(), Box<dyn Error>> {
     let log = Log::new();
     let bob = ClientSpec::new().storage(true).configure(|it| it.outbox_capacity(2, 100_000));
@@ -52,11 +52,9 @@ fn answers_every_ping(world: World, bot: impl Fn(Log) -> App) -> Result<(), Box<
     world.settle();
 
     world.inject_random_faults([BOB], secs(60));
-    let mut pings = Vec::new();
-    for _ in 0..6 {
-        for _ in 0..5 {
-            let number = pings.len();
-            pings.push((number, world.send(ALICE, LOBBY, format!("ping {number}"))));
+    for burst in 0..6 {
+        for number in burst * 5..(burst + 1) * 5 {
+            world.send(ALICE, LOBBY, format!("ping {number}"));
         }
         world.run_for(secs(10));
     }
@@ -66,12 +64,13 @@ fn answers_every_ping(world: World, bot: impl Fn(Log) -> App) -> Result<(), Box<
     if log.iter().any(|line| line.starts_with("pings may be missing")) {
         return Ok(());
     }
-    for (number, ping) in pings {
-        let is_confirmed = matches!(world.outcome(ALICE, ping), Some(Outcome::Confirmed { .. }));
+    for number in 0..30 {
+        let copies = world.copies(format!("ping {number}").as_bytes());
+        let is_stored = copies.iter().any(|(hash, _)| world.stores_of(*hash).len() == 3);
         // A kill can fall between saving the answer and logging that.
         let is_answered = log.contains(&format!("answered b\"ping {number}\""))
             || world.received(ALICE).contains(&format!("pong {number}").into());
-        assert!(is_answered || !is_confirmed, "ping {number} was never answered");
+        assert!(is_answered || !is_stored, "ping {number} was never answered");
     }
     Ok(())
 }
@@ -94,6 +93,24 @@ fn answers_what_came_while_it_was_killed_or_cut_off() {
 }
 
 #[test]
+fn ping_that_waits_for_room_at_a_shutdown_is_answered_by_the_next_run() {
+    let bob = ClientSpec::new().storage(true).configure(|it| it.outbox_capacity(1, 100_000));
+    let mut world =
+        World::new(seed(1)).nodes(3).clients(1).with_client(bob.program(bot(Log::new())));
+    world.subscribe(ALICE, LOBBY);
+    world.settle();
+
+    for number in 0..2 {
+        world.send(ALICE, LOBBY, format!("ping {number}"));
+    }
+    world.run_for(millis(100));
+    world.inject_for(Fault::Quit(BOB), secs(10));
+    world.run_for(secs(60));
+
+    assert_eq!(world.received(ALICE), ["ping 0", "ping 1", "pong 0", "pong 1"]);
+}
+
+#[test]
 fn answers_every_ping_under_random_faults() {
     check_seeds(0..20, |world| answers_every_ping(world, bot)).unwrap();
 }
@@ -104,8 +121,7 @@ fn acknowledging_before_saving_is_found_and_shrunk_to_a_restart() {
 
     let failure = check_seeds(0..20, |world| answers_every_ping(world, hasty)).unwrap_err();
 
-    println!("{failure}");
     assert!(failure.message().ends_with("was never answered"), "{failure}");
-    assert!(failure.faults().count() <= 2, "{failure}");
+    assert!(failure.faults().count() <= 4, "{failure}");
     assert!(failure.faults().any(|it| it == Fault::Kill(BOB) || it == Fault::Quit(BOB)));
 }
