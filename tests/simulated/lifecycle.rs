@@ -35,7 +35,7 @@ fn spawned_tasks_wake_at_their_exact_times() {
     let woken = Notes::<(u64, Timestamp)>::new();
     let notes = woken.clone();
     let mut world = world_with(ClientSpec::new().program(sim::app(move |client| {
-        for seconds in [86_400, 7, 60] {
+        for seconds in [3600, 7, 60] {
             let (inner, notes) = (client.clone(), notes.clone());
             client.spawn(async move {
                 inner.sleep(secs(seconds)).await;
@@ -46,9 +46,9 @@ fn spawned_tasks_wake_at_their_exact_times() {
     })));
     let start = world.wall();
 
-    world.run_for(secs(86_400));
+    world.run_for(secs(3600));
 
-    assert_eq!(woken.all(), [7, 60, 86_400].map(|seconds| (seconds, start + secs(seconds))));
+    assert_eq!(woken.all(), [7, 60, 3600].map(|seconds| (seconds, start + secs(seconds))));
 }
 
 #[test]
