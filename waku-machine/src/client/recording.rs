@@ -35,6 +35,21 @@ impl Client {
         self.recorder.as_mut()?.take()
     }
 
+    /// Whether the calls on this client are being recorded.
+    pub fn is_recording(&self) -> bool {
+        self.recorder.is_some()
+    }
+
+    /// Writes the bytes that `note` returns into the recording, where a reader finds them as a
+    /// [`Call::Note`] at `now`. If the client is not being recorded, `note` is not called.
+    ///
+    /// A note is for what happens around the client, such as the steps of a channel. It changes
+    /// nothing in the client, not even its time, and a replay passes over it.
+    pub fn record_note<B: Into<Bytes>>(&mut self, now: Now, note: impl FnOnce() -> B) {
+        let call = self.if_recording(|| Call::Note(note().into()));
+        self.record(Some(now), call, ());
+    }
+
     /// Makes a client from the arguments of [`Self::recorded`], but does not record it. A replay
     /// starts with this too.
     pub(crate) fn start(

@@ -89,6 +89,8 @@ pub enum Call {
     PollSave,
     /// A call to [`Client::handle_saved`].
     HandleSaved,
+    /// A call to [`Client::record_note`], with the bytes of the note.
+    Note(Bytes),
 }
 
 /// What a call returned, if anything.

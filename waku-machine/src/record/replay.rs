@@ -78,5 +78,6 @@ fn repeat(client: &mut Client, now: Now, call: Call) -> Option<Output> {
         Call::Shutdown(grace) => client.shutdown(now, grace).output(),
         Call::PollSave => client.poll_save().output(),
         Call::HandleSaved => client.handle_saved(now).output(),
+        Call::Note(_) => None,
     }
 }

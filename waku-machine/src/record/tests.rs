@@ -47,6 +47,26 @@ fn plain_client_records_nothing() {
 }
 
 #[test]
+fn note_is_not_made_without_a_recording() {
+    let mut client = Client::new(config(), 7, START).unwrap();
+    client.record_note(START, || -> Vec<u8> { panic!("the note was made") });
+}
+
+#[test]
+fn note_is_read_back_with_its_time_and_changes_nothing() {
+    let mut client = Client::recorded(config(), 7, START, None).unwrap();
+    let deadline = client.poll_timeout();
+    client.record_note(START + secs(3600), || "an hour later");
+    assert_eq!(client.poll_timeout(), deadline);
+    client.handle_timeout(START + secs(1));
+    let file = client.poll_recording().unwrap();
+
+    let note = &entries(&file)[0];
+    assert_eq!((note.now, &note.call), (START + secs(3600), &Call::Note("an hour later".into())));
+    assert_eq!(Recording::open(file).unwrap().replay(), Ok(Replay { events: 2, divergence: None }));
+}
+
+#[test]
 fn run_replays_identically() {
     let recording = Recording::open(file()).unwrap();
     let entries = entries(&file());
