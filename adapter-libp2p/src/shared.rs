@@ -4,6 +4,7 @@
 //! clocks are read and wakers are cloned before the lock is taken. Wakers are woken and events are
 //! logged after it is released. Ciphers run in the driver, and storage in its own writer.
 
+mod channel_trace;
 pub(crate) mod inbox;
 pub(crate) mod recording;
 pub(crate) mod saving;

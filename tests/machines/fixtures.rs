@@ -11,7 +11,8 @@ use waku_machine::endpoint::{ChannelCall, Endpoint};
 use waku_machine::proto::{Bytes, Cipher, Timestamp, sds};
 use waku_machine::record::{Call, Output, Recording};
 use waku_machine::{Client, Command, Config, Instant, Item, Now, Origin};
-use waku_sim::Timeline;
+use waku_sim::explain::Ending;
+use waku_sim::{Recordings, Timeline};
 use waku_tests::real::{chat, network};
 
 /// A moment just after the files were made, so that nothing in them has expired.
@@ -116,5 +117,20 @@ fn recording_of_format_1_is_read_drawn_and_replayed() {
     match replay.divergence {
         None => assert_eq!(replay.events, 291),
         Some(divergence) => assert_eq!(divergence.recorded, entries[replay.events as usize]),
+    }
+}
+
+#[test]
+fn recording_of_format_1_is_explained() {
+    let recording = Recording::open(fs::read(fixture("run-1.rec")).unwrap()).unwrap();
+    let recordings = Recordings::from(recording);
+
+    let overview = recordings.overview(10).unwrap();
+    assert_eq!((overview.message_count, overview.failed_count), (3, 0));
+    for listed in overview.slowest {
+        assert_eq!(listed.ending(), Ending::Delivered);
+        let last = listed.steps().iter().rfind(|step| step.kind() == "delivered").unwrap();
+        assert!(last.peer().is_some() && listed.steps().len() > 1, "{listed}");
+        assert_eq!(recordings.explain(listed.hash().unwrap()), Ok(listed));
     }
 }

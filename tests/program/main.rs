@@ -4,6 +4,8 @@ mod channels;
 mod conformance;
 mod crash;
 mod discovery;
+#[cfg(unix)]
+mod explain;
 mod input;
 mod js_waku;
 mod keys;

@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use smol::future::FutureExt;
 use waku_adapter_smol::{
-    Client, HealthLevel, Item, Notification, Origin, Outcome, PeerKey, Query, Smol, Socks5,
-    StreamExt, WaitError, Warning, blocking, timestamp,
+    Client, HealthLevel, Item, Notification, Origin, Outcome, PeerKey, Plain, Query, Smol, Socks5,
+    StreamExt, WaitError, Warning, blocking, channel, timestamp,
 };
 use waku_tests::proxy::Proxy;
 use waku_tests::real::{TIMEOUT, chat, connected, network, next_message, nodes, soon, tcp, until};
@@ -211,14 +211,24 @@ fn log_follows_a_message_by_its_hash_and_shows_no_payload() {
             .into_result()
             .unwrap();
 
-        next_message(&mut subscription).await.hash().to_string()
+        let hash = next_message(&mut subscription).await.hash().to_string();
+
+        let lobby = channel::Config::new(chat(), "lobby".parse().unwrap());
+        let lobby = client.join(lobby, Plain).unwrap();
+        let mut delivery = lobby.sender().send("top secret").unwrap();
+        let step = soon("a node to take it", delivery.progress()).await;
+        let Some(channel::Progress::Sent { hash: carrier, .. }) = step else { panic!("{step:?}") };
+        (hash, delivery.id().to_string(), carrier.to_string())
     };
-    let hash = smol::block_on(exchange.or(async { panic!("{:?}", driver.await) }));
+    let (hash, id, carrier) = smol::block_on(exchange.or(async { panic!("{:?}", driver.await) }));
 
     let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
     for step in ["sent", "confirmed", "delivered"] {
         assert!(log.lines().any(|line| line.contains(step) && line.contains(&hash)), "no {step}");
     }
+    let of_channel: Vec<_> = log.lines().filter(|line| line.contains(&id)).collect();
+    assert!(of_channel[0].contains("waku::message") && of_channel[0].contains("queued"));
+    assert!(of_channel.iter().any(|line| line.contains("sent") && line.contains(&carrier)));
     for secret in ["top secret", &hex::encode("top secret"), "116, 111, 112, 32"] {
         assert!(!log.contains(secret), "{secret}");
     }

@@ -57,6 +57,7 @@ mod records;
 mod repairs;
 pub(crate) mod saved;
 mod settled;
+mod step;
 mod syncs;
 #[cfg(test)]
 mod tests;
@@ -76,3 +77,4 @@ pub use self::member::Member;
 pub use self::outcome::{Failure, Outcome, Progress, SendError};
 pub use self::records::Batch;
 pub use self::saved::{RestoreError, owns_key};
+pub use self::step::{Step, StepKind};

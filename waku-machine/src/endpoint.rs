@@ -31,6 +31,7 @@
 mod channels;
 mod joined;
 mod records;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod watched;
@@ -80,6 +81,9 @@ pub enum Update {
     /// A channel's copy of a message has been sent or has ended. That may have made room in the
     /// client's outbox or backlog, for a producer that waits.
     OutboxChanged,
+    /// Something has happened to a message of this channel, whether it is ours or another's. This
+    /// comes only with [`Endpoint::report_channel_steps`].
+    ChannelStep(ChannelKey, channel::Step),
 }
 
 /// A [`Client`] with any number of [channels](channel::Channel), and one storage for them all.
@@ -103,6 +107,8 @@ pub struct Endpoint {
     /// The updates about channels that the application has yet to poll.
     updates: VecDeque<Update>,
     cipher_tasks: VecDeque<(ChannelKey, CipherTask)>,
+    /// The application wants [`Update::ChannelStep`].
+    reports_steps: bool,
 }
 
 /// Making an endpoint, and driving it.
@@ -144,6 +150,7 @@ impl Endpoint {
             shutdown_at: None,
             updates: VecDeque::new(),
             cipher_tasks: VecDeque::new(),
+            reports_steps: false,
         })
     }
 
@@ -240,12 +247,15 @@ impl Endpoint {
     /// Lets every channel do its work, drops the removed ones that have finished, and starts a
     /// shutdown that has waited for them.
     fn drive_channels(&mut self, now: Now) {
+        // In a recording, the steps so far must come before the calls that follow from them.
+        self.pass_on_steps(now);
         for (key, channel) in &mut self.channels {
             if let Some(task) = channel.drive(now, &mut self.client, self.shutdown_at) {
                 self.cipher_tasks.push_back((*key, task));
             }
             channel.report(*key, &mut self.updates);
         }
+        self.pass_on_steps(now);
         for (key, _) in self.channels.extract_if(.., |_, channel| channel.is_finished()) {
             self.updates.push_back(Update::ChannelGone(key));
         }

@@ -113,6 +113,7 @@ impl State {
     /// Drains the endpoint's output into the queues of the handles, the driver and the writers, and
     /// has each woken that now has something to do.
     pub(crate) fn dispatch(&mut self) {
+        self.endpoint.report_channel_steps(trace::is_on());
         while let Some(update) = self.endpoint.poll_update(self.now) {
             self.handle_update(update);
         }
@@ -204,6 +205,7 @@ impl State {
             Update::OutboxChanged | Update::ChannelCatchUp(..) => {
                 self.wakers.wake(&Waiter::AnyChange);
             }
+            Update::ChannelStep(_, step) => self.trace(|| Event::ChannelStep(step)),
             Update::ChannelGone(key) => self.cipher_work.push(CipherWork::Remove(key)),
             _ => {}
         }

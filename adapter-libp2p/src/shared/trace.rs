@@ -14,6 +14,7 @@ pub(crate) enum Event {
     Progress(SendId, Progress),
     Notification(Notification),
     Failure(Error),
+    ChannelStep(waku_machine::channel::Step),
 }
 
 impl Event {
@@ -23,6 +24,7 @@ impl Event {
             Self::Progress(send, step) => progress(*send, step),
             Self::Notification(notification) => tracing::debug!(?notification),
             Self::Failure(error) => tracing::error!("{error}"),
+            Self::ChannelStep(step) => super::channel_trace::log(step),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod completions;
 mod demo;
 mod diagnosis;
+mod explain;
 mod files;
 mod fixed_nodes;
 mod flags;
@@ -69,6 +70,7 @@ enum Verb {
     Probe(probe::Probe),
     Sim(sim::Sim),
     Replay(replay::Replay),
+    Explain(explain::Explain),
     Key(keys::Key),
     Completions(completions::Completions),
 }
@@ -85,6 +87,7 @@ impl Verb {
             Self::Probe(verb) => verb.run(output).await,
             Self::Sim(verb) => verb.run(output).await,
             Self::Replay(verb) => verb.run(output).await,
+            Self::Explain(verb) => verb.run(output).await,
             Self::Key(verb) => verb.run(output).await,
             Self::Completions(verb) => verb.run(),
         }

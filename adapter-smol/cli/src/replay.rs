@@ -64,7 +64,7 @@ impl Replay {
 }
 
 /// A pipe can be read only once, so what comes from one is held in memory.
-fn open(path: &Path) -> anyhow::Result<Recording> {
+pub(crate) fn open(path: &Path) -> anyhow::Result<Recording> {
     let mut file = File::open(path)?;
     if file.metadata()?.is_file() {
         return Ok(Recording::open_source(RecordingFile(Mutex::new(file)))?);

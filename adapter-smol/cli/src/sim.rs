@@ -1,5 +1,7 @@
 //! `waku sim`.
 
+mod one_seed;
+
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::num::NonZeroUsize;
@@ -16,6 +18,7 @@ use serde::Serialize;
 use smol::channel::Sender;
 use waku_sim::{Scenario, Summary, Violation, seed};
 
+use self::one_seed::OneSeed;
 use crate::output::{Escaped, Output};
 
 /// How many failing seeds are shrunk. Shrinking takes some hundred runs, and one bug can break
@@ -28,7 +31,7 @@ pub(crate) struct Sim {
     /// The seeds from A up to, but without, B
     #[arg(long, value_name = "A..B", default_value = "0..100", value_parser = seeds)]
     seeds: Range<u64>,
-    /// One seed
+    /// One seed, whose scenario and result are told
     #[arg(long, value_name = "N", conflicts_with = "seeds", value_parser = clap::value_parser!(u64).range(..u64::MAX))]
     seed: Option<u64>,
     /// Draw the run of --seed; if it breaks a promise, the shrunk run
@@ -60,6 +63,9 @@ enum Line {
         trace_hash: String,
         faults: BTreeMap<String, u64>,
         paths: BTreeMap<&'static str, u64>,
+        /// It is set with `--seed`, and a person then reads it in place of `faults` and `paths`.
+        #[serde(flatten)]
+        one_seed: Option<OneSeed>,
     },
 }
 
@@ -115,6 +121,7 @@ impl Sim {
             trace_hash,
             faults,
             paths,
+            one_seed: self.seed.map(|number| OneSeed::run(seed(number))),
         };
         output.print(&summary).await?;
         ensure!(violations == 0, "{violations} of {runs} runs broke a promise");
@@ -180,6 +187,9 @@ impl Display for Line {
                 }
                 write!(f, "\n  {at_s:8.3} s  {}", Escaped(detail))
             }
+            Self::Summary { one_seed: Some(one_seed), simulated_s, trace_hash, .. } => {
+                write!(f, "{one_seed}\n{simulated_s} s simulated; trace hash {trace_hash}")
+            }
             Self::Summary {
                 runs,
                 violations,
@@ -189,6 +199,7 @@ impl Display for Line {
                 trace_hash,
                 faults,
                 paths,
+                one_seed: None,
             } => {
                 table(f, "Faults injected", faults)?;
                 table(f, "Paths taken", paths)?;

@@ -2,7 +2,8 @@
 //!
 //! A [`World`] runs the real machines in virtual time, from one seed. [`Fault`] lists what can go
 //! wrong in it, and an oracle checks each [`Promise`] as it runs. Put your own logic on a client
-//! with [`Application`], or let a seed make up a whole [`Scenario`].
+//! with [`Application`], or let a seed make up a whole [`Scenario`]. [`explain`] tells why a message
+//! was late, in a world or in the [`Recordings`] of real clients.
 //!
 //! ```
 //! use waku_sim::{ALICE, BOB, CHAT, Fault, World, secs, seed};
@@ -27,6 +28,7 @@
 mod device;
 mod discovery;
 mod env;
+pub mod explain;
 mod fault;
 mod fault_history;
 mod ledger;
@@ -36,6 +38,7 @@ mod node;
 mod oracle;
 mod prover;
 mod random;
+mod recordings;
 mod room;
 mod scheduler;
 mod tap;
@@ -49,6 +52,7 @@ pub use names::{ALICE, BOB, CAROL, CHAT, ClientId, NodeId, Seed, millis, secs, s
 pub use node::{NodeSpec, Software};
 pub use oracle::{Promise, Violation};
 pub use random::{Run, Scenario, Summary};
+pub use recordings::Recordings;
 pub use room::{Membership, RoomCall};
 pub use timeline::Timeline;
 pub use waku_machine as machine;

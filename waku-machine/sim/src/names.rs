@@ -108,6 +108,18 @@ impl fmt::Display for NodeId {
     }
 }
 
+/// A real peer is named by this many characters from the end of its id. The start is the same for all.
+const PEER_ID_CHARS: usize = 6;
+
+/// A short name for a peer, in a picture or a sentence.
+pub(crate) fn peer_name(peer: PeerId) -> String {
+    if let Some(node) = NodeId::of(peer) {
+        return node.to_string();
+    }
+    let id = peer.to_string();
+    format!("…{}", &id[id.len().saturating_sub(PEER_ID_CHARS)..])
+}
+
 /// A client or a node, as the network sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Host {

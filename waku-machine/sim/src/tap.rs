@@ -1,5 +1,7 @@
 //! Decodes the commands and events at a client's boundary into requests, responses and pushes, as a
-//! packet sniffer would. The oracle and the timeline read the result.
+//! packet sniffer would. The oracle, the timeline and explanations read the result.
+
+mod adopting;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -13,6 +15,7 @@ use waku_machine::proto::{
 use waku_machine::relay::{PublishId, ReceivedId, RelayCommand, RelayEvent, Verdict};
 use waku_machine::{Command, ConnectionId, Event, StreamId};
 
+pub(crate) use self::adopting::UNKNOWN_PEER;
 use crate::node::{service_of, unframe};
 
 /// A LightPush, Filter or Store request that the client has written.
@@ -29,7 +32,8 @@ pub(crate) struct Request {
 pub(crate) enum Body {
     LightPush(lightpush::Request),
     Store(store::Request),
-    /// A Filter request, or one that does not decode.
+    Filter(filter::Request),
+    /// A request that does not decode.
     Other,
 }
 
@@ -53,7 +57,8 @@ pub(crate) enum Seen {
     /// The client has written a request.
     Asked(Rc<Request>),
     /// A response has arrived. The list has the entries of a Store's page, and is otherwise empty.
-    Answered(Rc<Request>, Status, Vec<store::Entry>),
+    /// The text is the peer's description of the status.
+    Answered(Rc<Request>, Status, Vec<store::Entry>, String),
     /// The stream or the connection of a request has ended without a response.
     Unanswered(Rc<Request>),
     /// A message has reached the client live. It was pushed by Filter, came by relay, or is the relay
@@ -91,6 +96,10 @@ pub(crate) struct Sniffer {
     publishes: FxHashMap<PublishId, filter::Push>,
     /// What was relayed to the client and does not decode, until the client gives its verdict.
     undecodable: Vec<ReceivedId>,
+    /// The first connection that a recording shows being dialled.
+    first_dial: Option<ConnectionId>,
+    /// A recording has shown a connection that is older than itself.
+    has_adopted: bool,
     /// What has been seen since the owner last drained this list.
     pub(crate) seen: Vec<Seen>,
 }
@@ -245,21 +254,27 @@ impl Stream {
             return filter::Push::decode(frame).ok().map(Seen::Pushed);
         }
         let mut entries = Vec::new();
-        let status = match self.protocol {
-            Protocol::LightPushV3 => lightpush::Response::decode(frame).ok()?.status,
+        let (status, description) = match self.protocol {
+            Protocol::LightPushV3 => {
+                let response = lightpush::Response::decode(frame).ok()?;
+                (response.status, response.description)
+            }
             Protocol::LightPushV2 => {
                 let V2(response) = V2::<lightpush::Response>::decode(frame).ok()?;
-                response.status
+                (response.status, response.description)
             }
             Protocol::Store => {
                 let page = store::Response::decode(frame).ok()?;
                 entries = page.entries;
-                page.status
+                (page.status, Some(page.description))
             }
-            _ => filter::Response::decode(frame).ok()?.status,
+            _ => {
+                let response = filter::Response::decode(frame).ok()?;
+                (response.status, response.description)
+            }
         };
         let request = self.request.take()?;
-        Some(Seen::Answered(request, status, entries))
+        Some(Seen::Answered(request, status, entries, description.unwrap_or_default()))
     }
 
     /// Ends the stream, and reports its request if that has had no response.
@@ -273,6 +288,7 @@ fn decode_request(protocol: Protocol, bytes: Bytes) -> Body {
         Protocol::LightPushV3 => unframe(bytes).map(Body::LightPush),
         Protocol::LightPushV2 => unframe(bytes).map(|V2(request)| Body::LightPush(request)),
         Protocol::Store => unframe(bytes).map(Body::Store),
+        Protocol::FilterSubscribe => unframe(bytes).map(Body::Filter),
         _ => None,
     };
     body.unwrap_or(Body::Other)

@@ -1,5 +1,6 @@
 //! Collects what happened when in a run, for a picture with one track for each client and peer.
 
+mod labels;
 mod layout;
 mod recorded;
 mod scale;
@@ -8,7 +9,7 @@ mod svg;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use waku_machine::proto::{PeerId, PubsubTopic, Status, WakuMessage};
+use waku_machine::proto::{MessageHash, PeerId, PubsubTopic, Status, WakuMessage};
 use waku_machine::{ConnectionId, HealthLevel, Item, Notification, Outcome, Progress};
 
 use crate::fault::Scope;
@@ -34,8 +35,10 @@ pub struct Timeline {
     end: Duration,
     /// The text of the violation that ended the run, if one did.
     violation: Option<String>,
-    /// Whether it shows the recording of a real client, which has no name.
-    is_recorded: bool,
+    /// The names of recorded clients. It is empty for a world, whose clients go by their ids.
+    names: Vec<String>,
+    /// For each message that a node has not refused, when the first such request was made.
+    offered_at: BTreeMap<MessageHash, Duration>,
 }
 
 /// One horizontal band of the picture.
@@ -71,6 +74,7 @@ struct Line {
     at: Duration,
     client: ClientId,
     peer: PeerId,
+    hash: Option<MessageHash>,
     style: LineStyle,
     /// The text that a browser shows when the pointer is on it.
     tooltip: String,
@@ -82,6 +86,9 @@ enum LineStyle {
     Taken,
     /// The client has sent the message, and the peer has refused it or has not answered.
     NotTaken,
+    /// The client has sent the message, and the peer has answered 505 at this time. nwaku says that
+    /// when it has nobody to relay to, and also when it has the message already.
+    NotRelayed(Duration),
     /// The client has delivered a message that came live from the peer.
     Live,
     /// The client has delivered a message that came from the peer's Store.
@@ -118,20 +125,45 @@ impl Timeline {
             Seen::Closed(id) => {
                 self.end_bar(now, |bar| bar.kind == BarKind::Connection(client, *id));
             }
-            Seen::Answered(request, status, _) => self.add_request(client, request, Some(*status)),
-            Seen::Unanswered(request) => self.add_request(client, request, None),
+            Seen::Answered(request, status, ..) => {
+                self.add_request(now, client, request, Some(*status));
+            }
+            Seen::Unanswered(request) => self.add_request(now, client, request, None),
             _ => {}
         }
     }
 
     /// Adds a line for a request that has ended, if it is a LightPush request.
-    fn add_request(&mut self, client: ClientId, request: &Request, status: Option<Status>) {
+    fn add_request(
+        &mut self,
+        now: Duration,
+        client: ClientId,
+        request: &Request,
+        status: Option<Status>,
+    ) {
         let Body::LightPush(lightpush) = &request.body else { return };
-        let is_taken = status.is_some_and(Status::is_success);
-        let style = if is_taken { LineStyle::Taken } else { LineStyle::NotTaken };
+        let hash = lightpush.pubsub_topic.as_ref().map(|shard| lightpush.message.hash(shard));
+        if let Some(hash) = hash
+            && status.is_none_or(Status::is_success)
+        {
+            let offered_at = self.offered_at.entry(hash).or_insert(request.at);
+            *offered_at = request.at.min(*offered_at);
+        }
+        let style = match status {
+            Some(Status::NoPeers) => LineStyle::NotRelayed(now),
+            Some(status) if status.is_success() => LineStyle::Taken,
+            _ => LineStyle::NotTaken,
+        };
         let answer = status.map_or("no answer".into(), |status| status.to_string());
         let tooltip = format!("{}: {answer}", excerpt(lightpush.message.payload()));
-        self.lines.push(Line { at: request.at, client, peer: request.peer, style, tooltip });
+        self.add_track(Track::Peer(request.peer));
+        self.lines.push(Line { at: request.at, client, peer: request.peer, hash, style, tooltip });
+    }
+
+    /// Whether the line is a 505 for a message that some node may have relayed by then.
+    fn is_duplicate(&self, line: &Line) -> bool {
+        let LineStyle::NotRelayed(answered_at) = line.style else { return false };
+        line.hash.and_then(|hash| self.offered_at.get(&hash)).is_some_and(|at| *at <= answered_at)
     }
 
     /// Adds a message that a relay client's gossipsub has sent to these peers.
@@ -140,11 +172,13 @@ impl Timeline {
         now: Duration,
         client: ClientId,
         peers: impl Iterator<Item = PeerId>,
+        shard: &PubsubTopic,
         message: &WakuMessage,
     ) {
+        let hash = Some(message.hash(shard));
         for peer in peers {
             let tooltip = format!("{}: handed to gossipsub", excerpt(message.payload()));
-            self.lines.push(Line { at: now, client, peer, style: LineStyle::Taken, tooltip });
+            self.lines.push(Line { at: now, client, peer, hash, style: LineStyle::Taken, tooltip });
         }
     }
 
@@ -185,8 +219,8 @@ impl Timeline {
             Outcome::Confirmed { hash, .. } => {
                 dot(DotStyle::Confirmed, format!("confirmed {hash}"))
             }
-            Outcome::Accepted { unconfirmed, .. } => {
-                dot(DotStyle::Accepted, unconfirmed.to_string())
+            Outcome::Accepted { hash, unconfirmed, .. } => {
+                dot(DotStyle::Accepted, format!("accepted {hash}: {unconfirmed}"))
             }
             Outcome::Failed(failure) => dot(DotStyle::Failed, failure.to_string()),
             _ => return,
@@ -202,7 +236,8 @@ impl Timeline {
                     if message.is_recovered() { LineStyle::Recovered } else { LineStyle::Live };
                 let tooltip = excerpt(message.payload());
                 self.add_track(Track::Peer(peer));
-                self.lines.push(Line { at: now, client, peer, style, tooltip });
+                let hash = Some(message.hash());
+                self.lines.push(Line { at: now, client, peer, hash, style, tooltip });
             }
             Item::Gap(gap) => {
                 let tooltip = format!("gap in {:?}: {}", gap.content_topic, gap.cause);

@@ -1,6 +1,7 @@
 //! A network of nodes and clients, in virtual time.
 
 mod discovery;
+mod explain;
 mod finish;
 mod inspect;
 mod raw_peer;

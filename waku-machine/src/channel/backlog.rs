@@ -8,6 +8,7 @@ use waku_proto::sds::{Entry, MessageId};
 use super::context::Context;
 use super::held::{HeldMessage, Order};
 use super::saved::{Key, Record};
+use super::step::StepKind;
 
 /// A message that names others which have not been delivered yet.
 #[derive(Debug)]
@@ -64,12 +65,21 @@ impl Backlog {
             self.ready.insert(order, held);
             return absent;
         }
+        cx.steps.add(&id, || StepKind::Waiting(self.awaited_by(&held)));
         cx.records.put(Key::Waiting(id.clone()), || Record::of_held(&held));
         self.bytes += held.memory_size();
         self.waiting.insert(id.clone(), Waiting { held, unmet });
 
         self.release_earlier_dependents(cx, id, &order);
         absent
+    }
+
+    /// The messages for which `held` waits.
+    fn awaited_by(&self, held: &HeldMessage) -> Vec<MessageId> {
+        let is_awaited = |id: &&MessageId| {
+            self.dependents.get(id).is_some_and(|dependents| dependents.contains(held.id()))
+        };
+        held.message.history.iter().map(|entry| &entry.id).filter(is_awaited).cloned().collect()
     }
 
     /// The message `id` is now held itself, so the earlier ones that named it stop waiting for it.

@@ -82,6 +82,8 @@ pub struct Transmit {
     pub(super) plaintext: Bytes,
     pub(super) original: Option<Sealed>,
     pub(super) id: Option<MessageId>,
+    /// What it is, if it is no copy and so has no `id`.
+    pub(super) once: Option<Once>,
     pub(super) is_ephemeral: bool,
     /// The cipher that must seal the plaintext, if there is no original.
     pub(super) cipher: CipherIndex,
@@ -89,14 +91,24 @@ pub struct Transmit {
     pub(super) time_left: Duration,
 }
 
+/// A message that is published only once, with the id under which its steps are told.
+#[derive(Clone, Debug)]
+pub(super) enum Once {
+    Sync(MessageId),
+    Ephemeral(MessageId),
+}
+
 impl Transmit {
     /// A sync message or an ephemeral one, which is no copy of anything.
     pub(super) fn once(message: &sds::Message, cipher: CipherIndex, is_ephemeral: bool) -> Self {
         let plaintext = message.to_bytes();
+        let id = message.id.clone();
+        let once = if message.content.is_empty() { Once::Sync(id) } else { Once::Ephemeral(id) };
         Self {
             plaintext,
             original: None,
             id: None,
+            once: Some(once),
             is_ephemeral,
             cipher,
             time_left: Duration::ZERO,

@@ -9,6 +9,7 @@ use waku_proto::sds::ParticipantId;
 use super::config::Config;
 use super::keyring::{CipherIndex, KeyringInfo};
 use super::records::RecordWriter;
+use super::step::Steps;
 use crate::time::{Instant, Now};
 
 /// A channel's counters since it was made, and what it holds now.
@@ -72,6 +73,7 @@ pub(super) struct Context {
     pub(super) rng: Rng,
     pub(super) records: RecordWriter,
     pub(super) stats: Stats,
+    pub(super) steps: Steps,
     /// The ciphers, once the channel has been joined to a client. Without them, whoever drives the
     /// channel encrypts each copy anew.
     pub(super) keys: Option<KeyringInfo>,

@@ -142,6 +142,7 @@ impl HeldMessage {
             plaintext,
             original,
             id: Some(PieceId { message: self.id().clone(), index }.to_id()),
+            once: None,
             is_ephemeral: false,
             cipher: cx.current_cipher(),
             time_left: Duration::ZERO,

@@ -35,6 +35,7 @@ use super::past::{GapReports, Past};
 use super::records::Batch;
 use super::repairs::Repairs;
 use super::settled::Settled;
+use super::step::{Step, StepKind};
 use super::syncs::SyncSchedule;
 use super::unopened::Unopened;
 use crate::journal::SavePoint;
@@ -105,13 +106,36 @@ struct PendingSync {
 impl Channel {
     /// The next step that one of our messages has taken.
     pub fn poll_progress(&mut self) -> Option<(MessageId, Progress)> {
-        self.outbox.poll_progress()
+        let (id, progress) = self.outbox.poll_progress()?;
+        if self.cx.steps.is_on()
+            && let Some(kind) = StepKind::of(&progress)
+        {
+            self.cx.steps.add(&id, || kind);
+        }
+        Some((id, progress))
+    }
+
+    /// Sets whether the steps of all messages are kept for [`Self::take_steps`].
+    pub(crate) fn keep_steps(&mut self, is_on: bool) {
+        self.cx.steps.set_on(is_on);
+    }
+
+    pub(crate) fn take_steps(&mut self) -> Vec<Step> {
+        self.cx.steps.take()
+    }
+
+    pub(super) fn add_step(&mut self, id: &MessageId, kind: impl FnOnce() -> StepKind) {
+        self.cx.steps.add(id, kind);
     }
 
     /// The next item. Keep reading, even if only to drop them: once the inbox is full nothing more
     /// is taken from the network, acknowledgements included.
     pub fn poll_received(&mut self) -> Option<Item> {
-        self.inbox.pop(&mut self.cx)
+        let item = self.inbox.pop(&mut self.cx)?;
+        if let Item::Message(received) = &item {
+            self.cx.steps.add(&received.id, || StepKind::Delivered);
+        }
+        Some(item)
     }
 
     pub(crate) fn has_items(&self) -> bool {

@@ -12,6 +12,7 @@ use super::assembly::Assemblies;
 use super::boundary::Fetch;
 use super::config::Config;
 use super::context::Context;
+use super::step::StepKind;
 use super::{held, past, pieces};
 use crate::backoff::Backoff;
 use crate::config::STORE_RETENTION;
@@ -148,13 +149,21 @@ impl Missing {
     }
 
     /// Starts a search with its first round `at`. If there is one, it only takes the new hint.
-    pub(super) fn start(&mut self, entry: Entry, named_at: NamedAt, is_past: bool, at: Instant) {
+    pub(super) fn start(
+        &mut self,
+        cx: &mut Context,
+        entry: Entry,
+        named_at: NamedAt,
+        is_past: bool,
+        at: Instant,
+    ) {
         if let Some(search) = self.search(&entry.id) {
             if !entry.hint.is_empty() {
                 search.entry.hint = entry.hint;
             }
             return;
         }
+        cx.steps.add(&entry.id, || StepKind::Missing(MessageHash::try_from(&entry.hint[..]).ok()));
         self.last_number += 1;
         self.numbers.insert(entry.id.clone(), self.last_number);
         self.timers.set(self.last_number, at);
@@ -254,12 +263,17 @@ impl Missing {
     /// Queries by hash come first. The hints of js-waku are not hashes that Stores know, so
     /// whatever is still missing afterwards is looked for by time.
     pub(super) fn poll_fetch(&mut self, cx: &mut Context, parts: &Assemblies) -> Option<Fetch> {
-        let entries = mem::take(&mut self.by_hint).into_iter().map(|it| &self.searches[&it].entry);
-        // The hint of a large message is that of its head.
-        let hashes: Vec<_> = entries
-            .filter(|entry| !parts.has_head(&entry.id))
-            .filter_map(|entry| MessageHash::try_from(&entry.hint[..]).ok())
-            .collect();
+        let mut hashes = Vec::new();
+        for number in mem::take(&mut self.by_hint) {
+            let entry = &self.searches[&number].entry;
+            // The hint of a large message is that of its head.
+            if !parts.has_head(&entry.id)
+                && let Ok(hash) = MessageHash::try_from(&entry.hint[..])
+            {
+                cx.steps.add(&entry.id, || StepKind::Searched);
+                hashes.push(hash);
+            }
+        }
         if !hashes.is_empty() {
             cx.stats.fetches_by_hint += 1;
             return Some(Fetch::Hashes(hashes));
@@ -268,6 +282,9 @@ impl Missing {
         let since = due.iter().map(|number| self.searches[number].earliest()).min()?;
         let until = due.iter().map(|number| self.searches[number].latest()).max()?;
         cx.stats.fetches_by_time += 1;
+        for number in &due {
+            cx.steps.add(&self.searches[number].entry.id, || StepKind::Searched);
+        }
         Some(Fetch::Range { since: since.max(until - STORE_RETENTION), until })
     }
 
@@ -277,7 +294,12 @@ impl Missing {
 
     /// The repair requests for one message, oldest first, in at most `room` bytes. For a large
     /// message, they name the pieces that it lacks.
-    pub(super) fn take_requests(&mut self, parts: &Assemblies, mut room: usize) -> Vec<Entry> {
+    pub(super) fn take_requests(
+        &mut self,
+        cx: &mut Context,
+        parts: &Assemblies,
+        mut room: usize,
+    ) -> Vec<Entry> {
         let mut requests = Vec::new();
         while let Some(&number) = self.to_request.first() {
             let missing = &self.searches[&number].entry;
@@ -295,6 +317,7 @@ impl Missing {
             if requests.len() == count_before {
                 break;
             }
+            cx.steps.add(&missing.id, || StepKind::RepairAsked);
             self.to_request.pop_first();
         }
         requests

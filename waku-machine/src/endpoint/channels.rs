@@ -49,7 +49,7 @@ impl Endpoint {
             return Err(JoinError::InUse);
         }
         let mut earlier_copies = Vec::new();
-        let channel = match &self.channel_records {
+        let mut channel = match &self.channel_records {
             Some(records) => {
                 earlier_copies = records.earlier_copies(&config);
                 let records = records.of_channel(&config);
@@ -57,6 +57,7 @@ impl Endpoint {
             }
             None => Channel::new(config, seed, now)?,
         };
+        channel.keep_steps(self.wants_steps());
         let bridge = Bridge::join(now, &mut self.client, channel, keys, earlier_copies)?;
         self.last_key = self.last_key.next();
         self.channels.insert(self.last_key, JoinedChannel::new(bridge));

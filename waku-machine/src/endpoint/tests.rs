@@ -268,3 +268,47 @@ fn send_that_a_closing_channel_keeps_in_storage_is_told_as_kept() {
         assert_eq!(run(&mut endpoint, 0).contains(&kept), is_kept);
     }
 }
+
+/// The names of the steps among `updates`, each with the id of its message.
+fn steps(updates: Vec<Update>) -> Vec<(&'static str, MessageId)> {
+    let step = |update| match update {
+        Update::ChannelStep(_, step) => Some((step.kind().name(), step.id().clone())),
+        _ => None,
+    };
+    updates.into_iter().filter_map(step).collect()
+}
+
+#[test]
+fn steps_are_made_only_when_they_are_asked_for() {
+    let mut endpoint = without_storage();
+    let key = join(&mut endpoint, "t", "lobby").unwrap();
+    endpoint.send(both(0), key, "unseen".into()).unwrap();
+    assert_eq!(endpoint.channels.get_mut(&key).unwrap().bridge.channel.take_steps(), []);
+    assert_eq!(steps(run(&mut endpoint, 0)), []);
+
+    endpoint.report_channel_steps(true);
+    let ours = endpoint.send(both(0), key, "hello".into()).unwrap();
+    assert_eq!(steps(run(&mut endpoint, 0)), [("queued", ours.clone()), ("copy_queued", ours)]);
+
+    receive(&mut endpoint, key);
+    endpoint.poll_received(key).unwrap();
+    let theirs = ["received", "ready", "delivered"].map(|name| (name, "id".parse().unwrap()));
+    assert_eq!(steps(run(&mut endpoint, 0)), theirs);
+}
+
+#[test]
+fn recording_has_the_steps_that_the_application_is_not_told() {
+    let mut endpoint = Endpoint::recorded(config(), 1, both(0), None).unwrap();
+    let key = join(&mut endpoint, "t", "lobby").unwrap();
+    let id = endpoint.send(both(0), key, "hello".into()).unwrap();
+    assert_eq!(steps(run(&mut endpoint, 0)), []);
+
+    let file: Vec<u8> = from_fn(|| endpoint.client_mut().poll_recording()).flatten().collect();
+    let recording = crate::record::Recording::open(file).unwrap();
+    let noted = recording.entries().filter_map(|entry| match entry.unwrap().call {
+        Call::Note(note) => Some(Update::ChannelStep(key, channel::Step::from_note(&note)?)),
+        _ => None,
+    });
+    assert_eq!(steps(noted.collect()), [("queued", id.clone()), ("copy_queued", id)]);
+    assert_eq!(recording.replay().unwrap().divergence, None);
+}

@@ -154,7 +154,7 @@ impl Device {
     fn add_to_fault_history(&self, out: &mut Outside, seen: &Seen) {
         let now = out.env.now;
         match seen {
-            Seen::Answered(request, Status::TooManyRequests, _) => {
+            Seen::Answered(request, Status::TooManyRequests, ..) => {
                 if let Some(node) = NodeId::of(request.peer) {
                     let cause = Cause::Unavailable { client: self.id, node };
                     out.fault_history.add(cause, now, now + UNAVAILABLE_AFTER_429);

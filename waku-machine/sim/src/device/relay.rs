@@ -29,7 +29,7 @@ impl Device {
             && let Ok(message) = WakuMessage::from_bytes(data)
         {
             if let Some(timeline) = &mut out.timeline {
-                timeline.add_publish(now, self.id, self.gossip.audience(&topic), &message);
+                timeline.add_publish(now, self.id, self.gossip.audience(&topic), &topic, &message);
             }
             out.ledger.record(now, Some(self.id), topic, message);
         }

@@ -89,7 +89,7 @@ impl Budgets {
                 }
             }
             Seen::Pushed(_) => self.minute.streams_for_arrivals += 1,
-            Seen::Answered(_, _, entries) => {
+            Seen::Answered(_, _, entries, _) => {
                 self.minute.streams_for_arrivals += entries.len().div_ceil(ENTRIES_PER_STREAM);
             }
             _ => {}

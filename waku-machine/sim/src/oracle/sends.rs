@@ -201,7 +201,7 @@ impl Sends {
                         .check_transmission(view, &request.message)?;
                 }
             }
-            Seen::Answered(request, status, _) => {
+            Seen::Answered(request, status, ..) => {
                 if let Body::LightPush(request) = &request.body {
                     self.wire_record_of(request.pubsub_topic.as_ref(), &request.message)?
                         .answered(*status);

@@ -154,7 +154,7 @@ impl Subscriptions {
     pub(super) fn observe(&mut self, view: View, seen: &Seen, queries: &Queries) {
         match seen {
             Seen::Pushed(push) => self.observe_push(view, push),
-            Seen::Answered(request, status, entries) if status.is_success() => {
+            Seen::Answered(request, status, entries, _) if status.is_success() => {
                 self.observe_response(view, request, entries, queries);
             }
             _ => {}

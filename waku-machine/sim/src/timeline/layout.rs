@@ -27,7 +27,7 @@ const LETTER_WIDTH: f64 = 6.0;
 
 /// About how wide `text` is drawn.
 pub(super) fn text_width(text: &str) -> f64 {
-    LETTER_WIDTH * text.len() as f64
+    LETTER_WIDTH * text.chars().count() as f64
 }
 
 /// Where one track lies.

@@ -4,11 +4,13 @@ use std::fmt::{self, Write};
 
 use waku_machine::HealthLevel;
 
+use super::labels::HashLabel;
 use super::layout::{
     AXIS_WIDTH, Extent, LEFT_MARGIN, Layout, ROW_HEIGHT, TOP_MARGIN, WIDTH, text_width,
 };
 use super::{Bar, BarKind, Dot, DotStyle, Line, LineStyle, Timeline, Track};
-use crate::names::NodeId;
+use crate::names::peer_name;
+use crate::tap::UNKNOWN_PEER;
 
 /// How many pixels the label of one time needs on the axis.
 const TICK_SPACING: f64 = 48.0;
@@ -17,14 +19,16 @@ const LEGEND_HEIGHT: f64 = 44.0;
 /// The text of a violation is broken into lines of this many characters, which fill the picture's width.
 const VIOLATION_LINE_CHARS: usize = 170;
 const VIOLATION_LINE_HEIGHT: f64 = 16.0;
-/// A real peer is named by this many characters from the end of its id. The start is the same for all.
-const PEER_ID_CHARS: usize = 6;
+/// How many characters of a client's name fit into the left margin.
+const MAX_NAME_CHARS: usize = 10;
 
 const STYLES: &str = "text{font:11px sans-serif;fill:#333}.name{font-size:13px;font-weight:bold}\
 .label{font-size:10px;fill:#9b1c1c;paint-order:stroke;stroke:#fff;stroke-width:2.5px}\
 .grid{stroke:#e3e3e3}.quiet{fill:#f1f1f1}.fault{fill:#e53e3e;fill-opacity:.16}.edge{fill:#c53030}\
 .link{fill:#8a94a3}.good{fill:#48bb78}.fair{fill:#ecc94b}.poor{fill:#e53e3e}\
 .taken{stroke:#3182ce;fill:#3182ce}.not-taken{stroke:#c53030;fill:#c53030}\
+.duplicate{stroke:#a0aec0;fill:#a0aec0}\
+.hash{font:9px monospace;fill:#555;paint-order:stroke;stroke:#fff;stroke-width:2px}\
 .live{stroke:#2f9e5f;fill:#2f9e5f}.recovered{stroke:#dd6b20;fill:#dd6b20}\
 .confirmed{fill:#3182ce}.accepted{fill:#fff;stroke:#3182ce}.failed{fill:#c53030}.gap{fill:#805ad5}\
 .way{stroke-opacity:.45}";
@@ -51,9 +55,10 @@ impl LegendEntry {
     }
 }
 
-const LEGEND: [LegendEntry; 13] = [
+const LEGEND: [LegendEntry; 14] = [
     LegendEntry::line("taken", "push taken"),
     LegendEntry::line("not-taken", "not taken"),
+    LegendEntry::line("duplicate", "duplicate"),
     LegendEntry::line("live", "delivered live"),
     LegendEntry::line("recovered", "from Store"),
     LegendEntry::dot("confirmed", "confirmed"),
@@ -104,6 +109,9 @@ impl Layout<'_> {
         for (bar, row) in self.bars() {
             self.draw_fault_label(svg, bar, row)?;
         }
+        for label in self.hash_labels() {
+            self.draw_hash_label(svg, &label)?;
+        }
         self.draw_legend(svg)?;
         for (index, line) in violation.iter().enumerate() {
             let y = self.bottom + 50.0 + VIOLATION_LINE_HEIGHT * index as f64;
@@ -141,22 +149,19 @@ impl Layout<'_> {
             let y = placed.baseline() + 4.0;
             let name = self.name_of(placed.track);
             write!(svg, r#"<path class="grid" d="M0 {}H{WIDTH}"/>"#, placed.top)?;
-            writeln!(svg, r#"<text class="name" x="8" y="{y}">{name}</text>"#)?;
+            writeln!(svg, r#"<text class="name" x="8" y="{y}">{}</text>"#, Escaped(&name))?;
         }
         writeln!(svg, r#"<path class="grid" d="M0 {}H{WIDTH}"/>"#, self.bottom)
     }
 
     fn name_of(&self, track: Track) -> String {
         match track {
-            Track::Client(_) if self.timeline.is_recorded => "client".into(),
-            Track::Client(client) => client.to_string(),
-            Track::Peer(peer) => match NodeId::of(peer) {
-                Some(node) => node.to_string(),
-                None => {
-                    let id = peer.to_string();
-                    format!("…{}", &id[id.len().saturating_sub(PEER_ID_CHARS)..])
-                }
+            Track::Client(client) => match self.timeline.names.get(client.0) {
+                Some(name) => name.chars().take(MAX_NAME_CHARS).collect(),
+                None => client.to_string(),
             },
+            Track::Peer(peer) if peer == *UNKNOWN_PEER => "unknown".into(),
+            Track::Peer(peer) => peer_name(peer),
         }
     }
 
@@ -195,22 +200,30 @@ impl Layout<'_> {
         writeln!(svg, r#"<text class="label" x="{x:.1}" y="{y}">{}</text>"#, Escaped(label))
     }
 
+    fn draw_hash_label(&self, svg: &mut String, label: &HashLabel) -> fmt::Result {
+        let x = label.x + 2.0;
+        let y = self.track(Track::Client(label.client)).baseline() + 13.0;
+        writeln!(svg, r#"<text class="hash" x="{x:.1}" y="{y}">{}</text>"#, label.text)
+    }
+
     /// Draws the line of a message, with a circle at the end that it goes to.
     fn draw_line(&self, svg: &mut String, line: &Line) -> fmt::Result {
         let x = self.x(line.at);
         let client_y = self.track(Track::Client(line.client)).baseline();
         let peer_y = self.track(Track::Peer(line.peer)).baseline();
         let destination_y = match line.style {
-            LineStyle::Taken | LineStyle::NotTaken => peer_y,
+            LineStyle::Taken | LineStyle::NotTaken | LineStyle::NotRelayed(_) => peer_y,
             LineStyle::Live | LineStyle::Recovered => client_y,
         };
         let class = match line.style {
             LineStyle::Taken => "taken",
-            LineStyle::NotTaken => "not-taken",
+            _ if self.timeline.is_duplicate(line) => "duplicate",
+            LineStyle::NotTaken | LineStyle::NotRelayed(_) => "not-taken",
             LineStyle::Live => "live",
             LineStyle::Recovered => "recovered",
         };
-        write!(svg, r#"<g class="{class}"><title>{}</title>"#, Escaped(&line.tooltip))?;
+        let hash = line.hash.map(|hash| format!("{hash} ")).unwrap_or_default();
+        write!(svg, r#"<g class="{class}"><title>{hash}{}</title>"#, Escaped(&line.tooltip))?;
         write!(svg, r#"<path class="way" d="M{x:.1} {client_y}V{peer_y}"/>"#)?;
         writeln!(svg, r#"<circle cx="{x:.1}" cy="{destination_y}" r="2"/></g>"#)
     }
@@ -234,7 +247,7 @@ impl Layout<'_> {
         for LegendEntry { class, sample_width: width, sample_height: height, text } in LEGEND {
             writeln!(svg, "{}", Rect { class, x, y: middle - height / 2.0, width, height })?;
             writeln!(svg, r#"<text x="{}" y="{}">{text}</text>"#, x + width + 5.0, middle + 4.0)?;
-            x += width + 25.0 + text_width(text);
+            x += width + 19.0 + text_width(text);
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod budgets;
 mod control;
+mod explain;
 mod hardships;
 mod outcomes;
 mod relay;

@@ -9,11 +9,12 @@ use waku_proto::cipher::Sealed;
 use waku_proto::sds::MessageId;
 
 use super::{Bridge, LAST_ACK_TIME_TO_LIVE};
-use crate::channel::boundary::Transmit;
+use crate::channel::boundary::{Once, Transmit};
 use crate::channel::carrier::Carrier;
 use crate::channel::cipher_task::Work;
 use crate::channel::outcome::Failure;
 use crate::channel::pieces::PieceId;
+use crate::channel::step::StepKind;
 use crate::{FailureCause, Instant, Now, Outcome, Outgoing, Priority, Progress, SendError, SendId};
 
 /// The most copies in the client's outbox that no node has taken yet. The rest wait in the channel,
@@ -137,6 +138,7 @@ impl Bridge {
         }
         match client.send(now, message) {
             Ok(send) => {
+                self.add_step_of_send(&transmit, piece.as_ref(), send);
                 self.copies.unsent.insert(send, ClientSend { piece, new_hash: None });
             }
             Err(SendError::Full) if !has_left => {
@@ -144,6 +146,17 @@ impl Bridge {
                 self.copies.blocked = Some(Blocked { transmit, sealed, retry_at });
             }
             Err(error) => self.report(now, piece, Err(error.into())),
+        }
+    }
+
+    /// Tells which message the client's `send` carries.
+    fn add_step_of_send(&mut self, transmit: &Transmit, piece: Option<&PieceId>, send: SendId) {
+        match (&transmit.once, piece) {
+            (Some(Once::Sync(id)), _) => self.channel.add_step(id, || StepKind::SyncQueued(send)),
+            (Some(Once::Ephemeral(id)), _) | (None, Some(PieceId { message: id, .. })) => {
+                self.channel.add_step(id, || StepKind::CopyQueued(send));
+            }
+            (None, None) => {}
         }
     }
 

@@ -70,7 +70,7 @@ impl Channel {
         let requests = if self.is_closed {
             Vec::new()
         } else {
-            self.missing.take_requests(&self.assemblies, room)
+            self.missing.take_requests(&mut self.cx, &self.assemblies, room)
         };
         let is_empty =
             history.is_empty() && filter.is_empty() && requests.is_empty() && withdrawn.is_empty();

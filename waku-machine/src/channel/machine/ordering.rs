@@ -1,5 +1,6 @@
 //! Delivers messages in causal order, and decides which absent ones are waited for.
 
+use alloc::format;
 use alloc::vec::Vec;
 
 use waku_proto::Timestamp;
@@ -12,6 +13,7 @@ use crate::channel::item::{GapCause, Item, Lost};
 use crate::channel::missing::{Ended, Missing, NamedAt};
 use crate::channel::past::{self, Interest};
 use crate::channel::settled::Reason;
+use crate::channel::step::StepKind;
 
 /// Delivering.
 impl Channel {
@@ -48,6 +50,7 @@ impl Channel {
     pub(super) fn deliver(&mut self) {
         while let Some(held) = self.backlog.pop(&mut self.cx) {
             self.clock = self.clock.max(held.clock().min(MAX_CLOCK));
+            self.cx.steps.add(held.id(), || StepKind::Ready);
             self.inbox.push(&mut self.cx, Item::Message(held.to_received()));
             self.log.push(&mut self.cx, held);
         }
@@ -118,7 +121,7 @@ impl Channel {
         let first_round = Missing::first_round(&mut self.cx);
         for entry in absent {
             let is_past = self.interest(&entry, named_at) != Interest::Wanted;
-            self.missing.start(entry, named_at, is_past, first_round);
+            self.missing.start(&mut self.cx, entry, named_at, is_past, first_round);
         }
     }
 
@@ -145,6 +148,7 @@ impl Channel {
 
     fn report_lost(&mut self, id: MessageId, sender: Option<ParticipantId>) {
         self.cx.stats.lost += 1;
+        self.cx.steps.add(&id, || StepKind::Lost);
         self.settle(&id, Reason::GivenUp);
         self.inbox.push(&mut self.cx, Item::Lost(Lost { id, sender }));
     }
@@ -161,6 +165,7 @@ impl Channel {
     /// The log no longer reaches back far enough to tell whether this message is a duplicate.
     pub(super) fn handle_too_old(&mut self, id: &MessageId, made: Timestamp, source: Source) {
         self.cx.stats.too_old += 1;
+        self.cx.steps.add(id, || StepKind::Skipped("it is older than the log".into()));
         let was_missing = self.give_up(id);
         // A query by time brings many messages that we have had.
         let is_unreported = !was_missing && !self.settled.contains(id) && source != Source::Fetch;
@@ -172,6 +177,9 @@ impl Channel {
 
     /// Reports a message that was made no later than `made` as a gap, unless one covers it already.
     pub(super) fn pass_over(&mut self, id: &MessageId, cause: GapCause, made: Timestamp) {
+        self.cx.steps.add(id, || {
+            StepKind::Skipped(format!("it is one of several messages in a gap, and {cause}"))
+        });
         self.report_gap(cause, made);
         self.settle(
             id,

@@ -1,6 +1,7 @@
 //! What a channel does with an arrival, up to where [`ordering`](super::ordering) takes over.
 
-use waku_proto::sds::{self, BloomFilter, Entry, MessageId};
+use waku_proto::MessageHash;
+use waku_proto::sds::{self, BloomFilter, Entry, MessageId, ParticipantId};
 
 use super::Channel;
 use crate::channel::assembly::Added;
@@ -12,6 +13,7 @@ use crate::channel::outbox::CERTAIN_ERROR_RATE;
 use crate::channel::past;
 use crate::channel::pieces::{self, PieceId};
 use crate::channel::settled::Reason;
+use crate::channel::step::StepKind;
 use crate::time::Now;
 
 /// The kinds of message in SDS, which differ by whether they have a Lamport time and content.
@@ -65,14 +67,20 @@ impl Channel {
         let is_ours = message.sender == self.cx.me;
         let is_copy = self.has(&PieceId::of(&message.id).message);
         let is_live = !arrival.is_recovered;
+        let kind = Kind::of(&message);
+        if self.cx.steps.is_on() {
+            self.add_step_of_arrival(&message, kind, is_copy, arrival.hash);
+        }
         if !is_ours && !is_copy {
             self.handle_participant_state(&message, is_live);
         }
-        match Kind::of(&message) {
+        match kind {
             Kind::Content { .. } if is_copy => self.handle_duplicate(&message, is_live),
             Kind::Part if is_copy => self.cx.stats.duplicates += 1,
             Kind::Content { .. } | Kind::Ephemeral | Kind::Part if !self.can_receive() => {
                 self.cx.stats.refused += 1;
+                let id = PieceId::of(&message.id).message;
+                self.cx.steps.add(&id, || StepKind::Skipped("the channel has no room".into()));
             }
             // An unknown message under our own id is from an earlier run without storage. It is
             // delivered like any other.
@@ -86,10 +94,27 @@ impl Channel {
             _ if is_ours => {}
             Kind::Ephemeral => {
                 let received = HeldMessage::theirs(&self.cx, message, arrival).to_received();
+                self.cx.steps.add(&received.id, || StepKind::Ready);
                 self.inbox.push(&mut self.cx, Item::Message(received));
             }
             Kind::Invalid => self.cx.stats.undecodable += 1,
         }
+    }
+
+    fn add_step_of_arrival(
+        &mut self,
+        message: &sds::Message,
+        kind: Kind,
+        is_copy: bool,
+        hash: Option<MessageHash>,
+    ) {
+        let step = match kind {
+            Kind::Invalid => return,
+            Kind::Sync => StepKind::SyncReceived(hash),
+            _ if is_copy => StepKind::Duplicate(hash),
+            _ => StepKind::Received(hash),
+        };
+        self.cx.steps.add(&PieceId::of(&message.id).message, || step);
     }
 
     /// Whether there is room for an arrival. If not, leave it where it is: its content would be
@@ -184,7 +209,9 @@ impl Channel {
         for id in &message.withdrawn {
             self.to_announce.remove(id);
             if !self.has(id) {
-                self.missing.remove(id);
+                if self.missing.remove(id).is_some() {
+                    self.cx.steps.add(id, || StepKind::Skipped("its author withdrew it".into()));
+                }
                 self.settle(id, Reason::Withdrawn);
             }
         }
@@ -223,16 +250,17 @@ impl Channel {
         }
         self.acks.handle_acks(sender, history, filter.as_ref());
         for Entry { id, .. } in &message.repair_requests {
-            self.handle_repair_request(id);
+            self.handle_repair_request(id, sender);
         }
         if message.clock.is_some() && self.log.are_heads_named_in(history) {
             self.schedule.handle_heads_named(&mut self.cx);
         }
     }
 
-    fn handle_repair_request(&mut self, id: &MessageId) {
+    fn handle_repair_request(&mut self, id: &MessageId, by: &ParticipantId) {
         self.missing.handle_request(id);
         let piece = PieceId::of(id);
+        self.cx.steps.add(&piece.message, || StepKind::RepairWanted(by.clone()));
         if self.outbox.resend_now(&piece) {
             return;
         }

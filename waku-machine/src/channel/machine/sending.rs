@@ -1,5 +1,6 @@
 //! The application's sends, and what the carrier is given to publish.
 
+use alloc::string::ToString;
 use alloc::vec::Vec;
 
 use waku_proto::sds::MessageId;
@@ -12,6 +13,7 @@ use crate::channel::held::HeldMessage;
 use crate::channel::outcome::{Failure, SendError};
 use crate::channel::pieces::PieceId;
 use crate::channel::settled::Reason;
+use crate::channel::step::StepKind;
 use crate::time::Now;
 
 /// How many ephemeral messages may wait for the carrier. They are soon out of date.
@@ -42,6 +44,7 @@ impl Channel {
         let count = if is_large { content.len().div_ceil(self.max_segment()) } else { 1 };
         let message = self.compose(history, content, count);
         let id = message.id.clone();
+        self.cx.steps.add(&id, || StepKind::Queued);
         let held = HeldMessage::ours(&self.cx, message);
         self.outbox.push(&mut self.cx, held);
         Ok(id)
@@ -58,6 +61,7 @@ impl Channel {
         }
         let mut message = self.compose(Vec::new(), content, 1);
         message.clock = None;
+        self.cx.steps.add(&message.id, || StepKind::Queued);
         self.ephemerals.push_back(Transmit::once(&message, self.cx.current_cipher(), true));
         Ok(())
     }
@@ -169,6 +173,7 @@ impl Channel {
         let held = self.log.body(&message).or_else(|| self.backlog.get(&message))?;
         let transmit = held.to_transmit(&self.cx, index, |id| self.log.hash_of(id))?;
         self.cx.stats.repairs += 1;
+        self.cx.steps.add(&message, || StepKind::Repaired);
         Some(transmit)
     }
 
@@ -186,7 +191,12 @@ impl Channel {
     fn handle_copy(&mut self, now: Now, id: &MessageId, result: Result<MessageHash, Failure>) {
         self.cx.now = now;
         let was_logged = self.log.contains(id);
-        self.outbox.handle_copy(&mut self.cx, &mut self.log, &PieceId::of(id), result);
+        let piece = PieceId::of(id);
+        self.cx.steps.add(&piece.message, || match &result {
+            Ok(hash) => StepKind::Sent(*hash),
+            Err(failure) => StepKind::CopyFailed(failure.to_string()),
+        });
+        self.outbox.handle_copy(&mut self.cx, &mut self.log, &piece, result);
         self.settle_withdrawn();
         if !was_logged && let Some(held) = self.log.body(id) {
             let history = held.message.history.clone();

@@ -25,6 +25,7 @@ use crate::channel::records::RecordWriter;
 use crate::channel::repairs::Repairs;
 use crate::channel::saved::{self, Key, Record, RestoreError, Saved, SavedEntry};
 use crate::channel::settled::Settled;
+use crate::channel::step::Steps;
 use crate::channel::syncs::SyncSchedule;
 use crate::channel::unopened::Unopened;
 use crate::config::ConfigError;
@@ -67,8 +68,16 @@ impl Channel {
         let mut carried = Carried::default();
         carried.is_first_join = saved.me.is_none();
         carried.is_upgraded = saved.format == 1;
-        let mut cx =
-            Context { config, me, now, rng, records: writer, stats: Stats::default(), keys: None };
+        let mut cx = Context {
+            config,
+            me,
+            now,
+            rng,
+            records: writer,
+            stats: Stats::default(),
+            steps: Steps::default(),
+            keys: None,
+        };
         let mut channel = Self {
             schedule: SyncSchedule::new(&mut cx),
             cx,

@@ -12,6 +12,7 @@ use crate::channel::log::Log;
 use crate::channel::outcome::{Failure, Progress};
 use crate::channel::pieces::PieceId;
 use crate::channel::saved::{Key, Record};
+use crate::channel::step::StepKind;
 
 /// The wait between resends grows to this many times the first.
 const MAX_WAIT_FACTOR: u32 = 6;
@@ -120,6 +121,7 @@ impl Outbox {
         let transmit = held.to_transmit(cx, index, |id| log.hash_of(id))?;
         if send.pieces[index].hash.is_some() || send.last_failure.is_some() {
             cx.stats.resends += 1;
+            cx.steps.add(&send.id, || StepKind::Resent);
         }
         send.pieces[index].is_with_carrier = true;
         let time_left = send.expires.since(cx.now.wall).min(cx.config.time_to_live);
