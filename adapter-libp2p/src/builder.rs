@@ -6,6 +6,7 @@ pub(crate) mod writers;
 use std::fmt;
 use std::io::{self, Write};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures::FutureExt;
@@ -18,8 +19,11 @@ use self::writers::AsyncSave;
 use crate::client::Client;
 use crate::dialer::Dialer;
 use crate::driver::background::{Prover, Resolver};
+use crate::error::Error;
 use crate::peer_key::PeerKey;
+use crate::recording_directory::RecordingDirectory;
 use crate::runtime::Runtime;
+use crate::shared::Shared;
 use crate::storage::{Storage, StorageError};
 use crate::system::WallClock;
 use crate::transport::Tls;
@@ -48,6 +52,7 @@ pub struct Builder<R> {
     config: Config,
     storage: Option<StorageKind>,
     recording: Option<Box<dyn Write + Send>>,
+    rotating_recording: Option<StartRecording>,
     tls: Tls,
     name_servers: Vec<SocketAddr>,
     resolver: Option<Resolver>,
@@ -58,6 +63,9 @@ pub struct Builder<R> {
     #[cfg(feature = "relay")]
     ports: crate::relay::client::Ports,
 }
+
+/// Starts a rotating recording, once the client has been made.
+type StartRecording = Box<dyn FnOnce(Arc<Shared>) -> Result<(), Error> + Send>;
 
 /// The application's storage, in one of the two forms that the builder takes.
 enum StorageKind {
@@ -73,6 +81,7 @@ impl<R: Runtime> Builder<R> {
             config: Config::new(network),
             storage: None,
             recording: None,
+            rotating_recording: None,
             tls: Tls::default(),
             name_servers: Vec::new(),
             resolver: None,
@@ -211,7 +220,15 @@ impl<R: Runtime> Builder<R> {
     /// payloads, topics and peers' addresses, but no key. If writing fails or falls 64 MiB behind,
     /// the recording ends there and the client goes on.
     pub fn record(self, to: impl Write + Send + 'static) -> Self {
-        Self { recording: Some(Box::new(to)), ..self }
+        Self { recording: Some(Box::new(to)), rotating_recording: None, ..self }
+    }
+
+    /// As [`Self::record`], and in place of it, but keeps only the latest part of the run, in files
+    /// that each replay by themselves. [`Client::start_recording`] does the same for a client that
+    /// is running already.
+    pub fn record_rotating(self, directory: RecordingDirectory) -> Self {
+        let start = Box::new(move |shared| writers::record_rotating(shared, directory));
+        Self { rotating_recording: Some(start), recording: None, ..self }
     }
 }
 

@@ -4,11 +4,15 @@ mod control;
 mod decrypting;
 mod delivery;
 mod history;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod notifications;
+mod recording;
 mod replies;
 mod requester;
 mod subscription;
 mod topic;
+mod traffic;
 
 use std::fmt;
 use std::future::poll_fn;

@@ -27,6 +27,7 @@
 //! | `redb` (default) | `StateDirectory`, the default [`Storage`] |
 //! | `websocket` (default) | WebSocket, and with it rustls |
 //! | `encryption` | the module `encryption`: symmetric and ECIES payloads, and encrypted storage |
+//! | `metrics` | `Client::export_metrics`, for the `metrics` crate |
 //! | `serde` | `Serialize` for [`Stats`] |
 //! | `tokio` | the module `tokio` |
 //! | `relay` | relay mode, and with it gossipsub and mplex |
@@ -47,6 +48,7 @@ mod light;
 #[cfg(feature = "service")]
 mod node;
 mod peer_key;
+mod recording_directory;
 #[cfg(feature = "relay")]
 mod relay;
 mod runtime;
@@ -75,6 +77,7 @@ pub use futures::StreamExt;
 #[cfg(feature = "service")]
 pub use node::{Node, NodeBuilder, NodeDriver};
 pub use peer_key::{KeyFileError, PeerKey};
+pub use recording_directory::RecordingDirectory;
 pub use runtime::{Accepted, Listener, Runtime, Socket, bind_udp, connect_to_host};
 #[cfg(feature = "redb")]
 pub use storage::StateDirectory;
@@ -96,7 +99,7 @@ pub use waku_machine::{
     HealthLevel, Interest, Item, Network, Notification, Origin, Outcome, Outgoing, PeerFailure,
     PeerInfo, PeerState, Preset, Priority, Progress, Query, QueryError, QueryId, Received,
     RestoreError, RouteError, SendError, SendId, Service, Stats, SubscribeError, SubscriptionId,
-    Unconfirmed, Warning,
+    Traffic, Unconfirmed, Warning,
 };
 
 /// Version 1 payloads, for plain messages and for channels. Give a cipher

@@ -6,8 +6,10 @@
 
 pub(crate) mod inbox;
 pub(crate) mod recording;
+mod rotation;
 pub(crate) mod saving;
 pub(crate) mod state;
+mod status_log;
 pub(crate) mod trace;
 pub(crate) mod wakers;
 

@@ -4,6 +4,7 @@ use std::fs;
 use std::net::TcpListener;
 
 use tempfile::TempDir;
+use waku_adapter_smol::machine::record::Recording;
 use waku_tests::state::files_contain;
 
 use crate::js_waku::{script, websocket_node};
@@ -60,7 +61,10 @@ fn message_for_another_key_is_skipped_and_counted_and_no_key_is_logged_or_record
         publisher.write(text);
         let ended = publisher.finish();
         assert_eq!(ended.status, Some(0));
-        for bytes in [ended.stderr.into_bytes(), fs::read(&recording).unwrap()] {
+        // Compression may cut a text apart, so the decoded entries are searched too.
+        let file = fs::read(&recording).unwrap();
+        let entries: Vec<_> = Recording::open(file.clone()).unwrap().entries().collect();
+        for bytes in [ended.stderr.into_bytes(), file, format!("{entries:?}").into_bytes()] {
             for secret in
                 [text.as_bytes(), key.secret.as_bytes(), &hex::decode(&key.secret).unwrap()]
             {

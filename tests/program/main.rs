@@ -9,5 +9,6 @@ mod js_waku;
 mod keys;
 mod networks;
 mod process;
+mod recording;
 mod usage;
 mod verbs;

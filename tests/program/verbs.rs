@@ -200,3 +200,21 @@ fn an_interrupt_ends_each_verb_in_good_order() {
         assert_eq!(process.finish().status, Some(0));
     }
 }
+
+#[test]
+fn a_warning_and_a_lost_peer_are_each_printed_once() {
+    for verbosity in [&[][..], &["-v"]] {
+        let (nodes, peers) = serve(1);
+        let flags = [&["--topic", TOPIC, "--drop-rate", "0.5"], verbosity].concat();
+        let subscriber = client("subscribe", &peers, &flags);
+        subscriber.next("subscribed");
+        assert_eq!(publish(&peers, &[], "text\n".repeat(40)).status, Some(0));
+        subscriber.next("message");
+        drop(nodes);
+        while subscriber.next("health")["level"] != "unhealthy" {}
+        let stderr = subscriber.kill().stderr;
+
+        assert_eq!(stderr.matches("has discarded 1 received").count(), 1, "{stderr}");
+        assert!(stderr.contains("WARN") && !stderr.contains("peer lost"), "{stderr}");
+    }
+}

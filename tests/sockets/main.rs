@@ -9,6 +9,7 @@ mod examples;
 mod exchange;
 mod handles;
 mod messenger;
+mod monitoring;
 mod nwaku;
 mod presets;
 mod proxy;

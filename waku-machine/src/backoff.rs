@@ -3,9 +3,10 @@
 use core::time::Duration;
 
 use fastrand::Rng;
+use serde::{Deserialize, Serialize};
 
 /// Counts failures in a row, and says how long to wait after each.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Backoff {
     failures: u32,
 }

@@ -15,6 +15,8 @@ mod waiting;
 use alloc::collections::BTreeMap;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 pub(crate) use self::downlink::DownloadId;
 use self::downlink::{Downlink, SLOW_TRANSFER};
 use self::node::Node;
@@ -38,7 +40,7 @@ const CROWDED_DELAY: Duration = Duration::from_secs(1);
 const MIN_PROGRESS_BYTES: usize = 256;
 
 /// What one request has taken.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Ticket {
     connection: ConnectionId,
     /// The quota of which it holds a stream. Requests in the other protocols have none.
@@ -68,7 +70,7 @@ pub(crate) enum Verdict {
     Unanswered,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Capacity {
     /// A connection that is not here has all its streams free, and no known rate limit.
     nodes: BTreeMap<ConnectionId, Node>,

@@ -22,6 +22,7 @@ use crate::record::{Call, Recorder};
 use crate::saved::{Changes, RestoreError, Saved};
 use crate::stats::Stats;
 use crate::time::{Instant, Now};
+use crate::traffic::Traffic;
 use crate::wake::TimeoutReason;
 
 /// A Waku light client, as a state machine that does no I/O.
@@ -39,7 +40,7 @@ use crate::wake::TimeoutReason;
 #[derive(Debug)]
 pub struct Client {
     engine: Engine,
-    /// Set only in a client that was made by [`Self::recorded`].
+    /// Set only while the client is being recorded.
     recorder: Option<Recorder>,
     /// The messages that were restored from storage. Each is kept until its outcome is polled.
     resumed: BTreeMap<SendId, WakuMessage>,
@@ -293,6 +294,13 @@ impl Client {
     /// Takes a snapshot of the counters and gauges.
     pub fn stats(&self) -> Stats {
         self.engine.stats()
+    }
+
+    /// Lists the bytes and requests since the client was made, for each peer and protocol that has
+    /// had any. The 256 peers that were active last are named. The counts of earlier ones are added
+    /// to rows without a peer, so the total of a protocol never falls.
+    pub fn traffic(&self) -> Vec<Traffic> {
+        self.engine.cx.traffic.list()
     }
 
     /// The settings that the client was made with.

@@ -14,6 +14,7 @@ mod offset;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{PeerId, PubsubTopic, Timestamp, WakuMessage};
 
 pub(crate) use self::offset::Offset;
@@ -37,7 +38,7 @@ const DRIFT_DIVISOR: u32 = 1000;
 
 /// A monotonic reading from which it can be told whether the device has slept since. The monotonic
 /// clock may stand still during sleep, so it cannot measure a time that includes one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Moment {
     mono: Instant,
     /// How often the wall clock had jumped by then.
@@ -45,7 +46,7 @@ pub(crate) struct Moment {
 }
 
 /// What one Store has shown of the network's time: at `observed_at`, that was `time` or later.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct LowerBound {
     store: PeerId,
     time: Timestamp,
@@ -68,7 +69,7 @@ impl LowerBound {
 }
 
 /// A reason to compare our clock with the Stores of a shard.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Suspicion {
     /// The shard on which something was noticed.
     pub(crate) shard: PubsubTopic,
@@ -78,7 +79,7 @@ pub(crate) struct Suspicion {
 }
 
 /// The device's clocks, and what the network has shown about them.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct NetworkClock {
     /// The latest reading of the device's own clocks.
     device: Now,

@@ -9,6 +9,7 @@ mod estimate;
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{PubsubTopic, WakuMessage};
 
 use self::estimate::{Estimate, Sample, Verdict};
@@ -53,7 +54,7 @@ const ALWAYS_CORRECTED_ABOVE: Duration = Duration::from_secs(40);
 /// smallest one that a check acts on.
 const MIN_REPORTED_ERROR: Duration = TOLERANCE_WHEN_REFUSED;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 enum State {
     /// No check is under way.
     #[default]
@@ -65,7 +66,7 @@ enum State {
 }
 
 /// The part of the client that checks the clock.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ClockCheck {
     state: State,
     /// Why the present check, or else the last one, was started.

@@ -4,7 +4,8 @@ use alloc::format;
 use alloc::vec::Vec;
 
 use fastrand::Rng;
-use waku_proto::RequestId;
+use serde::{Deserialize, Serialize};
+use waku_proto::{Protocol, RequestId};
 
 use crate::boundary::Command;
 use crate::capacity::Capacity;
@@ -17,8 +18,9 @@ use crate::request::Pending;
 use crate::stats::Stats;
 use crate::streams::Streams;
 use crate::time::Now;
+use crate::traffic::TrafficMeter;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Context {
     /// The time of the present call. Its wall reading includes the correction of `clock`.
     pub(crate) now: Now,
@@ -28,6 +30,7 @@ pub(crate) struct Context {
     pub(crate) has_storage: bool,
     pub(crate) restrictions: Restrictions,
 
+    #[serde(with = "rng_state")]
     pub(crate) rng: Rng,
 
     /// The way out to the network.
@@ -38,12 +41,16 @@ pub(crate) struct Context {
     pub(crate) notifications: Notifications,
     /// The way out to the part that manages peers, which the other parts can only read.
     pub(crate) reports: Vec<Report>,
-    /// The parts add to these counters, and no decision reads them.
+    /// The parts add to these counters, and no decision reads them. So a snapshot leaves them out.
+    #[serde(skip)]
     pub(crate) stats: Stats,
+    /// Like `stats`, by peer and protocol.
+    #[serde(skip)]
+    pub(crate) traffic: TrafficMeter,
 }
 
 /// The settings that the application can change while the client runs.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Restrictions {
     /// The application wants no traffic at all.
     pub(crate) is_paused: bool,
@@ -72,6 +79,7 @@ impl Context {
             notifications: Notifications::default(),
             reports: Vec::new(),
             stats: Stats::default(),
+            traffic: TrafficMeter::default(),
         }
     }
 
@@ -80,11 +88,29 @@ impl Context {
     }
 
     pub(crate) fn relay(&mut self, command: RelayCommand) {
+        if let RelayCommand::Publish { data, .. } = &command {
+            self.traffic.of_others(Protocol::Relay).add_request(data.len());
+        }
         self.streams.command(Command::Relay(command));
     }
 
     /// A random id for a request, of 12 hexadecimal digits.
     pub(crate) fn request_id(&mut self) -> RequestId {
         RequestId::new(format!("{:012x}", self.rng.u64(..) >> 16))
+    }
+}
+
+/// The whole state of the generator is one number, which is the seed that makes it go on from here.
+mod rng_state {
+    use serde::{Deserializer, Serializer};
+
+    use super::{Deserialize, Rng};
+
+    pub(super) fn serialize<S: Serializer>(rng: &Rng, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u64(rng.get_seed())
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Rng, D::Error> {
+        u64::deserialize(deserializer).map(Rng::with_seed)
     }
 }

@@ -12,6 +12,8 @@
 //! low if it was our own clock that was behind, which [`Dedup::correct_order`] and
 //! [`Dedup::handle_stored`] put right once that shows.
 
+mod snapshot;
+
 use alloc::collections::{BinaryHeap, VecDeque};
 use core::cmp::Reverse;
 use core::time::Duration;

@@ -8,6 +8,7 @@ mod shutdown;
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::PubsubTopic;
 
 use self::shutdown::Phase;
@@ -32,7 +33,10 @@ const MAX_LATENESS: Duration = Duration::from_secs(5);
 /// request of a Store or has moved a shutdown on. Each such piece of news is used up by the next round, so a few rounds always do.
 const MAX_ROUNDS: usize = 1000;
 
-#[derive(Debug)]
+/// All that the client's decisions depend on. A recording can start with a snapshot of it, so every
+/// type in it has a serde form. Only the build that wrote a snapshot reads it, so those forms are
+/// free to change.
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Engine {
     pub(crate) cx: Context,
     pub(crate) peers: Part<Peers>,

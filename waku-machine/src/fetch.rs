@@ -5,6 +5,7 @@
 
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::MessageHash;
 use waku_proto::store::{self, MAX_PAGE_LEN};
 
@@ -12,7 +13,7 @@ use crate::capacity::DownloadId;
 
 /// What a request that is in flight has asked a Store for. A [`DownloadId`] names the share of the
 /// downlink that the response is expected to take.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Asked {
     /// The next page of a range, with hashes only.
     Listing,

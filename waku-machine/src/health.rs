@@ -121,7 +121,7 @@ impl fmt::Display for Health {
 }
 
 /// Reports an improvement at once, and a decline only when it has lasted.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct HealthReporter {
     /// What the application was last told.
     reported: Health,

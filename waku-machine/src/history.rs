@@ -24,6 +24,7 @@ mod timeouts;
 use alloc::collections::BTreeMap;
 use core::task::Poll;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::PubsubTopic;
 
 use self::open_query::OpenQuery;
@@ -40,7 +41,7 @@ use crate::time::Instant;
 use crate::wake::{Deadline, Timed, TimeoutReason};
 
 /// The part of the client that runs queries.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct History {
     /// The queries that have been neither read to their end nor cancelled.
     queries: BTreeMap<QueryId, OpenQuery>,

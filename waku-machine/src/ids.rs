@@ -42,9 +42,9 @@ public_id! {
 }
 
 /// Names a feed, which is one topic of one subscription. It survives a restart.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct FeedId(pub(crate) u64);
 
 /// Names one comparison of some feeds with the Stores.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct RecoveryId(pub(crate) u64);

@@ -5,15 +5,18 @@
 
 use alloc::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 /// The number of the batch that must be durable before all changes up to some moment are.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SavePoint(u64);
 
 /// The changes that storage has not been given yet.
 ///
 /// `V` is what is noted of a record that is to be written. It can be the whole record, or nothing if
 /// the owner makes the record only when it takes the batch.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(bound(deserialize = "K: Deserialize<'de> + Ord, V: Deserialize<'de>"))]
 pub(crate) struct Journal<K, V> {
     /// `None` stands for a record that is to be deleted.
     changes: BTreeMap<K, Option<V>>,

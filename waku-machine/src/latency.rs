@@ -3,6 +3,8 @@
 use alloc::collections::BTreeMap;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 /// Durations that agree in this many leading bits share a bucket, so a bucket's width is at most an
 /// eighth of its value.
 const PRECISION: u32 = 4;
@@ -12,7 +14,7 @@ pub(crate) fn millis(time: Duration) -> u64 {
 }
 
 /// A histogram of durations, whose buckets widen with the duration.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Latencies {
     /// The count in each bucket, keyed by the longest duration in milliseconds that it covers.
     buckets: BTreeMap<u64, u64>,

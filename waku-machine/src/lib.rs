@@ -87,6 +87,7 @@ mod streams;
 mod survey;
 mod time;
 mod timers;
+mod traffic;
 mod wake;
 
 pub mod record;
@@ -112,5 +113,6 @@ pub use query::{Bookmark, Query, QueryError};
 pub use saved::{Changes, RestoreError};
 pub use stats::Stats;
 pub use time::{Instant, Now};
+pub use traffic::Traffic;
 pub use wake::TimeoutReason;
 pub use waku_proto as proto;

@@ -133,7 +133,7 @@ pub enum Warning {
 }
 
 /// The notifications that have not been polled, in order.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Notifications {
     queue: VecDeque<Notification>,
     /// How many of those in `queue` are [droppable](Notification::is_droppable).

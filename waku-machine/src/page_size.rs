@@ -1,6 +1,7 @@
 //! Decides how many messages to ask a Store for at once. A request can limit only the number of
 //! messages and not their bytes, so their size is learnt from the responses.
 
+use serde::{Deserialize, Serialize};
 use waku_proto::store::MAX_PAGE_LEN;
 
 use crate::peer_info::PeerFailure;
@@ -26,7 +27,7 @@ pub(crate) struct PageSize {
 }
 
 /// What has been learnt from the responses to one series of requests.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct PageSizer {
     /// The expected size of a message in bytes, once a response has held any.
     message_size: Option<usize>,

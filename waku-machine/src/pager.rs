@@ -11,6 +11,7 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::store::{MAX_PAGE_LEN, MAX_TIME_RANGE, Request, Response};
 use waku_proto::{ContentTopic, MessageHash, PubsubTopic, Timestamp};
 
@@ -22,7 +23,7 @@ use crate::peer_info::PeerFailure;
 const MAX_STALLED_PAGES: u32 = 20;
 
 /// The position of one reader in a range of time.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Pager {
     /// Whether the range is read from its earliest timestamp to its latest.
     is_forward: bool,

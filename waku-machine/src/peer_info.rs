@@ -126,7 +126,7 @@ impl PeerFailure {
 }
 
 /// How we first heard of a peer.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Origin {
     /// The user named it, by address or by record.

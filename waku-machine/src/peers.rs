@@ -51,6 +51,7 @@ mod properties;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::PeerId;
 
 pub(crate) use self::connection::Connection;
@@ -70,7 +71,7 @@ use crate::wake::{Deadline, Timed, TimeoutReason};
 const POOL_REVIEW_INTERVAL: Duration = Duration::from_secs(15);
 
 /// The part of the client that manages peers.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Peers {
     connections: Connections,
     discovery: Discovery,

@@ -1,5 +1,6 @@
 //! A subscribed topic and how far it is complete, which is what storage keeps of it.
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{ContentTopic, PubsubTopic, Timestamp};
 
 /// A pubsub topic, and a content topic on it. This is the unit that a Filter node holds for us.
@@ -8,7 +9,7 @@ pub(crate) type Topic = (PubsubTopic, ContentTopic);
 /// How far one topic is complete. There are two measures of that, because our own clock may be
 /// wrong and a Store may lie. Recovery starts from the earlier one; `receiving::coverage` explains
 /// how.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Position {
     /// Everything that arrived before this time of our clock has been delivered or reported.
     pub(crate) clock: Timestamp,

@@ -30,6 +30,7 @@ mod time_range;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{ContentTopic, MessageHash, PubsubTopic, Timestamp};
 
 use self::feeds::Feeds;
@@ -48,7 +49,7 @@ use crate::stats::Stats;
 use crate::wake::{Deadline, Timed};
 
 /// The part of the client that serves subscriptions.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Receiving {
     feeds: Feeds,
     filter: Filter,

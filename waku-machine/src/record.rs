@@ -3,6 +3,9 @@
 //! The machine is deterministic, so a recording reproduces a run exactly. It contains topics,
 //! addresses and payloads. It contains no private key, because the machine never sees one.
 //!
+//! A recording starts either with the client, by [`Client::recorded`](crate::Client::recorded), or
+//! from a snapshot of a running one, by [`Client::start_recording`](crate::Client::start_recording).
+//!
 //! ```
 //! use waku_machine::proto::Timestamp;
 //! use waku_machine::record::Recording;
@@ -18,17 +21,24 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod blocks;
+mod compression;
 mod entry;
 mod format;
+mod reader;
+mod recorder;
 mod replay;
 mod source;
 
 pub(crate) use entry::Returned;
 pub use entry::{Call, Entry, Output};
-pub(crate) use format::Recorder;
-pub use format::{RecordError, Recording};
+pub use format::RecordError;
+pub use reader::Recording;
+pub(crate) use recorder::{Recorder, Snapshot};
 pub use replay::{Divergence, Replay};
 pub use source::Source;
 
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+pub(crate) use tests::decompressed;

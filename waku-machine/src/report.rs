@@ -1,5 +1,6 @@
 //! What the parts that use peers tell the part that manages them.
 
+use serde::{Deserialize, Serialize};
 use waku_proto::PeerId;
 
 use crate::boundary::ConnectionId;
@@ -7,7 +8,7 @@ use crate::peer_info::{PeerFailure, Service};
 
 /// Something that a part has found out about a peer. The part leaves it in the context, and the
 /// engine hands it on.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Report {
     /// The peer has failed in a service, and only the peer can be the cause.
     Blame(PeerId, Service, PeerFailure),

@@ -10,6 +10,7 @@ mod reply;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, MessageHash, PeerId, Protocol, Wire, store};
 
 pub(crate) use self::reply::Reply;
@@ -35,7 +36,7 @@ pub(crate) trait Destination {
 }
 
 /// What a request is for, and so which part gets its reply.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Purpose {
     /// Asks which protocols a peer offers.
     Identify,
@@ -82,7 +83,7 @@ impl Purpose {
 }
 
 /// One copy of a message on its way to one LightPush peer.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Transmission {
     /// The send that the message belongs to.
     pub(crate) id: SendId,
@@ -93,7 +94,7 @@ pub(crate) struct Transmission {
 }
 
 /// One message of ours that a Store is asked for.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct StoreCheck {
     /// The send that the message belongs to.
     pub(crate) id: SendId,
@@ -104,7 +105,7 @@ pub(crate) struct StoreCheck {
 }
 
 /// What is kept of a request until its reply.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Pending {
     peer: PeerId,
     purpose: Purpose,
@@ -137,6 +138,7 @@ impl Context {
     ) {
         let pending = self.take_capacity(to, frame.len(), purpose);
         let limits = ResponseLimits::new(protocol, self.timeout(to, protocol, frame.len()));
+        self.traffic.of(to.peer(), protocol).add_request(frame.len());
         self.streams.request_on(self.now.mono, stream, frame, limits, pending);
     }
 
@@ -176,6 +178,7 @@ impl Context {
         let mut pending = self.take_capacity(to, frame.len(), purpose);
         let download = self.capacity.expect_download(&mut pending.ticket, size.bytes);
         let stream = self.streams.open(to.connection(), Protocol::Store);
+        self.traffic.of(to.peer(), Protocol::Store).add_request(frame.len());
         self.streams.request_on(now, stream, frame, limits, pending);
         download
     }
@@ -194,6 +197,7 @@ impl Context {
         let now = self.now.mono;
         let ticket = self.capacity.take(now, connection, None, frame.len(), Duration::ZERO);
         let pending = Pending { peer, purpose, ticket };
+        self.traffic.of(peer, protocol).add_request(frame.len());
         self.streams.request(now, connection, protocol, frame, timeout, pending);
     }
 

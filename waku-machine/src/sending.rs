@@ -38,6 +38,7 @@ mod warnings;
 
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{MessageHash, PubsubTopic};
 
 use self::backlog::Backlog;
@@ -67,7 +68,7 @@ use crate::wake::{Deadline, Timed};
 /// what the outbox holds by default.
 const MAX_OWN_HASHES: usize = 16_384;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Sending {
     outbox: Outbox,
     backlog: Backlog,

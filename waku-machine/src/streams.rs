@@ -9,6 +9,7 @@ use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, FrameDecoder, Protocol};
 
 use self::deadline::{ASSUMED_BANDWIDTH, Arrivals, Extensions, Progress, transfer_time};
@@ -50,7 +51,7 @@ impl ResponseLimits {
 }
 
 /// What was measured of one request and its response.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Timing {
     /// The round-trip time. It is measured only if the request and response were small, and no
     /// other request was in flight on the connection when this one was sent.
@@ -62,7 +63,7 @@ pub(crate) struct Timing {
 }
 
 /// Why a request has no response.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum RequestError {
     /// The deadline passed.
     TimedOut,
@@ -79,7 +80,7 @@ pub(crate) enum RequestError {
 
 /// What [`Streams`] reports to its owner. `T` is the caller's tag, which says what a request was
 /// for.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum StreamEvent<T> {
     /// The response to a request, or its failure. Each request gets exactly one.
     Reply {
@@ -96,7 +97,7 @@ pub(crate) enum StreamEvent<T> {
     Malformed { connection: ConnectionId, protocol: Protocol },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 enum State<T> {
     /// We have sent a request, and wait for the response.
     Requesting {
@@ -119,13 +120,13 @@ enum State<T> {
 }
 
 /// When the first and the latest bytes of a response arrived.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct ResponseTimes {
     first_at: Instant,
     last_at: Instant,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Stream<T> {
     protocol: Protocol,
     state: State<T>,
@@ -134,7 +135,7 @@ struct Stream<T> {
 }
 
 /// The totals of one connection.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 struct Traffic {
     inbound_streams: usize,
     /// How many of our requests are unanswered, and their size.
@@ -150,7 +151,7 @@ impl Traffic {
 }
 
 /// All streams of one machine, and the queue of its commands.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Streams<T> {
     streams: BTreeMap<StreamId, Stream<T>>,
     connections: BTreeMap<ConnectionId, Traffic>,
@@ -381,6 +382,11 @@ impl<T> Streams<T> {
             _ => 0,
         };
         self.streams.range(StreamId::all(connection)).map(unwritten).sum()
+    }
+
+    /// The protocol of a stream that is tracked here.
+    pub(crate) fn protocol(&self, id: StreamId) -> Option<Protocol> {
+        self.streams.get(&id).map(|stream| stream.protocol)
     }
 
     pub(crate) fn len(&self) -> usize {

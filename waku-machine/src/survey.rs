@@ -16,6 +16,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{ContentTopic, MessageHash, PeerId, PubsubTopic, Timestamp};
 
 use self::progress::{Step, StoreProgress};
@@ -63,7 +64,7 @@ pub(crate) struct Past {
 }
 
 /// What is kept of a message that is the newest in some Store.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct NewestMessage {
     timestamp: Timestamp,
     /// Its hash, or that of its original if it is a re-timestamped copy.
@@ -71,7 +72,7 @@ struct NewestMessage {
 }
 
 /// One round of requests to the Stores in the pool of a shard.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Survey {
     shard: PubsubTopic,
     /// The content topics that are asked about. An empty list stands for all.

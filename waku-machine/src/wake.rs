@@ -6,11 +6,13 @@
 
 use core::ops::Deref;
 
+use serde::{Deserialize, Serialize};
+
 use crate::time::Instant;
 
 /// What the client will do at the time that [`Client::poll_timeout`](crate::Client::poll_timeout)
 /// names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum TimeoutReason {
     /// A request or a write has had all its time.
@@ -60,7 +62,7 @@ pub enum TimeoutReason {
 }
 
 /// The earliest of the times that have been added to it, with the reason for that one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Deadline(Option<(Instant, TimeoutReason)>);
 
 impl Deadline {
@@ -103,7 +105,7 @@ pub(crate) trait Timed {
 
 /// One part of the client. It can be read freely, but changing it wakes it, unless the caller says
 /// otherwise. So the engine cannot forget a wake-up by mere oversight.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Part<T> {
     state: T,
     is_woken: bool,

@@ -17,6 +17,7 @@ pub const MAX_TOPICS_PER_PEER: usize = 1000;
 
 /// What a [`Request`] asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum Action {
     /// Keeps the subscription alive. Success means only that the node still has at least one of its

@@ -27,6 +27,7 @@ pub enum FrameError {
 /// A frame that arrives in one piece is not copied. Memory is allocated only for bytes that have
 /// arrived, never for the length that a peer announces.
 #[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct FrameDecoder {
     limit: usize,
     /// The unread bytes, as long as they all came from one call to `push`.

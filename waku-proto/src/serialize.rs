@@ -25,7 +25,8 @@ macro_rules! as_text {
     )*};
 }
 
-as_text!(crate::Bootstrap);
+as_text!(crate::Address, crate::Bootstrap, crate::NodeRecord);
+as_text!(crate::enrtree::EntryHash, crate::enrtree::TreeUrl);
 as_text!(ContentTopic, MessageHash, PeerAddress, PeerId, PubsubTopic);
 
 impl Serialize for WakuMessage {

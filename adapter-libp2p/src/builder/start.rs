@@ -174,6 +174,9 @@ impl<R: Runtime> Builder<R> {
         if let Some((writer, file)) = recording {
             writers::record_on_thread(writer, file)?;
         }
+        if let Some(start_recording) = self.rotating_recording {
+            start_recording(shared.clone())?;
+        }
         if let Some((writer, storage)) = blocking_storage {
             writers::save_on_thread(writer, storage)?;
         }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::thread;
 
 use futures::executor::block_on;
@@ -9,6 +10,8 @@ use futures::future::BoxFuture;
 use waku_machine::Changes;
 
 use crate::error::Error;
+use crate::recording_directory::RecordingDirectory;
+use crate::shared::Shared;
 use crate::shared::recording::RecordingWriter;
 use crate::shared::saving::StorageWriter;
 use crate::storage::{Storage, StorageError};
@@ -48,12 +51,37 @@ pub(super) fn record_on_thread(
     writer: RecordingWriter,
     file: Box<dyn Write + Send>,
 ) -> Result<(), Error> {
-    spawn("waku-recording", move || {
-        match catch_unwind(AssertUnwindSafe(|| record(&writer, file))) {
-            Ok(Ok(())) => {}
-            Ok(Err(error)) => writer.fail(error),
-            Err(_) => writer.fail(io::Error::other("its writer panicked")),
+    spawn_recording(writer, move |writer| record(writer, file))
+}
+
+/// Starts a rotating recording of a client, and the thread that writes it.
+pub(crate) fn record_rotating(
+    shared: Arc<Shared>,
+    mut directory: RecordingDirectory,
+) -> Result<(), Error> {
+    let writer = RecordingWriter::rotating(shared, directory.max_bytes())?;
+    spawn_recording(writer, move |writer| {
+        while let Some(chunks) = block_on(writer.next_chunks()) {
+            for chunk in chunks {
+                if chunk.starts_file {
+                    directory.end_file();
+                }
+                directory.append(&chunk.bytes)?;
+            }
         }
+        Ok(())
+    })
+}
+
+/// `write` owns the files, so they are closed before the writer is dropped.
+fn spawn_recording(
+    writer: RecordingWriter,
+    write: impl FnOnce(&RecordingWriter) -> io::Result<()> + Send + 'static,
+) -> Result<(), Error> {
+    spawn("waku-recording", move || match catch_unwind(AssertUnwindSafe(|| write(&writer))) {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => writer.fail(error),
+        Err(_) => writer.fail(io::Error::other("its writer panicked")),
     })
 }
 
@@ -62,7 +90,7 @@ fn record(writer: &RecordingWriter, file: Box<dyn Write + Send>) -> io::Result<(
     let mut file = io::BufWriter::new(file);
     while let Some(chunks) = block_on(writer.next_chunks()) {
         for chunk in chunks {
-            file.write_all(&chunk)?;
+            file.write_all(&chunk.bytes)?;
         }
         file.flush()?;
     }

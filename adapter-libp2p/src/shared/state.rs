@@ -11,6 +11,7 @@ use waku_machine::{Client, Command, Instant, Notification, Now, Progress, SendId
 use super::inbox::Inbox;
 use super::recording::Recording;
 use super::saving::Saving;
+use super::status_log;
 use super::trace::{self, Event};
 use super::wakers::{Waiter, Wakers};
 use crate::driver::ciphers::CipherWork;
@@ -126,13 +127,7 @@ impl State {
         while let Some(command) = self.client().poll_command() {
             self.commands.push(command);
         }
-        while let Some(chunk) = self.client().poll_recording() {
-            let Some(recording) = &mut self.recording else { continue };
-            self.wakers.wake(&Waiter::Recording);
-            if let Err(error) = recording.append(chunk) {
-                self.handle_recording_failure(error);
-            }
-        }
+        self.collect_recording();
 
         let deadline = self.endpoint.poll_timeout();
         let is_sooner = deadline.is_some_and(|new| self.deadline.is_none_or(|old| new < old));
@@ -224,7 +219,9 @@ impl State {
             Notification::HistoryReadable(id) => self.wakers.wake(&Waiter::Query(id)),
             Notification::Closed => self.close(),
             other => {
-                self.trace(|| Event::Notification(other.clone()));
+                if status_log::is_on() {
+                    self.log.push(Event::Notification(other.clone()));
+                }
                 for (number, inbox) in &mut self.inboxes {
                     inbox.push(other.clone());
                     self.wakers.wake(&Waiter::Notifications(*number));

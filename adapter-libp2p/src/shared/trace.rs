@@ -21,7 +21,7 @@ impl Event {
         match self {
             Self::Queued(send) => tracing::debug!(target: TARGET, ?send, "queued"),
             Self::Progress(send, step) => progress(*send, step),
-            Self::Notification(notification) => tracing::debug!(?notification),
+            Self::Notification(notification) => super::status_log::log(notification),
             Self::Failure(error) => tracing::error!("{error}"),
         }
     }

@@ -1,19 +1,22 @@
 //! The files that a client writes, and the care that they replace none that it reads.
 
 use std::fs::{self, File, TryLockError};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use clap::Args;
 use same_file::Handle;
 use waku_adapter_smol::encryption::EncryptedStorage;
-use waku_adapter_smol::{Builder, Smol, StateDirectory};
+use waku_adapter_smol::{Builder, RecordingDirectory, Smol, StateDirectory};
 
-use crate::flags::bad_usage;
+use crate::flags::{bad_usage, size};
 use crate::keys::state_key;
 
 /// The files that `StateDirectory` keeps.
 const STATE_FILES: [&str; 2] = ["state.redb", "lock"];
+/// Half of it has room for a snapshot of a client whose outbox and subscription are both full.
+const DEFAULT_RECORD_LIMIT: u64 = 128 << 20;
 
 /// A file that the command reads, with the flag that names it.
 pub(crate) struct Input {
@@ -40,6 +43,12 @@ pub(crate) struct FileFlags {
     /// Record the run, payloads included, for `waku replay`
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
+    /// As --record, but keep only the latest part, in files that each replay by themselves
+    #[arg(long, value_name = "DIR", conflicts_with = "record")]
+    record_dir: Option<PathBuf>,
+    /// How much room the files in --record-dir may take together [default: 128MiB]
+    #[arg(long, value_name = "SIZE", requires = "record_dir", conflicts_with = "record", value_parser = size)]
+    record_limit: Option<u64>,
 }
 
 impl FileFlags {
@@ -71,6 +80,16 @@ impl FileFlags {
             let file =
                 open_recording(path).with_context(|| format!("cannot record to {path:?}"))?;
             builder = builder.record(file);
+        }
+        if let Some(path) = &self.record_dir {
+            let limit = self.record_limit.unwrap_or(DEFAULT_RECORD_LIMIT);
+            let directory = match RecordingDirectory::open(path, limit) {
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                    return Err(bad_usage(format!("cannot record to {path:?}: {error}")));
+                }
+                opened => opened.with_context(|| format!("cannot record to {path:?}"))?,
+            };
+            builder = builder.record_rotating(directory);
         }
         Ok(builder)
     }

@@ -167,6 +167,23 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
         .map_err(|_| "write a time with its unit, as 500ms, 90s or 2h".into())
 }
 
+/// Parses a number of bytes, which may have a unit.
+pub(crate) fn size(text: &str) -> Result<u64, String> {
+    let advice = || "write a whole number of bytes, KB, MB, GB, KiB, MiB or GiB, as 64MiB".into();
+    let number = text.trim().trim_end_matches(char::is_alphabetic);
+    let unit: u64 = match text.trim()[number.len()..].to_ascii_lowercase().as_str() {
+        "" | "b" => 1,
+        "kb" => 1_000,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        "kib" => 1 << 10,
+        "mib" => 1 << 20,
+        "gib" => 1 << 30,
+        _ => return Err(advice()),
+    };
+    number.trim().parse().ok().and_then(|number| unit.checked_mul(number)).ok_or_else(advice)
+}
+
 /// Parses how long ago, or a date and time with its offset from UTC. A time without an offset is
 /// refused, because time zones differ by up to 26 hours.
 pub(crate) fn moment(text: &str) -> Result<Timestamp, String> {
@@ -185,6 +202,14 @@ pub(crate) fn moment(text: &str) -> Result<Timestamp, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_size_is_a_whole_number_with_a_unit() {
+        assert_eq!(["70000", "2 mb", "64MiB"].map(size), [70_000, 2_000_000, 64 << 20].map(Ok));
+        for bad in ["", "MB", "-1", "1.5GB", "5 parsecs", "5é", "99999999999GiB"] {
+            assert!(size(bad).is_err(), "{bad}");
+        }
+    }
 
     #[test]
     fn a_moment_is_an_age_or_a_time_with_its_offset() {

@@ -29,7 +29,7 @@ use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
 use crate::flags::BadUsage;
@@ -118,5 +118,8 @@ fn log_to_stderr(verbose: u8) {
     let others = (verbose > 1).then_some(Level::DEBUG);
     let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(verbose > 0);
     let targets = Targets::new().with_target("waku", ours).with_default(others);
-    tracing_subscriber::registry().with(format).with(targets).init();
+    // The verbs tell of lost peers and warnings themselves, with advice on which flag would help.
+    let no_repeats =
+        filter_fn(|event| event.target() != "waku::status" || *event.level() != Level::WARN);
+    tracing_subscriber::registry().with(format).with(no_repeats).with(targets).init();
 }

@@ -24,7 +24,7 @@ const PIECE_LEN: u64 = 256 << 10;
 /// Run a recording through a fresh client, and check that it does the same
 #[derive(clap::Args)]
 pub(crate) struct Replay {
-    /// What --record has written
+    /// What --record has written, or one file in --record-dir
     file: PathBuf,
     /// Draw what the recorded client saw
     #[arg(long, value_name = "FILE.svg")]
@@ -65,6 +65,7 @@ impl Replay {
 
 /// A pipe can be read only once, so what comes from one is held in memory.
 fn open(path: &Path) -> anyhow::Result<Recording> {
+    ensure!(!path.is_dir(), "it is a directory: name one of the recordings in it");
     let mut file = File::open(path)?;
     if file.metadata()?.is_file() {
         return Ok(Recording::open_source(RecordingFile(Mutex::new(file)))?);

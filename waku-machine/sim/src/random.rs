@@ -1,6 +1,7 @@
 //! Runs that a seed makes up: the nodes, the settings, the traffic and the faults.
 
 mod generate;
+mod recorded;
 mod shrink;
 mod step;
 mod summary;
@@ -64,6 +65,8 @@ enum Setting {
     Discovery,
     /// It checks after each call that no part has missed a wake-up.
     Audited,
+    /// It keeps a recording of its latest run.
+    Recorded,
 }
 
 /// A world and all that happens in it. It is shown as a list that a person can follow.
@@ -179,6 +182,7 @@ fn client_spec(settings: &[Setting], tree: Option<&TreeUrl>) -> ClientSpec {
             Setting::Storage => spec.storage(true),
             Setting::EagerNegotiation => spec.lazy_negotiation(false),
             Setting::Audited => spec.audited(true),
+            Setting::Recorded => spec.recorded(true),
             Setting::Discovery => spec.discovering(tree.expect("the nodes are announced").clone()),
             _ => spec.configure(move |config| setting.apply(config)),
         };
@@ -192,7 +196,8 @@ impl Setting {
         let (outbox_messages, outbox_bytes) = config.get_outbox_capacity();
         let (inbox_messages, inbox_bytes) = config.get_subscription_capacity();
         match self {
-            Self::Storage | Self::EagerNegotiation | Self::Discovery | Self::Audited => config,
+            Self::Storage | Self::EagerNegotiation | Self::Discovery => config,
+            Self::Audited | Self::Recorded => config,
             Self::PoolSize(peers) => config.pool_size(peers),
             Self::MaxConnections(connections) => config.max_connections(connections),
             Self::Relay => config.relay(true),

@@ -3,6 +3,8 @@
 use alloc::collections::BTreeMap;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::is_bulk;
 use super::throughput::Throughput;
 use crate::boundary::ConnectionId;
@@ -21,11 +23,11 @@ const PAUSE_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) const SLOW_TRANSFER: Duration = Duration::from_millis(500);
 
 /// Names one response that is expected to be large.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct DownloadId(u64);
 
 /// A response that is expected to be large, from its request to its end.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Download {
     connection: ConnectionId,
     expected_bytes: usize,
@@ -34,7 +36,7 @@ struct Download {
     active_until: Instant,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Downlink {
     throughput: Throughput,
     downloads: BTreeMap<DownloadId, Download>,

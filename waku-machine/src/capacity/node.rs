@@ -2,6 +2,8 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Verdict;
 use super::pacer::{Pacer, Policy};
 use super::quota::Quota;
@@ -15,7 +17,7 @@ const MIN_RESPONSE_START_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long a node at which a LightPush request has timed out comes last for large messages.
 const STALL_MEMORY: Duration = Duration::from_secs(60);
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Node {
     /// How many requests are in flight, indexed by [`Quota`].
     streams_in_use: [usize; Quota::COUNT],

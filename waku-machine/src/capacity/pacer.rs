@@ -9,6 +9,8 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::time::Instant;
 
 /// The pace follows what was served in about this much time of asking, which is three of nwaku's
@@ -35,7 +37,7 @@ const LIMIT_LIFETIME: Duration = Duration::from_secs(300);
 const UNUSED_INTERVALS: u32 = 4;
 
 /// What is assumed of one service's rate limits.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Policy {
     /// The interval after a first refusal, before anything has been measured.
     first_interval: Duration,
@@ -60,7 +62,7 @@ impl Policy {
     };
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum State {
     /// The node has not refused us lately, and requests leave as they come.
     Unlimited,
@@ -71,7 +73,7 @@ enum State {
     Refused { interval: Duration, since: Instant },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Pacer {
     state: State,
     policy: Policy,

@@ -1,5 +1,7 @@
 //! How the streams of one node are shared among the kinds of request.
 
+use serde::{Deserialize, Serialize};
+
 use crate::time::Instant;
 
 /// A kind of request that has its own share of a node's streams, so that no kind can starve
@@ -7,7 +9,7 @@ use crate::time::Instant;
 ///
 /// nwaku serves ten streams at once for one peer and protocol. The shares of a protocol add up to
 /// eight. Two stay free, for streams that we have let go and the node has not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Quota {
     /// LightPush requests, in either version.
     LightPush,

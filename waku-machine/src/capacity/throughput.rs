@@ -2,6 +2,8 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::time::Instant;
 
 /// What is assumed until something has been measured. This is a poor mobile link.
@@ -14,7 +16,7 @@ const HIGH_ESTIMATE_LIFETIME: Duration = Duration::from_secs(60);
 const SHORTEST_TRANSFER: Duration = Duration::from_millis(1);
 const MICROS_PER_SECOND: u64 = 1_000_000;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Throughput {
     bytes_per_second: u64,
     measured_at: Instant,

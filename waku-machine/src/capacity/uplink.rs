@@ -6,6 +6,8 @@
 use alloc::collections::BTreeMap;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::throughput::Throughput;
 use crate::boundary::ConnectionId;
 use crate::time::Instant;
@@ -34,7 +36,7 @@ pub(crate) fn is_bulk(size: usize) -> bool {
 }
 
 /// One message on its way to one node.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Upload {
     connection: ConnectionId,
     size: usize,
@@ -45,7 +47,7 @@ pub(super) struct Upload {
 }
 
 /// A moment, and what [`Uplink::delivered`] was at that moment.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Checkpoint {
     at: Instant,
     delivered: usize,
@@ -62,7 +64,7 @@ pub(super) enum UploadEnd {
     Aborted,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Uplink {
     throughput: Throughput,
     /// The bytes of the small messages in flight.

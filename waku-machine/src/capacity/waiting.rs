@@ -6,11 +6,13 @@
 
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Availability, Capacity, Quota};
 use crate::boundary::ConnectionId;
 use crate::time::{Instant, earliest};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Waiting {
     /// The earliest time at which the job wants to be looked at again.
     deadline: Option<Instant>,

@@ -1,6 +1,8 @@
 //! How the calls on a client get into its recording. In a client that is not recorded, each call
 //! pays only for a test of `recorder`.
 
+use alloc::collections::BTreeMap;
+use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
 use waku_proto::Bytes;
@@ -8,7 +10,7 @@ use waku_proto::Bytes;
 use super::Client;
 use crate::config::Config;
 use crate::engine::Engine;
-use crate::record::{Call, Recorder, Returned};
+use crate::record::{Call, Recorder, Returned, Snapshot};
 use crate::saved::RestoreError;
 use crate::time::Now;
 
@@ -29,8 +31,33 @@ impl Client {
         Ok(client)
     }
 
-    /// Takes the next bytes to append to the file of a [recorded](Self::recorded) client. They
-    /// collect in memory until they are polled.
+    /// Starts a new recording, whose file begins with a snapshot of the client and so replays by
+    /// itself. The snapshot holds what the client holds, such as the payloads in its queues, and
+    /// takes time in proportion to that.
+    ///
+    /// A recording that is running ends as by [`Self::stop_recording`]. To rotate files, poll the
+    /// last bytes of one, call this, and write what is polled from then on to the next.
+    pub fn start_recording(&mut self) {
+        let Engine { cx, peers, .. } = &self.engine;
+        let snapshot = Snapshot {
+            config: cx.config.clone(),
+            seed: cx.rng.get_seed(),
+            now: cx.clock.device(),
+            connections: peers.connections_and_dials().collect(),
+            state: encode(&self.engine),
+        };
+        self.stop_recording();
+        self.recorder = Some(Recorder::from_snapshot(snapshot));
+    }
+
+    /// Ends the recording, if there is one. Bytes that have not been polled are dropped.
+    pub fn stop_recording(&mut self) {
+        self.recorder = None;
+    }
+
+    /// Takes the next bytes to append to the file of the recording. They collect in memory until
+    /// they are polled. A file that is cut off can be read up to the end of the last bytes that were
+    /// appended whole.
     pub fn poll_recording(&mut self) -> Option<Bytes> {
         self.recorder.as_mut()?.take()
     }
@@ -62,6 +89,16 @@ impl Client {
             Some(records) => Self::restore(config, seed, now, records),
             None => Ok(Self::new(config, seed, now)?),
         }
+    }
+
+    /// Makes a client from the state in a snapshot, or says why that does not fit this build.
+    pub(crate) fn from_snapshot(state: &[u8]) -> Result<Self, String> {
+        let engine = minicbor_serde::from_slice(state).map_err(|error| error.to_string())?;
+        // Decoding passes over unknown fields, and fills in optional ones that are absent.
+        if encode(&engine) != state {
+            return Err("its fields are not those of this build".into());
+        }
+        Ok(Self { engine, recorder: None, resumed: BTreeMap::new() })
     }
 
     /// Describes a call only if it will be recorded. This is for calls whose arguments the engine
@@ -97,4 +134,8 @@ impl Client {
         }
         returned
     }
+}
+
+fn encode(engine: &Engine) -> Vec<u8> {
+    minicbor_serde::to_vec(engine).expect("plain data is written to memory")
 }

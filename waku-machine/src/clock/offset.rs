@@ -2,11 +2,12 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::Timestamp;
 
 /// What is added to one time to get another. It leads forward if it is positive, and back if it is
 /// negative. Its arithmetic saturates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Offset {
     nanos: i64,
 }

@@ -11,6 +11,7 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{PeerId, Timestamp};
 
 use crate::clock::Offset;
@@ -19,7 +20,7 @@ use crate::clock::Offset;
 const MAX_STORES: usize = 8;
 
 /// One Store's answer to one request for its newest message.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Sample {
     /// When the request was sent, by our clock.
     pub(super) asked_at: Timestamp,
@@ -46,7 +47,7 @@ pub(super) enum Verdict {
 }
 
 /// The limits that one Store's answers put on the offset.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Bounds {
     last_sample: Sample,
     /// The offset is at least this, because the newest message was sent before the answer arrived.
@@ -108,7 +109,7 @@ impl Bounds {
 }
 
 /// What each Store has shown so far.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Estimate {
     by_store: BTreeMap<PeerId, Bounds>,
 }

@@ -127,7 +127,8 @@ fn removed_channel_goes_on_from_its_last_changes_in_this_run_and_the_next() {
         assert!(endpoint.channel(new).unwrap().pending_sends().eq([&id]));
     }
     let recording = next_run.client_mut().poll_recording().unwrap();
-    assert!(!String::from_utf8_lossy(&recording).contains("top secret"));
+    let contents = crate::record::decompressed(recording);
+    assert!(!String::from_utf8_lossy(&contents).contains("top secret"));
 }
 
 #[test]

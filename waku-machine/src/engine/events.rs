@@ -45,10 +45,10 @@ impl Engine {
 
     fn handle_incoming(&mut self, stream: StreamId, protocol: Protocol) {
         let connection = stream.connection();
-        if self.peers.peer(connection).is_none() {
+        let Some(peer) = self.peers.peer(connection) else {
             self.cx.streams.refuse(stream);
             return;
-        }
+        };
         self.handle_traffic(connection);
         let cx = &mut self.cx;
         let deadline = match protocol {
@@ -61,12 +61,18 @@ impl Engine {
             }
         };
         let is_accepted = cx.streams.accept(stream, protocol, deadline);
+        if is_accepted && protocol == Protocol::Ping {
+            cx.traffic.of(peer, protocol).requests_received += 1;
+        }
         if !is_accepted && protocol == Protocol::FilterPush {
             self.receiving.wake().handle_lost_push(cx, connection);
         }
     }
 
     fn handle_stream_event(&mut self, event: Event) {
+        if let Event::Received { stream, bytes } = &event {
+            self.count_received(*stream, bytes.len());
+        }
         match &event {
             Event::Arriving { connection, len } => self.handle_response_bytes(*connection, *len),
             Event::Received { stream, bytes } if !stream.is_inbound() => {
@@ -82,6 +88,17 @@ impl Engine {
         let has_work = self.sending.without_waking().handle_stream_event(&mut self.cx, &event);
         self.sending.wake_if(has_work);
         self.cx.streams.handle(self.cx.now.mono, event);
+    }
+
+    fn count_received(&mut self, stream: StreamId, len: usize) {
+        let Some(protocol) = self.cx.streams.protocol(stream) else { return };
+        let Some(peer) = self.peers.peer(stream.connection()) else { return };
+        let counts = self.cx.traffic.of(peer, protocol);
+        counts.bytes_received += len as u64;
+        if protocol == Protocol::Ping && stream.is_inbound() {
+            // The streams echo these bytes.
+            counts.bytes_sent += len as u64;
+        }
     }
 
     /// Bytes have arrived that may be part of a response.
@@ -130,6 +147,7 @@ impl Engine {
             StreamEvent::Frame { stream, protocol: Protocol::FilterPush, frame } => {
                 let connection = stream.connection();
                 let Some(peer) = self.peers.peer(connection) else { return };
+                cx.traffic.of(peer, Protocol::FilterPush).requests_received += 1;
                 let receiving = self.receiving.without_waking();
                 let live = receiving.handle_push(
                     cx,
@@ -235,6 +253,9 @@ impl Engine {
     }
 
     fn handle_relayed(&mut self, id: ReceivedId, peer: PeerId, shard: PubsubTopic, data: Bytes) {
+        let counts = self.cx.traffic.of(peer, Protocol::Relay);
+        counts.requests_received += 1;
+        counts.bytes_received += data.len() as u64;
         // Gossipsub names no connection, so this is a sign of life only if the peer has just one.
         if let Some(connection) = self.peers.only_connection_to(peer) {
             self.handle_traffic(connection);

@@ -2,6 +2,8 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Engine;
 use crate::notification::Notification;
 use crate::time::Instant;
@@ -9,7 +11,7 @@ use crate::time::Instant;
 /// How long a shutdown waits for the nodes to free our Filter slots.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Phase {
     Running,
     /// New work is refused, and the pending sends have until this time to end.

@@ -4,6 +4,7 @@
 use alloc::collections::{BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::store::MAX_HASHES_PER_QUERY;
 use waku_proto::{MessageHash, PeerId};
 
@@ -21,7 +22,7 @@ use crate::request::Reply;
 use crate::time::Instant;
 
 /// The progress of a query by hashes. It has at most one request in flight.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct HashLookup {
     /// For a query of presence, the hashes that a Store has listed and that have not been yielded.
     present: Option<Vec<MessageHash>>,

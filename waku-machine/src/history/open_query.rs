@@ -5,6 +5,7 @@ use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::task::Poll;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::PubsubTopic;
 use waku_proto::store::MAX_PAGE_LEN;
 
@@ -27,7 +28,7 @@ const MIN_PAGE_LEN: usize = 20;
 /// query. The number bounds the memory of a query, whatever its length.
 const REMEMBERED_DELIVERIES: usize = 4096;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct OpenQuery {
     subqueries: Vec<Subquery>,
     newest_first: bool,

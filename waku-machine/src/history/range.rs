@@ -12,6 +12,7 @@ mod stores;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::Timestamp;
 
 use super::reader::StoreReader;
@@ -26,7 +27,7 @@ use crate::query::Bookmark;
 use crate::time::Instant;
 
 /// The progress of a subquery for a range of time.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct RangeFetch {
     /// The part of the range that has not been released yet. No request is made with this pager
     /// itself: the reader of a Store that joins starts with a copy of it.

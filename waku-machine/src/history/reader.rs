@@ -7,6 +7,7 @@
 use alloc::collections::VecDeque;
 
 use fastrand::Rng;
+use serde::{Deserialize, Serialize};
 use waku_proto::{MessageHash, PeerId, store};
 
 use super::recent::RecentHashes;
@@ -18,7 +19,7 @@ use crate::peer_info::PeerFailure;
 use crate::query::Bookmark;
 use crate::time::Instant;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct StoreReader {
     pub(super) peer: PeerId,
     /// Decides which page this Store is asked for next.

@@ -1,12 +1,13 @@
 //! Remembers the hashes of the latest messages that a query has handled.
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{MessageHash, Timestamp};
 
 use crate::dedup::Dedup;
 
 /// Hashes with the timestamps of their messages. They are forgotten in the order of insertion,
 /// since a query may run backwards in time.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct RecentHashes {
     hashes: Dedup,
     /// Counts the insertions. [`Dedup`] evicts by age, and is given this count as the age.

@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{ContentTopic, PeerId, PubsubTopic};
 
 use crate::item::Received;
@@ -12,7 +13,7 @@ use crate::request::{Purpose, Reply};
 use crate::restamp;
 
 /// A message that a Store has returned.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct StoredMessage {
     /// Its position in the order that all Stores share. This holds the hash that the Store lists,
     /// which for a re-timestamped copy differs from the hash in `received`.
@@ -22,7 +23,7 @@ pub(super) struct StoredMessage {
 }
 
 /// What stays the same for all the requests of one subquery.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Scope {
     pub(super) shard: PubsubTopic,
     pub(super) topics: Vec<ContentTopic>,

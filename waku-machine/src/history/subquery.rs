@@ -6,6 +6,7 @@ use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{MessageHash, PubsubTopic, Timestamp};
 
 use super::effect::ReplyEffect;
@@ -24,7 +25,7 @@ use crate::request::Reply;
 use crate::time::Instant;
 
 /// Where the further messages of a subquery come from.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Source {
     /// They are read from several Stores, in the order of their timestamps.
     Range(Box<RangeFetch>),
@@ -53,7 +54,7 @@ impl Source {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Subquery {
     scope: Scope,
     source: Source,

@@ -14,6 +14,7 @@ mod tests;
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{NodeRecord, PeerAddress, PeerId};
 
 use self::found::Found;
@@ -36,7 +37,7 @@ const MAX_REMOVED: usize = 1024;
 const MAX_OWN_ADDRESSES: usize = 16;
 
 /// What is remembered of one peer, whether it is connected or not.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct KnownPeer {
     /// The first address is the one to dial next.
     pub(super) addresses: Vec<PeerAddress>,
@@ -70,7 +71,7 @@ impl KnownPeer {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct AddressBook {
     /// Every known peer, whether it is the user's own or found.
     peers: BTreeMap<PeerId, KnownPeer>,

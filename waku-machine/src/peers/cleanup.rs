@@ -6,6 +6,7 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::PeerId;
 
 use crate::boundary::Identity;
@@ -30,13 +31,13 @@ pub(super) fn accepts_second_connection(agent: &str) -> bool {
 }
 
 /// A Filter subscription that `peer` may still hold for an earlier `identity` of ours.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct StaleSubscription {
     pub(super) peer: PeerId,
     pub(super) identity: Identity,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Cleanup {
     subscription: StaleSubscription,
     /// By this time the node has forgotten the subscription anyway.
@@ -46,7 +47,7 @@ struct Cleanup {
 }
 
 /// The stale subscriptions that are yet to be ended, oldest first.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct CleanupQueue {
     cleanups: Vec<Cleanup>,
 }

@@ -4,6 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{PeerId, Protocol, PubsubTopic};
 
 use super::liveness::{Liveness, RoundTrip};
@@ -38,7 +39,7 @@ const STABLE_AGE: Duration = Duration::from_secs(30);
 pub(super) type ReadyConnections = BTreeMap<ConnectionId, Connection>;
 
 /// A connection whose peer is on our cluster and has said what it offers.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Connection {
     pub(crate) id: ConnectionId,
     pub(crate) peer: PeerId,

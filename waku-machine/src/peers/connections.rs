@@ -9,6 +9,7 @@ mod ending;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, PeerId, Protocol};
 
 pub(super) use self::ending::Ending;
@@ -35,7 +36,7 @@ const MAX_INBOUND: usize = 32;
 /// It takes a second node to confirm a message, so even at a crowded address we keep this many.
 const MIN_CONNECTIONS_WHEN_CROWDED: usize = 2;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Connections {
     pub(super) book: AddressBook,
     /// The dials, and the connections that are open but not ready.

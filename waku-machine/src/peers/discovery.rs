@@ -11,6 +11,7 @@ mod walk;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::enrtree::TreeUrl;
 use waku_proto::peer_exchange::{Request, Response};
 use waku_proto::{Bootstrap, NodeRecord, PeerId, Protocol, Status, Wire};
@@ -61,7 +62,7 @@ enum Demand {
     Satisfied,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Discovery {
     peer_exchange: PeerExchange,
     trees: Vec<Tree>,

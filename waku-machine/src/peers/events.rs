@@ -144,7 +144,13 @@ impl Peers {
         frame: Bytes,
     ) {
         cx.stats.metadata_answered += 1;
-        cx.streams.respond(cx.now.mono, stream, our_metadata(cx, &self.shards));
+        let response = our_metadata(cx, &self.shards);
+        if let Some(peer) = self.peer(stream.connection()) {
+            let counts = cx.traffic.of(peer, Protocol::Metadata);
+            counts.requests_received += 1;
+            counts.bytes_sent += response.len() as u64;
+        }
+        cx.streams.respond(cx.now.mono, stream, response);
         self.read_metadata(cx, stream.connection(), frame);
     }
 

@@ -7,6 +7,7 @@ use alloc::collections::BTreeMap;
 use core::time::Duration;
 
 use fastrand::Rng;
+use serde::{Deserialize, Serialize};
 use waku_proto::PeerId;
 
 use super::timing::BackoffRange;
@@ -25,14 +26,14 @@ const EARLY_RETURN_WAITS: BackoffRange = BackoffRange::from_secs(1, 16);
 const EARLY_RETURN_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The orderly closes by one node.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Closes {
     last_at: Instant,
     /// Counts those that were evictions.
     backoff: Backoff,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Evictions {
     /// The nodes that have closed a connection lately, and have accepted every dial since.
     closes: BTreeMap<PeerId, Closes>,

@@ -4,6 +4,8 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::time::Instant;
 
 /// A connection is probed when the peer has sent nothing for this long. Together with the missed
@@ -17,7 +19,7 @@ pub(super) const MAX_MISSED_PINGS: u32 = 3;
 const LONGEST_ROUND_TRIP: Duration = Duration::from_secs(10);
 
 /// Whether one connection is known to work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Liveness {
     /// The peer last sent something at this time, and no probe is under way.
     Heard { at: Instant },
@@ -112,7 +114,7 @@ impl Liveness {
 }
 
 /// A smoothed round-trip time and its variation, as in TCP (RFC 6298).
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct RoundTrip {
     smoothed: Duration,
     variation: Duration,

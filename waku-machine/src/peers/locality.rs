@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{Address, Host};
 
 /// Names under these top-level domains are resolved only within a site, by standard or by custom.
@@ -68,7 +69,7 @@ impl Scope {
 }
 
 /// A range in which one party can cheaply have many addresses.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Subnet {
     /// An IPv4 /24.
     V4([u8; 3]),
@@ -109,7 +110,7 @@ impl Subnet {
 
 /// Where a found peer is, and who told us of it. Peers that have either in common may have one
 /// owner, and are said to be in the same network group.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct NetworkGroup {
     /// The subnet of the DNS tree or the peer that first named it. A peer from a preset or from the
     /// saved state is its own source.

@@ -2,13 +2,14 @@
 
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::metadata::Metadata;
 use waku_proto::{PubsubTopic, Shard};
 
 use crate::peer_info::PeerFailure;
 
 /// The shards of our cluster that a peer relays.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct RelayedShards {
     /// Sorted, and without repeats.
     indexes: Vec<u16>,

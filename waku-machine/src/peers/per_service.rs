@@ -2,10 +2,12 @@
 
 use core::ops::{Index, IndexMut};
 
+use serde::{Deserialize, Serialize};
+
 use crate::peer_info::Service;
 
 /// One value for each of [`Service::ALL`]. There is none for Relay, so indexing by that panics.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct PerService<T> {
     /// In the order in which [`Service`] declares its variants.
     values: [T; Service::ALL.len()],

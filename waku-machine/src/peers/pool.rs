@@ -4,6 +4,8 @@ use alloc::vec::Vec;
 use core::cmp::Ordering;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::reputation::Rank;
 use super::tier::Tier;
 use crate::boundary::ConnectionId;
@@ -46,7 +48,7 @@ impl Candidate {
 }
 
 /// The connections that are chosen for one service on one shard.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Pool {
     /// Sorted by id, so that equal pools compare equal.
     members: Vec<ConnectionId>,

@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::identify::Identify;
 use waku_proto::{Protocol, PubsubTopic};
 
@@ -9,7 +10,7 @@ use super::metadata::RelayedShards;
 use crate::peer_info::Service;
 
 /// The protocols and shards of one peer.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Profile {
     /// The protocols in its identify response, without those that it has refused since and those
     /// that we will not use it for.

@@ -7,6 +7,7 @@
 use core::time::Duration;
 
 use fastrand::Rng;
+use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, Protocol};
 
 use super::connection::{Connection, ReadyConnections};
@@ -26,7 +27,7 @@ const LATER_WAITS: BackoffRange = BackoffRange::from_secs(10, 300);
 const LONGEST_URGENT_WAIT: Duration = Duration::from_secs(30);
 
 /// When one peer may be asked again.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct RefreshTimer {
     asked_at: Instant,
     wait: Duration,

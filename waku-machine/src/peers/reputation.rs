@@ -5,6 +5,8 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::peer_info::PeerFailure;
 use crate::time::Instant;
 
@@ -17,7 +19,7 @@ const LONGEST_PENALTY: Duration = Duration::from_secs(300);
 const FAILURE_MEMORY: Duration = Duration::from_secs(900);
 
 /// Orders peers by their recent failures in one service. Lower is better.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Rank {
     /// When the peer last failed, if it is still penalized for that. Of penalized peers, the one
     /// that failed longest ago comes first, so that a pool with no good peer tries each in turn.
@@ -33,7 +35,7 @@ impl Rank {
 }
 
 /// The failures of one peer in one service.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Reputation {
     /// The count as it was at `last_failed_at`.
     failures: u32,

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::identify::Identify;
 use waku_proto::{Bytes, PeerId, Protocol, Wire, filter};
 
@@ -29,7 +30,7 @@ const METADATA_WAIT: Duration = Duration::from_secs(1);
 const CLOSE_DELAY: Duration = Duration::from_secs(1);
 
 /// What a connection is made for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum SetupKind {
     /// It is to become a ready connection.
     Regular,
@@ -37,7 +38,7 @@ pub(super) enum SetupKind {
     Cleanup,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 enum Stage {
     /// The adapter has not yet reported the connection as open.
     Dialling,
@@ -50,7 +51,7 @@ enum Stage {
 }
 
 /// What the identify request has told us.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Identified {
     protocols: Vec<Protocol>,
     round_trip: Duration,
@@ -58,7 +59,7 @@ struct Identified {
 }
 
 /// How far we are in learning the peer's shards.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 enum MetadataState {
     /// We wait for the peer's request, which would save us ours.
     Waiting { until: Instant },
@@ -69,7 +70,7 @@ enum MetadataState {
 }
 
 /// A dial, or a connection that is open but not ready.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Setup {
     pub(super) id: ConnectionId,
     pub(super) peer: PeerId,

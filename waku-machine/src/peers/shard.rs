@@ -3,6 +3,7 @@
 use alloc::collections::BTreeMap;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::metadata::Metadata;
 use waku_proto::{Bytes, PubsubTopic, Shard, Wire};
 
@@ -64,7 +65,7 @@ pub(super) enum Replace {
 }
 
 /// What gossipsub has reported of the mesh of a shard that we have joined.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Mesh {
     /// How many peers are in it.
     pub(super) size: usize,
@@ -89,7 +90,7 @@ impl Mesh {
 }
 
 /// The peers of one shard that is in use.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct ShardPeers {
     pools: PerService<Pool>,
     /// For each pool, whether all its members were penalized at the last update. The application is

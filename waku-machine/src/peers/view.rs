@@ -37,6 +37,12 @@ impl Peers {
         (!setup.is_dialling()).then_some(setup.peer)
     }
 
+    /// Every connection and dial, in any stage, with its peer.
+    pub(crate) fn connections_and_dials(&self) -> impl Iterator<Item = (ConnectionId, PeerId)> {
+        let ready = self.connections.ready.iter().map(|(id, conn)| (*id, conn.peer));
+        ready.chain(self.connections.setups.iter().map(|(id, setup)| (*id, setup.peer)))
+    }
+
     /// Whether no connection at all is ready. The silence of any one peer then says nothing about
     /// that peer.
     pub(crate) fn is_offline(&self) -> bool {

@@ -42,6 +42,7 @@ mod tests;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::Timestamp;
 
 use self::catch_up::CatchUp;
@@ -74,7 +75,7 @@ impl StartingPoint {
 
 /// The range of timestamps that one fetch compares with the Stores. It runs to their newest
 /// message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Plan {
     /// The earliest timestamp to deliver.
     pub(super) from: Timestamp,
@@ -89,7 +90,7 @@ pub(super) struct Plan {
 }
 
 /// A plan that a task is carrying out.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Fetch {
     task: RecoveryId,
     /// The timestamp at which it began to read.
@@ -99,7 +100,7 @@ struct Fetch {
 }
 
 /// How far one feed is complete, and what is being done about the rest.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Coverage {
     /// When the feed first began, by our clock. The application wants nothing from before.
     start: Timestamp,

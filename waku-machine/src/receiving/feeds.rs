@@ -28,6 +28,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{ContentTopic, MessageHash, PubsubTopic, Timestamp};
 
 use self::inbox::Inbox;
@@ -48,7 +49,7 @@ use crate::position::{Position, Topic};
 use crate::time::Instant;
 
 /// All the subscriptions, and their feeds.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Feeds {
     /// Every feed, subscribed or dormant.
     feeds: BTreeMap<FeedId, Feed>,
@@ -78,7 +79,7 @@ pub(super) struct Feeds {
 }
 
 /// One topic of one subscription.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Feed {
     topic: Topic,
     /// This is `None` while the feed is dormant.
@@ -94,7 +95,7 @@ pub(super) struct Feed {
     last_gap: Option<TimeRange>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Subscription {
     id: SubscriptionId,
     /// The settings for topics that are added. Its list of topics is empty, since `feeds` has them.

@@ -13,6 +13,7 @@ mod spread;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::filter::{self, Action};
 use waku_proto::{Protocol, PubsubTopic, Status, Timestamp, Wire};
 
@@ -35,7 +36,7 @@ use crate::timers::Timers;
 use crate::wake::{Deadline, TimeoutReason};
 
 /// Our subscriptions at all the Filter peers.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Filter {
     sessions: BTreeMap<ConnectionId, Session>,
     /// The sessions whose node may still be pushing into an earlier, dead connection of ours, and

@@ -3,6 +3,7 @@
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{PubsubTopic, Timestamp};
 
 use super::changes::LiveChange;
@@ -13,7 +14,7 @@ use crate::peers::Peers;
 use crate::time::{Instant, Now};
 
 /// One connection that gossipsub can use.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct RelayConnection {
     /// When it became ready.
     since: Instant,
@@ -23,7 +24,7 @@ struct RelayConnection {
 }
 
 /// The relay connections and the meshes, as they were when this was last driven.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Mesh {
     connections: BTreeMap<ConnectionId, RelayConnection>,
     /// For each shard with subscriptions, whether it had a mesh.

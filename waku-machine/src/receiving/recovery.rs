@@ -18,6 +18,7 @@ mod testing;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{PubsubTopic, Timestamp};
 
 use self::member::Member;
@@ -34,7 +35,7 @@ use crate::time::{Instant, earliest};
 use crate::wake::{Deadline, TimeoutReason};
 
 /// The schedules of all shards with subscriptions, and the tasks that are running.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Recovery {
     schedules: BTreeMap<PubsubTopic, Schedule>,
     tasks: BTreeMap<RecoveryId, Task>,

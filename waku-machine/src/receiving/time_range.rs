@@ -1,9 +1,10 @@
 //! A range of message timestamps.
 
+use serde::{Deserialize, Serialize};
 use waku_proto::Timestamp;
 
 /// The timestamps from `start` to `end`, both included. Unlike `RangeInclusive` it is `Copy`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct TimeRange {
     pub(super) start: Timestamp,
     pub(super) end: Timestamp,

@@ -1,24 +1,26 @@
-//! The bytes of a recording: a magic string and the format's number, then length-prefixed CBOR
-//! values. The first value is the header, and each later one is a call.
+//! What the writer and the reader of a recording agree on. A file has a magic string, the format's
+//! number, and then its contents: a header, perhaps a snapshot, and the entries. Each of those is a
+//! length-prefixed CBOR value.
 
-use alloc::string::{String, ToString};
-use alloc::sync::Arc;
+use alloc::string::String;
 use alloc::vec::Vec;
+use core::time::Duration;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use waku_proto::Bytes;
+use waku_proto::{Bytes, PeerId, Timestamp};
 
-use super::source::Frames;
-use super::{Call, Entry, Output, Source};
-use crate::{Config, Instant, Now, RestoreError};
+#[cfg(doc)]
+use super::Source;
+use super::{Call, Output};
+use crate::{Config, ConnectionId, Instant, Now, RestoreError};
 
 /// The line feed and the high bit reveal a file that was damaged by being handled as text.
-const MAGIC: &[u8] = b"\x89waku-recording\n";
+pub(super) const MAGIC: &[u8] = b"\x89waku-recording\n";
 /// Raised only if an older reader would misread a file. New fields and variants need not raise it.
-const FORMAT: u8 = 1;
-/// The magic and the format's number.
-const PREAMBLE_LEN: usize = MAGIC.len() + 1;
+pub(super) const FORMAT: u8 = 2;
+/// The format whose contents are not in blocks. It is still read.
+pub(super) const PLAIN_FORMAT: u8 = 1;
+pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Why a recording cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,7 +31,7 @@ pub enum RecordError {
     Foreign,
     /// The recording has this format number, which this version cannot read.
     #[error(
-        "the recording has format {0}, but this version reads format {FORMAT}: use a newer one"
+        "the recording has format {0}, but this version reads up to format {FORMAT}: use a newer one"
     )]
     Format(u8),
     /// The recording ends before its header is complete.
@@ -50,178 +52,72 @@ pub enum RecordError {
     /// Reading from the recording's [`Source`] failed, for this reason.
     #[error("the recording cannot be read: {0}")]
     Unreadable(String),
+    /// The recording starts from a snapshot that this version cannot restore. Its entries can still
+    /// be read.
+    #[error(
+        "the recording starts from a snapshot, which only the build of version {version:?} that made it can replay: {why:?}"
+    )]
+    #[non_exhaustive]
+    Snapshot {
+        /// The version that made the recording.
+        version: String,
+        /// How the snapshot differs from what this version expects.
+        why: String,
+    },
 }
 
-/// How the client was made.
+/// How the client was made, or where it stood when the recording began.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Header {
-    version: String,
+    pub(super) version: String,
     pub(super) config: Config,
     pub(super) seed: u64,
     pub(super) now: Now,
     pub(super) saved: Option<Vec<(Bytes, Bytes)>>,
+    /// The client was running already, and the frame after the header is a snapshot of it.
+    #[serde(default)]
+    pub(super) has_snapshot: bool,
+    /// The connections and dials in the snapshot, for readers that cannot restore it.
+    #[serde(default)]
+    pub(super) connections: Vec<(ConnectionId, PeerId)>,
 }
 
 /// An entry as it is stored. The time and the deadline are left out if they have not changed since
 /// the previous entry.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+pub(super) struct Stored {
+    /// The new time, if `elapsed` cannot express it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    now: Option<Now>,
-    call: Call,
+    pub(super) now: Option<Now>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    output: Option<Output>,
+    pub(super) elapsed: Option<Elapsed>,
+    pub(super) call: Call,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) output: Option<Output>,
     /// The new deadline as a list of one, or an empty list if the client no longer has a deadline.
     #[serde(skip_serializing_if = "Option::is_none")]
-    deadline: Option<Vec<Instant>>,
+    pub(super) deadline: Option<Vec<Instant>>,
 }
 
-/// Turns calls into bytes.
-#[derive(Debug)]
-pub(crate) struct Recorder {
-    bytes: Vec<u8>,
-    now: Now,
-    deadline: Option<Instant>,
-}
+/// How many nanoseconds the monotonic clock has moved on, and by how many the wall clock has moved
+/// further than that. Both are small numbers, unlike the readings.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Elapsed(u64, i64);
 
-impl Recorder {
-    pub(crate) fn new(
-        config: Config,
-        seed: u64,
-        now: Now,
-        saved: Option<Vec<(Bytes, Bytes)>>,
-    ) -> Self {
-        let mut recorder = Self { bytes: [MAGIC, &[FORMAT]].concat(), now, deadline: None };
-        recorder.append(&Header {
-            version: env!("CARGO_PKG_VERSION").into(),
-            config,
-            seed,
-            now,
-            saved,
-        });
-        recorder
-    }
-
-    pub(crate) fn record(
-        &mut self,
-        now: Option<Now>,
-        call: Call,
-        output: Option<Output>,
-        deadline: Option<Instant>,
-    ) {
-        let changed_now = now.filter(|now| *now != self.now);
-        let changed_deadline = (deadline != self.deadline).then(|| deadline.into_iter().collect());
-        self.now = now.unwrap_or(self.now);
-        self.deadline = deadline;
-        self.append(&Stored { now: changed_now, call, output, deadline: changed_deadline });
-    }
-
-    pub(crate) fn take(&mut self) -> Option<Bytes> {
-        if self.bytes.is_empty() {
+impl Elapsed {
+    /// Returns `None` if the monotonic clock has gone back.
+    pub(super) fn between(earlier: Now, later: Now) -> Option<Self> {
+        if later.mono < earlier.mono {
             return None;
         }
-        Some(core::mem::take(&mut self.bytes).into())
+        let nanos = later.mono.since(earlier.mono).as_nanos() as u64;
+        let wall_nanos = later.wall.as_nanos().wrapping_sub(earlier.wall.as_nanos());
+        Some(Self(nanos, wall_nanos.wrapping_sub_unsigned(nanos)))
     }
 
-    fn append(&mut self, value: &impl Serialize) {
-        let value = minicbor_serde::to_vec(value).expect("plain data is written to memory");
-        prost::encoding::encode_varint(value.len() as u64, &mut self.bytes);
-        self.bytes.extend_from_slice(&value);
+    pub(super) fn after(self, earlier: Now) -> Now {
+        let Self(nanos, drift) = self;
+        let wall = earlier.wall.as_nanos().wrapping_add_unsigned(nanos).wrapping_add(drift);
+        Now::new(earlier.mono + Duration::from_nanos(nanos), Timestamp::from_nanos(wall))
     }
-}
-
-/// A recording whose header has been read.
-#[derive(Clone, Debug)]
-pub struct Recording {
-    pub(super) header: Header,
-    source: Arc<dyn Source>,
-}
-
-impl Recording {
-    /// Checks the magic and the format, and reads how the client was made.
-    pub fn open(file: impl Into<Bytes>) -> Result<Self, RecordError> {
-        Self::open_source(file.into())
-    }
-
-    /// Like [`Self::open`], but reads `source` a piece at a time whenever its entries are needed.
-    pub fn open_source(source: impl Source + 'static) -> Result<Self, RecordError> {
-        let mut start = Vec::new();
-        while start.len() < PREAMBLE_LEN {
-            let piece = source.read_at(start.len() as u64).map_err(RecordError::Unreadable)?;
-            if piece.is_empty() {
-                break;
-            }
-            start.extend(piece.iter().take(PREAMBLE_LEN));
-        }
-        match start.strip_prefix(MAGIC).ok_or(RecordError::Foreign)? {
-            [FORMAT, ..] => {}
-            [format, ..] => return Err(RecordError::Format(*format)),
-            [] => return Err(RecordError::Empty),
-        }
-        let source: Arc<dyn Source> = Arc::new(source);
-        let header = read(&mut frames(&source), 0)?.ok_or(RecordError::Empty)?;
-        Ok(Self { header, source })
-    }
-
-    /// The version of this crate that made the recording. Only that version is sure to replay it
-    /// exactly.
-    pub fn version(&self) -> &str {
-        &self.header.version
-    }
-
-    /// The client's settings.
-    pub fn config(&self) -> &Config {
-        &self.header.config
-    }
-
-    /// The client's seed.
-    pub fn seed(&self) -> u64 {
-        self.header.seed
-    }
-
-    /// When the client was made.
-    pub fn start(&self) -> Now {
-        self.header.now
-    }
-
-    /// The recorded calls in order, up to the last complete one. The iterator ends after an error.
-    pub fn entries(&self) -> impl Iterator<Item = Result<Entry, RecordError>> + use<> {
-        let mut frames = frames(&self.source);
-        // Skip the header, which `open_source` has already decoded.
-        let mut header_error = frames.next(0).err();
-        let mut is_intact = true;
-        let mut now = self.header.now;
-        let mut deadline = None;
-        (0..).map_while(move |count| {
-            let stored = match header_error.take() {
-                Some(error) => Err(error),
-                None if is_intact => read::<Stored>(&mut frames, count).transpose()?,
-                None => return None,
-            };
-            is_intact = stored.is_ok();
-            Some(stored.map(|stored| {
-                now = stored.now.unwrap_or(now);
-                if let Some(changed) = stored.deadline {
-                    deadline = changed.first().copied();
-                }
-                Entry { now, call: stored.call, output: stored.output, deadline }
-            }))
-        })
-    }
-
-    /// Whether the recording ends in the middle of an entry, as it does if its writer was killed.
-    pub fn is_truncated(&self) -> bool {
-        let mut frames = frames(&self.source);
-        while let Ok(Some(_)) = frames.next(0) {}
-        frames.has_remainder()
-    }
-}
-
-fn frames(source: &Arc<dyn Source>) -> Frames {
-    Frames::new(source.clone(), PREAMBLE_LEN as u64)
-}
-
-fn read<T: DeserializeOwned>(frames: &mut Frames, entries: u64) -> Result<Option<T>, RecordError> {
-    let value = frames.next(entries)?.map(|frame| minicbor_serde::from_slice(&frame));
-    value.transpose().map_err(|error| RecordError::Damaged { entries, why: error.to_string() })
 }

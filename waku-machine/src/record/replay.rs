@@ -1,6 +1,11 @@
 //! Replays a recording, to check that a new client does what the recorded one did.
 
+use alloc::vec::Vec;
+
+use waku_proto::Bytes;
+
 use super::entry::Returned;
+use super::format::VERSION;
 use super::{Call, Entry, Output, RecordError, Recording};
 use crate::{Client, Instant, Now};
 
@@ -29,8 +34,7 @@ pub struct Divergence {
 impl Recording {
     /// Makes the client again and repeats each call, until a result or a deadline differs.
     pub fn replay(&self) -> Result<Replay, RecordError> {
-        let header = self.header.clone();
-        let mut client = Client::start(header.config, header.seed, header.now, header.saved)?;
+        let mut client = self.first_client()?;
         let mut events = 0;
         for entry in self.entries() {
             let recorded = entry?;
@@ -45,6 +49,42 @@ impl Recording {
             events += 1;
         }
         Ok(Replay { events, divergence: None })
+    }
+
+    /// Repeats the calls on one client, and starts a new recording of it at first and after each
+    /// entry that `is_last` picks. Returns those recordings. This is for tests of snapshots.
+    #[doc(hidden)]
+    pub fn split(
+        &self,
+        mut is_last: impl FnMut(&Entry) -> bool,
+    ) -> Result<Vec<Bytes>, RecordError> {
+        let mut client = self.first_client()?;
+        let mut files = Vec::new();
+        client.start_recording();
+        for entry in self.entries() {
+            let entry = entry?;
+            repeat(&mut client, entry.now, entry.call.clone());
+            if is_last(&entry) {
+                files.extend(client.poll_recording());
+                client.start_recording();
+            }
+        }
+        files.extend(client.poll_recording());
+        Ok(files)
+    }
+
+    /// Makes the client as it was before the first entry.
+    fn first_client(&self) -> Result<Client, RecordError> {
+        let header = self.header.clone();
+        let Some(state) = self.snapshot()? else {
+            return Ok(Client::start(header.config, header.seed, header.now, header.saved)?);
+        };
+        // Another version may give the same fields other rules, which a snapshot would then break.
+        let restored = match header.version.as_str() {
+            VERSION => Client::from_snapshot(&state),
+            _ => Err(alloc::format!("this is version {VERSION}")),
+        };
+        restored.map_err(|why| RecordError::Snapshot { version: header.version, why })
     }
 }
 
@@ -78,6 +118,6 @@ fn repeat(client: &mut Client, now: Now, call: Call) -> Option<Output> {
         Call::Shutdown(grace) => client.shutdown(now, grace).output(),
         Call::PollSave => client.poll_save().output(),
         Call::HandleSaved => client.handle_saved(now).output(),
-        Call::Note(_) => None,
+        Call::Note(note) => client.record_note(now, || note).output(),
     }
 }

@@ -6,6 +6,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use prost::Message;
+use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, MessageHash, Timestamp};
 
 use crate::baseline::Baseline;
@@ -125,7 +126,7 @@ impl RawBaseline {
 
 /// A message that the application has acknowledged. It is remembered so that it is not delivered
 /// again if a Store returns it. Its feed and its hash are in the record's key.
-#[derive(Clone, Copy, PartialEq, Message)]
+#[derive(Clone, Copy, PartialEq, Message, Serialize, Deserialize)]
 pub(crate) struct SavedSeen {
     /// The timestamp of the message.
     #[prost(sint64, tag = "1")]

@@ -4,13 +4,14 @@ use alloc::string::String;
 use core::time::Duration;
 
 use prost::Message;
+use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, PubsubTopic, Timestamp, WakuMessage};
 
 use crate::latency::millis;
 use crate::outgoing::Priority;
 
 /// A message that the next run takes up, because it has no outcome yet or a shutdown has kept it.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct SavedSend {
     /// The shard on which it is sent.
     pub(crate) topic: PubsubTopic,

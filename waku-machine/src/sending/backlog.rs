@@ -6,6 +6,7 @@
 use alloc::collections::BTreeMap;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::PubsubTopic;
 
 use crate::capacity::is_bulk;
@@ -21,14 +22,14 @@ const MAX_MESSAGES: usize = 64;
 /// So what waits leaves within seconds.
 const PERIOD: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Tally {
     messages: usize,
     bytes: usize,
 }
 
 /// What waits on one shard. Small messages overtake bulk ones, so the two are counted apart.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 struct ShardBacklog {
     small: Tally,
     bulk: Tally,
@@ -50,7 +51,7 @@ impl ShardBacklog {
 }
 
 /// Counts the messages that no node has accepted yet, and how fast nodes accept them.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Backlog {
     shards: BTreeMap<PubsubTopic, ShardBacklog>,
     /// When the present [`PERIOD`] began.

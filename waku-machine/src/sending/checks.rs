@@ -4,6 +4,7 @@ use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::PeerId;
 use waku_proto::store::MAX_HASHES_PER_QUERY;
 
@@ -31,7 +32,7 @@ pub(super) fn answer_deadline(cx: &Context, store: &Connection) -> Instant {
 }
 
 /// The checks that have not been sent yet, by the Store that they are for.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct StoreChecks {
     queues: BTreeMap<ConnectionId, CheckQueue>,
 }
@@ -90,7 +91,7 @@ impl StoreChecks {
 }
 
 /// The checks that wait for one Store, oldest first.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct CheckQueue {
     store: PeerId,
     checks: VecDeque<StoreCheck>,

@@ -25,6 +25,7 @@ mod timestamp;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, MessageHash, PeerId, PubsubTopic, WakuMessage};
 
 pub(super) use self::attempt::Attempt;
@@ -48,7 +49,7 @@ const MAX_NEW_TIMESTAMPS: u8 = 3;
 const REQUEST_OVERHEAD: usize = 100;
 
 /// How far a message has come, under any of its timestamps. It only ever moves to a later variant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Reach {
     /// No node can have relayed it.
     Nowhere,
@@ -61,7 +62,7 @@ enum Reach {
 }
 
 /// A message that has no outcome yet.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Entry {
     /// The shard on which the message is sent.
     pub(super) topic: PubsubTopic,

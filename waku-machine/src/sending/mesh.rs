@@ -6,6 +6,7 @@
 use alloc::collections::BTreeMap;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, PubsubTopic, WakuMessage};
 
 use crate::ids::SendId;
@@ -22,14 +23,14 @@ const GOSSIPSUB_QUEUE_TIME: Duration = Duration::from_secs(5);
 const UNKNOWN_FIELD_KEY: [u8; 2] = [0x80, 0x7d];
 
 /// A message that gossipsub has been given. It goes out even if its send is cancelled meanwhile.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Published {
     pub(super) send: SendId,
     pub(super) topic: PubsubTopic,
     pub(super) message: WakuMessage,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Publishes {
     /// The publishes that await gossipsub's answer.
     in_flight: BTreeMap<PublishId, Published>,

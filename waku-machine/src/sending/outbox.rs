@@ -7,6 +7,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{MessageHash, PubsubTopic, Timestamp};
 
 use super::entry::{CHECK_BATCHING, Entry, State, Timestamped};
@@ -20,7 +21,7 @@ use crate::timers::Timers;
 const LOWEST_ID: SendId = SendId(0);
 const HIGHEST_ID: SendId = SendId(u64::MAX);
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Outbox {
     entries: BTreeMap<SendId, Box<Entry>>,
     /// The messages that are [`State::Queued`].

@@ -7,6 +7,7 @@
 use alloc::collections::{BTreeMap, VecDeque};
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::Protocol;
 
 use crate::boundary::{Command, ConnectionId, Event, StreamId};
@@ -34,7 +35,7 @@ pub(super) struct RequestStream {
 }
 
 /// The preopened streams of all connections.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct PreopenedStreams {
     connections: BTreeMap<ConnectionId, ConnectionStreams>,
 }
@@ -123,7 +124,7 @@ impl PreopenedStreams {
 }
 
 /// A stream, and when we asked for it to be opened.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct OpenStream {
     id: StreamId,
     since: Instant,
@@ -136,7 +137,7 @@ impl OpenStream {
 }
 
 /// The preopened streams of one connection.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 struct ConnectionStreams {
     /// The streams that wait for a request, oldest first.
     idle: VecDeque<OpenStream>,

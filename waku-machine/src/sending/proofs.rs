@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, PubsubTopic, WakuMessage};
 
 use crate::boundary::{Command, ErrandId};
@@ -21,7 +22,7 @@ pub(super) fn has_valid_length(proof: &Bytes) -> bool {
     (1..=MAX_LEN).contains(&proof.len())
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Proofs {
     /// The requests that await their answer, each with its send. A send has at most one.
     pending: BTreeMap<ErrandId, SendId>,

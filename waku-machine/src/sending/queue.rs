@@ -7,6 +7,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::PubsubTopic;
 
 use crate::ids::SendId;
@@ -17,7 +18,7 @@ use crate::outgoing::Priority;
 const MAX_TURNS_PER_QUEUE: usize = 16;
 
 /// Names one queue.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct QueueId {
     pub(super) is_bulk: bool,
     pub(super) topic: PubsubTopic,
@@ -25,7 +26,7 @@ pub(super) struct QueueId {
 
 /// A message's place in its queue. The highest priority comes first, and then the oldest send. So a
 /// retry comes before a backlog of newer messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Place {
     priority: Reverse<Priority>,
     id: SendId,
@@ -37,7 +38,7 @@ impl Place {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Queues {
     /// A queue is here only while it has a message.
     queues: BTreeMap<QueueId, BTreeSet<Place>>,

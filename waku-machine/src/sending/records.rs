@@ -5,6 +5,8 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::entry::Entry;
 use super::outbox::Outbox;
 use crate::config::{Config, MAX_TIME_TO_LIVE};
@@ -17,7 +19,7 @@ use crate::time::Now;
 ///
 /// Every `now` that this takes is a reading of the device's own clocks, without our correction,
 /// because the next run starts without it too.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Records {
     journal: Journal<SendId, Source>,
     /// Every message of which storage has a record or is writing one, with the point at which its
@@ -28,7 +30,7 @@ pub(super) struct Records {
 }
 
 /// Where the record of a message comes from when the next batch is made.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 enum Source {
     /// It is made from the message as that is then.
     Outbox,

@@ -2,6 +2,7 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::Timestamp;
 
 /// A wall clock that is this far behind its highest reading has been set back. A smaller step is
@@ -14,7 +15,7 @@ const MAX_AGE_ON_ARRIVAL: Duration = Duration::from_secs(10);
 /// the message arrives sooner than expected.
 const MAX_LEAD: Duration = Duration::from_secs(15);
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Timestamper {
     last_timestamp: Timestamp,
     /// The highest reading of the wall clock since it was last set back.

@@ -2,6 +2,8 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::notification::Warning;
 use crate::time::Instant;
 
@@ -10,7 +12,7 @@ use crate::time::Instant;
 const RATE_LIMIT_QUIET_TIME: Duration = Duration::from_secs(600);
 
 /// Each method notes what has happened, and returns the warning if one is due.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Warnings {
     /// When a node last answered 429 to a message.
     last_rate_limited_at: Option<Instant>,

@@ -5,6 +5,8 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::time::Instant;
 
 /// Data on other streams, and the responses that we write, are given the time that they need at
@@ -26,7 +28,7 @@ pub(super) fn transfer_time(bytes: usize, bytes_per_second: u32) -> Duration {
 
 /// A muxer frame that has begun to arrive. The muxer does not say which stream it belongs to until
 /// it is complete.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct PartialFrame {
     bytes: usize,
     first_at: Instant,
@@ -34,7 +36,7 @@ struct PartialFrame {
 }
 
 /// What has arrived on one connection.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Arrivals {
     /// The bytes received on all streams. It wraps around, as only differences are used.
     stream_bytes: usize,
@@ -82,7 +84,7 @@ pub(super) struct Progress {
 }
 
 /// How far the deadline of one stream has been extended.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Extensions {
     /// The connection's `stream_bytes` when the stream was opened, or its deadline last came due.
     counted_bytes: usize,

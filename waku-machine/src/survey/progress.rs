@@ -2,6 +2,7 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{MessageHash, PeerId, Timestamp, WakuMessage};
 
 use crate::config::Config;
@@ -11,7 +12,7 @@ use crate::time::Instant;
 pub(super) const NANOSECOND: Duration = Duration::from_nanos(1);
 
 /// What a Store is asked next. It goes through these steps in order, and may skip some.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Step {
     /// It is asked for the hash of its newest message.
     ListNewest,
@@ -48,7 +49,7 @@ impl Step {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct StoreProgress {
     pub(super) peer: PeerId,
     pub(super) step: Step,

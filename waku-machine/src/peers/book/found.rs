@@ -9,6 +9,7 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{Address, NodeRecord, PeerAddress, PeerId};
 
 use super::schedule::ScheduledDial;
@@ -64,7 +65,7 @@ pub(in crate::peers) enum Admission {
 }
 
 /// What is kept of a found peer, beyond what is kept of every peer.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Found {
     pub(super) group: NetworkGroup,
     /// When we first got its present record, or when it last connected if that is later.

@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use fastrand::Rng;
+use serde::{Deserialize, Serialize};
 use waku_proto::{PeerAddress, PeerId};
 
 use super::{AddressBook, KnownPeer};
@@ -38,7 +39,7 @@ pub(super) const DIAL_BURST: u32 = 16;
 pub(super) const DIAL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Why a peer is waiting for its next dial. This decides which events cut the wait short.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(in crate::peers) enum WaitReason {
     /// Its last dial or connection has failed. A peer that is due at once, such as a new one, has
     /// this reason too.
@@ -54,7 +55,7 @@ pub(in crate::peers) enum WaitReason {
 }
 
 /// The next dial to an idle peer.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct ScheduledDial {
     /// The peer is not dialled before this time.
     pub(super) at: Instant,

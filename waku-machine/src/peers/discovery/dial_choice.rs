@@ -5,6 +5,7 @@
 
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::PeerId;
 
 use super::ConnectionsView;
@@ -19,7 +20,7 @@ const MAX_PENDING_DIALS: usize = 12;
 /// How many dials may be spent on finding one spare, at the start and after a connection is lost.
 const DIALS_PER_SPARE: usize = 4;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct DialChooser {
     /// How many more dials may be made to peers that would only be spares.
     budget: usize,

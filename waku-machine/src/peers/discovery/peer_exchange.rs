@@ -6,6 +6,7 @@ use alloc::collections::BTreeMap;
 use core::time::Duration;
 
 use fastrand::Rng;
+use serde::{Deserialize, Serialize};
 
 use super::Demand;
 use crate::backoff::Backoff;
@@ -26,7 +27,7 @@ const URGENT_WAITS: BackoffRange = BackoffRange::from_secs(2, 60);
 /// The wait otherwise. These requests only keep the address book fresh.
 const ROUTINE_WAIT: Duration = Duration::from_secs(300);
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct PeerExchange {
     /// When each provider was last asked.
     asked_at: BTreeMap<ConnectionId, Instant>,

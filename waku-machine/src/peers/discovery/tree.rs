@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use fastrand::Rng;
+use serde::{Deserialize, Serialize};
 use waku_proto::NodeRecord;
 use waku_proto::enrtree::{Entry, EntryHash, Root, TreeUrl};
 
@@ -33,7 +34,7 @@ const SUCCESS_WAITS: BackoffRange = BackoffRange::from_secs(30, 600);
 const ROUTINE_WAIT: Duration = Duration::from_secs(1800);
 
 /// Who has told us of a tree.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum NamedBy {
     /// The user has named it, and so vouches for any private address in it.
     User,
@@ -50,7 +51,7 @@ pub(super) enum Leaf {
     Link(TreeUrl),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Tree {
     url: TreeUrl,
     named_by: NamedBy,

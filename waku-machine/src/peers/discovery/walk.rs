@@ -6,6 +6,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::enrtree::{EntryHash, TreeUrl};
 
 use crate::boundary::{Command, ErrandId};
@@ -26,7 +27,7 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ATTEMPTS: u32 = 3;
 
 /// Gives each lookup of every tree an id of its own.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct LookupIds {
     last: u64,
 }
@@ -39,7 +40,7 @@ impl LookupIds {
 }
 
 /// A TXT record of the tree.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum Target {
     /// The signed root, at the tree's own domain.
     Root,
@@ -47,14 +48,14 @@ pub(super) enum Target {
     Entry(EntryHash),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct QueuedLookup {
     target: Target,
     /// How many lookups of it have timed out.
     attempts: u32,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Lookup {
     id: ErrandId,
     target: Target,
@@ -64,7 +65,7 @@ struct Lookup {
 }
 
 /// How much of a tree a walk reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Depth {
     /// It reads the entries even if the root has not changed since the last walk.
     Full,
@@ -72,7 +73,7 @@ pub(super) enum Depth {
     OnlyIfChanged,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Walk {
     pub(super) depth: Depth,
     /// Whether the walk has ended at a root that had not changed.

@@ -3,10 +3,12 @@
 //! A fetch reads from the feed's position to the Stores' newest message, so the first one covers
 //! all of that time. Later fetches can end before it, and say nothing about it.
 
+use serde::{Deserialize, Serialize};
+
 use crate::ids::RecoveryId;
 
 /// How far one feed is with its past.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum CatchUp {
     /// The next fetch to begin will read the past.
     Waiting,

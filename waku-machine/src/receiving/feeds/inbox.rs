@@ -7,6 +7,7 @@
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{MessageHash, Timestamp};
 
 use crate::config::Config;
@@ -18,7 +19,7 @@ use crate::item::{Gap, Item, Received};
 const MAX_GAPS_PER_FEED: usize = 8;
 
 /// What storage must remember of a message once the application has acknowledged it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Receipt {
     pub(super) feed: FeedId,
     /// The hash of the message as it arrived.
@@ -44,20 +45,20 @@ pub(super) enum Acknowledgement {
     Awaited,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct QueuedMessage {
     number: u64,
     receipt: Receipt,
     received: Received,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct QueuedGap {
     number: u64,
     gap: Gap,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 struct MessageQueue {
     messages: VecDeque<QueuedMessage>,
     /// The sum of [`size`] over the messages.
@@ -65,7 +66,7 @@ struct MessageQueue {
 }
 
 /// The items of one subscription.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Inbox {
     live: MessageQueue,
     /// Recovered messages have room of their own, so a backlog never displaces live ones.

@@ -6,6 +6,7 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{MessageHash, Timestamp};
 
 use super::Feeds;
@@ -21,7 +22,7 @@ use crate::receiving::arrival::Arrival;
 const HASH_RETENTION: Duration = Duration::from_secs(24 * 3600);
 
 /// Counts what the feeds remember together. Every insertion and eviction goes through it.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct DedupBudget {
     /// The sum of [`Dedup::len`] over all feeds.
     hashes: usize,

@@ -7,6 +7,7 @@
 use alloc::collections::BTreeMap;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::Timestamp;
 
 use crate::config::Config;
@@ -19,7 +20,7 @@ use crate::receiving::time_range::TimeRange;
 const CAPACITY_FACTOR: usize = 10;
 
 /// Names a message of one feed. All the copies of a re-timestamped message have the same key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Key {
     feed: FeedId,
     first_timestamp: Timestamp,
@@ -35,7 +36,7 @@ impl Key {
 }
 
 /// The note of one message.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Overflowed {
     /// Its timestamp on the wire.
     pub(super) timestamp: Timestamp,
@@ -45,7 +46,7 @@ pub(super) struct Overflowed {
 }
 
 /// The notes of all feeds.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Overflow {
     messages: BTreeMap<Key, Overflowed>,
 }

@@ -6,6 +6,7 @@
 
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{MessageHash, Timestamp};
 
 use super::inbox::Receipt;
@@ -20,7 +21,7 @@ use crate::saved::{self, Changes, Key, SavedFeed, SavedSeen};
 
 /// The records that have changed since storage was last given a batch. Without storage it stays
 /// empty.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Records {
     /// The feeds whose records are to be written, or deleted if the feed is gone by then.
     feeds: Journal<FeedId, ()>,
@@ -29,7 +30,7 @@ pub(super) struct Records {
 }
 
 /// A position that a feed has reached, but that must not be saved yet.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
     position: Position,
     /// The application must first acknowledge every item of the inbox with a lower number than

@@ -8,6 +8,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::MessageHash;
 
 use crate::boundary::ConnectionId;
@@ -27,7 +28,7 @@ const MAX_MISSES: u32 = 2;
 const CONCLUSIVE_MESSAGES: u32 = 4;
 
 /// The message that is being followed.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct Sample {
     hash: MessageHash,
     deadline: Instant,
@@ -37,7 +38,7 @@ struct Sample {
     new_messages: u32,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct AwaitedPeer {
     connection: ConnectionId,
     /// Whether it has pushed any other message since the sample was taken.
@@ -53,7 +54,7 @@ pub(super) struct Miss {
 }
 
 /// Watches the pushes on one shard.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Monitor {
     sample: Option<Sample>,
     /// No sample is taken before this time.

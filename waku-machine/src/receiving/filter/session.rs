@@ -12,6 +12,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use fastrand::Rng;
+use serde::{Deserialize, Serialize};
 use waku_proto::Status;
 use waku_proto::filter::Action;
 
@@ -44,14 +45,14 @@ const MAX_STRAY_PUSHES: u32 = 10;
 /// Two peers push the same message within this time of each other.
 const MAX_PUSH_SKEW: Duration = Duration::from_secs(10);
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct InFlight {
     request: Request,
     sent_at: Now,
 }
 
 /// Our Filter subscription at one peer, over one connection.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Session {
     topics: SessionTopics,
     /// Whether the node may hold topics that we cannot name, which only `UnsubscribeAll` removes.

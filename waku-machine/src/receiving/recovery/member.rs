@@ -26,6 +26,7 @@
 //!
 //! Any other hash is unknown, and its message is fetched.
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{ContentTopic, MessageHash, Timestamp};
 
 use crate::baseline::Baseline;
@@ -36,7 +37,7 @@ use crate::receiving::coverage::Plan;
 use crate::receiving::feeds::Feeds;
 
 /// One feed of a task.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Member {
     pub(super) feed: FeedId,
     /// The feed's content topic, or `None` if it takes the whole shard.

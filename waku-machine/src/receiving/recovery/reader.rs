@@ -9,6 +9,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use fastrand::Rng;
+use serde::{Deserialize, Serialize};
 use waku_proto::store::{Request, Response};
 use waku_proto::{ContentTopic, MessageHash, PeerId, PubsubTopic, Timestamp};
 
@@ -28,7 +29,7 @@ const MAX_LEAD_IN_PAGES: usize = 4;
 const LEAD_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// One task's progress at one Store.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Reader {
     peer: PeerId,
     pager: Pager,
@@ -49,7 +50,7 @@ pub(super) struct Reader {
 }
 
 /// A page that has been listed, and is not finished.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct OpenPage {
     /// The hashes that are not yet dealt with.
     unknown: Vec<MessageHash>,

@@ -14,6 +14,7 @@ use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::PubsubTopic;
 
 use super::stores::Stores;
@@ -46,7 +47,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(5);
 const UNSERVED_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The timers of one shard.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Schedule {
     shard: PubsubTopic,
     /// The feeds with a suspected gap that is yet to be fetched, or that goes on growing.

@@ -13,6 +13,7 @@ mod requests;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{ContentTopic, PubsubTopic, Timestamp, WakuMessage};
 
 use super::earliest_to_come;
@@ -36,7 +37,7 @@ use crate::survey::Survey;
 use crate::time::Instant;
 
 /// One comparison of some feeds of a shard with its Stores.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(in crate::receiving) struct Task {
     id: RecoveryId,
     shard: PubsubTopic,

@@ -1,5 +1,6 @@
 //! One message's history with one LightPush peer.
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{PeerId, Status, lightpush};
 
 use crate::peer_info::PeerFailure;
@@ -10,7 +11,7 @@ const MAX_TRIES: u32 = 3;
 
 /// What the peer has done with the message under its present timestamp. A later variant is never
 /// replaced by an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Reception {
     /// The peer has not read it.
     Unread,
@@ -22,7 +23,7 @@ enum Reception {
     Accepted,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(in crate::sending) struct Attempt {
     pub(super) peer: PeerId,
     /// A copy has been sent to the peer, and its reply is outstanding.

@@ -2,12 +2,13 @@
 
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::PeerId;
 
 use crate::time::Instant;
 
 /// A Store's latest answer about the message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(in crate::sending) enum Answer {
     /// It has the message under its present timestamp. This answer outlasts the round.
     Present,
@@ -18,7 +19,7 @@ pub(in crate::sending) enum Answer {
 }
 
 /// A Store that has been asked for the message.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 struct AskedStore {
     peer: PeerId,
     /// A request to it is queued or in flight.
@@ -26,7 +27,7 @@ struct AskedStore {
     answer: Option<Answer>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(in crate::sending) struct Evidence {
     stores: Vec<AskedStore>,
     /// Grows each time that the message may have gone out. An absence counts only in its own round.

@@ -1,12 +1,14 @@
 //! One message's history with gossipsub, in relay mode.
 
+use serde::{Deserialize, Serialize};
+
 use crate::time::Instant;
 
 /// How often a message is published under one timestamp while Stores lack it. This is as many
 /// tries as a LightPush peer gets.
 const MAX_PUBLISHES: u8 = 3;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct MeshAttempt {
     /// Gossipsub has yet to answer the latest publish.
     pub(super) is_in_flight: bool,

@@ -2,6 +2,8 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::boundary::ConnectionId;
 use crate::outcome::Outcome;
 use crate::time::Instant;
@@ -11,7 +13,7 @@ use crate::time::Instant;
 pub(in crate::sending) const CHECK_BATCHING: Duration = Duration::from_secs(1);
 
 /// What a message is waiting for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(in crate::sending) enum State {
     /// It waits for a peer or a mesh that can take it, and for room on the link.
     Queued,

@@ -7,6 +7,7 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, MessageHash, Timestamp, WakuMessage};
 
 use super::{Attempt, Entry, Reach};
@@ -21,7 +22,7 @@ const STALE_AGE: Duration = Duration::from_secs(3);
 const STALE_AGE_WITH_PROOF: Duration = Duration::from_secs(15);
 
 /// What is known of a message once it has a timestamp.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(in crate::sending) struct Timestamped {
     /// The hash of the message as it goes out now.
     pub(in crate::sending) hash: MessageHash,

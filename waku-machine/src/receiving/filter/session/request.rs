@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::Status;
 use waku_proto::filter::Action;
 
@@ -9,7 +10,7 @@ use crate::peer_info::PeerFailure;
 use crate::position::Topic;
 
 /// A request to send. All its topics are on one shard.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(in crate::receiving::filter) struct Request {
     pub(in crate::receiving::filter) action: Action,
     pub(in crate::receiving::filter) topics: Vec<Topic>,

@@ -3,6 +3,7 @@
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use waku_proto::filter::{MAX_TOPICS_PER_PEER, MAX_TOPICS_PER_REQUEST};
 
 use crate::clock::Offset;
@@ -16,7 +17,7 @@ pub(in crate::receiving) const MAX_TOPICS_PER_SESSION: usize =
 
 /// The topics of one session. `held`, `possibly_held` and `to_subscribe` have only wanted ones, and
 /// `to_unsubscribe` only others.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(in crate::receiving::filter) struct SessionTopics {
     /// The topics that the node should hold.
     wanted: BTreeSet<Topic>,
