@@ -7,8 +7,10 @@
 mod channel_trace;
 pub(crate) mod inbox;
 pub(crate) mod recording;
+mod rotation;
 pub(crate) mod saving;
 pub(crate) mod state;
+mod status_log;
 pub(crate) mod trace;
 pub(crate) mod wakers;
 
