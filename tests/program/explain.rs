@@ -70,6 +70,31 @@ fn message_of_a_channel_is_named_by_its_id() {
 }
 
 #[test]
+fn directory_of_rotated_files_is_one_client() {
+    let (_nodes, peers) = serve(1);
+    let directory = TempDir::new().unwrap();
+    let path = directory.path().join("flight");
+    let path = path.to_str().unwrap();
+    let flags = ["--topic", TOPIC, "--record-dir", path, "--record-limit", "256KiB"];
+    let mut publisher = client("publish", &peers, &flags);
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..20 {
+        publisher.write((0..3000).map(|_| rng.alphanumeric()).chain(['\n']).collect::<String>());
+        publisher.next("sent");
+    }
+    assert_eq!(publisher.finish().status, Some(0));
+    assert!(std::fs::exists(format!("{path}/waku-00000002.rec")).unwrap());
+    // A kill can leave the newest file empty.
+    std::fs::write(format!("{path}/waku-00000099.rec"), "").unwrap();
+
+    let listed = run(&["explain", path, "--limit", "100"]);
+    assert_eq!(listed.all("message", "outcome"), ["accepted"; 20], "{listed:?}");
+    let hash = listed.all("message", "hash")[0].as_str().unwrap();
+    let told = run(&["explain", path, "--hash", hash]);
+    assert_eq!(told.all("step", "client")[0], "flight");
+}
+
+#[test]
 fn what_cannot_be_explained_is_a_clear_error() {
     let directory = TempDir::new().unwrap();
     let released = include_bytes!("../fixtures/run-1.rec");

@@ -1,25 +1,25 @@
 //! `waku explain`.
 
+mod sources;
+
 use std::fmt::{self, Display};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
 use serde::Serialize;
-use waku_sim::Recordings;
 use waku_sim::explain::{Explanation, Overview, Step, Subject};
 use waku_sim::machine::channel::MessageId;
 use waku_sim::machine::proto::MessageHash;
 
 use crate::files::{Input, refuse_to_replace};
 use crate::output::{Escaped, Output, unless_reader_left};
-use crate::replay;
 
 /// Tell the life of one message in a recording, or list the slowest and the failed ones
 #[derive(clap::Args)]
 pub(crate) struct Explain {
-    /// What --record has written; several clients' files are joined, and so are rotated ones
+    /// What --record has written, or a --record-dir or files in it; several are joined
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The message with this hash
@@ -74,13 +74,14 @@ struct Verdict<'a> {
 
 impl Explain {
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
-        let recordings = self.open()?;
+        let sources = sources::list(&self.files)?;
+        let recordings = sources::open(&sources)?;
         let unusable = || match &self.files[..] {
             [file] => format!("cannot explain {file:?}"),
             files => format!("cannot explain {files:?}"),
         };
         if let Some(path) = &self.timeline {
-            let inputs = self.files.iter().flat_map(|file| Input::of("a recording", Some(file)));
+            let inputs = sources.iter().flat_map(|it| Input::of("a recording", Some(&it.path)));
             refuse_to_replace("--timeline", path, &inputs.collect::<Vec<_>>())?;
             let svg = recordings.timeline().with_context(unusable)?.to_svg();
             fs::write(path, svg).with_context(|| format!("cannot write {path:?}"))?;
@@ -92,24 +93,6 @@ impl Explain {
             None => push_list(output, &recordings.overview(self.limit).with_context(unusable)?),
         }
         unless_reader_left(output.flush().await.map_err(Into::into))
-    }
-
-    fn open(&self) -> anyhow::Result<Recordings> {
-        let mut recordings = Recordings::new();
-        for file in &self.files {
-            let unopened =
-                || format!("cannot explain {file:?}, which should be a file from --record");
-            let recording = replay::open(file).with_context(unopened)?;
-            recordings = recordings.with(self.name_of(file), recording);
-        }
-        Ok(recordings)
-    }
-
-    /// A client is named after its file, and by the whole path if another file has the same name.
-    fn name_of(&self, file: &Path) -> String {
-        let is_alike = |other: &PathBuf| other != file && other.file_stem() == file.file_stem();
-        let stem = file.file_stem().filter(|_| !self.files.iter().any(is_alike));
-        stem.unwrap_or(file.as_os_str()).to_string_lossy().into_owned()
     }
 }
 

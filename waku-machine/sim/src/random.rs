@@ -1,6 +1,7 @@
 //! Runs that a seed makes up: the nodes, the settings, the traffic and the faults.
 
 mod generate;
+mod outline;
 mod recorded;
 mod shrink;
 mod step;

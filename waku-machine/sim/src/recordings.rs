@@ -4,7 +4,6 @@ mod clock;
 
 use std::time::Duration;
 
-use waku_machine::Config;
 use waku_machine::proto::Timestamp;
 use waku_machine::record::{Call, Entry, Output, RecordError, Recording};
 
@@ -26,6 +25,7 @@ pub struct Recordings {
     origin: Option<Timestamp>,
 }
 
+/// One run of one client. Its place in the list is its [`ClientId`].
 #[derive(Clone, Debug)]
 struct RecordedClient {
     name: String,
@@ -40,6 +40,8 @@ pub(crate) struct Moment<'a> {
     pub(crate) at: Duration,
     /// If the client did not run for a while before this moment, the last time at which it did.
     pub(crate) asleep_since: Option<Duration>,
+    /// The wall clock has just been set back, so it is or has been wrong.
+    pub(crate) is_clock_set_back: bool,
     /// It is `None` at the end.
     pub(crate) entry: Option<&'a Entry>,
     /// The traffic that the entry completes. At the end, these are the requests that are still open.
@@ -55,16 +57,18 @@ impl Recordings {
 
     /// Adds the recording of a client, which is called `name` in explanations and pictures.
     ///
-    /// Recordings with the same seed are taken for files of one client that a rotation has cut
-    /// apart. They can be added in any order, and the first name counts.
+    /// Give all files of one client the same name, and add them from the oldest to the newest. One
+    /// that starts with a snapshot then continues the one before, and any other is a new run.
     pub fn with(mut self, name: impl Into<String>, recording: Recording) -> Self {
-        let is_same_client = |it: &&mut RecordedClient| it.files[0].seed() == recording.seed();
-        match self.clients.iter_mut().find(is_same_client) {
-            Some(client) => {
-                client.files.push(recording);
-                client.files.sort_by_key(|file| file.start().monotonic());
-            }
-            None => self.clients.push(RecordedClient { name: name.into(), files: vec![recording] }),
+        let name = name.into();
+        let is_continued = |client: &&mut RecordedClient| {
+            let is_earlier =
+                |file: &Recording| file.start().monotonic() <= recording.start().monotonic();
+            recording.has_snapshot() && client.files.last().is_some_and(is_earlier)
+        };
+        match self.clients.iter_mut().rfind(|client| client.name == name).filter(is_continued) {
+            Some(client) => client.files.push(recording),
+            None => self.clients.push(RecordedClient { name, files: vec![recording] }),
         }
         self
     }
@@ -78,8 +82,14 @@ impl Recordings {
         self.clients.iter().map(|client| client.name.as_str())
     }
 
-    pub(crate) fn config(&self, client: ClientId) -> &Config {
-        self.clients[client.0].files[0].config()
+    pub(crate) fn first_file(&self, client: ClientId) -> &Recording {
+        &self.clients[client.0].files[0]
+    }
+
+    /// The run of the same client before this one, if that was recorded too.
+    pub(crate) fn previous_run(&self, client: ClientId) -> Option<ClientId> {
+        let name = &self.clients[client.0].name;
+        self.clients[..client.0].iter().rposition(|it| it.name == *name).map(ClientId)
     }
 
     /// When the client's first file starts.
@@ -104,28 +114,48 @@ impl Recordings {
         let mut sniffer = Sniffer::default();
         for file in files {
             clock.begin_file();
+            for (connection, peer) in file.connections() {
+                sniffer.inherit(connection, peer);
+            }
             for entry in file.entries() {
                 let entry = entry?;
+                let is_clock_set_back = clock.is_set_back(entry.now);
                 let asleep_since = clock.advance(&entry);
                 let at = clock.at();
                 if let Call::Handle(event) = &entry.call {
-                    sniffer.adopt_for_event(event);
+                    sniffer.inherit_stream_of_event(event);
                     sniffer.event(event);
                 }
                 if let Some(Output::Command(command)) = &entry.output {
-                    sniffer.adopt_for_command(command);
+                    sniffer.inherit_stream_of_command(command);
                     sniffer.command(at, command);
                 }
                 let entry = Some(&entry);
                 let seen = &sniffer.seen;
-                visit(&Moment { client, at, asleep_since, entry, seen, sniffer: &sniffer });
+                visit(&Moment {
+                    client,
+                    at,
+                    asleep_since,
+                    is_clock_set_back,
+                    entry,
+                    seen,
+                    sniffer: &sniffer,
+                });
                 sniffer.seen.clear();
             }
         }
         sniffer.exit();
         let at = clock.at();
         let seen = &sniffer.seen;
-        visit(&Moment { client, at, asleep_since: None, entry: None, seen, sniffer: &sniffer });
+        visit(&Moment {
+            client,
+            at,
+            asleep_since: None,
+            is_clock_set_back: false,
+            entry: None,
+            seen,
+            sniffer: &sniffer,
+        });
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Decodes the commands and events at a client's boundary into requests, responses and pushes, as a
 //! packet sniffer would. The oracle, the timeline and explanations read the result.
 
-mod adopting;
+mod inherited;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -15,7 +15,6 @@ use waku_machine::proto::{
 use waku_machine::relay::{PublishId, ReceivedId, RelayCommand, RelayEvent, Verdict};
 use waku_machine::{Command, ConnectionId, Event, StreamId};
 
-pub(crate) use self::adopting::UNKNOWN_PEER;
 use crate::node::{service_of, unframe};
 
 /// A LightPush, Filter or Store request that the client has written.
@@ -85,6 +84,8 @@ struct Connection {
     peer: PeerId,
     /// This is a list, so that the streams end in a fixed order when the connection does.
     streams: Vec<Stream>,
+    /// It is older than the recording that is being read.
+    is_inherited: bool,
 }
 
 /// Follows the traffic of one client.
@@ -96,10 +97,6 @@ pub(crate) struct Sniffer {
     publishes: FxHashMap<PublishId, filter::Push>,
     /// What was relayed to the client and does not decode, until the client gives its verdict.
     undecodable: Vec<ReceivedId>,
-    /// The first connection that a recording shows being dialled.
-    first_dial: Option<ConnectionId>,
-    /// A recording has shown a connection that is older than itself.
-    has_adopted: bool,
     /// What has been seen since the owner last drained this list.
     pub(crate) seen: Vec<Seen>,
 }
@@ -110,7 +107,8 @@ impl Sniffer {
         match command {
             Command::Dial { connection, address, .. } => {
                 let peer = address.peer();
-                self.connections.insert(*connection, Connection { peer, streams: Vec::new() });
+                let conn = Connection { peer, streams: Vec::new(), is_inherited: false };
+                self.connections.insert(*connection, conn);
                 self.seen.push(Seen::Dialled(peer));
             }
             Command::Disconnect { connection } => self.close_connection(*connection),
@@ -139,6 +137,11 @@ impl Sniffer {
             Event::Relay(event) => self.relay_event(event),
             _ => {}
         }
+    }
+
+    /// The peer of a connection that is open or being dialled.
+    pub(crate) fn peer_of(&self, connection: ConnectionId) -> Option<PeerId> {
+        self.connections.get(&connection).map(|conn| conn.peer)
     }
 
     /// The client's process has ended, and all its connections with it.

@@ -120,6 +120,9 @@ impl Timeline {
         match seen {
             Seen::Dialled(peer) => self.add_track(Track::Peer(*peer)),
             Seen::Connected(peer, id) => {
+                // A dial that a recording has inherited has its bar already.
+                self.end_bar(now, |bar| bar.kind == BarKind::Connection(client, *id));
+                self.add_track(Track::Peer(*peer));
                 self.begin_bar(now, Track::Peer(*peer), BarKind::Connection(client, *id));
             }
             Seen::Closed(id) => {
@@ -156,7 +159,6 @@ impl Timeline {
         };
         let answer = status.map_or("no answer".into(), |status| status.to_string());
         let tooltip = format!("{}: {answer}", excerpt(lightpush.message.payload()));
-        self.add_track(Track::Peer(request.peer));
         self.lines.push(Line { at: request.at, client, peer: request.peer, hash, style, tooltip });
     }
 

@@ -14,6 +14,7 @@ mod sending;
 mod start;
 
 use alloc::collections::{BTreeSet, VecDeque};
+use alloc::string::ToString;
 use alloc::vec::Vec;
 
 use waku_proto::sds::{self, BloomFilter, MessageId, ParticipantId};
@@ -22,7 +23,7 @@ use self::joined::Carried;
 use super::acks::Acks;
 use super::assembly::Assemblies;
 use super::backlog::Backlog;
-use super::boundary::{Fetch, Transmit};
+use super::boundary::{Fetch, Once, Transmit};
 use super::config::Config;
 use super::context::{Context, Stats};
 use super::inbox::Inbox;
@@ -30,7 +31,7 @@ use super::item::{Item, LogEntry};
 use super::log::{HISTORY_BYTES, Log};
 use super::missing::{Hearing, Missing, REQUEST_BYTES};
 use super::outbox::Outbox;
-use super::outcome::Progress;
+use super::outcome::{Failure, Progress};
 use super::past::{GapReports, Past};
 use super::records::Batch;
 use super::repairs::Repairs;
@@ -128,6 +129,13 @@ impl Channel {
         self.cx.steps.add(id, kind);
     }
 
+    /// An ephemeral message has no outcome, so only its steps tell that it has not left.
+    pub(super) fn add_step_of_unsent(&mut self, transmit: &Transmit, failure: &Failure) {
+        if let Some(Once::Ephemeral(id)) = &transmit.once {
+            self.cx.steps.add(id, || StepKind::Failed(failure.to_string()));
+        }
+    }
+
     /// The next item. Keep reading, even if only to drop them: once the inbox is full nothing more
     /// is taken from the network, acknowledgements included.
     pub fn poll_received(&mut self) -> Option<Item> {
@@ -162,7 +170,7 @@ impl Channel {
     /// Says that the last batch is durable.
     pub fn handle_saved(&mut self) {
         self.cx.records.handle_saved();
-        self.outbox.handle_saved(&self.cx);
+        self.outbox.handle_saved(&mut self.cx);
     }
 }
 
@@ -313,7 +321,9 @@ impl Channel {
         self.outbox.close(&mut self.cx, &mut self.log);
         self.settle_withdrawn();
         self.repairs = Repairs::default();
-        self.ephemerals.clear();
+        for transmit in core::mem::take(&mut self.ephemerals) {
+            self.add_step_of_unsent(&transmit, &Failure::Closed);
+        }
         self.acks.request_filter(&mut self.cx);
         if self.acks.is_needed() || !self.to_announce.is_empty() {
             self.compose_sync();

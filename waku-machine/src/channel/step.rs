@@ -141,15 +141,16 @@ impl StepKind {
         }
     }
 
-    /// The step that `progress` stands for. What nodes have taken is told for each copy instead.
+    /// The step that `progress` stands for. The other steps of a send are added where they happen.
     pub(super) fn of(progress: &Progress) -> Option<Self> {
         Some(match progress {
-            Progress::Durable => Self::Durable,
             Progress::Stored => Self::Stored,
             Progress::Done(Outcome::Confirmed { by }) => Self::Acknowledged(by.clone()),
             Progress::Done(Outcome::Accepted { .. }) => Self::Unacknowledged,
             Progress::Done(Outcome::Failed(failure)) => Self::Failed(failure.to_string()),
-            Progress::Sent { .. } | Progress::Parts { .. } | Progress::Kept => return None,
+            Progress::Durable | Progress::Sent { .. } | Progress::Parts { .. } | Progress::Kept => {
+                return None;
+            }
         })
     }
 }

@@ -295,6 +295,11 @@ fn steps_are_made_only_when_they_are_asked_for() {
     endpoint.poll_received(key).unwrap();
     let theirs = ["received", "ready", "delivered"].map(|name| (name, "id".parse().unwrap()));
     assert_eq!(steps(run(&mut endpoint, 0)), theirs);
+
+    endpoint.send_ephemeral(both(0), key, "typing".into()).unwrap();
+    endpoint.leave(both(0), key);
+    let told = steps(run(&mut endpoint, 0));
+    assert!(told.contains(&("failed", told[0].1.clone())), "{told:?}");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use waku_sim::{ClientId, Scenario, Seed, World};
 
 #[derive(Serialize)]
 pub(super) struct OneSeed {
-    /// The nodes, the clients and the steps, one a line.
+    /// The nodes, the clients, the faults and the calls, one a line.
     scenario: Vec<String>,
     clients: Vec<ClientResult>,
     /// The promise that was broken, if one was. The `violation` line has the details.
@@ -35,7 +35,7 @@ impl OneSeed {
         let run = scenario.run();
         let world = run.world();
         Self {
-            scenario: scenario.to_string().lines().map(Into::into).collect(),
+            scenario: scenario.outline().lines().map(Into::into).collect(),
             clients: world.client_ids().map(|client| ClientResult::of(world, client)).collect(),
             broken: run.violation().map(|violation| violation.promise.to_string()),
         }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use waku_machine::proto::filter::Action;
 use waku_machine::proto::{ContentTopic, PeerId, PubsubTopic, Status};
-use waku_machine::{Config, Health, HealthLevel, Notification, PeerFailure, Service};
+use waku_machine::record::Recording;
+use waku_machine::{Health, HealthLevel, Notification, PeerFailure, Service, Warning};
 
-use super::facts::{Change, Dated, Exchange, Fact, Question};
+use super::facts::{Arrival, Change, Dated, Exchange, Fact, Question};
 use crate::names::{millis, secs};
 
 /// A quicker write to storage explains nothing, and there are many of those.
@@ -56,21 +57,31 @@ pub(super) struct Conditions {
     pool_size: usize,
     pub(super) start: Duration,
     pub(super) end: Duration,
-    /// The recording began on a running client, so it may have had peers that no span shows.
+    /// The recording began on a running client, whose Filter subscriptions it does not show.
     pub(super) is_partial: bool,
+    /// Its wall clock was wrong at some time, so that it cannot be compared with others.
+    pub(super) has_wrong_clock: bool,
+    /// The peers whose connections are older than the recording, and still open.
+    inherited: BTreeSet<PeerId>,
 }
 
 impl Conditions {
-    pub(super) fn new(config: &Config, start: Duration) -> Self {
+    /// `file` is the client's first, and starts at `start`.
+    pub(super) fn new(file: &Recording, start: Duration) -> Self {
+        let inherited: BTreeSet<_> = file.connections().map(|(_, peer)| peer).collect();
+        let ready =
+            |peer: &PeerId| Span { from: start, to: Duration::MAX, state: State::Ready(*peer) };
         Self {
             spans: Vec::new(),
-            open: Vec::new(),
+            open: inherited.iter().map(ready).collect(),
             changes: Vec::new(),
-            is_relay: config.get_relay(),
-            pool_size: config.get_pool_size(),
+            is_relay: file.config().get_relay(),
+            pool_size: file.config().get_pool_size(),
             start,
             end: start,
-            is_partial: false,
+            is_partial: !inherited.is_empty(),
+            has_wrong_clock: false,
+            inherited,
         }
     }
 
@@ -87,6 +98,12 @@ impl Conditions {
                 }
             }
             Fact::Exchange(exchange) => self.add_exchange(exchange),
+            // A push shows a subscription that was made before the recording.
+            Fact::Pushed(Arrival { peer: Some(peer), topic, .. })
+                if !self.is_relay && self.inherited.contains(peer) =>
+            {
+                self.change_topics(self.start, *peer, |topics| topics.extend([topic.clone()]));
+            }
             _ => {}
         }
     }
@@ -109,11 +126,11 @@ impl Conditions {
             }
             Change::Paused(is_on) => self.set(now, State::Paused, *is_on),
             Change::Metered(is_on) => self.set(now, State::Metered, *is_on),
+            Change::ClockSetBack => self.has_wrong_clock = true,
             Change::NetworkChanged | Change::ShuttingDown => {}
-            Change::End { is_partial } => {
+            Change::End => {
                 self.spans.append(&mut self.open);
                 self.end = now;
-                self.is_partial = *is_partial;
                 return false;
             }
         }
@@ -136,6 +153,7 @@ impl Conditions {
                 }
                 self.set(now, State::Lost(*peer, failure.clone()), true);
             }
+            Notification::Warning(Warning::ClockIsOff { .. }) => self.has_wrong_clock = true,
             Notification::PeerDropped(peer) => self.close_peer(now, *peer),
             Notification::Health(shard, health) => {
                 self.set(now, State::NoWayOut(shard.clone()), self.has_no_way_out(health));
@@ -201,6 +219,7 @@ impl Conditions {
     }
 
     fn close_peer(&mut self, now: Duration, peer: PeerId) {
+        self.inherited.remove(&peer);
         self.close(
             now,
             |state| matches!(state, State::Ready(it) | State::Pushes(it, _) if *it == peer),

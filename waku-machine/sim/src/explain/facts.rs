@@ -108,14 +108,13 @@ pub(super) enum Change {
     Slept(Duration),
     /// A write to storage that began at this time is durable.
     Saved(Duration),
+    ClockSetBack,
     Paused(bool),
     Metered(bool),
     NetworkChanged,
     ShuttingDown,
-    /// The recording ends. If it is partial, it began while the client had connections already.
-    End {
-        is_partial: bool,
-    },
+    /// The recording ends.
+    End,
 }
 
 /// Gives `take` each fact of the recordings.
@@ -166,7 +165,7 @@ struct Errand {
 impl Reader {
     fn new(recordings: &Recordings, client: ClientId) -> Self {
         Self {
-            network: recordings.config(client).network().clone(),
+            network: recordings.first_file(client).config().network().clone(),
             start: recordings.start(client),
             unsent: BTreeSet::new(),
             subscriptions: BTreeMap::new(),
@@ -174,7 +173,7 @@ impl Reader {
             proofs: BTreeMap::new(),
             publishes: BTreeMap::new(),
             saving_since: None,
-            silences: Silences::default(),
+            silences: Silences::new(recordings.start(client)),
             facts: Vec::new(),
         }
     }
@@ -182,6 +181,9 @@ impl Reader {
     fn read(&mut self, moment: &Moment) {
         if let Some(since) = moment.asleep_since {
             self.change(Change::Slept(since));
+        }
+        if moment.is_clock_set_back {
+            self.change(Change::ClockSetBack);
         }
         for silence in self.silences.read(moment) {
             self.change(Change::Silent(silence));
@@ -199,7 +201,7 @@ impl Reader {
                     let answer = Answer::None("the recording ends");
                     self.end_errand(proof.at, moment.at, Question::Proof(proof.hash), answer);
                 }
-                self.change(Change::End { is_partial: moment.sniffer.has_adopted() });
+                self.change(Change::End);
             }
         }
     }

@@ -61,7 +61,7 @@ pub(super) struct Index {
 impl Index {
     pub(super) fn of(recordings: &Recordings) -> Result<Self, RecordError> {
         let mut builder = Builder::default();
-        facts::read(recordings, |dated| builder.add(dated, recordings.start(dated.client)))?;
+        facts::read(recordings, |dated| builder.add(recordings, dated))?;
         Ok(builder.finish())
     }
 
@@ -91,6 +91,11 @@ impl Aliases {
         key
     }
 
+    /// Notes that a send, which has no other name yet, is one from an earlier run.
+    fn continue_as(&mut self, send: Key, earlier: Key) {
+        self.0.entry(send).or_insert(earlier);
+    }
+
     /// Notes that `alias` and `name` are one message. Two ids never are, and neither are two sends,
     /// unless they carry the same id.
     fn join(&mut self, alias: &Key, name: &Key) {
@@ -117,17 +122,18 @@ struct Builder {
 }
 
 impl Builder {
-    /// `start` is that of the client's recording.
-    fn add(&mut self, dated: &Dated, start: Duration) {
+    fn add(&mut self, recordings: &Recordings, dated: &Dated) {
         let Dated { client, at, .. } = *dated;
+        let start = recordings.start(client);
         self.end = self.end.max(at);
         self.guesses.add(dated);
         match &dated.fact {
             Fact::Queued(queued) => self.marks(Key::Send(client, queued.send)).queued = Some(at),
             Fact::Progress(send, progress) => {
                 let key = Key::Send(client, *send);
-                // It may have been queued before the recording began.
-                self.marks(key.clone()).queued.get_or_insert(start);
+                if !self.marks.contains_key(&key) {
+                    self.add_earlier_send(recordings, client, *send);
+                }
                 self.add_progress(key, at, progress);
             }
             Fact::Pushed(arrival) => self.marks(Key::Hash(arrival.hash)).add_arrival(at, arrival),
@@ -139,6 +145,20 @@ impl Builder {
 
     fn marks(&mut self, key: Key) -> &mut Marks {
         self.marks.entry(key).or_default()
+    }
+
+    /// A send was queued before the client's recording began. With storage it keeps its id across a
+    /// restart, and so an earlier run may show it.
+    fn add_earlier_send(&mut self, recordings: &Recordings, client: ClientId, send: SendId) {
+        let key = Key::Send(client, send);
+        self.marks(key.clone()).queued = Some(recordings.start(client));
+        let runs = std::iter::successors(Some(client), |run| recordings.previous_run(*run));
+        let mut in_earlier_runs = runs.skip(1).map(|run| Key::Send(run, send));
+        if !recordings.first_file(client).has_snapshot()
+            && let Some(earlier) = in_earlier_runs.find(|it| self.marks.contains_key(it))
+        {
+            self.aliases.continue_as(key, earlier);
+        }
     }
 
     fn add_progress(&mut self, key: Key, at: Duration, progress: &Progress) {

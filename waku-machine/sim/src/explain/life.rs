@@ -36,7 +36,7 @@ impl<'a> Lives<'a> {
         let wanted: Vec<&Message> = chosen.iter().copied().chain(blockers).collect();
 
         let clients = (0..recordings.names().len()).map(ClientId);
-        let new_conditions = |it| Conditions::new(recordings.config(it), recordings.start(it));
+        let new_conditions = |it| Conditions::new(recordings.first_file(it), recordings.start(it));
         let mut conditions: Vec<_> = clients.map(new_conditions).collect();
         let mut facts: BTreeMap<_, _> = wanted.iter().map(|it| (&it.key, Vec::new())).collect();
         facts::read(recordings, |dated| {

@@ -28,6 +28,8 @@ pub(super) struct Reason {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Asleep,
+    /// The time between two runs of the client.
+    Down,
     Paused,
     Metered,
     Saving,
@@ -160,6 +162,7 @@ impl fmt::Display for Reason {
         let has_peers = !self.peers.is_empty();
         match &self.kind {
             Kind::Asleep => write!(f, "the client did not run, or its clock was set ahead"),
+            Kind::Down => write!(f, "the client had ended, and was not started again yet"),
             Kind::Paused => write!(f, "the application had paused the client"),
             Kind::Metered => write!(f, "the client was metered, and so did not ask Stores"),
             Kind::Saving => write!(f, "it had to be written to storage first"),
@@ -209,7 +212,7 @@ impl fmt::Display for Reason {
             ),
             Kind::Unread => write!(f, "the application did not read it"),
             Kind::ChannelQueue => write!(f, "it waited in the channel's outbox"),
-            Kind::Acknowledging => write!(f, "no acknowledgement came from another participant"),
+            Kind::Acknowledging => write!(f, "it waited for another participant to acknowledge it"),
             Kind::Unavailable => write!(f, "neither a Store nor a participant gave a copy"),
             Kind::ChannelBusy => write!(f, "the channel was reading the past, or had no room"),
             Kind::Earlier(Some(id)) => {

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use waku_machine::proto::{PeerId, Protocol};
 use waku_machine::record::{Call, Entry, Output};
-use waku_machine::{Command, Event, Notification, StreamId};
+use waku_machine::{Command, Event, Notification, PeerFailure, StreamId};
 
 use crate::names::secs;
 use crate::recordings::Moment;
-use crate::tap::{Seen, UNKNOWN_PEER};
+use crate::tap::Seen;
 
 /// A shorter wait may be just a round trip.
 const MIN_SILENCE: Duration = secs(1);
@@ -24,7 +24,7 @@ pub(super) struct Silence {
     pub(super) asked_at: Duration,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Peer {
     heard_at: Duration,
     asked_at: Option<Duration>,
@@ -32,12 +32,26 @@ struct Peer {
     ping_stream: Option<StreamId>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Silences {
+    /// When the recording starts.
+    start: Duration,
     peers: BTreeMap<PeerId, Peer>,
 }
 
 impl Silences {
+    pub(super) fn new(start: Duration) -> Self {
+        Self { start, peers: BTreeMap::new() }
+    }
+
+    fn peer(&mut self, id: PeerId) -> &mut Peer {
+        self.peers.entry(id).or_insert(Peer {
+            heard_at: self.start,
+            asked_at: None,
+            ping_stream: None,
+        })
+    }
+
     /// Returns the silences that end at this moment.
     pub(super) fn read(&mut self, moment: &Moment) -> Vec<Silence> {
         if moment.asleep_since.is_some() {
@@ -58,8 +72,8 @@ impl Silences {
 
     fn read_traffic(&mut self, now: Duration, seen: &Seen) {
         match seen {
-            Seen::Asked(request) if request.peer != *UNKNOWN_PEER => {
-                self.peers.entry(request.peer).or_default().asked_at.get_or_insert(now);
+            Seen::Asked(request) => {
+                self.peer(request.peer).asked_at.get_or_insert(now);
             }
             // The client has lost interest, and would not hear the answer.
             Seen::Unanswered(request) if now < request.at + MIN_SILENCE => {
@@ -80,10 +94,16 @@ impl Silences {
             (Call::Handle(Event::Arriving { connection, .. }), _) => {
                 moment.sniffer.peer_of(*connection)?
             }
+            // The pings may have gone over a stream that is older than the recording.
+            (_, Some(Output::Notification(Notification::PeerLost(id, PeerFailure::Silent)))) => {
+                let peer = self.peer(*id);
+                peer.asked_at.get_or_insert(peer.heard_at);
+                *id
+            }
             (_, Some(Output::Notification(Notification::PeerLost(peer, _))))
             | (_, Some(Output::Notification(Notification::PeerDropped(peer)))) => *peer,
             (_, Some(Output::Command(Command::Open { stream, protocol: Protocol::Ping }))) => {
-                self.peers.entry(peer_of(stream)?).or_default().ping_stream = Some(*stream);
+                self.peer(peer_of(stream)?).ping_stream = Some(*stream);
                 return None;
             }
             (_, Some(Output::Command(Command::Write { stream, .. }))) => {
@@ -99,7 +119,7 @@ impl Silences {
     }
 
     fn end(&mut self, now: Duration, id: PeerId) -> Option<Silence> {
-        let peer = self.peers.entry(id).or_default();
+        let peer = self.peer(id);
         let heard_at = std::mem::replace(&mut peer.heard_at, now);
         let asked_at = peer.asked_at.take()?;
         (now >= asked_at + MIN_SILENCE).then_some(Silence { peer: id, heard_at, asked_at })

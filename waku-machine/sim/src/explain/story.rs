@@ -63,7 +63,14 @@ pub(super) fn tell(lives: &Lives, message: &Message) -> Explanation {
         peer: draft.peer,
     };
 
-    let cause = cause(lives, message, &parts, true);
+    let mut cause = cause(lives, message, &parts, true);
+    // Only the sender's own times need no second clock.
+    if parts.iter().any(|part| part.role != Role::Sender)
+        && let Some(part) = parts.iter().find(|part| part.life.conditions.has_wrong_clock)
+    {
+        let name = names[part.life.client.0];
+        cause.text += &format!("; but the clock of {name} was wrong, so these times may be too");
+    }
     Explanation {
         hash: message.hash,
         id: message.id().cloned(),
@@ -78,18 +85,14 @@ pub(super) fn tell(lives: &Lives, message: &Message) -> Explanation {
 
 fn parts<'a>(lives: &'a Lives, message: &'a Message) -> Vec<Part<'a>> {
     let at_clients = lives.of(message);
-    let sender = at_clients.iter().find_map(|life| Some((life.client, Sending::of(*life)?)));
+    let last_sender = at_clients.iter().rev().find_map(|life| Sending::of(*life));
     let to_part = |life: Life<'a>| {
-        let (role, (from, to), waits) = match &sender {
-            Some((client, sending)) if *client == life.client => {
-                (Role::Sender, sending.times(), sending.waits())
-            }
-            _ => match Receiving::of(life, sender.as_ref().map(|(_, sending)| sending)) {
-                Some(it) => {
-                    (Role::Receiver { is_delivered: it.is_delivered() }, it.times(), it.waits())
-                }
-                None => (Role::Bystander, (life.facts[0].at, life.facts[0].at), Vec::new()),
-            },
+        let (role, (from, to), waits) = if let Some(it) = Sending::of(life) {
+            (Role::Sender, it.times(), it.waits())
+        } else if let Some(it) = Receiving::of(life, last_sender.as_ref()) {
+            (Role::Receiver { is_delivered: it.is_delivered() }, it.times(), it.waits())
+        } else {
+            (Role::Bystander, (life.facts[0].at, life.facts[0].at), Vec::new())
         };
         Part { life, role, from, to, waits }
     };
@@ -123,6 +126,7 @@ fn cause(lives: &Lives, message: &Message, parts: &[Part], follows_blocker: bool
     let waits: Vec<_> = path.iter().map(|(_, wait)| wait.clone()).collect();
     let failure = parts
         .iter()
+        .rev()
         .find_map(|part| failure(part.life))
         .filter(|_| message.ending == Ending::Failed);
     let mut clauses = Vec::new();
@@ -156,31 +160,33 @@ fn cause(lives: &Lives, message: &Message, parts: &[Part], follows_blocker: bool
 /// The waits that add up to the message's whole time. Once a copy is on its way to the last receiver,
 /// the sender's wait for a confirmation no longer counts.
 fn critical_path<'a>(message: &Message, parts: &'a [Part<'a>]) -> Vec<(&'a Part<'a>, Wait)> {
-    let sender = parts.iter().find(|part| part.role == Role::Sender);
-    let wanted_role = match message.ending {
-        Ending::Delivered => Role::Receiver { is_delivered: true },
-        Ending::Lost => Role::Receiver { is_delivered: false },
-        _ if sender.is_none() => Role::Receiver { is_delivered: false },
-        _ => Role::Sender,
-    };
-    let Some(last) = parts.iter().filter(|it| it.role == wanted_role).max_by_key(|it| it.to) else {
-        return Vec::new();
-    };
+    // A sender that was restarted has one part for each run.
+    let senders: Vec<_> = parts.iter().filter(|part| part.role == Role::Sender).collect();
     let mut path = Vec::new();
-    if let Some(sender) = sender {
-        for wait in sender.waits.iter().filter(|wait| wait.from < last.from) {
-            // What kept an answer from the sender did not keep the message from the receiver.
-            let reason = match wait.reason.kind {
-                Kind::Confirming
-                | Kind::Acknowledging
-                | Kind::FilterSilent
-                | Kind::NoFilterPeer => Kind::SentAgain.into(),
-                _ => wait.reason.clone(),
-            };
-            path.push((sender, Wait { from: wait.from, to: wait.to.min(last.from), reason }));
+    for (index, &sender) in senders.iter().enumerate() {
+        path.extend(sender.waits.iter().map(|wait| (sender, wait.clone())));
+        if let Some(next) = senders.get(index + 1) {
+            path.push((sender, Wait { from: sender.to, to: next.from, reason: Kind::Down.into() }));
         }
     }
-    path.extend(last.waits.iter().map(|wait| (last, wait.clone())));
+    let is_delivered = message.ending == Ending::Delivered;
+    if !is_delivered && message.ending != Ending::Lost && !senders.is_empty() {
+        return path;
+    }
+    let receivers = parts.iter().filter(|part| part.role == Role::Receiver { is_delivered });
+    let Some(receiver) = receivers.max_by_key(|part| part.to) else { return path };
+
+    path.retain(|(_, wait)| wait.from < receiver.from);
+    for (_, wait) in &mut path {
+        wait.to = wait.to.min(receiver.from);
+        // What kept an answer from the sender did not keep the message from the receiver.
+        if let Kind::Confirming | Kind::Acknowledging | Kind::FilterSilent | Kind::NoFilterPeer =
+            wait.reason.kind
+        {
+            wait.reason = if is_delivered { Kind::SentAgain } else { Kind::Unavailable }.into();
+        }
+    }
+    path.extend(receiver.waits.iter().map(|wait| (receiver, wait.clone())));
     path
 }
 

@@ -128,14 +128,20 @@ impl<'a> Window<'a> {
     }
 
     /// The reason that the last request before `time` gives, if it has brought the message no further.
+    /// The requests just before it that ended in the same way add their peers.
     fn last_setback(
         &self,
         time: Duration,
         is_wanted: impl Fn(&Exchange) -> bool,
     ) -> Option<Reason> {
-        let last = self.exchanges.iter().rfind(|it| is_wanted(it) && it.until <= time)?;
+        let ended = self.exchanges.iter().filter(|it| is_wanted(it) && it.until <= time);
+        let last = ended.clone().next_back()?;
         let kind = self.kind_of(last);
-        (!last.has_succeeded() || kind == Kind::Absent).then(|| kind.about(last.peer))
+        if last.has_succeeded() && kind != Kind::Absent {
+            return None;
+        }
+        let alike = ended.rev().take_while(|it| self.kind_of(it) == kind);
+        Some(kind.clone().about(alike.filter_map(|it| it.peer)))
     }
 
     fn kind_of(&self, exchange: &Exchange) -> Kind {

@@ -257,13 +257,14 @@ fn change(dated: &Dated, change: &Change) -> Option<Draft> {
             let time = seconds(dated.at.saturating_sub(*since));
             draft("client", &format!("the client does not run for up to {time}")).begun_at(*since)
         }
+        Change::ClockSetBack => draft("client", "the device's clock is set back"),
         Change::Paused(true) => draft("client", "the application pauses the client"),
         Change::Paused(false) => draft("client", "the application resumes the client"),
         Change::Metered(true) => draft("client", "the application meters the client"),
         Change::Metered(false) => draft("client", "the client is no longer metered"),
         Change::NetworkChanged => draft("client", "the application reports a change of network"),
         Change::ShuttingDown => draft("client", "the client begins to shut down"),
-        Change::Told(_) | Change::Saved(_) | Change::End { .. } => return None,
+        Change::Told(_) | Change::Saved(_) | Change::End => return None,
     })
 }
 

@@ -34,6 +34,12 @@ impl RecordedClock {
         self.deadline = None;
     }
 
+    /// Whether the wall clock has fallen behind the monotonic one since the last entry.
+    pub(super) fn is_set_back(&self, now: Now) -> bool {
+        let expected = self.now.wall() + now.monotonic().since(self.now.monotonic());
+        now.monotonic() >= self.now.monotonic() && expected.since(now.wall()) >= MIN_SLEEP
+    }
+
     /// Moves on to the time of `entry`. If the client has slept, returns the last time before that.
     pub(super) fn advance(&mut self, entry: &Entry) -> Option<Duration> {
         let before = self.at;

@@ -10,7 +10,6 @@ use super::layout::{
 };
 use super::{Bar, BarKind, Dot, DotStyle, Line, LineStyle, Timeline, Track};
 use crate::names::peer_name;
-use crate::tap::UNKNOWN_PEER;
 
 /// How many pixels the label of one time needs on the axis.
 const TICK_SPACING: f64 = 48.0;
@@ -20,7 +19,7 @@ const LEGEND_HEIGHT: f64 = 44.0;
 const VIOLATION_LINE_CHARS: usize = 170;
 const VIOLATION_LINE_HEIGHT: f64 = 16.0;
 /// How many characters of a client's name fit into the left margin.
-const MAX_NAME_CHARS: usize = 10;
+const MAX_NAME_CHARS: usize = 11;
 
 const STYLES: &str = "text{font:11px sans-serif;fill:#333}.name{font-size:13px;font-weight:bold}\
 .label{font-size:10px;fill:#9b1c1c;paint-order:stroke;stroke:#fff;stroke-width:2.5px}\
@@ -157,10 +156,10 @@ impl Layout<'_> {
     fn name_of(&self, track: Track) -> String {
         match track {
             Track::Client(client) => match self.timeline.names.get(client.0) {
-                Some(name) => name.chars().take(MAX_NAME_CHARS).collect(),
+                Some(name) if name.chars().count() <= MAX_NAME_CHARS => name.clone(),
+                Some(name) => name.chars().take(MAX_NAME_CHARS - 1).chain(['…']).collect(),
                 None => client.to_string(),
             },
-            Track::Peer(peer) if peer == *UNKNOWN_PEER => "unknown".into(),
             Track::Peer(peer) => peer_name(peer),
         }
     }

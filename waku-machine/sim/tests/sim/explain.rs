@@ -10,8 +10,8 @@ use waku_sim::machine::proto::{MessageHash, PeerId, WakuMessage};
 use waku_sim::machine::record::Recording;
 use waku_sim::machine::{Outgoing, SendId, Service};
 use waku_sim::{
-    ALICE, BOB, CHAT, ClientId, ClientSpec, Fault, NodeId, Recordings, World, millis, secs, seed,
-    topic,
+    ALICE, BOB, CHAT, ClientId, ClientSpec, Fault, NodeId, Recordings, Scenario, World, millis,
+    secs, seed, topic,
 };
 
 const NODES: [NodeId; 3] = [NodeId(0), NodeId(1), NodeId(2)];
@@ -221,6 +221,17 @@ fn message_with_a_new_timestamp_is_found_by_either_hash() {
 }
 
 #[test]
+fn clock_that_was_wrong_is_pointed_out() {
+    let mut world = world();
+    world.inject_for(Fault::ClockAhead(BOB, secs(600)), secs(10));
+    world.run_for(secs(20));
+    let send = world.send(ALICE, CHAT, "hello");
+    world.run_for(secs(10));
+
+    assert_cause(&world.explain(hash_of(&world, send)).unwrap(), "the clock of Bob was wrong");
+}
+
+#[test]
 fn relay_client_is_explained_too() {
     let relaying = || recorded().configure(|config| config.relay(true));
     let mut world = world_with(relaying(), relaying());
@@ -233,6 +244,88 @@ fn relay_client_is_explained_too() {
         &["queued", "request", "answer", "sent", "live", "delivered"],
     );
     assert!(!kinds(&explanation).contains(&"pushed"), "{explanation}");
+}
+
+/// The client's recording as two files, of which the second starts with a snapshot soon after `time`.
+fn rotated(world: &World, client: ClientId, time: Duration) -> [Recording; 2] {
+    let whole = Recording::open(world.recording(client).unwrap().to_vec()).unwrap();
+    let mut cut_at = Some(whole.start().monotonic() + time);
+    let files = whole.split(|entry| cut_at.take_if(|at| entry.now.monotonic() >= *at).is_some());
+    let files: Vec<_> = files.unwrap().into_iter().map(|it| Recording::open(it).unwrap()).collect();
+    files.try_into().unwrap()
+}
+
+#[test]
+fn rotated_files_are_explained_together_and_each_alone() {
+    let mut world = world();
+    world.send(ALICE, CHAT, "after the cut");
+    world.run_for(secs(5));
+    freeze(&mut world, ALICE, Service::LightPush, secs(100));
+    let send = world.send(ALICE, CHAT, "hello");
+    world.run_for(secs(90));
+    let hash = hash_of(&world, send);
+
+    for client in [ALICE, BOB] {
+        let whole = only(&world, client).explain(hash).unwrap();
+        let [first, second] = rotated(&world, client, secs(10));
+        let alone = Recordings::from(second.clone()).explain(hash).unwrap();
+        assert_eq!(
+            (alone.cause(), alone.took()),
+            (whole.cause(), whole.took()),
+            "{alone}\n{whole}"
+        );
+        assert_eq!(Recordings::from(first).with("client", second).explain(hash), Ok(whole));
+    }
+}
+
+#[test]
+fn push_on_a_stream_from_before_the_file_shows_its_filter_peer() {
+    let mut world = world();
+    world.send(ALICE, CHAT, "after the cut");
+    world.run_for(secs(5));
+    let frozen = freeze(&mut world, BOB, Service::Filter, secs(100));
+    let hash = world.publish(WakuMessage::new(topic(CHAT), "hi").with_timestamp(world.wall()));
+    world.run_for(secs(90));
+
+    let [_, second] = rotated(&world, BOB, secs(4));
+    let explanation = Recordings::from(second).explain(hash).unwrap();
+    assert_cause(&explanation, "which served Filter");
+    assert_eq!(explanation.peers(), frozen);
+}
+
+#[test]
+fn saved_message_is_followed_into_the_next_run() {
+    let mut world = world_with(recorded().storage(true), ClientSpec::new());
+    world.inject(Fault::BlackHole(ALICE));
+    let send = world.send(ALICE, CHAT, "hello");
+    world.run_for(secs(1));
+    let first_run = only(&world, ALICE);
+    world.inject_for(Fault::Kill(ALICE), secs(60));
+    world.lift(Fault::BlackHole(ALICE));
+    world.run_for(secs(120));
+
+    let second_run = Recording::open(world.recording(ALICE).unwrap().to_vec()).unwrap();
+    let explanation = first_run.with("client", second_run).explain(hash_of(&world, send)).unwrap();
+    assert_eq!(explanation.began(), secs(10));
+    assert_cause(&explanation, "the client had ended");
+}
+
+/// Set `WAKU_EXPLAIN_SEEDS` to try more seeds.
+#[test]
+fn every_slow_or_failed_message_of_a_random_run_has_a_cause() {
+    let seeds = std::env::var("WAKU_EXPLAIN_SEEDS").map_or(6, |count| count.parse().unwrap());
+    for number in 0..seeds {
+        let scenario =
+            if number % 2 == 0 { Scenario::random } else { Scenario::random_with_channels };
+        let run = scenario(seed(number)).recorded().run();
+        let overview = run.world().recordings().unwrap().overview(5).unwrap();
+        assert!(overview.message_count > 0);
+        for it in overview.slowest.iter().chain(&overview.failed) {
+            assert!(it.steps().is_sorted_by_key(|step| step.at()));
+            let has_cause = it.cause() != "the recording shows no wait";
+            assert!(has_cause || it.took() < millis(1), "seed {number}:\n{it}");
+        }
+    }
 }
 
 /// Alice and Bob in one channel, and Alice's key of it.

@@ -145,7 +145,11 @@ impl Bridge {
                 let retry_at = now.mono + FULL_OUTBOX_RETRY;
                 self.copies.blocked = Some(Blocked { transmit, sealed, retry_at });
             }
-            Err(error) => self.report(now, piece, Err(error.into())),
+            Err(error) => {
+                let failure = error.into();
+                self.channel.add_step_of_unsent(&transmit, &failure);
+                self.report(now, piece, Err(failure));
+            }
         }
     }
 

@@ -177,9 +177,9 @@ impl Channel {
 
     /// Reports a message that was made no later than `made` as a gap, unless one covers it already.
     pub(super) fn pass_over(&mut self, id: &MessageId, cause: GapCause, made: Timestamp) {
-        self.cx.steps.add(id, || {
-            StepKind::Skipped(format!("it is one of several messages in a gap, and {cause}"))
-        });
+        self.cx
+            .steps
+            .add(id, || StepKind::Skipped(format!("it is in a gap of messages, and {cause}")));
         self.report_gap(cause, made);
         self.settle(
             id,

@@ -17,6 +17,7 @@ use crate::channel::log::Log;
 use crate::channel::outcome::{Failure, Progress};
 use crate::channel::pieces;
 use crate::channel::saved::{Key, Record};
+use crate::channel::step::StepKind;
 
 /// How many of the latest messages from an inherited send's time can prove its key.
 const MAX_WITNESSES: usize = 4;
@@ -98,7 +99,7 @@ impl Outbox {
         self.unsaved.push_back(number);
     }
 
-    pub(in crate::channel) fn handle_saved(&mut self, cx: &Context) {
+    pub(in crate::channel) fn handle_saved(&mut self, cx: &mut Context) {
         self.report_saved_outcomes(cx);
         while let Some(&number) = self.unsaved.front() {
             if let Some(send) = self.pending.get(&number)
@@ -110,6 +111,7 @@ impl Outbox {
                 let is_first_save = send.pieces.iter().all(|piece| piece.hash.is_none());
                 if send.provenance == Provenance::ThisRun && is_first_save {
                     self.progress.push_back((send.id.clone(), Progress::Durable));
+                    cx.steps.add(&send.id, || StepKind::Durable);
                 }
                 self.begin_sending(cx, number);
             }

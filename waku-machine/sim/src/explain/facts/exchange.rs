@@ -8,7 +8,7 @@ use waku_machine::record::{Call, Output};
 use waku_machine::{Command, Event, StreamError};
 
 use crate::recordings::Moment;
-use crate::tap::{Body, Seen, UNKNOWN_PEER};
+use crate::tap::{Body, Seen};
 
 /// How much of a peer's description of an error is kept. That is enough for a sentence.
 const MAX_DESCRIPTION_CHARS: usize = 200;
@@ -88,8 +88,7 @@ impl Exchange {
             Body::Filter(it) => Question::Filter(it.action, it.content_topics.clone()),
             Body::Other => return None,
         };
-        let peer = Some(request.peer).filter(|peer| *peer != *UNKNOWN_PEER);
-        Some(Self { at: request.at, until: moment.at, peer, question, answer })
+        Some(Self { at: request.at, until: moment.at, peer: Some(request.peer), question, answer })
     }
 
     /// The hashes that the request names.

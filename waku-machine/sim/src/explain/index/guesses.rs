@@ -54,7 +54,7 @@ impl Guesses {
                     self.idle.insert((*content, *send));
                 }
             }
-            Fact::Change(Change::End { .. }) => {
+            Fact::Change(Change::End) => {
                 *self = Self { owners: std::mem::take(&mut self.owners), ..Self::default() };
             }
             _ => {}

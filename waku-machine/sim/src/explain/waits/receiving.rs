@@ -37,6 +37,7 @@ impl<'a> Receiving<'a> {
     pub(in crate::explain) fn of(life: Life<'a>, sending: Option<&Sending>) -> Option<Self> {
         let missed_at = life.steps(|it| matches!(it, StepKind::Missing(_))).next();
         let received_at = life.steps(|it| matches!(it, StepKind::Received(_))).next_back();
+        let taken_by_application = life.steps(|it| *it == StepKind::Delivered).next();
         let taking = match received_at {
             Some(received_at) => life.takings().rfind(|(at, _)| *at <= received_at),
             None => life.takings().next(),
@@ -59,16 +60,19 @@ impl<'a> Receiving<'a> {
                         .fold(expected_at, Duration::min)
                 }
             },
-            (None, _) => missed_at.or(received_at)?,
+            (None, _) => {
+                missed_at.or(received_at).or(taken_by_application.map(|_| life.conditions.start))?
+            }
         };
 
-        let ready_at = life.steps(|it| *it == StepKind::Ready).next();
+        // A message that came before the recording began has only its last steps in it.
+        let came_earlier = taken_by_application.is_some() && received_at.is_none();
+        let ready_at =
+            life.steps(|it| *it == StepKind::Ready).next().or(came_earlier.then_some(from));
+        let received_at = received_at.or(came_earlier.then_some(from));
         let is_for_channel = missed_at.is_some() || received_at.is_some();
-        let delivered_at = if is_for_channel {
-            life.steps(|it| *it == StepKind::Delivered).next()
-        } else {
-            taking.map(|(at, _)| at)
-        };
+        let delivered_at =
+            if is_for_channel { taken_by_application } else { taking.map(|(at, _)| at) };
         let given_up_at =
             life.steps(|it| matches!(it, StepKind::Lost | StepKind::Skipped(_))).next_back();
         let to = delivered_at.or(given_up_at).unwrap_or(life.conditions.end);
@@ -120,7 +124,8 @@ impl<'a> Receiving<'a> {
     /// A channel has it, or a part of it, and does not deliver it.
     fn held_back(&self) -> Reason {
         let life = self.window.life;
-        if life.steps(|it| matches!(it, StepKind::Waiting(_))).next().is_none() {
+        let is_waiting = life.steps(|it| matches!(it, StepKind::Waiting(_))).next().is_some();
+        if !is_waiting && self.ready_at.is_none() {
             return Kind::Unavailable.into();
         }
         let blocker = life.message.blockers.iter().find(|(client, _)| *client == life.client);

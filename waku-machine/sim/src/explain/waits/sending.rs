@@ -25,7 +25,7 @@ impl<'a> Sending<'a> {
         let sends = life.sends();
         let queued_at =
             life.steps(|it| matches!(it, StepKind::Queued | StepKind::SyncQueued(_))).next();
-        let outcome_at = life.steps(is_outcome).next();
+        let outcome_at = life.steps(is_outcome).next_back();
         let is_author = queued_at.is_some() || outcome_at.is_some();
         let (from, to) = if !life.is_in_channel() {
             (sends.first()?.queued_at, sends.first()?.done_at)
@@ -73,7 +73,9 @@ impl<'a> Sending<'a> {
         if !self.window.life.is_in_channel() {
             return self.before_confirmation(time);
         }
-        if self.sends.iter().any(|send| send.queued_at <= time) {
+        // A message from before the recording has most likely left by then.
+        let is_earlier = self.window.life.steps(|it| *it == StepKind::Queued).next().is_none();
+        if is_earlier || self.sends.iter().any(|send| send.queued_at <= time) {
             self.before_acknowledgement(time)
         } else if self.durable_at.is_some_and(|durable_at| time < durable_at) {
             Kind::Saving.into()
@@ -90,7 +92,7 @@ impl<'a> Sending<'a> {
         if let Some(reason) = window.open_requests(time, is_on_its_way) {
             return reason;
         }
-        if window.ready_peers(time).is_empty() && !window.life.conditions.is_partial {
+        if window.ready_peers(time).is_empty() {
             return Kind::NoPeer.about(window.lost_peers(time));
         }
         if let Some(reason) = window.last_setback(time, is_on_its_way) {
@@ -130,8 +132,7 @@ impl<'a> Sending<'a> {
                 .iter()
                 .any(|it| it.is_transmission() && it.peer == Some(*peer) && it.at <= time)
         };
-        let has_witness = window.life.conditions.is_partial
-            || window.ready_peers(time).difference(&gone).any(|peer| !was_sent_to(peer));
+        let has_witness = window.ready_peers(time).difference(&gone).any(|peer| !was_sent_to(peer));
         if has_witness || gone.is_empty() {
             Kind::Confirming.into()
         } else {
