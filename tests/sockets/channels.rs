@@ -93,6 +93,10 @@ fn channel_goes_on_from_storage_and_its_recording_holds_no_plaintext() {
         soon("the shutdown", alice.shutdown(Duration::ZERO)).await.unwrap();
         let recorded = std::fs::read(&recording).unwrap();
         assert!(recorded.len() > 1000 && !recorded.windows(10).any(|it| it == b"top secret"));
+        // Compression may cut a text apart, so the decoded header and entries are searched too.
+        let recording = waku_machine::record::Recording::open(recorded).unwrap();
+        let entries: Vec<_> = recording.entries().collect();
+        assert!(!format!("{recording:?} {entries:?}").contains("top secret"));
     });
 }
 

@@ -87,6 +87,10 @@ struct Discovery;
 struct Embedding;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/monitoring.md")]
+struct Monitoring;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/relay.md")]
 struct Relay;
 

@@ -88,7 +88,8 @@ struct Reading {
 impl Exporter {
     fn export_stats(&mut self, stats: Stats) {
         for ((name, value), (_, last)) in stats.counters().zip(self.last_stats.counters()) {
-            counter!(format!("waku_{name}_total"), self.labels.clone()).increment(value - last);
+            let growth = value.saturating_sub(last);
+            counter!(format!("waku_{name}_total"), self.labels.clone()).increment(growth);
         }
         for (name, value) in stats.gauges() {
             gauge!(format!("waku_{name}"), self.labels.clone()).set(value as f64);

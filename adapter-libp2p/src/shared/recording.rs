@@ -89,7 +89,7 @@ impl Recording {
 
 impl State {
     /// Passes what the client has recorded on to the writer.
-    pub(super) fn collect_recording(&mut self) {
+    pub(crate) fn collect_recording(&mut self) {
         let Some(recording) = &mut self.recording else { return };
         let result = recording.collect(self.endpoint.client_mut());
         if !recording.chunks.is_empty() {

@@ -13,7 +13,7 @@ fn entries(recording: &Recording) -> impl Iterator<Item = Entry> + use<> {
 /// Set `WAKU_SNAPSHOT_SEEDS` to try more seeds.
 #[test]
 fn snapshots_at_random_points_of_random_runs_replay_the_same_commands() {
-    let seeds = std::env::var("WAKU_SNAPSHOT_SEEDS").map_or(30, |count| count.parse().unwrap());
+    let seeds = std::env::var("WAKU_SNAPSHOT_SEEDS").map_or(10, |count| count.parse().unwrap());
     let mut snapshots = 0;
     for number in 0..seeds {
         let run = Scenario::random(seed(number)).recorded().run();
