@@ -124,6 +124,7 @@ fn summary_of_one_seed_adds_its_scenario_and_result() {
         assert_eq!(&one[key], value);
     }
     assert!(one["scenario"][0].as_str().unwrap().starts_with("node 0:"));
+    assert!(!one["scenario"].to_string().contains("sends #"), "{one}");
     assert_eq!(one["clients"][0]["name"], "Alice");
     assert!(range.get("scenario").is_none());
 }

@@ -310,6 +310,20 @@ fn saved_message_is_followed_into_the_next_run() {
     assert_cause(&explanation, "the client had ended");
 }
 
+#[test]
+fn noting_the_steps_of_channels_changes_no_decision() {
+    let trace_hash = |is_recorded| {
+        let (mut world, key) = channel_world(ClientSpec::new().recorded(is_recorded));
+        NODES.into_iter().for_each(|node| world.inject_for(Fault::StopsPushing(node), millis(500)));
+        for text in ["first", "second"] {
+            say(&mut world, key, text);
+            world.run_for(secs(10));
+        }
+        world.trace_hash()
+    };
+    assert_eq!(trace_hash(true), trace_hash(false));
+}
+
 /// Set `WAKU_EXPLAIN_SEEDS` to try more seeds.
 #[test]
 fn every_slow_or_failed_message_of_a_random_run_has_a_cause() {
