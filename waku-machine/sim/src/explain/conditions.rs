@@ -93,7 +93,8 @@ impl Conditions {
     pub(super) fn add(&mut self, dated: &Dated) {
         match &dated.fact {
             Fact::Change(change) => {
-                if self.add_change(dated.at, change) {
+                let is_worth_a_step = self.add_change(dated.at, change);
+                if is_worth_a_step {
                     self.changes.push(dated.clone());
                 }
             }
