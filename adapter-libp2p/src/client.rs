@@ -4,7 +4,10 @@ mod control;
 mod decrypting;
 mod delivery;
 mod history;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod notifications;
+mod recording;
 mod replies;
 mod requester;
 #[cfg(feature = "encryption")]
@@ -12,6 +15,7 @@ mod rng;
 mod subscription;
 mod tasks;
 mod topic;
+mod traffic;
 
 use std::fmt;
 use std::future::poll_fn;

@@ -4,10 +4,13 @@
 //! clocks are read and wakers are cloned before the lock is taken. Wakers are woken and events are
 //! logged after it is released. Ciphers run in the driver, and storage in its own writer.
 
+mod channel_trace;
 pub(crate) mod inbox;
 pub(crate) mod recording;
+mod rotation;
 pub(crate) mod saving;
 pub(crate) mod state;
+mod status_log;
 pub(crate) mod trace;
 pub(crate) mod wakers;
 

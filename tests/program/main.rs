@@ -4,10 +4,13 @@ mod channels;
 mod conformance;
 mod crash;
 mod discovery;
+#[cfg(unix)]
+mod explain;
 mod input;
 mod js_waku;
 mod keys;
 mod networks;
 mod process;
+mod recording;
 mod usage;
 mod verbs;

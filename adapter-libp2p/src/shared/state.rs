@@ -11,6 +11,7 @@ use waku_machine::{Client, Command, Instant, Notification, Now, Progress, SendId
 use super::inbox::Inbox;
 use super::recording::Recording;
 use super::saving::Saving;
+use super::status_log;
 use super::trace::{self, Event};
 use super::wakers::{Waiter, Wakers};
 use crate::driver::ciphers::CipherWork;
@@ -118,6 +119,7 @@ impl State {
     /// Drains the endpoint's output into the queues of the handles, the driver and the writers, and
     /// has each woken that now has something to do.
     pub(crate) fn dispatch(&mut self) {
+        self.endpoint.report_channel_steps(trace::is_on());
         while let Some(update) = self.endpoint.poll_update(self.now) {
             self.handle_update(update);
         }
@@ -131,13 +133,7 @@ impl State {
         while let Some(command) = self.client().poll_command() {
             self.commands.push(command);
         }
-        while let Some(chunk) = self.client().poll_recording() {
-            let Some(recording) = &mut self.recording else { continue };
-            self.wakers.wake(&Waiter::Recording);
-            if let Err(error) = recording.append(chunk) {
-                self.handle_recording_failure(error);
-            }
-        }
+        self.collect_recording();
 
         let deadline = self.endpoint.poll_timeout();
         let is_sooner = deadline.is_some_and(|new| self.deadline.is_none_or(|old| new < old));
@@ -209,6 +205,7 @@ impl State {
             Update::OutboxChanged | Update::ChannelCatchUp(..) => {
                 self.wakers.wake(&Waiter::AnyChange);
             }
+            Update::ChannelStep(_, step) => self.trace(|| Event::ChannelStep(step)),
             Update::ChannelGone(key) => self.cipher_work.push(CipherWork::Remove(key)),
             _ => {}
         }
@@ -231,7 +228,9 @@ impl State {
             Notification::HistoryReadable(id) => self.wakers.wake(&Waiter::Query(id)),
             Notification::Closed => self.close(),
             other => {
-                self.trace(|| Event::Notification(other.clone()));
+                if status_log::is_on() {
+                    self.log.push(Event::Notification(other.clone()));
+                }
                 for (number, inbox) in &mut self.inboxes {
                     inbox.push(other.clone());
                     self.wakers.wake(&Waiter::Notifications(*number));

@@ -14,6 +14,7 @@ pub(crate) enum Event {
     Progress(SendId, Progress),
     Notification(Notification),
     Failure(Error),
+    ChannelStep(waku_machine::channel::Step),
 }
 
 impl Event {
@@ -21,8 +22,9 @@ impl Event {
         match self {
             Self::Queued(send) => tracing::debug!(target: TARGET, ?send, "queued"),
             Self::Progress(send, step) => progress(*send, step),
-            Self::Notification(notification) => tracing::debug!(?notification),
+            Self::Notification(notification) => super::status_log::log(notification),
             Self::Failure(error) => tracing::error!("{error}"),
+            Self::ChannelStep(step) => super::channel_trace::log(step),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod completions;
 mod demo;
 mod diagnosis;
+mod explain;
 mod files;
 mod fixed_nodes;
 mod flags;
@@ -29,7 +30,7 @@ use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
 use crate::flags::BadUsage;
@@ -69,6 +70,7 @@ enum Verb {
     Probe(probe::Probe),
     Sim(sim::Sim),
     Replay(replay::Replay),
+    Explain(explain::Explain),
     Key(keys::Key),
     Completions(completions::Completions),
 }
@@ -85,6 +87,7 @@ impl Verb {
             Self::Probe(verb) => verb.run(output).await,
             Self::Sim(verb) => verb.run(output).await,
             Self::Replay(verb) => verb.run(output).await,
+            Self::Explain(verb) => verb.run(output).await,
             Self::Key(verb) => verb.run(output).await,
             Self::Completions(verb) => verb.run(),
         }
@@ -118,5 +121,8 @@ fn log_to_stderr(verbose: u8) {
     let others = (verbose > 1).then_some(Level::DEBUG);
     let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(verbose > 0);
     let targets = Targets::new().with_target("waku", ours).with_default(others);
-    tracing_subscriber::registry().with(format).with(targets).init();
+    // The verbs tell of lost peers and warnings themselves, with advice on which flag would help.
+    let no_repeats =
+        filter_fn(|event| event.target() != "waku::status" || *event.level() != Level::WARN);
+    tracing_subscriber::registry().with(format).with(no_repeats).with(targets).init();
 }

@@ -3,7 +3,8 @@
 //! A [`World`] runs the real machines in virtual time, from one seed. [`Fault`] lists what can go
 //! wrong in it, and an oracle checks each [`Promise`] as it runs. Put an async application on a
 //! client with [`ClientSpec::program`] or plain logic with [`Application`], and try it under random
-//! faults with [`check_seeds`]. A seed can also make up a whole [`Scenario`].
+//! faults with [`check_seeds`]. A seed can also make up a whole [`Scenario`]. [`explain`] tells why a
+//! message was late, in a world or in the [`Recordings`] of real clients.
 //!
 //! ```
 //! use waku_sim::{ALICE, BOB, CHAT, Fault, World, secs, seed};
@@ -28,6 +29,7 @@
 mod device;
 mod discovery;
 mod env;
+pub mod explain;
 mod fault;
 mod fault_history;
 mod ledger;
@@ -38,6 +40,7 @@ mod oracle;
 pub mod program;
 mod prover;
 mod random;
+mod recordings;
 mod room;
 mod scheduler;
 mod tap;
@@ -51,6 +54,7 @@ pub use names::{ALICE, BOB, CAROL, CHAT, ClientId, NodeId, Seed, millis, secs, s
 pub use node::{NodeSpec, Software};
 pub use oracle::{Promise, Violation};
 pub use random::{Run, Scenario, SeedFailure, Summary, check_seeds};
+pub use recordings::Recordings;
 pub use room::{Membership, RoomCall};
 pub use timeline::Timeline;
 pub use waku_machine as machine;

@@ -1,5 +1,7 @@
 //! Decodes the commands and events at a client's boundary into requests, responses and pushes, as a
-//! packet sniffer would. The oracle and the timeline read the result.
+//! packet sniffer would. The oracle, the timeline and explanations read the result.
+
+mod inherited;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -29,7 +31,8 @@ pub(crate) struct Request {
 pub(crate) enum Body {
     LightPush(lightpush::Request),
     Store(store::Request),
-    /// A Filter request, or one that does not decode.
+    Filter(filter::Request),
+    /// A request that does not decode.
     Other,
 }
 
@@ -53,7 +56,8 @@ pub(crate) enum Seen {
     /// The client has written a request.
     Asked(Rc<Request>),
     /// A response has arrived. The list has the entries of a Store's page, and is otherwise empty.
-    Answered(Rc<Request>, Status, Vec<store::Entry>),
+    /// The text is the peer's description of the status.
+    Answered(Rc<Request>, Status, Vec<store::Entry>, String),
     /// The stream or the connection of a request has ended without a response.
     Unanswered(Rc<Request>),
     /// A message has reached the client live. It was pushed by Filter, came by relay, or is the relay
@@ -80,6 +84,8 @@ struct Connection {
     peer: PeerId,
     /// This is a list, so that the streams end in a fixed order when the connection does.
     streams: Vec<Stream>,
+    /// It is older than the recording that is being read.
+    is_inherited: bool,
 }
 
 /// Follows the traffic of one client.
@@ -101,7 +107,8 @@ impl Sniffer {
         match command {
             Command::Dial { connection, address, .. } => {
                 let peer = address.peer();
-                self.connections.insert(*connection, Connection { peer, streams: Vec::new() });
+                let conn = Connection { peer, streams: Vec::new(), is_inherited: false };
+                self.connections.insert(*connection, conn);
                 self.seen.push(Seen::Dialled(peer));
             }
             Command::Disconnect { connection } => self.close_connection(*connection),
@@ -130,6 +137,11 @@ impl Sniffer {
             Event::Relay(event) => self.relay_event(event),
             _ => {}
         }
+    }
+
+    /// The peer of a connection that is open or being dialled.
+    pub(crate) fn peer_of(&self, connection: ConnectionId) -> Option<PeerId> {
+        self.connections.get(&connection).map(|conn| conn.peer)
     }
 
     /// The client's process has ended, and all its connections with it.
@@ -245,21 +257,27 @@ impl Stream {
             return filter::Push::decode(frame).ok().map(Seen::Pushed);
         }
         let mut entries = Vec::new();
-        let status = match self.protocol {
-            Protocol::LightPushV3 => lightpush::Response::decode(frame).ok()?.status,
+        let (status, description) = match self.protocol {
+            Protocol::LightPushV3 => {
+                let response = lightpush::Response::decode(frame).ok()?;
+                (response.status, response.description)
+            }
             Protocol::LightPushV2 => {
                 let V2(response) = V2::<lightpush::Response>::decode(frame).ok()?;
-                response.status
+                (response.status, response.description)
             }
             Protocol::Store => {
                 let page = store::Response::decode(frame).ok()?;
                 entries = page.entries;
-                page.status
+                (page.status, Some(page.description))
             }
-            _ => filter::Response::decode(frame).ok()?.status,
+            _ => {
+                let response = filter::Response::decode(frame).ok()?;
+                (response.status, response.description)
+            }
         };
         let request = self.request.take()?;
-        Some(Seen::Answered(request, status, entries))
+        Some(Seen::Answered(request, status, entries, description.unwrap_or_default()))
     }
 
     /// Ends the stream, and reports its request if that has had no response.
@@ -273,6 +291,7 @@ fn decode_request(protocol: Protocol, bytes: Bytes) -> Body {
         Protocol::LightPushV3 => unframe(bytes).map(Body::LightPush),
         Protocol::LightPushV2 => unframe(bytes).map(|V2(request)| Body::LightPush(request)),
         Protocol::Store => unframe(bytes).map(Body::Store),
+        Protocol::FilterSubscribe => unframe(bytes).map(Body::Filter),
         _ => None,
     };
     body.unwrap_or(Body::Other)

@@ -14,6 +14,7 @@ mod sending;
 mod start;
 
 use alloc::collections::{BTreeSet, VecDeque};
+use alloc::string::ToString;
 use alloc::vec::Vec;
 
 use waku_proto::sds::{self, BloomFilter, MessageId, ParticipantId};
@@ -22,7 +23,7 @@ use self::joined::Carried;
 use super::acks::Acks;
 use super::assembly::Assemblies;
 use super::backlog::Backlog;
-use super::boundary::{Fetch, Transmit};
+use super::boundary::{Fetch, Once, Transmit};
 use super::config::Config;
 use super::context::{Context, Stats};
 use super::inbox::Inbox;
@@ -30,11 +31,12 @@ use super::item::{Item, LogEntry};
 use super::log::{HISTORY_BYTES, Log};
 use super::missing::{Hearing, Missing, REQUEST_BYTES};
 use super::outbox::Outbox;
-use super::outcome::Progress;
+use super::outcome::{Failure, Progress};
 use super::past::{GapReports, Past};
 use super::records::Batch;
 use super::repairs::Repairs;
 use super::settled::Settled;
+use super::step::{Step, StepKind};
 use super::syncs::SyncSchedule;
 use super::unopened::Unopened;
 use crate::journal::SavePoint;
@@ -105,13 +107,43 @@ struct PendingSync {
 impl Channel {
     /// The next step that one of our messages has taken.
     pub fn poll_progress(&mut self) -> Option<(MessageId, Progress)> {
-        self.outbox.poll_progress()
+        let (id, progress) = self.outbox.poll_progress()?;
+        if self.cx.steps.is_on()
+            && let Some(kind) = StepKind::of(&progress)
+        {
+            self.cx.steps.add(&id, || kind);
+        }
+        Some((id, progress))
+    }
+
+    /// Sets whether the steps of all messages are kept for [`Self::take_steps`].
+    pub(crate) fn keep_steps(&mut self, is_on: bool) {
+        self.cx.steps.set_on(is_on);
+    }
+
+    pub(crate) fn take_steps(&mut self) -> Vec<Step> {
+        self.cx.steps.take()
+    }
+
+    pub(super) fn add_step(&mut self, id: &MessageId, kind: impl FnOnce() -> StepKind) {
+        self.cx.steps.add(id, kind);
+    }
+
+    /// An ephemeral message has no outcome, so only its steps tell that it has not left.
+    pub(super) fn add_step_of_unsent(&mut self, transmit: &Transmit, failure: &Failure) {
+        if let Some(Once::Ephemeral(id)) = &transmit.once {
+            self.cx.steps.add(id, || StepKind::Failed(failure.to_string()));
+        }
     }
 
     /// The next item. Keep reading, even if only to drop them: once the inbox is full nothing more
     /// is taken from the network, acknowledgements included.
     pub fn poll_received(&mut self) -> Option<Item> {
-        self.inbox.pop(&mut self.cx)
+        let item = self.inbox.pop(&mut self.cx)?;
+        if let Item::Message(received) = &item {
+            self.cx.steps.add(&received.id, || StepKind::Delivered);
+        }
+        Some(item)
     }
 
     pub(crate) fn has_items(&self) -> bool {
@@ -138,7 +170,7 @@ impl Channel {
     /// Says that the last batch is durable.
     pub fn handle_saved(&mut self) {
         self.cx.records.handle_saved();
-        self.outbox.handle_saved(&self.cx);
+        self.outbox.handle_saved(&mut self.cx);
     }
 }
 
@@ -289,7 +321,9 @@ impl Channel {
         self.outbox.close(&mut self.cx, &mut self.log);
         self.settle_withdrawn();
         self.repairs = Repairs::default();
-        self.ephemerals.clear();
+        for transmit in core::mem::take(&mut self.ephemerals) {
+            self.add_step_of_unsent(&transmit, &Failure::Closed);
+        }
         self.acks.request_filter(&mut self.cx);
         if self.acks.is_needed() || !self.to_announce.is_empty() {
             self.compose_sync();

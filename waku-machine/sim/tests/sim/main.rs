@@ -2,9 +2,12 @@
 
 mod budgets;
 mod control;
+mod explain;
 mod hardships;
 mod outcomes;
+mod recordings;
 mod relay;
 mod seeds;
 mod shrunk;
+mod traffic;
 mod world;
