@@ -203,6 +203,19 @@ fn application_can_relay_and_be_recorded() {
 }
 
 #[test]
+fn message_of_a_recorded_application_can_be_explained() {
+    let mut world = world_with(listener().recorded(true));
+    world.settle();
+
+    world.inject_for(Fault::BlackHole(BOB), secs(60));
+    world.send(ALICE, CHAT, "late");
+    world.run_for(secs(120));
+
+    let explanation = world.explain(world.copies(b"late")[0].0).unwrap().to_string();
+    assert!(explanation.contains("recovered"), "{explanation}");
+}
+
+#[test]
 fn one_application_wakes_another_without_any_time_passing() {
     let (heard, hearing) = smol::channel::unbounded();
     let times = Notes::new();

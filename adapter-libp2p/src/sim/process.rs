@@ -33,7 +33,7 @@ pub(super) struct SimulatedProcess {
 
 impl SimulatedProcess {
     pub(super) fn start(start: Start, executor: Box<dyn Executor>, main: &mut Main) -> Self {
-        let Start { endpoint, now, seed, has_storage, .. } = start;
+        let Start { endpoint, now, seed, has_storage, is_recorded, .. } = start;
         let (spawner, spawned) = mpsc::unbounded();
         let time = VirtualTime::new(now, seed, spawner);
         let shared = Shared::new(Arc::new(time.clone()), endpoint, now);
@@ -46,19 +46,22 @@ impl SimulatedProcess {
             executor,
             unfinished: Rc::default(),
         };
-        process.start_recording();
+        if is_recorded {
+            process.start_recording();
+        }
         process.start_driver(has_storage);
         process.start_application(now, main);
         process
     }
 
-    /// An endpoint that does not record gives this task nothing.
     fn start_recording(&mut self) {
         let writer = RecordingWriter::new(self.shared.clone());
         let wire = self.wire.clone();
         self.tasks.push(Box::pin(async move {
             while let Some(chunks) = writer.next_chunks().await {
-                chunks.into_iter().for_each(|chunk| wire.push_output(Output::Recording(chunk)));
+                for chunk in chunks {
+                    wire.push_output(Output::Recording(chunk.bytes));
+                }
             }
         }));
     }

@@ -27,6 +27,8 @@ pub struct Start {
     pub seed: u64,
     /// Whether the endpoint has batches to [save](Output::Save).
     pub has_storage: bool,
+    /// Whether the endpoint makes a [recording](Output::Recording).
+    pub is_recorded: bool,
 }
 
 /// One run of a [`Program`]. Dropping it kills it.

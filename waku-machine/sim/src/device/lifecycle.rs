@@ -153,7 +153,9 @@ impl Device {
         }
         if let Some(hosted) = &mut self.hosted {
             let seed = self.rng.u64(..);
-            return hosted.start(Start { endpoint, now, seed, has_storage: self.disk.is_some() });
+            let has_storage = self.disk.is_some();
+            let is_recorded = self.log.recording.is_some();
+            return hosted.start(Start { endpoint, now, seed, has_storage, is_recorded });
         }
         let process = self.process.insert(Process::new(endpoint));
         let resumed: Vec<_> = process.pending_sends().collect();
