@@ -1,5 +1,6 @@
 //! Describes a client.
 
+mod recording;
 mod start;
 pub(crate) mod writers;
 

@@ -75,6 +75,10 @@ impl<R> Client<R> {
         Self { addresses: addresses.into(), ..self }
     }
 
+    pub(crate) fn shared(&self) -> Arc<Shared> {
+        self.shared.0.clone()
+    }
+
     /// A clone whose type names another runtime. That is `()` for the handles that name none.
     pub(crate) fn cast<Other>(&self) -> Client<Other> {
         Client {

@@ -72,6 +72,8 @@ impl Subscriptions {
             }
             if let Some(restored) = self.awaiting_subscription(&pair) {
                 restored.resubscribed(view.now(), id);
+                // Positions are saved by topic, so another subscription may have had this one.
+                restored.recovery_window = restored.recovery_window.min(interest.get_recovery());
                 continue;
             }
             let mut topic = SubscribedTopic::new(view, id, pair, interest.get_recovery());
@@ -255,9 +257,10 @@ impl Subscriptions {
         ensure!(was_pushed || received.is_recovered(), Genuine, "called {} live", name());
 
         let is_own = message.author == Some(view.client);
-        // Exception: the client need not recognise what a previous process has sent. The overlap is no
-        // longer than the time before this start, so a client that starts with the world gets none.
-        let recognises_after = self.started_at + PREVIOUS_RUN_OVERLAP.min(self.started_at);
+        // Exception: the client need not recognise what a previous process has sent, which a slow link
+        // can deliver late. A client that starts with the world has had no previous process.
+        let overlap = if self.started_at.is_zero() { Duration::ZERO } else { PREVIOUS_RUN_OVERLAP };
+        let recognises_after = self.started_at + overlap;
         let must_recognise = is_own && message.published_at > recognises_after;
         let is_marked_truly = if received.is_ours() { is_own } else { !must_recognise };
         ensure!(is_marked_truly, Genuine, "mistook the author of {}", name());

@@ -250,3 +250,24 @@ fn client_with_one_peer_in_each_pool_is_idle_after_leaving_the_room() {
     story.at(62_434).calls(ALICE, [join_without_the_past("A")]);
     story.assert_promises_hold();
 }
+
+#[test]
+fn message_that_a_slow_link_delivers_after_an_early_restart_need_not_be_recognised() {
+    let world = World::new(seed(127_919_536))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Ours, 40))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Nwaku036, 100).without(Filter))
+        .with_client(ClientSpec::new().configure(|config| config.relay(true)));
+    let mut story = Story::new(world.clients(1));
+    story.at(0).inject_for(Bandwidth(ALICE, 8000), secs(154));
+    story.at(0).subscribe(ALICE, 0..1);
+    story.calls(ALICE, [join("A")]);
+    story.at(2_000).send(ALICE, batch(63).count(9).size(10_000));
+    story.at(2_175).calls(ALICE, [LINE]);
+    story.at(5_325).send(ALICE, batch(32));
+    story.at(6_810).inject_for(Kill(ALICE), millis(466));
+    story.assert_promises_hold();
+}

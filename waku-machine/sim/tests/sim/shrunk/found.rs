@@ -496,3 +496,17 @@ fn gap_on_a_topic_that_never_had_a_message_may_start_with_the_subscription() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn saved_position_goes_to_another_subscription_with_its_recovery_window() {
+    let world = World::new(seed(127_917_215)).nodes(3);
+    let mut story = Story::new(world.with_client(ClientSpec::new().storage(true)));
+    let first = story.world.client(ALICE).subscribe([numbered(8)]).unwrap();
+    let without_recovery = Interest::new([numbered(7)]).recovery(Duration::ZERO);
+    story.at(46_011).world.client(ALICE).subscribe(without_recovery).unwrap();
+    story.at(59_051).world.client(ALICE).add_topics(first, [numbered(7)]).unwrap();
+
+    story.at(89_437).inject_for(Kill(ALICE), millis(19_780));
+
+    story.assert_promises_hold();
+}
