@@ -47,6 +47,8 @@ pub(crate) struct History {
     queries: BTreeMap<QueryId, OpenQuery>,
     /// The number of the latest query that was started.
     last_id: u64,
+    /// The query that has ended last, and how many Stores it has read to their end.
+    last_ended: Option<(QueryId, usize)>,
     /// When the queries that the application is waiting for must next be driven.
     wake_at: Option<Instant>,
 }
@@ -92,9 +94,15 @@ impl History {
         let item = query.poll(cx.now.mono, own);
         let has_ended = matches!(item, Poll::Ready(None));
         if has_ended {
+            self.last_ended = Some((id, query.stores_read()));
             self.cancel(cx, id);
         }
         item
+    }
+
+    /// How many Stores a query for a range has read to their end, if it is the last that has ended.
+    pub(crate) fn stores_read_by(&self, id: QueryId) -> usize {
+        self.last_ended.filter(|(ended, _)| *ended == id).map_or(0, |(_, count)| count)
     }
 
     /// Takes the reply to a request that the subquery at `index` of the query `id` has made.

@@ -6,6 +6,7 @@
 mod catch_up;
 mod queries;
 mod sending;
+mod tail;
 
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -202,6 +203,9 @@ impl Bridge {
         }
         self.channel.handle_timeout(now);
         if let Some(received) = self.queries.fetch(now, client, &mut self.channel) {
+            return Some(Work::Open(received, Source::Fetch));
+        }
+        if let Some(received) = self.past.read_tail(now, client, &self.channel) {
             return Some(Work::Open(received, Source::Fetch));
         }
         self.queries.check(now, client, &mut self.channel);

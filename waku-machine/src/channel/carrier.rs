@@ -46,6 +46,12 @@ pub trait Carrier {
     /// See [`Client::poll_history`].
     fn poll_history(&mut self, now: Now, id: QueryId) -> Poll<Option<Item>>;
 
+    /// Whether the query that has just ended was read to its end from three Stores, or from every
+    /// known peer. A carrier that cannot tell says that it was.
+    fn has_read_enough_stores(&self, _id: QueryId) -> bool {
+        true
+    }
+
     /// See [`Client::cancel_query`].
     fn cancel_query(&mut self, now: Now, id: QueryId);
 }
@@ -97,6 +103,10 @@ impl Carrier for Client {
 
     fn poll_history(&mut self, now: Now, id: QueryId) -> Poll<Option<Item>> {
         self.poll_history(now, id)
+    }
+
+    fn has_read_enough_stores(&self, id: QueryId) -> bool {
+        self.has_read_enough_stores(id)
     }
 
     fn cancel_query(&mut self, now: Now, id: QueryId) {

@@ -25,6 +25,11 @@ impl Client {
         self.run(now, Call::PollHistory(id), |engine| engine.poll_history(id))
     }
 
+    /// See [`Carrier::has_read_enough_stores`](crate::channel::Carrier::has_read_enough_stores).
+    pub(crate) fn has_read_enough_stores(&self, id: QueryId) -> bool {
+        self.engine.has_read_enough_stores(id)
+    }
+
     /// Drops a query that has not been read to its end.
     pub fn cancel_query(&mut self, now: Now, id: QueryId) {
         self.run(now, Call::CancelQuery(id), |engine| engine.cancel_query(id));

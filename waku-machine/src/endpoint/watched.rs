@@ -115,6 +115,10 @@ impl Carrier for WatchedClient {
         self.run(Call::PollHistory(id), |client| client.poll_history(now, id))
     }
 
+    fn has_read_enough_stores(&self, id: QueryId) -> bool {
+        self.inner.has_read_enough_stores(id)
+    }
+
     fn cancel_query(&mut self, now: Now, id: QueryId) {
         self.run(Call::CancelQuery(id), |client| client.cancel_query(now, id));
     }

@@ -10,6 +10,7 @@ use crate::ids::{QueryId, SendId, SubscriptionId};
 use crate::interest::{Interest, SubscribeError};
 use crate::item::Item;
 use crate::outgoing::{Outgoing, SendError};
+use crate::peers::STORE_POOL_SIZE;
 use crate::query::{Query, QueryError};
 
 /// Sending.
@@ -124,6 +125,11 @@ impl Engine {
         let item = self.history.without_waking().poll(&mut self.cx, self.sending.own_hashes(), id);
         self.history.wake_if(item.is_pending());
         item
+    }
+
+    /// Every known peer counts, since one that is no Store for the shard now may be one later.
+    pub(crate) fn has_read_enough_stores(&self, id: QueryId) -> bool {
+        self.history.stores_read_by(id) >= self.peers.known_count().min(STORE_POOL_SIZE)
     }
 
     pub(crate) fn cancel_query(&mut self, id: QueryId) {

@@ -56,6 +56,11 @@ impl OpenQuery {
         self.subqueries.iter().map(Subquery::shard)
     }
 
+    /// How many Stores have been read to the end of the range, for every subquery.
+    pub(super) fn stores_read(&self) -> usize {
+        self.subqueries.iter().map(Subquery::stores_read).min().unwrap_or(0)
+    }
+
     /// Whether the application has polled, and its next item is not there yet.
     pub(super) fn is_awaited(&self) -> bool {
         self.subqueries.iter().any(Subquery::is_awaited)

@@ -76,6 +76,11 @@ impl RangeFetch {
         self.is_done
     }
 
+    /// How many Stores have been read to the end of the range.
+    pub(super) fn stores_read(&self) -> usize {
+        self.active_readers().filter(|reader| reader.is_done()).count()
+    }
+
     /// Requests to Stores that have been excluded do not count.
     pub(super) fn has_request_in_flight(&self) -> bool {
         self.active_readers().any(|reader| reader.in_flight.is_some())

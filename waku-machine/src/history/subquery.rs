@@ -88,6 +88,11 @@ impl Subquery {
         &self.scope.shard
     }
 
+    /// How many Stores have been read to the end of its range, if it has one.
+    pub(super) fn stores_read(&self) -> usize {
+        if let Source::Range(fetch) = &self.source { fetch.stores_read() } else { 0 }
+    }
+
     /// Whether no message is ready, though the Stores may have more.
     pub(super) fn needs_fetch(&self) -> bool {
         self.ready.is_empty() && !self.source.is_done()

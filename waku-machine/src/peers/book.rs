@@ -114,6 +114,10 @@ impl AddressBook {
         self.peers.is_empty()
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.peers.len()
+    }
+
     pub(super) fn is_own(&self, peer: &PeerId) -> bool {
         self.peers.contains_key(peer) && !self.is_found(peer)
     }

@@ -129,6 +129,11 @@ impl Peers {
         !self.connections.book.is_empty() || self.discovery.searches() > 0
     }
 
+    /// How many peers are in the address book.
+    pub(crate) fn known_count(&self) -> usize {
+        self.connections.book.len()
+    }
+
     /// Whether `peer` is in the address book.
     pub(crate) fn knows(&self, peer: &PeerId) -> bool {
         self.connections.book.get(peer).is_some()

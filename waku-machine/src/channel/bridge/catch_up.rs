@@ -7,8 +7,10 @@ use core::task::Poll;
 use core::time::Duration;
 
 use fastrand::Rng;
+use waku_proto::Timestamp;
 
 use super::queries::Running;
+use super::tail::{self, Tail};
 use crate::backoff::Backoff;
 use crate::channel::carrier::Carrier;
 use crate::channel::machine::Channel;
@@ -50,6 +52,9 @@ enum Hold {
 #[derive(Debug, Default)]
 pub(super) struct PastReader {
     query: Option<Running>,
+    /// The running query has given no message from this timestamp on.
+    unread_from: Timestamp,
+    tail: Option<Tail>,
     /// The running query has passed over a range for which no Store answered.
     has_gap: bool,
     /// When the next query starts, if not at once.
@@ -85,6 +90,9 @@ impl PastReader {
             }
             let Some(query) = self.query.as_mut().filter(|_| channel.can_receive()) else { break };
             let Poll::Ready(item) = query.poll(now, client) else { break };
+            if item.is_none() && !self.has_gap && !client.has_read_enough_stores(query.id) {
+                self.read_tail_later(now, client);
+            }
             received = self.handle_item(now, channel, item);
         }
 
@@ -100,10 +108,30 @@ impl PastReader {
         received
     }
 
+    /// The next message from the end of the past that the first reading has missed.
+    pub(super) fn read_tail(
+        &mut self,
+        now: Now,
+        client: &mut impl Carrier,
+        channel: &Channel,
+    ) -> Option<Received> {
+        self.tail.as_mut()?.read(now, client, channel)
+    }
+
+    fn read_tail_later(&mut self, now: Now, client: &mut impl Carrier) {
+        let mut since = self.unread_from;
+        if let Some(earlier) = self.tail.take() {
+            since = since.min(earlier.unread_from().unwrap_or(since));
+            earlier.cancel(now, client);
+        }
+        self.tail = Some(Tail::new(now, since));
+    }
+
     fn start(&mut self, now: Now, client: &mut impl Carrier, channel: &Channel) {
         let Some(since) = channel.unread_past(now) else { return };
         let query = Query::new([channel.config().topic.clone()]).since(since);
         self.has_gap = false;
+        self.unread_from = since;
         match Running::start(now, client, channel.config(), query) {
             Ok(query) => self.query = Some(query),
             Err(QueryError::TooMany) => self.retry_at = Some(now.mono + BUSY_WAIT),
@@ -122,6 +150,7 @@ impl PastReader {
             Some(Item::Message(received)) => {
                 self.hold = Hold::Until(now.mono + STALL_TIMEOUT);
                 self.set_status(CatchUp::Reading);
+                self.unread_from = tail::after(&received);
                 // The next query would start with this very message, so storage may get the
                 // position before the channel gets the message.
                 if let Some(timestamp) = received.message().timestamp().filter(|_| !self.has_gap) {
@@ -186,16 +215,20 @@ impl PastReader {
     /// Returns true if the query is ours.
     pub(super) fn handle_readable(&mut self, id: QueryId) -> bool {
         self.query.as_mut().is_some_and(|query| query.handle_readable(id))
+            || self.tail.as_mut().is_some_and(|tail| tail.handle_readable(id))
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
         let hold_ends = if let Hold::Until(at) = self.hold { Some(at) } else { None };
-        earliest([self.retry_at, hold_ends])
+        earliest([self.retry_at, hold_ends, self.tail.as_ref().and_then(Tail::poll_timeout)])
     }
 
     pub(super) fn cancel(&mut self, now: Now, client: &mut impl Carrier) {
         if let Some(query) = self.query.take() {
             client.cancel_query(now, query.id);
+        }
+        if let Some(tail) = self.tail.take() {
+            tail.cancel(now, client);
         }
     }
 }

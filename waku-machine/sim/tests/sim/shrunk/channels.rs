@@ -2,6 +2,7 @@
 
 use waku_sim::Membership;
 use waku_sim::RoomCall::{self, *};
+use waku_sim::machine::proto::Protocol;
 
 use super::*;
 
@@ -270,4 +271,43 @@ fn message_that_a_slow_link_delivers_after_an_early_restart_need_not_be_recognis
     story.at(5_325).send(ALICE, batch(32));
     story.at(6_810).inject_for(Kill(ALICE), millis(466));
     story.assert_promises_hold();
+}
+
+#[test]
+fn last_message_of_the_past_comes_from_a_store_that_was_away_at_the_first_join() {
+    for absence in [Refuses(NodeId(0), Store), WrongShard(NodeId(0)), Crash(NodeId(0))] {
+        let mut story = Story::new(World::new(seed(127_921_251)).nodes(2).clients(2));
+        story.calls(ALICE, [join("A")]);
+        story.at(15_000).calls(ALICE, [LINE]);
+        story.at(40_000).inject_for(StoreHole(NodeId(1)), secs(30));
+        story.at(50_000).calls(ALICE, [LINE]);
+        story.at(55_000).calls(ALICE, [Leave]);
+        story.at(60_000).inject_for(absence, secs(450));
+        story.at(100_000).calls(BOB, [join("A")]);
+        story.assert_promises_hold();
+    }
+}
+
+#[test]
+fn past_is_asked_for_again_only_while_a_store_is_away_and_not_for_ever() {
+    let store_requests = |is_one_away: bool| {
+        let mut story = Story::new(World::new(seed(1)).nodes(2).clients(1));
+        if is_one_away {
+            story.inject(Crash(NodeId(1)));
+        }
+        story.calls(ALICE, [join("A")]);
+        story.at(3 * 3_600_000);
+        let requests = story.world.requests(ALICE).iter();
+        let to_store = requests.filter(|it| it.node == NodeId(0) && it.protocol == Protocol::Store);
+        let by_hour =
+            |hour: u64| to_store.clone().filter(|it| it.at.as_secs() / 3600 == hour).count();
+        [by_hour(0), by_hour(2)]
+    };
+
+    let ([first, third], [first_if_away, third_if_away]) =
+        (store_requests(false), store_requests(true));
+
+    // Routine comparisons vary by a few in an hour.
+    assert!(first.abs_diff(third) <= 6, "{first} and {third}");
+    assert!(first_if_away >= third_if_away + 10, "{first_if_away} and {third_if_away}");
 }
