@@ -7,10 +7,9 @@ use core::task::Poll;
 use core::time::Duration;
 
 use fastrand::Rng;
-use waku_proto::Timestamp;
 
 use super::queries::Running;
-use super::tail::{self, Tail};
+use super::tail::{Latest, Tail};
 use crate::backoff::Backoff;
 use crate::channel::carrier::Carrier;
 use crate::channel::machine::Channel;
@@ -52,8 +51,8 @@ enum Hold {
 #[derive(Debug, Default)]
 pub(super) struct PastReader {
     query: Option<Running>,
-    /// The running query has given no message from this timestamp on.
-    unread_from: Timestamp,
+    latest: Latest,
+    /// What is still to be asked of further Stores, if too few have taken part.
     tail: Option<Tail>,
     /// The running query has passed over a range for which no Store answered.
     has_gap: bool,
@@ -119,19 +118,17 @@ impl PastReader {
     }
 
     fn read_tail_later(&mut self, now: Now, client: &mut impl Carrier) {
-        let mut since = self.unread_from;
-        if let Some(earlier) = self.tail.take() {
-            since = since.min(earlier.unread_from().unwrap_or(since));
+        let tail = Tail::new(now, &self.latest, self.tail.as_ref());
+        if let Some(earlier) = self.tail.replace(tail) {
             earlier.cancel(now, client);
         }
-        self.tail = Some(Tail::new(now, since));
     }
 
     fn start(&mut self, now: Now, client: &mut impl Carrier, channel: &Channel) {
         let Some(since) = channel.unread_past(now) else { return };
         let query = Query::new([channel.config().topic.clone()]).since(since);
         self.has_gap = false;
-        self.unread_from = since;
+        self.latest = Latest::new(since);
         match Running::start(now, client, channel.config(), query) {
             Ok(query) => self.query = Some(query),
             Err(QueryError::TooMany) => self.retry_at = Some(now.mono + BUSY_WAIT),
@@ -150,7 +147,7 @@ impl PastReader {
             Some(Item::Message(received)) => {
                 self.hold = Hold::Until(now.mono + STALL_TIMEOUT);
                 self.set_status(CatchUp::Reading);
-                self.unread_from = tail::after(&received);
+                self.latest.push(&received, channel.config());
                 // The next query would start with this very message, so storage may get the
                 // position before the channel gets the message.
                 if let Some(timestamp) = received.message().timestamp().filter(|_| !self.has_gap) {

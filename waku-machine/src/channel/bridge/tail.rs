@@ -2,7 +2,11 @@
 //!
 //! The Stores that answered may have had a hole. A message that they lack in the middle of the past
 //! is named by a later one, and so is searched for. Nothing names the last few.
+//!
+//! The attempts ask only for what follows the last message, and so usually download nothing. Once
+//! enough Stores answer, the latest messages are read once more, since one may lie between them.
 
+use alloc::collections::VecDeque;
 use core::task::Poll;
 use core::time::Duration;
 
@@ -10,19 +14,60 @@ use waku_proto::Timestamp;
 
 use super::queries::Running;
 use crate::channel::carrier::Carrier;
+use crate::channel::config::Config;
 use crate::channel::machine::Channel;
 use crate::{Instant, Item, Now, Query, QueryId, Received};
 
 /// The wait before the first attempt, which doubles up to [`MAX_WAIT`].
 const FIRST_WAIT: Duration = Duration::from_secs(30);
 const MAX_WAIT: Duration = Duration::from_secs(300);
-/// These take about an hour. A client may never have enough Stores, and must not ask for ever.
+/// The wait before the latest messages are read once more.
+const REREAD_WAIT: Duration = Duration::from_secs(1);
+/// That many attempts take about an hour. A client may never have enough Stores, and must not ask for ever.
 const MAX_ATTEMPTS: u32 = 15;
+/// How many of the latest messages are read once more, and how many bytes they may have together.
+const MAX_REREAD_MESSAGES: usize = 100;
+const MAX_REREAD_BYTES: usize = 512 << 10;
+
+/// The end of what a query for the past has given so far.
+#[derive(Debug, Default)]
+pub(super) struct Latest {
+    /// The first timestamp after all messages that are not in `messages`.
+    start: Timestamp,
+    /// The first timestamp after each message, and the length of its payload.
+    messages: VecDeque<(Timestamp, usize)>,
+    bytes: usize,
+}
+
+impl Latest {
+    pub(super) fn new(start: Timestamp) -> Self {
+        Self { start, ..Self::default() }
+    }
+
+    /// It keeps no more than the log does, which would not know a repeat of an older message.
+    pub(super) fn push(&mut self, received: &Received, config: &Config) {
+        self.messages.push_back((after(received), received.payload().len()));
+        self.bytes += received.payload().len();
+        let max_len = MAX_REREAD_MESSAGES.min(config.log.messages);
+        while (self.messages.len() > max_len || self.bytes > MAX_REREAD_BYTES)
+            && let Some((after, len)) = self.messages.pop_front()
+        {
+            self.start = after;
+            self.bytes -= len;
+        }
+    }
+
+    fn end(&self) -> Timestamp {
+        self.messages.back().map_or(self.start, |(after, _)| *after)
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Tail {
-    /// What has not been read yet. It is usually empty, and then an attempt downloads nothing.
+    /// Where the next attempt starts.
     since: Timestamp,
+    /// Where reading starts once more when enough Stores answer, until it has.
+    reread_from: Option<Timestamp>,
     until: Timestamp,
     state: State,
     /// How many queries have ended, or could not start.
@@ -37,10 +82,17 @@ enum State {
 }
 
 impl Tail {
-    /// The past has just been read, and no Store has given a message from `since` on.
-    pub(super) fn new(now: Now, since: Timestamp) -> Self {
-        let state = State::WaitingUntil(now.mono + FIRST_WAIT);
-        Self { since, until: now.wall.max(since), state, attempts: 0 }
+    /// The past has just been read up to `latest`. This takes over what `earlier` has left unread.
+    pub(super) fn new(now: Now, latest: &Latest, earlier: Option<&Self>) -> Self {
+        let since = latest.end();
+        let left_unread = earlier.and_then(Self::unread_from).unwrap_or(Timestamp::MAX);
+        Self {
+            since,
+            reread_from: Some(latest.start.min(left_unread)).filter(|from| *from < since),
+            until: now.wall.max(since),
+            state: State::WaitingUntil(now.mono + FIRST_WAIT),
+            attempts: 0,
+        }
     }
 
     /// The next message that a further Store has, if one is ready and the channel has room.
@@ -68,11 +120,19 @@ impl Tail {
                     return Some(received);
                 }
                 Some(_) => {}
-                None if client.has_read_enough_stores(query.id) => self.state = State::Done,
+                None if client.has_read_enough_stores(query.id) => self.handle_enough_stores(now),
                 None => self.try_later(now),
             }
         }
         None
+    }
+
+    fn handle_enough_stores(&mut self, now: Now) {
+        self.state = State::Done;
+        if let Some(from) = self.reread_from.take() {
+            self.since = from;
+            self.state = State::WaitingUntil(now.mono + REREAD_WAIT);
+        }
     }
 
     fn try_later(&mut self, now: Now) {
@@ -83,8 +143,9 @@ impl Tail {
     }
 
     /// Where the part that has not been read begins, unless all of it has been.
-    pub(super) fn unread_from(&self) -> Option<Timestamp> {
-        if let State::Done = self.state { None } else { Some(self.since) }
+    fn unread_from(&self) -> Option<Timestamp> {
+        let is_done = matches!(self.state, State::Done);
+        (!is_done).then(|| self.reread_from.unwrap_or(self.since))
     }
 
     /// Returns true if the query is ours.
@@ -105,6 +166,6 @@ impl Tail {
 }
 
 /// The first timestamp after that of a stored message.
-pub(super) fn after(received: &Received) -> Timestamp {
+fn after(received: &Received) -> Timestamp {
     received.message().timestamp().unwrap_or_default() + Duration::from_nanos(1)
 }

@@ -49,14 +49,15 @@ impl Connections {
         }
 
         let is_offline = self.ready.is_empty();
-        let peer = self.book.first_evicting_peer(|profile| is_offline || fills_a_role(profile))?;
-        let allowed_at = self.evictions.next_early_return();
-        if now < allowed_at {
-            return Some(allowed_at);
+        let is_needed = |profile: &Profile| is_offline || fills_a_role(profile);
+        let peer = self.book.first_evicting_peer(is_needed)?;
+        if self.evictions.next_early_return() <= now {
+            self.evictions.handle_early_return(now);
+            self.book.schedule(peer, now, WaitReason::Retry);
+            // Another such node gets its turn if this return has not succeeded by then.
+            self.book.first_evicting_peer(is_needed)?;
         }
-        self.evictions.handle_early_return(now);
-        self.book.schedule(peer, now, WaitReason::Retry);
-        None
+        Some(self.evictions.next_early_return())
     }
 
     /// Dials under earlier identities of ours, to end the Filter subscriptions that they have left

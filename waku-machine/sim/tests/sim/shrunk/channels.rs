@@ -311,3 +311,17 @@ fn past_is_asked_for_again_only_while_a_store_is_away_and_not_for_ever() {
     assert!(first.abs_diff(third) <= 6, "{first} and {third}");
     assert!(first_if_away >= third_if_away + 10, "{first_if_away} and {third_if_away}");
 }
+
+#[test]
+fn message_that_no_later_one_names_comes_from_a_store_that_was_away_at_the_first_join() {
+    let mut story = Story::new(World::new(seed(241_015_361)).nodes(2).clients(2));
+    story.calls(ALICE, [join("A")]);
+    story.at(10_000).inject_for(StoreHole(NodeId(1)), secs(20));
+    story.at(20_000).calls(ALICE, [LINE]);
+    story.at(25_000).calls(ALICE, [Forget]);
+    story.at(54_000).calls(ALICE, [join("B")]);
+    story.at(58_000).calls(ALICE, [LINE]);
+    story.at(60_000).inject_for(Refuses(NodeId(0), Store), secs(100));
+    story.at(90_000).calls(BOB, [join("AB")]);
+    story.assert_promises_hold();
+}

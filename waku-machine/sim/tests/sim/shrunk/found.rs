@@ -510,3 +510,19 @@ fn saved_position_goes_to_another_subscription_with_its_recovery_window() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn second_node_that_has_evicted_us_gets_its_turn_without_a_further_call() {
+    let world = World::new(seed(16_136_059))
+        .with_node(node(GoWaku, 2))
+        .with_node(node(Nwaku036, 300))
+        .with_node(node(Nwaku036, 40));
+    let mut story = Story::new(world.clients(1).with_client(ClientSpec::new().audited(true)));
+
+    for (time, node) in [(987, 2), (34_057, 1), (36_170, 2), (41_170, 1)] {
+        story.at(time).inject(ClosesConnections(NodeId(node)));
+    }
+    story.at(42_612).send(BOB, batch(53).topic(1));
+
+    story.assert_promises_hold();
+}
