@@ -314,14 +314,21 @@ fn past_is_asked_for_again_only_while_a_store_is_away_and_not_for_ever() {
 
 #[test]
 fn message_that_no_later_one_names_comes_from_a_store_that_was_away_at_the_first_join() {
-    let mut story = Story::new(World::new(seed(241_015_361)).nodes(2).clients(2));
-    story.calls(ALICE, [join("A")]);
-    story.at(10_000).inject_for(StoreHole(NodeId(1)), secs(20));
-    story.at(20_000).calls(ALICE, [LINE]);
-    story.at(25_000).calls(ALICE, [Forget]);
-    story.at(54_000).calls(ALICE, [join("B")]);
-    story.at(58_000).calls(ALICE, [LINE]);
-    story.at(60_000).inject_for(Refuses(NodeId(0), Store), secs(100));
-    story.at(90_000).calls(BOB, [join("AB")]);
+    let world = World::new(seed(241_015_361))
+        .with_node(node(Ours, 2))
+        .with_node(node(GoWaku, 40))
+        .with_node(node(Nwaku036, 100))
+        .clients(1);
+    let relay = ClientSpec::new().configure(|config| config.relay(true));
+    let mut story = Story::new(world.with_client(relay));
+    story.calls(BOB, [join("A")]);
+    story.at(2_275).inject_for(Partition(NodeId(0)), millis(54_212));
+    story.at(34_206).inject_for(Refuses(NodeId(2), Store), millis(59_825));
+    story.at(39_945).inject_for(Latency(ALICE, secs(2)), millis(76_558));
+    story.at(40_048).calls(BOB, [LINE]);
+    story.at(41_248).calls(BOB, [Forget]);
+    story.at(54_677).calls(BOB, [join("b")]);
+    story.at(58_923).calls(BOB, [LINE]);
+    story.at(92_721).calls(ALICE, [join("Ab")]);
     story.assert_promises_hold();
 }
