@@ -46,10 +46,10 @@ pub trait Carrier {
     /// See [`Client::poll_history`].
     fn poll_history(&mut self, now: Now, id: QueryId) -> Poll<Option<Item>>;
 
-    /// Whether the query that has just ended was read to its end from three Stores, or from every
-    /// known peer. A carrier that cannot tell says that it was.
-    fn has_read_enough_stores(&self, _id: QueryId) -> bool {
-        true
+    /// How many more Stores the query that has just ended would have had to read to their end, to
+    /// have read three or every known peer. A carrier that cannot tell says that it lacks none.
+    fn stores_lacking(&self, _id: QueryId) -> usize {
+        0
     }
 
     /// See [`Client::cancel_query`].
@@ -105,8 +105,8 @@ impl Carrier for Client {
         self.poll_history(now, id)
     }
 
-    fn has_read_enough_stores(&self, id: QueryId) -> bool {
-        self.has_read_enough_stores(id)
+    fn stores_lacking(&self, id: QueryId) -> usize {
+        self.stores_lacking(id)
     }
 
     fn cancel_query(&mut self, now: Now, id: QueryId) {

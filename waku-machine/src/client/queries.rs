@@ -25,9 +25,9 @@ impl Client {
         self.run(now, Call::PollHistory(id), |engine| engine.poll_history(id))
     }
 
-    /// See [`Carrier::has_read_enough_stores`](crate::channel::Carrier::has_read_enough_stores).
-    pub(crate) fn has_read_enough_stores(&self, id: QueryId) -> bool {
-        self.engine.has_read_enough_stores(id)
+    /// See [`Carrier::stores_lacking`](crate::channel::Carrier::stores_lacking).
+    pub(crate) fn stores_lacking(&self, id: QueryId) -> usize {
+        self.engine.stores_lacking(id)
     }
 
     /// Drops a query that has not been read to its end.

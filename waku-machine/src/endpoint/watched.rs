@@ -115,8 +115,8 @@ impl Carrier for WatchedClient {
         self.run(Call::PollHistory(id), |client| client.poll_history(now, id))
     }
 
-    fn has_read_enough_stores(&self, id: QueryId) -> bool {
-        self.inner.has_read_enough_stores(id)
+    fn stores_lacking(&self, id: QueryId) -> usize {
+        self.inner.stores_lacking(id)
     }
 
     fn cancel_query(&mut self, now: Now, id: QueryId) {

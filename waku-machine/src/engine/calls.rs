@@ -128,8 +128,9 @@ impl Engine {
     }
 
     /// Every known peer counts, since one that is no Store for the shard now may be one later.
-    pub(crate) fn has_read_enough_stores(&self, id: QueryId) -> bool {
-        self.history.stores_read_by(id) >= self.peers.known_count().min(STORE_POOL_SIZE)
+    pub(crate) fn stores_lacking(&self, id: QueryId) -> usize {
+        let wanted = self.peers.known_count().min(STORE_POOL_SIZE);
+        wanted.saturating_sub(self.history.stores_read_by(id))
     }
 
     pub(crate) fn cancel_query(&mut self, id: QueryId) {

@@ -89,8 +89,9 @@ impl PastReader {
             }
             let Some(query) = self.query.as_mut().filter(|_| channel.can_receive()) else { break };
             let Poll::Ready(item) = query.poll(now, client) else { break };
-            if item.is_none() && !self.has_gap && !client.has_read_enough_stores(query.id) {
-                self.read_tail_later(now, client);
+            if item.is_none() && !self.has_gap {
+                let stores_lacking = client.stores_lacking(query.id);
+                self.read_tail_later(now, client, stores_lacking);
             }
             received = self.handle_item(now, channel, item);
         }
@@ -117,8 +118,11 @@ impl PastReader {
         self.tail.as_mut()?.read(now, client, channel)
     }
 
-    fn read_tail_later(&mut self, now: Now, client: &mut impl Carrier) {
-        let tail = Tail::new(now, &self.latest, self.tail.as_ref());
+    fn read_tail_later(&mut self, now: Now, client: &mut impl Carrier, stores_lacking: usize) {
+        if stores_lacking == 0 {
+            return;
+        }
+        let tail = Tail::new(now, &self.latest, stores_lacking, self.tail.as_ref());
         if let Some(earlier) = self.tail.replace(tail) {
             earlier.cancel(now, client);
         }

@@ -3,8 +3,8 @@
 //! The Stores that answered may have had a hole. A message that they lack in the middle of the past
 //! is named by a later one, and so is searched for. Nothing names the last few.
 //!
-//! The attempts ask only for what follows the last message, and so usually download nothing. Once
-//! enough Stores answer, the latest messages are read once more, since one may lie between them.
+//! The attempts ask only for what follows the last message, and so usually download nothing. When
+//! a further Store answers, the latest messages are read once more, since one may lie between them.
 
 use alloc::collections::VecDeque;
 use core::task::Poll;
@@ -66,8 +66,10 @@ impl Latest {
 pub(super) struct Tail {
     /// Where the next attempt starts.
     since: Timestamp,
-    /// Where reading starts once more when enough Stores answer, until it has.
-    reread_from: Option<Timestamp>,
+    /// Where reading starts once more when a further Store has answered.
+    reread_from: Timestamp,
+    /// The fewest Stores that any query so far has lacked.
+    stores_lacking: usize,
     until: Timestamp,
     state: State,
     /// How many queries have ended, or could not start.
@@ -83,12 +85,18 @@ enum State {
 
 impl Tail {
     /// The past has just been read up to `latest`. This takes over what `earlier` has left unread.
-    pub(super) fn new(now: Now, latest: &Latest, earlier: Option<&Self>) -> Self {
+    pub(super) fn new(
+        now: Now,
+        latest: &Latest,
+        stores_lacking: usize,
+        earlier: Option<&Self>,
+    ) -> Self {
         let since = latest.end();
         let left_unread = earlier.and_then(Self::unread_from).unwrap_or(Timestamp::MAX);
         Self {
             since,
-            reread_from: Some(latest.start.min(left_unread)).filter(|from| *from < since),
+            reread_from: latest.start.min(left_unread),
+            stores_lacking,
             until: now.wall.max(since),
             state: State::WaitingUntil(now.mono + FIRST_WAIT),
             attempts: 0,
@@ -120,18 +128,24 @@ impl Tail {
                     return Some(received);
                 }
                 Some(_) => {}
-                None if client.has_read_enough_stores(query.id) => self.handle_enough_stores(now),
-                None => self.try_later(now),
+                None => {
+                    let stores_lacking = client.stores_lacking(query.id);
+                    self.handle_end(now, stores_lacking);
+                }
             }
         }
         None
     }
 
-    fn handle_enough_stores(&mut self, now: Now) {
-        self.state = State::Done;
-        if let Some(from) = self.reread_from.take() {
-            self.since = from;
+    fn handle_end(&mut self, now: Now, stores_lacking: usize) {
+        if stores_lacking < self.stores_lacking {
+            self.stores_lacking = stores_lacking;
+            self.since = self.reread_from;
             self.state = State::WaitingUntil(now.mono + REREAD_WAIT);
+        } else if stores_lacking == 0 {
+            self.state = State::Done;
+        } else {
+            self.try_later(now);
         }
     }
 
@@ -145,7 +159,7 @@ impl Tail {
     /// Where the part that has not been read begins, unless all of it has been.
     fn unread_from(&self) -> Option<Timestamp> {
         let is_done = matches!(self.state, State::Done);
-        (!is_done).then(|| self.reread_from.unwrap_or(self.since))
+        (!is_done).then_some(self.reread_from)
     }
 
     /// Returns true if the query is ours.
