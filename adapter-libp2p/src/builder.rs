@@ -8,15 +8,16 @@ use std::fmt;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use futures::FutureExt;
+use waku_machine::endpoint::Endpoint;
 use waku_machine::proto::{
     Bootstrap, Bytes, NetworkDescription, PeerAddress, PubsubTopic, WakuMessage,
 };
-use waku_machine::{Changes, Config, Network, Preset};
+use waku_machine::{Changes, Config, Network, Now, Preset, RestoreError};
+use web_time::SystemTime;
 
-use self::writers::AsyncSave;
+use self::writers::{AsyncSave, AsyncWrite};
 use crate::client::Client;
 use crate::dialer::Dialer;
 use crate::driver::background::{Prover, Resolver};
@@ -52,8 +53,10 @@ pub struct Builder<R> {
     runtime: R,
     config: Config,
     storage: Option<StorageKind>,
-    recording: Option<Box<dyn Write + Send>>,
-    rotating_recording: Option<StartRecording>,
+    recording: Option<RecordingKind>,
+    /// [`Endpoint::new`] or [`Endpoint::recorded`]. Calling it through this pointer keeps the code
+    /// that records out of a program that never does.
+    new_endpoint: NewEndpoint,
     tls: Tls,
     name_servers: Vec<SocketAddr>,
     resolver: Option<Resolver>,
@@ -65,8 +68,19 @@ pub struct Builder<R> {
     ports: crate::relay::client::Ports,
 }
 
+/// Makes an endpoint from its settings, its seed, the time and any saved records.
+type NewEndpoint =
+    fn(Config, u64, Now, Option<Vec<(Bytes, Bytes)>>) -> Result<Endpoint, RestoreError>;
+
 /// Starts a rotating recording, once the client has been made.
 type StartRecording = Box<dyn FnOnce(Arc<Shared>) -> Result<(), Error> + Send>;
+
+/// The application's recording, in one of the three forms that the builder takes.
+enum RecordingKind {
+    Blocking(Box<dyn Write + Send>),
+    Async(AsyncWrite),
+    Rotating(StartRecording),
+}
 
 /// The application's storage, in one of the two forms that the builder takes.
 enum StorageKind {
@@ -82,7 +96,7 @@ impl<R: Runtime> Builder<R> {
             config: Config::new(network),
             storage: None,
             recording: None,
-            rotating_recording: None,
+            new_endpoint: Endpoint::new,
             tls: Tls::default(),
             name_servers: Vec::new(),
             resolver: None,
@@ -221,7 +235,22 @@ impl<R: Runtime> Builder<R> {
     /// payloads, topics and peers' addresses, but no key. If writing fails or falls 64 MiB behind,
     /// the recording ends there and the client goes on.
     pub fn record(self, to: impl Write + Send + 'static) -> Self {
-        Self { recording: Some(Box::new(to)), rotating_recording: None, ..self }
+        let recording = Some(RecordingKind::Blocking(Box::new(to)));
+        Self { recording, new_endpoint: Endpoint::recorded, ..self }
+    }
+
+    /// As [`Self::record`], and in place of it, for a destination with an async API. It needs no
+    /// thread. `write` gets the bytes in order, and the driver polls one such future at a time.
+    pub fn async_record<F>(self, mut write: impl FnMut(Bytes) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        let write = Box::new(move |bytes| write(bytes).boxed());
+        Self {
+            recording: Some(RecordingKind::Async(write)),
+            new_endpoint: Endpoint::recorded,
+            ..self
+        }
     }
 
     /// As [`Self::record`], and in place of it, but keeps only the latest part of the run, in files
@@ -229,7 +258,11 @@ impl<R: Runtime> Builder<R> {
     /// is running already.
     pub fn record_rotating(self, directory: RecordingDirectory) -> Self {
         let start = Box::new(move |shared| writers::record_rotating(shared, directory));
-        Self { rotating_recording: Some(start), recording: None, ..self }
+        Self {
+            recording: Some(RecordingKind::Rotating(start)),
+            new_endpoint: Endpoint::new,
+            ..self
+        }
     }
 }
 

@@ -5,10 +5,10 @@ mod socks5;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures::future::BoxFuture;
 use waku_machine::proto::Host;
+use web_time::Instant;
 
 pub use self::socks5::Socks5;
 use crate::runtime::{Listener, Runtime, Socket};

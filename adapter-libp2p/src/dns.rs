@@ -12,15 +12,15 @@ use hickory_proto::rr::{Name, RData, RecordType};
 use waku_machine::proto::Host;
 
 use crate::keys;
-use crate::runtime::Runtime;
+use crate::runtime::{MAX_DATAGRAM, Runtime};
 
 const PORT: u16 = 53;
 /// How many name servers are asked. The C library uses as many.
 const MAX_SERVERS: usize = 3;
 const SYSTEM_SETTINGS: &str = "/etc/resolv.conf";
-/// The largest response in bytes that crosses any path without being fragmented: IPv6's minimum MTU
-/// of 1,280, less the IPv6 and UDP headers.
-pub(crate) const MAX_DATAGRAM: u16 = 1232;
+
+/// Whether this platform can ask name servers.
+pub(crate) const IS_AVAILABLE: bool = true;
 
 /// Asks all of `servers`, or else the system's, and takes the first answer.
 pub(crate) async fn resolve_txt(

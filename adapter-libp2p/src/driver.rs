@@ -46,8 +46,8 @@ pub(crate) struct DriverLoop {
     /// `None` if the transport also looks up names and makes proofs, as the simulator does.
     background: Option<BackgroundRequests>,
     ciphers: Ciphers,
-    /// The writer of storage that is async, until it ends.
-    storage: Option<BoxFuture<'static, ()>>,
+    /// The writers of storage and of the recording that are async, each until it ends.
+    writers: Vec<BoxFuture<'static, ()>>,
     /// The events that the endpoint has yet to be given.
     events: Vec<Event>,
     /// The commands that have been taken from the endpoint, and have yet to be carried out.
@@ -66,7 +66,7 @@ impl DriverLoop {
     pub(crate) fn new(
         shared: Arc<Shared>,
         background: Option<BackgroundRequests>,
-        storage: Option<BoxFuture<'static, ()>>,
+        writers: Vec<BoxFuture<'static, ()>>,
     ) -> Self {
         // A new endpoint already has output, such as its first dials and its first batch for
         // storage. Any update passes that on, even one that changes nothing.
@@ -76,7 +76,7 @@ impl DriverLoop {
             shared,
             background,
             ciphers: Ciphers::default(),
-            storage,
+            writers,
             events: Vec::new(),
             commands: Vec::new(),
         }
@@ -84,7 +84,7 @@ impl DriverLoop {
 
     /// Ready once the client has closed, and `transport` has done all that it can.
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, transport: &mut dyn Transport) -> Poll<()> {
-        self.poll_storage(cx);
+        self.poll_writers(cx);
         for _ in 0..ROUNDS_PER_POLL {
             let is_transport_busy = transport.poll(cx, &mut self.events).is_ready();
             if let Some(background) = &mut self.background {
@@ -124,16 +124,12 @@ impl DriverLoop {
 
     /// Ready once storage and the recording have been written to their ends.
     fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        self.poll_storage(cx);
+        self.poll_writers(cx);
         self.shared.poll_end(cx)
     }
 
-    fn poll_storage(&mut self, cx: &mut Context<'_>) {
-        if let Some(storage) = &mut self.storage
-            && storage.poll_unpin(cx).is_ready()
-        {
-            self.storage = None;
-        }
+    fn poll_writers(&mut self, cx: &mut Context<'_>) {
+        self.writers.retain_mut(|writer| writer.poll_unpin(cx).is_pending());
     }
 
     /// Takes the lock once, to hand in events and the ciphers' outputs and to take the next work.

@@ -40,6 +40,7 @@ mod cipher;
 mod client;
 mod dial_settings;
 mod dialer;
+#[cfg_attr(all(target_family = "wasm", target_os = "unknown"), path = "no_dns.rs")]
 mod dns;
 mod driver;
 mod environment;

@@ -3,12 +3,16 @@
 use std::fmt;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::time::Instant;
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{AsyncRead, AsyncWrite};
-use waku_machine::proto::Host;
+use waku_machine::proto::{Address, Host, Transport};
+use web_time::Instant;
+
+/// The largest response in bytes that crosses any path without being fragmented: IPv6's minimum MTU
+/// of 1,280, less the IPv6 and UDP headers.
+pub(crate) const MAX_DATAGRAM: u16 = 1232;
 
 /// Timers, tasks, TCP and UDP. Implement it for another executor.
 ///
@@ -17,12 +21,27 @@ pub trait Runtime: Send + Sync + 'static {
     /// Runs a future to its end, in the background.
     fn spawn(&self, future: BoxFuture<'static, ()>);
 
-    /// Completes at `deadline`, or soon after.
+    /// Completes at `deadline`, or soon after. That is a `std::time::Instant`, except in a browser.
     fn sleep_until(&self, deadline: Instant) -> BoxFuture<'static, ()>;
 
     /// Connects. A name arrives unresolved, so that a proxy can keep it from the local resolver.
     /// Dropping the future must give up the attempt.
     fn dial(&self, host: Host, port: u16) -> BoxFuture<'static, io::Result<Box<dyn Socket>>>;
+
+    /// The transports that can be dialled here. By default that is all of them.
+    fn transports(&self) -> &[Transport] {
+        Transport::ALL
+    }
+
+    /// Opens a WebSocket, on a platform that does that itself, as a browser does. By default this
+    /// gives `None`, and the adapter does the handshakes over [`Self::dial`]. It is never called for
+    /// a client with a [`Dialer`](crate::Dialer), since it would go around that.
+    fn open_websocket(
+        &self,
+        _address: &Address,
+    ) -> Option<BoxFuture<'static, io::Result<Box<dyn Socket>>>> {
+        None
+    }
 
     /// Binds a port. Only a service node, or a relay client that listens, calls this.
     fn listen(&self, address: SocketAddr) -> io::Result<Listener>;
@@ -102,7 +121,7 @@ pub fn bind_udp(server: SocketAddr) -> io::Result<(UdpSocket, Vec<u8>)> {
     let socket = UdpSocket::bind((any, 0))?;
     socket.connect(server)?;
     socket.set_nonblocking(true)?;
-    Ok((socket, vec![0; crate::dns::MAX_DATAGRAM.into()]))
+    Ok((socket, vec![0; MAX_DATAGRAM.into()]))
 }
 
 impl fmt::Debug for Listener {

@@ -2,11 +2,12 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use waku_machine::Instant;
 use waku_machine::proto::Timestamp;
+use web_time::{SystemTime, UNIX_EPOCH};
 
 use crate::environment::Environment;
 use crate::runtime::Runtime;
@@ -28,13 +29,13 @@ pub(crate) type WallClock = Box<dyn Fn() -> SystemTime + Send + Sync>;
 pub(crate) struct System {
     runtime: Arc<dyn Runtime>,
     /// The moment that the machine knows as [`Instant::ZERO`].
-    origin: std::time::Instant,
+    origin: web_time::Instant,
     wall_clock: Option<WallClock>,
 }
 
 impl System {
     pub(crate) fn new(runtime: Arc<dyn Runtime>, wall_clock: Option<WallClock>) -> Self {
-        Self { runtime, origin: std::time::Instant::now(), wall_clock }
+        Self { runtime, origin: web_time::Instant::now(), wall_clock }
     }
 }
 

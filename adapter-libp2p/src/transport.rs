@@ -68,12 +68,17 @@ pub(crate) async fn dial(
     counter: ByteCounter,
 ) -> io::Result<(PeerId, Yamux)> {
     let Credentials { key, tls } = credentials;
-    let socket =
-        runtime.dial(address.host().clone(), address.port()).await.map_err(not_connected)?;
-    let mut socket = counter.attach(socket);
-    if address.transport() != Transport::Tcp {
-        socket = websocket::upgrade(socket, &address, tls).await?;
-    }
+    let socket = match runtime.open_websocket(&address) {
+        Some(opening) => counter.attach(opening.await?),
+        None => {
+            let socket = runtime.dial(address.host().clone(), address.port()).await;
+            let socket = counter.attach(socket.map_err(not_connected)?);
+            match address.transport() {
+                Transport::Tcp => socket,
+                _ => websocket::upgrade(socket, &address, tls).await?,
+            }
+        }
+    };
     secure_outbound(socket, &key).await.map_err(|error| handshake_failed("libp2p", &error))
 }
 

@@ -1,9 +1,10 @@
 //! The client's rules, each as a story in the simulator.
 
-use waku_machine::proto::{Protocol, Shard};
+use waku_machine::proto::{Protocol, Shard, Timestamp, Transport};
 use waku_machine::{
-    Config, FailureCause, HealthLevel, Interest, Item, Network, Notification, Outcome, Outgoing,
-    SendError, Service, SubscribeError, Warning,
+    Client, Config, ConfigError, FailureCause, HealthLevel, Instant, Interest, Item, Network,
+    Notification, Now, Outcome, Outgoing, Preset, Progress, SendError, Service, SubscribeError,
+    Warning,
 };
 use waku_sim::{
     ALICE, BOB, CHAT, ClientSpec, Fault, NodeId, NodeSpec, Software, World, millis, secs, seed,
@@ -221,4 +222,31 @@ fn with_a_fixed_identity_a_former_spare_is_not_trusted_to_push_either() {
     sent.extend(world.publish_many(CHAT, 1));
     world.run_for(secs(7));
     assert_eq!(world.received(BOB), sent);
+}
+
+#[test]
+fn settings_are_refused_if_no_peer_in_them_can_be_dialled() {
+    let start = |config: Config| {
+        let config = config.transports([Transport::WebSocket, Transport::SecureWebSocket]);
+        Client::new(config, 1, Now::new(Instant::ZERO, Timestamp::from_nanos(1))).map(drop)
+    };
+    let of_preset = |preset: Preset| Config::new(preset.network()).preset(preset);
+
+    assert!(matches!(start(of_preset(Preset::LogosDev)), Err(ConfigError::CannotDial(_))));
+    assert_eq!(start(of_preset(Preset::Twn)), Ok(()));
+    assert_eq!(start(Config::new(Network::shard(1, 0))), Ok(()));
+}
+
+#[test]
+fn sender_is_told_which_node_has_accepted_its_message() {
+    let refusing = NodeSpec::default().without(Service::LightPush);
+    let mut world = World::new(seed(1)).with_node(refusing).nodes(1).clients(1);
+    world.send(ALICE, CHAT, "hello");
+    world.settle();
+
+    let told = world.notifications(ALICE).iter().find_map(|(_, notification)| match notification {
+        Notification::Delivery(_, Progress::Sent { peer, .. }) => *peer,
+        _ => None,
+    });
+    assert_eq!(told, Some(world.record(NodeId(1), |_| ()).peer()));
 }

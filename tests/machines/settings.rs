@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::time::Duration;
 
-use waku_machine::proto::Protocol;
+use waku_machine::proto::{Protocol, Transport};
 use waku_machine::service::{NodeConfig, RateLimit};
 use waku_machine::{Config, Network, channel};
 
@@ -77,6 +77,7 @@ fn manual_gives_the_defaults_of_a_client() {
             "max_connections" => config.max_connections(cell.number(0)),
             "fixed_identity" => config.fixed_identity(cell.flag()),
             "peer_exchange" => config.peer_exchange(cell.flag()),
+            "transports" if cell.0 == "all" => config.transports(Transport::ALL.to_vec()),
             "proofs" => config.proofs(cell.flag()),
             "relay" => config.relay(cell.flag()),
             "min_relay_peers" => config.min_relay_peers(cell.number(0)),

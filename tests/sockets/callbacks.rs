@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
 use waku_adapter_smol::channel::{Config, Outcome};
+use waku_adapter_smol::machine::record::{Call, Recording};
 use waku_adapter_smol::proto::cipher::{CipherError, Opened, Sealed};
 use waku_adapter_smol::{Bytes, Changes, Cipher, Client, Plain, Smol, StorageError};
 use waku_tests::real::{chat, network, nodes, soon, tcp, until};
@@ -111,4 +112,27 @@ fn async_storage_carries_a_send_into_the_next_run() {
     });
     let [delivery] = start().resumed().try_into().unwrap();
     assert_eq!(delivery.message().unwrap().payload(), "hello");
+}
+
+#[test]
+fn async_recording_is_whole_when_the_client_has_ended() {
+    let recording = Arc::new(Mutex::new(Vec::new()));
+    let destination = recording.clone();
+    let write = move |bytes: Bytes| {
+        let destination = destination.clone();
+        async move {
+            smol::Timer::after(Duration::from_millis(1)).await;
+            destination.lock().unwrap().extend(bytes);
+            Ok(())
+        }
+    };
+    smol::block_on(async {
+        let client = Client::builder(network()).async_record(write).spawn().unwrap();
+        let _delivery = client.send(chat(), "hello").unwrap();
+        soon("the shutdown", client.shutdown(Duration::ZERO)).await.unwrap();
+    });
+
+    let bytes = Bytes::from(recording.lock().unwrap().clone());
+    let mut entries = Recording::open(bytes).unwrap().entries().map(Result::unwrap);
+    assert!(entries.any(|entry| matches!(entry.call, Call::Shutdown(_))));
 }

@@ -2,12 +2,15 @@
 
 mod discovery;
 
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use waku_proto::{PeerAddress, WakuMessage};
+use waku_proto::{Address, PeerAddress, Transport, WakuMessage};
 
 use crate::health::FULL_MESH;
 use crate::latency::millis;
@@ -42,6 +45,19 @@ pub enum ConfigError {
         "relay mode cannot be used on a network that needs RLN proofs, because this client cannot verify those of the messages that it would forward: use it as a light client"
     )]
     RelayNeedsProofs,
+    /// Peers were named, but none by an address of one of the [transports](Config::transports) that
+    /// the client can dial. This is one of their addresses.
+    #[error("{}", cannot_dial(.0))]
+    CannotDial(Box<Address>),
+}
+
+/// Says why `address` is of no use to a client that cannot dial its transport.
+pub(crate) fn cannot_dial(address: &Address) -> String {
+    let advice = match address.transport() {
+        Transport::Tcp => "give the node's /wss or /ws address",
+        _ => "give another address of the node",
+    };
+    format!("this client cannot dial {address}, because that is {}: {advice}", address.transport())
 }
 
 impl ConfigError {
@@ -351,6 +367,7 @@ impl Config {
         let count = |name, value: usize, allowed| ConfigError::check(name, value as u64, allowed);
         self.network.check()?;
         self.discovery.check()?;
+        self.check_transports()?;
         count("the number of peers", self.peers.len(), 0..=MAX_KNOWN_PEERS as u64)?;
         count("pool_size", self.pool_size, 1..=8)?;
         count("max_connections", self.max_connections, 1..=32)?;

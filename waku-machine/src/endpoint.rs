@@ -29,6 +29,7 @@
 //! ```
 
 mod channels;
+mod hooks;
 mod joined;
 mod records;
 mod steps;
@@ -43,11 +44,11 @@ use core::time::Duration;
 use waku_proto::Bytes;
 
 pub use self::channels::JoinError;
+use self::hooks::ChannelHooks;
 use self::joined::JoinedChannel;
 use self::records::ChannelRecords;
 pub use self::watched::ChannelCall;
 use self::watched::WatchedClient;
-use crate::channel::bridge::LAST_ACK_TIME_TO_LIVE;
 pub use crate::channel::cipher_task::{CipherOutput, CipherTask};
 use crate::channel::{self, MessageId};
 use crate::time::earliest;
@@ -96,6 +97,8 @@ pub enum Update {
 pub struct Endpoint {
     client: WatchedClient,
     channels: BTreeMap<ChannelKey, JoinedChannel>,
+    /// What the endpoint does for `channels`. That is nothing until the first is joined.
+    hooks: &'static dyn ChannelHooks,
     /// The key of the channel that was joined last.
     last_key: ChannelKey,
     /// What storage holds of all channels, for one that is joined later. `None` without storage.
@@ -144,6 +147,7 @@ impl Endpoint {
         Ok(Self {
             client: WatchedClient::new(start_client(records)?),
             channels: BTreeMap::new(),
+            hooks: &hooks::NoChannels,
             last_key: ChannelKey(0),
             channel_records,
             is_saving: false,
@@ -174,7 +178,7 @@ impl Endpoint {
                 return Some(update);
             }
             if let Some(notification) = self.client.inner.poll_notification() {
-                let is_claimed = self.show_to_channels(now, &notification);
+                let is_claimed = self.hooks.show(self, now, &notification);
                 if !is_claimed {
                     return Some(Update::Client(notification));
                 }
@@ -186,7 +190,7 @@ impl Endpoint {
             } else if are_channels_idle {
                 return None;
             } else {
-                self.drive_channels(now);
+                self.hooks.drive(self, now);
                 are_channels_idle = true;
             }
         }
@@ -194,16 +198,13 @@ impl Endpoint {
 
     /// When [`Self::handle_timeout`] is next due.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let of_channels = earliest(self.channels.values().map(JoinedChannel::poll_timeout));
-        let is_any_joined = || self.channels.values().any(|channel| !channel.has_left());
-        let grace_ends = self.shutdown_at.filter(|_| is_any_joined());
-        earliest([self.client.inner.poll_timeout(), of_channels, grace_ends])
+        earliest([self.client.inner.poll_timeout(), self.hooks.poll_timeout(self)])
     }
 
     /// Does whatever is due. Calling it early does no harm.
     pub fn handle_timeout(&mut self, now: Now) {
         self.client.inner.handle_timeout(now);
-        self.drive_channels(now);
+        self.hooks.drive(self, now);
     }
 
     /// Leaves every channel, and shuts the client down as [`Client::shutdown`] does.
@@ -218,52 +219,15 @@ impl Endpoint {
         }
         // A second call can shorten the grace, but cannot lengthen it.
         self.shutdown_at = earliest([self.shutdown_at, Some(now.mono + grace)]);
-        for channel in self.channels.values_mut() {
-            channel.bridge.channel.begin_draining(now);
-        }
-        self.drive_channels(now);
+        self.hooks.begin_draining(self, now);
+        self.hooks.drive(self, now);
     }
 
     /// Ends every send at once, for when nobody is left to carry out commands and cipher tasks.
     pub fn abort(&mut self, now: Now) {
         self.shutdown_at = None;
-        for channel in self.channels.values_mut() {
-            channel.bridge.leave(now, &mut self.client);
-        }
+        self.hooks.leave_all(self, now);
         self.client.inner.shutdown(now, Duration::ZERO);
-    }
-
-    /// Returns true if the notification is about a channel's own send, query or subscription.
-    fn show_to_channels(&mut self, now: Now, notification: &Notification) -> bool {
-        // Every channel must see it, since the outcome of one makes room in the outbox for the
-        // others.
-        let mut is_claimed = false;
-        for channel in self.channels.values_mut() {
-            is_claimed |= channel.bridge.handle_notification(now, notification);
-        }
-        is_claimed
-    }
-
-    /// Lets every channel do its work, drops the removed ones that have finished, and starts a
-    /// shutdown that has waited for them.
-    fn drive_channels(&mut self, now: Now) {
-        // In a recording, the steps so far must come before the calls that follow from them.
-        self.pass_on_steps(now);
-        for (key, channel) in &mut self.channels {
-            if let Some(task) = channel.drive(now, &mut self.client, self.shutdown_at) {
-                self.cipher_tasks.push_back((*key, task));
-            }
-            channel.report(*key, &mut self.updates);
-        }
-        self.pass_on_steps(now);
-        for (key, _) in self.channels.extract_if(.., |_, channel| channel.is_finished()) {
-            self.updates.push_back(Update::ChannelGone(key));
-        }
-        let is_done =
-            |channel: &JoinedChannel| channel.has_left() && !channel.is_waiting_for_cipher();
-        if let Some(end) = self.shutdown_at.take_if(|_| self.channels.values().all(is_done)) {
-            self.client.inner.shutdown(now, end.since(now.mono).max(LAST_ACK_TIME_TO_LIVE));
-        }
     }
 }
 
@@ -280,10 +244,7 @@ impl Endpoint {
         }
         let mut changes = self.client.inner.poll_save();
         records.add_deletions(&mut changes);
-        for batch in self.channels.values_mut().filter_map(JoinedChannel::poll_save) {
-            records.apply(&batch);
-            changes.get_or_insert_default().extend(batch);
-        }
+        self.hooks.add_changes(self, &mut changes);
         self.is_saving = changes.is_some();
         changes
     }
@@ -292,9 +253,7 @@ impl Endpoint {
     pub fn handle_saved(&mut self, now: Now) {
         self.is_saving = false;
         self.client.inner.handle_saved(now);
-        for joined in self.channels.values_mut() {
-            joined.bridge.channel.handle_saved();
-        }
+        self.hooks.handle_saved(self);
     }
 
     /// Storage cannot be written. The endpoint gives it no further batch and shuts down, since to

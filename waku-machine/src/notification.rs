@@ -6,8 +6,9 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use waku_proto::{ContentTopic, PeerId, PubsubTopic};
+use waku_proto::{ContentTopic, PeerAddress, PeerId, PubsubTopic};
 
+use crate::config::cannot_dial;
 use crate::health::Health;
 use crate::ids::{QueryId, SendId, SubscriptionId};
 use crate::outcome::Progress;
@@ -129,6 +130,14 @@ pub enum Warning {
     Evicted {
         /// The node that closes our connection.
         peer: PeerId,
+    },
+    /// The user has named a peer only by addresses that the adapter
+    /// [cannot dial](crate::Config::transports), so it is left out.
+    #[error("{}", cannot_dial(address.address()))]
+    #[non_exhaustive]
+    CannotDial {
+        /// One of the peer's addresses.
+        address: PeerAddress,
     },
 }
 

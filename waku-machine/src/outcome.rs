@@ -21,6 +21,9 @@ pub enum Progress {
         /// The message's hash under its first timestamp, by which receivers that use this library
         /// know it.
         hash: MessageHash,
+        /// The LightPush peer that accepted it. This is `None` if it went out by gossipsub.
+        #[serde(default)]
+        peer: Option<PeerId>,
     },
     /// The message was re-timestamped and goes out again, because no Store had it and its
     /// timestamp had become too old for Stores to accept.

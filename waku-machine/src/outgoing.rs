@@ -35,6 +35,8 @@ pub struct Outgoing {
     pub(crate) time_to_live: Option<Duration>,
     #[serde(default)]
     pub(crate) priority: Priority,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) preferred_timestamp: Option<Timestamp>,
 }
 
 impl Outgoing {
@@ -46,6 +48,7 @@ impl Outgoing {
             pubsub_topic: None,
             time_to_live: None,
             priority: Priority::default(),
+            preferred_timestamp: None,
         }
     }
 
@@ -75,6 +78,13 @@ impl Outgoing {
     /// timestamp is more than 20 s from their own clock.
     pub fn timestamp(self, timestamp: Timestamp) -> Self {
         Self { message: self.message.with_timestamp(timestamp), ..self }
+    }
+
+    /// Gives the message this timestamp if it leaves within 3 s of it, and otherwise the client's
+    /// own. Unlike [`Self::timestamp`], it lets the message be re-timestamped. This suits an
+    /// application that has stamped the message already, but would rather not have it lost.
+    pub fn preferred_timestamp(self, timestamp: Timestamp) -> Self {
+        Self { preferred_timestamp: Some(timestamp), ..self }
     }
 
     /// Overrides [`Config::time_to_live`](crate::Config::time_to_live) for this message.

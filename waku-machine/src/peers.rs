@@ -62,6 +62,7 @@ pub(crate) use self::shard::STORE_POOL_SIZE;
 use self::shard::{Replace, ShardsInUse};
 use self::timing::Next;
 use crate::context::Context;
+use crate::notification::{Notification, Warning};
 use crate::saved::{Changes, Key, SavedPeer};
 use crate::time::{Instant, earliest};
 use crate::wake::{Deadline, Timed, TimeoutReason};
@@ -94,6 +95,11 @@ impl Peers {
     pub(crate) fn new(cx: &mut Context, saved: Vec<SavedPeer>) -> Self {
         let mut connections = Connections::new(cx);
         let discovery = Discovery::new(cx, &mut connections.book, saved);
+        for address in cx.config.named_addresses() {
+            if connections.book.get(&address.peer()).is_none() {
+                cx.notify(Notification::Warning(Warning::CannotDial { address }));
+            }
+        }
         Self {
             connections,
             discovery,

@@ -31,6 +31,21 @@ pub struct Bookmark {
 }
 
 impl Bookmark {
+    /// The position of the message that had this timestamp and this hash on the wire.
+    pub fn new(timestamp: Timestamp, hash: MessageHash) -> Self {
+        Self { stamp: timestamp, hash }
+    }
+
+    /// The timestamp that the message had on the wire.
+    pub fn timestamp(&self) -> Timestamp {
+        self.stamp
+    }
+
+    /// The hash that the message had on the wire.
+    pub fn hash(&self) -> MessageHash {
+        self.hash
+    }
+
     /// The position of a message that has been received.
     pub fn of(received: &Received) -> Self {
         let timestamp = received.message.timestamp().unwrap_or_default();

@@ -202,7 +202,8 @@ impl Sending {
             self.backlog.remove(&entry.topic, entry.size);
             self.backlog.handle_accepted(cx.now.mono);
             self.until_sent.record(cx.now.mono.since(entry.queued_at));
-            cx.notify(Notification::Delivery(id, Progress::Sent { hash }));
+            let peer = entry.accepting_peer();
+            cx.notify(Notification::Delivery(id, Progress::Sent { hash, peer }));
         }
         match next {
             Next::Stay => {}

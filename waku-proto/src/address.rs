@@ -3,6 +3,7 @@
 mod text;
 
 use alloc::boxed::Box;
+use alloc::format;
 use alloc::string::String;
 use core::fmt;
 use core::net::IpAddr;
@@ -56,6 +57,7 @@ pub enum Host {
 
 /// What runs on the TCP connection, beneath Noise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum Transport {
     /// Noise runs directly on TCP.
@@ -64,6 +66,21 @@ pub enum Transport {
     WebSocket,
     /// Noise runs inside a WebSocket over TLS, written `/wss` or `/tls/ws`.
     SecureWebSocket,
+}
+
+impl Transport {
+    /// Every transport.
+    pub const ALL: &[Self] = &[Self::Tcp, Self::WebSocket, Self::SecureWebSocket];
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Tcp => "plain TCP",
+            Self::WebSocket => "/ws",
+            Self::SecureWebSocket => "/wss",
+        })
+    }
 }
 
 /// A multiaddr without a peer id, such as `/ip4/127.0.0.1/tcp/60000`.
@@ -102,6 +119,24 @@ impl Address {
     /// The name that TLS asks for in place of the host, from `/tls/sni/NAME/ws`.
     pub fn server_name(&self) -> Option<&str> {
         self.server_name.as_deref()
+    }
+
+    /// The URL that a browser opens for this address, unless it is plain TCP. A browser cannot ask
+    /// for one name at another host, so a [server name](Self::server_name) takes the host's place.
+    pub fn websocket_url(&self) -> Option<String> {
+        let scheme = match self.transport {
+            Transport::Tcp => return None,
+            Transport::WebSocket => "ws",
+            Transport::SecureWebSocket => "wss",
+        };
+        let host = match (self.server_name(), &self.host) {
+            (Some(name), _) => name.into(),
+            (None, Host::Ip(IpAddr::V4(ip))) => format!("{ip}"),
+            (None, Host::Ip(IpAddr::V6(ip))) => format!("[{ip}]"),
+            (None, Host::Dns(name) | Host::Dns4(name) | Host::Dns6(name)) => name.clone(),
+        };
+        let path = self.path.as_deref().unwrap_or_default().trim_start_matches('/');
+        Some(format!("{scheme}://{host}:{}/{path}", self.port))
     }
 
     /// The same address without its TLS, for an adapter that has done that handshake itself.
@@ -226,5 +261,25 @@ mod tests {
         assert_eq!(error("/dns/a/tcp/1"), AddressError::NoPeerId("/dns/a/tcp/1".into()));
         let cut = &ID[..40];
         assert_eq!(error(&format!("/dns/a/tcp/1/p2p/{cut}")), AddressError::PeerId(cut.into()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn websocket_address_has_a_url() {
+        let url = |text: &str| text.parse::<Address>().unwrap().websocket_url();
+        assert_eq!(url("/ip4/127.0.0.1/tcp/80"), None);
+        for (text, expected) in [
+            ("/ip4/127.0.0.1/tcp/80/ws", "ws://127.0.0.1:80/"),
+            ("/ip6/::1/tcp/443/wss", "wss://[::1]:443/"),
+            ("/ip4/10.0.0.1/tcp/1/tls/sni/a.example/ws", "wss://a.example:1/"),
+            ("/dns4/a.example/tcp/1/x-parity-wss/%2Fwaku", "wss://a.example:1/waku"),
+            ("/dns4/a.example/tcp/1/x-parity-ws/%40b.example", "ws://a.example:1/@b.example"),
+        ] {
+            assert_eq!(url(text).as_deref(), Some(expected));
+        }
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use libp2p_identity::PublicKey;
-use waku_machine::endpoint::Endpoint;
+use waku_machine::proto::Transport;
 
-use super::{Builder, StorageKind, writers};
+use super::{Builder, RecordingKind, StorageKind, writers};
 use crate::client::Client;
 use crate::dial_settings::DialSettings;
 use crate::dialer::ProxiedRuntime;
@@ -114,7 +114,13 @@ impl<R: Runtime> Builder<R> {
         if self.config.get_relay() { Err(Error::Conflict(reason)) } else { Ok(()) }
     }
 
-    fn refuse_lookups_around_the_dialer(&self) -> Result<(), Error> {
+    /// Fails if the client has a DNS tree to read, and no way to read it that it may use.
+    fn check_resolver(&self) -> Result<(), Error> {
+        if !dns::IS_AVAILABLE && self.resolver.is_none() && self.config.has_trees() {
+            return Err(Error::Conflict(
+                "a browser can read a DNS tree only by DNS over HTTPS: name a server for that, or name peers instead",
+            ));
+        }
         let can_resolve = self.resolver.is_some() || !self.name_servers.is_empty();
         if self.dialer.is_some() && self.config.has_trees() && !can_resolve {
             return Err(Error::Conflict(
@@ -127,7 +133,10 @@ impl<R: Runtime> Builder<R> {
     /// Makes all of the client but its transport, and starts the writers of storage and the
     /// recording.
     fn start(mut self) -> Result<Started<R>, Error> {
-        self.refuse_lookups_around_the_dialer()?;
+        self.check_resolver()?;
+        if self.dialer.is_none() && self.runtime.transports() != Transport::ALL {
+            self.config = self.config.transports(self.runtime.transports().iter().copied());
+        }
         let mut runtime: Arc<dyn Runtime> = Arc::new(self.runtime);
         if let Some(dialer) = self.dialer {
             runtime = Arc::new(ProxiedRuntime { runtime, dialer });
@@ -145,36 +154,45 @@ impl<R: Runtime> Builder<R> {
         let system = Arc::new(System::new(runtime.clone(), self.wall_clock));
         let seed = system.random_seed().map_err(Error::system)?;
         let now = system.now();
-        let endpoint = match self.recording {
-            Some(_) => Endpoint::recorded(self.config, seed, now, records)?,
-            None => Endpoint::new(self.config, seed, now, records)?,
-        };
+        let endpoint = (self.new_endpoint)(self.config, seed, now, records)?;
         let shared = Shared::new(system, endpoint, now);
 
-        let recording = self.recording.map(|file| (RecordingWriter::new(shared.clone()), file));
+        let mut async_writers = Vec::new();
+        let mut blocking_recording = None;
+        let mut rotating_recording = None;
+        match self.recording {
+            Some(RecordingKind::Blocking(file)) => {
+                blocking_recording = Some((RecordingWriter::new(shared.clone()), file));
+            }
+            Some(RecordingKind::Async(write)) => {
+                let writer = RecordingWriter::new(shared.clone());
+                async_writers.push(writers::record_async(writer, write).boxed());
+            }
+            Some(RecordingKind::Rotating(start)) => rotating_recording = Some(start),
+            None => {}
+        }
         let mut blocking_storage = None;
-        let mut async_storage = None;
         match self.storage {
             Some(StorageKind::Blocking(storage)) => {
                 blocking_storage = Some((StorageWriter::new(shared.clone()), storage));
             }
             Some(StorageKind::Async { save, .. }) => {
                 let writer = StorageWriter::new(shared.clone());
-                async_storage = Some(writers::save_async(writer, save).boxed());
+                async_writers.push(writers::save_async(writer, save).boxed());
             }
             None => {}
         }
         let resolver =
             self.resolver.unwrap_or_else(|| default_resolver(runtime.clone(), self.name_servers));
         let background = BackgroundRequests::new(resolver, self.prover);
-        let driver_loop = DriverLoop::new(shared.clone(), Some(background), async_storage);
+        let driver_loop = DriverLoop::new(shared.clone(), Some(background), async_writers);
 
         // The threads start last. If the second cannot be started, returning drops the driver loop,
         // which ends the client and so the first thread.
-        if let Some((writer, file)) = recording {
+        if let Some((writer, file)) = blocking_recording {
             writers::record_on_thread(writer, file)?;
         }
-        if let Some(start_recording) = self.rotating_recording {
+        if let Some(start_recording) = rotating_recording {
             start_recording(shared.clone())?;
         }
         if let Some((writer, storage)) = blocking_storage {

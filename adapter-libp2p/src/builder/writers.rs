@@ -8,6 +8,7 @@ use std::thread;
 use futures::executor::block_on;
 use futures::future::BoxFuture;
 use waku_machine::Changes;
+use waku_machine::proto::Bytes;
 
 use crate::error::Error;
 use crate::recording_directory::RecordingDirectory;
@@ -19,6 +20,23 @@ use crate::storage::{Storage, StorageError};
 /// Saves one batch in storage that is async.
 pub(crate) type AsyncSave =
     Box<dyn FnMut(Changes) -> BoxFuture<'static, Result<(), StorageError>> + Send>;
+
+/// Appends bytes to a recording whose destination is async.
+pub(super) type AsyncWrite = Box<dyn FnMut(Bytes) -> BoxFuture<'static, io::Result<()>> + Send>;
+
+/// Gives the recording to a destination that has an async API. The driver polls this future.
+pub(super) async fn record_async(writer: RecordingWriter, mut write: AsyncWrite) {
+    while let Some(chunks) = writer.next_chunks().await {
+        let pieces: Vec<_> = chunks.into_iter().map(|chunk| chunk.bytes).collect();
+        if let Err(error) = write(pieces.concat().into()).await {
+            drop(write);
+            return writer.fail(error);
+        }
+    }
+    // Dropping the writer lets the client end, and the destination must have been released by then.
+    drop(write);
+    drop(writer);
+}
 
 /// Gives each batch to storage that has an async API. The driver polls this future.
 pub(crate) async fn save_async(writer: StorageWriter, mut save: AsyncSave) {

@@ -7,8 +7,8 @@ use super::Client;
 
 /// Steering the client's use of the network. None of these calls waits.
 impl<R> Client<R> {
-    /// Adds a peer of the user's own, or a new first address for one. It fails only if that would
-    /// make more than 4,096.
+    /// Adds a peer of the user's own, or a new first address for one. It fails if the address
+    /// cannot be dialled here, or if that would make more than 4,096 peers.
     pub fn add_peer(&self, address: PeerAddress) -> Result<(), ConfigError> {
         self.shared.update(|state, now| state.client().add_peer(now, address))
     }

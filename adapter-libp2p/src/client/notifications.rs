@@ -25,7 +25,7 @@ impl Notifications {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         let number = shared.with(|state| {
             let number = state.inboxes.last_key_value().map_or(0, |(last, _)| last + 1);
-            state.inboxes.insert(number, Inbox::default());
+            state.inboxes.insert(number, std::mem::take(&mut state.first_inbox));
             number
         });
         Self { shared, number }

@@ -147,8 +147,10 @@ impl Harness {
         time.probe.shared.set(Arc::downgrade(&shared)).unwrap();
         let storage = save.map(|save| save_async(StorageWriter::new(shared.clone()), save).boxed());
         let background = BackgroundRequests::new(Box::new(|_| future::pending().boxed()), None);
-        let driver =
-            Driver::new(DriverLoop::new(shared.clone(), Some(background), storage), NoNetwork);
+        let driver = Driver::new(
+            DriverLoop::new(shared.clone(), Some(background), Vec::from_iter(storage)),
+            NoNetwork,
+        );
         Self { client: Client::new(shared), driver, time }
     }
 
@@ -330,7 +332,7 @@ fn transport_and_storage_need_not_be_send() {
     let shared = Shared::new(time.clone(), endpoint, time.now());
     let writer = StorageWriter::new(shared.clone());
     let background = BackgroundRequests::new(Box::new(|_| future::pending().boxed()), None);
-    let mut driver_loop = DriverLoop::new(shared.clone(), Some(background), None);
+    let mut driver_loop = DriverLoop::new(shared.clone(), Some(background), Vec::new());
     let client = Client::new(shared);
 
     let mut delivery = client.send(topic(), "hello").unwrap();

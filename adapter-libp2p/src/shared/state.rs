@@ -6,7 +6,9 @@ use std::io;
 use waku_machine::channel::{self, MessageId};
 use waku_machine::endpoint::{ChannelKey, Endpoint, Update};
 use waku_machine::proto::WakuMessage;
-use waku_machine::{Client, Command, Instant, Notification, Now, Progress, SendId, SubscriptionId};
+use waku_machine::{
+    Client, Command, Instant, Notification, Now, Progress, SendId, SubscriptionId, Warning,
+};
 
 use super::inbox::Inbox;
 use super::recording::Recording;
@@ -40,6 +42,9 @@ pub(crate) struct State {
     pub(crate) catching_up: BTreeSet<SubscriptionId>,
     /// The queue of each stream of notifications.
     pub(crate) inboxes: BTreeMap<u64, Inbox>,
+    /// The warnings about the settings, which come before any stream can have been opened. The
+    /// first stream starts with them.
+    pub(crate) first_inbox: Inbox,
 
     /// Commands that the driver has yet to take.
     pub(crate) commands: Vec<Command>,
@@ -83,6 +88,7 @@ impl State {
             channels: HashMap::new(),
             catching_up: BTreeSet::new(),
             inboxes: BTreeMap::new(),
+            first_inbox: Inbox::default(),
             commands: Vec::new(),
             cipher_work: Vec::new(),
             deadline: None,
@@ -230,6 +236,9 @@ impl State {
             other => {
                 if status_log::is_on() {
                     self.log.push(Event::Notification(other.clone()));
+                }
+                if let Notification::Warning(Warning::CannotDial { .. }) = other {
+                    self.first_inbox.push(other.clone());
                 }
                 for (number, inbox) in &mut self.inboxes {
                     inbox.push(other.clone());

@@ -72,7 +72,7 @@ impl SimulatedProcess {
             let save = Box::new(move |changes| wire.clone().save(changes).boxed());
             writers::save_async(StorageWriter::new(self.shared.clone()), save).boxed()
         });
-        let driver_loop = DriverLoop::new(self.shared.clone(), None, storage);
+        let driver_loop = DriverLoop::new(self.shared.clone(), None, Vec::from_iter(storage));
         // The handles report how it ended.
         self.wait_for(Driver::new(driver_loop, self.wire.clone()).map(drop));
     }

@@ -12,7 +12,8 @@ use crate::time::Now;
 impl Client {
     /// Adds a peer as if the configuration had named it, and dials it as soon as there is room. If
     /// the peer is known already, this address becomes the first to be tried. The call fails if the
-    /// user would then have named more than 4,096 peers.
+    /// address [cannot be dialled](crate::Config::transports), or if the user would then have named
+    /// more than 4,096 peers.
     pub fn add_peer(&mut self, now: Now, address: PeerAddress) -> Result<(), ConfigError> {
         let call = self.if_recording(|| Call::AddPeer(address.clone()));
         self.run(now, call, |engine| engine.peers.wake().add_peer(&mut engine.cx, address))

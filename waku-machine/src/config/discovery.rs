@@ -1,10 +1,11 @@
 //! The settings for finding peers, with their defaults.
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
-use waku_proto::{Bootstrap, NetworkDescription, PeerAddress};
+use waku_proto::{Address, Bootstrap, NetworkDescription, PeerAddress, Transport};
 
 use super::{Config, ConfigError, MAX_KNOWN_PEERS};
 use crate::peer_info::Service;
@@ -28,6 +29,9 @@ pub(crate) struct Settings {
     pub(crate) peer_exchange: bool,
     /// The services for which only peers that the user named are used.
     pub(crate) own_only: BTreeSet<Service>,
+    /// The transports that the adapter cannot dial.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) undialable: Vec<Transport>,
 }
 
 impl Default for Settings {
@@ -39,6 +43,7 @@ impl Default for Settings {
             needs_proofs: false,
             peer_exchange: true,
             own_only: BTreeSet::new(),
+            undialable: Vec::new(),
         }
     }
 }
@@ -113,6 +118,57 @@ impl Config {
     pub fn own_peers_only(mut self, services: impl IntoIterator<Item = Service>) -> Self {
         self.discovery.own_only = services.into_iter().collect();
         self
+    }
+
+    /// Tells the client which transports the adapter can dial. Default: all.
+    ///
+    /// Other addresses are left out of the address book, so a record's WebSocket address is not
+    /// crowded out by its TCP ones. One that the user has named brings a
+    /// [warning](crate::Warning::CannotDial), and the settings are refused if no way to find a peer
+    /// is left.
+    pub fn transports(mut self, transports: impl IntoIterator<Item = Transport>) -> Self {
+        self.discovery.undialable = Transport::ALL.to_vec();
+        for transport in transports {
+            self.discovery.undialable.retain(|other| *other != transport);
+        }
+        self
+    }
+
+    /// Whether `address` has one of the [`Self::transports`].
+    pub fn can_dial(&self, address: &Address) -> bool {
+        !self.discovery.undialable.contains(&address.transport())
+    }
+
+    /// The addresses of the user's own peers, with the first address of each that a record names.
+    pub(crate) fn named_addresses(&self) -> Vec<PeerAddress> {
+        let of_records = self.discovery.entries.iter().filter_map(|entry| {
+            let Bootstrap::Record(record) = entry else { return None };
+            Some(PeerAddress::new(record.claims().addresses.first()?.clone(), record.peer()))
+        });
+        self.peers.iter().cloned().chain(of_records).collect()
+    }
+
+    /// Fails if the settings name addresses, but neither one that can be dialled nor a tree.
+    pub(super) fn check_transports(&self) -> Result<(), ConfigError> {
+        let Settings { entries, preset, fixed, undialable, .. } = &self.discovery;
+        if undialable.is_empty() || self.has_trees() {
+            return Ok(());
+        }
+        let mut named: Vec<_> =
+            self.peers.iter().chain(fixed).map(|it| it.address().clone()).collect();
+        for entry in entries.iter().cloned().chain(preset.iter().flat_map(|it| it.bootstrap())) {
+            match entry {
+                Bootstrap::Address(address) => named.push(address.address().clone()),
+                Bootstrap::Record(record) => named.extend_from_slice(&record.claims().addresses),
+                _ => {}
+            }
+        }
+        match named.first() {
+            Some(first) if !named.iter().any(|address| self.can_dial(address)) => {
+                Err(ConfigError::CannotDial(Box::new(first.clone())))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Whether the client will read a DNS tree, of the user's or of its preset.

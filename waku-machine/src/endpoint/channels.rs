@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use waku_proto::Bytes;
 
+use super::hooks::WithChannels;
 use super::joined::JoinedChannel;
 use super::{ChannelCall, ChannelKey, CipherOutput, CipherTask, Endpoint};
 use crate::channel::bridge::Bridge;
@@ -59,6 +60,7 @@ impl Endpoint {
         };
         channel.keep_steps(self.wants_steps());
         let bridge = Bridge::join(now, &mut self.client, channel, keys, earlier_copies)?;
+        self.hooks = &WithChannels;
         self.last_key = self.last_key.next();
         self.channels.insert(self.last_key, JoinedChannel::new(bridge));
         Ok(self.last_key)
@@ -185,9 +187,7 @@ impl Endpoint {
 
     /// Takes the output of the task that [`Self::poll_cipher_task`] gave with this key.
     pub fn handle_cipher_output(&mut self, now: Now, key: ChannelKey, output: CipherOutput) {
-        if let Some(joined) = self.channels.get_mut(&key) {
-            joined.handle_cipher_output(now, &mut self.client, output);
-        }
+        self.hooks.handle_cipher_output(self, now, key, output);
     }
 
     /// From now on, keeps each call that a channel makes on the client for

@@ -22,7 +22,12 @@ impl Engine {
         self.drive_every_part();
         let result = call(self);
         self.run_until_idle();
+        self.assert_nothing_was_missed();
+        result
+    }
 
+    /// This is apart from the generic call, so that a program holds one copy of it.
+    fn assert_nothing_was_missed(&mut self) {
         let before = self.trace();
         self.drive_every_part();
         let after = self.trace();
@@ -38,7 +43,6 @@ impl Engine {
             let is_earlier = before.min(after).time() != before.time();
             assert!(!is_earlier, "a wake-up was missed: {before:?} has become {after:?}");
         }
-        result
     }
 
     /// Drives the parts as if everything that they depend on had changed.

@@ -15,7 +15,7 @@ use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
-use waku_proto::{NodeRecord, PeerAddress, PeerId};
+use waku_proto::{Address, NodeRecord, PeerAddress, PeerId, Transport};
 
 use self::found::Found;
 pub(super) use self::found::{Admission, MAX_PER_SOURCE, Source};
@@ -90,12 +90,18 @@ pub(super) struct AddressBook {
     removed: VecDeque<PeerId>,
     /// A random number from which the order of equally good found peers follows.
     salt: u64,
+    /// The book keeps no address of these transports.
+    undialable: Vec<Transport>,
 }
 
 /// Looking peers up.
 impl AddressBook {
-    pub(super) fn new(salt: u64) -> Self {
-        Self { salt, ..Self::default() }
+    pub(super) fn new(salt: u64, undialable: Vec<Transport>) -> Self {
+        Self { salt, undialable, ..Self::default() }
+    }
+
+    fn can_dial(&self, address: &Address) -> bool {
+        !self.undialable.contains(&address.transport())
     }
 
     pub(super) fn get(&self, peer: &PeerId) -> Option<&KnownPeer> {
@@ -139,6 +145,9 @@ impl AddressBook {
 impl AddressBook {
     /// Adds an address from the settings. A peer's addresses are tried in the order of adding.
     pub(super) fn insert_own(&mut self, now: Instant, address: PeerAddress) {
+        if !self.can_dial(address.address()) {
+            return;
+        }
         let peer = address.peer();
         self.known_good.insert(peer);
         let addresses = &mut self.peers.entry(peer).or_default().addresses;
@@ -154,7 +163,8 @@ impl AddressBook {
     /// Adds a peer that the settings name by its node record.
     pub(super) fn insert_own_record(&mut self, now: Instant, record: &NodeRecord) {
         let peer = record.peer();
-        let addresses = &record.claims().addresses;
+        let mut addresses = record.claims().addresses.clone();
+        addresses.retain(|address| self.can_dial(address));
         let Some(first) = addresses.first() else { return };
         if !self.is_update(record) {
             return;
@@ -162,7 +172,7 @@ impl AddressBook {
         if !self.peers.contains_key(&peer) {
             self.insert_own(now, PeerAddress::new(first.clone(), peer));
         }
-        self.apply_record(now, record, addresses.clone());
+        self.apply_record(now, record, addresses);
     }
 
     /// Makes a peer one of the user's own, whether it is known or not, and has it tried at

@@ -59,7 +59,7 @@ pub(super) struct Connections {
 /// Counting.
 impl Connections {
     pub(super) fn new(cx: &Context) -> Self {
-        let mut book = AddressBook::new(cx.rng.get_seed());
+        let mut book = AddressBook::new(cx.rng.get_seed(), cx.config.discovery.undialable.clone());
         for address in &cx.config.peers {
             book.insert_own(cx.now.mono, address.clone());
         }

@@ -1,5 +1,7 @@
 //! The calls by which the application steers the peers and their connections.
 
+use alloc::boxed::Box;
+
 use waku_proto::{Bytes, PeerAddress, PeerId, Protocol};
 
 use super::Peers;
@@ -17,6 +19,9 @@ impl Peers {
         cx: &mut Context,
         address: PeerAddress,
     ) -> Result<(), ConfigError> {
+        if !cx.config.can_dial(address.address()) {
+            return Err(ConfigError::CannotDial(Box::new(address.address().clone())));
+        }
         let peer = address.peer();
         let book = &mut self.connections.book;
         let was_own = book.is_own(&peer);

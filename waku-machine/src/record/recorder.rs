@@ -28,6 +28,10 @@ pub(crate) struct Recorder {
     blocks: BlockWriter,
     now: Now,
     deadline: Option<Instant>,
+    /// Writes an entry. Calling this and the next through pointers keeps the encoders, the
+    /// compressor and the checksum's tables out of a program that never records.
+    append_entry: fn(&mut Self, &Stored),
+    take_blocks: fn(&mut BlockWriter) -> Option<Bytes>,
 }
 
 impl Recorder {
@@ -56,7 +60,13 @@ impl Recorder {
 
     fn start(header: &Header) -> Self {
         let blocks = BlockWriter::new([MAGIC, &[FORMAT]].concat());
-        let mut recorder = Self { blocks, now: header.now, deadline: None };
+        let mut recorder = Self {
+            blocks,
+            now: header.now,
+            deadline: None,
+            append_entry: Self::append,
+            take_blocks: BlockWriter::take,
+        };
         recorder.append(header);
         recorder
     }
@@ -82,14 +92,14 @@ impl Recorder {
             stored.deadline = Some(deadline.into_iter().collect());
             self.deadline = deadline;
         }
-        self.append(&stored);
+        (self.append_entry)(self, &stored);
     }
 
     pub(crate) fn take(&mut self) -> Option<Bytes> {
-        self.blocks.take()
+        (self.take_blocks)(&mut self.blocks)
     }
 
-    fn append(&mut self, value: &impl Serialize) {
+    fn append<T: Serialize>(&mut self, value: &T) {
         let value = minicbor_serde::to_vec(value).expect("plain data is written to memory");
         self.blocks.write_frame(&value);
     }

@@ -23,7 +23,7 @@ pub(super) fn admit(
     topic: PubsubTopic,
     outgoing: Outgoing,
 ) -> Result<Entry, SendError> {
-    let Outgoing { message, time_to_live, priority, .. } = outgoing;
+    let Outgoing { message, time_to_live, priority, preferred_timestamp, .. } = outgoing;
     let time_to_live = time_to_live.unwrap_or(cx.config.time_to_live);
     check_time_to_live(time_to_live)?;
 
@@ -41,6 +41,9 @@ pub(super) fn admit(
 
     let mut entry = Entry::new(cx.now.mono, &cx.config, topic, message, time_to_live);
     entry.priority = priority;
+    if let Some(timestamp) = preferred_timestamp {
+        entry.prefer_timestamp(timestamp);
+    }
     // Re-timestamping makes a message longer, and this one would then not be relayed.
     if size + restamp::OVERHEAD > limit {
         entry.new_timestamps_left = 0;

@@ -185,6 +185,11 @@ impl Entry {
         self.attempts.iter().find(|attempt| attempt.peer == *peer)
     }
 
+    /// A LightPush peer that has accepted it under its present timestamp.
+    pub(super) fn accepting_peer(&self) -> Option<PeerId> {
+        self.attempts.iter().find(|attempt| attempt.has_accepted_it()).map(|attempt| attempt.peer)
+    }
+
     /// Whether no peer has read it yet, so that it has no reason to avoid any peer.
     pub(super) fn is_untried(&self) -> bool {
         self.reach == Reach::Nowhere && self.attempts.iter().all(|attempt| attempt.tries == 0)

@@ -199,7 +199,7 @@ impl Bridge {
                 copy.new_hash = Some(*hash);
                 (!was_unsent).then_some(Ok(*hash))
             }
-            Progress::Sent { hash } => Some(Ok(*hash)),
+            Progress::Sent { hash, .. } => Some(Ok(*hash)),
             Progress::Done(outcome) => was_unsent.then(|| result_of_copy(outcome)),
         };
         let result = result.map(|result| result.map(|first| copy.new_hash.unwrap_or(first)));

@@ -125,6 +125,9 @@ impl AddressBook {
 impl AddressBook {
     /// Adds a fixed address of a preset. Such a peer is never forgotten to make room for another.
     pub(in crate::peers) fn insert_preset(&mut self, now: Instant, address: PeerAddress) {
+        if !self.can_dial(address.address()) {
+            return;
+        }
         let peer = address.peer();
         if let Some(known) = self.peers.get_mut(&peer) {
             if known.origin == Origin::Preset && !known.addresses.contains(&address) {
@@ -150,7 +153,8 @@ impl AddressBook {
             self.forget_outdated_profile(now, peer);
             return Admission::AlreadyKnown;
         }
-        let allowed = record.claims().addresses.iter().filter(|address| source.may_name(address));
+        let is_allowed = |address: &&Address| self.can_dial(address) && source.may_name(address);
+        let allowed = record.claims().addresses.iter().filter(is_allowed);
         let addresses: Vec<_> = allowed.take(MAX_ADDRESSES).cloned().collect();
         if addresses.is_empty() || self.removed.contains(&peer) {
             return Admission::Refused;

@@ -44,6 +44,29 @@ fn best_found_peer(book: &AddressBook, now: Instant) -> Next<PeerId> {
 }
 
 #[test]
+fn addresses_that_cannot_be_dialled_crowd_out_no_other() {
+    let mut claims = Claims::default();
+    let address = |text: &str| format!("/dns/a.example/tcp/{text}").parse().unwrap();
+    claims.addresses = ["1", "2", "3", "4", "443/wss"].map(address).into();
+    let both = NodeRecord::sign(&SigningKey::from_bytes([2; 32]).unwrap(), &claims).unwrap();
+    let tcp_only = record(1, 1, "9.9.9.9");
+
+    let mut found = AddressBook::new(0, [Transport::Tcp].into());
+    assert_eq!(found.admit(at(0), &both, &source(1)), Admission::Accepted);
+    assert_eq!(found.admit(at(0), &tcp_only, &source(1)), Admission::Refused);
+    found.insert_preset(at(0), PeerAddress::new(address("1"), peer(1)));
+    let mut own = AddressBook::new(0, [Transport::Tcp].into());
+    own.insert_own_record(at(0), &both);
+    own.insert_own_record(at(0), &tcp_only);
+    own.insert_own(at(0), PeerAddress::new(address("1"), peer(1)));
+
+    for book in [found, own] {
+        let kept: Vec<_> = book.iter().flat_map(|(_, known)| known.addresses.clone()).collect();
+        assert_eq!(kept, [PeerAddress::new(address("443/wss"), both.peer())]);
+    }
+}
+
+#[test]
 fn redials_of_an_own_peer_never_stop_and_never_wait_long() {
     let mut book = book_with_own_peers(1);
     let mut rng = Rng::with_seed(1);

@@ -88,7 +88,7 @@ impl Entry {
         now: Instant,
         timestamp: Timestamp,
     ) -> Timestamped {
-        if !self.is_timestamp_fixed {
+        if !self.is_timestamp_fixed && !self.has_preferred_timestamp_near(timestamp) {
             // A proof is valid for one timestamp only.
             if self.has_proof() {
                 self.attach_proof(Bytes::new());
@@ -102,6 +102,18 @@ impl Entry {
         let timestamped = self.describe(now);
         self.timestamped = Some(timestamped);
         timestamped
+    }
+
+    /// Puts the application's preferred timestamp into a message that is not timestamped yet.
+    pub(in crate::sending) fn prefer_timestamp(&mut self, timestamp: Timestamp) {
+        if !self.is_timestamp_fixed {
+            self.message = self.message.clone().with_timestamp(timestamp);
+        }
+    }
+
+    fn has_preferred_timestamp_near(&self, ours: Timestamp) -> bool {
+        let is_near = |theirs: Timestamp| theirs.since(ours).max(ours.since(theirs)) < STALE_AGE;
+        self.timestamped.is_none() && self.message.timestamp().is_some_and(is_near)
     }
 
     /// Turns the message into one that no node and no Store has seen.
@@ -189,6 +201,21 @@ mod tests {
         assert_eq!(entry.first_hash(), first_hash);
         assert_eq!(entry.new_timestamps_left, MAX_NEW_TIMESTAMPS - 1);
         assert!(entry.is_witness(&peer(1)));
+    }
+
+    #[test]
+    fn preferred_timestamp_is_used_only_while_it_is_fresh() {
+        for (leaves_at, expected) in [(2, 0), (3, 3)] {
+            let mut entry = timestamped_entry();
+            entry.timestamped = None;
+            entry.prefer_timestamp(wall(0));
+
+            entry.set_timestamp(at(leaves_at), wall(leaves_at));
+
+            assert_eq!(entry.timestamp(), wall(expected));
+            send_copy(&mut entry, peer(1), Status::Ok);
+            assert!(entry.wants_new_timestamp(both(30), secs(0)));
+        }
     }
 
     #[test]
