@@ -262,11 +262,6 @@ mod tests {
         let cut = &ID[..40];
         assert_eq!(error(&format!("/dns/a/tcp/1/p2p/{cut}")), AddressError::PeerId(cut.into()));
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
 
     #[test]
     fn websocket_address_has_a_url() {

@@ -3,7 +3,7 @@
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 
-import { launch } from "../harness/chromium.ts";
+import { BareChromium } from "../harness/devtools.ts";
 import { serve } from "../harness/site.ts";
 import type { steps } from "./workload.ts";
 
@@ -45,14 +45,12 @@ export function inNode(bundle: string): Promise<Host> {
 /** The CPU time is that of all the browser's processes, since another than the page's has the sockets. */
 export async function inChromium(bundle: string): Promise<Host> {
   const site = await serve({ texts: { "/index.html": '<script type="module" src="/bundle.js"></script>', "/bundle.js": bundle } });
-  const browser = await launch();
-  const [page, devtools] = [await browser.newPage(), await browser.newBrowserCDPSession()];
-  const processes = async () => (await devtools.send("SystemInfo.getProcessInfo")).processInfo;
-  await page.goto(site.url);
-  // Playwright has each WebSocket frame reported to it, which costs more than the client does.
-  await (await page.context().newCDPSession(page)).send("Network.disable");
+  const browser = await BareChromium.launch();
+  const evaluate = await browser.open(site.url);
+  const processes = async () =>
+    (await browser.call<{ processInfo: { type: string; id: number; cpuTime: number }[] }>("SystemInfo.getProcessInfo")).processInfo;
   return {
-    run: (step, argument) => page.evaluate(`steps.${step}(${JSON.stringify(argument)})`),
+    run: (step, argument) => evaluate(`steps.${step}(${JSON.stringify(argument)})`) as never,
     cpu: async () => (await processes()).reduce((sum, { cpuTime }) => sum + cpuTime * 1000, 0),
     memory: async () => Math.max(...(await processes()).filter(({ type }) => type === "renderer").map(({ id }) => residentMiB(id))),
     close: () => browser.close().finally(site.close.bind(site)),

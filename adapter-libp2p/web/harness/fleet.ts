@@ -40,6 +40,7 @@ export class Fleet {
   readonly nodes: ServiceNode[] = [];
   readonly network: { cluster: number; shards: number };
   readonly #processes: ChildProcess[] = [];
+  readonly #stopAtExit = this.stop.bind(this);
 
   private constructor(cluster: number) {
     this.network = { cluster, shards: 8 };
@@ -47,7 +48,7 @@ export class Fleet {
 
   static async start({ size = 2, cluster = 66, certificate }: FleetOptions = {}): Promise<Fleet> {
     const fleet = new Fleet(cluster);
-    process.once("exit", fleet.stop.bind(fleet));
+    process.once("exit", fleet.#stopAtExit);
     const websocket = certificate === undefined ? ["ws"] : ["wss", `--certificate=${certificate}`];
     while (fleet.nodes.length < size) await fleet.#add(websocket);
     return fleet;
@@ -64,6 +65,7 @@ export class Fleet {
   }
 
   stop(): void {
+    process.off("exit", this.#stopAtExit);
     for (const child of this.#processes) child.kill("SIGKILL");
   }
 

@@ -46,9 +46,7 @@ export async function start<H>(
   const resolve = resolverFor(options);
   const storage = await openStorage(options.storage);
   try {
-    // The application's functions are called from a task of their own, so that they may call the client.
-    const save: Hooks["save"] = storage && ((changes) => Promise.resolve().then(() => storage.save(changes)));
-    const hooks = { records: (await storage?.load()) ?? [], save, resolve, record };
+    const hooks = { records: (await storage?.load()) ?? [], save: storage?.save.bind(storage), resolve, record };
     return { handle: new Handle({ ...options, storage: undefined, dns: undefined }, hooks), storage };
   } catch (error) {
     await storage?.close?.();
@@ -186,7 +184,7 @@ export abstract class BaseClient {
 
   /** Gives queued messages up to `grace` ms to reach their outcomes, and waits until storage is closed. */
   async shutdown(grace = DEFAULT_GRACE): Promise<void> {
-    await Promise.all([this.#handle.shutdown(grace), this.#closed]).finally(() => this.#closed);
+    await this.#handle.shutdown(grace).finally(() => this.#closed);
   }
 
   /** Waits until the client has ended. Rejects if its storage or its recording failed. */

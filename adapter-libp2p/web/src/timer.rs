@@ -34,10 +34,9 @@ fn is_page_hidden() -> bool {
 
 /// Goes on in the task of a message.
 ///
-/// In a hidden page, Chromium runs a timer that descends from other timers only once a minute, and
-/// any other once a second. The machine takes a deadline that is missed by seconds for a sleep of
-/// the device, and tests its connections anew. At one call a minute it would never finish a test,
-/// and so would never replace a dead connection.
+/// In a hidden page, Chromium runs a timer that descends from a few other timers only once a
+/// minute, and any other once a second. While nothing arrives, as in an outage, the client's timers
+/// form such a chain. It would redial late, and take each missed deadline for a sleep of the device.
 async fn leave_the_timer_task() {
     let Ok(channel) = MessageChannel::new() else { return };
     let arrival = Promise::new(&mut |resolve, _| channel.port1().set_onmessage(Some(&resolve)));

@@ -14,6 +14,7 @@ use js_sys::{ArrayBuffer, Uint8Array};
 use send_wrapper::SendWrapper;
 use waku_adapter_libp2p::Socket;
 use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::spawn_local;
 use web_sys::{BinaryType, CloseEvent, MessageEvent, WebSocket};
 
 use crate::describe;
@@ -114,11 +115,30 @@ impl Inbound {
     }
 }
 
-struct Connection {
+/// What has been written, and not yet given to the socket.
+struct Outbound {
     socket: WebSocket,
+    bytes: RefCell<Vec<u8>>,
+}
+
+impl Outbound {
+    fn send(&self) {
+        let bytes = self.bytes.take();
+        // If the socket has ended, the bytes are dropped, and the reader reports why.
+        if !bytes.is_empty() && self.socket.ready_state() == WebSocket::OPEN {
+            let _throws_only_while_connecting = self.socket.send_with_u8_array(&bytes);
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        let unsent = self.socket.buffered_amount() as usize + self.bytes.borrow().len();
+        unsent >= MAX_UNSENT && self.socket.ready_state() == WebSocket::OPEN
+    }
+}
+
+struct Connection {
     inbound: Rc<RefCell<Inbound>>,
-    /// The bytes that have been written since the last flush. They leave as one message.
-    unflushed: Vec<u8>,
+    outbound: Rc<Outbound>,
     drain_check: Option<TimeoutFuture>,
     /// The socket calls this until the connection is dropped.
     _listener: Closure<dyn FnMut(web_sys::Event)>,
@@ -135,39 +155,37 @@ impl Connection {
             move |event| inbound.borrow_mut().handle_event(&event)
         });
         set_listener(&socket, Some(listener.as_ref().unchecked_ref()));
-        Ok(Self { socket, inbound, unflushed: Vec::new(), drain_check: None, _listener: listener })
+        let outbound = Rc::new(Outbound { socket, bytes: RefCell::default() });
+        Ok(Self { inbound, outbound, drain_check: None, _listener: listener })
     }
 
-    fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        if self.unflushed.len() >= MAX_UNSENT {
-            ready!(self.poll_flush(cx))?;
-        }
-        self.unflushed.extend_from_slice(bytes);
-        Poll::Ready(Ok(bytes.len()))
-    }
-
-    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // Once the socket has ended, the bytes are dropped and the reader reports why.
-        while !self.unflushed.is_empty() && self.socket.ready_state() == WebSocket::OPEN {
-            if (self.socket.buffered_amount() as usize) < MAX_UNSENT {
-                let result = self.socket.send_with_u8_array(&self.unflushed);
-                result.map_err(|error| io::Error::other(describe(&error)))?;
-                break;
-            }
-            let check =
-                self.drain_check.get_or_insert_with(|| TimeoutFuture::new(DRAIN_CHECK_INTERVAL));
-            ready!(check.poll_unpin(cx));
+    /// All that the driver writes in one poll leaves as one message, right after that poll. In a
+    /// browser each message is a call to another process, which costs more than making it.
+    fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<usize> {
+        while self.outbound.is_full() {
+            let check = &mut self.drain_check;
+            ready!(
+                check
+                    .get_or_insert_with(|| TimeoutFuture::new(DRAIN_CHECK_INTERVAL))
+                    .poll_unpin(cx)
+            );
             self.drain_check = None;
         }
-        self.unflushed.clear();
-        Poll::Ready(Ok(()))
+        let mut waiting = self.outbound.bytes.borrow_mut();
+        if waiting.is_empty() {
+            let outbound = self.outbound.clone();
+            spawn_local(async move { outbound.send() });
+        }
+        waiting.extend_from_slice(bytes);
+        Poll::Ready(bytes.len())
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        set_listener(&self.socket, None);
-        let _throws_only_for_bad_arguments = self.socket.close();
+        self.outbound.send();
+        set_listener(&self.outbound.socket, None);
+        let _throws_only_for_bad_arguments = self.outbound.socket.close();
     }
 }
 
@@ -198,15 +216,16 @@ impl AsyncWrite for WebSocketStream {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.0.poll_write(cx, bytes)
+        self.0.poll_write(cx, bytes).map(Ok)
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.0.poll_flush(cx)
+    /// What has been written leaves by itself.
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 
     /// A WebSocket cannot be half-closed, so it is closed only when it is dropped.
-    fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll_flush(cx)
+    fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 }

@@ -57,10 +57,11 @@ test("encoders and decoders agree with js-waku's, as do the constants", async (t
 
   assert.equal(results.size, 1);
   assert.equal((await createNode(t)).createEncoder({ contentTopic }).pubsubTopic, routingInfo.pubsubTopic);
-  for (const name of ["Protocols", "HealthStatus", "LightPushError", "DefaultNetworkConfig"] as const) {
+  for (const name of ["Protocols", "HealthStatus", "LightPushError", "Tags", "DefaultNetworkConfig"] as const) {
     assert.deepEqual(sdk[name], { ...jsWaku[name] });
   }
   assert.partialDeepStrictEqual(sdk.WakuEvent, { ...jsWaku.WakuEvent });
+  assert.deepEqual(Object.keys(jsWaku).filter((name) => !(name in sdk)), []);
 });
 
 test("a message keeps its sender's timestamp, and names the node that took it", async (t) => {

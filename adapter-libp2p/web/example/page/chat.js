@@ -43,6 +43,7 @@ async function chat(name) {
     if (byId("offline").checked) client.pause();
     else client.resume();
   };
+  byId("health").hidden = byId("switch").hidden = false;
   openComposer(channel, transcript);
   await Promise.all([showHealth(client), showItems(channel, transcript), client.closed()]);
 }

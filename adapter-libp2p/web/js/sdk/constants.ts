@@ -39,6 +39,15 @@ export const LightPushError = {
 } as const;
 export type LightPushError = (typeof LightPushError)[keyof typeof LightPushError];
 
+/** Older applications compare the failures of a send with these. */
+export const ProtocolError = LightPushError;
+export type ProtocolError = LightPushError;
+
+/** No peer here has a tag. Applications that sort peers by their tags find them all untagged. */
+export const Tags = { BOOTSTRAP: "bootstrap", PEER_EXCHANGE: "peer-exchange", PEER_CACHE: "peer-cache" } as const;
+export const DNS_DISCOVERY_TAG = "@waku/bootstrap";
+export const CONNECTION_LOCKED_TAG = "locked";
+
 export const DEFAULT_CLUSTER_ID = 1;
 export const DEFAULT_NUM_SHARDS = 8;
 export const DefaultNetworkConfig = { clusterId: DEFAULT_CLUSTER_ID, numShardsInCluster: DEFAULT_NUM_SHARDS };
