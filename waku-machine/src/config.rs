@@ -148,7 +148,7 @@ impl Config {
 
     /// How many connections are kept, including those to standby peers: 1 to 32, default 6. The
     /// client exceeds this, up to 32 in all, if its pools need more peers or while it searches for
-    /// a peer that it lacks.
+    /// a peer that it lacks. It also dials a Store that has listed messages which it has yet to fetch.
     pub fn max_connections(self, connections: usize) -> Self {
         Self { max_connections: connections, ..self }
     }

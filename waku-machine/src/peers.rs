@@ -70,15 +70,20 @@ use crate::wake::{Deadline, Timed, TimeoutReason};
 /// the time between pings on a quiet connection, so an idle client never wakes up for it.
 const POOL_REVIEW_INTERVAL: Duration = Duration::from_secs(15);
 
+/// How long it may take after a sleep to learn what a peer offers now. A dead connection is noticed
+/// in about 13 s, and must then be made again.
+const OFFER_RENEWAL_TIME: Duration = Duration::from_secs(20);
+
 /// The part of the client that manages peers.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Peers {
     connections: Connections,
     discovery: Discovery,
     shards: ShardsInUse,
-    /// In [`Self::candidates`], this id stands for a Store that discovery may yet find. No key has
-    /// this id.
+    /// In [`Self::candidates`], this id stands for a Store that may yet turn up. No key has this id.
     undiscovered_store: PeerId,
+    /// Until this time, what the peers offered before a sleep or a pause may be out of date.
+    doubts_offers_until: Option<Instant>,
     /// Whether a pool or a mesh has changed, or the application has added or removed a peer, since
     /// [`Self::take_change`].
     has_changed: bool,
@@ -99,6 +104,7 @@ impl Peers {
             discovery,
             shards: ShardsInUse::new(),
             undiscovered_store: PeerId::from_bytes(&[0, 0]).expect("the empty multihash"),
+            doubts_offers_until: None,
             has_changed: false,
             pools_updated_at: Instant::ZERO,
             planned: Deadline::NONE,
@@ -109,7 +115,9 @@ impl Peers {
     /// Brings the connections and the pools up to date, and then looks for the peers that they
     /// lack.
     pub(crate) fn drive(&mut self, cx: &mut Context) {
+        self.doubts_offers_until.take_if(|until| *until <= cx.now.mono);
         self.connections.probe(cx);
+        self.connections.forget_awaited_peers(cx.now.mono);
         self.connections.advance_setups(cx, &self.shards);
         let penalty_over = self.connections.update_ranks(cx.now.mono);
         self.update_pools(cx);
@@ -130,7 +138,7 @@ impl Peers {
             .planned
             .or(TimeoutReason::Dial, next_dial)
             .or(TimeoutReason::PoolReview, next_review)
-            .or(TimeoutReason::OfferRefresh, next_refresh)
+            .or(TimeoutReason::OfferRefresh, earliest([next_refresh, self.doubts_offers_until]))
             .or(TimeoutReason::Discovery, next_discovery);
     }
 
@@ -146,6 +154,15 @@ impl Peers {
     pub(crate) fn save(&mut self, changes: &mut Changes) {
         if let Some(peers) = self.connections.book.take_unsaved() {
             changes.put(Key::Peers, SavedPeer::encode_all(&peers));
+        }
+    }
+
+    /// We have been away for an unknown time, in which any peer may have changed its offer. So no
+    /// shard is taken to be without a Store until the peers have had time to answer again.
+    fn doubt_offers(&mut self, now: Instant) {
+        self.doubts_offers_until = Some(now + OFFER_RENEWAL_TIME);
+        for conn in self.connections.ready.values_mut() {
+            conn.refresh.make_due(now);
         }
     }
 
@@ -180,12 +197,13 @@ impl Peers {
     fn drive_dials(&mut self, cx: &mut Context) -> Option<Instant> {
         let next_return = self.connections.recall_needed_peers(cx.now.mono, &self.shards);
         self.connections.dial_for_cleanup(cx);
+        let next_awaited = self.connections.dial_awaited_peers(cx);
         let next_dial = if self.is_any_pool_short(cx) || self.is_offline() {
             self.connections.dial_own_peers_urgently(cx)
         } else {
             self.connections.dial_own_peers_up_to_target(cx)
         };
-        earliest([next_return, next_dial])
+        earliest([next_return, next_awaited, next_dial])
     }
 
     /// Lets discovery search for peers, and dials those that it chooses. Returns when it must be

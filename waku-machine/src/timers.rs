@@ -44,6 +44,10 @@ impl<K: Clone + Ord> Timers<K> {
         self.by_key.len()
     }
 
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &K> {
+        self.by_key.keys()
+    }
+
     /// The earliest deadline.
     pub(crate) fn next(&self) -> Option<Instant> {
         self.by_time.first().map(|(at, _)| *at)

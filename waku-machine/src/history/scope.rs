@@ -57,7 +57,7 @@ impl Scope {
 
     /// Whether a dial or a search is under way that is likely to bring a further Store to ask.
     pub(super) fn expects_more_stores(&self, peers: &Peers) -> bool {
-        self.only_peer.is_none() && (peers.is_making_first_dials() || peers.is_searching())
+        self.only_peer.is_none() && peers.expects_more_stores(&self.shard)
     }
 
     /// The messages in a Store's reply that belong to this subquery. Entries without a body, and

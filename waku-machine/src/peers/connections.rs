@@ -28,6 +28,7 @@ use crate::notification::Notification;
 use crate::peer_info::{PeerFailure, Service};
 use crate::request::Purpose;
 use crate::time::{Instant, earliest};
+use crate::timers::Timers;
 use crate::wake::{Deadline, TimeoutReason};
 
 /// How many connections others may make to a relay client. This is as many as the client may make
@@ -42,6 +43,8 @@ pub(super) struct Connections {
     /// The dials, and the connections that are open but not ready.
     pub(super) setups: BTreeMap<ConnectionId, Setup>,
     pub(super) ready: ReadyConnections,
+    /// The peers that are dialled and kept even if no pool needs them, each until its deadline.
+    pub(super) awaited: Timers<PeerId>,
     evictions: Evictions,
     cleanups: CleanupQueue,
     /// Whether the ready connections, or what is known of them, have changed since
@@ -67,6 +70,7 @@ impl Connections {
             book,
             setups: BTreeMap::new(),
             ready: ReadyConnections::new(),
+            awaited: Timers::default(),
             evictions: Evictions::default(),
             cleanups: CleanupQueue::default(),
             has_changed: false,

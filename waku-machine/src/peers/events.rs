@@ -76,6 +76,7 @@ impl Peers {
         for conn in self.connections.ready.values_mut() {
             conn.handle_sleep(cx.now.mono);
         }
+        self.doubt_offers(cx.now.mono);
         self.discovery.retry_now();
         self.connections.book.bring_forward(WaitReason::Retry, cx.now.mono);
     }
@@ -218,6 +219,7 @@ impl Peers {
                     conn.liveness.suspect(now);
                 }
             }
+            Report::Awaited(peer) => self.connections.await_peer(now, peer),
             Report::Subscribing(id) => {
                 if let Some(conn) = self.connections.ready.get_mut(&id) {
                     conn.has_subscribed = true;

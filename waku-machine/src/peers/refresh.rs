@@ -39,6 +39,11 @@ impl RefreshTimer {
         Self { asked_at: now, wait: FIRST_WAIT, backoff: Backoff::default() }
     }
 
+    pub(super) fn make_due(&mut self, now: Instant) {
+        self.asked_at = now;
+        self.wait = Duration::ZERO;
+    }
+
     fn due_at(&self, missing: Missing) -> Instant {
         let wait = if missing.is_urgent { self.wait.min(LONGEST_URGENT_WAIT) } else { self.wait };
         self.asked_at + wait

@@ -49,6 +49,12 @@ pub(super) fn roles(shards: &ShardsInUse) -> impl Iterator<Item = Role<'_>> {
     shards.keys().flat_map(|topic| Service::ALL.map(|service| Role { topic, service }))
 }
 
+/// The role of the mesh of each shard that we relay.
+pub(super) fn relay_roles(shards: &ShardsInUse) -> impl Iterator<Item = Role<'_>> {
+    let joined = shards.iter().filter(|(_, shard)| shard.is_joined());
+    joined.map(|(topic, _)| Role { topic, service: Service::Relay })
+}
+
 /// The frame that serves as both our Metadata request and our response. It lists the shards that we
 /// relay.
 pub(super) fn our_metadata(cx: &Context, shards: &ShardsInUse) -> Bytes {

@@ -45,6 +45,9 @@ fn is_needed(
     shards: &ShardsInUse,
     conn: &Connection,
 ) -> bool {
+    if connections.awaited.contains(&conn.peer) {
+        return true;
+    }
     // While other clients at our address need the nodes' slots, one Store for each shard has to do.
     let is_address_crowded = connections.is_address_crowded(cx.now.mono);
     let is_needed_in_pool = |shard: &ShardPeers, service| {

@@ -90,8 +90,8 @@ impl Peers {
     /// The peers that are worth waiting for, connected or not. These are the known-good peers that
     /// offered `service` on `topic` when they were last connected, or whose offer is not known.
     ///
-    /// While the Store pool is empty and discovery may yet find a Store, a made-up id stands for
-    /// that.
+    /// While the Store pool is empty, a made-up id stands for a Store that discovery may yet find,
+    /// or that a known peer may have become while we were away.
     pub(crate) fn candidates(
         &self,
         topic: &PubsubTopic,
@@ -100,8 +100,9 @@ impl Peers {
         let known = self.connections.book.known_good().filter(move |(_, known)| {
             known.last_profile.as_ref().is_none_or(|profile| profile.serves(topic, service))
         });
+        let may_offer_more = self.doubts_offers_until.is_some() && self.known_count() > 0;
         let awaits_store = service == Service::Store
-            && self.discovery.may_find_store()
+            && (self.discovery.may_find_store() || may_offer_more)
             && self.pool(topic, service).is_empty();
         let undiscovered = awaits_store.then_some(&self.undiscovered_store);
         known.map(|(peer, _)| peer).chain(undiscovered)
@@ -117,6 +118,19 @@ impl Peers {
             let known = self.connections.book.get(peer);
             known.is_some_and(|known| may_serve(known, Some(topic), service))
         })
+    }
+
+    /// Whether a search or a dial is under way that is likely to bring a further Store for `topic`.
+    /// Whoever reads Stores waits a while for that one, since those that are connected may have holes.
+    pub(crate) fn expects_more_stores(&self, topic: &PubsubTopic) -> bool {
+        let mut connecting = self.connecting(topic, Service::Store);
+        self.is_searching() || connecting.any(|peer| self.connections.book.is_likely_up(peer))
+    }
+
+    /// Whether we keep or make a connection to `peer` because it has been
+    /// [reported](crate::report::Report::Awaited) as awaited.
+    pub(crate) fn is_awaited(&self, peer: &PeerId) -> bool {
+        self.connections.awaited.contains(peer)
     }
 
     /// Whether a DNS tree is being read, or peers are being asked for records.

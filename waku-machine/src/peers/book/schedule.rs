@@ -93,6 +93,18 @@ impl AddressBook {
         Some(Dial { address, identity: known.reusable_identity.take() })
     }
 
+    /// When `peer` may be dialled, unless it is connected or being dialled.
+    pub(in crate::peers) fn next_dial_of(&self, peer: &PeerId) -> Option<Instant> {
+        Some(self.get(peer)?.next_dial?.at.max(self.next_dial_allowed_at()))
+    }
+
+    /// Whether `peer` has failed at most once since it last worked. The failures of a found peer
+    /// during our own outages do not count, since we may never have reached it in any other way.
+    pub(in crate::peers) fn is_likely_up(&self, peer: &PeerId) -> bool {
+        self.get(peer).is_some_and(|known| known.backoff.failures() <= 1)
+            || self.found.get(peer).is_some_and(|found| found.online_backoff.failures() <= 1)
+    }
+
     /// From when the limit on the rate of dials allows another.
     pub(super) fn next_dial_allowed_at(&self) -> Instant {
         self.dial_clock - DIAL_INTERVAL * (DIAL_BURST - 1)
@@ -209,6 +221,13 @@ impl AddressBook {
         let peers: Vec<_> = waiting.map(|(peer, _)| *peer).collect();
         for peer in peers {
             self.schedule(peer, time, reason);
+        }
+    }
+
+    /// Makes `peer` due now, if it waits only because we had no use for it.
+    pub(in crate::peers) fn recall_if_surplus(&mut self, now: Instant, peer: PeerId) {
+        if self.get(&peer).is_some_and(|known| waits_beyond(known, WaitReason::Surplus, now)) {
+            self.schedule(peer, now, WaitReason::Surplus);
         }
     }
 

@@ -12,8 +12,8 @@ use crate::peers::book::{Dial, WaitReason};
 use crate::peers::eviction::Evictions;
 use crate::peers::profile::Profile;
 use crate::peers::setup::{Setup, SetupKind};
-use crate::peers::shard::{ShardsInUse, roles};
-use crate::time::Instant;
+use crate::peers::shard::{ShardsInUse, relay_roles, roles};
+use crate::time::{Instant, earliest};
 
 /// We never have more outbound connections and dials than this, whatever the pools lack. It is also
 /// the highest value that `Config::max_connections` takes.
@@ -25,6 +25,11 @@ const MAX_PENDING_DIALS: usize = 16;
 const SURPLUS_REDIAL: Duration = Duration::from_secs(60);
 /// The same for a peer that offers a service which no connected peer provides.
 const URGENT_SURPLUS_REDIAL: Duration = Duration::from_secs(3);
+/// The same for a peer that offered such a service on other shards only. It may have taken ours on
+/// since, and a connected peer would be asked about that as often.
+const OTHER_SHARD_REDIAL: Duration = Duration::from_secs(30);
+/// How long a peer counts as awaited after one report. That is enough for a dial and a few requests.
+const AWAITED_TIME: Duration = Duration::from_secs(30);
 
 /// Deciding whom to dial.
 impl Connections {
@@ -39,12 +44,17 @@ impl Connections {
         shards: &ShardsInUse,
     ) -> Option<Instant> {
         let unfilled_roles: Vec<_> = roles(shards)
+            .chain(relay_roles(shards))
             .filter(|role| !self.ready.values().any(|conn| role.is_served_well_by(conn)))
             .collect();
         let fills_a_role = |profile: &Profile| {
             unfilled_roles.iter().any(|role| profile.serves(role.topic, role.service))
         };
+        let offers_such_a_service = |profile: &Profile| {
+            unfilled_roles.iter().any(|role| profile.protocol(role.service).is_some())
+        };
         if !unfilled_roles.is_empty() {
+            self.book.bring_forward_surplus(now + OTHER_SHARD_REDIAL, offers_such_a_service);
             self.book.bring_forward_surplus(now + URGENT_SURPLUS_REDIAL, fills_a_role);
         }
 
@@ -58,6 +68,32 @@ impl Connections {
             self.book.first_evicting_peer(is_needed)?;
         }
         Some(self.evictions.next_early_return())
+    }
+
+    /// Another part needs something that only `peer` is known to have.
+    pub(in crate::peers) fn await_peer(&mut self, now: Instant, peer: PeerId) {
+        self.awaited.set(peer, now + AWAITED_TIME);
+        self.book.recall_if_surplus(now, peer);
+    }
+
+    /// Forgets the awaited peers whose time is over. Whoever still needs one reports it again.
+    pub(in crate::peers) fn forget_awaited_peers(&mut self, now: Instant) {
+        while self.awaited.pop_due(now).is_some() {}
+    }
+
+    /// Dials the awaited peers that are due, even beyond the configured number of connections.
+    /// Returns when the next one is due.
+    pub(in crate::peers) fn dial_awaited_peers(&mut self, cx: &mut Context) -> Option<Instant> {
+        let now = cx.now.mono;
+        let mut next_dial = None;
+        for peer in self.awaited.keys().copied().collect::<Vec<_>>() {
+            match self.book.next_dial_of(&peer) {
+                Some(due) if now < due => next_dial = earliest([next_dial, Some(due)]),
+                Some(_) if self.can_dial() => self.dial(cx, peer),
+                _ => {}
+            }
+        }
+        next_dial
     }
 
     /// Dials under earlier identities of ours, to end the Filter subscriptions that they have left

@@ -71,10 +71,10 @@ impl<S: Stores> Progress<'_, S> {
     }
 
     /// How the task ends, or `None` if it goes on. `waited` is the time since its last progress.
-    /// Once the timeout is over, only the answers that are on their way are waited for.
+    /// An answer that is on its way is always waited for, since it may list what no other Store has.
     pub(super) fn ending(&self, waited: Duration) -> Option<Ending> {
-        let has_given_up = waited >= self.timeout() && !self.readers.iter().any(Reader::is_asking);
-        if !has_given_up && !self.has_read_enough() {
+        let wants_more = waited < self.timeout() && !self.has_read_enough();
+        if wants_more || self.readers.iter().any(Reader::is_asking) {
             None
         } else if !self.is_answered() {
             Some(Ending::Unanswered)
@@ -115,7 +115,7 @@ impl<S: Stores> Progress<'_, S> {
     /// the shard. It may have lost its connection, as while a full subscription kept us from asking.
     fn owes_messages(&self, reader: &Reader) -> bool {
         let is_candidate = self.stores.candidates().any(|peer| peer == reader.peer());
-        reader.is_in_page() && is_candidate
+        reader.has_listed_unknown_messages() && is_candidate
     }
 
     /// Whether a Store has more to read, and its rate limit sets the pace of that.
@@ -142,7 +142,7 @@ pub(super) fn reached_by(readers: &[Reader], wanted: usize) -> Option<Timestamp>
 mod tests {
     use super::*;
     use crate::fetch::Asked;
-    use crate::properties::{secs, wall};
+    use crate::properties::{at, secs, wall};
     use crate::receiving::recovery::testing::{
         A, B, C, FakeStores, done, end, failing, in_page, read_up_to, unstarted,
     };
@@ -193,6 +193,15 @@ mod tests {
     }
 
     #[test]
+    fn answer_on_its_way_is_waited_for_though_enough_stores_are_done() {
+        let stores = FakeStores::connected(&[A, B, C]);
+        let mut asking = unstarted(B);
+        asking.handle_sent(Asked::Listing);
+
+        assert_eq!(gap(&[done(A), asking, done(C)], &stores).ending(secs(0)), None);
+    }
+
+    #[test]
     fn only_a_suspected_gap_waits_longer_for_a_rate_limit() {
         let stores = FakeStores::connected(&[A, B]).with_rate_limited(&[B]);
         let none_done = [unstarted(A), unstarted(B)];
@@ -223,13 +232,17 @@ mod tests {
     }
 
     #[test]
-    fn store_that_was_interrupted_within_a_page_is_left_for_the_next_comparison() {
+    fn store_that_was_interrupted_within_a_page_is_waited_for_while_we_lack_what_it_listed() {
         let stores = FakeStores::connected(&[A, C]).with_absent(&[B]);
         let mut interrupted = in_page(B);
         interrupted.handle_interruption();
 
-        let readers = [done(A), interrupted, done(C)];
+        let mut readers = [done(A), interrupted, done(C)];
+        assert_eq!(gap(&readers, &stores).ending(secs(199)), None);
+        assert_eq!(gap(&readers, &stores).ending(secs(200)), Some(Ending::CutShort));
 
+        // Another Store has brought all that it had listed.
+        readers[1].review_page(at(0), |_| Some(wall(1)));
         assert_eq!(gap(&readers, &stores).ending(secs(0)), Some(Ending::CutShort));
     }
 

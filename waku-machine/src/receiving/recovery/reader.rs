@@ -47,6 +47,8 @@ pub(super) struct Reader {
     was_rate_limited: bool,
     has_listed: bool,
     was_interrupted: bool,
+    /// The hashes that we still lacked of a page which was interrupted, until it is listed again.
+    owed: Vec<MessageHash>,
 }
 
 /// A page that has been listed, and is not finished.
@@ -82,6 +84,7 @@ impl Reader {
             was_rate_limited: false,
             has_listed: false,
             was_interrupted: false,
+            owed: Vec::new(),
         }
     }
 
@@ -90,6 +93,7 @@ impl Reader {
         let mut fork = Self::with_pager(self.peer, self.pager.clone());
         fork.has_listed = self.has_listed;
         fork.was_interrupted = self.was_interrupted || self.is_in_page();
+        fork.owed = [&self.owed, self.unknown()].concat();
         if !self.is_done(Timestamp::MAX) {
             fork.restart();
         }
@@ -130,6 +134,7 @@ impl Reader {
     pub(super) fn handle_page(&mut self, page: &Response) -> Result<(), PeerFailure> {
         self.pager.handle_page(page)?;
         self.has_listed = true;
+        self.owed.clear();
         let unknown = page.entries.iter().map(|entry| entry.hash).collect();
         self.page = Some(OpenPage { unknown, latest: None });
         Ok(())
@@ -150,6 +155,7 @@ impl Reader {
         now: Instant,
         known: impl Fn(&MessageHash) -> Option<Timestamp>,
     ) -> Option<Timestamp> {
+        self.owed.retain(|hash| known(hash).is_none());
         let page = self.page.as_mut()?;
         page.unknown.retain(|hash| {
             let timestamp = known(hash);
@@ -188,13 +194,15 @@ impl Reader {
 
     pub(super) fn handle_failure(&mut self, now: Instant, rng: &mut Rng) {
         self.restart();
+        self.owed.clear();
         self.retry_at = now + self.backoff.next(rng, FIRST_RETRY, LONGEST_RETRY);
     }
 
     /// A request has ended through no fault of the Store's.
     pub(super) fn handle_interruption(&mut self) {
-        if self.is_in_page() {
+        if let Some(page) = self.page.take() {
             self.was_interrupted = true;
+            self.owed = page.unknown;
         }
         self.restart();
     }
@@ -230,6 +238,11 @@ impl Reader {
     /// Whether a page has been listed and is not finished, so that messages are asked for next.
     pub(super) fn is_in_page(&self) -> bool {
         self.page.is_some()
+    }
+
+    /// Whether the Store has listed messages that we lack, and has not failed to hand them over.
+    pub(super) fn has_listed_unknown_messages(&self) -> bool {
+        self.is_in_page() || !self.owed.is_empty()
     }
 
     /// The hashes on the open page whose messages are still to be fetched.

@@ -30,6 +30,9 @@ pub(super) trait Stores {
     /// Every known peer that is a Store for the shard or may be one, connected or not.
     fn candidates(&self) -> impl Iterator<Item = PeerId>;
 
+    /// Whether a search or a dial is likely to bring a Store that may not be a candidate yet.
+    fn expects_more(&self) -> bool;
+
     /// Whether `peer` is connected, and is a Store for the shard.
     fn is_connected(&self, peer: PeerId) -> bool;
 
@@ -84,6 +87,10 @@ impl Stores for ShardStores<'_> {
         self.peers.candidates(self.shard, Service::Store).copied()
     }
 
+    fn expects_more(&self) -> bool {
+        self.peers.expects_more_stores(self.shard)
+    }
+
     fn is_connected(&self, peer: PeerId) -> bool {
         self.peers.store(self.shard, &peer).is_some()
     }
@@ -104,10 +111,11 @@ impl Stores for ShardStores<'_> {
 
 /// How many Stores a task should read to their end. A routine comparison makes do with those that
 /// are connected. For a suspected gap, known Stores that are away are counted too, and so waited
-/// for.
+/// for. So are those that are still being found.
 pub(super) fn wanted_count(reason: Reason, stores: &impl Stores) -> usize {
     match reason {
         Reason::Routine => stores.pool_size().clamp(1, ROUTINE_STORES),
+        Reason::SuspectedGap if stores.expects_more() => STORE_POOL_SIZE,
         Reason::SuspectedGap => stores.candidates().take(STORE_POOL_SIZE).count(),
     }
 }

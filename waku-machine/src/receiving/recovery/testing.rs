@@ -70,6 +70,10 @@ impl Stores for FakeStores {
         self.connected.iter().chain(&self.absent).copied()
     }
 
+    fn expects_more(&self) -> bool {
+        false
+    }
+
     fn is_connected(&self, peer: PeerId) -> bool {
         self.connected.contains(&peer)
     }

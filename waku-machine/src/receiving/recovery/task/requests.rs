@@ -14,6 +14,7 @@ use crate::peer_info::Service;
 use crate::peers::{Connection, Peers};
 use crate::receiving::recovery::reader::Reader;
 use crate::receiving::recovery::stores::{self, ShardStores};
+use crate::report::Report;
 use crate::request::Purpose;
 
 /// If nine in ten messages on a page were new, the next page is asked for together with its
@@ -30,7 +31,13 @@ impl Task {
 
         for index in 0..self.readers.len() {
             let reader = &self.readers[index];
-            let Some(conn) = peers.store(&self.shard, &reader.peer()) else { continue };
+            let Some(conn) = peers.store(&self.shard, &reader.peer()) else {
+                // The pools may be content without this Store, and then nobody would dial it.
+                if reader.has_listed_unknown_messages() && !peers.is_awaited(&reader.peer()) {
+                    cx.reports.push(Report::Awaited(reader.peer()));
+                }
+                continue;
+            };
             if !conn.is_being_tested() && !reader.is_asking() && !reader.is_done(end) {
                 self.send_request(cx, conn, index, slowest);
             }
