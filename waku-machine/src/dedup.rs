@@ -149,6 +149,12 @@ impl Dedup {
         self.floor
     }
 
+    /// Whether a message with this timestamp may have been seen and forgotten. Unlike the floor,
+    /// this also covers the timestamps that lay in the future then.
+    pub(crate) fn may_have_forgotten(&self, timestamp: Timestamp) -> bool {
+        timestamp <= self.floor || Some(timestamp) <= self.forgotten_in_future
+    }
+
     pub(crate) fn raise_floor(&mut self, floor: Timestamp) {
         self.floor = self.floor.max(floor);
     }

@@ -86,11 +86,29 @@ impl Feeds {
             let Some(feed) = self.get_mut(id) else { continue };
             feed.seen.handle_stored(arrival.timestamp);
             // The floor is read only now, since the line above and each delivery can raise it.
-            if is_in_scope && feed.dedup_floor() < arrival.timestamp {
+            if !is_in_scope || arrival.timestamp <= feed.dedup_floor() {
+                continue;
+            }
+            if feed.may_have_forgotten_original(arrival) {
+                self.pass_over_copy(cx, id, arrival);
+            } else {
                 is_new |= self.deliver(cx, id, arrival.clone());
             }
         }
         is_new
+    }
+
+    /// Reports a gap in place of a stored copy that may be a repeat. Its own hash is remembered, so
+    /// that it is neither fetched nor reported again.
+    fn pass_over_copy(&mut self, cx: &mut Context, id: FeedId, arrival: &Arrival) {
+        let Some(feed) = self.feeds.get_mut(&id) else { return };
+        let seen_at = seen_at(cx, arrival);
+        if self.budget.insert(&mut feed.seen, arrival.wire_hash, arrival.timestamp, seen_at) {
+            self.affected_tasks.extend(feed.coverage.tasks());
+            self.overflow.remove(&overflow::Key::new(id, arrival));
+            self.report_gap(cx, id, TimeRange::at(arrival.timestamp), GapCause::Overflow);
+            self.limit_memory(cx);
+        }
     }
 
     /// Has a live message that found its subscription full fetched from a Store later.
@@ -147,6 +165,15 @@ impl Feeds {
 }
 
 impl Feed {
+    /// Whether this is a re-timestamped copy of a message that may have been delivered under its
+    /// first timestamp, and forgotten since.
+    fn may_have_forgotten_original(&self, arrival: &Arrival) -> bool {
+        let first_hash = &arrival.received.hash;
+        arrival.wire_hash != *first_hash
+            && self.seen.get(first_hash).is_none()
+            && self.seen.may_have_forgotten(arrival.first_timestamp)
+    }
+
     /// Whether Stores keep this live message, and the fetch for a gap from now on would find it.
     fn can_fetch_later(&self, cx: &Context, arrival: &Arrival) -> bool {
         let now = cx.now.wall;

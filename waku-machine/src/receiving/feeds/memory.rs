@@ -45,9 +45,9 @@ impl DedupBudget {
     ) -> bool {
         let hashes_before = self.hashes;
         let hash = arrival.received.hash;
-        let is_new = self.insert(seen, hash, arrival.first_timestamp, seen_at);
+        let mut is_new = self.insert(seen, hash, arrival.first_timestamp, seen_at);
         if arrival.wire_hash != hash {
-            self.insert(seen, arrival.wire_hash, arrival.timestamp, seen_at);
+            is_new &= self.insert(seen, arrival.wire_hash, arrival.timestamp, seen_at);
         }
         if !arrival.received.recovered {
             self.live_hashes += self.hashes - hashes_before;
