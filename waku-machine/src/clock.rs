@@ -85,6 +85,9 @@ pub(crate) struct NetworkClock {
     device: Now,
     /// What is added to the device's wall clock to get the corrected time.
     correction: Offset,
+    /// Whether the device's clock has jumped since the last correction, which may then no longer
+    /// fit. A clock that was set during sleep looks just like a longer or a shorter sleep.
+    is_correction_stale: bool,
     /// How often the wall clock has jumped.
     jumps: u64,
     /// One bound for each Store, in the order in which they were last renewed.
@@ -96,7 +99,14 @@ pub(crate) struct NetworkClock {
 /// The device's clocks and their correction.
 impl NetworkClock {
     pub(crate) fn new(device: Now) -> Self {
-        Self { device, correction: Offset::ZERO, jumps: 0, bounds: Vec::new(), suspicion: None }
+        Self {
+            device,
+            correction: Offset::ZERO,
+            is_correction_stale: false,
+            jumps: 0,
+            bounds: Vec::new(),
+            suspicion: None,
+        }
     }
 
     /// The latest reading of the device's own clocks, without the correction.
@@ -124,6 +134,7 @@ impl NetworkClock {
     /// other jump forward is taken for sleep, and leaves the correction as it is.
     pub(crate) fn handle_jump(&mut self, jump: Offset) -> bool {
         self.jumps += 1;
+        self.is_correction_stale = true;
         let remaining_error = self.correction.plus(jump.reversed());
         let is_much_better = remaining_error.size() < self.correction.size() / 2;
         // A clock that was set back during sleep is later than the corrected time by that sleep.
@@ -148,6 +159,23 @@ impl NetworkClock {
     /// Moves the corrected time by `step`.
     pub(crate) fn correct(&mut self, step: Offset) {
         self.correction = self.correction.plus(step);
+        self.is_correction_stale = false;
+    }
+
+    /// Whether the device's clock has jumped since the last correction.
+    pub(crate) fn is_correction_stale(&self) -> bool {
+        self.is_correction_stale
+    }
+
+    /// The earliest that the present may be. That is the corrected time, unless a stale correction
+    /// has put that beyond both the device's clock and what the Stores have shown.
+    pub(crate) fn earliest_present(&self) -> Timestamp {
+        let corrected = self.now().wall;
+        if !self.is_correction_stale {
+            return corrected;
+        }
+        let shown = self.lower_bound(self.moment()).unwrap_or(Timestamp::MIN);
+        corrected.min(self.device.wall.max(shown))
     }
 }
 

@@ -88,9 +88,6 @@ pub(crate) struct ClockCheck {
     uncorrected: Offset,
     /// The error of the device's clock that the application was last warned of.
     reported: Offset,
-    /// Whether the device's clock has jumped since the last correction, which may then no longer
-    /// fit.
-    is_correction_stale: bool,
 }
 
 /// Running a check.
@@ -126,12 +123,7 @@ impl ClockCheck {
     /// The wall clock has jumped, so what was measured with it no longer holds. A check that is
     /// under way is dropped.
     pub(crate) fn handle_jump(&mut self) {
-        *self = Self {
-            round: self.round + 1,
-            reported: self.reported,
-            is_correction_stale: true,
-            ..Self::default()
-        };
+        *self = Self { round: self.round + 1, reported: self.reported, ..Self::default() };
     }
 
     /// Takes the reply to a request that was made in the round with this number.
@@ -251,7 +243,10 @@ impl ClockCheck {
 
         let device_error = cx.clock.correction().plus(offset);
         self.warn(cx, device_error);
-        if self.are_our_timestamps_refused() || at_least > ALWAYS_CORRECTED_ABOVE {
+        // If the Stores agree with the device's own clock, no sender has misled us.
+        let was_set_right =
+            cx.clock.is_correction_stale() && device_error.size() < MIN_REPORTED_ERROR;
+        if self.are_our_timestamps_refused() || at_least > ALWAYS_CORRECTED_ABOVE || was_set_right {
             self.correct(cx, offset);
             Some(offset)
         } else {
@@ -265,7 +260,7 @@ impl ClockCheck {
     /// device's own clock is more likely to be right. The correction is then dropped, unless the
     /// Stores have shown that the device's clock is behind.
     fn handle_no_verdict(&mut self, cx: &mut Context) -> Option<Offset> {
-        if !self.are_our_timestamps_refused() || !self.is_correction_stale {
+        if !self.are_our_timestamps_refused() || !cx.clock.is_correction_stale() {
             return None;
         }
         let device_time = cx.clock.device().wall;
@@ -280,7 +275,6 @@ impl ClockCheck {
     }
 
     fn correct(&mut self, cx: &mut Context, step: Offset) {
-        self.is_correction_stale = false;
         // The answers so far were timed by the clock as it read before this step.
         self.estimate = Estimate::default();
         cx.stats.clock_corrections += 1;

@@ -10,6 +10,7 @@ use waku_proto::Timestamp;
 use super::coverage::Plan;
 use super::time_range::TimeRange;
 use crate::baseline::Baseline;
+use crate::clock::Moment;
 use crate::ids::{FeedId, RecoveryId};
 use crate::item::GapCause;
 use crate::position::Topic;
@@ -71,8 +72,11 @@ pub(super) enum RecoveryEvent {
     },
     /// The task `to` carries on the fetch that `from` has begun.
     Transferred { from: RecoveryId, to: RecoveryId },
-    /// `task` has read its whole range.
-    Completed { task: RecoveryId, earliest_to_come: Option<Timestamp> },
+    /// `task` has read its whole range, which is all that was stored by the moment `up_to`.
+    Completed { task: RecoveryId, up_to: Moment, earliest_to_come: Option<Timestamp> },
+    /// What the Stores have shown since the last completed fetch gives that one a later
+    /// `earliest_to_come`.
+    TimeShown { earliest_to_come: Timestamp },
     /// `task` has ended early, and what it has not reached is left for the next fetch.
     Abandoned { task: RecoveryId },
     /// As [`Self::Abandoned`], because no Store has answered. Any suspected gap has been reported.

@@ -47,6 +47,7 @@ use waku_proto::Timestamp;
 
 use self::catch_up::CatchUp;
 use super::time_range::TimeRange;
+use crate::clock::Moment;
 use crate::ids::RecoveryId;
 use crate::position::Position;
 use crate::time::{Instant, Now};
@@ -89,6 +90,15 @@ pub(super) struct Plan {
     pub(super) too_old: Option<TimeRange>,
 }
 
+/// How sure it is that our clock was ahead, when the time that we go by moves back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum SetBack {
+    /// The device's clock was set, or the Stores have shown an error beyond their tolerance.
+    Certain,
+    /// One late sender may be the whole cause, so nothing shows that a feed has started too late.
+    Precaution,
+}
+
 /// A plan that a task is carrying out.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Fetch {
@@ -125,6 +135,8 @@ pub(super) struct Coverage {
     fetches: Vec<Fetch>,
     /// The latest stretch of timestamps that fetches have read without a break.
     last_read: Option<TimeRange>,
+    /// The last fetch to be completed has read all that was stored by this moment.
+    completed_up_to: Option<Moment>,
 }
 
 /// Reading the state.
@@ -163,6 +175,12 @@ impl Coverage {
     /// Whether the application wants missed messages to be fetched at all.
     pub(super) fn wants_recovery(&self) -> bool {
         !self.window.is_zero()
+    }
+
+    /// The moment by which all that was stored has been read, if a fetch has been completed. What
+    /// the Stores show of the time later on can still raise the anchor to that moment's.
+    pub(super) fn completed_up_to(&self) -> Option<Moment> {
+        self.completed_up_to
     }
 
     /// The tasks that are fetching for this feed.
@@ -269,6 +287,7 @@ impl Coverage {
             has_had_outage: true,
             fetches: Vec::new(),
             last_read: None,
+            completed_up_to: None,
         }
     }
 
@@ -363,6 +382,11 @@ impl Coverage {
         self.catch_up.handle_ended(from, CatchUp::Fetching(to));
     }
 
+    /// A fetch has read all that was stored by `moment`.
+    pub(super) fn note_completed_up_to(&mut self, moment: Moment) {
+        self.completed_up_to = Some(moment);
+    }
+
     /// Ends a fetch that has read its whole range.
     pub(super) fn complete(&mut self, task: RecoveryId) {
         self.fetches.retain(|fetch| fetch.task != task);
@@ -386,9 +410,14 @@ impl Coverage {
 
     /// The wall clock has been set back by `jump`, so our readings of it may lie in what is now the
     /// future. If even the feed's start was too late, this returns the age of the subscription.
-    pub(super) fn handle_set_back(&mut self, now: Now, jump: Duration) -> Option<Duration> {
+    pub(super) fn handle_set_back(
+        &mut self,
+        now: Now,
+        jump: Duration,
+        kind: SetBack,
+    ) -> Option<Duration> {
         let age = now.mono.since(self.subscribed_at);
-        let true_start = now.wall - age;
+        let true_start = if kind == SetBack::Certain { now.wall - age } else { now.wall };
         let was_start_too_late = true_start < self.start;
         self.start = self.start.min(true_start);
         self.planned.clock = (self.planned.clock - jump).max(self.start);

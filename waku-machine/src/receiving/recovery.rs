@@ -29,7 +29,7 @@ use super::changes::{RecoveryChange, RecoveryEvent, RecoveryNeeds};
 use super::feeds::Feeds;
 use crate::clock::Moment;
 use crate::context::Context;
-use crate::ids::RecoveryId;
+use crate::ids::{FeedId, RecoveryId};
 use crate::peers::Peers;
 use crate::time::{Instant, earliest};
 use crate::wake::{Deadline, TimeoutReason};
@@ -58,6 +58,13 @@ pub(super) struct TaskPass {
     affected: BTreeSet<RecoveryId>,
 }
 
+/// The feeds that are to be compared now.
+#[derive(Debug)]
+pub(super) struct Due {
+    pub(super) by_shard: BTreeMap<PubsubTopic, Vec<FeedId>>,
+    pub(super) changes: Vec<RecoveryChange>,
+}
+
 /// A task has handed some of its feeds to a new one.
 #[derive(Debug)]
 pub(super) struct Split {
@@ -74,6 +81,34 @@ impl Recovery {
         }
     }
 
+    /// Finds the feeds that are due. Its changes must be applied before [`Self::start_tasks`].
+    #[must_use]
+    pub(super) fn take_due(
+        &mut self,
+        cx: &Context,
+        peers: &Peers,
+        feeds: &Feeds,
+        needs: RecoveryNeeds,
+    ) -> Due {
+        self.update_schedules(cx.now.mono, feeds, needs);
+
+        let margin = cx.config.timestamp_margin();
+        let mut changes = Vec::new();
+        let mut by_shard = BTreeMap::new();
+        for shard in feeds.shards() {
+            let Some(schedule) = self.schedules.get_mut(shard) else { continue };
+            let stores = ShardStores::new(cx, peers, shard);
+            changes.extend(schedule.report_if_unserved(cx.now, margin, &stores, feeds));
+
+            let due = schedule.take_due(cx.now.mono, &stores, feeds);
+            if !due.is_empty() {
+                changes.extend(start::raise_anchors(cx, feeds, &due));
+                by_shard.insert(shard.clone(), due);
+            }
+        }
+        Due { by_shard, changes }
+    }
+
     /// Creates tasks for the feeds that are due, and gives up on those that cannot be fetched.
     #[must_use]
     pub(super) fn start_tasks(
@@ -81,25 +116,15 @@ impl Recovery {
         cx: &Context,
         peers: &Peers,
         feeds: &Feeds,
-        needs: RecoveryNeeds,
+        due_by_shard: BTreeMap<PubsubTopic, Vec<FeedId>>,
     ) -> Vec<RecoveryChange> {
-        self.update_schedules(cx.now.mono, feeds, needs);
-
-        let margin = cx.config.timestamp_margin();
         let mut changes = Vec::new();
-        for shard in feeds.shards() {
-            let Some(schedule) = self.schedules.get_mut(shard) else { continue };
-            let stores = ShardStores::new(cx, peers, shard);
-            changes.extend(schedule.report_if_unserved(cx.now, margin, &stores, feeds));
-
-            let due = schedule.take_due(cx.now.mono, &stores, feeds);
-            if due.is_empty() {
-                continue;
-            }
+        for (shard, due) in due_by_shard {
+            let stores = ShardStores::new(cx, peers, &shard);
             let start = start::prepare(cx, &stores, feeds, due);
             changes.extend(start.changes);
             for group in start.groups {
-                changes.extend(self.create_task(cx, shard, group));
+                changes.extend(self.create_task(cx, &shard, group));
             }
         }
         changes

@@ -14,7 +14,9 @@ impl Receiving {
     /// Starts the tasks that are due, and then drives each task that can do something.
     pub(super) fn drive_recovery(&mut self, cx: &mut Context, peers: &Peers) {
         let needs = self.feeds.take_recovery_needs(&cx.config);
-        let changes = self.recovery.start_tasks(cx, peers, &self.feeds, needs);
+        let due = self.recovery.take_due(cx, peers, &self.feeds, needs);
+        self.feeds.apply_recovery_changes(cx, due.changes);
+        let changes = self.recovery.start_tasks(cx, peers, &self.feeds, due.by_shard);
         self.feeds.apply_recovery_changes(cx, changes);
 
         let mut pass = self.recovery.begin_pass(self.feeds.take_affected_tasks());

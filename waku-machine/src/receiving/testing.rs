@@ -138,6 +138,7 @@ impl Harness {
     }
 
     pub(super) fn complete_fetch(&mut self, feed: FeedId, task: RecoveryId) {
-        self.apply(feed, RecoveryEvent::Completed { task, earliest_to_come: None });
+        let up_to = self.cx.clock.moment();
+        self.apply(feed, RecoveryEvent::Completed { task, up_to, earliest_to_come: None });
     }
 }

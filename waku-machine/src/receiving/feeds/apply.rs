@@ -121,7 +121,11 @@ impl Feeds {
                 self.handle_position_moved(cx, id);
             }
             RecoveryEvent::Transferred { from, to } => feed.coverage.transfer(from, to),
-            RecoveryEvent::Completed { task, earliest_to_come } => {
+            RecoveryEvent::TimeShown { earliest_to_come } => {
+                feed.coverage.raise_anchor(Some(earliest_to_come));
+            }
+            RecoveryEvent::Completed { task, up_to, earliest_to_come } => {
+                feed.coverage.note_completed_up_to(up_to);
                 feed.coverage.raise_anchor(earliest_to_come);
                 feed.coverage.complete(task);
                 self.handle_position_moved(cx, id);

@@ -2,11 +2,12 @@
 
 use core::time::Duration;
 
-use waku_proto::Timestamp;
+use waku_proto::{Timestamp, WakuMessage};
 
 use super::Feeds;
 use crate::clock::Offset;
 use crate::context::Context;
+use crate::receiving::coverage::SetBack;
 
 /// A subscription that is younger than this is read again from its start, if our clock turns out to
 /// have been ahead when it began. It may have taken new messages for old ones.
@@ -25,7 +26,7 @@ impl Feeds {
         for id in self.all_ids() {
             self.suspect_gap(cx, id, since);
         }
-        self.handle_set_back(cx, set_back);
+        self.handle_set_back(cx, set_back, SetBack::Certain);
     }
 
     /// Our clock was found to be wrong, and the time that we go by has moved by `step`.
@@ -36,18 +37,20 @@ impl Feeds {
                 feed.coverage.handle_put_forward(step.forward());
             }
         }
-        self.handle_set_back(cx, step.back());
+        let is_certain = step.size() > WakuMessage::STAMP_TOLERANCE;
+        let kind = if is_certain { SetBack::Certain } else { SetBack::Precaution };
+        self.handle_set_back(cx, step.back(), kind);
     }
 
     /// Moves our readings of the clock back by `jump`, as the clock itself has moved.
-    fn handle_set_back(&mut self, cx: &mut Context, jump: Duration) {
+    fn handle_set_back(&mut self, cx: &mut Context, jump: Duration, kind: SetBack) {
         if jump.is_zero() {
             return;
         }
         self.overflow.handle_set_back(jump);
         for id in self.all_ids() {
             let Some(feed) = self.get_mut(id) else { continue };
-            let age_if_started_late = feed.coverage.handle_set_back(cx.now, jump);
+            let age_if_started_late = feed.coverage.handle_set_back(cx.now, jump, kind);
             if age_if_started_late.is_some_and(|age| age < MAX_AGE_TO_READ_AGAIN) {
                 let start = feed.coverage.start();
                 if let Some(baseline) = &mut feed.baseline {

@@ -38,7 +38,7 @@ impl Feeds {
         let content_topics = core::mem::take(&mut interest.topics);
         let topics = self.route(cx, &interest, content_topics)?;
         // `since` is for these first topics. Those that are added later start when they are added.
-        let start = interest.since.take().unwrap_or(cx.now.wall);
+        let start = interest.since.take().unwrap_or_else(|| start_of_new_feed(cx, &interest));
 
         self.last_subscription += 1;
         let id = SubscriptionId(self.last_subscription);
@@ -69,7 +69,8 @@ impl Feeds {
         }
         content_topics.retain(|topic| !subscription.feeds.contains_key(topic));
         let topics = self.route(cx, &subscription.interest, content_topics)?;
-        self.open_feeds(cx, id, topics, cx.now.wall);
+        let start = start_of_new_feed(cx, &subscription.interest);
+        self.open_feeds(cx, id, topics, start);
         Ok(())
     }
 
@@ -245,4 +246,11 @@ impl Feeds {
         self.feeds.remove(&id);
         self.records.mark_feed_changed(cx, id);
     }
+}
+
+/// Where a feed starts that wants nothing of the past. Too late a start would take new messages for
+/// old ones, so it is the earliest that the present may be. Without recovery nothing is fetched, and
+/// an earlier start would only be reported as a gap.
+fn start_of_new_feed(cx: &Context, interest: &Interest) -> Timestamp {
+    if interest.recovery.is_zero() { cx.now.wall } else { cx.clock.earliest_present() }
 }

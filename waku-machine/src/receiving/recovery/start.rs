@@ -31,6 +31,18 @@ pub(super) struct Start {
     pub(super) changes: Vec<RecoveryChange>,
 }
 
+/// Raises the anchors of the feeds in `due` by what the Stores have shown since their last fetches.
+/// A feed would otherwise lag behind the one that has learnt the time, and need a query of its own.
+pub(super) fn raise_anchors(cx: &Context, feeds: &Feeds, due: &[FeedId]) -> Vec<RecoveryChange> {
+    let to_change = |id: &FeedId| {
+        let coverage = feeds.get(*id)?.coverage();
+        let moment = coverage.completed_up_to().filter(|_| coverage.is_anchored())?;
+        let earliest_to_come = earliest_to_come(cx, moment)?;
+        Some(RecoveryEvent::TimeShown { earliest_to_come }.for_feed(*id))
+    };
+    due.iter().filter_map(to_change).collect()
+}
+
 /// Works out the range of each feed in `due`, and who fetches it.
 pub(super) fn prepare(
     cx: &Context,
@@ -85,9 +97,12 @@ fn group(mut members: Vec<Member>) -> Vec<Vec<Member>> {
     // The different topics in the last group.
     let mut topics = BTreeSet::new();
     for member in members {
-        let has_room = topics.len() < MAX_TOPICS_PER_QUERY || topics.contains(&member.topic);
+        let has_topic = topics.contains(&member.topic);
+        let has_room = has_topic || topics.len() < MAX_TOPICS_PER_QUERY;
+        // Its topic is listed anyway. But a suspected gap must not wait behind a long range.
+        let costs_nothing = has_topic && member.plan.suspected_from.is_none();
         match groups.last_mut() {
-            Some(group) if has_room && can_share_query(&group[0], &member) => {
+            Some(group) if costs_nothing || (has_room && can_share_query(&group[0], &member)) => {
                 topics.insert(member.topic.clone());
                 group.push(member);
             }
@@ -134,9 +149,19 @@ mod tests {
 
     #[test]
     fn feeds_whose_ranges_start_far_apart_get_tasks_of_their_own() {
-        let members = [301, 0, 300].map(|from| member(FeedId(from), chat(), from));
+        let members = [301, 0, 300].map(|from| member(FeedId(from), topic(from), from));
 
         assert_eq!(group_sizes(members), [2, 1]);
+    }
+
+    #[test]
+    fn feeds_of_one_topic_share_a_task_unless_a_suspected_gap_would_wait_for_it() {
+        let earlier = || member(FeedId(1), chat(), 0);
+        let mut later = member(FeedId(2), chat(), 1000);
+        later.plan.suspected_from = Some(wall(1000));
+
+        assert_eq!(group_sizes([earlier(), member(FeedId(2), chat(), 1000)]), [2]);
+        assert_eq!(group_sizes([earlier(), later]), [1, 1]);
     }
 
     #[test]

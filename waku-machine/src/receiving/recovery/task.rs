@@ -334,7 +334,9 @@ impl Task {
                 changes.push(RecoveryEvent::Gap { range, cause: GapCause::NoStore }.for_feed(feed));
             }
             let event = match ending {
-                Ending::Complete => RecoveryEvent::Completed { task, earliest_to_come },
+                Ending::Complete => {
+                    RecoveryEvent::Completed { task, up_to: self.reads_up_to, earliest_to_come }
+                }
                 Ending::CutShort => RecoveryEvent::Abandoned { task },
                 Ending::Unanswered => RecoveryEvent::Unanswered { task },
             };
