@@ -213,7 +213,8 @@ impl Capacity {
             let end = match verdict {
                 Verdict::Served => UploadEnd::Delivered { round_trip: ticket.round_trip },
                 Verdict::TimedOut => UploadEnd::TimedOut,
-                Verdict::RateLimited | Verdict::Unanswered => UploadEnd::Aborted,
+                Verdict::RateLimited => UploadEnd::RefusedUnread,
+                Verdict::Unanswered => UploadEnd::Aborted,
             };
             self.uplink.finish(now, upload, now.since(ticket.sent_at), end);
         }

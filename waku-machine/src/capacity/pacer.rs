@@ -79,9 +79,12 @@ pub(super) struct Pacer {
     policy: Policy,
     last_request: Instant,
     last_refusal: Instant,
-    /// When the request left that ended the last run of refusals. A refusal of an earlier request
-    /// belongs to that run. This is zero until the first run under the present limit has ended.
+    /// When the request left that ended the last run of refusals. This is zero until the first run
+    /// under the present limit has ended.
     resumed_at: Instant,
+    /// When the last request left before that run was known to be over. The refusal of a request up
+    /// to then says nothing about the new pace.
+    paced_after: Instant,
     /// How long we have been asking, with idle times left out.
     time_asking: Duration,
     /// How many requests were served in that time.
@@ -101,6 +104,7 @@ impl Pacer {
             last_request: now,
             last_refusal: Instant::ZERO,
             resumed_at: Instant::ZERO,
+            paced_after: Instant::ZERO,
             time_asking: Duration::ZERO,
             served: 0,
             served_since_resuming: 0,
@@ -178,6 +182,7 @@ impl Pacer {
         {
             self.state = State::Paced { interval: self.measure_interval(sent_at, interval) };
             self.resumed_at = sent_at;
+            self.paced_after = self.last_request;
             self.served_since_resuming = 0;
         }
     }
@@ -192,7 +197,7 @@ impl Pacer {
                 self.resumed_at = Instant::ZERO;
                 self.growth_time = FIRST_GROWTH_TIME;
             }
-            State::Paced { interval } if sent_at > self.resumed_at => {
+            State::Paced { interval } if sent_at > self.paced_after => {
                 self.state = State::Refused { interval, since: sent_at };
                 self.growth_time = GROWTH_TIME;
             }

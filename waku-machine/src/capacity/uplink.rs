@@ -60,7 +60,9 @@ pub(super) enum UploadEnd {
     Delivered { round_trip: Duration },
     /// No answer came in time.
     TimedOut,
-    /// It was refused unread, or the connection is gone. That says nothing of the link.
+    /// The node has refused it at its first bytes. The socket sends the rest all the same.
+    RefusedUnread,
+    /// The stream or the connection is gone. That says nothing of the link.
     Aborted,
 }
 
@@ -137,6 +139,11 @@ impl Uplink {
 impl Uplink {
     /// Gossipsub has been given `bytes`. It does not say when they have left, so that is estimated.
     pub(crate) fn handle_published(&mut self, now: Instant, bytes: usize) {
+        self.add_unanswered(now, bytes);
+    }
+
+    /// The link has yet to carry `bytes` for which no answer will come.
+    fn add_unanswered(&mut self, now: Instant, bytes: usize) {
         let until = self.busy_until.max(now) + self.throughput.time_for(now, bytes);
         self.busy_until = until.min(now + MAX_DRAIN_TIME);
     }
@@ -194,7 +201,10 @@ impl Uplink {
                 }
                 self.busy_until = now + MAX_DRAIN_TIME;
             }
-            UploadEnd::TimedOut | UploadEnd::Aborted => {}
+            UploadEnd::RefusedUnread if is_bulk(upload.size) => {
+                self.add_unanswered(now, upload.size)
+            }
+            UploadEnd::TimedOut | UploadEnd::RefusedUnread | UploadEnd::Aborted => {}
         }
     }
 

@@ -217,6 +217,11 @@ impl Entry {
         !self.mesh.has_published() && !self.mesh.was_refused
     }
 
+    /// Whether some LightPush peer has used up its tries, and has not answered the last one.
+    pub(super) fn has_stalled_at_a_peer(&self) -> bool {
+        self.attempts.iter().any(|attempt| attempt.is_exhausted() && attempt.has_timed_out())
+    }
+
     /// Whether it may be given to gossipsub once more if Stores lack it.
     pub(super) fn has_publishes_left(&self) -> bool {
         self.mesh.has_publishes_left()

@@ -97,14 +97,15 @@ fn has_mesh(config: &Config, peers: &Peers, topic: &PubsubTopic) -> bool {
 /// LightPush is better once the mesh has not worked, since it gets an answer. It is also better for
 /// a bulk message on a slow link, since it needs only one copy. But both hold only while some
 /// LightPush peer is still worth trying. While the mesh is untried, a peer is not worth it if it has
-/// had the message and is to blame for a failure, since each further try may take half a minute.
+/// had the message and is to blame for a failure, since each further try may take half a minute. For
+/// the same reason, no further peer is worth it once the message has stalled at one.
 fn prefers_mesh(cx: &Context, peers: &Peers, entry: &Entry) -> bool {
     if !has_mesh(&cx.config, peers, &entry.topic) {
         return false;
     }
     let fits_the_link = !entry.is_bulk()
         || cx.capacity.uplink.has_room_for_mesh(cx.now.mono, bytes_on_mesh(peers, entry));
-    if entry.is_new_to_mesh() && fits_the_link {
+    if entry.is_new_to_mesh() && (fits_the_link || entry.has_stalled_at_a_peer()) {
         return true;
     }
     let is_worth_trying = |conn: &Connection| {

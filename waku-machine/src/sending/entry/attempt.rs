@@ -55,6 +55,15 @@ impl Attempt {
         self.has_accepted_it() || has_refused || self.tries >= MAX_TRIES
     }
 
+    /// Whether the peer has answered 505, as nwaku also does for a duplicate.
+    pub(super) fn has_had_no_relay_peers(&self) -> bool {
+        self.refusal() == Some(Status::NoPeers)
+    }
+
+    pub(super) fn has_timed_out(&self) -> bool {
+        self.last_failure == Some(PeerFailure::TimedOut)
+    }
+
     pub(super) fn may_have_it(&self) -> bool {
         self.is_in_flight || self.reception != Reception::Unread
     }

@@ -40,12 +40,19 @@ const MAX_EXTRA_TIMESTAMPS: u8 = 4;
 /// Asking.
 impl Entry {
     /// Whether a Store should be asked before the message goes out again. With confirmation off,
-    /// that is needed only before it is re-timestamped.
+    /// that is needed only before it is re-timestamped, or if nodes may be refusing it as a duplicate.
     pub(in crate::sending) fn needs_check(&self, now: Now, config: &Config) -> bool {
         self.reach > Reach::Nowhere
             && !self.message.is_ephemeral()
             && !self.evidence.is_checked()
-            && (config.confirmation || self.wants_new_timestamp(now, Duration::ZERO))
+            && (config.confirmation
+                || self.wants_new_timestamp(now, Duration::ZERO)
+                || self.may_be_refused_as_duplicate())
+    }
+
+    fn may_be_refused_as_duplicate(&self) -> bool {
+        let mut refused = self.attempts.iter().filter(|attempt| attempt.has_had_no_relay_peers());
+        refused.any(|attempt| self.may_be_duplicate(&attempt.peer))
     }
 
     /// Notes that `store` is being asked, and returns what to ask it for.
@@ -158,14 +165,15 @@ impl Entry {
         circumstances: Circumstances,
     ) -> Next {
         if let CheckResult::Present { store, is_far } = result {
-            if config.confirmation && self.is_witness(&store) {
+            if self.is_witness(&store) {
                 // A node stores a message even as it answers that it has nobody to relay it to, and
                 // the nodes of one data centre share a database. So a witness cannot confirm a
                 // message that every node has refused.
-                if !self.was_refused_everywhere() {
+                if self.was_refused_everywhere() {
+                    self.evidence.handle_witness_after_refusals(is_far);
+                } else if config.confirmation {
                     return self.end_confirmed(store);
                 }
-                self.evidence.handle_witness_after_refusals(is_far);
             }
             // The reply that was lost is taken to have been an acceptance.
             if self.has_lost_a_reply() {
