@@ -255,7 +255,7 @@ impl Bridge {
                 break;
             };
             self.has_unacknowledged = true;
-            if let Some(received) = message_to_open(item) {
+            if let Some(received) = self.message_to_open(item) {
                 return Some(received);
             }
         }
@@ -268,6 +268,15 @@ impl Bridge {
         None
     }
 
+    /// The message in a subscription's item, if it must be decrypted. Gaps are skipped, because the
+    /// channel finds out for itself what it lacks. So is what this channel has published. But the
+    /// client may also have sent for an earlier one, which has been forgotten since.
+    fn message_to_open(&self, item: Item) -> Option<Received> {
+        let Item::Message(received) = item else { return None };
+        let is_echo = received.is_ours() && self.copies.has_published(received.payload());
+        (!is_echo).then_some(received)
+    }
+
     /// How far the channel has got with what was said before it was joined.
     pub(crate) fn catch_up(&self) -> CatchUp {
         self.past.status()
@@ -277,7 +286,7 @@ impl Bridge {
 /// For a carrier that hands items over instead of being polled. They are decrypted at once.
 impl Bridge {
     pub(super) fn handle_item(&mut self, now: Now, item: &Item, keyring: &mut Keyring) {
-        if let Some(received) = message_to_open(item.clone()) {
+        if let Some(received) = self.message_to_open(item.clone()) {
             self.handle_opened(now, cipher_task::open(&received, Source::Subscription, keyring));
         }
     }
@@ -319,13 +328,4 @@ fn max_piece(
         return Err(JoinError::SmallMessages { needed, limit });
     }
     Ok(limit - overhead - ENVELOPE_BYTES)
-}
-
-/// The message in a subscription's item, if it must be decrypted. Our own messages are skipped, and
-/// so are gaps, because the channel finds out for itself what it lacks.
-fn message_to_open(item: Item) -> Option<Received> {
-    match item {
-        Item::Message(received) if !received.is_ours() => Some(received),
-        _ => None,
-    }
 }

@@ -1,6 +1,6 @@
 //! Turns what a channel publishes into sends of the client, and reports back what became of each.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 use core::time::Duration;
 
@@ -31,6 +31,9 @@ const COPY_TIME_TO_LIVE: Duration = Duration::from_secs(30);
 const SYNC_TIME_TO_LIVE: Duration = Duration::from_secs(10);
 /// A full outbox is tried again after any outcome, or after this time if we were shown none.
 const FULL_OUTBOX_RETRY: Duration = Duration::from_secs(1);
+/// How many published payloads are recognized when they come back. An older one is decrypted like
+/// anybody's, and then found to be ours.
+const MAX_CHECKSUMS: usize = 1024;
 
 /// One of our sends in the client's outbox.
 #[derive(Debug)]
@@ -57,9 +60,23 @@ pub(super) struct Copies {
     /// client has reported its outcome.
     sent: BTreeMap<SendId, ClientSend>,
     blocked: Option<Blocked>,
+    /// The checksums of the latest payloads that the client was given, oldest first.
+    checksums: VecDeque<u32>,
 }
 
 impl Copies {
+    /// Whether the client has lately been given this payload.
+    pub(super) fn has_published(&self, payload: &[u8]) -> bool {
+        self.checksums.contains(&crc32fast::hash(payload))
+    }
+
+    fn note_published(&mut self, payload: &[u8]) {
+        if self.checksums.len() == MAX_CHECKSUMS {
+            self.checksums.pop_front();
+        }
+        self.checksums.push_back(crc32fast::hash(payload));
+    }
+
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
         self.blocked.as_ref().map(|blocked| blocked.retry_at)
     }
@@ -138,6 +155,7 @@ impl Bridge {
         }
         match client.send(now, message) {
             Ok(send) => {
+                self.copies.note_published(&sealed.payload);
                 self.add_step_of_send(&transmit, piece.as_ref(), send);
                 self.copies.unsent.insert(send, ClientSend { piece, new_hash: None });
             }

@@ -10,7 +10,7 @@ use core::mem;
 use waku_proto::MessageHash;
 
 use super::Outbox;
-use super::pending::{Pending, Stage};
+use super::pending::{Pending, Piece, Stage};
 use crate::backoff::Backoff;
 use crate::channel::context::Context;
 use crate::channel::log::Log;
@@ -34,12 +34,21 @@ pub(in crate::channel) enum CheckAnswer {
     NotAsked,
 }
 
+impl CheckAnswer {
+    fn has(&self, hash: &MessageHash) -> bool {
+        match self {
+            Self::Complete(stored) | Self::Partial(stored) => stored.contains(hash),
+            Self::NotAsked => false,
+        }
+    }
+}
+
 /// A send that the running check is about.
 #[derive(Debug)]
 struct Asked {
     number: u64,
     /// The hashes that its pieces had when the check began.
-    hashes: Vec<Option<MessageHash>>,
+    hashes: Vec<Vec<MessageHash>>,
     /// Its wait was over. The others are asked for only because that costs no further request.
     was_due: bool,
 }
@@ -135,7 +144,7 @@ impl Outbox {
         let to_asked = |(&number, send): (&u64, &Pending)| {
             let was_due = due.contains(&number);
             let is_waiting = send.first_hash.is_some() && self.resends.contains(&number);
-            let hashes = || send.pieces.iter().map(|piece| piece.hash).collect();
+            let hashes = || send.pieces.iter().map(Piece::hashes).collect();
             (was_due || is_waiting).then(|| Asked { number, hashes: hashes(), was_due })
         };
         self.checks.asked = self.pending.iter().filter_map(to_asked).collect();
@@ -155,15 +164,13 @@ impl Outbox {
                 continue;
             }
             for (piece, asked) in send.pieces.iter_mut().zip(hashes) {
-                match (answer, asked) {
-                    (CheckAnswer::Complete(stored) | CheckAnswer::Partial(stored), Some(hash))
-                        if stored.contains(&hash) =>
-                    {
-                        piece.hash = Some(hash);
-                        piece.is_stored = true;
-                    }
-                    (CheckAnswer::Complete(_), _) => piece.is_stored = false,
-                    _ => {}
+                if let Some(hash) = asked.iter().find(|hash| answer.has(hash)) {
+                    piece.hash = Some(*hash);
+                    piece.earlier_hashes.clear();
+                    piece.is_stored = true;
+                } else if let CheckAnswer::Complete(_) = answer {
+                    piece.earlier_hashes.retain(|hash| !asked.contains(hash));
+                    piece.is_stored = false;
                 }
             }
             if send.is_stored() {

@@ -170,7 +170,7 @@ impl Outbox {
             return;
         }
         let is_first = piece.hash.is_none();
-        piece.hash = Some(hash);
+        piece.handle_taken(hash);
 
         let is_head = index == send.head_index();
         if is_first && is_head {

@@ -12,6 +12,10 @@ use crate::channel::outcome::Failure;
 use crate::channel::pieces;
 use crate::journal::SavePoint;
 
+/// For how many earlier copies of a piece the Stores are asked. More pile up only while no Store
+/// answers.
+const MAX_EARLIER_HASHES: usize = 3;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
     /// It was saved without its payload or its key, and waits for proof of which cipher is its own.
@@ -39,14 +43,33 @@ pub(in crate::channel) enum Provenance {
 }
 
 /// What is known of the copies of one piece.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Piece {
     /// The hash of a copy that a node has taken.
     pub(super) hash: Option<MessageHash>,
+    /// The hashes of earlier copies that a Store may have, since none has said that it lacks them.
+    pub(super) earlier_hashes: Vec<MessageHash>,
     /// A Store had that copy when it was last asked.
     pub(super) is_stored: bool,
     /// The carrier has a copy on which it has not reported.
     pub(super) is_with_carrier: bool,
+}
+
+impl Piece {
+    /// A node has taken a copy with this hash.
+    pub(super) fn handle_taken(&mut self, hash: MessageHash) {
+        if let Some(earlier) = self.hash.replace(hash)
+            && earlier != hash
+            && self.earlier_hashes.len() < MAX_EARLIER_HASHES
+        {
+            self.earlier_hashes.push(earlier);
+        }
+    }
+
+    /// The hashes under which a Store may have the piece, with the latest first.
+    pub(super) fn hashes(&self) -> Vec<MessageHash> {
+        self.hash.iter().chain(&self.earlier_hashes).copied().collect()
+    }
 }
 
 #[derive(Debug)]
@@ -118,7 +141,7 @@ impl Pending {
         if was_stored && hashes.contains(&None) {
             return None;
         }
-        let to_piece = |hash| Piece { hash, is_stored: was_stored, is_with_carrier: false };
+        let to_piece = |hash| Piece { hash, is_stored: was_stored, ..Piece::default() };
         self.pieces = hashes.into_iter().map(to_piece).collect();
         self.first_hash = self.head().hash;
         self.expires = expires;
