@@ -20,7 +20,8 @@ const TICK: Duration = Duration::from_millis(10);
 /// Each start gets a new single-threaded runtime without I/O. Its clock is paused and follows the
 /// client's monotonic clock, so a timer of tokio fires up to 10 ms late. Call this from a plain
 /// `#[test]`, since one runtime cannot run inside another. A panic in a task of `tokio::spawn` goes
-/// to its `JoinHandle`, as always.
+/// to its `JoinHandle`, as always. Such a task must not yield for ever, since that hangs the run
+/// without a report.
 ///
 /// Beyond [what any application must avoid](super#what-is-deterministic), one seed gives one run
 /// only if:

@@ -95,8 +95,15 @@ struct Participant {
     may_repeat: BTreeSet<MessageId>,
     lost: BTreeSet<MessageId>,
     gaps: Vec<Gap>,
-    /// When it handed each sync message to its client.
-    syncs: Vec<Duration>,
+    syncs: Vec<SyncMessage>,
+}
+
+#[derive(Debug)]
+struct SyncMessage {
+    /// When it was handed to the client.
+    at: Duration,
+    /// The pieces that it asks the others for.
+    requests: Vec<MessageId>,
 }
 
 #[derive(Debug, Default)]

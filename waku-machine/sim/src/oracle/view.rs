@@ -15,6 +15,8 @@ use crate::topics::TopicPair;
 /// How long a node may hold on to a dead connection. Meanwhile it may refuse a new connection from the
 /// same peer id, or push into the dead one.
 pub(crate) const STALE_CONNECTION_LIFETIME: Duration = secs(20 * 60);
+/// A client that is connected is called at least this often, to ping its peers.
+const PING_INTERVAL: Duration = secs(10);
 
 /// One client's settings and the world around it, at the moment of a check.
 #[derive(Clone, Copy)]
@@ -169,6 +171,25 @@ impl View<'_> {
             let has_ended_since = !period.is_ongoing() && period.to >= since;
             has_begun_since || has_ended_since
         })
+    }
+
+    /// By how much the client's clock has been set back without its being able to tell. That is so for
+    /// a clock that was ahead, and was set right between the last call before a sleep and the first
+    /// after it. Its readings are then those of a shorter sleep.
+    pub(super) fn hidden_set_back(&self) -> Duration {
+        let is_hidden_by_sleep = |at: Duration| {
+            let mut sleeps = self.fault_history().periods_of(Fault::Sleep(self.client));
+            sleeps.any(|sleep| sleep.from <= at.saturating_add(PING_INTERVAL) && at <= sleep.to)
+        };
+        let mut total = Duration::ZERO;
+        for period in self.fault_periods().filter(|period| !period.is_ongoing()) {
+            if let Some(Fault::ClockAhead(_, error)) = period.fault()
+                && is_hidden_by_sleep(period.to)
+            {
+                total += error;
+            }
+        }
+        total
     }
 
     /// The latest time that the client can believe it to be.

@@ -1,6 +1,7 @@
 //! Checks that a member's tables stay within their caps, and that the room comes to rest with nothing
 //! stuck or missed.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use waku_machine::Service;
@@ -17,6 +18,9 @@ pub(crate) const ROOM_IDLE_PERIOD: Duration = secs(400);
 /// How many sync messages a member may send in that time: two of its own, and answers to two others.
 /// Without a backoff, one that is alone sends 17.
 const MAX_IDLE_SYNCS: usize = 6;
+/// How often a member may ask for one message. A search ends after 120 s, and its waits soon grow to 4 s
+/// or more.
+const MAX_REQUESTS: usize = 33;
 /// A repair is asked for and acknowledged within this time of its upload.
 const REPAIR_TIME: Duration = secs(10);
 /// The most messages that one history names in a random run. Each may be reported as lost at once.
@@ -65,13 +69,36 @@ impl RoomOracle {
             self.check_not_missed(view, id, message)?;
         }
 
-        // A routine sync can show that a member lacks messages. The room is not idle while it gets them.
+        if view.are_all_nodes_sound(start, view.now()) {
+            self.check_syncs(view, start)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A routine sync can show that a member lacks messages. The room is not idle while it asks for them
+    /// and gets them, but each search must end.
+    fn check_syncs(&self, view: View, start: Duration) -> CheckResult {
         let is_for_a_repair =
             |at: Duration| self.uploaded_at.iter().any(|upload| upload.abs_diff(at) <= REPAIR_TIME);
-        let syncs = self.member(view).syncs.iter();
-        let syncs = syncs.filter(|at| **at > start && !is_for_a_repair(**at)).count();
-        let is_quiet = syncs <= MAX_IDLE_SYNCS || !view.are_all_nodes_sound(start, view.now());
-        ensure!(is_quiet, ChannelBudget, "sent {syncs} syncs in {ROOM_IDLE_PERIOD:?} of idling");
+        let mut routine = 0;
+        let mut requests = BTreeMap::<_, usize>::new();
+        for sync in &self.member(view).syncs {
+            if sync.at <= start || is_for_a_repair(sync.at) {
+                continue;
+            }
+            routine += usize::from(sync.requests.is_empty());
+            for id in &sync.requests {
+                *requests.entry(id).or_default() += 1;
+            }
+        }
+        ensure!(
+            routine <= MAX_IDLE_SYNCS,
+            ChannelBudget,
+            "sent {routine} syncs in {ROOM_IDLE_PERIOD:?} of idling"
+        );
+        let most = requests.into_values().max().unwrap_or(0);
+        ensure!(most <= MAX_REQUESTS, ChannelBudget, "asked {most} times for one missing message");
         Ok(())
     }
 

@@ -6,7 +6,9 @@ use waku_machine::Service;
 use waku_machine::channel::MessageId;
 use waku_machine::proto::{Bytes, WakuMessage};
 
-use super::{RoomOracle, message_of};
+use super::{RoomOracle, SyncMessage, message_of};
+use crate::fault::Fault;
+use crate::ledger::{MessageCopy, Route};
 use crate::names::{NodeId, secs};
 use crate::oracle::{CheckResult, View, ensure, fail};
 use crate::room::{room_topic, unseal};
@@ -55,7 +57,8 @@ impl RoomOracle {
         };
         if sds.content.is_empty() {
             if let Some(participant) = self.participants.get_mut(&sds.sender) {
-                participant.syncs.push(view.now());
+                let requests = sds.repair_requests.iter().map(|it| it.id.clone()).collect();
+                participant.syncs.push(SyncMessage { at: view.now(), requests });
             }
             for id in &sds.withdrawn {
                 let Some(message) = self.messages.get_mut(id) else { continue };
@@ -109,6 +112,9 @@ pub(super) fn stores(view: View) -> Vec<NodeId> {
 }
 
 /// Whether every Store is sound, and would have said that it has the client's last copy of `payload`.
+///
+/// Exception: a copy does not count if a node may have answered that it could not relay it. A node stores
+/// such a copy all the same, so finding it there does not show that it has reached anybody.
 fn is_known_to_be_stored(view: View, payload: &Bytes) -> bool {
     let ledger = view.ledger();
     let last = ledger.copies().iter().rfind(|copy| {
@@ -120,5 +126,17 @@ fn is_known_to_be_stored(view: View, payload: &Bytes) -> bool {
         last.stored_at(*node).is_some_and(|at| at + CHECK_TIME <= view.now())
             && view.is_sound_now(*node, Service::Store)
     };
-    !stores.is_empty() && stores.iter().all(has_it)
+    !stores.is_empty() && stores.iter().all(has_it) && !may_have_been_refused(view, last)
+}
+
+/// Whether a node took `copy` by LightPush while it was refusing what it relays.
+fn may_have_been_refused(view: View, copy: &MessageCopy) -> bool {
+    let Some(at) = copy.stores().filter_map(|store| copy.stored_at(store)).min() else {
+        return false;
+    };
+    view.known_nodes.iter().any(|node| {
+        let mut refusals = view.fault_history().periods_of(Fault::RefusesButDelivers(*node));
+        copy.first_came_by(*node) == Some(Route::LightPush)
+            && refusals.any(|it| it.from <= at && at <= it.to.saturating_add(CHECK_TIME))
+    })
 }

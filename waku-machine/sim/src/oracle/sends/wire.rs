@@ -200,6 +200,8 @@ impl WireRecord {
         } else {
             view.wall.min(view.correct_wall() - WakuMessage::STAMP_TOLERANCE)
         };
+        // Exception: it goes on correcting a clock if it cannot tell that it has been set right.
+        let now = now - view.hidden_set_back();
         let age = now.since(message.timestamp().unwrap_or_default());
         ensure!(age <= max_age, SameBytes, "first sent {} {age:?} old", self.content);
         Ok(())

@@ -80,10 +80,11 @@ fn check_start(view: View, topic: &SubscribedTopic, gap: &Gap) -> CheckResult {
         return Ok(());
     }
     let earliest = match last_known_complete(view, topic) {
-        // Exception: until a Store has shown it a message, a client cannot tell that its clock is not
-        // ahead. What it gives up may then have any timestamp from the subscription's start on.
-        Some(time) if gap.cause == GapCause::TooOld && !had_message(view, topic, time) => {
-            topic.start
+        // Exception: a client cannot tell that its clock is not ahead of what the Stores have shown. So
+        // what it gives up may have any timestamp from then on, or from the subscription's start.
+        Some(time) if gap.cause == GapCause::TooOld => {
+            let shown = time_shown_by_stores(view, topic, time).unwrap_or(topic.start);
+            topic.start.max(shown.min(env::wall(time)) - margin(view))
         }
         Some(time) => topic.start.max(env::wall(time) - margin(view)),
         None => topic.start,
@@ -97,11 +98,23 @@ fn check_start(view: View, topic: &SubscribedTopic, gap: &Gap) -> CheckResult {
     Ok(())
 }
 
-/// Whether any Store had taken a message on the topic by `time`.
-fn had_message(view: View, topic: &SubscribedTopic, time: Duration) -> bool {
+/// The time that the topic's newest stored message proves the network to have reached by `time`.
+///
+/// A Store takes a timestamp that is 20 s ahead of its clock. The client can add the time since its next
+/// comparison listed the message, unless a fault has delayed that or made it lose count.
+fn time_shown_by_stores(view: View, topic: &SubscribedTopic, time: Duration) -> Option<Timestamp> {
     let ledger = view.ledger();
-    let mut copies = ledger.copies().iter().filter(|copy| topic.matches(ledger.message_of(copy)));
-    copies.any(|copy| copy.stores().any(|node| copy.stored_at(node).is_some_and(|at| at <= time)))
+    let copies = ledger.copies().iter().filter(|copy| topic.matches(ledger.message_of(copy)));
+    let stored = copies.filter_map(|copy| {
+        let stored_at = copy.stores().filter_map(|node| copy.stored_at(node)).max()?;
+        (stored_at <= time).then_some((copy.timestamp(), stored_at))
+    });
+    let (newest, stored_at) = stored.max()?;
+
+    let listed_by = stored_at.max(topic.first_subscribed_at) + LONGEST_COMPARISON_INTERVAL;
+    let is_disturbed = view.fault_periods().any(|it| view.may_affect(it, stored_at, time));
+    let counted = if is_disturbed { Duration::ZERO } else { time.saturating_sub(listed_by) };
+    Some(newest - WakuMessage::STAMP_TOLERANCE + counted)
 }
 
 /// Whether the gap is an overflow, and its `edge` is within a second of some message on the topic.
