@@ -11,14 +11,23 @@ use std::ops::Range;
 use std::time::Duration;
 
 use waku_sim::Fault::{self, *};
+use waku_sim::RoomCall::{self, *};
 use waku_sim::Software::{self, GoWaku, Nwaku036, Nwaku038, Ours};
 use waku_sim::machine::Service::{Filter, LightPush, Relay, Store};
 use waku_sim::machine::proto::{Bytes, ContentTopic, Meta, WakuMessage};
 use waku_sim::machine::{Interest, Network, Outgoing, Priority, Query, SendId};
-use waku_sim::{ALICE, BOB, CAROL, ClientId, ClientSpec, NodeId, NodeSpec, World};
+use waku_sim::{ALICE, BOB, CAROL, ClientId, ClientSpec, Membership, NodeId, NodeSpec, World};
 use waku_sim::{millis, secs, seed, topic};
 
 use self::Kind::*;
+
+/// The default number of bytes that a subscription holds.
+const SUBSCRIPTION_BYTES: usize = 16 << 20;
+const LINE: RoomCall = Send { count: 1, size: 40 };
+
+fn join(keys: &'static str) -> RoomCall {
+    Join(Membership::new(keys))
+}
 
 fn node(software: Software, round_trip_millis: u64) -> NodeSpec {
     NodeSpec::new(software).round_trip(millis(round_trip_millis))
@@ -121,6 +130,20 @@ impl Story {
         client.subscribe(Interest::new(topics.map(numbered)).since(since)).unwrap();
     }
 
+    /// Subscribes with this recovery `window`, to the messages from `reach_back` ago on.
+    fn subscribe_with_recovery(
+        &mut self,
+        client: ClientId,
+        topics: Range<usize>,
+        window: Duration,
+        reach_back: Duration,
+    ) {
+        let mut client = self.world.client(client);
+        let since = client.now().wall() - reach_back;
+        let interest = Interest::new(topics.map(numbered)).recovery(window).since(since);
+        client.subscribe(interest).unwrap();
+    }
+
     fn subscribe_to_the_shard(&mut self, client: ClientId, topic: usize) {
         let mut client = self.world.client(client);
         let shard = client.machine().config().network().route(&numbered(topic)).unwrap();
@@ -176,6 +199,13 @@ impl Story {
             let stamp = self.world.wall() - age + Duration::from_nanos(nanos);
             let message = WakuMessage::new(numbered(batch.topic), payload);
             self.world.publish(message.with_timestamp(stamp));
+        }
+    }
+
+    /// Makes all these calls before the client can act on any.
+    fn calls(&mut self, client: ClientId, calls: impl IntoIterator<Item = RoomCall>) {
+        for call in calls {
+            self.world.call_in_room(client, call);
         }
     }
 

@@ -210,3 +210,21 @@ fn time_to_live_runs_on_through_sleep() {
     assert_eq!(failure.cause(), FailureCause::Expired);
     assert_eq!(world.copies(b"good night").len(), 0);
 }
+
+#[test]
+fn correction_is_dropped_when_stores_agree_with_a_clock_that_was_put_right_during_sleep() {
+    let mut world = fleet(Software::Nwaku038).clients(1);
+    world.inject_for(Fault::ClockAhead(ALICE, secs(30)), secs(60));
+    world.subscribe(ALICE, BYSTANDERS);
+    world.send(ALICE, CHAT, "first");
+    run_with_bystanders(&mut world, 45);
+    assert!(stat(&world, ALICE, "clock_ahead_ms") > 20_000);
+
+    world.inject_for(Fault::Sleep(ALICE), secs(100));
+    run_with_bystanders(&mut world, 140);
+    world.send(ALICE, CHAT, "second");
+    run_with_bystanders(&mut world, 3);
+
+    let age = world.wall().since(world.copies(b"second")[0].1.timestamp().unwrap());
+    assert!(age < secs(10), "it was timestamped {age:?} ago");
+}

@@ -1,18 +1,11 @@
 //! Runs that once broke a promise of a channel.
 
-use waku_sim::Membership;
-use waku_sim::RoomCall::{self, *};
 use waku_sim::machine::proto::Protocol;
 
 use super::*;
 
-const LINE: RoomCall = Send { count: 1, size: 40 };
 /// A message of three pieces.
 const PHOTO: RoomCall = Send { count: 1, size: 300_000 };
-
-fn join(keys: &'static str) -> RoomCall {
-    Join(Membership::new(keys))
-}
 
 /// One node, and Alice and Bob with storage, who join the room with these keys.
 fn room(of_alice: &'static str, of_bob: &'static str) -> Story {
@@ -22,15 +15,6 @@ fn room(of_alice: &'static str, of_bob: &'static str) -> Story {
     story.calls(ALICE, [join(of_alice)]);
     story.calls(BOB, [join(of_bob)]);
     story
-}
-
-impl Story {
-    /// Makes all these calls before the client can act on any.
-    fn calls(&mut self, client: ClientId, calls: impl IntoIterator<Item = RoomCall>) {
-        for call in calls {
-            self.world.call_in_room(client, call);
-        }
-    }
 }
 
 #[test]
@@ -330,5 +314,84 @@ fn message_that_no_later_one_names_comes_from_a_store_that_was_away_at_the_first
     story.at(54_677).calls(BOB, [join("b")]);
     story.at(58_923).calls(BOB, [LINE]);
     story.at(92_721).calls(ALICE, [join("Ab")]);
+    story.assert_promises_hold();
+}
+
+#[test]
+fn message_that_leaves_after_its_channel_was_forgotten_reaches_the_next_join() {
+    let alice = ClientSpec::new().storage(true);
+    let world = World::new(seed(121_583_663))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku038, 40))
+        .with_node(node(GoWaku, 100).without(Store))
+        .with_node(node(Nwaku036, 20).database(0))
+        .with_client(alice)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(TokenBuckets(NodeId(0), LightPush, 1, secs(1)), secs(161));
+    story.at(0).inject_for(TokenBuckets(NodeId(2), LightPush, 1, secs(1)), secs(161));
+    story.calls(ALICE, [join("A")]);
+    story.at(2_000).send(ALICE, batch(52).count(90));
+    story.at(10_869).calls(ALICE, [LINE]);
+    story.at(27_732).inject_for(Kill(ALICE), millis(15_925));
+    story.at(60_184).calls(ALICE, [Forget]);
+    story.at(60_992).calls(ALICE, [join("Ab")]);
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn earlier_copy_is_found_in_the_store_when_later_ones_are_discarded() {
+    let world = World::new(seed(121_582_420)).with_node(node(Ours, 100)).clients(3);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Stalls(NodeId(0), Store), millis(74_902));
+    story.calls(ALICE, [join("a")]);
+    story.at(10_316).calls(ALICE, [LINE]);
+    story.at(76_079).inject_for(Discards(NodeId(0)), millis(157_917));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn message_that_every_node_refuses_may_be_sent_again_though_it_is_stored() {
+    let bob = ClientSpec::new().configure(|config| config.retries(false));
+    let world = World::new(seed(121_575_627))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 40))
+        .clients(1)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(59_050).inject_for(RefusesButDelivers(NodeId(0)), millis(74_555));
+    story.at(81_585).calls(BOB, [join("B")]);
+    story.at(83_869).calls(BOB, [LINE]);
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn member_is_not_idle_while_it_asks_for_a_message_that_a_late_sync_has_named() {
+    let world = World::new(seed(121_578_935)).with_node(node(Nwaku036, 2)).clients(3);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(ClockAhead(BOB, secs(30)), secs(235));
+    story.calls(BOB, [join("A")]);
+    story.at(27_082).inject_for(Quit(BOB), millis(82));
+    story.at(154_371).inject_for(Discards(NodeId(0)), millis(138_007));
+    story.at(156_282).calls(BOB, [Leave]);
+    story.at(157_056).calls(
+        BOB,
+        [Join(Membership {
+            keys: "b",
+            look_back: Some(secs(20)),
+            time_to_live: secs(60),
+            is_cramped: true,
+        })],
+    );
+    story.at(167_964).calls(BOB, [LINE]);
+    story.at(188_178).calls(ALICE, [join("AbC")]);
+
     story.assert_promises_hold();
 }

@@ -1,0 +1,111 @@
+//! Runs in which a wrong clock, or its correction, broke a promise.
+
+use super::*;
+
+#[test]
+fn clock_that_is_set_right_during_sleep_loses_nothing() {
+    let world = World::new(seed(61_518))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(GoWaku, 40))
+        .with_node(node(GoWaku, 20))
+        .with_node(node(Ours, 20).database(0))
+        .with_node(node(GoWaku, 100))
+        .with_node(node(Nwaku036, 100))
+        .clients(3);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(ClockAhead(BOB, secs(100_000)), millis(122_000));
+    story.at(0).subscribe(BOB, 0..1);
+    story.at(347).send(ALICE, batch(8));
+    story.at(519).send(CAROL, batch(39).topic(1));
+    story.at(52_386).inject_for(BlackHole(BOB), millis(27_544));
+    story.at(57_915).send(BOB, batch(17).topic(1));
+    story.at(73_032).inject_for(Sleep(BOB), millis(77_604));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn clock_that_is_set_back_during_a_survey_loses_nothing() {
+    let world = World::new(seed(881_684_582))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 100).database(0).network(Network::cluster(5, 8)))
+        .with_node(node(GoWaku, 300))
+        .clients(2)
+        .with_client(ClientSpec::new().configure(|config| config.relay(true)));
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(ClockBehind(CAROL, secs(30)), millis(127_692));
+    story.at(83_826).inject_for(ClockBehind(CAROL, secs(10)), millis(25_784));
+    story.at(84_862).send(CAROL, batch(13));
+    story.at(87_171).send(ALICE, batch(19));
+    story.at(110_916).inject_for(BlackHole(CAROL), millis(1_112_534));
+    story.at(112_708).subscribe_to_the_shard(CAROL, 0);
+    story.at(112_859).send(ALICE, batch(52));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn clock_is_not_judged_by_answers_from_before_its_last_correction() {
+    let world = World::new(seed(881_758_051))
+        .with_node(node(Nwaku038, 40).without(Store))
+        .with_node(node(Nwaku038, 100).without(LightPush).database(0))
+        .with_client(ClientSpec::new().configure(|config| config.resends(false)))
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(418).inject_for(ClockAhead(ALICE, secs(30)), millis(148_447));
+    story.at(2_384).send(ALICE, batch(65));
+    story.at(7_417).publish(batch(35));
+    story.at(67_645).inject_for(ClockAhead(ALICE, secs(3600)), millis(8_343));
+    story.at(78_500).send(ALICE, batch(59));
+    story.at(131_225).send(ALICE, batch(15));
+    story.at(134_103).publish(batch(22));
+    story.at(138_088).send(ALICE, batch(18));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn subscription_does_not_start_in_the_future_when_a_jump_has_outdated_the_correction() {
+    let bob = ClientSpec::new().configure(|config| config.relay(true));
+    let world = World::new(seed(376_847_264))
+        .with_node(node(Nwaku036, 300).without(Relay).database(0))
+        .clients(1)
+        .with_client(bob)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(BOB, 0..1);
+    story.at(0).inject_for(ClockBehind(BOB, secs(260_000)), millis(83_359));
+    story.at(6_415).send(ALICE, batch(5));
+    story.at(76_832).inject_for(ClockBehind(BOB, secs(600)), millis(86_772));
+    story.at(104_128).subscribe(BOB, 1..2);
+    story.at(105_443).publish(batch(20).topic(1));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn cautious_correction_does_not_move_the_start_of_a_subscription() {
+    let alice = ClientSpec::new().configure(|config| config.relay(true));
+    let carol = ClientSpec::new().configure(|config| config.retries(false));
+    let world = World::new(seed(121_581_982))
+        .with_node(node(Nwaku038, 300))
+        .with_node(node(GoWaku, 40))
+        .with_client(alice)
+        .clients(1)
+        .with_client(carol);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe_with_recovery(CAROL, 0..2, secs(30), secs(0));
+    story.calls(ALICE, [join("A")]);
+    story.calls(CAROL, [join("A")]);
+    story.at(401).inject_for(TokenBuckets(NodeId(0), Store, 1, secs(1)), millis(25_986));
+    story.at(7_744).send(ALICE, batch(10).topic(2));
+    story.at(12_204).inject_for(LacksShards(NodeId(0)), millis(176_374));
+    story.at(25_316).calls(ALICE, [LINE]);
+
+    story.assert_promises_hold();
+}

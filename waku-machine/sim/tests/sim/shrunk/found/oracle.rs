@@ -1,0 +1,148 @@
+//! Runs in which the oracle demanded what no client can know or do.
+
+use super::*;
+
+#[test]
+fn sender_that_has_just_listened_on_a_slow_link_is_not_held_to_the_whole_link() {
+    let world = World::new(seed(77_357))
+        .with_node(node(GoWaku, 300))
+        .with_node(node(Nwaku036, 40).database(0))
+        .with_node(node(Nwaku036, 40).database(0))
+        .with_client(ClientSpec::new().configure(|config| config.pool_size(3)))
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(ALICE, 8000), millis(198_000));
+    story.at(0).subscribe_to_the_past(ALICE, 0..1);
+    story.at(2_000).send(ALICE, batch(52).count(3).size(100_000));
+    story.at(118_664).unsubscribe(ALICE);
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn relayed_message_that_nodes_refuse_as_a_duplicate_is_no_backlog() {
+    let world = World::new(seed(881_679_410))
+        .with_node(node(Nwaku038, 40))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Ours, 100))
+        .clients(2);
+    let mut story = Story::new(world);
+
+    let live_only = Interest::new([numbered(0)]).recovery(Duration::ZERO);
+    story.at(0).world.client(BOB).subscribe(live_only).unwrap();
+    story.at(612).send(BOB, batch(45).topic(1));
+    story.at(5_200).inject_for(RefusesButDelivers(NodeId(0)), millis(8_073));
+    story.at(5_479).send(ALICE, batch(9));
+    story.at(17_824).inject_for(RefusesButDelivers(NodeId(0)), millis(1_472));
+    story.at(17_836).send(ALICE, batch(12));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn gap_that_is_read_late_is_judged_by_the_time_in_which_it_was_reported() {
+    let world = World::new(seed(881_755_396))
+        .with_node(node(Ours, 100).database(0))
+        .with_node(node(GoWaku, 40).without(Relay))
+        .with_node(node(Nwaku036, 2).without(Store))
+        .with_client(ClientSpec::new().configure(|config| config.max_connections(2)))
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(107_321).inject_for(WrongShard(NodeId(0)), millis(1_839));
+    story.at(107_377).subscribe(ALICE, 0..1);
+    story.at(134_833).inject_for(SlowConsumer(ALICE), millis(51_248));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn node_is_not_expected_to_push_a_message_that_it_took_before_the_subscription() {
+    let world = World::new(seed(881_754_342)).with_node(node(Nwaku036, 20)).clients(3);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(ALICE, 0..1);
+    story.at(34_832).inject_for(LacksShards(NodeId(0)), millis(35_836));
+    story.at(41_187).send(BOB, batch(5));
+    story.at(51_017).inject_for(Sleep(BOB), millis(28_457));
+    story.at(78_852).inject_for(Sleep(BOB), millis(72_033));
+    story.at(83_581).subscribe(CAROL, 0..1);
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn gap_on_a_topic_that_never_had_a_message_may_start_with_the_subscription() {
+    let world = World::new(seed(509_046_345)).nodes(2);
+    let mut story = Story::new(world.with_client(ClientSpec::new().storage(true)));
+    let interest = Interest::new([numbered(0)]).recovery(secs(30));
+    story.world.client(ALICE).subscribe(interest).unwrap();
+
+    story.at(123_612).inject_for(Quit(ALICE), millis(891));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn saved_position_goes_to_another_subscription_with_its_recovery_window() {
+    let world = World::new(seed(127_917_215)).nodes(3);
+    let mut story = Story::new(world.with_client(ClientSpec::new().storage(true)));
+    let first = story.world.client(ALICE).subscribe([numbered(8)]).unwrap();
+    let without_recovery = Interest::new([numbered(7)]).recovery(Duration::ZERO);
+    story.at(46_011).world.client(ALICE).subscribe(without_recovery).unwrap();
+    story.at(59_051).world.client(ALICE).add_topics(first, [numbered(7)]).unwrap();
+
+    story.at(89_437).inject_for(Kill(ALICE), millis(19_780));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn clock_that_is_set_right_during_a_longer_sleep_may_go_on_being_corrected() {
+    let world = World::new(seed(376_771_298))
+        .with_node(node(Nwaku036, 2).without(Store))
+        .with_node(node(Nwaku036, 20))
+        .with_node(node(Nwaku036, 40))
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(ClockAhead(ALICE, secs(30)), millis(28_278));
+    story.at(3_445).send(ALICE, batch(44));
+    story.at(9_715).publish(batch(10));
+    story.at(17_059).inject_for(Sleep(ALICE), millis(54_486));
+    story.at(72_373).send(ALICE, batch(8));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn gap_that_is_too_old_may_start_at_the_time_that_stores_have_shown() {
+    let world = World::new(seed(376_778_123))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Nwaku038, 40))
+        .with_node(node(Nwaku036, 300).database(0))
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe_with_recovery(ALICE, 0..1, secs(30), secs(100));
+    story.at(1_192).publish(batch(23));
+    story.at(147_694).inject_for(Paused(ALICE), millis(156_813));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn gap_that_is_too_old_may_start_at_the_anchor_that_was_saved() {
+    let bob = ClientSpec::new().storage(true);
+    let world =
+        World::new(seed(376_810_992)).with_node(node(Nwaku036, 40)).clients(1).with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe_with_recovery(BOB, 0..1, secs(30), secs(0));
+    story.at(750).send(ALICE, batch(3).size(3_000));
+    story.at(125_743).inject_for(Kill(BOB), millis(3_852));
+
+    story.assert_promises_hold();
+}

@@ -1,0 +1,150 @@
+//! Runs in which a peer was not dialled or waited for.
+
+use super::*;
+
+#[test]
+fn connections_that_break_while_they_are_being_identified_are_replaced_soon() {
+    let mut story = Story::new(World::new(seed(58_887)).with_node(node(Ours, 100)).clients(2));
+
+    story.at(0).subscribe(ALICE, 0..3);
+    story.at(283).inject(SilentBreak(ALICE));
+    story.at(1_795).publish(batch(2).topic(2));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn found_peer_is_dialled_again_when_it_is_the_only_one_for_a_shard() {
+    let elsewhere = node(GoWaku, 300).network(Network::shard(66, 900));
+    let mut world = World::new(seed(57_702))
+        .with_node(node(GoWaku, 100).peer_exchange(true))
+        .with_node(elsewhere.peer_exchange(true));
+    let tree = world.announce_nodes();
+    let mut story = Story::new(world.with_client(ClientSpec::new().discovering(tree)).clients(1));
+
+    story.at(47_351).inject_for(Crash(NodeId(0)), millis(168_262));
+    story.at(68_260).send(ALICE, batch(42));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn fixed_identity_gets_back_in_when_the_node_lets_go_of_its_dead_connection() {
+    let bob = ClientSpec::new().lazy_negotiation(false).configure(|it| it.fixed_identity(true));
+    let world = World::new(seed(52_631))
+        .with_node(node(Nwaku038, 40).database(0))
+        .clients(1)
+        .with_client(bob)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(BOB, 0..2);
+    story.at(0).inject_for(Removed(BOB, NodeId(0)), millis(17_694));
+    story.at(784).send(ALICE, batch(14));
+    story.at(4_836).send(ALICE, batch(38).topic(1));
+    story.at(18_190).inject_for(Suspend(BOB), millis(27_178));
+    story.at(45_435).inject(SilentBreak(BOB));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn query_waits_while_its_store_is_tested_after_sleep() {
+    let world = World::new(seed(881_684_228))
+        .with_node(node(Nwaku036, 40).database(0))
+        .with_node(node(GoWaku, 100))
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(SlowStore(NodeId(0), secs(25)), millis(93_026));
+    story.at(57_405).query(ALICE, 7);
+    story.at(57_930).send(BOB, batch(21).topic(7));
+    story.at(102_258).inject_for(Sleep(ALICE), millis(993_500));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn query_waits_for_another_store_when_a_stalled_one_closes_its_stream() {
+    let world = World::new(seed(881_747_911))
+        .with_node(node(GoWaku, 100).without(Relay))
+        .with_node(node(Nwaku036, 100).without(Relay).database(0))
+        .with_node(node(Nwaku036, 40).without(Relay))
+        .clients(1)
+        .with_client(ClientSpec::new().configure(|config| config.max_connections(2)))
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(27_824).inject_for(Stalls(NodeId(2), Store), millis(19_032));
+    story.at(28_373).query(BOB, 4);
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn second_node_that_has_evicted_us_gets_its_turn_without_a_further_call() {
+    let world = World::new(seed(16_136_059))
+        .with_node(node(GoWaku, 2))
+        .with_node(node(Nwaku036, 300))
+        .with_node(node(Nwaku036, 40));
+    let mut story = Story::new(world.clients(1).with_client(ClientSpec::new().audited(true)));
+
+    for (time, node) in [(987, 2), (34_057, 1), (36_170, 2), (41_170, 1)] {
+        story.at(time).inject(ClosesConnections(NodeId(node)));
+    }
+    story.at(42_612).send(BOB, batch(53).topic(1));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn query_after_sleep_waits_to_learn_whether_a_peer_has_taken_on_the_shard() {
+    let world = World::new(seed(376_854_309)).with_node(node(Nwaku036, 40)).clients(2);
+    let mut story = Story::new(world);
+
+    story.at(4_896).calls(BOB, [join("A")]);
+    story.at(12_520).inject_for(Quit(BOB), millis(19_712));
+    story.at(28_195).inject_for(WrongShard(NodeId(0)), millis(87_450));
+    story.at(70_407).inject_for(Suspend(BOB), millis(587_791));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn store_that_was_dropped_while_on_another_shard_is_soon_dialled_again() {
+    let alice =
+        ClientSpec::new().lazy_negotiation(false).configure(|config| config.max_connections(2));
+    let world = World::new(seed(121_578_042))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Ours, 20).database(0))
+        .with_node(node(Nwaku038, 2).without(Store))
+        .with_node(node(GoWaku, 2))
+        .with_client(alice)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(44_532).inject_for(WrongShard(NodeId(0)), millis(25_564));
+    story.at(45_286).calls(ALICE, [join("A")]);
+    story.at(138_216).inject_for(WrongShard(NodeId(0)), millis(1_406));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn relay_peer_that_was_dropped_while_on_another_shard_is_soon_dialled_again() {
+    let carol = ClientSpec::new().configure(|config| config.relay(true).max_connections(2));
+    let world = World::new(seed(376_861_943))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 40).without(Relay))
+        .with_node(node(Nwaku038, 100).without(Relay))
+        .with_node(node(Ours, 2))
+        .clients(2)
+        .with_client(carol);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(CAROL, 0..2);
+    story.at(4_247).inject_for(WrongShard(NodeId(2)), millis(1_329));
+    story.at(48_876).send(ALICE, batch(30));
+
+    story.assert_promises_hold();
+}
