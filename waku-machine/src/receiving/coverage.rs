@@ -227,7 +227,7 @@ impl Coverage {
         earliest_to_come: Option<Timestamp>,
     ) -> Plan {
         let unplanned = self.unplanned();
-        let window_start = now - self.window;
+        let window_start = self.window_start(now);
         let earliest_timestamp = |arrival: Timestamp| (arrival - margin).max(self.start);
 
         let mut too_old = None;
@@ -255,6 +255,16 @@ impl Coverage {
             suspected_from: suspected_from.map(|from| from.max(window_start)),
             uncompared_from: unplanned.clock.max(self.start).max(window_start),
             too_old,
+        }
+    }
+
+    /// From when missed messages are fetched. A handover is in doubt from the last ping of the earlier
+    /// peer on, and is compared in full even if the window is shorter than that.
+    fn window_start(&self, now: Timestamp) -> Timestamp {
+        let start = now - self.window;
+        match self.suspected_since {
+            Some(since) if self.wants_recovery() && !self.has_had_outage => start.min(since),
+            _ => start,
         }
     }
 

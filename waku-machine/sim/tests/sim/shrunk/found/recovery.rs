@@ -405,3 +405,31 @@ fn subscriptions_to_one_topic_share_a_query_though_their_anchors_are_far_apart()
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn handover_is_compared_in_full_though_the_recovery_window_is_shorter() {
+    let bob = ClientSpec::new().configure(|config| config.pool_size(1).max_connections(1));
+    let carol = ClientSpec::new().storage(true).configure(|config| config.relay(true));
+    let world = World::new(seed(121_581_347))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Nwaku038, 100).without(LightPush))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 40).network(Network::cluster(5, 8)))
+        .with_node(node(Nwaku038, 2))
+        .with_node(node(Nwaku036, 300))
+        .clients(1)
+        .with_client(bob)
+        .with_client(carol);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe_with_recovery(BOB, 0..1, secs(30), secs(0));
+    story.calls(ALICE, [join("a")]);
+    story.calls(CAROL, [join("a")]);
+    story.at(4_151).calls(BOB, [join("a")]);
+    story.at(17_807).inject_for(Partition(NodeId(4)), millis(59_632));
+    story.at(22_908).calls(BOB, [LINE]);
+    story.at(36_876).calls(BOB, [LINE]);
+
+    story.assert_promises_hold();
+}
