@@ -169,7 +169,6 @@ impl Outbox {
                     piece.earlier_hashes.clear();
                     piece.is_stored = true;
                 } else if let CheckAnswer::Complete(_) = answer {
-                    piece.earlier_hashes.retain(|hash| !asked.contains(hash));
                     piece.is_stored = false;
                 }
             }

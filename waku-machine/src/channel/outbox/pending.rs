@@ -12,8 +12,8 @@ use crate::channel::outcome::Failure;
 use crate::channel::pieces;
 use crate::journal::SavePoint;
 
-/// For how many earlier copies of a piece the Stores are asked. More pile up only while no Store
-/// answers.
+/// For how many earlier copies of a piece the Stores are asked. It bounds the cost of a check while
+/// they keep nothing.
 const MAX_EARLIER_HASHES: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +47,8 @@ pub(in crate::channel) enum Provenance {
 pub(super) struct Piece {
     /// The hash of a copy that a node has taken.
     pub(super) hash: Option<MessageHash>,
-    /// The hashes of earlier copies that a Store may have, since none has said that it lacks them.
+    /// The hashes of earlier copies. A Store may have one of those though it lacks the latest, and may
+    /// even get it later, since the client goes on trying.
     pub(super) earlier_hashes: Vec<MessageHash>,
     /// A Store had that copy when it was last asked.
     pub(super) is_stored: bool,

@@ -395,3 +395,22 @@ fn member_is_not_idle_while_it_asks_for_a_message_that_a_late_sync_has_named() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn earlier_copy_is_found_in_the_store_when_the_client_gets_it_through_late() {
+    let world = World::new(seed(918_215_788))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 40).database(0))
+        .with_node(node(GoWaku, 40))
+        .with_node(node(Nwaku036, 100).database(0))
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.calls(ALICE, [join("A")]);
+    story.at(32_216).calls(ALICE, [ReplaceKey('B')]);
+    story.at(62_448).inject_for(Discards(NodeId(2)), millis(38_807));
+    story.at(74_898).calls(ALICE, [Send { count: 17, size: 40 }]);
+    story.at(77_045).inject_for(Discards(NodeId(0)), millis(57_878));
+
+    story.assert_promises_hold();
+}
