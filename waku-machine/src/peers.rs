@@ -70,10 +70,6 @@ use crate::wake::{Deadline, Timed, TimeoutReason};
 /// the time between pings on a quiet connection, so an idle client never wakes up for it.
 const POOL_REVIEW_INTERVAL: Duration = Duration::from_secs(15);
 
-/// How long it may take after a sleep to learn what a peer offers now. A dead connection is noticed
-/// in about 13 s, and must then be made again.
-const OFFER_RENEWAL_TIME: Duration = Duration::from_secs(20);
-
 /// The part of the client that manages peers.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Peers {
@@ -82,8 +78,6 @@ pub(crate) struct Peers {
     shards: ShardsInUse,
     /// In [`Self::candidates`], this id stands for a Store that may yet turn up. No key has this id.
     undiscovered_store: PeerId,
-    /// Until this time, what the peers offered before a sleep or a pause may be out of date.
-    doubts_offers_until: Option<Instant>,
     /// Whether a pool or a mesh has changed, or the application has added or removed a peer, since
     /// [`Self::take_change`].
     has_changed: bool,
@@ -104,7 +98,6 @@ impl Peers {
             discovery,
             shards: ShardsInUse::new(),
             undiscovered_store: PeerId::from_bytes(&[0, 0]).expect("the empty multihash"),
-            doubts_offers_until: None,
             has_changed: false,
             pools_updated_at: Instant::ZERO,
             planned: Deadline::NONE,
@@ -115,9 +108,8 @@ impl Peers {
     /// Brings the connections and the pools up to date, and then looks for the peers that they
     /// lack.
     pub(crate) fn drive(&mut self, cx: &mut Context) {
-        self.doubts_offers_until.take_if(|until| *until <= cx.now.mono);
         self.connections.probe(cx);
-        self.connections.forget_awaited_peers(cx.now.mono);
+        self.connections.end_waits_for_peers(cx.now.mono);
         self.connections.advance_setups(cx, &self.shards);
         let penalty_over = self.connections.update_ranks(cx.now.mono);
         self.update_pools(cx);
@@ -133,12 +125,13 @@ impl Peers {
         let next_dial = self.drive_dials(cx);
         let next_review = (!self.is_offline()).then(|| cx.now.mono + POOL_REVIEW_INTERVAL);
         let next_refresh = refresh::drive(cx, &self.shards, &mut self.connections.ready);
+        let next_refresh = earliest([next_refresh, self.connections.doubted_offers.next()]);
         let next_discovery = self.drive_discovery(cx);
         self.planned = self
             .planned
             .or(TimeoutReason::Dial, next_dial)
             .or(TimeoutReason::PoolReview, next_review)
-            .or(TimeoutReason::OfferRefresh, earliest([next_refresh, self.doubts_offers_until]))
+            .or(TimeoutReason::OfferRefresh, next_refresh)
             .or(TimeoutReason::Discovery, next_discovery);
     }
 
@@ -154,15 +147,6 @@ impl Peers {
     pub(crate) fn save(&mut self, changes: &mut Changes) {
         if let Some(peers) = self.connections.book.take_unsaved() {
             changes.put(Key::Peers, SavedPeer::encode_all(&peers));
-        }
-    }
-
-    /// We have been away for an unknown time, in which any peer may have changed its offer. So no
-    /// shard is taken to be without a Store until the peers have had time to answer again.
-    fn doubt_offers(&mut self, now: Instant) {
-        self.doubts_offers_until = Some(now + OFFER_RENEWAL_TIME);
-        for conn in self.connections.ready.values_mut() {
-            conn.refresh.make_due(now);
         }
     }
 

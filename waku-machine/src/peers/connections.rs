@@ -8,6 +8,7 @@ mod ending;
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, PeerId, Protocol};
@@ -36,6 +37,9 @@ use crate::wake::{Deadline, TimeoutReason};
 const MAX_INBOUND: usize = 32;
 /// It takes a second node to confirm a message, so even at a crowded address we keep this many.
 const MIN_CONNECTIONS_WHEN_CROWDED: usize = 2;
+/// How long it may take after a sleep to learn what a peer offers now. A dead connection is noticed
+/// in about 13 s, and must then be made again.
+const OFFER_RENEWAL_TIME: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Connections {
@@ -45,6 +49,9 @@ pub(super) struct Connections {
     pub(super) ready: ReadyConnections,
     /// The peers that are dialled and kept even if no pool needs them, each until its deadline.
     pub(super) awaited: Timers<PeerId>,
+    /// The known-good peers that have not said what they offer since a sleep or a pause, each with the
+    /// time until which that is waited for.
+    pub(super) doubted_offers: Timers<PeerId>,
     evictions: Evictions,
     cleanups: CleanupQueue,
     /// Whether the ready connections, or what is known of them, have changed since
@@ -71,6 +78,7 @@ impl Connections {
             setups: BTreeMap::new(),
             ready: ReadyConnections::new(),
             awaited: Timers::default(),
+            doubted_offers: Timers::default(),
             evictions: Evictions::default(),
             cleanups: CleanupQueue::default(),
             has_changed: false,
@@ -200,6 +208,7 @@ impl Connections {
 
     fn handle_successful_dial(&mut self, cx: &Context, conn: &mut Connection) {
         self.book.mark_known_good(cx.now.mono, conn.peer);
+        self.doubted_offers.cancel(&conn.peer);
         self.remove_reserved_protocols(cx, &conn.peer, &mut conn.profile.protocols);
         if self.ready.is_empty() {
             self.handle_back_online(cx.now.mono);
@@ -238,10 +247,29 @@ impl Connections {
         }
     }
 
+    /// We have been away for an unknown time, in which any peer may have changed its offer. Those that
+    /// could help with a shortage are therefore asked or dialled at once.
+    pub(super) fn doubt_offers(&mut self, now: Instant) {
+        for (peer, _) in self.book.known_good() {
+            self.doubted_offers.set(*peer, now + OFFER_RENEWAL_TIME);
+        }
+        for conn in self.ready.values_mut() {
+            conn.refresh.make_due(now);
+        }
+        self.book.bring_forward(WaitReason::Surplus, now);
+    }
+
+    /// Forgets the awaited peers and the doubted offers whose time is over.
+    pub(super) fn end_waits_for_peers(&mut self, now: Instant) {
+        while self.awaited.pop_due(now).is_some() {}
+        while self.doubted_offers.pop_due(now).is_some() {}
+    }
+
     /// Changes what a connection offers. If we dialled it, the address book remembers the result.
     pub(super) fn update_profile(&mut self, id: ConnectionId, change: impl FnOnce(&mut Profile)) {
         let Some(conn) = self.ready.get_mut(&id) else { return };
         change(&mut conn.profile);
+        self.doubted_offers.cancel(&conn.peer);
         if !id.is_inbound()
             && let Some(known) = self.book.get_mut(&conn.peer)
             && known.last_profile.as_ref() != Some(&conn.profile)

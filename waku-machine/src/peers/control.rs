@@ -61,7 +61,7 @@ impl Peers {
 
     /// Forgets every peer's failures and waits, and looks for peers as at the start.
     pub(crate) fn start_afresh(&mut self, cx: &mut Context) {
-        self.doubt_offers(cx.now.mono);
+        self.connections.doubt_offers(cx.now.mono);
         self.discovery.restart(cx);
         self.connections.forget_failures(cx.now.mono);
     }

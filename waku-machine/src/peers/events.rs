@@ -76,7 +76,7 @@ impl Peers {
         for conn in self.connections.ready.values_mut() {
             conn.handle_sleep(cx.now.mono);
         }
-        self.doubt_offers(cx.now.mono);
+        self.connections.doubt_offers(cx.now.mono);
         self.discovery.retry_now();
         self.connections.book.bring_forward(WaitReason::Retry, cx.now.mono);
     }

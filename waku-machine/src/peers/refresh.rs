@@ -2,7 +2,8 @@
 //!
 //! A node announces neither a new shard nor a new service, and one that has just started may have
 //! answered before it had them all. So while a shard is short of peers, we ask those that do not
-//! serve it whether that has changed.
+//! serve it whether that has changed. Any Store may fill a hole in the others, so while a shard's Store
+//! pool has room, we also ask the Stores of other shards.
 
 use core::time::Duration;
 
@@ -12,10 +13,11 @@ use waku_proto::{Bytes, Protocol};
 
 use super::connection::{Connection, ReadyConnections};
 use super::need::{Shortage, shortages};
-use super::shard::{ShardsInUse, our_metadata};
+use super::shard::{STORE_POOL_SIZE, ShardsInUse, our_metadata};
 use super::timing::BackoffRange;
 use crate::backoff::Backoff;
 use crate::context::Context;
+use crate::peer_info::Service;
 use crate::request::Purpose;
 use crate::time::{Instant, earliest};
 
@@ -68,8 +70,8 @@ struct Missing {
 
 impl Missing {
     /// Returns `None` if the peer already offers all that is short.
-    fn of(conn: &Connection, shortages: &[Shortage<'_>]) -> Option<Self> {
-        let mut missing = Self::default();
+    fn of(conn: &Connection, shards: &ShardsInUse, shortages: &[Shortage<'_>]) -> Option<Self> {
+        let mut missing = Self { shard: lacks_only_the_shard(conn, shards), ..Self::default() };
         for shortage in shortages {
             if !conn.serves(shortage.topic, shortage.service) {
                 missing.shard |= !conn.profile.shards.cover(shortage.topic);
@@ -79,6 +81,14 @@ impl Missing {
         }
         (missing.shard || missing.service).then_some(missing)
     }
+}
+
+/// Whether `conn` is a Store, and would join the pool of a shard in use if it relayed that.
+fn lacks_only_the_shard(conn: &Connection, shards: &ShardsInUse) -> bool {
+    let mut with_room =
+        shards.iter().filter(|(_, shard)| shard.members(Service::Store).len() < STORE_POOL_SIZE);
+    conn.protocol(Service::Store).is_some()
+        && with_room.any(|(topic, _)| !conn.profile.shards.cover(topic))
 }
 
 /// Asks the peers that are due, and that could help with a shortage if they had changed. Returns
@@ -92,7 +102,7 @@ pub(super) fn drive(
     let shortages = shortages(cx, shards, ready, &cx.config.services());
     let mut next_due = None;
     for conn in ready.values_mut().filter(|conn| !conn.id.is_inbound()) {
-        let Some(missing) = Missing::of(conn, &shortages) else { continue };
+        let Some(missing) = Missing::of(conn, shards, &shortages) else { continue };
         if conn.refresh.due_at(missing) <= now {
             conn.refresh.restart(now, &mut cx.rng);
             ask_again(cx, shards, conn, missing);

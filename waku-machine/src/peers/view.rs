@@ -100,7 +100,7 @@ impl Peers {
         let known = self.connections.book.known_good().filter(move |(_, known)| {
             known.last_profile.as_ref().is_none_or(|profile| profile.serves(topic, service))
         });
-        let may_offer_more = self.doubts_offers_until.is_some() && self.known_count() > 0;
+        let may_offer_more = self.connections.doubted_offers.next().is_some();
         let awaits_store = service == Service::Store
             && (self.discovery.may_find_store() || may_offer_more)
             && self.pool(topic, service).is_empty();

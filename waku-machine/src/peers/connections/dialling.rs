@@ -76,11 +76,6 @@ impl Connections {
         self.book.recall_if_surplus(now, peer);
     }
 
-    /// Forgets the awaited peers whose time is over. Whoever still needs one reports it again.
-    pub(in crate::peers) fn forget_awaited_peers(&mut self, now: Instant) {
-        while self.awaited.pop_due(now).is_some() {}
-    }
-
     /// Dials the awaited peers that are due, even beyond the configured number of connections.
     /// Returns when the next one is due.
     pub(in crate::peers) fn dial_awaited_peers(&mut self, cx: &mut Context) -> Option<Instant> {

@@ -148,3 +148,24 @@ fn relay_peer_that_was_dropped_while_on_another_shard_is_soon_dialled_again() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn store_that_takes_on_the_shard_is_noticed_though_others_serve_it() {
+    let bob = ClientSpec::new().configure(|config| config.pool_size(1));
+    let world = World::new(seed(918_215_364))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 300).database(0))
+        .clients(1)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(21_905).calls(BOB, [join("a")]);
+    story.at(53_421).calls(ALICE, [join("a")]);
+    story.at(72_516).inject(ClosesConnections(NodeId(1)));
+    story.at(80_340).inject_for(LacksShards(NodeId(0)), millis(106_806));
+    story.at(84_235).calls(ALICE, [LINE]);
+    story.at(85_244).inject_for(Kill(BOB), millis(568));
+
+    story.assert_promises_hold();
+}
