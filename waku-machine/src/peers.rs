@@ -77,8 +77,7 @@ pub(crate) struct Peers {
     connections: Connections,
     discovery: Discovery,
     shards: ShardsInUse,
-    /// In [`Self::candidates`], this id stands for a Store that discovery may yet find. No key has
-    /// this id.
+    /// In [`Self::candidates`], this id stands for a Store that may yet turn up. No key has this id.
     undiscovered_store: PeerId,
     /// Whether a pool or a mesh has changed, or the application has added or removed a peer, since
     /// [`Self::take_change`].
@@ -116,6 +115,7 @@ impl Peers {
     /// lack.
     pub(crate) fn drive(&mut self, cx: &mut Context) {
         self.connections.probe(cx);
+        self.connections.end_waits_for_peers(cx.now.mono);
         self.connections.advance_setups(cx, &self.shards);
         let penalty_over = self.connections.update_ranks(cx.now.mono);
         self.update_pools(cx);
@@ -131,6 +131,7 @@ impl Peers {
         let next_dial = self.drive_dials(cx);
         let next_review = (!self.is_offline()).then(|| cx.now.mono + POOL_REVIEW_INTERVAL);
         let next_refresh = refresh::drive(cx, &self.shards, &mut self.connections.ready);
+        let next_refresh = earliest([next_refresh, self.connections.doubted_offers.next()]);
         let next_discovery = self.drive_discovery(cx);
         self.planned = self
             .planned
@@ -186,12 +187,13 @@ impl Peers {
     fn drive_dials(&mut self, cx: &mut Context) -> Option<Instant> {
         let next_return = self.connections.recall_needed_peers(cx.now.mono, &self.shards);
         self.connections.dial_for_cleanup(cx);
+        let next_awaited = self.connections.dial_awaited_peers(cx);
         let next_dial = if self.is_any_pool_short(cx) || self.is_offline() {
             self.connections.dial_own_peers_urgently(cx)
         } else {
             self.connections.dial_own_peers_up_to_target(cx)
         };
-        earliest([next_return, next_dial])
+        earliest([next_return, next_awaited, next_dial])
     }
 
     /// Lets discovery search for peers, and dials those that it chooses. Returns when it must be
