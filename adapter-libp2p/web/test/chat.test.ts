@@ -86,6 +86,16 @@ test("a picture that takes several messages arrives, and another file is refused
   assert.equal(await alice.getByRole("alert").textContent(), "That file is not a picture.");
 });
 
+test("a newcomer who does not read the past is shown a gap", async () => {
+  const carol = await open(urls[0]?.replace("Alice", "Carol&minutes=0"));
+  await carol.getByText("Connected").waitFor();
+
+  await say(alice, "welcome");
+
+  await message(carol, "welcome").waitFor();
+  assert.match((await carol.locator(".notice").first().textContent()) ?? "", /are missing: they are from before the chosen start/);
+});
+
 test("a third tab under a name that is in use says so", async () => {
   const page = await open(urls[0]);
 

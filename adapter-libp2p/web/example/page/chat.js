@@ -12,7 +12,10 @@ const HEALTH = { unhealthy: "No connection", "minimally-healthy": "One node", "s
 
 const byId = (/** @type {string} */ id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
 
-const name = new URLSearchParams(location.search).get("name")?.trim();
+const parameters = new URLSearchParams(location.search);
+const name = parameters.get("name")?.trim();
+/** How far back a newcomer reads. Add `&minutes=0` to the link to see a gap. */
+const lookBack = Number(parameters.get("minutes") ?? 24 * 60) * 60_000;
 if (name) chat(name).catch(showProblem);
 else byId("entrance").hidden = false;
 
@@ -27,6 +30,7 @@ async function chat(name) {
     topic: TOPIC,
     name: "lobby",
     participant: name,
+    lookBack,
     reportAcknowledgements: true,
     reportArriving: true,
   });
