@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use waku_proto::{Bytes, PeerAddress, PeerId, Protocol, PubsubTopic, WakuMessage};
 
 use crate::relay::{RelayCommand, RelayEvent};
+use crate::rln::ProofRequest;
 
 /// Identifies a connection or a dial. An id is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -163,6 +164,15 @@ pub enum Command {
     /// Pass a command to gossipsub. Only a client with [`Config::relay`](crate::Config::relay)
     /// gives this command.
     Relay(RelayCommand),
+    /// As [`Command::Prove`], and in place of it, for a client with a
+    /// [`Config::allowance`](crate::Config::allowance). Answer with [`Event::Proved`] or
+    /// [`Event::ProofFailed`].
+    ProveWithId {
+        /// The id to put in the answer.
+        errand: ErrandId,
+        /// The message, with the epoch and the message id to use.
+        request: Box<ProofRequest>,
+    },
 }
 
 /// What the network did.
@@ -250,6 +260,13 @@ pub enum Event {
         connection: ConnectionId,
         /// How many bytes have arrived since the last event of this kind, or the last stream data.
         len: usize,
+    },
+    /// The prover cannot make the proof that it was asked for. This fails the send.
+    ProofFailed {
+        /// The id from the command.
+        errand: ErrandId,
+        /// What went wrong, for the send's [`Failure`](crate::Failure).
+        reason: String,
     },
 }
 

@@ -19,6 +19,7 @@ use crate::outcome::{FailureCause, Progress};
 use crate::outgoing::{Outgoing, SendError};
 use crate::peer_info::PeerInfo;
 use crate::record::{Call, Recorder};
+use crate::rln::Quota;
 use crate::saved::{Changes, RestoreError, Saved};
 use crate::stats::Stats;
 use crate::time::{Instant, Now};
@@ -162,6 +163,11 @@ impl Client {
     pub fn is_backlogged(&self, message: &Outgoing) -> bool {
         let Engine { cx, peers, sending, .. } = &self.engine;
         self.engine.is_running() && sending.is_backlogged(cx, peers, message)
+    }
+
+    /// What is left of the [allowance](Config::allowance) as of the latest call, if there is one.
+    pub fn quota(&self) -> Option<Quota> {
+        self.engine.sending.quota(&self.engine.cx)
     }
 
     /// Ends a send now, if it has no outcome yet. A copy that has already been transmitted cannot

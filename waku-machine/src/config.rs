@@ -12,6 +12,8 @@ use waku_proto::{PeerAddress, WakuMessage};
 use crate::health::FULL_MESH;
 use crate::latency::millis;
 use crate::network::{Network, RouteError};
+use crate::preset::Preset;
+use crate::rln::Allowance;
 
 /// How long nwaku keeps messages by default.
 pub(crate) const STORE_RETENTION: Duration = Duration::from_secs(48 * 3600);
@@ -39,7 +41,7 @@ pub enum ConfigError {
     Route(#[from] RouteError),
     /// Relay mode was turned on for a network whose messages carry RLN proofs.
     #[error(
-        "relay mode cannot be used on a network that needs RLN proofs, because this client cannot verify those of the messages that it would forward: use it as a light client"
+        "relay mode cannot be used on a network that needs RLN proofs, such as cluster 1, because this client cannot verify those of the messages that it would forward: use it as a light client"
     )]
     RelayNeedsProofs,
 }
@@ -74,6 +76,8 @@ pub struct Config {
     pub(crate) restamping: bool,
     #[serde(default)]
     pub(crate) proofs: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) allowance: Option<Allowance>,
     pub(crate) time_to_live: Duration,
     pub(crate) outbox_messages: usize,
     pub(crate) outbox_bytes: usize,
@@ -90,6 +94,10 @@ pub struct Config {
     pub(crate) resends: bool,
     #[serde(default)]
     pub(crate) drops_per_million: u32,
+    /// It is false only in a recording from a version that allowed relay mode on any cluster, so
+    /// that such a recording still replays.
+    #[serde(default)]
+    knows_clusters_with_proofs: bool,
 }
 
 // The values for recordings whose header lacks these settings.
@@ -115,6 +123,7 @@ impl Config {
             confirmation: true,
             restamping: true,
             proofs: false,
+            allowance: None,
             time_to_live: Duration::from_secs(300),
             outbox_messages: 4096,
             outbox_bytes: 16 << 20,
@@ -127,6 +136,7 @@ impl Config {
             min_relay_peers: 1,
             resends: true,
             drops_per_million: 0,
+            knows_clusters_with_proofs: true,
         }
     }
 
@@ -193,7 +203,14 @@ impl Config {
     /// before it is transmitted, and a new one whenever it is re-timestamped. The proof takes 504
     /// bytes from the largest message that can be sent. Default: off.
     pub fn proofs(self, on: bool) -> Self {
-        Self { proofs: on, ..self }
+        Self { proofs: on, allowance: self.allowance.filter(|_| on), ..self }
+    }
+
+    /// Turns [`Self::proofs`] on, and has the client choose the epoch and the id of each proof, in
+    /// [`Command::ProveWithId`](crate::Command::ProveWithId). A message then waits while its epoch
+    /// has no id left. Default: none.
+    pub fn allowance(self, allowance: Allowance) -> Self {
+        Self { proofs: true, allowance: Some(allowance), ..self }
     }
 
     /// How long a message may take to reach its outcome, unless it has a time to live of its own: 1
@@ -286,6 +303,11 @@ impl Config {
         self.proofs
     }
 
+    /// Returns the value of the [`Self::allowance`] setting.
+    pub fn get_allowance(&self) -> Option<&Allowance> {
+        self.allowance.as_ref()
+    }
+
     /// Returns the value of the [`Self::min_relay_peers`] setting.
     pub fn get_min_relay_peers(&self) -> usize {
         self.min_relay_peers
@@ -366,10 +388,20 @@ impl Config {
             self.drops_per_million.into(),
             0..=MILLION.into(),
         )?;
-        if self.relay && (self.proofs || self.discovery.needs_proofs()) {
+        if self.relay && self.is_known_to_need_proofs() {
             return Err(ConfigError::RelayNeedsProofs);
         }
+        self.allowance.as_ref().map_or(Ok(()), Allowance::check)?;
         check_time_to_live(self.time_to_live)
+    }
+
+    /// A preset speaks for its whole cluster, since nwaku applies it to any node with that id.
+    fn is_known_to_need_proofs(&self) -> bool {
+        let is_on_cluster_of = |it: &Preset| it.network().cluster_id() == self.network.cluster_id();
+        self.proofs
+            || self.discovery.needs_proofs()
+            || (self.knows_clusters_with_proofs
+                && Preset::ALL.iter().any(|it| it.needs_proofs() && is_on_cluster_of(it)))
     }
 }
 

@@ -60,9 +60,9 @@ impl Engine {
     /// `saved` is `None` without storage.
     pub(crate) fn new(config: Config, seed: u64, now: Now, saved: Option<Saved>) -> Self {
         let mut cx = Context::new(config, seed, now, saved.is_some());
-        let Saved { last_send, peers, sends, feeds, seen } = saved.unwrap_or_default();
+        let Saved { last_send, peers, sends, feeds, seen, ids } = saved.unwrap_or_default();
         let mut peers = Peers::new(&mut cx, peers);
-        let sending = Sending::new(&mut cx, sends, last_send.unwrap_or(0));
+        let sending = Sending::new(&mut cx, sends, last_send.unwrap_or(0), ids);
         for (_, shard) in sending.pending() {
             peers.join_shard(&mut cx, shard);
         }

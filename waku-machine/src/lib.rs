@@ -11,6 +11,7 @@
 //! - [`channel`] adds delivery in causal order, and repairs loss from end to end.
 //! - [`endpoint`] joins a client, its channels and their saved records into one machine.
 //! - [`relay`] is the boundary to gossipsub, for a machine that relays messages itself.
+//! - [`rln`] is for sending on a network that wants a proof with each message.
 //! - [`record`] records every call on a client, and replays it.
 //!
 //! ```
@@ -88,10 +89,12 @@ mod survey;
 mod time;
 mod timers;
 mod traffic;
+mod used_ids;
 mod wake;
 
 pub mod record;
 pub mod relay;
+pub mod rln;
 pub mod service;
 
 pub use boundary::{

@@ -47,6 +47,8 @@ pub enum Notification {
     Warning(Warning),
     /// The shutdown is complete. Once the remaining commands are carried out, nothing follows.
     Closed,
+    /// An epoch has begun in which messages can get RLN proofs again.
+    QuotaRenewed,
 }
 
 /// Something that the application, or its user, may want to act on.
@@ -130,6 +132,29 @@ pub enum Warning {
         /// The node that closes our connection.
         peer: PeerId,
     },
+    /// Every RLN message id of the present epoch is used. Further messages wait for the next.
+    #[error("this epoch's RLN quota is spent, so further messages wait {} s for the next", renewed_in.as_secs() + 1)]
+    #[non_exhaustive]
+    QuotaSpent {
+        /// How long it is until the next epoch.
+        renewed_in: Duration,
+    },
+    /// The client does not know which RLN message ids the member has used, so it waits for an
+    /// epoch in which no earlier run can have sent.
+    #[error(
+        "there is no record of the RLN message ids that this member has used, and using one twice would give away its secret, so messages wait {} s for a fresh epoch",
+        renewed_in.as_secs() + 1
+    )]
+    #[non_exhaustive]
+    NoRecordOfIds {
+        /// How long it is until that epoch.
+        renewed_in: Duration,
+    },
+    /// The client has an RLN allowance and no storage. This comes once, at the start.
+    #[error(
+        "without storage the next run cannot know which RLN message ids are used, and must wait for a fresh epoch or risk giving away the member's secret"
+    )]
+    IdsNotSaved,
 }
 
 /// The notifications that have not been polled, in order.

@@ -1,5 +1,6 @@
 //! What the application is told about a message that it has sent: its progress and its outcome.
 
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
 
@@ -121,13 +122,17 @@ pub struct Failure {
     /// message must then have waited in our own queue.
     #[serde(default)]
     pub(crate) had_a_way_out: bool,
+    /// What more is known or suspected of the cause, for a person to read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) detail: Option<String>,
 }
 
 /// What has ended the attempts to send a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 pub enum FailureCause {
-    /// A node found fault with the message itself, so it was not tried again.
+    /// A node found fault with the message itself, so it was not tried again. If the fault was in
+    /// its RLN proof, other nodes and a fresh proof have been tried first.
     #[error("the message was rejected")]
     Rejected,
     /// The nodes want an RLN proof, and the client has no prover.
@@ -149,6 +154,15 @@ pub enum FailureCause {
     /// The client was shut down. With storage, the message is taken up again at the next start.
     #[error("the client was shut down")]
     ShutDown,
+    /// The application chose the message's timestamp, and that epoch has no RLN message id left.
+    #[error("the RLN quota of its timestamp's epoch is spent")]
+    QuotaSpent,
+    /// Nodes that check RLN proofs would refuse the message's timestamp, and it may not get another.
+    #[error("its timestamp is more than 20 s off, which RLN does not allow, and cannot be renewed")]
+    StaleTimestamp,
+    /// Three RLN proofs came so late that the message's timestamp had grown too old.
+    #[error("the prover is so slow that each timestamp was too old when its RLN proof came")]
+    ProverTooSlow,
 }
 
 impl Failure {
@@ -177,8 +191,12 @@ impl Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.cause)?;
-        if self.peers.is_empty() && self.cause == FailureCause::Expired {
+        match (&self.detail, self.cause) {
+            (Some(detail), FailureCause::NotProved) => write!(f, "the prover failed: {detail}")?,
+            (Some(detail), cause) => write!(f, "{cause}: {detail}")?,
+            (None, cause) => write!(f, "{cause}")?,
+        }
+        if self.detail.is_none() && self.peers.is_empty() && self.cause == FailureCause::Expired {
             if self.had_a_way_out {
                 write!(f, " while it waited in our own queue, behind other messages or a limit")?;
             } else {

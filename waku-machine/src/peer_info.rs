@@ -6,7 +6,7 @@ use core::fmt;
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use waku_proto::{PeerAddress, PeerId, Protocol, PubsubTopic, Status};
+use waku_proto::{PeerAddress, PeerId, Protocol, PubsubTopic, Status, lightpush};
 
 /// How many characters are kept of the description in a peer's error response. That is enough for a
 /// sentence, and keeps a peer from filling our memory or the application's log.
@@ -122,6 +122,14 @@ impl PeerFailure {
     /// The status code, if the peer answered with an error.
     pub(crate) fn status(&self) -> Option<Status> {
         if let Self::Refused { status, .. } = self { Some(*status) } else { None }
+    }
+
+    /// Whether the peer has refused a message because its RLN proof is missing or wrong.
+    pub(crate) fn is_about_proof(&self) -> bool {
+        let Self::Refused { status: Status::InvalidMessage, description } = self else {
+            return false;
+        };
+        lightpush::is_about_rln(description)
     }
 }
 

@@ -8,6 +8,7 @@
 //! and the `Raw` type is its protobuf encoding.
 
 mod feed;
+mod ids;
 mod key;
 mod peers;
 mod send;
@@ -19,6 +20,7 @@ use prost::Message;
 use waku_proto::{Bytes, MessageHash};
 
 pub(crate) use self::feed::{SavedFeed, SavedSeen};
+pub(crate) use self::ids::SavedIds;
 pub(crate) use self::key::Key;
 pub(crate) use self::peers::SavedPeer;
 pub(crate) use self::send::SavedSend;
@@ -152,6 +154,8 @@ pub(crate) struct Saved {
     pub(crate) feeds: Vec<(FeedId, SavedFeed)>,
     /// The messages of each feed that the application has acknowledged.
     pub(crate) seen: Vec<(FeedId, MessageHash, SavedSeen)>,
+    /// The RLN message ids that each member has used.
+    pub(crate) ids: Vec<(u64, SavedIds)>,
 }
 
 impl Saved {
@@ -183,6 +187,7 @@ impl Saved {
             Key::Send(id) => self.sends.push((id, SavedSend::decode(value)?)),
             Key::Feed(id) => self.feeds.push((id, SavedFeed::decode(value)?)),
             Key::Seen(id, hash) => self.seen.push((id, hash, SavedSeen::decode(value).ok()?)),
+            Key::Ids(member) => self.ids.push((member, SavedIds::decode(value)?)),
         }
         Some(())
     }

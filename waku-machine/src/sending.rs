@@ -11,6 +11,7 @@
 //!
 //! - [`admission`] and [`backlog`]: whether a message is queued, and when its producer should wait.
 //! - [`queue`] and [`departure`]: which message has the next turn, and what it needs to leave.
+//! - [`proofs`], [`quota`] and [`message_ids`]: when it gets an RLN proof, and under which id.
 //! - [`choice`]: which peers get it, and which Store is asked for it.
 //! - [`replies`]: what a reply means for the message and for the peer.
 //! - [`entry`]: what happens to the message next.
@@ -25,10 +26,12 @@ mod drive;
 mod entry;
 mod events;
 mod mesh;
+mod message_ids;
 mod outbox;
 mod preopened;
 mod proofs;
 mod queue;
+mod quota;
 mod records;
 mod replies;
 #[cfg(test)]
@@ -48,6 +51,7 @@ use self::mesh::Publishes;
 use self::outbox::Outbox;
 use self::preopened::PreopenedStreams;
 use self::proofs::Proofs;
+use self::quota::Member;
 use self::records::Records;
 use self::timestamper::Timestamper;
 use self::warnings::Warnings;
@@ -59,7 +63,7 @@ use crate::notification::Notification;
 use crate::outcome::{FailureCause, Outcome, Progress};
 use crate::outgoing::{Outgoing, SendError};
 use crate::peers::Peers;
-use crate::saved::{Changes, SavedSend};
+use crate::saved::{Changes, SavedIds, SavedSend};
 use crate::stats::Stats;
 use crate::time::Instant;
 use crate::wake::{Deadline, Timed};
@@ -74,6 +78,8 @@ pub(crate) struct Sending {
     backlog: Backlog,
     timestamper: Timestamper,
     proofs: Proofs,
+    /// `None` unless the client has an RLN allowance.
+    member: Option<Member>,
     records: Records,
     preopened: PreopenedStreams,
     publishes: Publishes,
@@ -96,12 +102,18 @@ pub(crate) struct Sending {
 /// What the application asks for.
 impl Sending {
     /// Takes up the `saved` messages of an earlier run, whose latest send had the number `last_id`.
-    pub(crate) fn new(cx: &mut Context, saved: Vec<(SendId, SavedSend)>, last_id: u64) -> Self {
+    pub(crate) fn new(
+        cx: &mut Context,
+        saved: Vec<(SendId, SavedSend)>,
+        last_id: u64,
+        saved_ids: Vec<(u64, SavedIds)>,
+    ) -> Self {
         let mut sending = Self {
             outbox: Outbox::default(),
             backlog: Backlog::default(),
             timestamper: Timestamper::default(),
             proofs: Proofs::default(),
+            member: Member::new(cx, saved_ids),
             records: Records::default(),
             preopened: PreopenedStreams::default(),
             publishes: Publishes::default(),
@@ -152,6 +164,7 @@ impl Sending {
     /// Whether a message would only wait in the queue if it were sent now.
     pub(crate) fn is_backlogged(&self, cx: &Context, peers: &Peers, outgoing: &Outgoing) -> bool {
         admission::should_wait(cx, peers, &self.outbox, &self.backlog, outgoing)
+            || (self.is_quota_taken(cx) && admission::can_wait_for_quota(cx, outgoing))
     }
 
     /// Ends a send now, if it has no outcome yet.
@@ -183,6 +196,9 @@ impl Sending {
     /// Adds to `changes` what storage does not know yet.
     pub(crate) fn save(&mut self, cx: &Context, changes: &mut Changes) {
         self.records.save(cx.clock.device(), &self.outbox, changes);
+        if let Some(member) = &mut self.member {
+            member.ids.save(changes);
+        }
     }
 }
 
@@ -201,6 +217,7 @@ impl Sending {
         {
             self.backlog.remove(&entry.topic, entry.size);
             self.backlog.handle_accepted(cx.now.mono);
+            self.proofs.handle_accepted();
             self.until_sent.record(cx.now.mono.since(entry.queued_at));
             cx.notify(Notification::Delivery(id, Progress::Sent { hash }));
         }
@@ -212,8 +229,13 @@ impl Sending {
     }
 
     /// Removes a message, and gives the application its outcome. Every send ends here.
-    fn finish(&mut self, cx: &mut Context, id: SendId, outcome: Outcome) {
+    fn finish(&mut self, cx: &mut Context, id: SendId, mut outcome: Outcome) {
         let Some(entry) = self.outbox.remove(id) else { return };
+        if let Outcome::Failed(failure) = &mut outcome
+            && let Some(detail) = self.proofs.likely_cause(&entry, failure.cause)
+        {
+            failure.detail = Some(detail.into());
+        }
         if !entry.is_accepted() {
             self.backlog.remove(&entry.topic, entry.size);
         }

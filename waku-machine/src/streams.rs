@@ -329,6 +329,7 @@ impl<T> Streams<T> {
             | Event::Opened { .. }
             | Event::Resolved { .. }
             | Event::Proved { .. }
+            | Event::ProofFailed { .. }
             | Event::Relay(_) => {}
         }
     }

@@ -59,6 +59,8 @@ pub enum TimeoutReason {
     History,
     /// A check of the device's clock is due for its next step.
     ClockCheck,
+    /// An RLN epoch ends in which no message id is left.
+    Epoch,
 }
 
 /// The earliest of the times that have been added to it, with the reason for that one.

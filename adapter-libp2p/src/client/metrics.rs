@@ -157,7 +157,7 @@ mod tests {
     #[test]
     fn series_are_bounded_and_add_up_when_the_client_forgets_peers() {
         let now = Now::new(Instant::ZERO, Timestamp::from_nanos(1));
-        let config = Config::new(Network::shard(1, 0)).relay(true);
+        let config = Config::new(Network::shard(66, 0)).relay(true);
         let mut client = waku_machine::Client::new(config, 1, now).unwrap();
         let recorder = DebuggingRecorder::new();
         let mut exporter = Exporter::default();

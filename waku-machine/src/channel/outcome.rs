@@ -121,7 +121,12 @@ impl Failure {
     pub(super) fn is_final(&self) -> bool {
         match self {
             Self::Network(failure) => {
-                matches!(failure.cause(), FailureCause::Rejected | FailureCause::ProofRequired)
+                matches!(
+                    failure.cause(),
+                    FailureCause::Rejected
+                        | FailureCause::ProofRequired
+                        | FailureCause::ProverTooSlow
+                )
             }
             Self::Refused(error) => matches!(error, crate::SendError::TooLarge { .. }),
             Self::Cipher(_) | Self::UnknownKey => true,

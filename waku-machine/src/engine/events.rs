@@ -32,6 +32,9 @@ impl Engine {
                 self.peers.wake().handle_resolved(cx, errand, texts);
             }
             Event::Proved { errand, proof } => self.sending.wake().handle_proof(cx, errand, proof),
+            Event::ProofFailed { errand, reason } => {
+                self.sending.wake().handle_proof_failure(cx, errand, reason);
+            }
             Event::Incoming { stream, protocol } => self.handle_incoming(stream, protocol),
             Event::Relay(event) => self.handle_relay(event),
             event => self.handle_stream_event(event),

@@ -12,6 +12,7 @@ const PEERS_KEY: &[u8] = b"peers";
 const SEND_PREFIX: u8 = b'o';
 const FEED_PREFIX: u8 = b'f';
 const SEEN_PREFIX: u8 = b's';
+const IDS_PREFIX: u8 = b'r';
 const CHANNEL_PREFIX: u8 = b'c';
 
 /// New ids are counted up from the highest one that is restored. A key with an id this high counts
@@ -31,6 +32,8 @@ pub(crate) enum Key {
     Feed(FeedId),
     /// One message of that topic which the application has acknowledged.
     Seen(FeedId, MessageHash),
+    /// The RLN message ids that this member has used.
+    Ids(u64),
 }
 
 impl Key {
@@ -41,6 +44,7 @@ impl Key {
             Self::Send(SendId(id)) => key_with_id(SEND_PREFIX, id, &[]),
             Self::Feed(FeedId(id)) => key_with_id(FEED_PREFIX, id, &[]),
             Self::Seen(FeedId(id), hash) => key_with_id(SEEN_PREFIX, id, hash.as_bytes()),
+            Self::Ids(member) => key_with_id(IDS_PREFIX, member, &[]),
         }
     }
 
@@ -54,10 +58,10 @@ impl Key {
         let (&prefix, rest) = key.split_first()?;
         let (id, suffix) = rest.split_first_chunk()?;
         let id = u64::from_be_bytes(*id);
-        if id >= ID_LIMIT {
-            return None;
-        }
         match prefix {
+            // A member's number is not counted up, and so may be any.
+            IDS_PREFIX if suffix.is_empty() => Some(Self::Ids(id)),
+            _ if id >= ID_LIMIT => None,
             SEND_PREFIX if suffix.is_empty() => Some(Self::Send(SendId(id))),
             FEED_PREFIX if suffix.is_empty() => Some(Self::Feed(FeedId(id))),
             SEEN_PREFIX => Some(Self::Seen(FeedId(id), suffix.try_into().ok()?)),
@@ -84,12 +88,13 @@ mod tests {
     #[test]
     fn keys_are_written_and_read_as_format_version_1_lays_them_out() {
         let seen = [&b"s\0\0\0\0\0\0\0\x03"[..], &[0; 32]].concat();
-        let layouts: [(Key, &[u8]); 5] = [
+        let layouts: [(Key, &[u8]); 6] = [
             (Key::Header, b"version"),
             (Key::Peers, b"peers"),
             (Key::Send(SendId(1)), b"o\0\0\0\0\0\0\0\x01"),
             (Key::Feed(FeedId(2)), b"f\0\0\0\0\0\0\0\x02"),
             (Key::Seen(FeedId(3), hash(0)), &seen),
+            (Key::Ids(u64::MAX), b"r\xff\xff\xff\xff\xff\xff\xff\xff"),
         ];
         for (key, bytes) in layouts {
             assert_eq!(key.encode(), bytes);

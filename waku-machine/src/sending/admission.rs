@@ -81,6 +81,15 @@ pub(super) fn should_wait(
     backlog.is_full(now, &topic, entry::wire_size(message), cx.capacity.uplink.window(now))
 }
 
+/// Whether a producer should hold `outgoing` back while the outbox will take all of the RLN quota.
+/// An epoch may be longer than a time to live. A message of high priority is let in, since it goes
+/// before those that wait, and so is one whose timestamp would only grow old.
+pub(super) fn can_wait_for_quota(cx: &Context, outgoing: &Outgoing) -> bool {
+    outgoing.priority != Priority::High
+        && outgoing.message.timestamp().is_none()
+        && !cx.restrictions.is_paused
+}
+
 /// The largest encoded message that is relayed on `topic` once any RLN proof has been added.
 fn size_limit(config: &Config, topic: &PubsubTopic) -> usize {
     let proof = if config.proofs { proofs::OVERHEAD } else { 0 };

@@ -14,6 +14,7 @@ use super::records::Records;
 use crate::capacity::Quota;
 use crate::context::Context;
 use crate::ids::SendId;
+use crate::outcome::FailureCause;
 use crate::peers::{Connection, Peers};
 use crate::time::Instant;
 
@@ -33,6 +34,8 @@ const MAX_SAVING_BULK: usize = 1;
 pub(super) enum Plan<'a> {
     /// A Store must be asked for it before it goes out again.
     CheckFirst,
+    /// No node would take it, now or later.
+    GiveUp(FailureCause),
     /// It sets out by `route`.
     Leave { route: Route<'a>, needs_timestamp: bool },
 }
@@ -53,12 +56,19 @@ pub(super) fn plan<'a>(
         return Ok(Plan::CheckFirst);
     }
 
+    // Elsewhere an old timestamp only keeps a message out of Stores. With RLN it is refused.
+    let is_age_checked = cx.config.allowance.is_some() || entry.was_proof_refused();
+    let is_too_old = is_age_checked && entry.is_bound_to_refused_timestamp(cx.now);
+    if is_too_old && !entry.is_worth_a_new_timestamp() {
+        return Ok(Plan::GiveUp(FailureCause::StaleTimestamp));
+    }
+
     let is_alone = outbox.queued_on(&entry.topic) == 1;
     let route = route::choose(cx, peers, entry, is_alone)?;
 
     let needs_timestamp =
-        entry.needs_timestamp(cx.now) || consensus == Some(StoreConsensus::Absent);
-    let needs_proof = cx.config.proofs && (needs_timestamp || !entry.has_proof());
+        entry.needs_timestamp(cx.now) || consensus == Some(StoreConsensus::Absent) || is_too_old;
+    let needs_proof = cx.config.proofs && (needs_timestamp || entry.needs_proof());
     if needs_proof && !proofs.has_room() {
         return Err(Blocked::UNTIL_INPUT);
     }
@@ -123,10 +133,10 @@ mod tests {
     #[test]
     fn message_is_not_timestamped_while_the_prover_is_busy() {
         let fixture = Fixture::new(config().proofs(true), &[10]);
-        let entry = new_entry();
+        let mut entry = new_entry();
         let mut proofs = Proofs::default();
         while proofs.has_room() {
-            let _ = proofs.request(SendId(1), &entry.topic, &entry.message);
+            let _ = proofs.request(at(0), &config(), SendId(1), &mut entry);
         }
 
         let plan = plan(fixture.cx(), fixture.peers(), &Outbox::default(), &proofs, &entry);

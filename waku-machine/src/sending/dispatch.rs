@@ -1,15 +1,18 @@
-//! The one way out of the queue, for LightPush and gossipsub alike: choose a route, timestamp,
-//! prove, save and transmit.
+//! The one way out of the queue, for LightPush and gossipsub alike: choose a route, get an RLN
+//! message id, timestamp, prove, save and transmit.
 //!
 //! A message that has to wait for its proof or for storage returns to its place in the queue
 //! afterwards, and takes these steps again. Each step is skipped if it has been done.
+
+use core::time::Duration;
 
 use waku_proto::{Protocol, Wire, lightpush};
 
 use super::Sending;
 use super::choice::route::{self, Blocked, Route};
 use super::departure::{self, Plan};
-use super::entry::State;
+use super::entry::{Entry, State};
+use super::quota::IdStep;
 use crate::context::Context;
 use crate::ids::SendId;
 use crate::notification::Notification;
@@ -47,17 +50,27 @@ impl Sending {
         let entry = self.outbox.get(id).ok_or(Blocked::UNTIL_INPUT)?;
         match departure::plan(cx, peers, &self.outbox, &self.proofs, entry)? {
             Plan::CheckFirst => self.outbox.set_state(id, State::check_at(cx.now.mono)),
+            Plan::GiveUp(cause) => self.give_up(cx, id, cause),
             Plan::Leave { route: Route::Mesh, .. } if !self.publishes.has_room() => {
                 return Err(Blocked::UNTIL_INPUT);
             }
-            Plan::Leave { route, needs_timestamp } => {
-                if needs_timestamp {
-                    self.timestamp(cx, id);
+            Plan::Leave { route, needs_timestamp } => match self.get_id(cx, id, needs_timestamp) {
+                IdStep::Saving => return Err(Blocked::UNTIL_INPUT),
+                IdStep::LeftQueue => {}
+                IdStep::Done => {
+                    if needs_timestamp {
+                        self.timestamp(cx, id);
+                    }
+                    self.prove_save_or_transmit(cx, peers, id, route);
                 }
-                self.prove_save_or_transmit(cx, peers, id, route);
-            }
+            },
         }
         Ok(())
+    }
+
+    /// How long a message that is timestamped now takes to be proved and to reach a node.
+    pub(super) fn time_until_arrival(&self, cx: &Context, entry: &Entry) -> Duration {
+        self.proofs.expected_time() + cx.capacity.uplink.time_for(cx.now.mono, entry.size)
     }
 
     /// Gives a message its first timestamp or a new one, and tells the application if it is thereby
@@ -65,11 +78,13 @@ impl Sending {
     fn timestamp(&mut self, cx: &mut Context, id: SendId) {
         let Some(entry) = self.outbox.get(id) else { return };
         let had_timestamp = entry.timestamped.is_some();
-        let transfer = cx.capacity.uplink.time_for(cx.now.mono, entry.size);
-        let timestamp = self.timestamper.next(cx.now.wall, transfer);
+        let timestamp = self.timestamper.next(cx.now.wall, self.time_until_arrival(cx, entry));
         let Some(timestamped) = self.outbox.set_timestamp(id, cx.now.mono, timestamp) else {
             return;
         };
+        if let Some(entry) = self.outbox.get_mut(id) {
+            entry.set_head_start(timestamp.since(cx.now.wall).min(self.proofs.expected_time()));
+        }
         self.remember_own(cx, timestamped.first_hash);
         if cx.has_storage {
             self.records.mark_dirty(id);
@@ -89,9 +104,9 @@ impl Sending {
         route: Route,
     ) {
         let now = cx.now.mono;
-        let Some(entry) = self.outbox.get(id) else { return };
-        let state = if cx.config.proofs && !entry.has_proof() {
-            cx.streams.command(self.proofs.request(id, &entry.topic, &entry.message));
+        let Some(entry) = self.outbox.get_mut(id) else { return };
+        let state = if cx.config.proofs && entry.needs_proof() {
+            cx.streams.command(self.proofs.request(now, &cx.config, id, entry));
             State::Proving
         } else if let Some(until) = departure::wait_for_storage(now, &self.records, id, entry) {
             State::Saving { until }

@@ -32,7 +32,9 @@ impl Sending {
             return;
         }
 
+        self.requeue_in_new_epoch(cx);
         let next_dispatch = self.advance_messages(cx, peers);
+        let next_epoch = self.report_quota(cx);
         let next_check = self.checks.send(cx, peers, |id| self.outbox.contains(id));
         let next_stale_stream = self.preopened.drive(cx, peers);
         let next_sleep_check = (!self.is_empty()).then(|| cx.now.mono + SLEEP_CHECK_INTERVAL);
@@ -40,6 +42,7 @@ impl Sending {
             .or(TimeoutReason::SendStep, self.outbox.next_deadline())
             .or(TimeoutReason::RateLimit, next_dispatch)
             .or(TimeoutReason::RateLimit, next_check)
+            .or(TimeoutReason::Epoch, next_epoch)
             .or(TimeoutReason::PreopenedStream, next_stale_stream)
             .or(TimeoutReason::SleepCheck, next_sleep_check);
     }
@@ -109,7 +112,7 @@ impl Sending {
                 cx.reports.push(Report::Unresponsive(store));
                 self.handle_check_result(cx, peers, id, CheckResult::Overdue);
             }
-            State::Queued | State::Proving | State::InFlight => {}
+            State::Queued | State::AwaitingQuota | State::Proving | State::InFlight => {}
         }
     }
 

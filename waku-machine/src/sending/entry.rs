@@ -8,6 +8,7 @@
 //! the caller carries out. They are grouped by subject:
 //!
 //! - [`timestamp`] decides when the message is timestamped and re-timestamped.
+//! - [`proof`] decides when it needs an RLN proof, and what follows the refusal of one.
 //! - [`rounds`] decides what follows the reply to a copy.
 //! - [`confirmation`] decides what follows a check in a Store.
 //! - [`ending`] decides what the application is told at the end.
@@ -18,6 +19,7 @@ mod confirmation;
 mod ending;
 mod evidence;
 mod mesh_attempt;
+mod proof;
 mod rounds;
 mod state;
 mod timestamp;
@@ -26,13 +28,14 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use waku_proto::{Bytes, MessageHash, PeerId, PubsubTopic, WakuMessage};
+use waku_proto::{MessageHash, PeerId, PubsubTopic, WakuMessage};
 
 pub(super) use self::attempt::Attempt;
 pub(super) use self::check::{CheckResult, Circumstances, StoreConsensus};
 pub(super) use self::evidence::Answer;
 use self::evidence::Evidence;
 use self::mesh_attempt::MeshAttempt;
+use self::proof::ProofHistory;
 pub(super) use self::rounds::FailedCopy;
 pub(super) use self::state::{CHECK_BATCHING, Next, State};
 pub(super) use self::timestamp::Timestamped;
@@ -91,6 +94,8 @@ pub(super) struct Entry {
     attempts: Vec<Attempt>,
     /// Its history with gossipsub.
     mesh: MeshAttempt,
+    /// Its history with RLN.
+    proof: ProofHistory,
     /// The wait between two rounds.
     backoff: Backoff,
 }
@@ -131,6 +136,7 @@ impl Entry {
             reach: Reach::Nowhere,
             attempts: Vec::new(),
             mesh: MeshAttempt::default(),
+            proof: ProofHistory::default(),
             backoff: Backoff::default(),
         }
     }
@@ -146,15 +152,6 @@ impl Entry {
 
     pub(super) fn is_bulk(&self) -> bool {
         is_bulk(self.size)
-    }
-
-    /// Whether it carries an RLN proof.
-    pub(super) fn has_proof(&self) -> bool {
-        !self.message.rate_limit_proof().is_empty()
-    }
-
-    pub(super) fn attach_proof(&mut self, proof: Bytes) {
-        self.message = self.message.clone().with_rate_limit_proof(proof);
     }
 
     /// Whether any node has accepted it, under any of its timestamps.
@@ -193,6 +190,11 @@ impl Entry {
     /// Whether `peer` may have received it from us by LightPush, under its present timestamp.
     pub(super) fn was_sent_to(&self, peer: &PeerId) -> bool {
         self.attempt(peer).is_some_and(Attempt::may_have_it)
+    }
+
+    /// Whether `peer` has neither had it from us nor refused its present proof.
+    pub(super) fn is_new_to(&self, peer: &PeerId) -> bool {
+        self.attempt(peer).is_none_or(|it| !it.may_have_it() && !it.has_refused_proof)
     }
 
     /// Whether seeing the message at `peer` would show that it was relayed. That is so if `peer`

@@ -1,5 +1,6 @@
 //! Hands each answer from the network, the prover or storage to the message that it concerns.
 
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
@@ -7,6 +8,7 @@ use waku_proto::{Bytes, MessageHash, PeerId, PubsubTopic, WakuMessage};
 
 use super::choice::{route, store};
 use super::entry::{CheckResult, Entry, FailedCopy, Next, State};
+use super::proofs::Answered;
 use super::replies::{CopyResult, LightPushReply, PeerVerdict, StoreReply};
 use super::{Sending, proofs};
 use crate::boundary::{ErrandId, Event};
@@ -36,6 +38,7 @@ impl Sending {
             failure: reply.failure(),
             elapsed: cx.now.mono.since(reply.sent_at),
             is_preopened: transmission.is_preopened,
+            has_proof: cx.config.proofs,
             is_connected: peers.connection(reply.connection).is_some(),
         };
 
@@ -189,19 +192,41 @@ impl Sending {
         request: ErrandId,
         proof: Option<Bytes>,
     ) {
-        let Some(id) = self.proofs.handle_answer(request) else { return };
+        let Some(Answered { send: id, elapsed }) = self.proofs.handle_answer(cx.now.mono, request)
+        else {
+            return;
+        };
         let Some(proof) = proof.filter(proofs::has_valid_length) else {
             self.give_up(cx, id, FailureCause::NotProved);
             return;
         };
         if let Some(entry) = self.outbox.get_mut(id) {
-            entry.attach_proof(proof);
+            let next = entry.handle_proof(proof, elapsed);
+            self.apply(cx, id, next);
         }
-        self.outbox.set_state(id, State::Queued);
+    }
+
+    /// The application's prover has said why it has no proof.
+    pub(crate) fn handle_proof_failure(
+        &mut self,
+        cx: &mut Context,
+        request: ErrandId,
+        reason: String,
+    ) {
+        let Some(answered) = self.proofs.handle_answer(cx.now.mono, request) else { return };
+        let Some(entry) = self.outbox.get(answered.send) else { return };
+        let mut outcome = entry.give_up(FailureCause::NotProved);
+        if let Outcome::Failed(failure) = &mut outcome {
+            failure.detail = Some(reason);
+        }
+        self.finish(cx, answered.send, outcome);
     }
 
     /// Storage has made the last batch durable.
     pub(crate) fn handle_saved(&mut self, cx: &mut Context) {
+        if let Some(member) = &mut self.member {
+            member.ids.handle_saved();
+        }
         for id in self.records.handle_saved() {
             if self.outbox.contains(id) {
                 cx.notify(Notification::Delivery(id, Progress::Durable));
@@ -228,6 +253,7 @@ impl Sending {
     /// The device has slept for `time`, while its monotonic clock stood still.
     pub(crate) fn handle_sleep(&mut self, time: Duration) {
         self.outbox.bring_expiries_forward(time);
+        self.proofs.handle_sleep();
     }
 }
 
@@ -249,8 +275,13 @@ fn handle_copy_result(
         CopyResult::Failed(failure) => failure,
     };
     let has_untried_pool_peer = route::has_untried_pool_peer(peers, entry);
-    let copy = FailedCopy { peer, failure, has_untried_pool_peer };
+    let has_hopeful_peer = route::has_hopeful_peer(peers, entry, &peer);
+    let is_about_proof = failure.is_about_proof();
+    let copy = FailedCopy { peer, failure, has_untried_pool_peer, has_hopeful_peer };
     let next = entry.handle_failure(cx.now, &cx.config, &mut cx.rng, copy);
+    if is_about_proof && entry.refusals_suggest_wrong_clock() {
+        cx.clock.handle_timestamp_refused(&entry.topic, entry.timestamp());
+    }
     if matches!(next, Next::Enter(_)) {
         cx.stats.retries += 1;
     }

@@ -73,7 +73,7 @@ pub(super) fn send_copy(entry: &mut Entry, peer: PeerId, status: Status) -> Next
 pub(super) fn fail_copy(entry: &mut Entry, peer: PeerId, failure: PeerFailure) -> Next {
     entry.set_state(State::InFlight);
     entry.handle_request_sent(peer);
-    let copy = FailedCopy { peer, failure, has_untried_pool_peer: false };
+    let copy = FailedCopy { peer, failure, has_untried_pool_peer: false, has_hopeful_peer: false };
     entry.handle_failure(both(0), &config(), &mut Rng::with_seed(1), copy)
 }
 

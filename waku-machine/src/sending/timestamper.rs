@@ -15,7 +15,7 @@ const MAX_AGE_ON_ARRIVAL: Duration = Duration::from_secs(10);
 /// the message arrives sooner than expected.
 const MAX_LEAD: Duration = Duration::from_secs(15);
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Timestamper {
     last_timestamp: Timestamp,
     /// The highest reading of the wall clock since it was last set back.

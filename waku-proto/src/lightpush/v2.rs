@@ -20,7 +20,8 @@ const PHRASES: &[(&str, Status)] = &[
     ("decode_rpc_failure", Status::BadRequest),
     ("empty_request_body_failure", Status::BadRequest),
     ("invalid request:", Status::BadRequest),
-    ("could not generate rln proof", Status::NoProof),
+    // nwaku 0.36 goes on with "-v2 proof", and earlier ones with " proof".
+    ("could not generate rln", Status::NoProof),
     ("could not get new message id", Status::NoProof),
 ];
 
@@ -114,6 +115,13 @@ mod tests {
         for (_, status) in PHRASES {
             let frame = V2(Response::refused(RequestId::new("1"), *status, "no")).to_frame();
             assert_eq!(V2::<Response>::decode(frame.slice(1..)).unwrap().0.status, *status);
+        }
+    }
+
+    #[test]
+    fn node_that_cannot_prove_for_us_is_understood_in_both_wordings() {
+        for info in ["could not generate rln proof", "could not generate rln-v2 proof: not set"] {
+            assert_eq!(failure_status(info), Status::NoProof);
         }
     }
 

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use waku_proto::PubsubTopic;
+use waku_proto::{PeerId, PubsubTopic};
 
 use super::ranking::{self, Candidate, Grade, Order};
 use super::witness;
@@ -80,6 +80,13 @@ pub(in crate::sending) fn has_untried_pool_peer(peers: &Peers, entry: &Entry) ->
     let pool = peers.pool(&entry.topic, Service::LightPush);
     let mut members = pool.iter().filter_map(|id| peers.connection(*id));
     members.any(|conn| entry.attempt(&conn.peer).is_none())
+}
+
+/// Whether any LightPush peer but `failed` may still take `entry`.
+pub(in crate::sending) fn has_hopeful_peer(peers: &Peers, entry: &Entry, failed: &PeerId) -> bool {
+    let mut others =
+        peers.serving(&entry.topic, Service::LightPush).filter(|conn| conn.peer != *failed);
+    others.any(|conn| entry.attempt(&conn.peer).is_none_or(|attempt| !attempt.is_exhausted()))
 }
 
 /// How many bytes a publish puts on the link. Gossipsub sends our own messages to every peer of the

@@ -101,7 +101,7 @@ pub(in crate::sending) fn circumstances(
     let connecting_stores = peers.connecting(&entry.topic, Service::Store);
     let mut known_stores = peers.candidates(&entry.topic, Service::Store).chain(connecting_stores);
     let mut lightpush_peers = peers.serving(&entry.topic, Service::LightPush);
-    let has_untried_peer = lightpush_peers.any(|conn| !entry.was_sent_to(&conn.peer));
+    let has_untried_peer = lightpush_peers.any(|conn| entry.is_new_to(&conn.peer));
     let may_publish_again = cx.config.relay && entry.has_publishes_left();
     Circumstances {
         is_online: !peers.is_offline(),

@@ -1,7 +1,7 @@
 //! One message's history with one LightPush peer.
 
 use serde::{Deserialize, Serialize};
-use waku_proto::{PeerId, Status, lightpush};
+use waku_proto::{PeerId, Status};
 
 use crate::peer_info::PeerFailure;
 
@@ -33,6 +33,8 @@ pub(in crate::sending) struct Attempt {
     pub(in crate::sending) tries: u32,
     /// The peer accepted the message, but a witness that was connected all along does not have it.
     pub(super) is_suspected_of_discarding: bool,
+    /// The peer has refused the message's present RLN proof, or its lack of one.
+    pub(super) has_refused_proof: bool,
     reception: Reception,
     last_failure: Option<PeerFailure>,
 }
@@ -44,6 +46,7 @@ impl Attempt {
             is_in_flight: false,
             tries: 0,
             is_suspected_of_discarding: false,
+            has_refused_proof: false,
             reception: Reception::Unread,
             last_failure: None,
         }
@@ -68,8 +71,10 @@ impl Attempt {
     }
 
     /// Whether the peer has found fault with the message itself, so that no node would accept it.
+    /// Nodes may well differ over a proof.
     pub(super) fn has_rejected_it(&self) -> bool {
         self.refusal().is_some_and(Status::is_message_fault)
+            && !self.last_failure.as_ref().is_some_and(PeerFailure::is_about_proof)
     }
 
     /// What the application is told about this peer if the send fails now.
@@ -109,6 +114,24 @@ impl Attempt {
         self.last_failure = Some(failure);
     }
 
+    /// A node checks the proof before it does anything with a message. So it has not got the message
+    /// from this copy, and can still be a witness.
+    pub(super) fn handle_refused_proof(&mut self, failure: PeerFailure) {
+        self.is_in_flight = false;
+        self.has_refused_proof = true;
+        self.tries += 1;
+        self.last_failure = Some(failure);
+    }
+
+    /// What the peer has said of another proof is not held against it.
+    pub(super) fn handle_new_proof(&mut self) {
+        if self.has_refused_proof {
+            self.has_refused_proof = false;
+            self.tries = 0;
+            self.last_failure = None;
+        }
+    }
+
     /// Uses up the peer's tries.
     pub(super) fn exhaust(&mut self) {
         self.tries = self.tries.max(MAX_TRIES);
@@ -142,11 +165,7 @@ pub(super) fn is_proof_required(attempts: &[Attempt]) -> bool {
         // first.
         Some(PeerFailure::Refused { status: Status::NoProof, .. }) => attempt.tries,
         // The node's RLN validation has failed the message. One such answer is enough.
-        Some(PeerFailure::Refused { status: Status::InvalidMessage, description })
-            if lightpush::is_about_rln(description) =>
-        {
-            MAX_TRIES
-        }
+        Some(failure) if failure.is_about_proof() => MAX_TRIES,
         _ => 0,
     };
     attempts.iter().map(weight).sum::<u32>() >= MAX_TRIES

@@ -40,12 +40,15 @@ const MAX_EXTRA_TIMESTAMPS: u8 = 4;
 /// Asking.
 impl Entry {
     /// Whether a Store should be asked before the message goes out again. With confirmation off,
-    /// that is needed only before it is re-timestamped.
+    /// that is needed only before it is re-timestamped, or if its proof may have been refused as a
+    /// duplicate.
     pub(in crate::sending) fn needs_check(&self, now: Now, config: &Config) -> bool {
         self.reach > Reach::Nowhere
             && !self.message.is_ephemeral()
             && !self.evidence.is_checked()
-            && (config.confirmation || self.wants_new_timestamp(now, Duration::ZERO))
+            && (config.confirmation
+                || self.proof.was_refused
+                || self.wants_new_timestamp(now, Duration::ZERO))
     }
 
     /// Notes that `store` is being asked, and returns what to ask it for.

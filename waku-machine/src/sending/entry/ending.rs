@@ -91,6 +91,7 @@ impl Entry {
             may_have_gone_out: self.reach > Reach::Nowhere || self.has_copy_in_flight(),
             is_kept: false,
             had_a_way_out: false,
+            detail: None,
         }
     }
 }

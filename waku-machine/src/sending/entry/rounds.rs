@@ -32,6 +32,8 @@ pub(in crate::sending) struct FailedCopy {
     /// The LightPush pool has a peer that has never been sent this message. That peer gets its one
     /// try even if retries are off.
     pub(in crate::sending) has_untried_pool_peer: bool,
+    /// Some other LightPush peer, in the pool or not, has not failed this message yet.
+    pub(in crate::sending) has_hopeful_peer: bool,
 }
 
 /// LightPush.
@@ -76,13 +78,20 @@ impl Entry {
         rng: &mut Rng,
         copy: FailedCopy,
     ) -> Next {
-        let FailedCopy { peer, failure, has_untried_pool_peer } = copy;
+        let FailedCopy { peer, failure, has_untried_pool_peer, has_hopeful_peer } = copy;
         let may_have_been_read = attempt::may_have_been_read(&failure);
         let was_rejected = failure.status().is_some_and(Status::is_message_fault);
         // The peer may still offer the other version of LightPush.
         let was_wrong_version = failure == PeerFailure::Unsupported;
 
-        self.attempt_mut(peer).handle_failure(failure);
+        let was_proof_refused = config.proofs && failure.is_about_proof();
+        self.proof.was_rate_limited |= failure.status() == Some(Status::TooManyRequests);
+
+        if failure.is_about_proof() {
+            self.attempt_mut(peer).handle_refused_proof(failure);
+        } else {
+            self.attempt_mut(peer).handle_failure(failure);
+        }
         if may_have_been_read && !was_rejected {
             self.advance_to(Reach::MayHaveGoneOut);
         }
@@ -95,8 +104,15 @@ impl Entry {
         if self.has_copy_in_flight() {
             return Next::Stay;
         }
-        if let Some(cause) = self.permanent_failure() {
+        if let Some(cause) = self.permanent_failure(has_hopeful_peer && config.retries) {
             return Next::Finish(self.give_up(cause));
+        }
+        if was_proof_refused && config.retries {
+            return self.after_refused_proof(now, config, rng, has_hopeful_peer);
+        }
+        if was_proof_refused && !has_untried_pool_peer {
+            self.proof.was_refused = true;
+            return Next::Finish(self.give_up(FailureCause::Rejected));
         }
 
         let goes_on_at_once = if config.retries {
@@ -108,12 +124,13 @@ impl Entry {
         if goes_on_at_once { Next::Enter(State::Queued) } else { self.retry(now, config, rng) }
     }
 
-    /// The reason why no further round can succeed, if the peers' answers show one.
-    fn permanent_failure(&self) -> Option<FailureCause> {
+    /// The reason why no further round can succeed, if the peers' answers show one. A peer that
+    /// is yet to be tried may be one that makes RLN proofs for its clients.
+    fn permanent_failure(&self, will_try_another_peer: bool) -> Option<FailureCause> {
         if self.is_accepted() {
             None
         } else if !self.has_proof() && attempt::is_proof_required(&self.attempts) {
-            Some(FailureCause::ProofRequired)
+            (!will_try_another_peer).then_some(FailureCause::ProofRequired)
         } else if self.attempts.iter().any(Attempt::has_rejected_it) {
             Some(FailureCause::Rejected)
         } else {
@@ -190,7 +207,7 @@ impl Entry {
 
     /// Waits before the next round. If the message may have gone out after all, a Store is asked
     /// at the end of the wait.
-    fn retry(&mut self, now: Now, config: &Config, rng: &mut Rng) -> Next {
+    pub(super) fn retry(&mut self, now: Now, config: &Config, rng: &mut Rng) -> Next {
         if !config.retries {
             return Next::Finish(self.give_up(FailureCause::NotRetried));
         }
@@ -267,7 +284,7 @@ mod tests {
             Some((1, FailureCause::ProofRequired))
         );
         assert_eq!(
-            refuse_repeatedly("proof", invalid, "RLN validation failed"),
+            refuse_repeatedly("proof", invalid, "Message size exceeded"),
             Some((1, FailureCause::Rejected))
         );
         assert_eq!(

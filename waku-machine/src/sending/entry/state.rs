@@ -17,6 +17,8 @@ pub(in crate::sending) const CHECK_BATCHING: Duration = Duration::from_secs(1);
 pub(in crate::sending) enum State {
     /// It waits for a peer or a mesh that can take it, and for room on the link.
     Queued,
+    /// It waits for an epoch that has an RLN message id left.
+    AwaitingQuota,
     /// It waits for the application to make an RLN proof, which covers its timestamp.
     Proving,
     /// It waits for storage to save its timestamp, so that a crash cannot give it a second one.
@@ -38,7 +40,7 @@ impl State {
     /// When the message stops waiting, if nothing else happens first.
     pub(in crate::sending) fn deadline(self) -> Option<Instant> {
         match self {
-            Self::Queued | Self::Proving | Self::InFlight => None,
+            Self::Queued | Self::AwaitingQuota | Self::Proving | Self::InFlight => None,
             Self::Saving { until }
             | Self::Backoff { until }
             | Self::AwaitingEcho { until }

@@ -64,13 +64,37 @@ impl Entry {
     /// has read it.
     pub(in crate::sending) fn needs_timestamp(&self, now: Now) -> bool {
         let Some(timestamped) = self.timestamped else { return true };
-        if self.is_timestamp_fixed || self.has_left() {
+        if self.is_timestamp_fixed || self.has_left() || self.proof.is_outlasting_rate_limit() {
             return false;
         }
         // The monotonic clock may have stood still while the device slept, so both clocks count.
-        let age = now.mono.since(timestamped.at).max(now.wall.since(self.timestamp()));
+        let age = now
+            .mono
+            .since(timestamped.at + self.proof.head_start)
+            .max(now.wall.since(self.timestamp()));
         let stale_age = if self.has_proof() { STALE_AGE_WITH_PROOF } else { STALE_AGE };
         age >= stale_age || self.would_stores_refuse_timestamp(now, Duration::ZERO)
+    }
+
+    /// Whether a proof that takes `time` comes when the timestamp is to be replaced.
+    pub(super) fn is_too_long_for_a_proof(&self, time: Duration) -> bool {
+        time >= self.proof.head_start + STALE_AGE_WITH_PROOF
+    }
+
+    /// Nodes that check RLN proofs allow a timestamp to be off by as much as Stores do.
+    pub(super) fn would_nodes_refuse_timestamp(&self, now: Now) -> bool {
+        self.would_stores_refuse_timestamp(now, Duration::ZERO)
+    }
+
+    /// Whether nodes that check RLN proofs would refuse its timestamp, and that cannot be replaced
+    /// unnoticed.
+    pub(in crate::sending) fn is_bound_to_refused_timestamp(&self, now: Now) -> bool {
+        (self.is_timestamp_fixed || self.has_left()) && self.would_nodes_refuse_timestamp(now)
+    }
+
+    /// Whether it may be re-timestamped, and is not known to have got through without that.
+    pub(in crate::sending) fn is_worth_a_new_timestamp(&self) -> bool {
+        self.new_timestamps_left > 0 && !(self.is_accepted() && self.evidence.is_stored())
     }
 
     /// Whether it should be re-timestamped if the Stores lack it. That is so if it has gone out,
@@ -93,6 +117,7 @@ impl Entry {
             if self.has_proof() {
                 self.attach_proof(Bytes::new());
             }
+            self.proof.handle_new_timestamp();
             if self.has_left() {
                 self.retimestamp(timestamp);
             } else {
@@ -121,7 +146,7 @@ impl Entry {
     }
 
     /// Whether any node may have read the message under its present timestamp.
-    fn has_left(&self) -> bool {
+    pub(super) fn has_left(&self) -> bool {
         self.mesh.has_published() || self.has_left_by_other_ways()
     }
 

@@ -24,6 +24,8 @@ pub(in crate::sending) struct LightPushReply<'a> {
     pub(in crate::sending) elapsed: Duration,
     /// The request was written to a stream that had been opened ahead of it.
     pub(in crate::sending) is_preopened: bool,
+    /// The message carried an RLN proof.
+    pub(in crate::sending) has_proof: bool,
     /// The connection that carried the request is still up.
     pub(in crate::sending) is_connected: bool,
 }
@@ -62,6 +64,8 @@ impl<'a> LightPushReply<'a> {
         let may_be_due_to_message = match failure.status() {
             // nwaku answers 505 for a duplicate, as well as when it has nobody to relay to.
             Some(Status::NoPeers) => entry.is_none_or(|entry| entry.may_be_duplicate(&self.peer)),
+            // Some nodes make the proof for a message that has none, so they should be preferred.
+            Some(_) if failure.is_about_proof() => self.has_proof,
             Some(status) => status.is_message_fault(),
             None => false,
         };
@@ -105,6 +109,7 @@ mod tests {
             failure,
             elapsed: secs(1),
             is_preopened: false,
+            has_proof: false,
             is_connected: true,
         }
     }
