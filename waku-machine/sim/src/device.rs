@@ -11,6 +11,7 @@ mod hosting;
 mod lifecycle;
 mod log;
 mod process;
+mod proving;
 mod relay;
 mod room;
 mod session;
@@ -102,6 +103,8 @@ pub(crate) struct Device {
     /// The [choices](Fault::is_choice) that the present process has been told of.
     choices: Vec<Fault>,
     gossip: Gossip,
+    /// The root to which the path leads that its RLN prover has.
+    cached_root: u64,
     sniffer: Sniffer,
     pub(crate) oracle: Oracle,
     last_periodic_check: Duration,
@@ -151,6 +154,7 @@ impl Device {
             application: spec.application,
             choices: Vec::new(),
             gossip: Gossip::default(),
+            cached_root: 0,
             sniffer: Sniffer::default(),
             oracle: Oracle::new(spec.storage),
             last_periodic_check: out.env.now,

@@ -15,6 +15,7 @@ use crate::names::{ClientId, NodeId, Seed};
 use crate::net::Net;
 use crate::node::NodeProfile;
 use crate::oracle::{Promise, RoomOracle, Violation};
+use crate::rln::Registry;
 use crate::scheduler::Scheduler;
 use crate::timeline::Timeline;
 use crate::{device, net, node};
@@ -95,6 +96,7 @@ pub(crate) struct Outside {
     /// What each node offers, in the order of their ids.
     pub(crate) profiles: Vec<NodeProfile>,
     pub(crate) directory: Directory,
+    pub(crate) rln: Registry,
     /// `None` unless the world was asked to keep a timeline.
     pub(crate) timeline: Option<Timeline>,
     /// The checks on the room, once a client has joined it.
@@ -112,6 +114,7 @@ impl Outside {
             fault_history: FaultHistory::default(),
             profiles: Vec::new(),
             directory: Directory::default(),
+            rln: Registry::default(),
             timeline: None,
             room: None,
             violation: None,

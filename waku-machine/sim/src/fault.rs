@@ -134,6 +134,11 @@ pub enum Fault {
     Metered(ClientId),
     /// The application has removed the node from the client's peers, and adds it when this is lifted.
     Removed(ClientId, NodeId),
+
+    /// Each RLN proof of the client takes this long.
+    SlowProver(ClientId, Duration),
+    /// If the client starts now, its storage has lost the record of its RLN message ids.
+    LosesRecordOfIds(ClientId),
 }
 
 /// A way in which Stores have been seen to page wrongly.
@@ -207,6 +212,7 @@ impl Fault {
             ClockAhead(client, _) | ClockBehind(client, _) | Kill(client) => Scope::Client(client),
             Suspend(client) | SlowConsumer(client) | SlowDisk(client) => Scope::Client(client),
             Quit(client) | Paused(client) | Metered(client) => Scope::Client(client),
+            SlowProver(client, _) | LosesRecordOfIds(client) => Scope::Client(client),
 
             Prunes(node) | LacksShards(node) | CrowdedAddress(node, _) => Scope::Node(node),
             TokenBuckets(node, ..) | SlowStore(node, _) => Scope::Node(node),
@@ -242,6 +248,7 @@ impl Fault {
             Refuses(_, service) | Stalls(_, service) => Some(service),
             HangsUp(_, service) | Junk(_, service) => Some(service),
             Discards(_) | RefusesButDelivers(_) => Some(Service::LightPush),
+            SlowProver(..) | LosesRecordOfIds(_) => Some(Service::LightPush),
             ForgetsSubscriptions(_) | StopsPushing(_) => Some(Service::Filter),
             PushesLate(..) | PushesTwice(_) | PushesStrays(_) => Some(Service::Filter),
             StoreHole(_) | SlowStore(..) | Paging(..) => Some(Service::Store),
@@ -271,7 +278,10 @@ impl Fault {
             Latency(_, time) | Jitter(_, time) | Distant(_, time) | PushesLate(_, time) => {
                 format!("{kind} {time:?}")
             }
-            ClockAhead(_, time) | ClockBehind(_, time) | SlowStore(_, time) => {
+            ClockAhead(_, time)
+            | ClockBehind(_, time)
+            | SlowStore(_, time)
+            | SlowProver(_, time) => {
                 format!("{kind} {time:?}")
             }
             TokenBuckets(_, service, requests, period) => {

@@ -41,6 +41,7 @@ pub mod program;
 mod prover;
 mod random;
 mod recordings;
+mod rln;
 mod room;
 mod scheduler;
 mod tap;

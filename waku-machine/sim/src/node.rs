@@ -10,12 +10,13 @@ mod connections;
 mod frames;
 mod limiter;
 mod mesh;
+mod proofs;
 mod pushes;
 mod relay;
 mod requests;
 mod spec;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -41,6 +42,7 @@ use crate::fault::Fault;
 use crate::ledger::CopyIndex;
 use crate::names::{Host, NodeId};
 use crate::net::{Adapter, FIRST_FREE_STREAM_NUMBER, SeenCache};
+use crate::rln::Nullifier;
 use crate::scheduler::Timer;
 
 /// Something that a node has to do later.
@@ -103,6 +105,8 @@ pub(crate) struct Node {
     pub(crate) dead_subscriber_waits: u64,
 
     seen: SeenCache,
+    /// The nullifiers of the RLN proofs that this process has accepted.
+    nullifiers: BTreeSet<Nullifier>,
     mesh: Vec<MeshMember>,
 }
 
@@ -136,6 +140,7 @@ impl Node {
             held_messages: Vec::new(),
             dead_subscriber_waits: 0,
             seen: SeenCache::default(),
+            nullifiers: BTreeSet::new(),
             mesh: Vec::new(),
         };
         node.restart(out);
@@ -220,6 +225,7 @@ impl Node {
         self.push_streams.clear();
         self.held_messages.clear();
         self.seen = SeenCache::default();
+        self.nullifiers.clear();
         self.mesh.clear();
 
         if !out.env.faults.has(Fault::Crash(self.id)) {

@@ -10,6 +10,7 @@
 //! | [`queries`] | `History`, `Genuine`, `NoDuplicate`, `Recovery` |
 //! | [`throughput`] | `Progress` |
 //! | [`budgets`], [`idle`] | `Budget` |
+//! | [`ids`] | `OneIdOneMessage` |
 //! | [`caps`] | `Bounded` |
 //! | [`leaks`] | `NoLeak` |
 //! | [`restraint`] | `Restraint` |
@@ -24,6 +25,7 @@
 mod budgets;
 mod caps;
 mod idle;
+mod ids;
 mod leaks;
 mod promise;
 mod queries;
@@ -41,6 +43,7 @@ use waku_machine::{Outgoing, Progress, Received, SendId, Stats};
 use self::budgets::Budgets;
 use self::caps::SubscriptionBytes;
 pub(crate) use self::idle::{IDLE_PERIOD, check_idling};
+pub(crate) use self::ids::check_id;
 pub(crate) use self::leaks::check_leaks;
 pub use self::promise::{Promise, Violation};
 use self::queries::Queries;

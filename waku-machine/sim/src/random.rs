@@ -14,6 +14,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use waku_machine::proto::enrtree::TreeUrl;
+use waku_machine::rln::Allowance;
 use waku_machine::{Config, Network};
 
 pub(crate) use self::generate::draw_faults;
@@ -65,6 +66,10 @@ enum Setting {
     ByteCapacity(usize),
     /// It attaches an RLN proof to each message.
     Proofs,
+    /// It is an RLN member with this allowance.
+    Member { limit: u32, epoch_seconds: u64 },
+    /// As a member with storage, it sends in its first epoch without waiting for a fresh one.
+    AssumesUnused,
     /// It is given a DNS tree in place of the nodes' addresses.
     Discovery,
     /// It checks after each call that no part has missed a wake-up.
@@ -87,6 +92,8 @@ enum Setting {
 pub struct Scenario {
     seed: Seed,
     network: Network,
+    /// The length of an RLN epoch, if the nodes check proofs.
+    epoch_seconds: Option<u64>,
     nodes: Vec<NodeSpec>,
     /// The settings of each client.
     clients: Vec<Vec<Setting>>,
@@ -129,6 +136,9 @@ impl Scenario {
     /// Adds the scenario's nodes and clients to an empty world.
     fn populate(&self, world: World) -> World {
         let mut world = world.with_network(self.network.clone());
+        if let Some(seconds) = self.epoch_seconds {
+            world = world.requiring_proofs(seconds);
+        }
         let has_discovery = self.clients.iter().any(|it| it.contains(&Setting::Discovery));
         for node in &self.nodes {
             world = world.with_node(node.clone().peer_exchange(has_discovery));
@@ -187,6 +197,8 @@ fn client_spec(settings: &[Setting], tree: Option<&TreeUrl>) -> ClientSpec {
             Setting::EagerNegotiation => spec.lazy_negotiation(false),
             Setting::Audited => spec.audited(true),
             Setting::Recorded => spec.recorded(true),
+            // Without storage, the assumption would be wrong after each restart.
+            Setting::AssumesUnused if !settings.contains(&Setting::Storage) => spec,
             Setting::Discovery => spec.discovering(tree.expect("the nodes are announced").clone()),
             _ => spec.configure(move |config| setting.apply(config)),
         };
@@ -221,6 +233,13 @@ impl Setting {
                 .outbox_capacity(outbox_messages, bytes)
                 .subscription_capacity(inbox_messages, bytes),
             Self::Proofs => config.proofs(true),
+            Self::Member { limit, epoch_seconds } => {
+                config.allowance(Allowance::new(0, limit, epoch_seconds))
+            }
+            Self::AssumesUnused => match config.get_allowance().cloned() {
+                Some(allowance) => config.allowance(allowance.assume_unused(true)),
+                None => config,
+            },
             Self::DedupCapacity(hashes) => config.dedup_capacity(hashes),
         }
     }

@@ -82,6 +82,16 @@ impl World {
         Self { network, ..self }
     }
 
+    /// Has every node check RLN proofs, in epochs of this many seconds. Only a client with a
+    /// [`Config::allowance`](waku_machine::Config::allowance) can then send, unless a node
+    /// [proves for its clients](NodeSpec::proves_for_clients).
+    #[track_caller]
+    pub fn requiring_proofs(mut self, epoch_seconds: u64) -> Self {
+        assert!(epoch_seconds > 0, "an epoch takes at least a second");
+        self.out.rln.epoch_seconds = Some(epoch_seconds);
+        self
+    }
+
     /// Keeps what [`Self::timeline`] needs, from now on.
     pub fn with_timeline(mut self) -> Self {
         self.out.timeline = Some(Timeline::default());
@@ -180,6 +190,13 @@ impl World {
         let device = &mut self.devices[client.0];
         assert!(!device.has_program(), "{client} runs an async application: make the call there");
         device.call_in_room(&mut self.out, call);
+    }
+
+    /// Registers `count` further RLN members. Each changes the root of the tree, and the nodes
+    /// accept only the latest five roots.
+    pub fn register_members(&mut self, count: u32) {
+        self.out.rln.root += u64::from(count);
+        self.out.rln.last_registration = Some(self.out.env.now);
     }
 
     /// Lets something go wrong, until it is lifted.

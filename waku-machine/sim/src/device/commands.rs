@@ -10,7 +10,7 @@ use crate::env::Outside;
 use crate::names::Host;
 use crate::net::Dial;
 use crate::oracle;
-use crate::prover::{PROVING_TIME, proof_of};
+use crate::prover::proof_of;
 
 /// How long a simulated name server takes to answer.
 const DNS_ROUND_TRIP: Duration = Duration::from_millis(20);
@@ -48,8 +48,9 @@ impl Device {
             Command::Prove { errand, topic, message } => {
                 let proof = Some(proof_of(&topic, &message));
                 let event = Box::new(Event::Proved { errand, proof });
-                self.schedule(out, PROVING_TIME, Task::Answer { run: self.run, event });
+                self.schedule(out, self.proving_time(out), Task::Answer { run: self.run, event });
             }
+            Command::ProveWithId { errand, request } => self.prove_with_id(out, errand, &request),
             Command::Relay(command) => self.carry_out_relay_command(out, command),
             Command::Disconnect { connection } => {
                 out.net.command(&mut out.env, Host::Client(self.id), command);

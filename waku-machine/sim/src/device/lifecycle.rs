@@ -27,6 +27,9 @@ const MIN_WRITE_TIME: Duration = millis(1);
 /// The longest random time that it takes on top of that.
 const MAX_WRITE_JITTER: Duration = millis(20);
 
+/// The first byte of the key of a record of RLN message ids.
+const IDS_PREFIX: &[u8] = b"r";
+
 /// The storage of a client.
 #[derive(Debug, Default)]
 pub(super) struct Disk {
@@ -40,6 +43,14 @@ impl Disk {
     /// How many records of channels it has, unless a write is under way.
     pub(super) fn channel_records_when_idle(&self) -> Option<usize> {
         self.writing.is_none().then(|| self.records.keys().filter(|key| owns_key(key)).count())
+    }
+
+    pub(super) fn has_record_of_ids(&self) -> bool {
+        self.records.keys().any(|key| key.starts_with(IDS_PREFIX))
+    }
+
+    pub(super) fn lose_record_of_ids(&mut self) {
+        self.records.retain(|key, _| !key.starts_with(IDS_PREFIX));
     }
 
     /// Completes the write that is under way, if there is one.
@@ -129,6 +140,7 @@ impl Device {
     /// Starts a new process, from what the disk holds.
     pub(super) fn start(&mut self, out: &mut Outside) {
         self.clock = Clock::new(self.id, out.env.now);
+        self.start_prover(out);
         let config = self.config.clone();
         let seed = self.rng.u64(..);
         let now = self.clock.read(&out.env);

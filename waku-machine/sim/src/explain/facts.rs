@@ -253,6 +253,11 @@ impl Reader {
                 };
                 self.end_errand(asked.at, at, Question::Proof(asked.hash), answer);
             }
+            Call::Handle(Event::ProofFailed { errand, reason }) => {
+                let Some(asked) = self.proofs.remove(errand) else { return };
+                let answer = Answer::Declined(format!("the prover failed: {reason}"));
+                self.end_errand(asked.at, at, Question::Proof(asked.hash), answer);
+            }
             Call::Handle(Event::Relay(RelayEvent::Published { id, result })) => {
                 let Some(asked) = self.publishes.remove(id) else { return };
                 let answer = match result {
@@ -352,6 +357,11 @@ impl Reader {
                 let hash = message.hash(topic);
                 self.proofs.insert(*errand, Errand { hash, at });
                 self.facts.push(Fact::Leaving(hash, Content::of(message)));
+            }
+            Command::ProveWithId { errand, request } => {
+                let hash = request.message().hash(request.topic());
+                self.proofs.insert(*errand, Errand { hash, at });
+                self.facts.push(Fact::Leaving(hash, Content::of(request.message())));
             }
             Command::Abandon { errand } => {
                 let Some(asked) = self.proofs.remove(errand) else { return };

@@ -73,6 +73,7 @@ impl Node {
             return false;
         }
         out.ledger.copy_mut(copy).note_arrival(self.id, Route::Relay);
+        self.keep_nullifier(&topic, &out.ledger.copy(copy).message);
         self.forward_to_mesh(out, &topic, &data, source);
 
         // The machine pushes the message to its subscribers.

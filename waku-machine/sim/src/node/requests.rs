@@ -209,6 +209,10 @@ impl Node {
             self.respond(out, stream, frames::bare_response(protocol, Status::Unavailable));
         } else if service == Service::LightPush && faults.has(Fault::Discards(self.id)) {
             self.respond(out, stream, frames::bare_response(protocol, Status::Ok));
+        } else if service == Service::LightPush
+            && let Some(refusal) = self.refuse_bad_proof(out, protocol, &pieces)
+        {
+            self.respond(out, stream, refusal);
         } else if service == Service::Store {
             let response = self.store_response(out, pieces.concat().into());
             self.respond(out, stream, response);

@@ -43,6 +43,7 @@ pub struct NodeSpec {
     /// The services that are turned off.
     without: Vec<Service>,
     peer_exchange: bool,
+    pub(super) proves_for_clients: bool,
     /// The number of the database that its Store shares, or `None` if it has its own.
     pub(crate) database: Option<usize>,
 }
@@ -62,6 +63,7 @@ impl NodeSpec {
             network: None,
             without: Vec::new(),
             peer_exchange: false,
+            proves_for_clients: false,
             database: None,
         }
     }
@@ -80,6 +82,12 @@ impl NodeSpec {
     /// Default: off.
     pub fn peer_exchange(self, on: bool) -> Self {
         Self { peer_exchange: on, ..self }
+    }
+
+    /// Whether it takes a message without an RLN proof and makes one itself, in a world that
+    /// [requires them](crate::World::requiring_proofs). nwaku did so up to 0.38. Default: off.
+    pub fn proves_for_clients(self, on: bool) -> Self {
+        Self { proves_for_clients: on, ..self }
     }
 
     /// Has its Store share a database with the other nodes that name this number, as the nodes of

@@ -117,6 +117,10 @@ pub enum Promise {
     /// An async application returns no error, unless it has been made to quit, and lets time pass.
     #[error("the application neither fails nor spins")]
     Application,
+    /// An RLN member uses only ids below its limit, and none of them for two messages in one epoch,
+    /// which would give away its secret. This holds across crashes and jumps of the clock.
+    #[error("no RLN message id is used for two messages")]
+    OneIdOneMessage,
 }
 
 /// A promise that was broken.

@@ -28,6 +28,7 @@ fn is_allowed_while_paused(command: &Command) -> bool {
     match command {
         // These end traffic, or stay on the device.
         Command::Disconnect { .. } | Command::Abandon { .. } | Command::Prove { .. } => true,
+        Command::ProveWithId { .. } => true,
         // These put nothing on the wire once the connections are closed.
         Command::Reset { .. } | Command::Relay(RelayCommand::Join { .. }) => true,
         Command::Relay(RelayCommand::Leave { .. } | RelayCommand::Verdict { .. }) => true,

@@ -170,6 +170,7 @@ fn are_conditions_steady(view: View, since: Duration) -> bool {
         && is_only_sender
         && view.may_connect_to_all()
         && !view.config.get_relay()
+        && !view.may_have_waited_for_proofs(since)
 }
 
 /// Whether `period` is a slow link or a LightPush limit that began well before `since` and is still on,

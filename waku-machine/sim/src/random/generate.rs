@@ -6,6 +6,7 @@
 
 mod faults;
 mod hardship;
+mod proofs;
 mod room;
 mod traffic;
 
@@ -135,7 +136,7 @@ impl Scenario {
             let audited = generator.pick(&[ALICE, BOB]);
             clients[audited.0].push(Setting::Audited);
         }
-        Self { seed, network, nodes, clients, steps }
+        Self { seed, network, epoch_seconds: None, nodes, clients, steps }
     }
 
     /// A scenario for measuring speed: five nodes and two clients with the default settings, one
@@ -160,7 +161,7 @@ impl Scenario {
                 steps.push(Step { at, action: Action::Fault(fault, duration) });
             }
         }
-        Self { seed, network: Network::cluster(66, 8), nodes, clients, steps }
+        Self { seed, network: Network::cluster(66, 8), epoch_seconds: None, nodes, clients, steps }
     }
 }
 

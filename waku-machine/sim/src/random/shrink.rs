@@ -103,7 +103,7 @@ impl Action {
             Self::InRoom(_, RoomCall::Join(membership)) => {
                 *membership = Membership::new(membership.keys);
             }
-            Self::Call(..) | Self::Fault(..) | Self::InRoom(..) => {}
+            Self::Call(..) | Self::Fault(..) | Self::InRoom(..) | Self::Register(_) => {}
         }
     }
 }

@@ -38,6 +38,8 @@ pub(super) enum Action {
     Publish(Batch),
     /// This client's application makes a call in the room.
     InRoom(ClientId, RoomCall),
+    /// This many strangers become RLN members.
+    Register(u32),
 }
 
 /// A call on a client. A `topic` is the number of a [`numbered_topic`]. A `subscription` is an index
@@ -133,6 +135,7 @@ impl Action {
             }
             Self::Publish(batch) => batch.publish(world),
             Self::InRoom(client, call) => world.call_in_room(*client, *call),
+            Self::Register(count) => world.register_members(*count),
         }
     }
 }
@@ -254,6 +257,7 @@ impl fmt::Display for Action {
             Self::Call(client, call) => write!(f, "{client}: {call:?}"),
             Self::Publish(batch) => write!(f, "a stranger publishes {batch}"),
             Self::InRoom(client, call) => write!(f, "{client} in the room: {call:?}"),
+            Self::Register(count) => write!(f, "{count} strangers register"),
         }
     }
 }

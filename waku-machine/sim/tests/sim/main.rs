@@ -7,6 +7,7 @@ mod hardships;
 mod outcomes;
 mod recordings;
 mod relay;
+mod rln;
 mod seeds;
 mod shrunk;
 mod traffic;

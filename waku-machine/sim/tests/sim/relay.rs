@@ -182,4 +182,8 @@ fn relay_mode_is_refused_where_messages_need_proofs() {
     };
     assert_eq!(start(false), None);
     assert_eq!(start(true), Some(ConfigError::RelayNeedsProofs));
+
+    let same_cluster = Config::new(Network::shard(1, 5)).relay(true);
+    let started = Client::new(same_cluster, 1, Now::new(Instant::ZERO, Timestamp::default()));
+    assert_eq!(started.err(), Some(ConfigError::RelayNeedsProofs));
 }

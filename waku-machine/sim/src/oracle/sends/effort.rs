@@ -7,6 +7,7 @@ use waku_machine::{Failure, FailureCause, Outcome, Service, Unconfirmed};
 
 use super::wire::WireRecord;
 use super::{SendRecord, is_cut_short};
+use crate::fault::Fault;
 use crate::fault_history::{Cause, LONGEST_RECOVERY};
 use crate::names::{millis, secs};
 use crate::oracle::{CheckResult, View, ensure};
@@ -37,6 +38,9 @@ pub(super) fn check_sent_in_time(view: View, send: &SendRecord, hash: MessageHas
 /// client keeps that node as the witness and sends to it last. It may also wait if the application has
 /// added a node late, or has had the client reconnect.
 fn may_have_had_to_wait(view: View, send: &SendRecord) -> bool {
+    if view.may_have_waited_for_proofs(send.queued_at) {
+        return true;
+    }
     let mut periods = view.known_nodes.iter().flat_map(|node| view.noticeable_periods(*node));
     periods.any(|period| {
         matches!(period.cause, Cause::Unavailable { .. } | Cause::Reconnect { .. })
@@ -60,6 +64,16 @@ pub(super) fn check_outcome(
         return Ok(());
     }
     match outcome {
+        Outcome::Failed(failure) if failure.cause() == FailureCause::Rejected => {
+            check_rejected(view, send, failure)
+        }
+        _ if view.may_have_waited_for_proofs(send.queued_at) => Ok(()),
+        Outcome::Failed(failure) if failure.cause() == FailureCause::StaleTimestamp => {
+            let is_needless =
+                send.is_storable && view.are_all_nodes_sound(send.queued_at, view.now());
+            ensure!(!is_needless, NoGivingUp, "let {} grow stale: {failure}", send.content);
+            Ok(())
+        }
         Outcome::Failed(failure) if failure.cause() == FailureCause::Expired => {
             check_expired(view, send, failure)
         }
@@ -68,6 +82,21 @@ pub(super) fn check_outcome(
         }
         _ => Ok(()),
     }
+}
+
+/// A member's message must not fail for a refusal that a fresh path, a fresh timestamp or a Store would
+/// have got past.
+fn check_rejected(view: View, send: &SendRecord, failure: &Failure) -> CheckResult {
+    // Exception: every proof is refused if the clock is wrong or the link is too slow for it to arrive
+    // in time, and a second one may be if the tree has changed again meanwhile.
+    let was_bound_to_fail = view.has_had_wrong_clock()
+        || view.out.rln.last_registration.is_some_and(|at| at >= send.queued_at)
+        || view.fault_periods().any(|period| {
+            matches!(period.fault(), Some(Fault::Bandwidth(..))) && period.to >= send.queued_at
+        });
+    let is_member = view.config.get_allowance().is_some() && view.out.rln.epoch_seconds.is_some();
+    ensure!(!is_member || was_bound_to_fail, NoGivingUp, "failed {}: {failure}", send.content);
+    Ok(())
 }
 
 /// A send must not expire if some node would have taken it. That is so if nothing was wrong at all, or

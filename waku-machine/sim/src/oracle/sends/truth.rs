@@ -1,6 +1,6 @@
 //! Checks that what a client reports about a send is true.
 
-use waku_machine::proto::MessageHash;
+use waku_machine::proto::{MessageHash, WakuMessage};
 use waku_machine::{FailureCause, Outcome};
 
 use super::wire::WireRecord;
@@ -71,6 +71,19 @@ fn is_true_cause(view: View, send: &SendRecord, wire: &WireRecord, cause: Failur
         }
         FailureCause::Cancelled => send.is_cancelled,
         FailureCause::ShutDown => send.is_shutting_down,
+        FailureCause::ProofRequired => {
+            view.out.rln.epoch_seconds.is_some() && !view.config.get_proofs()
+        }
+        FailureCause::QuotaSpent => {
+            wire.may_have_old_timestamp
+                && view.may_have_lacked_ids(
+                    send.queued_at.saturating_sub(WakuMessage::STAMP_TOLERANCE),
+                )
+        }
+        FailureCause::StaleTimestamp => {
+            view.config.get_proofs() && (wire.may_have_old_timestamp || wire.was_transmitted())
+        }
+        FailureCause::ProverTooSlow => view.has_had_slow_prover(send.queued_at),
         // Nothing in the simulator gives a reason for any other cause.
         _ => false,
     }

@@ -14,6 +14,7 @@ use crate::ledger::{excerpt, original_of};
 use crate::names::secs;
 use crate::oracle::{CheckResult, View, ensure};
 use crate::prover::proof_of;
+use crate::rln::Proof;
 
 /// How old a timestamp may be when it is first transmitted, having waited for storage. That is half of
 /// what Stores allow.
@@ -68,7 +69,7 @@ pub(super) struct WireRecord {
     pub(super) may_retimestamp: bool,
     /// Whether a timestamp may be old when it is first seen, because the application or an earlier
     /// process chose it.
-    may_have_old_timestamp: bool,
+    pub(super) may_have_old_timestamp: bool,
     /// Whether a node has answered a LightPush request with success.
     was_accepted: bool,
     /// Whether a node has found fault with the message itself.
@@ -148,7 +149,10 @@ impl WireRecord {
     pub(super) fn check_transmission(&mut self, view: View, message: &WakuMessage) -> CheckResult {
         self.unrefused += 1;
         let topic = &self.content.pubsub_topic;
-        let has_proof = *message.rate_limit_proof() == proof_of(topic, message);
+        let has_proof = match view.config.get_allowance() {
+            Some(_) => Proof::of(topic, message).is_some(),
+            None => *message.rate_limit_proof() == proof_of(topic, message),
+        };
         ensure!(
             has_proof == view.config.get_proofs(),
             SameBytes,
@@ -225,6 +229,10 @@ impl WireRecord {
     pub(super) fn was_taken(&self, view: View, hash: MessageHash) -> bool {
         let was_transmitted = self.transmitted.iter().any(|message| message.first_hash == hash);
         was_transmitted && (self.was_accepted || view.ledger().find_message(hash).is_some())
+    }
+
+    pub(super) fn was_transmitted(&self) -> bool {
+        !self.transmitted.is_empty()
     }
 
     /// Whether any transmission has been accepted, or has had no answer.
