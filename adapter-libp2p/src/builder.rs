@@ -1,5 +1,6 @@
 //! Describes a client.
 
+mod member;
 mod recording;
 mod start;
 pub(crate) mod writers;
@@ -58,7 +59,9 @@ pub struct Builder<R> {
     name_servers: Vec<SocketAddr>,
     resolver: Option<Resolver>,
     prover: Option<Prover>,
-    dialer: Option<Box<dyn Dialer>>,
+    dialer: Option<Arc<dyn Dialer>>,
+    /// A connector was taken while there was no dialer.
+    has_direct_connector: bool,
     key: Option<PeerKey>,
     wall_clock: Option<WallClock>,
     #[cfg(feature = "relay")]
@@ -88,6 +91,7 @@ impl<R: Runtime> Builder<R> {
             resolver: None,
             prover: None,
             dialer: None,
+            has_direct_connector: false,
             key: None,
             wall_clock: None,
             #[cfg(feature = "relay")]
@@ -130,7 +134,7 @@ impl<R: Runtime> Builder<R> {
     /// resolved here. A DNS tree is refused unless there is a [resolver](Self::resolver), or a
     /// [name server](Self::name_servers) to ask over TCP through the dialer.
     pub fn dialer(self, dialer: impl Dialer) -> Self {
-        Self { dialer: Some(Box::new(dialer)), ..self }
+        Self { dialer: Some(Arc::new(dialer)), ..self }
     }
 
     /// Uses one key for every connection, instead of a new one whenever that helps. Nodes can then
@@ -177,6 +181,8 @@ impl<R: Runtime> Builder<R> {
     /// Attaches the RLN proof that `prove` gives to each message, once that has its timestamp, and
     /// again for each new one. `None` fails the send. The driver polls up to two such futures at a
     /// time, so they must leave the computing to another thread.
+    ///
+    /// `prove` must keep count of its message ids itself. [`Self::member`] does that for it.
     pub fn prover<F>(
         mut self,
         mut prove: impl FnMut(PubsubTopic, WakuMessage) -> F + Send + 'static,
@@ -184,7 +190,8 @@ impl<R: Runtime> Builder<R> {
     where
         F: Future<Output = Option<Bytes>> + Send + 'static,
     {
-        self.prover = Some(Box::new(move |topic, message| prove(topic, message).boxed()));
+        let prove = move |topic, message| prove(topic, message).boxed();
+        self.prover = Some(Prover::Plain(Box::new(prove)));
         self.configure(|config| config.proofs(true))
     }
 

@@ -7,6 +7,7 @@ mod history;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod notifications;
+mod quota;
 mod recording;
 mod replies;
 mod requester;

@@ -28,7 +28,7 @@ pub trait Dialer: Send + Sync + 'static {
 /// A runtime from which nothing leaves but through the dialer. It sends no datagram.
 pub(crate) struct ProxiedRuntime {
     pub(crate) runtime: Arc<dyn Runtime>,
-    pub(crate) dialer: Box<dyn Dialer>,
+    pub(crate) dialer: Arc<dyn Dialer>,
 }
 
 impl Runtime for ProxiedRuntime {

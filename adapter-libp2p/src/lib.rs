@@ -88,13 +88,14 @@ pub use storage::{Storage, StorageError};
 pub use swarm::Behaviour;
 pub use system::timestamp;
 #[cfg(feature = "websocket")]
-pub use transport::{Tls, TlsError};
+pub use transport::{Connector, Tls, TlsError};
 pub use waku_machine as machine;
 pub use waku_machine::proto::cipher::Plain;
 pub use waku_machine::proto::{
     self, Address, Bootstrap, BootstrapList, Bytes, Cipher, ContentTopic, MessageHash, Meta,
     NetworkDescription, NodeRecord, PeerAddress, PeerId, PubsubTopic, Shard, Timestamp,
 };
+pub use waku_machine::rln;
 #[cfg(feature = "service")]
 pub use waku_machine::service::NodeConfig;
 pub use waku_machine::{

@@ -2,6 +2,8 @@
 
 mod batched_socket;
 mod byte_counter;
+#[cfg(feature = "websocket")]
+mod connector;
 #[cfg(feature = "relay")]
 pub(crate) mod listening;
 #[cfg(feature = "relay")]
@@ -30,6 +32,8 @@ use waku_machine::proto::{Address, Transport};
 
 use self::batched_socket::BatchedSocket;
 pub(crate) use self::byte_counter::ByteCounter;
+#[cfg(feature = "websocket")]
+pub use self::connector::Connector;
 #[cfg(feature = "websocket")]
 pub use self::tls::{Tls, TlsError};
 #[cfg(not(feature = "websocket"))]

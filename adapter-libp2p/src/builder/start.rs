@@ -115,6 +115,11 @@ impl<R: Runtime> Builder<R> {
     }
 
     fn refuse_lookups_around_the_dialer(&self) -> Result<(), Error> {
+        if self.dialer.is_some() && self.has_direct_connector {
+            return Err(Error::Conflict(
+                "a connector that was taken before the dialer was set would go around the proxy: set the dialer first",
+            ));
+        }
         let can_resolve = self.resolver.is_some() || !self.name_servers.is_empty();
         if self.dialer.is_some() && self.config.has_trees() && !can_resolve {
             return Err(Error::Conflict(

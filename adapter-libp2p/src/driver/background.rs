@@ -8,11 +8,24 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{self, BoxFuture};
 use waku_machine::proto::{PubsubTopic, WakuMessage};
+use waku_machine::rln::ProofRequest;
 use waku_machine::{Command, ErrandId, Event};
 
 /// Makes the RLN proof for a message.
-pub(crate) type Prover =
+pub(crate) enum Prover {
+    /// It chooses the message id itself.
+    Plain(PlainProver),
+    /// It is told the message id.
+    WithId(ProverWithId),
+}
+
+type PlainProver =
     Box<dyn FnMut(PubsubTopic, WakuMessage) -> BoxFuture<'static, Option<Bytes>> + Send>;
+type ProverWithId =
+    Box<dyn FnMut(ProofRequest) -> BoxFuture<'static, Result<Bytes, String>> + Send>;
+
+/// Why a client whose settings have an allowance gets no proof.
+const NO_PROVER: &str = "the client has an RLN allowance, but `Builder::member` has set no prover";
 
 /// Looks up the TXT records of a name.
 pub(crate) type Resolver =
@@ -43,10 +56,21 @@ impl BackgroundRequests {
             }
             Command::Prove { errand, topic, message } => {
                 let proof = match &mut self.prover {
-                    Some(prove) => prove(topic, *message),
-                    None => future::ready(None).boxed(),
+                    Some(Prover::Plain(prove)) => prove(topic, *message),
+                    _ => future::ready(None).boxed(),
                 };
                 let event = proof.map(move |proof| Event::Proved { errand, proof });
+                self.running.insert(errand, event.boxed());
+            }
+            Command::ProveWithId { errand, request } => {
+                let proof = match &mut self.prover {
+                    Some(Prover::WithId(prove)) => prove(*request),
+                    _ => future::ready(Err(NO_PROVER.into())).boxed(),
+                };
+                let event = proof.map(move |proof| match proof {
+                    Ok(proof) => Event::Proved { errand, proof: Some(proof) },
+                    Err(reason) => Event::ProofFailed { errand, reason },
+                });
                 self.running.insert(errand, event.boxed());
             }
             Command::Abandon { errand } => {

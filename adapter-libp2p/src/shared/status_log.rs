@@ -47,6 +47,9 @@ fn kind(warning: &Warning) -> &'static str {
         Warning::RateLimited => "rate_limited",
         Warning::ClockIsOff { .. } => "clock_is_off",
         Warning::Evicted { .. } => "evicted",
+        Warning::QuotaSpent { .. } => "quota_spent",
+        Warning::NoRecordOfIds { .. } => "no_record_of_ids",
+        Warning::IdsNotSaved => "ids_not_saved",
         _ => "other",
     }
 }

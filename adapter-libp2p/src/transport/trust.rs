@@ -42,12 +42,27 @@ pub(super) async fn connect(
     socket: Box<dyn Socket>,
     address: &Address,
 ) -> io::Result<Box<dyn Socket>> {
-    let name = match (address.server_name(), address.host()) {
-        (Some(name), _) => name.to_owned(),
-        (None, Host::Ip(ip)) => ip.to_string(),
-        (None, Host::Dns(name) | Host::Dns4(name) | Host::Dns6(name)) => name.clone(),
-        (None, _) => return Err(io::ErrorKind::Unsupported.into()),
+    let name = match address.server_name() {
+        Some(name) => name.to_owned(),
+        None => name_of(address.host())?,
     };
+    connect_to(connector, socket, name).await
+}
+
+/// The name that a certificate for `host` has.
+pub(super) fn name_of(host: &Host) -> io::Result<String> {
+    match host {
+        Host::Ip(ip) => Ok(ip.to_string()),
+        Host::Dns(name) | Host::Dns4(name) | Host::Dns6(name) => Ok(name.clone()),
+        _ => Err(io::ErrorKind::Unsupported.into()),
+    }
+}
+
+pub(super) async fn connect_to(
+    connector: &TlsConnector,
+    socket: Box<dyn Socket>,
+    name: String,
+) -> io::Result<Box<dyn Socket>> {
     let server_name = ServerName::try_from(name.clone())
         .map_err(|_| io::Error::other(format!("no certificate can be made for the name {name}")))?;
     match connector.connect(server_name, socket).await {
