@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use waku_machine::proto::{Bytes, MessageHash, PubsubTopic, Timestamp, WakuMessage};
+use waku_machine::rln::Allowance;
 
+use crate::env;
 use crate::names::ClientId;
 
 /// How many of the latest roots a node accepts.
@@ -77,9 +79,17 @@ pub(crate) struct Registry {
     pub(crate) last_registration: Option<Duration>,
     pub(crate) uses: BTreeMap<Nullifier, Use>,
     pub(crate) starts: Vec<Start>,
+    /// By when every member that has run out of ids has been given new ones.
+    pub(crate) renewed_by: Duration,
 }
 
 impl Registry {
+    /// Notes that a member has no id to use until the end of the epoch in which `time` lies.
+    pub(crate) fn note_closed_epoch(&mut self, allowance: &Allowance, time: Duration) {
+        let end = time + allowance.quota_at(env::wall(time)).renewed_in();
+        self.renewed_by = self.renewed_by.max(end);
+    }
+
     /// Whether a node whose clock reads `now` finds no fault with the proof of a message with this
     /// timestamp, leaving aside whether it has seen the nullifier.
     pub(crate) fn is_valid(&self, now: Timestamp, proof: &Proof, timestamp: Timestamp) -> bool {

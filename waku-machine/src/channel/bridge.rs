@@ -159,6 +159,10 @@ impl Bridge {
             Notification::HistoryReadable(id) => {
                 self.past.handle_readable(*id) || self.queries.handle_readable(*id)
             }
+            Notification::QuotaRenewed => {
+                self.handle_quota_renewed(now);
+                false
+            }
             Notification::Closed => {
                 self.channel.close(now);
                 false

@@ -254,6 +254,12 @@ impl Channel {
         self.is_connected = is_connected;
     }
 
+    /// Has the next routine sync message come soon, because an earlier one could not leave.
+    pub(super) fn sync_soon(&mut self, now: Now) {
+        self.cx.now = now;
+        self.schedule.ask_soon(&mut self.cx);
+    }
+
     /// Does whatever is due. Calling it early does no harm.
     pub fn handle_timeout(&mut self, now: Now) {
         self.cx.now = now;

@@ -192,9 +192,11 @@ impl Entry {
         self.attempt(peer).is_some_and(Attempt::may_have_it)
     }
 
-    /// Whether `peer` has neither had it from us nor refused its present proof.
+    /// Whether `peer` has neither had it from us nor refused the proof with which it would leave.
     pub(super) fn is_new_to(&self, peer: &PeerId) -> bool {
-        self.attempt(peer).is_none_or(|it| !it.may_have_it() && !it.has_refused_proof)
+        let gets_new_proof = self.has_proof() && self.needs_proof();
+        self.attempt(peer)
+            .is_none_or(|it| !it.may_have_it() && (gets_new_proof || !it.has_refused_proof))
     }
 
     /// Whether seeing the message at `peer` would show that it was relayed. That is so if `peer`

@@ -89,7 +89,7 @@ impl MessageIds {
         }
         let reservation = match self.reservations.get(&epoch) {
             Some(reservation) => *reservation,
-            None => self.reserve(epoch),
+            None => self.reserve(now, epoch),
         };
         if self.journal.as_ref().is_some_and(|it| !it.has_saved(reservation.durable_at)) {
             return Claim::Saving;
@@ -98,7 +98,7 @@ impl MessageIds {
         Claim::Granted(reservation.id)
     }
 
-    fn reserve(&mut self, epoch: u64) -> Reservation {
+    fn reserve(&mut self, now: Now, epoch: u64) -> Reservation {
         let id = self.used.count(epoch);
         self.used.raise(epoch, id + 1);
         let durable_at = self.journal.as_mut().map_or_else(SavePoint::default, |journal| {
@@ -106,8 +106,10 @@ impl MessageIds {
             journal.save_point()
         });
         let reservation = Reservation { id, durable_at };
-        // Around the end of an epoch, messages on both sides of it may be waiting.
-        self.reservations.retain(|other, _| other.abs_diff(epoch) == 1);
+        // Messages may be waiting in every epoch that nodes would still accept.
+        let first = self.allowance.epoch_of(now.wall - WakuMessage::STAMP_TOLERANCE);
+        let last = self.allowance.epoch_of(now.wall + WakuMessage::STAMP_TOLERANCE);
+        self.reservations.retain(|other, _| (first..=last).contains(other));
         self.reservations.insert(epoch, reservation);
         reservation
     }
@@ -209,6 +211,20 @@ mod tests {
         ids.handle_saved();
         assert_eq!(claim(&mut ids, now), Claim::Granted(0));
         assert_eq!(ids.quota(now).left, 1);
+    }
+
+    #[test]
+    fn messages_of_several_epochs_wait_for_storage_without_wasting_an_id() {
+        let now = clocks(0, 0);
+        let short_epochs = Allowance::new(7, 20, 5).assume_unused(true);
+        let mut ids = MessageIds::new(now, short_epochs, true, None);
+        let timestamps = [now.wall - secs(15), now.wall];
+        assert_eq!(timestamps.map(|it| ids.claim(now, it)), [Claim::Saving; 2]);
+
+        ids.save(&mut Changes::default());
+        ids.handle_saved();
+
+        assert_eq!(timestamps.map(|it| ids.claim(now, it)), [Claim::Granted(0); 2]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use waku_machine::proto::WakuMessage;
 use waku_machine::rln::ProofRequest;
 use waku_machine::{ErrandId, Event};
 
@@ -29,6 +30,11 @@ impl Device {
         let proof = Proof { signal, nullifier, root: self.cached_root };
         self.check(out, |_, view| oracle::check_id(view, &proof));
         out.rln.uses.insert(nullifier, Use { signal, at: out.env.now });
+        if let Some(allowance) = self.config.get_allowance()
+            && request.message_id() + 1 == allowance.limit()
+        {
+            out.rln.note_closed_epoch(allowance, out.env.now);
+        }
 
         let event = Box::new(Event::Proved { errand, proof: Some(proof.encode()) });
         self.schedule(out, self.proving_time(out), Task::Answer { run: self.run, event });
@@ -44,9 +50,7 @@ impl Device {
 
     /// A process is about to start. Its prover reads the member's path.
     pub(super) fn start_prover(&mut self, out: &mut Outside) {
-        if self.config.get_allowance().is_none() {
-            return;
-        }
+        let Some(allowance) = self.config.get_allowance() else { return };
         self.cached_root = out.rln.root;
         if let Some(disk) = &mut self.disk
             && out.env.faults.has(Fault::LosesRecordOfIds(self.id))
@@ -55,5 +59,8 @@ impl Device {
         }
         let has_record = self.disk.as_ref().is_some_and(|disk| disk.has_record_of_ids());
         out.rln.starts.push(Start { member: self.id, at: out.env.now, has_record });
+        if !has_record {
+            out.rln.note_closed_epoch(allowance, out.env.now + WakuMessage::STAMP_TOLERANCE);
+        }
     }
 }

@@ -32,6 +32,8 @@ pub(super) enum State {
     Limits(PeerId),
     /// No peer would take a message for the shard.
     NoWayOut(PubsubTopic),
+    /// The client has no RLN message id that it may use.
+    NoQuota,
     Asleep,
     Paused,
     Metered,
@@ -155,6 +157,10 @@ impl Conditions {
                 self.set(now, State::Lost(*peer, failure.clone()), true);
             }
             Notification::Warning(Warning::ClockIsOff { .. }) => self.has_wrong_clock = true,
+            Notification::Warning(Warning::QuotaSpent { .. } | Warning::NoRecordOfIds { .. }) => {
+                self.set(now, State::NoQuota, true);
+            }
+            Notification::QuotaRenewed => self.set(now, State::NoQuota, false),
             Notification::PeerDropped(peer) => self.close_peer(now, *peer),
             Notification::Health(shard, health) => {
                 self.set(now, State::NoWayOut(shard.clone()), self.has_no_way_out(health));

@@ -34,6 +34,7 @@ pub(super) enum Kind {
     Metered,
     Saving,
     Proving,
+    NoQuota,
 
     /// A request was on its way, and was answered in good time.
     RoundTrip(Service),
@@ -167,6 +168,7 @@ impl fmt::Display for Reason {
             Kind::Metered => write!(f, "the client was metered, and so did not ask Stores"),
             Kind::Saving => write!(f, "it had to be written to storage first"),
             Kind::Proving => write!(f, "its RLN proof was being made"),
+            Kind::NoQuota => write!(f, "it waited for an epoch with RLN quota left"),
             Kind::RoundTrip(Service::Relay) => write!(f, "gossipsub was sending it"),
             Kind::RoundTrip(service) => write!(f, "a {service} request to {peers} was on its way"),
             Kind::SlowAnswer(service) => {

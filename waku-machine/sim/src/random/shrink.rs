@@ -1,7 +1,7 @@
 //! Finds out which of a failing scenario's steps and settings matter, by trying it without each.
 
-use super::Scenario;
 use super::step::{Action, Call};
+use super::{Scenario, Setting};
 use crate::oracle::Promise;
 use crate::room::{Membership, RoomCall};
 
@@ -61,6 +61,10 @@ impl<F: Fn(&Scenario) -> bool> Shrinker<F> {
     fn remove_settings(&mut self) {
         for client in 0..self.smallest.clients.len() {
             for setting in (0..self.smallest.clients[client].len()).rev() {
+                // A client that is no member cannot send at all, which breaks promises for another cause.
+                if matches!(self.smallest.clients[client][setting], Setting::Member { .. }) {
+                    continue;
+                }
                 self.try_change(|scenario| {
                     scenario.clients[client].remove(setting);
                 });

@@ -87,10 +87,12 @@ impl World {
         self.run_until_recovered()
     }
 
-    /// When the last message was published or the last fault period ended, whichever is later.
+    /// When the last message was published, the last fault period ended or the last spent RLN quota
+    /// was renewed, whichever is latest.
     fn quiet_since(&self) -> Duration {
         let last_message = self.out.ledger.messages().last().map(|message| message.published_at);
-        last_message.unwrap_or_default().max(self.out.fault_history.last_end())
+        let last_trouble = self.out.fault_history.last_end().max(self.out.rln.renewed_by);
+        last_message.unwrap_or_default().max(last_trouble)
     }
 
     fn publish_probes(&mut self) {

@@ -8,6 +8,7 @@ use waku_sim::machine::endpoint::ChannelKey;
 use waku_sim::machine::proto::cipher::Plain;
 use waku_sim::machine::proto::{MessageHash, PeerId, WakuMessage};
 use waku_sim::machine::record::Recording;
+use waku_sim::machine::rln::Allowance;
 use waku_sim::machine::{Outgoing, SendId, Service};
 use waku_sim::{
     ALICE, BOB, CHAT, ClientId, ClientSpec, Fault, NodeId, Recordings, Scenario, World, millis,
@@ -499,4 +500,14 @@ fn status_505_is_a_fault_only_if_the_message_cannot_be_a_duplicate() {
     world.send(ALICE, CHAT, "cut off");
     world.run_for(millis(1900));
     assert!(lines(&world, "not-taken") > 0 && lines(&world, "duplicate") == duplicates);
+}
+
+#[test]
+fn wait_for_the_next_rln_epoch_is_named() {
+    let one_a_minute = Allowance::new(1, 1, 60).assume_unused(true);
+    let mut world = world_with(recorded().configure(|it| it.allowance(one_a_minute)), recorded());
+    let send = world.send(ALICE, CHAT, "hello");
+    world.run_for(secs(60));
+
+    assert_cause(&world.explain(hash_of(&world, send)).unwrap(), "RLN quota");
 }

@@ -16,7 +16,8 @@ fn snapshots_at_random_points_of_random_runs_replay_the_same_commands() {
     let seeds = std::env::var("WAKU_SNAPSHOT_SEEDS").map_or(10, |count| count.parse().unwrap());
     let mut snapshots = 0;
     for number in 0..seeds {
-        let run = Scenario::random(seed(number)).recorded().run();
+        let make = if number % 4 == 3 { Scenario::random_with_proofs } else { Scenario::random };
+        let run = make(seed(number)).recorded().run();
         let mut rng = fastrand::Rng::with_seed(number);
         for client in [ALICE, BOB] {
             let whole = Recording::open(run.world().recording(client).unwrap().to_vec()).unwrap();

@@ -8,8 +8,8 @@ use waku_sim::machine::{
     Warning,
 };
 use waku_sim::{
-    ALICE, BOB, CHAT, ClientSpec, Fault, NodeId, NodeSpec, Promise, Scenario, World, millis, secs,
-    seed, topic,
+    ALICE, BOB, CHAT, ClientSpec, Fault, Membership, NodeId, NodeSpec, Promise, RoomCall, Scenario,
+    World, millis, secs, seed, topic,
 };
 
 /// A world starts at the start of an epoch.
@@ -237,6 +237,34 @@ fn stale_root_is_mended_by_a_fresh_path_under_the_same_id() {
     world.run_for(secs(3));
 
     assert_eq!(world.received(BOB), ["hello"]);
+    assert_eq!(left(&world), 19);
+}
+
+#[test]
+fn stale_root_is_mended_though_another_node_has_accepted_the_message_and_discarded_it() {
+    let world = World::new(seed(1)).requiring_proofs(EPOCH_SECONDS).nodes(2);
+    let only_a_witness = NodeSpec::default().without(Service::LightPush);
+    let mut world = world.with_node(only_a_witness).with_client(member(20)).clients(1);
+    world.subscribe(BOB, CHAT);
+    world.settle();
+    world.register_members(6);
+    world.inject(Fault::Discards(NodeId(0)));
+
+    world.send(ALICE, CHAT, "hello");
+    world.run_for(secs(10));
+
+    assert_eq!(world.received(BOB), ["hello"]);
+    assert_eq!(left(&world), 19);
+}
+
+#[test]
+fn channel_whose_syncs_have_expired_syncs_as_soon_as_there_is_quota() {
+    let alice = with_allowance(Allowance::new(1, 20, 600));
+    let mut world = World::new(seed(1)).requiring_proofs(600).nodes(2).with_client(alice);
+    world.call_in_room(ALICE, RoomCall::Join(Membership::new("A")));
+
+    world.run_for(secs(610));
+
     assert_eq!(left(&world), 19);
 }
 

@@ -57,6 +57,8 @@ pub(super) struct Copies {
     /// client has reported its outcome.
     sent: BTreeMap<SendId, ClientSend>,
     blocked: Option<Blocked>,
+    /// No node took the latest sync message or ephemeral one that has ended.
+    was_sync_lost: bool,
 }
 
 impl Copies {
@@ -204,6 +206,9 @@ impl Bridge {
         };
         let result = result.map(|result| result.map(|first| copy.new_hash.unwrap_or(first)));
         let piece = copy.piece.clone();
+        if let (None, Some(result)) = (&piece, &result) {
+            copies.was_sync_lost = result.is_err();
+        }
         if !matches!(progress, Progress::Done(_)) {
             let is_unsent = was_unsent && result.is_none();
             if is_unsent { &mut copies.unsent } else { &mut copies.sent }.insert(send, copy);
@@ -212,6 +217,14 @@ impl Bridge {
             self.report(now, piece, result);
         }
         true
+    }
+
+    /// Routine syncs grow hours apart. So if one has expired for want of RLN quota, the others would
+    /// not hear for that long of what we have, nor we of what they have.
+    pub(super) fn handle_quota_renewed(&mut self, now: Now) {
+        if core::mem::take(&mut self.copies.was_sync_lost) {
+            self.channel.sync_soon(now);
+        }
     }
 
     /// Tells the channel what became of a copy. A sync message needs no report.

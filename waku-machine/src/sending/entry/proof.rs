@@ -93,7 +93,7 @@ impl Entry {
     /// for which that id would give the secret away.
     pub(in crate::sending) fn message_id(&self) -> Option<u32> {
         let (timestamp, id) = self.proof.message_id?;
-        (self.message.timestamp() == Some(timestamp)).then_some(id)
+        (self.timestamp() == timestamp).then_some(id)
     }
 
     pub(in crate::sending) fn take_message_id(&mut self, timestamp: Timestamp, id: u32) {
@@ -150,6 +150,18 @@ impl Entry {
         self.proof.refusals > 1 && !self.is_timestamp_fixed
     }
 
+    /// A node has refused the proof. If the message leaves again, it does so with a better one. That
+    /// holds even if another node has accepted it, since that one may have discarded it.
+    pub(super) fn note_refused_proof(&mut self, now: Now, config: &Config) {
+        self.proof.was_refused = true;
+        // Only a prover that is told the id can prove the message again without using up another.
+        let can_refresh =
+            config.allowance.is_some() && config.retries && self.proof.path == Path::Cached;
+        if can_refresh && !self.would_nodes_refuse_timestamp(now) {
+            self.proof.path = Path::Doubted;
+        }
+    }
+
     /// A round has ended with the refusal of the proof. `has_hopeful_peer` says whether some peer
     /// has not failed the message yet.
     pub(super) fn after_refused_proof(
@@ -159,22 +171,17 @@ impl Entry {
         rng: &mut Rng,
         has_hopeful_peer: bool,
     ) -> Next {
-        self.proof.was_refused = true;
-        let is_stale = self.would_nodes_refuse_timestamp(now);
-        // Only a prover that is told the id can prove the message again without using up another.
-        let can_refresh = config.allowance.is_some() && self.proof.path == Path::Cached;
-        if can_refresh && !is_stale {
-            self.proof.path = Path::Doubted;
-        }
         if self.has_left() {
             // It may be a duplicate. The retries end when the timestamp has grown too old.
             return self.retry(now, config, rng);
         }
 
+        // No Store can have what no node has let in.
+        self.evidence.skip_check();
         self.proof.refusals += 1;
         if self.proof.refusals >= MAX_REFUSALS {
             Next::Finish(self.give_up(FailureCause::Rejected))
-        } else if is_stale || can_refresh {
+        } else if self.needs_proof() || self.would_nodes_refuse_timestamp(now) {
             Next::Enter(State::Queued)
         } else if has_hopeful_peer {
             self.retry(now, config, rng)

@@ -92,6 +92,9 @@ impl Entry {
         } else {
             self.attempt_mut(peer).handle_failure(failure);
         }
+        if was_proof_refused {
+            self.note_refused_proof(now, config);
+        }
         if may_have_been_read && !was_rejected {
             self.advance_to(Reach::MayHaveGoneOut);
         }
@@ -111,7 +114,6 @@ impl Entry {
             return self.after_refused_proof(now, config, rng, has_hopeful_peer);
         }
         if was_proof_refused && !has_untried_pool_peer {
-            self.proof.was_refused = true;
             return Next::Finish(self.give_up(FailureCause::Rejected));
         }
 

@@ -100,7 +100,9 @@ impl<'a> Sending<'a> {
         }
         let shard = send.queued.and_then(|queued| queued.shard.clone());
         let limiting = window.peers(time, limiting_peer);
-        if !limiting.is_empty() {
+        if window.is(time, &State::NoQuota) {
+            Kind::NoQuota.into()
+        } else if !limiting.is_empty() {
             Kind::RateLimit.about(limiting)
         } else if shard.is_some_and(|shard| window.is(time, &State::NoWayOut(shard))) {
             Kind::NoWayOut.about(window.lost_peers(time))

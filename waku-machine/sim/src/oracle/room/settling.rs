@@ -60,6 +60,10 @@ impl RoomOracle {
         if !nodes.any(|node| view.is_sound(node, service, start, view.now())) {
             return Ok(());
         }
+        // Exception: a member that has spent its RLN quota can neither ask for a repair nor make one.
+        if view.out.rln.renewed_by > start {
+            return Ok(());
+        }
         ensure!(stats.waiting == 0, ChannelComplete, "still holds {} messages back", stats.waiting);
         for (id, message) in &self.messages {
             self.check_not_missed(view, id, message)?;
