@@ -150,7 +150,7 @@ pub enum Warning {
         /// How long it is until that epoch.
         renewed_in: Duration,
     },
-    /// The client has an RLN allowance and no storage. This comes once, at the start.
+    /// The client has an RLN allowance and no storage. This comes once, with the first connection.
     #[error(
         "without storage the next run cannot know which RLN message ids are used, and must wait for a fresh epoch or risk giving away the member's secret"
     )]

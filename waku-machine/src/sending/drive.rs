@@ -34,7 +34,7 @@ impl Sending {
 
         self.requeue_in_new_epoch(cx);
         let next_dispatch = self.advance_messages(cx, peers);
-        let next_epoch = self.report_quota(cx);
+        let next_epoch = self.report_quota(cx, peers);
         let next_check = self.checks.send(cx, peers, |id| self.outbox.contains(id));
         let next_stale_stream = self.preopened.drive(cx, peers);
         let next_sleep_check = (!self.is_empty()).then(|| cx.now.mono + SLEEP_CHECK_INTERVAL);

@@ -2,6 +2,7 @@
 //! and when it is back.
 
 use alloc::vec::Vec;
+use core::mem;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +13,7 @@ use crate::context::Context;
 use crate::ids::SendId;
 use crate::notification::{Notification, Warning};
 use crate::outcome::FailureCause;
+use crate::peers::Peers;
 use crate::rln::Quota;
 use crate::saved::SavedIds;
 use crate::time::Instant;
@@ -22,22 +24,25 @@ pub(super) struct Member {
     pub(super) ids: MessageIds,
     /// The epoch in which the messages that are [`State::AwaitingQuota`] last had their turns.
     epoch: u64,
-    /// The last that the application has heard is that no id is left.
-    is_reported_spent: bool,
+    /// No id was left after the last drive.
+    was_spent: bool,
+    /// The application has yet to be warned of that.
+    is_spent_unsaid: bool,
+    /// The application has yet to be warned that there is no storage.
+    is_unsaved_unsaid: bool,
 }
 
 impl Member {
     /// Returns `None` if the client has no allowance.
-    pub(super) fn new(cx: &mut Context, saved: Vec<(u64, SavedIds)>) -> Option<Self> {
+    pub(super) fn new(cx: &Context, saved: Vec<(u64, SavedIds)>) -> Option<Self> {
         let allowance = cx.config.allowance.clone()?;
-        if !cx.has_storage {
-            cx.notify(Notification::Warning(Warning::IdsNotSaved));
-        }
         let record = saved.into_iter().find(|(member, _)| *member == allowance.member);
         Some(Self {
             epoch: allowance.epoch_of(cx.now.wall),
             ids: MessageIds::new(cx.now, allowance, cx.has_storage, record.map(|(_, ids)| ids)),
-            is_reported_spent: false,
+            was_spent: false,
+            is_spent_unsaid: false,
+            is_unsaved_unsaid: !cx.has_storage,
         })
     }
 }
@@ -91,7 +96,7 @@ impl Sending {
     pub(super) fn requeue_in_new_epoch(&mut self, cx: &Context) {
         let Some(member) = &mut self.member else { return };
         let epoch = member.ids.allowance().epoch_of(cx.now.wall);
-        let is_renewed = member.is_reported_spent && member.ids.quota(cx.now).left > 0;
+        let is_renewed = member.was_spent && member.ids.quota(cx.now).left > 0;
         if epoch == member.epoch && !is_renewed {
             return;
         }
@@ -104,19 +109,30 @@ impl Sending {
 
     /// Tells the application if the quota has run out or is back. Returns the end of the present
     /// epoch, if anything waits for that.
-    pub(super) fn report_quota(&mut self, cx: &mut Context) -> Option<Instant> {
+    ///
+    /// Warnings wait for a connection. Until then the quota holds nothing up, and an application
+    /// that has only just made its client may not be listening yet.
+    pub(super) fn report_quota(&mut self, cx: &mut Context, peers: &Peers) -> Option<Instant> {
         let member = self.member.as_mut()?;
         let Quota { left, renewed_in, .. } = member.ids.quota(cx.now);
         let is_spent = left == 0;
-        if is_spent != member.is_reported_spent {
-            member.is_reported_spent = is_spent;
-            cx.notify(if !is_spent {
-                Notification::QuotaRenewed
-            } else if member.ids.is_waiting_for_fresh_epoch(cx.now) {
-                Notification::Warning(Warning::NoRecordOfIds { renewed_in })
+        if is_spent != member.was_spent {
+            member.was_spent = is_spent;
+            member.is_spent_unsaid = is_spent;
+            if !is_spent {
+                cx.notify(Notification::QuotaRenewed);
+            }
+        }
+        let is_connected = peers.connections().next().is_some();
+        if is_connected && mem::take(&mut member.is_unsaved_unsaid) {
+            cx.notify(Notification::Warning(Warning::IdsNotSaved));
+        }
+        if is_connected && mem::take(&mut member.is_spent_unsaid) {
+            cx.notify(Notification::Warning(if member.ids.is_waiting_for_fresh_epoch(cx.now) {
+                Warning::NoRecordOfIds { renewed_in }
             } else {
-                Notification::Warning(Warning::QuotaSpent { renewed_in })
-            });
+                Warning::QuotaSpent { renewed_in }
+            }));
         }
         let epoch_end = member.ids.allowance().end_of(member.epoch);
         let is_awaited = is_spent || self.awaiting_quota().next().is_some();

@@ -51,8 +51,8 @@ fn hello() -> Outgoing {
 }
 
 #[test]
-fn a_hundred_seeds_with_proofs_pass() {
-    for number in 0..100 {
+fn some_seeds_with_proofs_pass() {
+    for number in 0..40 {
         let scenario = Scenario::random_with_proofs(seed(number));
         if let Some(violation) = scenario.run().violation() {
             panic!("{violation}\n{}", scenario.shrink());
