@@ -3,12 +3,14 @@
 #![allow(missing_debug_implementations, reason = "it is not published")]
 
 pub mod certificate;
+pub mod chain;
 pub mod dns;
 pub mod nwaku;
 pub mod proxy;
 pub mod real;
 mod rig;
 pub mod state;
+pub mod vectors;
 
 use std::fs::File;
 use std::io::Write;
