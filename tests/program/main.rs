@@ -12,5 +12,7 @@ mod keys;
 mod networks;
 mod process;
 mod recording;
+#[cfg(feature = "rln")]
+mod rln;
 mod usage;
 mod verbs;

@@ -38,7 +38,8 @@ fn bad_usage_ends_with_status_2_and_names_the_value() {
         (format!("publish --topic {TOPIC} --peer {peer} --drop-rate 10"), "0.1 for a tenth"),
         (format!("publish --topic {TOPIC} --peer {peer} --listen {no_id}"), "--relay"),
         (format!("publish --topic {TOPIC} --peer {peer} --relay --min-relay-peers 5"), "1 to 4"),
-        (format!("subscribe --peer {peer} --relay --all-topics"), "one --shard"),
+        (format!("subscribe --topic {TOPIC} --peer {peer} --relay"), "such as cluster 1"),
+        (format!("subscribe --cluster 66 --peer {peer} --relay --all-topics"), "one --shard"),
         (
             format!("subscribe --topic {TOPIC} --topic /a/1/b/c --peer {peer} --channel c"),
             "one --topic",

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::try_join;
 use waku_adapter_smol::proto::Shard;
 use waku_adapter_smol::{
-    Client, ContentTopic, Network, Notification, Origin, PeerFailure, PeerInfo, StreamExt,
+    Client, ContentTopic, Network, Notification, Origin, PeerFailure, PeerInfo, StreamExt, Warning,
 };
 
 use crate::fixed_nodes;
@@ -47,6 +47,12 @@ async fn log_notifications(client: &Client, topics: &[ContentTopic]) {
                 {
                     tracing::warn!("{peer}: {advice}");
                 }
+            }
+            Notification::Warning(warning @ Warning::NoRecordOfIds { .. }) => tracing::warn!(
+                "{warning}; if it has not sent from elsewhere in this epoch, --rln-assume-unused skips that"
+            ),
+            Notification::Warning(warning @ Warning::IdsNotSaved) => {
+                tracing::warn!("{warning}: pass --state DIR");
             }
             Notification::Warning(warning) => tracing::warn!("{warning}"),
             _ => {}

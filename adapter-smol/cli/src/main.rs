@@ -11,6 +11,8 @@ mod history;
 mod input;
 mod items;
 mod keys;
+#[cfg(feature = "rln")]
+mod membership;
 mod mode;
 mod names;
 mod output;
@@ -19,6 +21,8 @@ mod peers;
 mod probe;
 mod publish;
 mod replay;
+#[cfg(feature = "rln")]
+mod rln_flags;
 mod serve;
 mod session;
 mod sim;
@@ -72,6 +76,8 @@ enum Verb {
     Replay(replay::Replay),
     Explain(explain::Explain),
     Key(keys::Key),
+    #[cfg(feature = "rln")]
+    Membership(membership::Membership),
     Completions(completions::Completions),
 }
 
@@ -89,6 +95,8 @@ impl Verb {
             Self::Replay(verb) => verb.run(output).await,
             Self::Explain(verb) => verb.run(output).await,
             Self::Key(verb) => verb.run(output).await,
+            #[cfg(feature = "rln")]
+            Self::Membership(verb) => verb.run(output).await,
             Self::Completions(verb) => verb.run(),
         }
     }

@@ -28,15 +28,23 @@ pub(crate) struct PeerFlags {
     /// Read DNS trees from this server; repeat it for more [default: the system's]
     #[arg(long = "name-server", value_name = "IP[:PORT]", value_parser = name_server)]
     name_servers: Vec<SocketAddr>,
-    /// Certificates in PEM that secure WebSocket trusts, beside the usual roots
+    #[command(flatten)]
+    dial: DialFlags,
+    /// Keep one peer id, from the key in this file, which is made if it does not exist [default: temporary ids, which are never saved]
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+}
+
+/// How any server is reached, be it a node or not.
+#[derive(Args)]
+#[command(next_help_heading = "Network")]
+pub(crate) struct DialFlags {
+    /// Certificates in PEM that TLS trusts, beside the usual roots
     #[arg(long, value_name = "FILE")]
     trust: Option<PathBuf>,
     /// Make every connection through this SOCKS5 proxy, such as Tor's; it resolves the host names
     #[arg(long, value_name = "IP:PORT", value_parser = proxy)]
     socks5: Option<SocketAddr>,
-    /// Keep one peer id, from the key in this file, which is made if it does not exist [default: temporary ids, which are never saved]
-    #[arg(long, value_name = "FILE")]
-    key_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -54,20 +62,14 @@ impl PeerFlags {
 
     pub(crate) fn inputs(&self) -> Vec<Input> {
         let inputs = [
-            Input::of("--trust", self.trust.as_ref()),
+            Input::of("--trust", self.dial.trust.as_ref()),
             Input::of("--key-file", self.key_file.as_ref()),
         ];
         inputs.into_iter().flatten().collect()
     }
 
     pub(crate) fn apply(&self, mut builder: Builder<Smol>) -> anyhow::Result<Builder<Smol>> {
-        if let Some(path) = &self.trust {
-            let tls = Tls::default().trust(&read(path)?);
-            builder = builder.tls(tls.map_err(|error| bad_usage(format!("{path:?}: {error}")))?);
-        }
-        if let Some(proxy) = self.socks5 {
-            builder = builder.dialer(Socks5::new(proxy));
-        }
+        builder = self.dial.apply(builder)?;
         if let Some(path) = &self.key_file {
             builder = builder.key(keys::load_or_create(path)?);
         }
@@ -79,6 +81,19 @@ impl PeerFlags {
         Ok(builder.name_servers(self.name_servers.clone()).configure(|config| {
             config.own_peers_only(services).peer_exchange(!self.no_peer_exchange)
         }))
+    }
+}
+
+impl DialFlags {
+    pub(crate) fn apply(&self, mut builder: Builder<Smol>) -> anyhow::Result<Builder<Smol>> {
+        if let Some(path) = &self.trust {
+            let tls = Tls::default().trust(&read(path)?);
+            builder = builder.tls(tls.map_err(|error| bad_usage(format!("{path:?}: {error}")))?);
+        }
+        if let Some(proxy) = self.socks5 {
+            builder = builder.dialer(Socks5::new(proxy));
+        }
+        Ok(builder)
     }
 }
 

@@ -52,6 +52,9 @@ pub(crate) struct Publish {
     keys: KeyFlags,
     #[command(flatten)]
     client: ClientFlags,
+    #[cfg(feature = "rln")]
+    #[command(flatten)]
+    rln: crate::rln_flags::RlnFlags,
 }
 
 /// Standard input, and where its lines go.
@@ -71,8 +74,10 @@ impl Publish {
         let topics = std::slice::from_ref(&self.topic);
         let builder = self.mode.apply(self.client.builder(topics)?);
         let builder = builder.configure(|config| config.time_to_live(self.ttl));
-        let inputs = self.keys.inputs().chain(self.client.inputs()).collect();
-        let builder = self.files.apply(builder, inputs)?;
+        let inputs = self.keys.inputs().chain(self.client.inputs());
+        #[cfg(feature = "rln")]
+        let (builder, inputs) = (self.rln.apply(builder).await?, inputs.chain(self.rln.inputs()));
+        let builder = self.files.apply(builder, inputs.collect())?;
         session::run_until_interrupted(builder, topics, async |client| {
             self.start(client, cipher, output).await
         })
