@@ -114,11 +114,16 @@ impl<R: Runtime> Builder<R> {
         if self.config.get_relay() { Err(Error::Conflict(reason)) } else { Ok(()) }
     }
 
-    /// Fails if the client has a DNS tree to read, and no way to read it that it may use.
-    fn check_resolver(&self) -> Result<(), Error> {
+    /// Fails if a DNS tree cannot be read here, or if anything would go around the dialer.
+    fn check_ways_out(&self) -> Result<(), Error> {
         if !dns::IS_AVAILABLE && self.resolver.is_none() && self.config.has_trees() {
             return Err(Error::Conflict(
                 "a browser can read a DNS tree only by DNS over HTTPS: name a server for that, or name peers instead",
+            ));
+        }
+        if self.dialer.is_some() && self.has_direct_connector {
+            return Err(Error::Conflict(
+                "a connector that was taken before the dialer was set would go around the proxy: set the dialer first",
             ));
         }
         let can_resolve = self.resolver.is_some() || !self.name_servers.is_empty();
@@ -133,7 +138,7 @@ impl<R: Runtime> Builder<R> {
     /// Makes all of the client but its transport, and starts the writers of storage and the
     /// recording.
     fn start(mut self) -> Result<Started<R>, Error> {
-        self.check_resolver()?;
+        self.check_ways_out()?;
         if self.dialer.is_none() && self.runtime.transports() != Transport::ALL {
             self.config = self.config.transports(self.runtime.transports().iter().copied());
         }

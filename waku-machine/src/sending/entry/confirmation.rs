@@ -40,12 +40,14 @@ const MAX_EXTRA_TIMESTAMPS: u8 = 4;
 /// Asking.
 impl Entry {
     /// Whether a Store should be asked before the message goes out again. With confirmation off,
-    /// that is needed only before it is re-timestamped, or if nodes may be refusing it as a duplicate.
+    /// that is needed only before it is re-timestamped, or if nodes may be refusing it or its proof
+    /// as a duplicate.
     pub(in crate::sending) fn needs_check(&self, now: Now, config: &Config) -> bool {
         self.reach > Reach::Nowhere
             && !self.message.is_ephemeral()
             && !self.evidence.is_checked()
             && (config.confirmation
+                || self.proof.was_refused
                 || self.wants_new_timestamp(now, Duration::ZERO)
                 || self.may_be_refused_as_duplicate())
     }
