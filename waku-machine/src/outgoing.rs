@@ -83,6 +83,7 @@ impl Outgoing {
     /// Gives the message this timestamp if it leaves within 3 s of it, and otherwise the client's
     /// own. Unlike [`Self::timestamp`], it lets the message be re-timestamped. This suits an
     /// application that has stamped the message already, but would rather not have it lost.
+    /// A client with an RLN [allowance](crate::Config::allowance) always uses its own.
     pub fn preferred_timestamp(self, timestamp: Timestamp) -> Self {
         Self { preferred_timestamp: Some(timestamp), ..self }
     }

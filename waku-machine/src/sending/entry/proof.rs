@@ -61,6 +61,10 @@ pub(super) struct ProofHistory {
 }
 
 impl ProofHistory {
+    pub(super) fn has_taken_an_id(&self) -> bool {
+        self.message_id.is_some()
+    }
+
     pub(super) fn handle_new_timestamp(&mut self) {
         if self.path == Path::Refreshed {
             self.path = Path::Cached;

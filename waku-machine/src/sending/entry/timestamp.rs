@@ -136,9 +136,12 @@ impl Entry {
         }
     }
 
+    /// An RLN message id has been taken for our own timestamp, which may be in another epoch.
     fn has_preferred_timestamp_near(&self, ours: Timestamp) -> bool {
         let is_near = |theirs: Timestamp| theirs.since(ours).max(ours.since(theirs)) < STALE_AGE;
-        self.timestamped.is_none() && self.message.timestamp().is_some_and(is_near)
+        self.timestamped.is_none()
+            && !self.proof.has_taken_an_id()
+            && self.message.timestamp().is_some_and(is_near)
     }
 
     /// Turns the message into one that no node and no Store has seen.
@@ -241,6 +244,18 @@ mod tests {
             send_copy(&mut entry, peer(1), Status::Ok);
             assert!(entry.wants_new_timestamp(both(30), secs(0)));
         }
+    }
+
+    #[test]
+    fn preferred_timestamp_gives_way_to_that_of_a_message_id() {
+        let mut entry = timestamped_entry();
+        entry.timestamped = None;
+        entry.prefer_timestamp(wall(0));
+        entry.take_message_id(wall(1), 7);
+
+        entry.set_timestamp(at(1), wall(1));
+
+        assert_eq!(entry.message_id(), Some(7));
     }
 
     #[test]
