@@ -32,6 +32,9 @@ pub struct Interest {
     /// Whether every message on the pubsub topic is wanted.
     #[serde(default)]
     pub(crate) is_whole: bool,
+    /// Whether the client's own messages are wanted even if its settings hide them.
+    #[serde(default)]
+    pub(crate) needs_own_messages: bool,
 }
 
 impl Interest {
@@ -39,7 +42,14 @@ impl Interest {
     /// list may be empty, and topics can be added later.
     pub fn new(topics: impl IntoIterator<Item = ContentTopic>) -> Self {
         let topics = topics.into_iter().collect();
-        Self { topics, pubsub_topic: None, recovery: STORE_RETENTION, since: None, is_whole: false }
+        Self {
+            topics,
+            pubsub_topic: None,
+            recovery: STORE_RETENTION,
+            since: None,
+            is_whole: false,
+            needs_own_messages: false,
+        }
     }
 
     /// Subscribes to every message on one [`Shard`](waku_proto::Shard) or raw pubsub topic. Only a
@@ -66,6 +76,11 @@ impl Interest {
     /// instead.
     pub fn since(self, time: Timestamp) -> Self {
         Self { since: Some(time), ..self }
+    }
+
+    /// Asks for the client's own messages, even if its settings hide them from the application.
+    pub(crate) fn with_own_messages(self) -> Self {
+        Self { needs_own_messages: true, ..self }
     }
 
     /// The content topics that this interest was made with.

@@ -161,7 +161,8 @@ impl Gap {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 pub enum GapCause {
-    /// No Store answered in time for this range, or none is known for the shard.
+    /// No Store answered in time for this range, or none is known for the shard. Or a Store listed
+    /// messages in this range, and then none handed them over.
     #[error("no Store answered")]
     NoStore,
     /// The range is older than the window that [`Interest::recovery`](crate::Interest::recovery)

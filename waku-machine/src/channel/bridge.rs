@@ -86,7 +86,8 @@ impl Bridge {
         let config = channel.config();
         let max_piece = max_piece(client, config, keys.current_info())?;
         let interest = Interest::new([config.topic.clone()]).pubsub_topic(shard(client, config)?);
-        let subscription = client.subscribe(now, interest)?;
+        // The client may still send for an earlier channel, which has been forgotten since.
+        let subscription = client.subscribe(now, interest.with_own_messages())?;
         channel.handle_joined(now, keys, max_piece, !earlier_copies.is_empty());
         channel.set_connected(now, client.is_live(subscription));
         Ok(Self {

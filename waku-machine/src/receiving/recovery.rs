@@ -5,6 +5,7 @@
 //! when. The feeds that are due together are put into groups, and a [`Task`] reads the Stores for
 //! each group.
 
+mod listed;
 mod member;
 mod progress;
 mod reader;

@@ -87,7 +87,7 @@ impl Device {
         };
         self.check(out, |oracle, view| {
             oracle.subscription_bytes.read(view, &item)?;
-            oracle.subscriptions.delivered(view, id, &item)
+            oracle.subscriptions.shown(view, id, &item)
         });
         self.trace_item(out, &item);
         self.call_application(out, |application, session| application.item(session, id, &item));

@@ -14,8 +14,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use waku_machine::proto::{ContentTopic, PubsubTopic, Timestamp, filter, store};
-use waku_machine::{Interest, Item, Received, SubscriptionId};
+use waku_machine::proto::{ContentTopic, MessageHash, PubsubTopic, Timestamp, filter, store};
+use waku_machine::{Interest, Item, Received, Service, SubscriptionId};
 
 use self::listing::Listing;
 use self::topic::{Listed, SubscribedTopic};
@@ -185,8 +185,12 @@ impl Subscriptions {
         entries: &[store::Entry],
         queries: &Queries,
     ) {
-        let Some(listing) = Listing::of(view, request) else { return };
-        let listed = Listed { store: listing.store, asked_at: listing.asked_at() };
+        let Some(listing) = Listing::of(view, request, entries) else { return };
+        let listed = Listed {
+            store: listing.store,
+            asked_at: listing.asked_at(),
+            is_from_comparison: listing.is_comparison(),
+        };
         self.listings.push(listing);
         // Exception: the application's own queries look the same on the wire, and what they find is
         // not for a subscription.
@@ -201,7 +205,10 @@ impl Subscriptions {
             }
             for topic in self.receivers_of(message) {
                 if topic.must_recover(view, copy) && topic.subscribed_at <= listed.asked_at {
-                    topic.listed.insert(message.index, listed);
+                    let latest = topic.listed.entry(message.index).or_insert(listed);
+                    if listed.is_from_comparison || !latest.is_from_comparison {
+                        *latest = listed;
+                    }
                 }
             }
         }
@@ -210,6 +217,16 @@ impl Subscriptions {
 
 /// What the client delivers.
 impl Subscriptions {
+    /// Checks an item that subscription `id` has yielded to the application, and not to a channel.
+    pub(crate) fn shown(&mut self, view: View, id: SubscriptionId, item: &Item) -> CheckResult {
+        self.delivered(view, id, item)?;
+        if let Item::Message(received) = item {
+            let may_be_shown = view.config.get_own_messages() || !received.is_ours();
+            ensure!(may_be_shown, Genuine, "showed its own {}", excerpt(received.payload()));
+        }
+        Ok(())
+    }
+
     /// Checks an item that subscription `id` has yielded.
     pub(crate) fn delivered(&mut self, view: View, id: SubscriptionId, item: &Item) -> CheckResult {
         let index = match item {
@@ -228,12 +245,38 @@ impl Subscriptions {
                 self.check_description(view, message, received)
             }
             Item::Gap(gap) => {
-                let topic = &mut self.topics[index];
-                topic.gaps.push(gap.clone());
-                gaps::check(view, topic, gap)
+                self.topics[index].gaps.push(gap.clone());
+                let topic = &self.topics[index];
+                gaps::check(view, topic, gap, self.has_withheld_message(view, topic))
             }
             _ => Ok(()),
         }
+    }
+
+    /// Whether a Store has listed a message in a comparison for `topic`, and has been unsound since,
+    /// and the client may still lack that message.
+    fn has_withheld_message(&self, view: View, topic: &SubscribedTopic) -> bool {
+        let reported_from = gaps::earliest_report(view);
+        // The client cannot recognize a hash that it has not delivered, or has had to forget.
+        let is_lacking = |hash: &MessageHash| {
+            let Some(copy) = view.ledger().find_copy(*hash) else { return true };
+            let message = view.ledger().message_of(copy);
+            let is_retimestamped = view.ledger().copies_of(message).count() > 1;
+            let is_delivered = |it: &SubscribedTopic| {
+                it.delivered.get(&message.index).is_some_and(|at| *at < reported_from)
+            };
+            let receivers = || self.topics.iter().filter(|it| it.matches(message));
+            is_retimestamped
+                || receivers().next().is_none()
+                || !receivers().all(is_delivered)
+                || self.may_dedup_be_full(view)
+        };
+        self.listings.iter().any(|listing| {
+            listing.is_comparison_for(&topic.pair)
+                && listing.asked_at() >= topic.subscribed_at
+                && listing.hashes.iter().any(is_lacking)
+                && !view.is_sound(listing.store, Service::Store, listing.asked_at(), view.now())
+        })
     }
 
     /// Whether the client may have had to evict hashes from its dedup table. It needs one hash for each
@@ -264,9 +307,6 @@ impl Subscriptions {
         let must_recognise = is_own && message.published_at > recognises_after;
         let is_marked_truly = if received.is_ours() { is_own } else { !must_recognise };
         ensure!(is_marked_truly, Genuine, "mistook the author of {}", name());
-
-        let may_be_shown = view.config.get_own_messages() || !received.is_ours();
-        ensure!(may_be_shown, Genuine, "showed its own {}", name());
         Ok(())
     }
 

@@ -37,7 +37,8 @@ impl Feeds {
         };
 
         let received = &arrival.received;
-        let is_hidden = received.ours && !cx.config.own_messages;
+        let shows_own = cx.config.own_messages || subscription.interest.needs_own_messages;
+        let is_hidden = received.ours && !shows_own;
         let is_full = !received.recovered && !subscription.inbox.has_room_for_live(&cx.config);
         if is_full && !is_hidden && feed.seen.get(&received.hash).is_none() {
             cx.stats.overflows += 1;

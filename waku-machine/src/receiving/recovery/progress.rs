@@ -24,13 +24,13 @@ const FIRST_RATE_LIMITED_TIMEOUT: Duration = Duration::from_secs(600);
 /// to dial it again after a few minutes without a connection.
 const LISTED_MESSAGES_TIMEOUT: Duration = Duration::from_secs(200);
 
-/// How a task has ended.
+/// How a task has ended. In each case, listed messages that we still lack are reported as a gap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ending {
     /// At least one Store has been read to its end, and no other is known to have more.
     Complete,
     /// One Store has been read to its end, but a rate limit or an interruption has kept us from
-    /// finishing another. No gap is reported, and the next comparison asks for the rest.
+    /// finishing another. The next comparison asks for the rest.
     CutShort,
     /// No Store has been read to its end. A suspected gap is reported, and the next comparison asks
     /// for the range again.
@@ -98,6 +98,7 @@ impl<S: Stores> Progress<'_, S> {
         counted.count() >= self.wanted
             && !self.awaits_listed_messages()
             && !self.has_messages_to_collect()
+            && !self.readers.iter().any(|reader| self.may_hand_over_on_retry(reader))
     }
 
     /// Whether only a rate limit keeps us from messages that a Store has listed. These are worth
@@ -116,6 +117,11 @@ impl<S: Stores> Progress<'_, S> {
     fn owes_messages(&self, reader: &Reader) -> bool {
         let is_candidate = self.stores.candidates().any(|peer| peer == reader.peer());
         reader.has_listed_unknown_messages() && is_candidate
+    }
+
+    /// Whether this Store has listed messages that we lack, and is there to be asked for them again.
+    fn may_hand_over_on_retry(&self, reader: &Reader) -> bool {
+        reader.listed().lacks_any() && self.stores.is_connected(reader.peer())
     }
 
     /// Whether a Store has more to read, and its rate limit sets the pace of that.
@@ -244,6 +250,17 @@ mod tests {
         // Another Store has brought all that it had listed.
         readers[1].review_page(at(0), |_| Some(wall(1)));
         assert_eq!(gap(&readers, &stores).ending(secs(0)), Some(Ending::CutShort));
+    }
+
+    #[test]
+    fn store_that_fails_to_hand_over_what_it_has_listed_is_tried_for_half_a_minute() {
+        let stores = FakeStores::connected(&[A, B, C]);
+        let mut failed = in_page(B);
+        failed.handle_failure(at(0), &mut fastrand::Rng::with_seed(1));
+        let readers = [done(A), failed, done(C)];
+
+        assert_eq!(gap(&readers, &stores).ending(secs(29)), None);
+        assert!(gap(&readers, &stores).ending(secs(30)).is_some());
     }
 
     #[test]

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use waku_proto::store::{Request, Response};
 use waku_proto::{ContentTopic, MessageHash, PeerId, PubsubTopic, Timestamp};
 
+use super::listed::ListedPage;
 use crate::backoff::Backoff;
 use crate::fetch::Asked;
 use crate::pager::Pager;
@@ -49,6 +50,8 @@ pub(super) struct Reader {
     was_interrupted: bool,
     /// The hashes that we still lacked of a page which was interrupted, until it is listed again.
     owed: Vec<MessageHash>,
+    /// The latest page, until it is finished. Unlike `page` and `owed`, it is kept after a failure.
+    listed: ListedPage,
 }
 
 /// A page that has been listed, and is not finished.
@@ -85,6 +88,7 @@ impl Reader {
             has_listed: false,
             was_interrupted: false,
             owed: Vec::new(),
+            listed: ListedPage::default(),
         }
     }
 
@@ -94,6 +98,7 @@ impl Reader {
         fork.has_listed = self.has_listed;
         fork.was_interrupted = self.was_interrupted || self.is_in_page();
         fork.owed = [&self.owed, self.unknown()].concat();
+        fork.listed = self.listed.clone();
         if !self.is_done(Timestamp::MAX) {
             fork.restart();
         }
@@ -135,6 +140,7 @@ impl Reader {
         self.pager.handle_page(page)?;
         self.has_listed = true;
         self.owed.clear();
+        self.listed = ListedPage::new(page);
         let unknown = page.entries.iter().map(|entry| entry.hash).collect();
         self.page = Some(OpenPage { unknown, latest: None });
         Ok(())
@@ -173,6 +179,7 @@ impl Reader {
     fn finish_page(&mut self, now: Instant, latest: Option<Timestamp>) {
         let before = self.pager.reached();
         self.page = None;
+        self.listed = ListedPage::default();
         self.page_finished_at = now;
         self.pager.finish_page(latest);
         if self.recent_page_ends.len() == MAX_LEAD_IN_PAGES {
@@ -183,6 +190,10 @@ impl Reader {
         if self.pager.reached() > before || self.pager.is_exhausted() {
             self.backoff.reset();
         }
+    }
+
+    pub(super) fn listed_mut(&mut self) -> &mut ListedPage {
+        &mut self.listed
     }
 
     /// Leaves out everything before `timestamp`, unless a page is under way.
@@ -243,6 +254,11 @@ impl Reader {
     /// Whether the Store has listed messages that we lack, and has not failed to hand them over.
     pub(super) fn has_listed_unknown_messages(&self) -> bool {
         self.is_in_page() || !self.owed.is_empty()
+    }
+
+    /// What the Store has listed on a page that is not finished, even if it has failed since.
+    pub(super) fn listed(&self) -> &ListedPage {
+        &self.listed
     }
 
     /// The hashes on the open page whose messages are still to be fetched.

@@ -14,7 +14,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
-use waku_proto::{ContentTopic, PubsubTopic, Timestamp, WakuMessage};
+use waku_proto::{ContentTopic, MessageHash, PubsubTopic, Timestamp, WakuMessage};
 
 use super::earliest_to_come;
 use super::member::{Member, Reason, known_timestamp};
@@ -204,6 +204,7 @@ impl Task {
         let progress =
             Progress { readers: &self.readers, stores, reason, wanted, end: self.end(cx) };
         if let Some(ending) = progress.ending(cx.now.mono - self.timeout_from) {
+            changes.extend(self.report_lacking_messages(feeds));
             changes.extend(self.close(cx, ending));
             return Step { changes, has_ended: true };
         }
@@ -246,10 +247,13 @@ impl Task {
     /// Moves each reader past its page, if the feeds now have all that they need from it.
     fn review_pages(&mut self, cx: &mut Context, feeds: &Feeds) {
         let now = cx.now.mono;
+        let known = |hash: &MessageHash| known_timestamp(&self.members, feeds, hash);
+        let shown = cx.clock.lower_bound(cx.clock.moment()).unwrap_or(Timestamp::MIN);
+        let latest_possible = cx.now.wall.max(shown) + cx.config.timestamp_margin();
         for reader in &mut self.readers {
             let before = reader.reached();
-            let latest =
-                reader.review_page(now, |hash| known_timestamp(&self.members, feeds, hash));
+            let latest = reader.review_page(now, known);
+            reader.listed_mut().review(latest_possible, known);
             if let Some(timestamp) = latest {
                 cx.clock.handle_stored(reader.peer(), &self.shard, timestamp);
             }
@@ -318,6 +322,26 @@ impl Task {
         if !self.restarts_timeout {
             self.waiting.wake_at(give_up_at);
         }
+    }
+
+    /// Returns gaps for the messages that Stores have listed and nobody has handed over. The next
+    /// comparison may not find them, since it may ask other Stores. A listing names no topics, so
+    /// every member gets these gaps.
+    fn report_lacking_messages(&self, feeds: &Feeds) -> Vec<RecoveryChange> {
+        let mut gaps = Vec::new();
+        for Member { feed: id, plan, .. } in &self.members {
+            let Some(feed) = feeds.get(*id) else { continue };
+            let wanted_from = plan.from.max(feed.coverage().start()).max(feed.dedup_floor());
+            let lacking =
+                |reader: &Reader| reader.listed().lacking_range(wanted_from.max(reader.reached()));
+            let mut ranges: Vec<_> = self.readers.iter().filter_map(lacking).collect();
+            // In this order, the feed leaves out the part of a gap that it has just reported.
+            ranges.sort_by_key(|range| range.start);
+            for range in ranges {
+                gaps.push(RecoveryEvent::Gap { range, cause: GapCause::NoStore }.for_feed(*id));
+            }
+        }
+        gaps
     }
 
     /// Ends the fetch of each member.

@@ -17,14 +17,24 @@ use crate::oracle::{CheckResult, View, ensure};
 /// between two routine comparisons with the Stores, whose result is all that survives a restart.
 const LONGEST_COMPARISON_INTERVAL: Duration = secs(75);
 
-pub(super) fn check(view: View, topic: &SubscribedTopic, gap: &Gap) -> CheckResult {
-    check_cause(view, topic, gap)?;
+/// `has_withheld_message` says whether a Store may have listed a message and not handed it over.
+pub(super) fn check(
+    view: View,
+    topic: &SubscribedTopic,
+    gap: &Gap,
+    has_withheld_message: bool,
+) -> CheckResult {
+    // Exception: a sound Store is of no help with a message that only another Store has.
+    let is_for_listing = gap.cause == GapCause::NoStore && has_withheld_message;
+    if !is_for_listing {
+        check_cause(view, topic, gap)?;
+    }
     // Exception: a client whose clock has been wrong cannot place a gap exactly.
     if view.has_had_wrong_clock() {
         return Ok(());
     }
     check_end(view, topic, gap)?;
-    check_start(view, topic, gap)
+    check_start(view, topic, gap, is_for_listing)
 }
 
 /// A gap is a range of timestamps. A message's timestamp may differ by this much from the time at which
@@ -55,7 +65,7 @@ fn check_cause(view: View, topic: &SubscribedTopic, gap: &Gap) -> CheckResult {
 
 /// The earliest time at which the client may have reported a gap that the application reads now. That is
 /// now, unless the application has only just gone back to reading.
-fn earliest_report(view: View) -> Duration {
+pub(super) fn earliest_report(view: View) -> Duration {
     let pauses = view.fault_history().periods_of(Fault::SlowConsumer(view.client));
     let just_ended = pauses.filter(|pause| pause.to >= view.now());
     just_ended.map(|pause| pause.from).min().unwrap_or(view.now())
@@ -74,15 +84,21 @@ fn check_end(view: View, topic: &SubscribedTopic, gap: &Gap) -> CheckResult {
 
 /// A gap must not start before the subscription does, nor before the client last knew that it had
 /// missed nothing.
-fn check_start(view: View, topic: &SubscribedTopic, gap: &Gap) -> CheckResult {
+fn check_start(
+    view: View,
+    topic: &SubscribedTopic,
+    gap: &Gap,
+    is_for_listing: bool,
+) -> CheckResult {
     // Exception: the position of an earlier subscription can be of any age.
     if topic.has_inherited_position {
         return Ok(());
     }
     let earliest = match last_known_complete(view, topic) {
         // Exception: a client cannot tell that its clock is not ahead of what the Stores have shown. So
-        // what it gives up may have any timestamp from then on, or from the subscription's start.
-        Some(time) if gap.cause == GapCause::TooOld => {
+        // what it gives up may have any timestamp from then on, or from the subscription's start. A
+        // comparison starts there too, and so may a message that it lists.
+        Some(time) if gap.cause == GapCause::TooOld || is_for_listing => {
             let shown = time_shown_by_stores(view, topic, time).unwrap_or(topic.start);
             topic.start.max(shown.min(env::wall(time)) - margin(view))
         }

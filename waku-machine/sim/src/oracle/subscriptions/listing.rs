@@ -3,26 +3,29 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use waku_machine::proto::Timestamp;
+use waku_machine::proto::{MessageHash, Timestamp, store};
 
 use crate::fault::{Fault, PagingBug};
 use crate::ledger::{MessageCopy, MessageRecord};
 use crate::names::NodeId;
 use crate::oracle::View;
 use crate::tap::{Body, Request};
+use crate::topics::TopicPair;
 
 /// A Store request by topic and time, to which the Store has answered with a list of what it holds.
 #[derive(Debug)]
 pub(super) struct Listing {
     pub(super) store: NodeId,
     request: Rc<Request>,
+    /// The hashes in the answer.
+    pub(super) hashes: Vec<MessageHash>,
     /// Whether the Store had a paging bug that leaves out messages in a way that nobody can notice.
     may_have_skipped: bool,
 }
 
 impl Listing {
     /// Returns `None` if `request`, which has just been answered with success, is of another kind.
-    pub(super) fn of(view: View, request: &Rc<Request>) -> Option<Self> {
+    pub(super) fn of(view: View, request: &Rc<Request>, entries: &[store::Entry]) -> Option<Self> {
         let Body::Store(query) = &request.body else { return None };
         let store = NodeId::of(request.peer)?;
         let is_lookup_by_hash = !query.hashes.is_empty();
@@ -34,11 +37,25 @@ impl Listing {
         let skipping = Fault::Paging(store, PagingBug::SkipsBoundary);
         let may_have_skipped =
             view.fault_history().periods_of(skipping).any(|period| period.to >= request.at);
-        Some(Self { store, request: request.clone(), may_have_skipped })
+        let hashes = entries.iter().map(|entry| entry.hash).collect();
+        Some(Self { store, request: request.clone(), hashes, may_have_skipped })
     }
 
     pub(super) fn asked_at(&self) -> Duration {
         self.request.at
+    }
+
+    /// A comparison reads forwards. The survey that may come before it reads backwards, and only to
+    /// find where the comparison starts.
+    pub(super) fn is_comparison(&self) -> bool {
+        matches!(&self.request.body, Body::Store(query) if query.forward)
+    }
+
+    pub(super) fn is_comparison_for(&self, pair: &TopicPair) -> bool {
+        let Body::Store(query) = &self.request.body else { return false };
+        let names_topic =
+            query.content_topics.is_empty() || query.content_topics.contains(&pair.content);
+        self.is_comparison() && query.pubsub_topic.as_ref() == Some(&pair.pubsub) && names_topic
     }
 
     /// Whether the request's topics and range of time include this `copy` of `message`.

@@ -102,12 +102,14 @@ impl Subscriptions {
     }
 }
 
-/// A message that was pushed to the client, or that a Store has listed to it and would have handed over,
-/// must lie within a reported gap if it is missing.
+/// A message that was pushed to the client, or that a Store has listed to it, must lie within a reported
+/// gap if it is missing.
 fn check_not_dropped(view: View, topic: &SubscribedTopic, message: &MessageRecord) -> CheckResult {
     let was_pushed = topic.pushed.contains(&message.index);
-    let was_offered =
-        topic.listed.get(&message.index).is_some_and(|listed| went_on_answering(view, *listed));
+    // Exception: a survey does not tell the client which of its messages are wanted. Only the comparison
+    // after it does, and the Store may fail before that.
+    let is_offer = |listed: &Listed| listed.is_from_comparison || went_on_answering(view, *listed);
+    let was_offered = topic.listed.get(&message.index).is_some_and(is_offer);
     if !was_pushed && !was_offered {
         return Ok(());
     }

@@ -48,11 +48,13 @@ pub(super) struct SubscribedTopic {
     pub(super) gaps: Vec<Gap>,
 }
 
-/// The latest listing in which a message appeared.
+/// The latest comparison in which a message appeared, or else the latest survey.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Listed {
     pub(super) store: NodeId,
     pub(super) asked_at: Duration,
+    /// Whether it was a comparison's, and not only a survey's.
+    pub(super) is_from_comparison: bool,
 }
 
 impl SubscribedTopic {

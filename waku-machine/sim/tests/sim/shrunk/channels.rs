@@ -319,13 +319,22 @@ fn message_that_no_later_one_names_comes_from_a_store_that_was_away_at_the_first
 
 #[test]
 fn message_that_leaves_after_its_channel_was_forgotten_reaches_the_next_join() {
-    let alice = ClientSpec::new().storage(true);
+    forget_and_join_while_a_message_waits(ClientSpec::new());
+}
+
+#[test]
+fn next_join_gets_that_message_though_the_client_hides_its_own() {
+    let alice = ClientSpec::new().configure(|config| config.own_messages(false));
+    forget_and_join_while_a_message_waits(alice);
+}
+
+fn forget_and_join_while_a_message_waits(alice: ClientSpec) {
     let world = World::new(seed(121_583_663))
         .with_network(Network::shard(66, 5))
         .with_node(node(Nwaku038, 40))
         .with_node(node(GoWaku, 100).without(Store))
         .with_node(node(Nwaku036, 20).database(0))
-        .with_client(alice)
+        .with_client(alice.storage(true))
         .clients(1);
     let mut story = Story::new(world);
 

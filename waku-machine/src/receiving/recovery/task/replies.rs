@@ -140,6 +140,9 @@ impl Task {
             return Ok(None);
         }
         reader.handle_message(&entry.hash, Some(arrival.timestamp));
+        for reader in &mut self.readers {
+            reader.listed_mut().handle_message(&entry.hash, Some(arrival.timestamp));
+        }
         arrival.received.detach_from(page_len);
         Ok(Some(arrival))
     }

@@ -120,6 +120,43 @@ fn store_that_has_listed_messages_is_waited_for_when_its_connection_is_lost() {
 }
 
 #[test]
+fn what_a_store_has_listed_is_reported_as_a_gap_if_the_store_stays_away() {
+    assert_listed_message_is_reported(Unreachable(BOB, NodeId(0)));
+}
+
+#[test]
+fn what_a_store_has_listed_is_reported_as_a_gap_if_the_store_fails_to_hand_it_over() {
+    assert_listed_message_is_reported(Refuses(NodeId(0), Store));
+}
+
+#[test]
+fn what_a_store_has_listed_is_reported_as_a_gap_if_the_store_leaves_the_shard() {
+    assert_listed_message_is_reported(WrongShard(NodeId(0)));
+}
+
+/// Only the distant node has the second of three messages. `fault` strikes while its listing is on
+/// the way to Bob.
+fn assert_listed_message_is_reported(fault: Fault) {
+    let world =
+        World::new(seed(1)).with_node(node(Nwaku038, 300)).with_node(node(Nwaku038, 2)).clients(2);
+    let mut story = Story::new(world);
+    let first = story.at(5_000).world.wall();
+    story.publish(batch(1));
+    story.at(8_000).inject_for(StoreHole(NodeId(1)), secs(4));
+    story.at(10_000).publish(batch(2));
+    let third = story.at(15_000).world.wall();
+    story.publish(batch(3));
+
+    story.at(40_000).subscribe_to_the_past(BOB, 0..1);
+    story.at(40_900).inject_for(fault, secs(400));
+    story.at(400_000);
+
+    let gaps: Vec<_> = story.world.gaps(BOB).iter().map(|gap| gap.start..=gap.end).collect();
+    assert_eq!(gaps, [first..=third]);
+    story.assert_promises_hold();
+}
+
+#[test]
 fn move_to_a_nearer_filter_peer_costs_only_one_comparison() {
     let world = World::new(seed(881_693_058))
         .with_node(node(Ours, 100))
