@@ -18,6 +18,10 @@ use crate::clock::Offset;
 
 /// How many Stores' answers are kept. It leaves room for every Store that a survey may ask.
 const MAX_STORES: usize = 8;
+/// A clock that is behind is put forward by no more than this beyond its sure error. It is half of
+/// what Stores tolerate. A clock that stays behind shows in the next message, but one that has been
+/// put too far forward may never show on a quiet shard.
+const MAX_GUESS_FORWARD: Duration = Duration::from_secs(10);
 
 /// One Store's answer to one request for its newest message.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -97,6 +101,7 @@ impl Bounds {
         let at_most_ahead_by = lower.back();
 
         if surely_behind_by > tolerance {
+            let offset = offset.min(lower.with_size(surely_behind_by + MAX_GUESS_FORWARD));
             Some(Vote::Behind(ClockError { at_least: surely_behind_by, offset }))
         } else if surely_ahead_by > tolerance {
             Some(Vote::Ahead(ClockError { at_least: surely_ahead_by, offset }))
@@ -174,6 +179,16 @@ mod tests {
         let verdict = round(&mut Estimate::default(), 1000, [1600, 1600]);
 
         let offset = Offset::between(wall(1000), wall(1600));
+        assert_eq!(verdict, Verdict::Wrong { offset, at_least: secs(600) });
+    }
+
+    #[test]
+    fn long_time_between_two_rounds_does_not_put_the_clock_far_ahead() {
+        let mut estimate = Estimate::default();
+        round(&mut estimate, 1000, [390, 390]);
+        let verdict = round(&mut estimate, 1120, [1720, 1720]);
+
+        let offset = Offset::between(wall(1120), wall(1730));
         assert_eq!(verdict, Verdict::Wrong { offset, at_least: secs(600) });
     }
 

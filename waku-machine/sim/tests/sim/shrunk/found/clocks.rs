@@ -109,3 +109,26 @@ fn cautious_correction_does_not_move_the_start_of_a_subscription() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn clock_that_is_behind_is_not_put_forward_too_far_after_stores_were_silent() {
+    let world = World::new(seed(122_709_461))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 100).without(LightPush).database(0))
+        .with_node(node(Ours, 100).without(LightPush).database(0))
+        .with_node(node(Ours, 300).without(Relay).database(0))
+        .with_node(node(Ours, 100))
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(ClockBehind(ALICE, secs(260_000)), secs(213));
+    story.calls(ALICE, [join("A")]);
+    story.calls(BOB, [join("A")]);
+    story.at(20_270).send(ALICE, batch(3));
+    story.at(28_431).inject_for(Refuses(NodeId(1), Store), millis(115_023));
+    story.at(28_431).inject_for(Refuses(NodeId(3), Store), millis(115_023));
+    story.at(147_712).send(ALICE, batch(46));
+    story.at(148_114).calls(ALICE, [LINE]);
+
+    story.assert_promises_hold();
+}
