@@ -23,7 +23,12 @@ fn main() -> Result<(), Box<dyn Error>> {
             .generate(directory)?,
         [verb, input, output] if verb == "gzip" => {
             let options = zopfli::Options { iteration_count: ITERATIONS, ..Default::default() };
-            zopfli::compress(options, zopfli::Format::Gzip, File::open(input)?, File::create(output)?)?;
+            zopfli::compress(
+                options,
+                zopfli::Format::Gzip,
+                File::open(input)?,
+                File::create(output)?,
+            )?;
         }
         _ => return Err(USAGE.into()),
     }
