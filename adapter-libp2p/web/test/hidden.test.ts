@@ -24,6 +24,7 @@ test("a hidden tab keeps its deadlines, and replaces a dead connection with no g
     window.seen = [];
     const subscription = client.subscribe("${topic}");
     (async () => { for await (const item of subscription) seen.push(item.payload ? new TextDecoder().decode(item.payload) : "a gap"); })();
+    window.lastTick = Date.now();
     setInterval(() => (window.lastTick = Date.now()), 100);
     await subscription.live();
   })`);

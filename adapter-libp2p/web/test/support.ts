@@ -27,7 +27,7 @@ export async function fleetForFile(options: FleetOptions = {}): Promise<Fleet> {
   after(fleet.stop.bind(fleet));
   if (options.certificate === undefined) {
     const client = await Client.start({ network: fleet.network, peers: fleet.addresses });
-    assert.equal((await client.send("/test/1/probe/text", "probe").outcome).type, "confirmed");
+    await until(async () => (await client.send("/test/1/probe/text", "probe", { timeToLive: 5000 }).outcome).type === "confirmed");
     await client.shutdown();
   }
   return fleet;
