@@ -1,13 +1,13 @@
 //! A Waku light client for browsers, Web Workers and Node, on `wasm32-unknown-unknown`.
 //!
-//! [`Web`] is a [`Runtime`] over the platform's WebSocket and timers. All else is
+//! `Web` is a `Runtime` over the platform's WebSocket and timers. All else is
 //! waku-adapter-libp2p, whose items this crate re-exports. JavaScript applications use the npm
 //! package that is built from it. For any other target this crate is empty.
 //!
-//! There are no threads and no files here. So save with [`Builder::async_storage`], record with
-//! [`Builder::async_record`], and read DNS trees with [`Builder::resolver`]. Call
-//! [`Client::network_changed`] at the page's `online` event, [`Client::pause`] at `pagehide`, and
-//! [`Client::resume`] at `pageshow`.
+//! There are no threads and no files here. So save with `Builder::async_storage`, record with
+//! `Builder::async_record`, and read DNS trees with `Builder::resolver`. Call
+//! `Client::network_changed` at the page's `online` event, `Client::pause` at `pagehide`, and
+//! `Client::resume` at `pageshow`.
 
 #![cfg(all(target_family = "wasm", target_os = "unknown"))]
 
