@@ -13,6 +13,7 @@ mod replies;
 mod requester;
 #[cfg(feature = "encryption")]
 mod rng;
+mod short_sync;
 mod subscription;
 mod tasks;
 mod topic;

@@ -91,6 +91,7 @@ pub use system::timestamp;
 #[cfg(feature = "websocket")]
 pub use transport::{Connector, Tls, TlsError};
 pub use waku_machine as machine;
+pub use waku_machine::endpoint::SyncReport;
 pub use waku_machine::proto::cipher::Plain;
 pub use waku_machine::proto::{
     self, Address, Bootstrap, BootstrapList, Bytes, Cipher, ContentTopic, MessageHash, Meta,

@@ -331,7 +331,11 @@ impl Run {
                 self.is_paused = false;
             }
             4 => client.reconnect(now),
-            5 => client.set_metered(now, script.arbitrary()?),
+            5 => {
+                let switches: u8 = script.arbitrary()?;
+                client.set_metered(now, switches & 1 != 0);
+                client.set_low_power(now, switches & 2 != 0);
+            }
             6 => client.add_peer(now, address(script.int_in_range(0..=5)?)).unwrap(),
             7 => client.remove_peer(now, address(script.int_in_range(0..=5)?).peer()),
             _ => client.prepare(now, pubsub_topic(script)?),

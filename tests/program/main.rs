@@ -10,6 +10,7 @@ mod input;
 mod js_waku;
 mod keys;
 mod networks;
+mod phone;
 mod process;
 mod recording;
 #[cfg(feature = "rln")]

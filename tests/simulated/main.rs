@@ -6,6 +6,7 @@ mod messenger;
 mod on_tokio;
 mod randomness;
 mod seeds;
+mod short_sync;
 
 use std::process::Command;
 use std::sync::{Arc, Mutex};

@@ -110,6 +110,8 @@ pub struct Config {
     pub(crate) resends: bool,
     #[serde(default)]
     pub(crate) drops_per_million: u32,
+    #[serde(default)]
+    pub(crate) low_power: bool,
     /// It is false only in a recording from a version that allowed relay mode on any cluster, so
     /// that such a recording still replays.
     #[serde(default)]
@@ -152,6 +154,7 @@ impl Config {
             min_relay_peers: 1,
             resends: true,
             drops_per_million: 0,
+            low_power: false,
             knows_clusters_with_proofs: true,
         }
     }
@@ -287,6 +290,16 @@ impl Config {
         let drops_per_million =
             if share >= 0.0 { (share * f64::from(MILLION)) as u32 } else { u32::MAX };
         Self { drops_per_million, ..self }
+    }
+
+    /// Whether the client starts in [low-power mode](crate::Client::set_low_power). Default: off.
+    pub fn low_power(self, on: bool) -> Self {
+        Self { low_power: on, ..self }
+    }
+
+    /// Returns the value of the [`Self::low_power`] setting.
+    pub fn get_low_power(&self) -> bool {
+        self.low_power
     }
 
     /// Returns the value of the [`Self::relay`] setting.

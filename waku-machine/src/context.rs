@@ -2,6 +2,7 @@
 
 use alloc::format;
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,7 @@ use crate::stats::Stats;
 use crate::streams::Streams;
 use crate::time::Now;
 use crate::traffic::TrafficMeter;
+use crate::upkeep::Upkeep;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Context {
@@ -29,6 +31,7 @@ pub(crate) struct Context {
     pub(crate) config: Config,
     pub(crate) has_storage: bool,
     pub(crate) restrictions: Restrictions,
+    pub(crate) upkeep: Upkeep,
 
     #[serde(with = "rng_state")]
     pub(crate) rng: Rng,
@@ -56,6 +59,8 @@ pub(crate) struct Restrictions {
     pub(crate) is_paused: bool,
     /// The application wants nothing fetched that it has not asked for.
     pub(crate) is_metered: bool,
+    /// A short sync is under way, which the application has given this much time.
+    pub(crate) short_sync: Option<Duration>,
 }
 
 impl Restrictions {
@@ -70,6 +75,7 @@ impl Context {
         Self {
             now,
             clock: NetworkClock::new(now),
+            upkeep: Upkeep::new(now.mono, config.low_power),
             config,
             has_storage,
             restrictions: Restrictions::default(),

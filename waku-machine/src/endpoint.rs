@@ -32,6 +32,7 @@ mod channels;
 mod hooks;
 mod joined;
 mod records;
+mod short_sync;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -47,6 +48,7 @@ pub use self::channels::JoinError;
 use self::hooks::ChannelHooks;
 use self::joined::JoinedChannel;
 use self::records::ChannelRecords;
+pub use self::short_sync::SyncReport;
 pub use self::watched::ChannelCall;
 use self::watched::WatchedClient;
 pub use crate::channel::cipher_task::{CipherOutput, CipherTask};
@@ -85,6 +87,8 @@ pub enum Update {
     /// Something has happened to a message of this channel, whether it is ours or another's. This
     /// comes only with [`Endpoint::report_channel_steps`].
     ChannelStep(ChannelKey, channel::Step),
+    /// A [short sync](Endpoint::short_sync) is over.
+    SyncEnded(SyncReport),
 }
 
 /// A [`Client`] with any number of [channels](channel::Channel), and one storage for them all.
@@ -107,6 +111,8 @@ pub struct Endpoint {
     is_saving: bool,
     /// The end of the grace of a shutdown that is waiting for the channels.
     shutdown_at: Option<Instant>,
+    /// When the short sync that is under way has had all its time.
+    sync_ends_at: Option<Instant>,
     /// The updates about channels that the application has yet to poll.
     updates: VecDeque<Update>,
     cipher_tasks: VecDeque<(ChannelKey, CipherTask)>,
@@ -152,6 +158,7 @@ impl Endpoint {
             channel_records,
             is_saving: false,
             shutdown_at: None,
+            sync_ends_at: None,
             updates: VecDeque::new(),
             cipher_tasks: VecDeque::new(),
             reports_steps: false,
@@ -188,7 +195,7 @@ impl Endpoint {
                 self.client.note_notification(notification);
                 are_channels_idle = false;
             } else if are_channels_idle {
-                return None;
+                return self.poll_short_sync(now);
             } else {
                 self.hooks.drive(self, now);
                 are_channels_idle = true;
@@ -198,7 +205,11 @@ impl Endpoint {
 
     /// When [`Self::handle_timeout`] is next due.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        earliest([self.client.inner.poll_timeout(), self.hooks.poll_timeout(self)])
+        earliest([
+            self.client.inner.poll_timeout(),
+            self.hooks.poll_timeout(self),
+            self.sync_ends_at,
+        ])
     }
 
     /// Does whatever is due. Calling it early does no harm.

@@ -89,6 +89,7 @@ mod survey;
 mod time;
 mod timers;
 mod traffic;
+mod upkeep;
 mod used_ids;
 mod wake;
 

@@ -32,6 +32,7 @@ mod liveness;
 mod metadata;
 mod profile;
 mod refresh;
+mod rest;
 mod setup;
 
 // Which connections are used for what.
@@ -59,7 +60,7 @@ use self::connections::{Connections, Ending};
 use self::discovery::{ConnectionsView, Discovery};
 use self::need::Need;
 pub(crate) use self::shard::STORE_POOL_SIZE;
-use self::shard::{Replace, ShardsInUse};
+use self::shard::{Replace, ShardPeers, ShardsInUse};
 use self::timing::Next;
 use crate::context::Context;
 use crate::notification::{Notification, Warning};
@@ -128,6 +129,12 @@ impl Peers {
         if cx.restrictions.is_paused {
             return;
         }
+        if let Some(burst) = self.connections.rest.poll(cx.now.mono, cx.upkeep)
+            && self.can_rest(cx)
+        {
+            self.planned = self.planned.or(TimeoutReason::Burst, burst);
+            return;
+        }
         let next_dial = self.drive_dials(cx);
         let next_review = (!self.is_offline()).then(|| cx.now.mono + POOL_REVIEW_INTERVAL);
         let next_refresh = refresh::drive(cx, &self.shards, &mut self.connections.ready);
@@ -158,6 +165,16 @@ impl Peers {
 
     fn is_any_pool_short(&self, cx: &Context) -> bool {
         self.shards.iter().any(|(topic, shard)| shard.is_short(cx, topic, &self.connections.ready))
+    }
+
+    /// Whether every shard has a working peer for each service, and no search is half done.
+    fn can_rest(&self, cx: &Context) -> bool {
+        let ready = &self.connections.ready;
+        let is_served = |shard: &ShardPeers| {
+            let mut services = cx.config.services().into_iter();
+            services.all(|service| shard.working_members(ready, service) > 0)
+        };
+        !self.is_offline() && !self.is_searching() && self.shards.values().all(is_served)
     }
 
     fn update_pools(&mut self, cx: &mut Context) {
@@ -191,7 +208,7 @@ impl Peers {
         let next_dial = if self.is_any_pool_short(cx) || self.is_offline() {
             self.connections.dial_own_peers_urgently(cx)
         } else {
-            self.connections.dial_own_peers_up_to_target(cx)
+            self.connections.dial_own_peers_up_to_target(cx, &self.shards)
         };
         earliest([next_return, next_awaited, next_dial])
     }
@@ -205,12 +222,12 @@ impl Peers {
         let need = Need::new(cx, &self.shards, &self.connections.ready);
         self.discovery.handle_lost_connections(self.connections.take_losses());
         self.connections.book.bring_forward_failing(cx.now.mono, |known| need.is_critical(known));
-        let view = view_for_discovery(cx, &self.connections);
+        let view = view_for_discovery(cx, &self.connections, &self.shards);
         let next_search = self.discovery.search(cx, &view, &need);
 
         // Each dial changes which peer is the best one to dial next, so they are chosen one by one.
         loop {
-            let view = view_for_discovery(cx, &self.connections);
+            let view = view_for_discovery(cx, &self.connections, &self.shards);
             match self.discovery.choose_dial(cx.now.mono, &view, &need) {
                 Next::Now(peer) => self.connections.dial(cx, peer),
                 Next::At(time) => return earliest([next_search, Some(time)]),
@@ -228,13 +245,17 @@ impl Timed for Peers {
     }
 }
 
-fn view_for_discovery<'a>(cx: &Context, connections: &'a Connections) -> ConnectionsView<'a> {
+fn view_for_discovery<'a>(
+    cx: &Context,
+    connections: &'a Connections,
+    shards: &ShardsInUse,
+) -> ConnectionsView<'a> {
     ConnectionsView {
         book: &connections.book,
         ready: &connections.ready,
         outbound_peers: connections.outbound_peers().collect(),
         pending_dials: connections.pending_dials(),
-        target: connections.target(cx),
+        target: connections.dial_target(cx, shards),
         can_dial: connections.can_dial(),
     }
 }

@@ -46,6 +46,7 @@ use crate::item::Item;
 use crate::peers::Peers;
 use crate::saved::{Changes, SavedFeed, SavedSeen};
 use crate::stats::Stats;
+use crate::time::Instant;
 use crate::wake::{Deadline, Timed};
 
 /// The part of the client that serves subscriptions.
@@ -111,6 +112,14 @@ impl Receiving {
     /// Has the next drive look at every recovery task, and not only at those whose wait is over.
     pub(crate) fn review_recoveries(&mut self) {
         self.recovery.review_all_tasks();
+    }
+
+    /// Pings the Filter peers and compares with the Stores, ahead of the time that was planned.
+    pub(crate) fn do_routine_work_now(&mut self, now: Instant) {
+        self.filter.ping_now(now);
+        for shard in self.feeds.shards() {
+            self.recovery.compare_soon(now, shard);
+        }
     }
 
     /// Ends our Filter subscriptions, to free the nodes' slots. The application can still take the
@@ -181,6 +190,12 @@ impl Receiving {
         }
     }
 
+    /// Has every feed fetch what it may have missed, whatever earlier fetches have done.
+    pub(crate) fn begin_short_sync(&mut self, cx: &mut Context) {
+        self.handle_sleep(cx, cx.now.wall, Duration::ZERO);
+        self.feeds.require_fetches();
+    }
+
     /// Takes the next item of a subscription.
     pub(crate) fn pop(&mut self, cx: &Context, id: SubscriptionId) -> Option<Item> {
         self.feeds.pop(cx, id)
@@ -216,6 +231,11 @@ impl Receiving {
 
     pub(crate) fn is_caught_up(&self, id: SubscriptionId) -> bool {
         self.feeds.is_subscription_caught_up(id)
+    }
+
+    /// The subscriptions that may lack messages from before the latest short sync began.
+    pub(crate) fn subscriptions_behind(&self) -> impl Iterator<Item = SubscriptionId> {
+        self.feeds.subscriptions_behind()
     }
 
     /// Whether some subscription names this topic.

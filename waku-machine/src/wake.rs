@@ -61,6 +61,8 @@ pub enum TimeoutReason {
     ClockCheck,
     /// An RLN epoch ends in which no message id is left.
     Epoch,
+    /// A client in low-power mode is due to look for further peers.
+    Burst,
 }
 
 /// The earliest of the times that have been added to it, with the reason for that one.

@@ -45,4 +45,12 @@ impl<R> Client<R> {
     pub fn set_metered(&self, on: bool) {
         self.shared.update(|state, now| state.client().set_metered(now, on));
     }
+
+    /// While this is on, the client keeps no spare connections, and does all its pings, renewals and
+    /// comparisons with the Stores in one burst every four minutes. Messages still leave and arrive
+    /// at once. A quiet connection that breaks without a word is noticed only in the next burst, and
+    /// what was missed is then recovered.
+    pub fn set_low_power(&self, on: bool) {
+        self.shared.update(|state, now| state.client().set_low_power(now, on));
+    }
 }

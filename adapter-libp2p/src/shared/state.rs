@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 
 use waku_machine::channel::{self, MessageId};
-use waku_machine::endpoint::{ChannelKey, Endpoint, Update};
+use waku_machine::endpoint::{ChannelKey, Endpoint, SyncReport, Update};
 use waku_machine::proto::WakuMessage;
 use waku_machine::{
     Client, Command, Instant, Notification, Now, Progress, SendId, SubscriptionId, Warning,
@@ -40,6 +40,8 @@ pub(crate) struct State {
     pub(crate) channels: HashMap<ChannelKey, ChannelState>,
     /// The subscriptions for which some task waits until they have caught up.
     pub(crate) catching_up: BTreeSet<SubscriptionId>,
+    /// What the latest short sync has left undone, once it is over.
+    pub(crate) sync_report: Option<SyncReport>,
     /// The queue of each stream of notifications.
     pub(crate) inboxes: BTreeMap<u64, Inbox>,
     /// The warnings about the settings, which come before any stream can have been opened. The
@@ -87,6 +89,7 @@ impl State {
             log: Vec::new(),
             channels: HashMap::new(),
             catching_up: BTreeSet::new(),
+            sync_report: None,
             inboxes: BTreeMap::new(),
             first_inbox: Inbox::default(),
             commands: Vec::new(),
@@ -213,6 +216,10 @@ impl State {
             }
             Update::ChannelStep(_, step) => self.trace(|| Event::ChannelStep(step)),
             Update::ChannelGone(key) => self.cipher_work.push(CipherWork::Remove(key)),
+            Update::SyncEnded(report) => {
+                self.sync_report = Some(report);
+                self.wakers.wake(&Waiter::AnyChange);
+            }
             _ => {}
         }
     }

@@ -32,6 +32,9 @@ pub(crate) struct ModeFlags {
     /// Discard this share of received messages, 0 to 1, to see how an application copes
     #[arg(long, value_name = "P", default_value_t = 0.0, value_parser = share)]
     drop_rate: f64,
+    /// Keep no spare connections, and ping only every four minutes. A break may be noticed that late
+    #[arg(long)]
+    low_power: bool,
 }
 
 #[derive(Serialize)]
@@ -54,7 +57,11 @@ impl ModeFlags {
         }
         let builder = self.listen.iter().cloned().fold(builder, Builder::listen);
         self.announce.iter().cloned().fold(builder, Builder::announce).configure(|config| {
-            config.relay(self.relay).min_relay_peers(self.min_relay_peers).drop_rate(self.drop_rate)
+            config
+                .relay(self.relay)
+                .min_relay_peers(self.min_relay_peers)
+                .drop_rate(self.drop_rate)
+                .low_power(self.low_power)
         })
     }
 }

@@ -1,9 +1,11 @@
 //! `waku subscribe`.
 
 use std::fmt;
+use std::time::Duration;
 
+use anyhow::ensure;
 use futures::future::LocalBoxFuture;
-use futures::{FutureExt as _, Stream};
+use futures::{FutureExt as _, Stream, TryFutureExt};
 use serde::Serialize;
 use smol::future::FutureExt;
 use waku_adapter_smol::{
@@ -31,6 +33,9 @@ pub(crate) struct Subscribe {
     /// Start in the past: 90s, 2h, or an RFC 3339 time. A position in --state comes first
     #[arg(long, value_name = "WHEN", value_parser = flags::moment)]
     since: Option<Timestamp>,
+    /// Fetch what was missed and exit, all within this time, such as 25s
+    #[arg(long, value_name = "TIME", value_parser = flags::duration)]
+    once: Option<Duration>,
     #[command(flatten)]
     files: FileFlags,
     #[command(flatten)]
@@ -46,6 +51,9 @@ pub(crate) struct Subscribe {
 enum Status {
     Subscribed,
     CaughtUp,
+    Synced {
+        finished: bool,
+    },
     Health {
         pubsub_topic: String,
         level: String,
@@ -61,13 +69,37 @@ enum Next {
     Status(Status),
 }
 
-type Wait = LocalBoxFuture<'static, Result<(), WaitError>>;
+/// Gives a status when the time has come to print it.
+type Wait = LocalBoxFuture<'static, Result<Status, WaitError>>;
 
 /// What is told once, when the subscription or the channel has got that far.
 struct Milestones {
     live: Wait,
-    /// `None` if no past was asked for.
+    /// The end of the past or of the short sync, if either was asked for.
     caught_up: Option<Wait>,
+}
+
+impl Milestones {
+    fn new(
+        live: impl Future<Output = Result<(), WaitError>> + 'static,
+        caught_up: Option<impl Future<Output = Result<(), WaitError>> + 'static>,
+    ) -> Self {
+        Self {
+            live: Box::pin(live.map_ok(|()| Status::Subscribed)),
+            caught_up: caught_up.map(|it| Box::pin(it.map_ok(|()| Status::CaughtUp)) as Wait),
+        }
+    }
+
+    /// Begins the short sync if there is a `limit`. Its end takes the place of the end of the past.
+    fn with_short_sync(self, client: &Client, limit: Option<Duration>) -> Self {
+        let Some(limit) = limit else { return self };
+        let synced = client.short_sync(limit).map(|result| match result {
+            Ok(report) => Ok(Status::Synced { finished: report.is_finished() }),
+            Err(WaitError::TimedOut) => Ok(Status::Synced { finished: false }),
+            Err(error) => Err(error),
+        });
+        Self { caught_up: Some(Box::pin(synced)), ..self }
+    }
 }
 
 impl Subscribe {
@@ -110,16 +142,17 @@ impl Subscribe {
             }
             let channel =
                 client.join(config, self.keys.keyring(cipher)?).map_err(mode::not_joined)?;
-            let caught_up = Some(Box::pin(channel.caught_up()) as Wait);
-            let milestones = Milestones { live: Box::pin(channel.live()), caught_up };
+            let milestones = Milestones::new(channel.live(), Some(channel.caught_up()))
+                .with_short_sync(client, self.once);
             let mut lines = channel.map(|item| ItemLine::of_channel(&self.topics[0], item));
             let printed = self.print(notifications, milestones, &mut lines, output).await;
             keys::warn_of_skipped(lines.get_ref().stats().undecryptable);
             return printed;
         }
         let subscription = client.subscribe(self.interest(client)?).map_err(bad_usage)?;
-        let caught_up = self.since.map(|_| Box::pin(subscription.caught_up()) as Wait);
-        let milestones = Milestones { live: Box::pin(subscription.live()), caught_up };
+        let caught_up = self.since.map(|_| subscription.caught_up());
+        let milestones =
+            Milestones::new(subscription.live(), caught_up).with_short_sync(client, self.once);
         let Some(cipher) = cipher else {
             return self
                 .print(notifications, milestones, &mut subscription.map(ItemLine::from), output)
@@ -140,23 +173,27 @@ impl Subscribe {
     ) -> anyhow::Result<()> {
         let mut live = Some(milestones.live);
         let mut caught_up = milestones.caught_up;
-        let mut owes_caught_up = false;
+        let mut owed_status = None;
         loop {
-            let subscribed = reached(&mut live, Status::Subscribed);
+            let subscribed = reached(&mut live).map(Next::Status);
             let health = next_health(&mut notifications).map(Next::Status);
             let item = lines.next().map(Next::Item);
             // This comes last, so that it is printed after the items that it stands for.
             let caught_up = async {
-                if !owes_caught_up {
-                    reached(&mut caught_up, Status::CaughtUp).await;
-                    owes_caught_up = true;
+                if owed_status.is_none() {
+                    owed_status = Some(reached(&mut caught_up).await);
                     // The last items may have arrived since they were asked for, so ask again.
                     smol::future::yield_now().await;
                 }
-                owes_caught_up = false;
-                Next::Status(Status::CaughtUp)
+                Next::Status(owed_status.take().expect("it was set above"))
             };
             match subscribed.or(health).or(item).or(caught_up).await {
+                Next::Status(status @ Status::Synced { finished }) => {
+                    output.push(&status);
+                    output.flush().await?;
+                    ensure!(finished, "the sync has not finished within the time of --once");
+                    return Ok(());
+                }
                 Next::Status(status) => output.push(&status),
                 Next::Item(Some(item)) => output.push(&item),
                 Next::Item(None) => return Ok(()),
@@ -174,13 +211,13 @@ impl Subscribe {
     }
 }
 
-/// Gives `status` once, if `wait` succeeds. Otherwise it waits for ever.
-async fn reached(wait: &mut Option<Wait>, status: Status) -> Next {
+/// Gives the status of `wait` once, if that succeeds. Otherwise it waits for ever.
+async fn reached(wait: &mut Option<Wait>) -> Status {
     if let Some(future) = wait {
         let result = future.await;
         *wait = None;
-        if result.is_ok() {
-            return Next::Status(status);
+        if let Ok(status) = result {
+            return status;
         }
     }
     std::future::pending().await
@@ -214,6 +251,8 @@ impl fmt::Display for Status {
         match self {
             Self::Subscribed => write!(f, "Subscribed. Press Ctrl-C to stop."),
             Self::CaughtUp => write!(f, "That was all from before."),
+            Self::Synced { finished: true } => write!(f, "That was all."),
+            Self::Synced { finished: false } => write!(f, "There may be more."),
             Self::Health { pubsub_topic, health, .. } => {
                 write!(f, "{} is {health}", Escaped(pubsub_topic))
             }

@@ -131,9 +131,15 @@ impl Device {
         let protocols = Client::INBOUND_PROTOCOLS.to_vec();
         let adapter = Adapter { negotiates_lazily: spec.lazy, protocols, ..Adapter::default() };
         out.net.attach_client(id, adapter);
+        let config = (spec.configure)(config);
+        // As a choice, the mode is known to the oracle, and ends with the faults.
+        if config.get_low_power() {
+            out.fault_history.begin(out.env.now, Fault::LowPower(id));
+            out.env.faults.insert(Fault::LowPower(id));
+        }
         let mut device = Self {
             id,
-            config: (spec.configure)(config),
+            config: config.low_power(false),
             is_audited: spec.audited,
             known_nodes,
             rng: out.env.seed.rng("client", id.0),
@@ -161,6 +167,7 @@ impl Device {
             log: Log { recording: spec.recorded.then(Vec::new), ..Log::default() },
         };
         device.start(out);
+        device.sync_choices(out);
         device
     }
 

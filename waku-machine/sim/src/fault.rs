@@ -139,6 +139,9 @@ pub enum Fault {
     SlowProver(ClientId, Duration),
     /// If the client starts now, its storage has lost the record of its RLN message ids.
     LosesRecordOfIds(ClientId),
+
+    /// The application has put the client into [low-power mode](waku_machine::Client::set_low_power).
+    LowPower(ClientId),
 }
 
 /// A way in which Stores have been seen to page wrongly.
@@ -213,6 +216,7 @@ impl Fault {
             Suspend(client) | SlowConsumer(client) | SlowDisk(client) => Scope::Client(client),
             Quit(client) | Paused(client) | Metered(client) => Scope::Client(client),
             SlowProver(client, _) | LosesRecordOfIds(client) => Scope::Client(client),
+            LowPower(client) => Scope::Client(client),
 
             Prunes(node) | LacksShards(node) | CrowdedAddress(node, _) => Scope::Node(node),
             TokenBuckets(node, ..) | SlowStore(node, _) => Scope::Node(node),
@@ -259,7 +263,7 @@ impl Fault {
 
     /// Whether it is a choice of the application, which is carried out by calls on the client.
     pub(crate) fn is_choice(self) -> bool {
-        matches!(self, Self::Paused(_) | Self::Metered(_) | Self::Removed(..))
+        matches!(self, Self::Paused(_) | Self::Metered(_) | Self::LowPower(_) | Self::Removed(..))
     }
 
     /// The name of its variant. For [`Self::Paging`], the name of the bug is appended.

@@ -151,6 +151,7 @@ impl FaultPeriod {
                     | SlowConsumer(_)
                     | SlowDisk(_)
                     | Metered(_)
+                    | LowPower(_)
             )
         )
     }

@@ -245,8 +245,12 @@ impl Outbox {
     /// Whether no send is left that waiting could bring to a participant or to a Store, and no
     /// outcome waits for storage.
     pub(super) fn is_drained(&self) -> bool {
-        let is_at_rest = |send: &Pending| send.is_stored() || send.stage == Stage::Inherited;
-        self.unsaved_outcomes.is_empty() && self.pending.values().all(is_at_rest)
+        self.unsaved_outcomes.is_empty() && self.unstored().next().is_none()
+    }
+
+    /// The sends that waiting could bring to a participant or to a Store.
+    pub(super) fn unstored(&self) -> impl Iterator<Item = &Pending> {
+        self.pending.values().filter(|send| !send.is_stored() && send.stage != Stage::Inherited)
     }
 
     /// The sends whose outcome has not been polled, oldest first.

@@ -1,10 +1,13 @@
 //! The calls by which an application steers a running client's use of the network.
 
+use core::time::Duration;
+
 use waku_proto::{PeerAddress, PeerId, PubsubTopic};
 
 use super::Client;
 use crate::config::ConfigError;
 use crate::engine::Engine;
+use crate::ids::SubscriptionId;
 use crate::record::Call;
 use crate::time::Now;
 
@@ -66,5 +69,40 @@ impl Client {
     /// gap, even on [`Self::sync`]. They catch up when this is turned off.
     pub fn set_metered(&mut self, now: Now, on: bool) {
         self.run(now, Call::SetMetered(on), |engine| engine.set_metered(on));
+    }
+
+    /// Turns low-power mode on or off. In that mode the client keeps no spare connections, and does
+    /// all its pings, renewals and comparisons with the Stores in one burst every four minutes.
+    ///
+    /// Messages still leave and arrive at once. But if a quiet connection breaks without a word, or
+    /// a node forgets a subscription, that is noticed only in the next burst. What was missed
+    /// meanwhile is then recovered.
+    pub fn set_low_power(&mut self, now: Now, on: bool) {
+        self.run(now, Call::SetLowPower(on), |engine| engine.set_low_power(on));
+    }
+}
+
+/// What the endpoint needs for a short sync.
+impl Client {
+    pub(crate) fn begin_short_sync(&mut self, now: Now, limit: Duration) {
+        self.run(now, Call::BeginShortSync(limit), |engine| engine.begin_short_sync(limit));
+    }
+
+    /// Whether a short sync has begun, and neither a pause, a resume nor a shutdown has come since.
+    pub(crate) fn is_in_short_sync(&self) -> bool {
+        self.engine.is_running() && self.engine.cx.restrictions.short_sync.is_some()
+    }
+
+    pub(crate) fn has_sends(&self) -> bool {
+        !self.engine.sending.is_empty()
+    }
+
+    pub(crate) fn is_metered(&self) -> bool {
+        self.engine.cx.restrictions.is_metered
+    }
+
+    /// The subscriptions that may lack messages from before the latest short sync began.
+    pub(crate) fn subscriptions_behind(&self) -> impl Iterator<Item = SubscriptionId> {
+        self.engine.receiving.subscriptions_behind()
     }
 }

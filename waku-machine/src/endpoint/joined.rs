@@ -81,6 +81,13 @@ impl JoinedChannel {
         self.bridge.handle_cipher_output(now, client, output);
     }
 
+    /// Whether it is reading its past, decrypting a message, or searching for one that is missing.
+    pub(super) fn is_catching_up(&self) -> bool {
+        self.catch_up != CatchUp::Done
+            || self.is_waiting_for_cipher
+            || self.bridge.channel.stats().missing > 0
+    }
+
     pub(super) fn is_waiting_for_cipher(&self) -> bool {
         self.is_waiting_for_cipher
     }

@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 use core::task::Poll;
+use core::time::Duration;
 
 use waku_proto::{ContentTopic, PubsubTopic};
 
@@ -12,6 +13,7 @@ use crate::item::Item;
 use crate::outgoing::{Outgoing, SendError};
 use crate::peers::STORE_POOL_SIZE;
 use crate::query::{Query, QueryError};
+use crate::upkeep::Upkeep;
 
 /// Sending.
 impl Engine {
@@ -35,8 +37,8 @@ impl Engine {
     }
 
     fn join_shard(&mut self, shard: &PubsubTopic) {
-        let is_new = self.peers.without_waking().join_shard(&mut self.cx, shard);
-        self.peers.wake_if(is_new);
+        let has_work = self.peers.without_waking().join_shard(&mut self.cx, shard);
+        self.peers.wake_if(has_work);
     }
 }
 
@@ -144,15 +146,32 @@ impl Engine {
     /// up the topic for everyone, and reading it means that the muxer sends bytes too.
     pub(crate) fn pause(&mut self) {
         self.cx.restrictions.is_paused = true;
+        self.cx.restrictions.short_sync = None;
         self.peers.wake().disconnect_all(&mut self.cx);
     }
 
     pub(crate) fn resume(&mut self) {
+        if self.cx.restrictions.short_sync.take().is_some() {
+            self.receiving.wake().review_recoveries();
+        }
         if self.phase != Phase::Closed && self.cx.restrictions.is_paused {
             self.cx.restrictions.is_paused = false;
             self.peers.wake().start_afresh(&mut self.cx);
             self.history.wake().handle_resume(self.cx.now.mono);
         }
+    }
+
+    /// Ends a pause, and has every subscription compared with the Stores. An application in the
+    /// background may have been frozen, so connections that are still open are tested as after sleep.
+    pub(crate) fn begin_short_sync(&mut self, limit: Duration) {
+        if !self.is_running() {
+            return;
+        }
+        self.resume();
+        let cx = &mut self.cx;
+        cx.restrictions.short_sync = Some(limit);
+        self.peers.wake().handle_sleep(cx);
+        self.receiving.wake().begin_short_sync(cx);
     }
 
     pub(crate) fn reconnect(&mut self) {
@@ -164,5 +183,19 @@ impl Engine {
         self.cx.restrictions.is_metered = on;
         self.receiving.wake().review_recoveries();
         self.clock_check.wake();
+    }
+
+    /// Work that has been scheduled keeps its time when the mode is turned on. When it is turned
+    /// off, the work that has been put off is made up for.
+    pub(crate) fn set_low_power(&mut self, on: bool) {
+        if on == self.cx.upkeep.is_low_power() {
+            return;
+        }
+        let now = self.cx.now.mono;
+        self.cx.upkeep = Upkeep::new(now, on);
+        self.peers.wake().handle_upkeep_changed(now);
+        if !on {
+            self.receiving.wake().do_routine_work_now(now);
+        }
     }
 }

@@ -122,9 +122,8 @@ impl Engine {
 
     /// The peer has sent something, so the connection is alive.
     fn handle_traffic(&mut self, connection: ConnectionId) {
-        let has_ended_a_probe =
-            self.peers.without_waking().handle_traffic(&mut self.cx, connection);
-        self.peers.wake_if(has_ended_a_probe);
+        let has_work = self.peers.without_waking().handle_traffic(&mut self.cx, connection);
+        self.peers.wake_if(has_work);
     }
 }
 

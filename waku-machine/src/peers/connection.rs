@@ -18,6 +18,7 @@ use crate::peer_info::{PeerFailure, Service};
 use crate::report::Report;
 use crate::request::Destination;
 use crate::time::Instant;
+use crate::upkeep::Upkeep;
 
 /// How long a node may work on a LightPush or Filter request, beyond the time on the wire. This
 /// doubles each time that a request times out although the connection works.
@@ -142,7 +143,7 @@ impl Connection {
 
 /// Keeping it up to date.
 impl Connection {
-    pub(super) fn new(now: Instant, new: NewConnection) -> Self {
+    pub(super) fn new(now: Instant, upkeep: Upkeep, new: NewConnection) -> Self {
         Self {
             id: new.id,
             peer: new.peer,
@@ -151,7 +152,7 @@ impl Connection {
             stale_connection_until: Instant::ZERO,
             identity: new.identity,
             profile: new.profile,
-            liveness: Liveness::Heard { at: now },
+            liveness: Liveness::heard(now, upkeep),
             round_trip: RoundTrip::new(new.round_trip),
             ranks: PerService::default(),
             has_subscribed: false,
@@ -168,9 +169,9 @@ impl Connection {
     }
 
     /// The peer has sent something. If that ends a probe, returns how long the probe took.
-    pub(super) fn handle_traffic(&mut self, now: Instant) -> Option<Duration> {
+    pub(super) fn handle_traffic(&mut self, now: Instant, upkeep: Upkeep) -> Option<Duration> {
         self.last_heard = now;
-        self.liveness.handle_traffic(now)
+        self.liveness.handle_traffic(now, upkeep)
     }
 
     /// Notes a failure that a broken connection would explain too, and has the connection tested.
@@ -249,7 +250,7 @@ mod tests {
             round_trip: ROUND_TRIP,
             accepts_second_connection: true,
         };
-        let mut conn = Connection::new(at(0), new);
+        let mut conn = Connection::new(at(0), Upkeep::Prompt, new);
         conn.suspect_failure(at(5), Service::LightPush, PeerFailure::TimedOut);
         conn
     }

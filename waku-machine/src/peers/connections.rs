@@ -21,9 +21,11 @@ use super::eviction::Evictions;
 use super::liveness::{MAX_MISSED_PINGS, Verdict};
 use super::per_service::PerService;
 use super::profile::Profile;
+use super::rest::Rest;
 use super::setup::{Setup, SetupKind};
-use super::shard::ShardsInUse;
+use super::shard::{STORE_POOL_SIZE, ShardPeers, ShardsInUse};
 use crate::boundary::{ConnectionId, Identity};
+use crate::config::Config;
 use crate::context::Context;
 use crate::notification::Notification;
 use crate::peer_info::{PeerFailure, Service};
@@ -52,6 +54,7 @@ pub(super) struct Connections {
     /// The known-good peers that have not said what they offer since a sleep or a pause, each with the
     /// time until which that is waited for.
     pub(super) doubted_offers: Timers<PeerId>,
+    pub(super) rest: Rest,
     evictions: Evictions,
     cleanups: CleanupQueue,
     /// Whether the ready connections, or what is known of them, have changed since
@@ -79,6 +82,7 @@ impl Connections {
             ready: ReadyConnections::new(),
             awaited: Timers::default(),
             doubted_offers: Timers::default(),
+            rest: Rest::new(cx.now.mono),
             evictions: Evictions::default(),
             cleanups: CleanupQueue::default(),
             has_changed: false,
@@ -121,11 +125,27 @@ impl Connections {
 
     /// How many outbound connections we want while no pool is short.
     pub(super) fn target(&self, cx: &Context) -> usize {
+        let Config { pool_size, max_connections, .. } = cx.config;
         if self.is_address_crowded(cx.now.mono) {
-            cx.config.pool_size.max(MIN_CONNECTIONS_WHEN_CROWDED).min(cx.config.max_connections)
+            pool_size.max(MIN_CONNECTIONS_WHEN_CROWDED).min(max_connections)
+        } else if cx.upkeep.is_low_power() {
+            pool_size.max(STORE_POOL_SIZE).min(max_connections)
         } else {
-            cx.config.max_connections
+            max_connections
         }
+    }
+
+    /// Up to how many outbound connections we dial while no pool is short. Low-power mode gives up
+    /// spares and not Stores, so it goes beyond its target while a Store pool has room. What joins no
+    /// pool is closed again.
+    pub(super) fn dial_target(&self, cx: &Context, shards: &ShardsInUse) -> usize {
+        let has_room = |shard: &ShardPeers| {
+            shard.working_members(&self.ready, Service::Store) < STORE_POOL_SIZE
+        };
+        let wants_store = cx.upkeep.is_low_power()
+            && !self.is_address_crowded(cx.now.mono)
+            && shards.values().any(has_room);
+        if wants_store { cx.config.max_connections } else { self.target(cx) }
     }
 
     /// Whether a node has lately evicted us to make room for another client at our IP address.
@@ -221,6 +241,7 @@ impl Connections {
 
     /// The outage was probably that of our own link, so the other peers can be reached again too.
     fn handle_back_online(&mut self, now: Instant) {
+        self.rest.disturb(now);
         self.book.bring_forward(WaitReason::Retry, now);
         // A dial that began during the outage may yet fail, and the next must follow it quickly.
         for setup in self.setups.values() {
@@ -250,6 +271,7 @@ impl Connections {
     /// We have been away for an unknown time, in which any peer may have changed its offer. Those that
     /// could help with a shortage are therefore asked or dialled at once.
     pub(super) fn doubt_offers(&mut self, now: Instant) {
+        self.rest.disturb(now);
         for (peer, _) in self.book.known_good() {
             self.doubted_offers.set(*peer, now + OFFER_RENEWAL_TIME);
         }
@@ -257,6 +279,14 @@ impl Connections {
             conn.refresh.make_due(now);
         }
         self.book.bring_forward(WaitReason::Surplus, now);
+    }
+
+    /// Neither the next probe of each connection nor the search for peers waits for a burst.
+    pub(super) fn stop_waiting_for_burst(&mut self, now: Instant) {
+        self.rest.disturb(now);
+        for conn in self.ready.values_mut() {
+            conn.liveness.stop_waiting_for_burst(now);
+        }
     }
 
     /// Forgets the awaited peers and the doubted offers whose time is over.

@@ -11,6 +11,7 @@ use crate::config::{ConfigError, MAX_KNOWN_PEERS};
 use crate::context::Context;
 use crate::peer_info::PeerFailure;
 use crate::request::Purpose;
+use crate::time::Instant;
 
 impl Peers {
     /// Makes a peer one of the user's own, and has it dialled at `address` next.
@@ -33,6 +34,7 @@ impl Peers {
         if !was_own {
             self.identify_again(cx, peer);
         }
+        self.connections.rest.disturb(cx.now.mono);
         self.has_changed = true;
         Ok(())
     }
@@ -51,6 +53,7 @@ impl Peers {
     pub(crate) fn remove_peer(&mut self, cx: &mut Context, peer: PeerId) {
         self.connections.disconnect_peer(cx, peer);
         self.connections.book.remove(peer);
+        self.connections.rest.disturb(cx.now.mono);
         self.has_changed = true;
     }
 
@@ -69,6 +72,12 @@ impl Peers {
         self.connections.doubt_offers(cx.now.mono);
         self.discovery.restart(cx);
         self.connections.forget_failures(cx.now.mono);
+    }
+
+    /// Low-power mode has been turned on or off, which changes how many connections we want.
+    pub(crate) fn handle_upkeep_changed(&mut self, now: Instant) {
+        self.connections.stop_waiting_for_burst(now);
+        self.connections.book.bring_forward(WaitReason::Surplus, now);
     }
 
     /// Ends every connection, dial and DNS lookup.

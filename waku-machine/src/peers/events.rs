@@ -60,10 +60,14 @@ impl Peers {
         self.connections.end(cx, id, Ending::Closed(cause));
     }
 
-    /// The peer has sent something. Returns true if that has ended a probe of the connection.
+    /// The peer has sent something. Returns true if that has ended a probe of the connection, or has
+    /// brought the next one forward.
     pub(crate) fn handle_traffic(&mut self, cx: &mut Context, id: ConnectionId) -> bool {
         let Some(conn) = self.connections.ready.get_mut(&id) else { return false };
-        let Some(probe_time) = conn.handle_traffic(cx.now.mono) else { return false };
+        let planned_probe = conn.liveness.poll_timeout();
+        let Some(probe_time) = conn.handle_traffic(cx.now.mono, cx.upkeep) else {
+            return conn.liveness.poll_timeout() < planned_probe;
+        };
         let peer = conn.peer;
         for (service, failure) in conn.confirm_suspected_failures(probe_time) {
             self.blame(cx, peer, service, failure);

@@ -21,6 +21,7 @@ use crate::boundary::ConnectionId;
 use crate::health::{Health, HealthReporter};
 use crate::peer_info::PeerFailure;
 use crate::properties::{at, peer, secs, seeded};
+use crate::upkeep::Upkeep;
 use crate::{Config, Network};
 
 /// Something that can happen to the user's own peers in the address book.
@@ -115,7 +116,7 @@ proptest! {
     /// The model counts the seconds since the last traffic. A ping may take two seconds.
     #[test]
     fn silence_brings_three_pings_and_then_death(silences in vec(1..20u64, 0..10)) {
-        let mut liveness = Liveness::Heard { at: at(0) };
+        let mut liveness = Liveness::heard(at(0), Upkeep::Prompt);
         let mut now = at(0);
         for silence in silences {
             for quiet_for in 1..=silence.min(16) {
@@ -131,7 +132,7 @@ proptest! {
                     prop_assert_eq!(liveness.handle_timeout(now, secs(2)), expected);
                 }
             }
-            let has_ended_a_probe = liveness.handle_traffic(now).is_some();
+            let has_ended_a_probe = liveness.handle_traffic(now, Upkeep::Prompt).is_some();
             prop_assert_eq!(has_ended_a_probe, silence >= 10);
         }
     }

@@ -153,7 +153,7 @@ impl Setup {
         shards: &ShardsInUse,
     ) -> Option<Result<Connection, PeerFailure>> {
         let now = cx.now.mono;
-        if let Some(conn) = self.ready_connection(now) {
+        if let Some(conn) = self.ready_connection(cx) {
             return Some(Ok(conn));
         }
         if self.metadata_request_due().is_some_and(|due| due <= now) {
@@ -199,7 +199,7 @@ impl Setup {
     }
 
     /// The ready connection, once both identify and Metadata have told us what the peer offers.
-    fn ready_connection(&self, now: Instant) -> Option<Connection> {
+    fn ready_connection(&self, cx: &Context) -> Option<Connection> {
         let Stage::Identifying { identified: Some(identified), metadata } = &self.stage else {
             return None;
         };
@@ -212,7 +212,7 @@ impl Setup {
             round_trip: identified.round_trip,
             accepts_second_connection: identified.accepts_second_connection,
         };
-        Some(Connection::new(now, new))
+        Some(Connection::new(cx.now.mono, cx.upkeep, new))
     }
 
     fn metadata_request_due(&self) -> Option<Instant> {

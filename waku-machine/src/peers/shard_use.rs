@@ -24,20 +24,22 @@ struct ShardStatus {
 }
 
 impl Peers {
-    /// Keeps pools for `topic` from now on. Returns true if it had none.
+    /// Keeps pools for `topic` from now on. Returns true if the peers must be driven, because it had
+    /// none or because this ends a rest.
     pub(crate) fn use_shard(&mut self, cx: &Context, topic: &PubsubTopic) -> bool {
+        let ends_rest = self.connections.rest.disturb(cx.now.mono) && cx.upkeep.is_low_power();
         if let Some(shard) = self.shards.get_mut(topic) {
             shard.last_used = cx.now.mono;
-            return false;
+            return ends_rest;
         }
         self.shards.insert(topic.clone(), ShardPeers::new(cx));
         true
     }
 
     /// As [`Self::use_shard`], for a shard on which we send or listen. A relay client joins its
-    /// mesh. Returns true if the pools or the mesh are new.
+    /// mesh. Returns true if the peers must be driven.
     pub(crate) fn join_shard(&mut self, cx: &mut Context, topic: &PubsubTopic) -> bool {
-        let is_new = self.use_shard(cx, topic);
+        let has_work = self.use_shard(cx, topic);
         if cx.config.relay
             && let Some(shard) = self.shards.get_mut(topic)
             && !shard.is_joined()
@@ -46,7 +48,7 @@ impl Peers {
             cx.relay(RelayCommand::Join { topic: topic.clone() });
             return true;
         }
-        is_new
+        has_work
     }
 
     /// Sets for each shard how many Filter peers it takes to hold each of its content topics once.

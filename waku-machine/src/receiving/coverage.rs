@@ -132,6 +132,8 @@ pub(super) struct Coverage {
     suspected_since: Option<Timestamp>,
     /// Whether the suspected gap has any other cause than a handover between working Filter peers.
     has_had_outage: bool,
+    /// Whether no fetch has begun since the feed was opened, or since the latest short sync began.
+    owes_fetch: bool,
     fetches: Vec<Fetch>,
     /// The latest stretch of timestamps that fetches have read without a break.
     last_read: Option<TimeRange>,
@@ -195,6 +197,16 @@ impl Coverage {
     /// Whether no gap is suspected and nothing is being fetched.
     pub(super) fn is_idle(&self) -> bool {
         !self.has_suspected_gap() && !self.is_fetching()
+    }
+
+    pub(super) fn owes_fetch(&self) -> bool {
+        self.owes_fetch
+    }
+
+    /// Whether a fetch is owed, is running, or has left something unread.
+    pub(super) fn is_behind(&self) -> bool {
+        let has_left_unread = self.abandoned_from != Timestamp::MAX;
+        self.wants_recovery() && (self.owes_fetch || self.is_fetching() || has_left_unread)
     }
 
     /// Whether a further fetch may begin. One that is finding the anchor must be the only one,
@@ -295,6 +307,7 @@ impl Coverage {
             abandoned_from: Timestamp::MAX,
             suspected_since: has_gap.then_some(position.clock),
             has_had_outage: true,
+            owes_fetch: true,
             fetches: Vec::new(),
             last_read: None,
             completed_up_to: None,
@@ -306,6 +319,10 @@ impl Coverage {
         if !is_live {
             self.note_outage();
         }
+    }
+
+    pub(super) fn require_fetch(&mut self) {
+        self.owes_fetch = true;
     }
 
     pub(super) fn note_outage(&mut self) {
@@ -334,6 +351,7 @@ impl Coverage {
         } else {
             self.catch_up.handle_no_fetch();
         }
+        self.owes_fetch = false;
         self.planned.clock = now.max(self.start);
         // A feed that is not live goes on missing messages.
         let is_still_suspected = self.has_suspected_gap() && !self.is_live;

@@ -93,6 +93,8 @@ pub(super) struct Feed {
     saved_position: Position,
     /// The timestamps that have been reported as a gap most recently.
     last_gap: Option<TimeRange>,
+    /// When the feed last got a new message in this run.
+    last_message_at: Option<Instant>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -174,6 +176,11 @@ impl Feeds {
             && self.of_subscription(id).all(|feed| feed.coverage.is_caught_up())
     }
 
+    pub(super) fn subscriptions_behind(&self) -> impl Iterator<Item = SubscriptionId> {
+        let ids = self.subscriptions.keys().copied();
+        ids.filter(|id| self.of_subscription(*id).any(|feed| feed.coverage.is_behind()))
+    }
+
     /// Whether the subscription of a feed has room for recovered messages.
     pub(super) fn has_room_for_recovered(&self, config: &Config, id: FeedId) -> bool {
         let subscription = self.feeds.get(&id).and_then(|feed| feed.subscription);
@@ -250,6 +257,7 @@ impl Feed {
             baseline: None,
             saved_position: starting_point.position,
             last_gap: None,
+            last_message_at: None,
         }
     }
 
@@ -265,6 +273,10 @@ impl Feed {
 
     pub(super) fn coverage(&self) -> &Coverage {
         &self.coverage
+    }
+
+    pub(super) fn last_message_at(&self) -> Option<Instant> {
+        self.last_message_at
     }
 
     pub(super) fn baseline(&self) -> Option<&Baseline> {

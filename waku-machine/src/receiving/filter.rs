@@ -134,7 +134,7 @@ impl Filter {
         let last_known_alive = session.last_known_alive();
         let was_catching_up = session.is_catching_up();
         let answer = Answer::from_failure(reply.failure());
-        let effect = session.handle_answer(cx.now, &mut cx.rng, answer);
+        let effect = session.handle_answer(cx.now, cx.upkeep, &mut cx.rng, answer);
         // The peers that this one replaces have kept their topics until now.
         if was_catching_up && !session.is_catching_up() {
             self.must_reassign = true;
@@ -284,6 +284,12 @@ impl Filter {
         }
         for session in self.sessions.values_mut() {
             session.verify(now);
+        }
+    }
+
+    pub(super) fn ping_now(&mut self, now: Instant) {
+        for session in self.sessions.values_mut() {
+            session.ping_now(now);
         }
     }
 

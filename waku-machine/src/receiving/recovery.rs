@@ -7,6 +7,7 @@
 
 mod listed;
 mod member;
+mod pace;
 mod progress;
 mod reader;
 mod schedule;
@@ -91,7 +92,7 @@ impl Recovery {
         feeds: &Feeds,
         needs: RecoveryNeeds,
     ) -> Due {
-        self.update_schedules(cx.now.mono, feeds, needs);
+        self.update_schedules(cx, feeds, needs);
 
         let margin = cx.config.timestamp_margin();
         let mut changes = Vec::new();
@@ -101,7 +102,7 @@ impl Recovery {
             let stores = ShardStores::new(cx, peers, shard);
             changes.extend(schedule.report_if_unserved(cx.now, margin, &stores, feeds));
 
-            let due = schedule.take_due(cx.now.mono, &stores, feeds);
+            let due = schedule.take_due(cx.now.mono, cx.upkeep, &stores, feeds);
             if !due.is_empty() {
                 changes.extend(start::raise_anchors(cx, feeds, &due));
                 by_shard.insert(shard.clone(), due);
@@ -132,12 +133,13 @@ impl Recovery {
     }
 
     /// Gives each shard with subscriptions a schedule, and tells the schedules what the feeds need.
-    fn update_schedules(&mut self, now: Instant, feeds: &Feeds, needs: RecoveryNeeds) {
+    fn update_schedules(&mut self, cx: &Context, feeds: &Feeds, needs: RecoveryNeeds) {
+        let now = cx.now.mono;
         self.schedules.retain(|shard, _| feeds.has_shard(shard));
         for shard in feeds.shards() {
             self.schedules
                 .entry(shard.clone())
-                .or_insert_with(|| Schedule::new(now, shard.clone()));
+                .or_insert_with(|| Schedule::new(now, cx.upkeep, shard.clone()));
         }
         for id in needs.suspected_feeds {
             if let Some(feed) = feeds.get(id)

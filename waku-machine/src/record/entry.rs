@@ -91,6 +91,10 @@ pub enum Call {
     HandleSaved,
     /// A call to [`Client::record_note`], with the bytes of the note.
     Note(Bytes),
+    /// A call to [`Client::set_low_power`].
+    SetLowPower(bool),
+    /// The client's part in [`Endpoint::short_sync`](crate::endpoint::Endpoint::short_sync).
+    BeginShortSync(Duration),
 }
 
 /// What a call returned, if anything.

@@ -112,6 +112,8 @@ fn repeat(client: &mut Client, now: Now, call: Call) -> Option<Output> {
         Call::Pause => client.pause(now).output(),
         Call::Resume => client.resume(now).output(),
         Call::SetMetered(on) => client.set_metered(now, on).output(),
+        Call::SetLowPower(on) => client.set_low_power(now, on).output(),
+        Call::BeginShortSync(limit) => client.begin_short_sync(now, limit).output(),
         Call::AddPeer(address) => client.add_peer(now, address).output(),
         Call::RemovePeer(peer) => client.remove_peer(now, peer).output(),
         Call::Prepare(topic) => client.prepare(now, topic).output(),

@@ -1,4 +1,4 @@
-//! Carries out the application's choices: to pause the client, to meter it, and to remove a peer.
+//! Carries out the application's choices: to pause the client, to meter it, to save power, and to remove a peer.
 //!
 //! Each choice is a [`Fault`], so that it can be injected and lifted like any other, and outlasts a
 //! restart. The application can make no call while its device sleeps or its process is gone. So the
@@ -39,6 +39,7 @@ impl Device {
         self.call_endpoint(out, |endpoint, now| match choice {
             Fault::Paused(_) => endpoint.client_mut().pause(now),
             Fault::Metered(_) => endpoint.client_mut().set_metered(now, true),
+            Fault::LowPower(_) => endpoint.client_mut().set_low_power(now, true),
             Fault::Removed(_, node) => endpoint.client_mut().remove_peer(now, node.peer_id()),
             _ => {}
         });
@@ -51,6 +52,9 @@ impl Device {
             Fault::Paused(_) => self.call_endpoint(out, |it, now| it.client_mut().resume(now)),
             Fault::Metered(_) => {
                 self.call_endpoint(out, |it, now| it.client_mut().set_metered(now, false));
+            }
+            Fault::LowPower(_) => {
+                self.call_endpoint(out, |it, now| it.client_mut().set_low_power(now, false));
             }
             Fault::Removed(_, node) if self.known_nodes.contains(&node) => {
                 let address = out.directory.address(node);

@@ -167,7 +167,15 @@ impl Session<'_> {
 
     /// See [`Client::set_metered`]. It is the same as injecting or lifting [`Fault::Metered`].
     pub fn set_metered(&mut self, on: bool) {
-        let choice = Fault::Metered(self.device.id);
+        self.set_choice(Fault::Metered(self.device.id), on);
+    }
+
+    /// See [`Client::set_low_power`]. It is the same as injecting or lifting [`Fault::LowPower`].
+    pub fn set_low_power(&mut self, on: bool) {
+        self.set_choice(Fault::LowPower(self.device.id), on);
+    }
+
+    fn set_choice(&mut self, choice: Fault, on: bool) {
         if on {
             self.make_choice(choice);
         } else {

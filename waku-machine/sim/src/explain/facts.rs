@@ -279,7 +279,7 @@ impl Reader {
                 }
             }
             Call::Pause => self.change(Change::Paused(true)),
-            Call::Resume => self.change(Change::Paused(false)),
+            Call::Resume | Call::BeginShortSync(_) => self.change(Change::Paused(false)),
             Call::SetMetered(on) => self.change(Change::Metered(*on)),
             Call::NetworkChanged => self.change(Change::NetworkChanged),
             Call::Shutdown(_) => self.change(Change::ShuttingDown),

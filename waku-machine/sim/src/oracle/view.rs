@@ -17,6 +17,8 @@ use crate::topics::TopicPair;
 pub(crate) const STALE_CONNECTION_LIFETIME: Duration = secs(20 * 60);
 /// A client that is connected is called at least this often, to ping its peers.
 const PING_INTERVAL: Duration = secs(10);
+/// How long a client in low-power mode may put off its routine work.
+const BURST_INTERVAL: Duration = secs(240);
 
 /// One client's settings and the world around it, at the moment of a check.
 #[derive(Clone, Copy)]
@@ -98,7 +100,22 @@ impl View<'_> {
     /// Every period in which something was wrong with the client or with any node. This includes the
     /// faults that a client must tolerate.
     pub(super) fn fault_periods(&self) -> impl Iterator<Item = &FaultPeriod> {
-        self.fault_history().periods().iter().filter(|period| period.concerns_client(self.client))
+        let low_power = Some(Fault::LowPower(self.client));
+        let periods = self.fault_history().periods().iter();
+        periods.filter(move |period| {
+            period.concerns_client(self.client) && period.fault() != low_power
+        })
+    }
+
+    /// Exception: by how much low-power mode may have put off the pings, comparisons and dials that
+    /// were due between `from` and `to`.
+    pub(super) fn upkeep_delay(&self, from: Duration, to: Duration) -> Duration {
+        let mut periods = self.fault_history().periods_of(Fault::LowPower(self.client));
+        if periods.any(|it| it.from <= to && from <= it.to) {
+            BURST_INTERVAL
+        } else {
+            Duration::ZERO
+        }
     }
 
     /// The periods in which the client may have had failures or no answers from `node`.
@@ -111,7 +128,9 @@ impl View<'_> {
     /// `from` to `to`.
     pub(super) fn may_affect(&self, period: &FaultPeriod, from: Duration, to: Duration) -> bool {
         let recovered_by = period.recovered_by().saturating_add(self.extra_recovery());
-        period.from <= to && from <= recovered_by
+        let is_recovering =
+            || from <= recovered_by.saturating_add(self.upkeep_delay(period.from, recovered_by));
+        period.from <= to && (from <= recovered_by || is_recovering())
     }
 
     /// Whether `service` has worked between the client and `node` all the time from `from` to `to`, and
@@ -179,7 +198,8 @@ impl View<'_> {
     pub(super) fn hidden_set_back(&self) -> Duration {
         let is_hidden_by_sleep = |at: Duration| {
             let mut sleeps = self.fault_history().periods_of(Fault::Sleep(self.client));
-            sleeps.any(|sleep| sleep.from <= at.saturating_add(PING_INTERVAL) && at <= sleep.to)
+            let next_call = at.saturating_add(PING_INTERVAL + self.upkeep_delay(at, at));
+            sleeps.any(|sleep| sleep.from <= next_call && at <= sleep.to)
         };
         let mut total = Duration::ZERO;
         for period in self.fault_periods().filter(|period| !period.is_ongoing()) {

@@ -19,6 +19,7 @@ pub(super) use self::faults::catalogue;
 pub(crate) use self::faults::draw_faults;
 use super::step::{Action, Batch, Call, Kind, Step, TOPICS};
 use super::{Scenario, Setting};
+use crate::fault::Fault;
 use crate::names::{ALICE, BOB, ClientId, NodeId, Seed, millis, secs};
 use crate::node::{NodeSpec, Software};
 
@@ -31,11 +32,15 @@ const CLOCK_ERRORS: [u64; 7] = [3, 10, 30, 600, 3600, 100_000, 260_000];
 const AUDIT_ODDS: u32 = 10;
 /// One run in this many has a channel.
 const CHANNEL_ODDS: u32 = 6;
+/// In one run in this many, a client spends some time in low-power mode.
+const LOW_POWER_ODDS: u32 = 8;
+/// That time is at most this long, which leaves room for a few bursts after the last fault.
+const LONGEST_LOW_POWER_SECONDS: u64 = 1200;
 
 /// Some kinds of fault that reach the deepest paths of a client only together, and only with certain
 /// settings. Independent picks would hardly ever combine them.
 struct Theme {
-    /// The names of the [kinds](crate::Fault::kind) of fault.
+    /// The names of the [kinds](Fault::kind) of fault.
     faults: &'static [&'static str],
     /// The client that the faults befall.
     victim: ClientId,
@@ -130,6 +135,7 @@ impl Scenario {
         if has_channel {
             generator.add_room(&mut steps, length);
         }
+        steps.extend(generator.low_power(seed.rng("low power", 0), length));
         steps.sort_by_key(|step| step.at);
 
         if generator.one_in(AUDIT_ODDS) {
@@ -223,6 +229,17 @@ impl Generator {
             }
         }
         settings
+    }
+
+    /// The mode is no fault that competes with the others, so it is drawn apart from them, by `rng`.
+    fn low_power(&self, mut rng: Rng, length: Duration) -> Option<Step> {
+        if rng.u32(..LOW_POWER_ODDS) != 0 {
+            return None;
+        }
+        let client = self.clients[rng.usize(..self.clients.len())];
+        let at = if rng.bool() { Duration::ZERO } else { secs(rng.u64(..length.as_secs())) };
+        let duration = secs(rng.u64(1..=LONGEST_LOW_POWER_SECONDS));
+        Some(Step { at, action: Action::Fault(Fault::LowPower(client), duration) })
     }
 
     /// One scenario in three has a theme.

@@ -84,6 +84,32 @@ fn metered_client_delivers_live_and_recovers_later() {
 }
 
 #[test]
+fn thousands_of_silent_topics_are_polled_seldom_and_a_busy_one_often() {
+    let mut world = World::new(seed(1)).nodes(3).clients(2);
+    let names: Vec<_> = (0..4000).map(|number| format!("/toychat/2/t{number:04}/proto")).collect();
+    world.client(BOB).subscribe(names.iter().map(topic)).unwrap();
+    world.run_for(secs(60));
+    let bytes = |world: &World| -> u64 {
+        world.machine(BOB).traffic().iter().map(|it| it.bytes_sent() + it.bytes_received()).sum()
+    };
+
+    let before = bytes(&world);
+    world.run_for(secs(200));
+    let per_second = (bytes(&world) - before) / 200;
+    assert!(per_second < 14_000, "{per_second}");
+
+    // Three nodes hold 2,700 topics, and this is not among them.
+    let mut sent = world.publish_many(&names[3999], 1);
+    world.run_for(secs(30));
+    assert_eq!(world.received(BOB), sent);
+    for _ in 0..4 {
+        sent.extend(world.publish_many(&names[3999], 1));
+        world.run_for(secs(6));
+        assert_eq!(world.received(BOB), sent);
+    }
+}
+
+#[test]
 fn reconnect_waits_for_no_backoff() {
     let mut world = listener(2, ClientSpec::new());
     world.inject_for(Fault::Crash(NodeId(1)), secs(200));

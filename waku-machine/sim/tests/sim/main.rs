@@ -4,6 +4,7 @@ mod budgets;
 mod control;
 mod explain;
 mod hardships;
+mod low_power;
 mod outcomes;
 mod recordings;
 mod relay;

@@ -106,6 +106,11 @@ impl Bridge {
         !self.copies.unsent.is_empty() || !self.copies.sent.is_empty()
     }
 
+    /// Whether this send of the client is one of ours.
+    pub(crate) fn has_send(&self, id: SendId) -> bool {
+        self.copies.unsent.contains_key(&id) || self.copies.sent.contains_key(&id)
+    }
+
     /// Hands the client what the channel has to publish, and stops at a sync message or an
     /// ephemeral one to have it encrypted. All others have been sealed before.
     pub(super) fn transmit(&mut self, now: Now, client: &mut impl Carrier) -> Option<Work> {

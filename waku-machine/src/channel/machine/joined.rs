@@ -183,6 +183,11 @@ impl Channel {
         self.cx.config.is_listen_only || self.outbox.is_drained()
     }
 
+    /// How many sends have not ended, and are with no Store.
+    pub(crate) fn unstored_sends(&self) -> usize {
+        if self.cx.config.is_listen_only { 0 } else { self.outbox.unstored().count() }
+    }
+
     /// Whether the channel has closed, and has yet to seal and save a send that it has kept.
     pub(crate) fn is_sealing_kept(&self) -> bool {
         self.outbox.is_sealing_kept()

@@ -74,6 +74,7 @@ impl Connections {
     pub(in crate::peers) fn await_peer(&mut self, now: Instant, peer: PeerId) {
         self.awaited.set(peer, now + AWAITED_TIME);
         self.book.recall_if_surplus(now, peer);
+        self.rest.disturb(now);
     }
 
     /// Dials the awaited peers that are due, even beyond the configured number of connections.
@@ -112,9 +113,10 @@ impl Connections {
     pub(in crate::peers) fn dial_own_peers_up_to_target(
         &mut self,
         cx: &mut Context,
+        shards: &ShardsInUse,
     ) -> Option<Instant> {
         let to_found_peers = self.outbound_peers().filter(|peer| self.book.is_found(peer)).count();
-        let limit = self.target(cx) + to_found_peers;
+        let limit = self.dial_target(cx, shards) + to_found_peers;
         self.dial_own_peers(cx, limit)
     }
 

@@ -122,6 +122,8 @@ impl Connections {
         if ending.is_failure() {
             cx.stats.connections_lost += 1;
             self.losses = self.losses.saturating_add(1);
+            // The cause may be our own link, and then the other connections are dead too.
+            self.stop_waiting_for_burst(cx.now.mono);
             // There is now room for a peer that we had dropped as surplus.
             self.book.bring_forward(WaitReason::Surplus, cx.now.mono);
         } else {

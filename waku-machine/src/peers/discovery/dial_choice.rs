@@ -111,6 +111,7 @@ mod tests {
     use crate::peers::profile::Profile;
     use crate::peers::shard::ShardsInUse;
     use crate::properties::{at, both, peer, secs};
+    use crate::upkeep::Upkeep;
     use crate::{Config, Network};
 
     /// A client that uses no shard, so that it has an urgent need only while it is offline.
@@ -138,7 +139,7 @@ mod tests {
                 round_trip: secs(1),
                 accepts_second_connection: true,
             };
-            self.ready.insert(new.id, Connection::new(at(0), new));
+            self.ready.insert(new.id, Connection::new(at(0), Upkeep::Prompt, new));
         }
 
         /// Dials every peer that is chosen, and returns them. None of these dials succeeds.

@@ -76,6 +76,13 @@ impl Feeds {
 
 /// The changes of recovery.
 impl Feeds {
+    /// Every feed counts as behind until a further fetch has ended.
+    pub(in crate::receiving) fn require_fetches(&mut self) {
+        for feed in self.feeds.values_mut() {
+            feed.coverage.require_fetch();
+        }
+    }
+
     pub(in crate::receiving) fn apply_recovery_changes(
         &mut self,
         cx: &mut Context,

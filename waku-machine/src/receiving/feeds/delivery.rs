@@ -54,6 +54,7 @@ impl Feeds {
         let seen_at = seen_at(cx, &arrival);
         let is_new = self.budget.remember(&mut feed.seen, &arrival, seen_at);
         if is_new {
+            feed.last_message_at = Some(cx.now.mono);
             self.affected_tasks.extend(feed.coverage.tasks());
             let receipt =
                 Receipt { feed: id, wire_hash: arrival.wire_hash, hash: received.hash, seen_at };

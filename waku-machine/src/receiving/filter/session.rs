@@ -23,6 +23,7 @@ use crate::backoff::Backoff;
 use crate::clock::Offset;
 use crate::position::Topic;
 use crate::time::{Instant, Now};
+use crate::upkeep::Upkeep;
 
 /// This is far less than the five minutes after which a subscription expires, and takes only 2 of
 /// the 30 requests a minute that nwaku allows.
@@ -114,6 +115,10 @@ impl Session {
         removed.held
     }
 
+    pub(super) fn ping_now(&mut self, now: Instant) {
+        self.ping_at = now;
+    }
+
     /// Has the node pinged at once, and every topic subscribed to again after that.
     pub(super) fn verify(&mut self, now: Instant) {
         self.ping_at = now;
@@ -174,6 +179,7 @@ impl Session {
     pub(super) fn handle_answer(
         &mut self,
         now: Now,
+        upkeep: Upkeep,
         rng: &mut Rng,
         answer: Answer,
     ) -> AnswerEffect {
@@ -185,13 +191,14 @@ impl Session {
             self.topics.mark_possibly_held(&topics);
         }
 
+        let next_ping = upkeep.time_for(now.mono + PING_INTERVAL);
         match (action, answer) {
             (_, Answer::Interrupted) => return effect,
             (Action::Subscribe, Answer::Done) => {
-                effect.gained = self.handle_subscribed(now, topics)
+                effect.gained = self.handle_subscribed(now, next_ping, topics)
             }
             (Action::Unsubscribe, Answer::Done) => self.topics.handle_unsubscribed(&topics),
-            (Action::Ping, Answer::Done) => self.handle_good_ping(now.mono, sent_at),
+            (Action::Ping, Answer::Done) => self.handle_good_ping(now.mono, next_ping, sent_at),
             (Action::UnsubscribeAll, Answer::Done | Answer::Refused(Status::NotFound)) => {
                 self.must_unsubscribe_all = false;
                 effect.lost = self.topics.handle_node_holds_nothing();
@@ -212,11 +219,16 @@ impl Session {
     }
 
     /// Returns the topics that the node did not hold before.
-    fn handle_subscribed(&mut self, now: Now, topics: Vec<Topic>) -> Vec<Topic> {
+    fn handle_subscribed(
+        &mut self,
+        now: Now,
+        next_ping: Instant,
+        topics: Vec<Topic>,
+    ) -> Vec<Topic> {
         if !self.topics.holds_any() {
             self.last_known_alive = now;
             self.has_missed_ping = false;
-            self.ping_at = now.mono + PING_INTERVAL;
+            self.ping_at = next_ping;
             self.refresh_at = now.mono + REFRESH_INTERVAL;
         } else if topics.iter().any(|topic| self.topics.held_since(topic).is_none()) {
             // If the node had forgotten us, it now holds these topics alone, and pings succeed.
@@ -228,11 +240,11 @@ impl Session {
         self.topics.handle_subscribed(now, topics)
     }
 
-    fn handle_good_ping(&mut self, now: Instant, sent_at: Now) {
+    fn handle_good_ping(&mut self, now: Instant, next_ping: Instant, sent_at: Now) {
         self.has_missed_ping = false;
         self.stray_pushes = 0;
         self.handle_sign_of_life(sent_at);
-        self.ping_at = now + PING_INTERVAL;
+        self.ping_at = next_ping;
         if self.refresh_at <= now {
             self.refresh_at = now + REFRESH_INTERVAL;
             self.topics.subscribe_to_all_again();

@@ -15,6 +15,9 @@ use super::stores::Stores;
 const FIRST_STORE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long it waits for further Stores once one has answered in full.
 const FURTHER_STORE_TIMEOUT: Duration = Duration::from_secs(30);
+/// In a short sync that wait is cut to this fraction of the sync's time. A pause restarts the timeouts,
+/// so a Store that is down would otherwise keep every sync from finishing.
+const SHORT_SYNC_DIVISOR: u32 = 3;
 /// A 429 is an answer, so a further Store that gives it is waited for longer. Under a limit by the
 /// minute, nwaku refills a peer's bucket every three minutes.
 const FURTHER_RATE_LIMITED_TIMEOUT: Duration = Duration::from_secs(200);
@@ -47,6 +50,8 @@ pub(super) struct Progress<'a, S> {
     pub(super) wanted: usize,
     /// A reader that has passed this timestamp is done.
     pub(super) end: Timestamp,
+    /// How much time the short sync has that is under way, if one is.
+    pub(super) short_sync: Option<Duration>,
 }
 
 impl<S: Stores> Progress<'_, S> {
@@ -64,7 +69,8 @@ impl<S: Stores> Progress<'_, S> {
         } else if self.is_answered() && self.has_messages_to_collect() {
             LISTED_MESSAGES_TIMEOUT
         } else if self.is_answered() {
-            FURTHER_STORE_TIMEOUT
+            let in_short_sync = self.short_sync.map(|limit| limit / SHORT_SYNC_DIVISOR);
+            FURTHER_STORE_TIMEOUT.min(in_short_sync.unwrap_or(Duration::MAX))
         } else {
             FIRST_STORE_TIMEOUT
         }
@@ -155,7 +161,14 @@ mod tests {
 
     /// A task that fills a suspected gap, and wants two Stores.
     fn gap<'a>(readers: &'a [Reader], stores: &'a FakeStores) -> Progress<'a, FakeStores> {
-        Progress { readers, stores, reason: Reason::SuspectedGap, wanted: 2, end: end() }
+        Progress {
+            readers,
+            stores,
+            reason: Reason::SuspectedGap,
+            wanted: 2,
+            end: end(),
+            short_sync: None,
+        }
     }
 
     fn routine<'a>(readers: &'a [Reader], stores: &'a FakeStores) -> Progress<'a, FakeStores> {

@@ -6,6 +6,9 @@
 //! - A feed with a suspected gap is not live. The Stores are *polled* for it every few seconds, and
 //!   so stand in for Filter.
 //! - A feed has no suspected gap. It gets a *routine* comparison about once a minute.
+//!
+//! With very many topics, [`pace`] spaces the routine comparisons further apart, and also the polls of
+//! the feeds that have been silent lately.
 
 #[cfg(test)]
 mod tests;
@@ -17,6 +20,7 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 use waku_proto::PubsubTopic;
 
+use super::pace::{self, POLL_INTERVAL, ROUTINE_INTERVAL};
 use super::stores::Stores;
 use crate::ids::FeedId;
 use crate::receiving::changes::{RecoveryChange, RecoveryEvent};
@@ -24,9 +28,8 @@ use crate::receiving::coverage::Coverage;
 use crate::receiving::feeds::Feeds;
 use crate::receiving::time_range::TimeRange;
 use crate::time::{Instant, Now, earliest};
+use crate::upkeep::Upkeep;
 
-/// This is just over a minute, so that two Stores cost at most two requests in any minute.
-const ROUTINE_INTERVAL: Duration = Duration::from_secs(61);
 /// How much longer a routine comparison waits for a wake-up that it can share. A quiet connection
 /// is pinged every 10 s.
 const ROUTINE_SLACK: Duration = Duration::from_secs(11);
@@ -39,9 +42,8 @@ const MIN_INTERVAL: Duration = Duration::from_secs(2);
 /// does not push that message to a subscription that was made meanwhile. So a recovery is followed
 /// by a routine comparison this much later.
 const FOLLOW_UP_DELAY: Duration = Duration::from_secs(22);
-/// How often the Stores are polled for a feed that is not live. A recovery that cannot begin yet is
-/// tried again at the same pace.
-const POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// A feed counts as silent if it has had no message for this long. That is a pause in a conversation.
+const SILENCE: Duration = Duration::from_secs(300);
 /// How long we may be online with no node for a shard, before that time is reported as a gap. The
 /// peers have been asked for their shards several times by then.
 const UNSERVED_TIMEOUT: Duration = Duration::from_secs(120);
@@ -56,6 +58,8 @@ pub(super) struct Schedule {
     recover_at: Option<Instant>,
     /// When the Stores are polled for the others, if there are any.
     poll_at: Option<Instant>,
+    /// From when a poll takes in the silent ones too.
+    poll_silent_from: Instant,
     /// From when the routine comparison is made, if the client is awake.
     routine_from: Instant,
     /// When the client wakes up for it, if nothing else has woken it.
@@ -67,17 +71,26 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub(super) fn new(now: Instant, shard: PubsubTopic) -> Self {
-        Self {
+    pub(super) fn new(now: Instant, upkeep: Upkeep, shard: PubsubTopic) -> Self {
+        let mut schedule = Self {
             shard,
             suspected: BTreeSet::new(),
             recover_at: None,
             poll_at: None,
-            routine_from: now + ROUTINE_INTERVAL,
-            routine_by: now + ROUTINE_INTERVAL + ROUTINE_SLACK,
+            poll_silent_from: now,
+            routine_from: now,
+            routine_by: now,
             not_before: now,
             report_unserved_at: None,
-        }
+        };
+        schedule.plan_routine(upkeep, now + ROUTINE_INTERVAL);
+        schedule
+    }
+
+    fn plan_routine(&mut self, upkeep: Upkeep, due: Instant) {
+        self.routine_from = upkeep.time_for(due);
+        self.routine_by =
+            upkeep.time_for(due + ROUTINE_SLACK).min(self.routine_from + ROUTINE_SLACK);
     }
 
     /// A feed has got a suspected gap, or has changed while it had one.
@@ -107,6 +120,7 @@ impl Schedule {
     pub(super) fn take_due(
         &mut self,
         now: Instant,
+        upkeep: Upkeep,
         stores: &impl Stores,
         feeds: &Feeds,
     ) -> Vec<FeedId> {
@@ -124,8 +138,9 @@ impl Schedule {
             self.poll_at = None;
         }
         if is_routine_due {
-            self.routine_from = now + ROUTINE_INTERVAL;
-            self.routine_by = self.routine_from + ROUTINE_SLACK;
+            let compared = feeds.ids_of_shard(&self.shard).filter_map(|id| feeds.get(id));
+            let live = compared.filter(|feed| feed.coverage().is_live());
+            self.plan_routine(upkeep, now + pace::routine_interval(feeds, live));
         }
 
         let admission = Admission::new(stores, feeds);
@@ -148,14 +163,24 @@ impl Schedule {
         is_poll_due: bool,
     ) -> Vec<FeedId> {
         let mut due = Vec::new();
+        let mut silent = Vec::new();
+        let are_silent_due = is_poll_due && self.poll_silent_from <= now;
         for id in core::mem::take(&mut self.suspected) {
-            let Some(coverage) = admission.coverage(id).filter(|it| it.has_suspected_gap()) else {
+            let Some(feed) = admission.feeds.get(id) else { continue };
+            let coverage = feed.coverage();
+            if !coverage.has_suspected_gap() {
                 continue;
-            };
+            }
             let can_fetch = admission.allows_fetch(id, coverage);
             if !coverage.is_live() {
-                if is_poll_due && coverage.wants_recovery() && can_fetch {
+                let is_silent = !coverage.owes_fetch()
+                    && feed.last_message_at().is_none_or(|at| at + SILENCE <= now);
+                let is_due = if is_silent { are_silent_due } else { is_poll_due };
+                if is_due && coverage.wants_recovery() && can_fetch {
                     due.push(id);
+                    if is_silent {
+                        silent.push(feed);
+                    }
                 }
                 self.suspected.insert(id);
                 set_if_unset(&mut self.poll_at, now + POLL_INTERVAL);
@@ -168,6 +193,10 @@ impl Schedule {
                 self.suspected.insert(id);
                 set_if_unset(&mut self.recover_at, now + POLL_INTERVAL);
             }
+        }
+        if !silent.is_empty() {
+            let interval = pace::silent_poll_interval(admission.feeds, silent.into_iter());
+            self.poll_silent_from = now + interval;
         }
         due
     }

@@ -16,7 +16,7 @@ use crate::peer_info::Service;
 use crate::peers::{Peers, STORE_POOL_SIZE};
 
 /// How many Stores a routine comparison asks, so that it costs no more than two requests a minute.
-const ROUTINE_STORES: usize = 2;
+pub(super) const ROUTINE_STORES: usize = 2;
 /// How many Stores one task tries in all. It bounds the work while one after another fails.
 const MAX_READERS: usize = 8;
 

@@ -201,8 +201,14 @@ impl Task {
         changes.extend(self.advance(cx, wanted));
 
         let stores = &ShardStores::new(cx, peers, &self.shard);
-        let progress =
-            Progress { readers: &self.readers, stores, reason, wanted, end: self.end(cx) };
+        let progress = Progress {
+            readers: &self.readers,
+            stores,
+            reason,
+            wanted,
+            end: self.end(cx),
+            short_sync: cx.restrictions.short_sync,
+        };
         if let Some(ending) = progress.ending(cx.now.mono - self.timeout_from) {
             changes.extend(self.report_lacking_messages(feeds));
             changes.extend(self.close(cx, ending));

@@ -17,6 +17,10 @@ use crate::oracle::{CheckResult, View, ensure};
 /// between two routine comparisons with the Stores, whose result is all that survives a restart.
 const LONGEST_COMPARISON_INTERVAL: Duration = secs(75);
 
+fn longest_comparison_interval(view: View) -> Duration {
+    LONGEST_COMPARISON_INTERVAL + view.upkeep_delay(Duration::ZERO, view.now())
+}
+
 /// `has_withheld_message` says whether a Store may have listed a message and not handed it over.
 pub(super) fn check(
     view: View,
@@ -127,7 +131,7 @@ fn time_shown_by_stores(view: View, topic: &SubscribedTopic, time: Duration) -> 
     });
     let (newest, stored_at) = stored.max()?;
 
-    let listed_by = stored_at.max(topic.first_subscribed_at) + LONGEST_COMPARISON_INTERVAL;
+    let listed_by = stored_at.max(topic.first_subscribed_at) + longest_comparison_interval(view);
     let is_disturbed = view.fault_periods().any(|it| view.may_affect(it, stored_at, time));
     let counted = if is_disturbed { Duration::ZERO } else { time.saturating_sub(listed_by) };
     Some(newest - WakuMessage::STAMP_TOLERANCE + counted)
@@ -159,7 +163,7 @@ fn last_known_complete(view: View, topic: &SubscribedTopic) -> Option<Duration> 
     // The latest such stretch ends either when a fault begins or now.
     let ends = view.fault_periods().map(|period| period.from).chain([view.now()]);
     let starts = ends.filter_map(|end| {
-        let start = end.checked_sub(LONGEST_COMPARISON_INTERVAL)?;
+        let start = end.checked_sub(longest_comparison_interval(view))?;
         let just_before_end = end - Duration::from_nanos(1);
         let has_baseline = topic.first_subscribed_at + TIME_TO_GET_BASELINE <= start;
         let is_affected =

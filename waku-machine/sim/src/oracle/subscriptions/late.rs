@@ -108,7 +108,8 @@ impl Timing<'_> {
             return Ok(());
         }
         let Some(online_at) = back_online_at(view, self.relayed_at) else { return Ok(()) };
-        if delivered_at <= online_at + TIME_TO_CATCH_UP {
+        let noticed_late_by = view.upkeep_delay(self.relayed_at, online_at + TIME_TO_CATCH_UP);
+        if delivered_at <= online_at + noticed_late_by + TIME_TO_CATCH_UP {
             return Ok(());
         }
         // Exception: the first attempt may miss a message that some Store lacked or got late.
@@ -140,7 +141,8 @@ impl Timing<'_> {
             return Ok(());
         }
         let available_at = self.relayed_at.max(self.topic.subscribed_at);
-        let download_starts_by = available_at + TIME_TO_COMPARE;
+        let download_starts_by =
+            available_at + TIME_TO_COMPARE + view.upkeep_delay(available_at, delivered_at);
         if delivered_at <= download_starts_by {
             return Ok(());
         }

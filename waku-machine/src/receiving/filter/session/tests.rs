@@ -21,7 +21,7 @@ fn want(session: &mut Session, numbers: Range<usize>) {
 fn serve(session: &mut Session, now: Now) -> Vec<(Action, usize)> {
     let mut served = Vec::new();
     while let Some(request) = session.poll_request(now) {
-        session.handle_answer(now, &mut Rng::with_seed(1), Answer::Done);
+        session.handle_answer(now, Upkeep::Prompt, &mut Rng::with_seed(1), Answer::Done);
         served.push((request.action, request.topics.len()));
     }
     served
@@ -29,7 +29,7 @@ fn serve(session: &mut Session, now: Now) -> Vec<(Action, usize)> {
 
 fn answer_ping(session: &mut Session, now: Now, answer: Answer) -> AnswerEffect {
     assert_eq!(session.poll_request(now).unwrap().action, Action::Ping);
-    session.handle_answer(now, &mut Rng::with_seed(1), answer)
+    session.handle_answer(now, Upkeep::Prompt, &mut Rng::with_seed(1), answer)
 }
 
 #[test]
@@ -119,7 +119,12 @@ impl Pair {
             }
             Fault::None | Fault::NodeForgets => self.serve(request),
         };
-        let effect = self.session.handle_answer(both(self.now), &mut Rng::with_seed(1), answer);
+        let effect = self.session.handle_answer(
+            both(self.now),
+            Upkeep::Prompt,
+            &mut Rng::with_seed(1),
+            answer,
+        );
         self.reported.retain(|topic| !effect.lost.contains(topic));
         self.reported.extend(effect.gained);
         assert!(self.session.topics().held().eq(&self.reported));

@@ -20,7 +20,7 @@ impl Shard {
     fn new(stores: FakeStores) -> Self {
         let mut harness = Harness::new(config());
         let subscribed = harness.subscribe(chat());
-        let schedule = Schedule::new(at(0), shard());
+        let schedule = Schedule::new(at(0), Upkeep::Prompt, shard());
         let mut shard =
             Self { harness, subscribed, stores, schedule, running: Vec::new(), last_task: 0 };
         shard.drive_at(0);
@@ -46,7 +46,7 @@ impl Shard {
         let gaps = self.schedule.report_if_unserved(cx.now, margin, &self.stores, feeds);
         feeds.apply_recovery_changes(cx, gaps);
 
-        let is_due = !self.schedule.take_due(at(second), &self.stores, feeds).is_empty();
+        let is_due = !self.schedule.take_due(at(second), cx.upkeep, &self.stores, feeds).is_empty();
         if is_due {
             self.last_task += 1;
             self.running.push(RecoveryId(self.last_task));
