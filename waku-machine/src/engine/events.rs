@@ -174,6 +174,10 @@ impl Engine {
 
     /// Tells the peers what a reply says about its connection, whatever the request was for.
     fn learn_from_reply(&mut self, reply: &Reply, round_trip: Option<Duration>) {
+        if self.cx.upkeep.is_low_power() && reply.is_rate_limited() {
+            let has_work = self.peers.without_waking().handle_rate_limit(self.cx.now.mono);
+            self.peers.wake_if(has_work);
+        }
         match reply.failure() {
             None | Some(PeerFailure::Refused { .. }) => {
                 if let Some(sample) = round_trip {

@@ -128,7 +128,7 @@ impl Connections {
         let Config { pool_size, max_connections, .. } = cx.config;
         if self.is_address_crowded(cx.now.mono) {
             pool_size.max(MIN_CONNECTIONS_WHEN_CROWDED).min(max_connections)
-        } else if cx.upkeep.is_low_power() {
+        } else if cx.upkeep.is_low_power() && !self.rest.is_rate_limited(cx.now.mono) {
             pool_size.max(STORE_POOL_SIZE).min(max_connections)
         } else {
             max_connections

@@ -20,6 +20,7 @@ use crate::context::Context;
 use crate::peer_info::{PeerFailure, Service};
 use crate::report::Report;
 use crate::request::Reply;
+use crate::time::Instant;
 
 /// If a peer has sent anything this recently, an overdue answer is no reason to test its
 /// connection.
@@ -93,6 +94,16 @@ impl Peers {
         if let Some(conn) = self.connections.ready.get_mut(&id) {
             conn.round_trip.update(sample);
         }
+    }
+
+    /// A node has limited our rate in low-power mode, so further connections would not be spares.
+    /// Returns true if that is news.
+    pub(crate) fn handle_rate_limit(&mut self, now: Instant) -> bool {
+        let is_news = self.connections.rest.handle_rate_limit(now);
+        if is_news {
+            self.connections.book.bring_forward(WaitReason::Surplus, now);
+        }
+        is_news
     }
 
     /// A request has ended without a response that could be read.

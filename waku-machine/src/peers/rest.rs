@@ -2,7 +2,8 @@
 //!
 //! Looking means dialling, asking peers again what they offer, and discovery. A client that has a
 //! working peer for every service does that only in its bursts, and for a while after something has
-//! happened that may call for other peers.
+//! happened that may call for other peers. Under a rate limit it also has a use for more connections
+//! than its pools hold.
 
 use core::time::Duration;
 
@@ -21,19 +22,33 @@ const IN_BURST: Duration = Duration::from_secs(2);
 pub(super) struct Rest {
     /// The client does not rest before this time.
     from: Instant,
+    /// Until this time the client counts as held back by a rate limit.
+    limited_until: Instant,
 }
 
 impl Rest {
     pub(super) fn new(now: Instant) -> Self {
-        Self { from: now + AFTER_DISTURBANCE }
+        Self { from: now + AFTER_DISTURBANCE, limited_until: now }
     }
 
     /// A connection has failed, the client has been away, or the application has work for the peers.
     /// Returns true if the client may have been resting.
     pub(super) fn disturb(&mut self, now: Instant) -> bool {
         let was_allowed = self.from <= now;
-        *self = Self::new(now);
+        self.from = now + AFTER_DISTURBANCE;
         was_allowed
+    }
+
+    /// A node has answered 429. Returns true unless the client was held back already.
+    pub(super) fn handle_rate_limit(&mut self, now: Instant) -> bool {
+        let was_limited = self.is_rate_limited(now);
+        self.disturb(now);
+        self.limited_until = self.from;
+        !was_limited
+    }
+
+    pub(super) fn is_rate_limited(&self, now: Instant) -> bool {
+        now < self.limited_until
     }
 
     /// The burst until which the client may rest, or `None` if it is to look for peers now.

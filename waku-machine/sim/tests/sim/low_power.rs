@@ -80,6 +80,23 @@ fn stores_are_not_given_up_for_nearer_nodes_that_have_none() {
 }
 
 #[test]
+fn sender_under_a_rate_limit_uses_every_node_until_its_backlog_is_gone() {
+    let mut world = resting_listener(nodes(6));
+    for node in (0..6).map(NodeId) {
+        world.inject(Fault::TokenBuckets(node, Service::LightPush, 1, secs(1)));
+    }
+
+    world.send_many(BOB, "/toychat/2/other/proto", 100);
+    world.run_for(secs(5));
+    assert_eq!(world.machine(BOB).stats().connections, 6);
+
+    world.run_for(secs(150));
+    assert_eq!(world.outcomes(BOB).len(), 100);
+    assert_eq!(world.machine(BOB).stats().connections, 3);
+    world.finish().unwrap();
+}
+
+#[test]
 fn node_that_stays_down_is_dialled_only_in_the_bursts() {
     let mut world = resting_listener(nodes(3));
     world.inject(Fault::Crash(NodeId(0)));
