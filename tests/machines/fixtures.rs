@@ -1,22 +1,26 @@
-//! What the first release stored must open in every later one. The files are never regenerated.
+//! What a release has stored must open in every later one. The files are never regenerated.
 
+use std::convert::identity;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use waku_adapter_smol::encryption::{Symmetric, SymmetricKey, SysRng};
+use waku_adapter_smol::encryption::{EncryptedStorage, Symmetric, SymmetricKey, SysRng};
 use waku_adapter_smol::{Plain, StateDirectory, Storage};
 use waku_machine::channel::{self, Channel, Keyring};
 use waku_machine::endpoint::{ChannelCall, Endpoint};
 use waku_machine::proto::{Bytes, Cipher, Timestamp, sds};
-use waku_machine::record::{Call, Output, Recording};
+use waku_machine::record::{Call, Entry, Output, Recording};
+use waku_machine::rln::Allowance;
 use waku_machine::{Client, Command, Config, Instant, Item, Now, Origin};
 use waku_sim::explain::Ending;
 use waku_sim::{Recordings, Timeline};
 use waku_tests::real::{chat, network};
 
-/// A moment just after the files were made, so that nothing in them has expired.
+/// A moment just after `state-1` was made, so that nothing in it has expired.
 const THEN: Now = Now::new(Instant::ZERO, Timestamp::from_nanos(1_798_212_880_000_000_000));
+/// The same for `state-2`.
+const LATER: Now = Now::new(Instant::ZERO, Timestamp::from_nanos(1_798_705_456_000_000_000));
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
@@ -26,11 +30,23 @@ fn group() -> channel::Config {
     channel::Config::new("/toychat/2/group/proto".parse().unwrap(), "group".parse().unwrap())
 }
 
-/// The records of the stored state. They are read from a copy, which leaves the fixture as it is.
-fn records() -> Vec<(Bytes, Bytes)> {
+/// The records of a stored state. They are read from a copy, which leaves the fixture as it is.
+fn records_of<S: Storage>(name: &str, open: fn(StateDirectory) -> S) -> Vec<(Bytes, Bytes)> {
     let copy = tempfile::tempdir().unwrap();
-    fs::copy(fixture("state-1/state.redb"), copy.path().join("state.redb")).unwrap();
-    StateDirectory::open(copy.path()).unwrap().load().unwrap()
+    fs::copy(fixture(name).join("state.redb"), copy.path().join("state.redb")).unwrap();
+    open(StateDirectory::open(copy.path()).unwrap()).load().unwrap()
+}
+
+fn records() -> Vec<(Bytes, Bytes)> {
+    records_of("state-1", identity)
+}
+
+fn delivered_payloads(entries: &[Entry]) -> Vec<&Bytes> {
+    let payloads = entries.iter().filter_map(|entry| match &entry.output {
+        Some(Output::Item(Item::Message(message))) => Some(message.payload()),
+        _ => None,
+    });
+    payloads.collect()
 }
 
 /// The client had received three messages and found one peer. Its outbox held one plain message and
@@ -91,11 +107,7 @@ fn send_of_format_1_is_sealed_again_only_by_its_own_cipher() {
 fn recording_of_format_1_is_read_drawn_and_replayed() {
     let recording = Recording::open(fs::read(fixture("run-1.rec")).unwrap()).unwrap();
     let entries: Vec<_> = recording.entries().map(Result::unwrap).collect();
-    let payloads = entries.iter().filter_map(|entry| match &entry.output {
-        Some(Output::Item(Item::Message(message))) => Some(message.payload()),
-        _ => None,
-    });
-    assert!(payloads.eq(["one", "two", "three"]));
+    assert_eq!(delivered_payloads(&entries), ["one", "two", "three"]);
     assert_eq!(entries.len(), 291);
     assert!(!recording.is_truncated());
     assert!(Timeline::of(&recording).unwrap().to_svg().contains("</svg>"));
@@ -132,5 +144,51 @@ fn recording_of_format_1_is_explained() {
         let last = listed.steps().iter().rfind(|step| step.kind() == "delivered").unwrap();
         assert!(last.peer().is_some() && listed.steps().len() > 1, "{listed}");
         assert_eq!(recordings.explain(listed.hash().unwrap()), Ok(listed));
+    }
+}
+
+/// The channel had received two messages, and had a short and a long one of its own to send.
+#[test]
+fn channel_of_format_2_gives_back_its_id_log_and_sends() {
+    let channel = Channel::restore(group(), 1, LATER, records_of("state-2", identity)).unwrap();
+
+    let log: Vec<_> = channel.log().into_iter().map(|(_, id)| &id.as_str()[..8]).collect();
+    assert_eq!(log, ["35074875", "018fc53f", "86876b04", "ad218d53"]);
+    assert!(channel.pending_sends().map(|id| &id.as_str()[..8]).eq(["86876b04", "ad218d53"]));
+    let contents: Vec<_> = channel.log_entries().into_iter().filter_map(|it| it.content).collect();
+    assert_eq!(contents, ["hello", "again", "unsent", &"x".repeat(9000)]);
+    assert_eq!(channel.participant().as_str(), "322f734c2f7317d3");
+}
+
+/// The member 7 had used three of its ids. Without a record it would have none in this epoch.
+#[test]
+fn state_with_rln_ids_gives_back_the_quota() {
+    let config = Config::new(network()).allowance(Allowance::new(7, 20, 600));
+    let endpoint = Endpoint::new(config, 1, LATER, Some(records_of("state-2", identity))).unwrap();
+
+    assert_eq!(endpoint.client().quota().unwrap().left(), 17);
+}
+
+#[test]
+fn encrypted_state_of_format_1_has_the_records_that_it_was_made_from() {
+    let with_key = |state| EncryptedStorage::new(state, SymmetricKey::from_bytes(&[1; 32]));
+
+    assert_eq!(records_of("encrypted-state-1", with_key), records_of("state-2", identity));
+}
+
+#[test]
+fn recordings_of_format_2_are_read_and_drawn_with_or_without_a_snapshot() {
+    let cases = [
+        ("run-2.rec", false, 307, "three"),
+        ("run-2-snapshot.rec", true, 76, "after the snapshot"),
+    ];
+    for (name, has_snapshot, entry_count, last_payload) in cases {
+        let recording = Recording::open(fs::read(fixture(name)).unwrap()).unwrap();
+        let entries: Vec<_> = recording.entries().map(Result::unwrap).collect();
+
+        assert_eq!((recording.has_snapshot(), entries.len()), (has_snapshot, entry_count));
+        assert_eq!(delivered_payloads(&entries).pop().unwrap(), last_payload);
+        assert!(!recording.is_truncated());
+        assert!(Timeline::of(&recording).unwrap().to_svg().contains("</svg>"));
     }
 }

@@ -4,6 +4,8 @@ mod keystores;
 mod sending;
 mod vectors;
 
+use std::path::Path;
+
 use smol::block_on;
 use tempfile::TempDir;
 use waku_adapter_smol::{Builder, Client, Smol, Socks5, Tls};
@@ -12,7 +14,17 @@ use waku_tests::chain::{Chain, INDEX, KEYSTORE, LIMIT, PASSWORD, State};
 use waku_tests::proxy::Proxy;
 use waku_tests::real::network;
 
-use crate::{Contract, Credential, Error, Member, Membership, Registry, Settings};
+use crate::{Contract, Credential, Error, Member, Membership, Registry, Settings, id_file};
+
+/// The file is never regenerated.
+#[test]
+fn released_note_of_used_ids_is_read() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures");
+
+    let used = id_file::read(&fixtures.join("rln-ids-1"), 7).unwrap();
+
+    assert!(used.iter().map(|it| (it.epoch, it.count)).eq([(2_997_841, 20), (2_997_842, 3)]));
+}
 
 fn credential() -> Credential {
     Credential::from_keystore(KEYSTORE.as_bytes(), PASSWORD, None).unwrap()
