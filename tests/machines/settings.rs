@@ -79,6 +79,7 @@ fn manual_gives_the_defaults_of_a_client() {
             "peer_exchange" => config.peer_exchange(cell.flag()),
             "transports" if cell.0 == "all" => config.transports(Transport::ALL.to_vec()),
             "proofs" => config.proofs(cell.flag()),
+            "low_power" => config.low_power(cell.flag()),
             "relay" => config.relay(cell.flag()),
             "min_relay_peers" => config.min_relay_peers(cell.number(0)),
             "drop_rate" => config.drop_rate(cell.0.parse().unwrap()),

@@ -93,6 +93,10 @@ struct Embedding;
 struct Monitoring;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/phones.md")]
+struct Phones;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/relay.md")]
 struct Relay;
 
