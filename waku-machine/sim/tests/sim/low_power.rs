@@ -73,7 +73,10 @@ fn stores_are_not_given_up_for_nearer_nodes_that_have_none() {
     let near = || NodeSpec::default().round_trip(millis(10)).without(Service::Store);
     let far = || NodeSpec::default().round_trip(millis(200));
     let specs = [near(), near(), near(), far(), far(), far()];
-    let world = resting_listener(specs.into_iter().fold(nodes(0), World::with_node));
+    let mut world = specs.into_iter().fold(nodes(0), World::with_node);
+    world.inject_for(Fault::Crash(NodeId(5)), secs(50));
+    let mut world = resting_listener(world);
+    world.run_for(secs(150));
 
     assert_eq!(world.peers(BOB, Service::Store), [3, 4, 5].map(NodeId));
     assert_eq!(world.machine(BOB).stats().connections, 5);
