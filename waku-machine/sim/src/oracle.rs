@@ -153,7 +153,7 @@ impl Oracle {
 
     /// The client has reported a step of a send.
     pub(crate) fn progress(&mut self, view: View, id: SendId, progress: &Progress) -> CheckResult {
-        self.throughput.progress(id, progress);
+        self.throughput.progress(id, self.sends.payload_size(id), progress);
         self.sends.progress(view, id, progress)
     }
 

@@ -76,6 +76,10 @@ impl Sends {
         self.pending
     }
 
+    pub(super) fn payload_size(&self, id: SendId) -> usize {
+        self.sends.get(&id).map_or(0, |send| send.content.payload.len())
+    }
+
     /// When the last outcome is due, if any send is pending.
     pub(crate) fn last_deadline(&self) -> Option<Duration> {
         self.sends.values().filter(|send| !send.is_done).map(|send| send.deadline).max()
@@ -246,7 +250,9 @@ impl Sends {
                 self.pending -= 1;
                 self.pending_bytes -= send.content.payload.len();
 
-                let late = view.now().saturating_sub(send.deadline);
+                // Exception: the client cannot count a sleep that its clocks do not show.
+                let deadline = send.deadline + view.hidden_sleep(send.queued_at);
+                let late = view.now().saturating_sub(deadline);
                 ensure!(
                     late <= DEADLINE_TOLERANCE,
                     OneOutcome,

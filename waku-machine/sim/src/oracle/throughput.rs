@@ -76,13 +76,14 @@ impl Throughput {
         }
     }
 
-    pub(super) fn progress(&mut self, id: SendId, progress: &Progress) {
+    /// `size` is that of the send's payload. A send from an earlier run counts like any other.
+    pub(super) fn progress(&mut self, id: SendId, size: usize, progress: &Progress) {
         match progress {
             Progress::Sent { .. } => {
-                let Some(taken) = self.waiting.remove(&id) else { return };
+                self.waiting.remove(&id);
                 if let Some(measurement) = &mut self.measurement {
                     measurement.messages += 1;
-                    measurement.bytes += taken.payload.len();
+                    measurement.bytes += size;
                 }
             }
             Progress::Done(_) => {

@@ -192,6 +192,26 @@ impl View<'_> {
         total
     }
 
+    /// How long the client has slept since `since` without being able to tell, because its clock was set
+    /// back just before or just after. With no call in between, its readings show only a smaller
+    /// step back.
+    pub(super) fn hidden_sleep(&self, since: Duration) -> Duration {
+        let set_back_at = |period: &FaultPeriod| match period.fault() {
+            Some(Fault::ClockBehind(..)) => Some(period.from),
+            Some(Fault::ClockAhead(..)) if !period.is_ongoing() => Some(period.to),
+            _ => None,
+        };
+        let is_hidden = |sleep: &&FaultPeriod| {
+            let before = sleep.from.saturating_sub(PING_INTERVAL)..sleep.from;
+            let after = sleep.to..=sleep.to + PING_INTERVAL;
+            let mut set_backs = self.fault_periods().filter_map(set_back_at);
+            set_backs.any(|at| before.contains(&at) || after.contains(&at))
+        };
+        let sleeps = self.fault_history().periods_of(Fault::Sleep(self.client));
+        let ended = sleeps.filter(|sleep| since <= sleep.from && !sleep.is_ongoing());
+        ended.filter(is_hidden).map(|sleep| sleep.to - sleep.from).sum()
+    }
+
     /// The latest time that the client can believe it to be.
     ///
     /// Each error that its clock has had may have moved that belief forward by the size of the error.

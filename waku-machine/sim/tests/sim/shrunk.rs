@@ -15,6 +15,7 @@ use waku_sim::RoomCall::{self, *};
 use waku_sim::Software::{self, GoWaku, Nwaku036, Nwaku038, Ours};
 use waku_sim::machine::Service::{Filter, LightPush, Relay, Store};
 use waku_sim::machine::proto::{Bytes, ContentTopic, Meta, WakuMessage};
+use waku_sim::machine::rln::Allowance;
 use waku_sim::machine::{Interest, Network, Outgoing, Priority, Query, SendId};
 use waku_sim::{ALICE, BOB, CAROL, ClientId, ClientSpec, Membership, NodeId, NodeSpec, World};
 use waku_sim::{millis, secs, seed, topic};

@@ -143,7 +143,8 @@ impl RoomOracle {
     pub(super) fn note_clean_exit(&mut self, view: View) {
         let Some(identities) = self.identities.get(&view.client) else { return };
         for message in self.messages.values_mut().filter(|it| identities.contains(&it.author)) {
-            message.state.is_durable |= message.state.is_kept;
+            // What an earlier process has kept may have been lost in its crash.
+            message.state.is_durable |= message.state.is_kept && !message.state.has_crashed;
         }
     }
 

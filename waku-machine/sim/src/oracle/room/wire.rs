@@ -129,13 +129,15 @@ fn is_known_to_be_stored(view: View, payload: &Bytes) -> bool {
     !stores.is_empty() && stores.iter().all(has_it) && !may_have_been_refused(view, last)
 }
 
-/// Whether a node took `copy` by LightPush while it was refusing what it relays.
+/// Whether a node took `copy` by LightPush while it was refusing what it relays, or had nobody to
+/// relay to.
 fn may_have_been_refused(view: View, copy: &MessageCopy) -> bool {
     let Some(at) = copy.stores().filter_map(|store| copy.stored_at(store)).min() else {
         return false;
     };
     view.known_nodes.iter().any(|node| {
-        let mut refusals = view.fault_history().periods_of(Fault::RefusesButDelivers(*node));
+        let faults = [Fault::RefusesButDelivers(*node), Fault::Partition(*node)];
+        let mut refusals = faults.into_iter().flat_map(|it| view.fault_history().periods_of(it));
         copy.first_came_by(*node) == Some(Route::LightPush)
             && refusals.any(|it| it.from <= at && at <= it.to.saturating_add(CHECK_TIME))
     })

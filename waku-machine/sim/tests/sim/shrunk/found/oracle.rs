@@ -146,3 +146,94 @@ fn gap_that_is_too_old_may_start_at_the_anchor_that_was_saved() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn clean_exit_does_not_make_durable_what_an_earlier_crash_has_lost() {
+    let bob = ClientSpec::new().storage(true).configure(|config| config.relay(true));
+    let world = World::new(seed(789_626_950))
+        .with_node(node(Nwaku036, 2))
+        .with_node(node(Ours, 40))
+        .with_node(node(Nwaku036, 40))
+        .clients(1)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe_to_the_past(BOB, 0..2);
+    story.calls(BOB, [join("A")]);
+    story.at(6_142).calls(BOB, [LINE]);
+    story.at(10_393).calls(BOB, [LINE]);
+    story.at(11_303).calls(BOB, [LINE]);
+    story.at(11_314).calls(BOB, [Leave]);
+    story.at(11_321).inject_for(Kill(BOB), millis(28_098));
+    story.at(43_847).inject_for(Quit(BOB), millis(642));
+    story.at(67_511).calls(BOB, [join("A")]);
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn sends_from_an_earlier_run_count_as_throughput() {
+    let alice = ClientSpec::new().storage(true);
+    let world = World::new(seed(789_660_236))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(GoWaku, 100).database(0))
+        .with_node(node(Nwaku036, 40).database(0))
+        .with_client(alice)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(TokenBuckets(NodeId(0), LightPush, 1, secs(1)), secs(201));
+    story.at(0).inject_for(TokenBuckets(NodeId(1), LightPush, 1, secs(1)), secs(201));
+    story.at(0).inject_for(TokenBuckets(NodeId(2), LightPush, 1, secs(1)), secs(201));
+    story.calls(ALICE, [join("A")]);
+    story.at(2_000).send(ALICE, batch(67).count(180));
+    story.at(4_764).calls(ALICE, [Send { count: 6, size: 40 }]);
+    story.at(4_775).inject_for(Kill(ALICE), millis(19_783));
+    story.at(68_128).calls(ALICE, [Send { count: 17, size: 40 }]);
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn clock_that_is_set_back_before_the_next_call_hides_a_sleep() {
+    let alice = ClientSpec::new().configure(|config| config.allowance(Allowance::new(0, 100, 600)));
+    let bob = ClientSpec::new().configure(|config| config.allowance(Allowance::new(0, 20, 600)));
+    let world = World::new(seed(488_839_487))
+        .requiring_proofs(600)
+        .with_node(node(Nwaku038, 40))
+        .with_node(node(Nwaku036, 300))
+        .with_node(node(Nwaku036, 40))
+        .with_client(alice)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(ALICE, 0..2);
+    story.at(3_399).send(ALICE, batch(9));
+    story.at(11_706).publish(batch(12).topic(1));
+    story.at(55_616).inject_for(Sleep(ALICE), millis(2_289));
+    story.at(58_925).inject_for(ClockBehind(ALICE, secs(100_000)), millis(12_177));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn copy_that_a_partitioned_node_has_stored_may_be_uploaded_again() {
+    let alice = ClientSpec::new().configure(|config| config.allowance(Allowance::new(0, 600, 30)));
+    let bob = ClientSpec::new().configure(|config| config.allowance(Allowance::new(0, 20, 30)));
+    let world = World::new(seed(488_837_801))
+        .with_network(Network::shard(66, 5))
+        .requiring_proofs(30)
+        .with_node(node(Nwaku036, 300))
+        .with_client(alice)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(75_618).calls(BOB, [join("Ab")]);
+    story.at(86_352).inject_for(Partition(NodeId(0)), millis(26_340));
+    story.at(95_681).calls(BOB, [LINE]);
+    story.at(116_244).inject_for(Discards(NodeId(0)), millis(11_615));
+    story.at(127_071).inject_for(Discards(NodeId(0)), millis(106_486));
+
+    story.assert_promises_hold();
+}
