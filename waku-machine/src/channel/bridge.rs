@@ -260,7 +260,7 @@ impl Bridge {
                 break;
             };
             self.has_unacknowledged = true;
-            if let Some(received) = self.message_to_open(item) {
+            if let Some(received) = self.take_item(now, item) {
                 return Some(received);
             }
         }
@@ -273,13 +273,21 @@ impl Bridge {
         None
     }
 
-    /// The message in a subscription's item, if it must be decrypted. Gaps are skipped, because the
-    /// channel finds out for itself what it lacks. So is what this channel has published. But the
-    /// client may also have sent for an earlier one, which has been forgotten since.
-    fn message_to_open(&self, item: Item) -> Option<Received> {
-        let Item::Message(received) = item else { return None };
-        let is_echo = received.is_ours() && self.copies.has_published(received.payload());
-        (!is_echo).then_some(received)
+    /// Takes an item of the subscription, and returns its message if that must be decrypted. What this
+    /// channel has published need not be. But the client may also have sent for an earlier one, which
+    /// has been forgotten since.
+    fn take_item(&mut self, now: Now, item: Item) -> Option<Received> {
+        match item {
+            Item::Message(received) => {
+                let is_echo = received.is_ours() && self.copies.has_published(received.payload());
+                (!is_echo).then_some(received)
+            }
+            Item::Gap(gap) => {
+                self.past.handle_gap(now, &mut self.channel, &gap);
+                None
+            }
+            Item::Stored(_) => None,
+        }
     }
 
     /// How far the channel has got with what was said before it was joined.
@@ -291,7 +299,7 @@ impl Bridge {
 /// For a carrier that hands items over instead of being polled. They are decrypted at once.
 impl Bridge {
     pub(super) fn handle_item(&mut self, now: Now, item: &Item, keyring: &mut Keyring) {
-        if let Some(received) = self.message_to_open(item.clone()) {
+        if let Some(received) = self.take_item(now, item.clone()) {
             self.handle_opened(now, cipher_task::open(&received, Source::Subscription, keyring));
         }
     }

@@ -1,6 +1,7 @@
 //! How much of what was said before the first join is wanted, and how far that has been read.
 //!
-//! A further key makes part of the past unread again, from the first payload that did not open.
+//! A further key makes part of the past unread again, from the first payload that did not open. So does
+//! a gap that the channel's subscription will not fill.
 
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -29,6 +30,14 @@ pub(super) enum Interest {
     Unwanted,
 }
 
+/// A range of timestamps that is to be read from the Stores.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Unread {
+    pub(super) since: Timestamp,
+    /// It runs to the Stores' newest message if this is `None`.
+    pub(super) until: Option<Timestamp>,
+}
+
 /// A channel that does not read the Stores, or that began under format 1, has the default value,
 /// and wants every message.
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +49,8 @@ pub(super) struct Past {
     pub(super) unread_from: Option<Timestamp>,
     /// Where reading starts again, once it has come to the end.
     pub(super) reread_from: Option<Timestamp>,
+    /// Where reading may stop, if only gaps are unread. It is not saved, so the next run reads to the end.
+    pub(super) unread_until: Option<Timestamp>,
     /// The earliest timestamp of a payload that none of `keys` has opened.
     pub(super) unopened_from: Option<Timestamp>,
     /// The [fingerprint](KeyringInfo::fingerprint) of the channel's keys.
@@ -53,6 +64,7 @@ impl Default for Past {
             joined_at: Timestamp::MIN,
             unread_from: None,
             reread_from: None,
+            unread_until: None,
             unopened_from: None,
             keys: None,
         }
@@ -75,10 +87,12 @@ impl Past {
         past
     }
 
-    /// Where the next query for the past starts, if one is needed. A clock that has jumped must not
-    /// make its range invalid.
-    pub(super) fn next_read(&self, now: Timestamp) -> Option<Timestamp> {
-        Some(self.unread_from?.clamp(now - MAX_LOOK_BACK, now))
+    /// The range of the next query for the past, if one is needed. A clock that has jumped must not
+    /// make that range invalid.
+    pub(super) fn next_read(&self, now: Timestamp) -> Option<Unread> {
+        let since = self.unread_from?.clamp(now - MAX_LOOK_BACK, now);
+        let until = self.unread_until.map(|until| until.clamp(since, since + MAX_RANGE));
+        Some(Unread { since, until })
     }
 
     /// The Stores have been read up to a message with this timestamp.
@@ -118,6 +132,24 @@ impl Past {
     pub(super) fn handle_new_keys(&mut self, cx: &mut Context) {
         self.keys = cx.keys.as_ref().and_then(KeyringInfo::fingerprint);
         let Some(from) = self.unopened_from.take() else { return };
+        self.unread_until = None;
+        self.read_again(cx, from);
+    }
+
+    /// The subscription has passed over the timestamps from `start` to `end`. No later message need
+    /// name those that it has missed, so only the Stores can tell of them.
+    pub(super) fn handle_gap(&mut self, cx: &mut Context, start: Timestamp, end: Timestamp) {
+        if end < self.since {
+            return;
+        }
+        self.unread_until = match self.unread_from {
+            None => Some(end),
+            Some(_) => self.unread_until.map(|until| until.max(end)),
+        };
+        self.read_again(cx, start.max(self.since));
+    }
+
+    fn read_again(&mut self, cx: &mut Context, from: Timestamp) {
         if self.unread_from.is_none() {
             self.unread_from = Some(from);
         } else {

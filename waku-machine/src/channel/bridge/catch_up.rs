@@ -7,14 +7,16 @@ use core::task::Poll;
 use core::time::Duration;
 
 use fastrand::Rng;
+use waku_proto::Timestamp;
 
 use super::queries::Running;
 use super::tail::{Latest, Tail};
 use crate::backoff::Backoff;
 use crate::channel::carrier::Carrier;
 use crate::channel::machine::Channel;
+use crate::channel::past::Unread;
 use crate::time::earliest;
-use crate::{Instant, Item, Now, Query, QueryError, QueryId, Received};
+use crate::{Gap, GapCause, Instant, Item, Now, Query, QueryError, QueryId, Received};
 
 /// Live messages wait for no longer than this after the Stores' last message.
 const STALL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -23,6 +25,8 @@ const FIRST_RETRY_WAIT: Duration = Duration::from_secs(5);
 const MAX_RETRY_WAIT: Duration = Duration::from_secs(600);
 /// The wait for room among the client's queries, as when many channels are joined at once.
 const BUSY_WAIT: Duration = Duration::from_millis(250);
+/// The wait before a gap of the subscription is read, which gathers those that are reported together.
+const GAP_WAIT: Duration = Duration::from_millis(250);
 
 /// How far a channel has got with what was said before it was joined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +55,8 @@ enum Hold {
 #[derive(Debug, Default)]
 pub(super) struct PastReader {
     query: Option<Running>,
+    /// Where the latest query ends, unless it runs to the Stores' newest message.
+    until: Option<Timestamp>,
     latest: Latest,
     /// What is still to be asked of further Stores, if too few have taken part.
     tail: Option<Tail>,
@@ -122,15 +128,20 @@ impl PastReader {
         if stores_lacking == 0 {
             return;
         }
-        let tail = Tail::new(now, &self.latest, stores_lacking, self.tail.as_ref());
+        let until = self.until.unwrap_or(now.wall);
+        let tail = Tail::new(now, &self.latest, until, stores_lacking, self.tail.as_ref());
         if let Some(earlier) = self.tail.replace(tail) {
             earlier.cancel(now, client);
         }
     }
 
     fn start(&mut self, now: Now, client: &mut impl Carrier, channel: &Channel) {
-        let Some(since) = channel.unread_past(now) else { return };
-        let query = Query::new([channel.config().topic.clone()]).since(since);
+        let Some(Unread { since, until }) = channel.unread_past(now) else { return };
+        let mut query = Query::new([channel.config().topic.clone()]).since(since);
+        if let Some(until) = until {
+            query = query.until(until);
+        }
+        self.until = until;
         self.has_gap = false;
         self.latest = Latest::new(since);
         match Running::start(now, client, channel.config(), query) {
@@ -168,6 +179,17 @@ impl PastReader {
             }
         }
         None
+    }
+
+    /// Has a gap of the subscription read, unless the subscription itself asks for it again.
+    pub(super) fn handle_gap(&mut self, now: Now, channel: &mut Channel, gap: &Gap) {
+        if gap.cause == GapCause::NoStore {
+            return;
+        }
+        channel.read_gap(gap.start, gap.end);
+        if self.query.is_none() && self.retry_at.is_none() {
+            self.retry_at = Some(now.mono + GAP_WAIT);
+        }
     }
 
     fn handle_failure(&mut self, now: Now) {

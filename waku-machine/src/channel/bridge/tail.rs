@@ -84,20 +84,24 @@ enum State {
 }
 
 impl Tail {
-    /// The past has just been read up to `latest`. This takes over what `earlier` has left unread.
+    /// The past has just been read up to `latest`, and ends at `until`. This takes over what `earlier`
+    /// has left unread.
     pub(super) fn new(
         now: Now,
         latest: &Latest,
+        until: Timestamp,
         stores_lacking: usize,
         earlier: Option<&Self>,
     ) -> Self {
         let since = latest.end();
-        let left_unread = earlier.and_then(Self::unread_from).unwrap_or(Timestamp::MAX);
+        let earlier = earlier.filter(|tail| !matches!(tail.state, State::Done));
+        let left_unread = earlier.map_or(Timestamp::MAX, |tail| tail.reread_from);
+        let until = earlier.map_or(until, |tail| until.max(tail.until));
         Self {
             since,
             reread_from: latest.start.min(left_unread),
             stores_lacking,
-            until: now.wall.max(since),
+            until: until.max(since),
             state: State::WaitingUntil(now.mono + FIRST_WAIT),
             attempts: 0,
         }
@@ -154,12 +158,6 @@ impl Tail {
         let wait = (FIRST_WAIT * 2u32.pow(self.attempts)).min(MAX_WAIT);
         let is_over = self.attempts == MAX_ATTEMPTS;
         self.state = if is_over { State::Done } else { State::WaitingUntil(now.mono + wait) };
-    }
-
-    /// Where the part that has not been read begins, unless all of it has been.
-    fn unread_from(&self) -> Option<Timestamp> {
-        let is_done = matches!(self.state, State::Done);
-        (!is_done).then_some(self.reread_from)
     }
 
     /// Returns true if the query is ours.

@@ -13,7 +13,7 @@ use crate::channel::item::GapCause;
 use crate::channel::keyring::{CipherInfo, KeyringInfo};
 use crate::channel::missing::Ended;
 use crate::channel::outbox::{CheckAnswer, SealRequest};
-use crate::channel::past::Past;
+use crate::channel::past::{Past, Unread};
 use crate::channel::unopened::Unopened;
 use crate::time::Now;
 
@@ -196,9 +196,14 @@ impl Channel {
 
 /// Queries.
 impl Channel {
-    /// Where the query for the past must start, unless that has been read to its end.
-    pub(in crate::channel) fn unread_past(&self, now: Now) -> Option<Timestamp> {
+    /// What the query for the past must read, unless that has been read to its end.
+    pub(in crate::channel) fn unread_past(&self, now: Now) -> Option<Unread> {
         self.past.next_read(now.wall)
+    }
+
+    /// Has the timestamps from `start` to `end` read as part of the past.
+    pub(in crate::channel) fn read_gap(&mut self, start: Timestamp, end: Timestamp) {
+        self.past.handle_gap(&mut self.cx, start, end);
     }
 
     pub(in crate::channel) fn advance_past(&mut self, timestamp: Timestamp) {

@@ -115,6 +115,7 @@ impl Record {
             joined_at: Timestamp::from_nanos(self.end),
             unread_from: self.unread_from.map(Timestamp::from_nanos),
             reread_from: None,
+            unread_until: None,
             unopened_from: self.unopened_from.map(Timestamp::from_nanos),
             keys: self.key,
         }

@@ -1,6 +1,7 @@
 //! Runs in which a later version broke a promise, or in which the oracle was wrong.
 
 mod clocks;
+mod history;
 mod oracle;
 mod peers;
 mod recovery;
