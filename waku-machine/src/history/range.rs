@@ -19,6 +19,7 @@ use super::reader::StoreReader;
 use super::recent::RecentHashes;
 use super::scope::{Scope, StoredMessage};
 use crate::capacity::Waiting;
+use crate::context::Context;
 use crate::item::Received;
 use crate::page_size::PageSizer;
 use crate::pager::Pager;
@@ -101,17 +102,19 @@ impl RangeFetch {
     /// has run out, because no Store has made progress.
     pub(super) fn advance(
         &mut self,
-        now: Instant,
+        cx: &mut Context,
         peers: &Peers,
         scope: &Scope,
         is_overdue: bool,
         ready: &mut VecDeque<StoredMessage>,
         waiting: &mut Waiting,
     ) {
+        let now = cx.now.mono;
         let stores = scope.stores(peers);
         self.update_readers(&stores);
+        let expects_more = scope.recall_stores(cx, peers) || scope.expects_more_stores(peers);
         // Until one Store is connected, nothing shows whether others will come along with it.
-        if self.awaits_first_dials && !stores.is_empty() && !scope.expects_more_stores(peers) {
+        if self.awaits_first_dials && !stores.is_empty() && !expects_more {
             self.awaits_first_dials = false;
         }
         self.release(ready);
@@ -123,7 +126,7 @@ impl RangeFetch {
             return;
         }
         let blocked_since = self.blocked_since.unwrap_or(now);
-        self.exclude_slow_stores(now, blocked_since, &stores, is_overdue, waiting);
+        self.exclude_slow_stores(cx, blocked_since, &stores, is_overdue, waiting);
         self.release(ready);
         self.blocked_since = if ready.is_empty() { Some(blocked_since) } else { None };
     }

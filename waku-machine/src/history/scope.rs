@@ -5,10 +5,12 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 use waku_proto::{ContentTopic, PeerId, PubsubTopic};
 
+use crate::context::Context;
 use crate::item::Received;
 use crate::peer_info::{PeerFailure, Service};
 use crate::peers::{Connection, Peers};
 use crate::query::Bookmark;
+use crate::report::Report;
 use crate::request::{Purpose, Reply};
 use crate::restamp;
 
@@ -58,6 +60,19 @@ impl Scope {
     /// Whether a dial or a search is under way that is likely to bring a further Store to ask.
     pub(super) fn expects_more_stores(&self, peers: &Peers) -> bool {
         self.only_peer.is_none() && peers.expects_more_stores(&self.shard)
+    }
+
+    /// Asks for a dial to each Store that we have been doing without, since those that we have kept
+    /// may have holes. Returns true if there are any.
+    pub(super) fn recall_stores(&self, cx: &mut Context, peers: &Peers) -> bool {
+        let mut has_recalled_any = false;
+        for &peer in peers.unused_stores(cx.now.mono, &self.shard, cx.config.max_connections) {
+            if self.allows(&peer) && !peers.is_awaited(&peer) {
+                cx.reports.push(Report::Awaited(peer));
+                has_recalled_any = true;
+            }
+        }
+        has_recalled_any
     }
 
     /// The messages in a Store's reply that belong to this subquery. Entries without a body, and

@@ -180,12 +180,12 @@ impl Subquery {
     }
 
     /// Takes the steps that need no request, such as going on without a Store that is too slow.
-    fn advance_source(&mut self, cx: &Context, peers: &Peers, waiting: &mut Waiting) {
+    fn advance_source(&mut self, cx: &mut Context, peers: &Peers, waiting: &mut Waiting) {
         let now = cx.now.mono;
         let is_overdue = self.is_overdue(now);
         match &mut self.source {
             Source::Range(fetch) => {
-                fetch.advance(now, peers, &self.scope, is_overdue, &mut self.ready, waiting);
+                fetch.advance(cx, peers, &self.scope, is_overdue, &mut self.ready, waiting);
             }
             Source::Hashes(lookup) => {
                 if lookup.is_batch_absent(peers, &self.scope, is_overdue) {

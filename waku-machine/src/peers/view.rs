@@ -4,10 +4,12 @@ use waku_proto::{PeerId, PubsubTopic};
 
 use super::need::may_serve;
 use super::setup::Setup;
+use super::shard::STORE_POOL_SIZE;
 use super::shard::ShardPeers;
 use super::{Connection, Peers};
 use crate::boundary::ConnectionId;
 use crate::peer_info::Service;
+use crate::time::Instant;
 
 /// Connections.
 impl Peers {
@@ -124,7 +126,27 @@ impl Peers {
     /// Whoever reads Stores waits a while for that one, since those that are connected may have holes.
     pub(crate) fn expects_more_stores(&self, topic: &PubsubTopic) -> bool {
         let mut connecting = self.connecting(topic, Service::Store);
-        self.is_searching() || connecting.any(|peer| self.connections.book.is_likely_up(peer))
+        self.is_searching()
+            || connecting
+                .any(|peer| self.connections.book.is_likely_up(peer) || self.is_awaited(peer))
+    }
+
+    /// The Stores for `topic` that we do without though they have worked, as at a crowded address. These
+    /// are only as many as its Store pool and `max_connections` have room for.
+    pub(crate) fn unused_stores(
+        &self,
+        now: Instant,
+        topic: &PubsubTopic,
+        max_connections: usize,
+    ) -> impl Iterator<Item = &PeerId> {
+        let stores = self.serving(topic, Service::Store).count()
+            + self.connecting(topic, Service::Store).count();
+        let free_connections = max_connections.saturating_sub(self.connections.outbound_count());
+        let room = STORE_POOL_SIZE.saturating_sub(stores).min(free_connections);
+        let unused = self.connections.book.unused(now).filter(move |(_, known)| {
+            known.last_profile.as_ref().is_some_and(|it| it.serves(topic, Service::Store))
+        });
+        unused.map(|(peer, _)| peer).take(room)
     }
 
     /// Whether we keep or make a connection to `peer` because it has been

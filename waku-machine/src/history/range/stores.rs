@@ -4,7 +4,8 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::RangeFetch;
-use crate::capacity::Waiting;
+use crate::capacity::{Quota, Waiting};
+use crate::context::Context;
 use crate::history::reader::StoreReader;
 use crate::history::timeouts::{RATE_LIMIT_TIMEOUT, UNRELIABLE_STORE_TIMEOUT};
 use crate::peer_info::Service;
@@ -35,12 +36,13 @@ impl RangeFetch {
     /// limit may last.
     pub(super) fn exclude_slow_stores(
         &mut self,
-        now: Instant,
+        cx: &Context,
         blocked_since: Instant,
         stores: &[&Connection],
         is_overdue: bool,
         waiting: &mut Waiting,
     ) {
+        let now = cx.now.mono;
         for timeout in [UNRELIABLE_STORE_TIMEOUT, RATE_LIMIT_TIMEOUT] {
             if now < blocked_since + timeout {
                 waiting.wake_at(blocked_since + timeout);
@@ -55,7 +57,7 @@ impl RangeFetch {
         }
         for index in 0..self.readers.len() {
             let reader = &self.readers[index];
-            let timeout = if is_unreliable(reader, stores) {
+            let timeout = if is_unreliable(cx, reader, stores) {
                 UNRELIABLE_STORE_TIMEOUT
             } else {
                 RATE_LIMIT_TIMEOUT
@@ -102,9 +104,12 @@ fn is_working(reader: &StoreReader, stores: &[&Connection]) -> bool {
 }
 
 /// Whether the Store is disconnected, is failing in this query, or has failed lately in other work
-/// and has not yet answered this query.
-fn is_unreliable(reader: &StoreReader, stores: &[&Connection]) -> bool {
+/// and has not yet answered this query. The last does not count if the Store is serving us at a pace
+/// that keeps to its rate limit, since it is then we who make the query wait.
+fn is_unreliable(cx: &Context, reader: &StoreReader, stores: &[&Connection]) -> bool {
     let Some(conn) = stores.iter().find(|conn| conn.peer == reader.peer) else { return true };
     let is_untried_since_failure = conn.has_failed(Service::Store) && !reader.has_answered;
-    reader.is_failing() || is_untried_since_failure
+    let is_serving_at_a_pace = cx.capacity.is_rate_limited(cx.now.mono, conn.id, Quota::History)
+        && cx.capacity.refused_for(conn.id, Quota::History).is_zero();
+    reader.is_failing() || (is_untried_since_failure && !is_serving_at_a_pace)
 }

@@ -224,6 +224,16 @@ impl AddressBook {
         }
     }
 
+    /// The known-good peers that are not dialled only because we have no use for them.
+    pub(in crate::peers) fn unused(
+        &self,
+        now: Instant,
+    ) -> impl Iterator<Item = (&PeerId, &KnownPeer)> {
+        self.known_good().filter(move |(_, known)| {
+            known.next_dial.is_some_and(|dial| dial.reason == WaitReason::Surplus || dial.at < now)
+        })
+    }
+
     /// Makes `peer` due now, if it waits only because we had no use for it.
     pub(in crate::peers) fn recall_if_surplus(&mut self, now: Instant, peer: PeerId) {
         if self.get(&peer).is_some_and(|known| waits_beyond(known, WaitReason::Surplus, now)) {
