@@ -78,7 +78,9 @@ pub(crate) struct Capacity {
     pub(crate) uplink: Uplink,
     /// The direction of the link in which stored messages arrive.
     pub(crate) downlink: Downlink,
-    /// How many requests have been made of Stores that were limiting our rate.
+    /// How many requests have been made of Stores.
+    store_requests: u64,
+    /// How many of those were made of Stores that were limiting our rate.
     paced_store_requests: u64,
 }
 
@@ -173,8 +175,11 @@ impl Capacity {
         round_trip: Duration,
     ) -> Ticket {
         if let Some(quota) = quota {
-            if quota != Quota::LightPush && self.is_rate_limited(now, connection, quota) {
-                self.paced_store_requests += 1;
+            if quota.is_for_store() {
+                self.store_requests += 1;
+                if self.is_rate_limited(now, connection, quota) {
+                    self.paced_store_requests += 1;
+                }
             }
             self.node(now, connection).handle_request(now, quota);
         }
@@ -184,6 +189,10 @@ impl Capacity {
         };
         let was_crowded = self.uplink.time_to_send(now, 0) >= CROWDED_DELAY;
         Ticket { connection, quota, sent_at: now, round_trip, upload, download: None, was_crowded }
+    }
+
+    pub(crate) fn store_requests(&self) -> u64 {
+        self.store_requests
     }
 
     /// Each such request moves the time at which the next one may be made.

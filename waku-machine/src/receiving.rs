@@ -259,6 +259,7 @@ impl Receiving {
         self.filter.handle_correction(step);
         self.mesh.handle_correction(step);
         self.feeds.handle_correction(cx, step);
+        self.review_recoveries();
     }
 }
 

@@ -111,3 +111,10 @@ pub(super) struct RecoveryNeeds {
     /// time.
     pub(super) must_compare_early: bool,
 }
+
+impl RecoveryChange {
+    /// Whether it does more than tell the application of a gap.
+    pub(super) fn moves_feed(&self) -> bool {
+        !matches!(self.event, RecoveryEvent::Gap { .. })
+    }
+}

@@ -4,6 +4,7 @@
 //! each are applied before the next is taken.
 
 use super::Receiving;
+use super::changes::RecoveryChange;
 use crate::context::Context;
 use crate::dedup::Dedup;
 use crate::ids::RecoveryId;
@@ -19,8 +20,16 @@ impl Receiving {
         let changes = self.recovery.start_tasks(cx, peers, &self.feeds, due.by_shard);
         self.feeds.apply_recovery_changes(cx, changes);
 
+        // What one task does may end the wait of another that has had its turn.
+        while self.drive_tasks(cx, peers) {}
+    }
+
+    /// Drives each task that can do something. Returns true if there was any.
+    fn drive_tasks(&mut self, cx: &mut Context, peers: &Peers) -> bool {
+        let mut has_driven_any = false;
         let mut pass = self.recovery.begin_pass(self.feeds.take_affected_tasks());
         while let Some(task) = self.recovery.next_task(cx, &mut pass) {
+            has_driven_any = true;
             self.split_task(cx, peers, task);
             self.drive_task(cx, peers, task);
             // A task is not split during its survey, which may just have ended.
@@ -28,6 +37,7 @@ impl Receiving {
                 self.drive_task(cx, peers, task);
             }
         }
+        has_driven_any
     }
 
     /// Moves a task's feeds whose subscriptions are full to a new task. Returns true if it has.
@@ -38,14 +48,15 @@ impl Receiving {
         true
     }
 
+    /// Has a task take steps until one makes no request and moves no feed. A step decides by the
+    /// state that it finds, so its own requests and changes can call for another.
     fn drive_task(&mut self, cx: &mut Context, peers: &Peers, task: RecoveryId) {
         loop {
-            let downloads = cx.capacity.downlink.started();
+            let requests = cx.capacity.store_requests();
             let changes = self.recovery.step_task(cx, peers, &self.feeds, task);
+            let has_moved_a_feed = changes.iter().any(RecoveryChange::moves_feed);
             self.feeds.apply_recovery_changes(cx, changes);
-            // If the step has begun a download, a Store that it had passed over earlier may now
-            // have that download to wait for. A further step finds that out.
-            if cx.capacity.downlink.started() == downloads {
+            if !has_moved_a_feed && cx.capacity.store_requests() == requests {
                 return;
             }
         }

@@ -67,6 +67,9 @@ pub(in crate::receiving) struct Task {
     restarts_timeout: bool,
     /// What has to happen before another step is of any use.
     waiting: Waiting,
+    /// What [`Self::end`] was at the last step. Any reader of Stores may show a later time, and a
+    /// reader that was done then has more to read.
+    end_at_last_step: Timestamp,
 }
 
 /// What came of one step of a task.
@@ -107,6 +110,7 @@ impl Task {
             timeout_from: cx.now.mono,
             restarts_timeout: false,
             waiting: Waiting::until(cx.now.mono),
+            end_at_last_step: Timestamp::MIN,
         }
     }
 
@@ -162,7 +166,8 @@ impl Task {
     }
 
     pub(super) fn is_wait_over(&self, cx: &Context) -> bool {
-        self.waiting.is_over(cx.now.mono, &cx.capacity)
+        let has_end_moved = self.survey.is_none() && self.end(cx) != self.end_at_last_step;
+        has_end_moved || self.waiting.is_over(cx.now.mono, &cx.capacity)
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
@@ -194,6 +199,7 @@ impl Task {
 
         let reason = Reason::of(&self.members);
         let wanted = stores::wanted_count(reason, &ShardStores::new(cx, peers, &self.shard));
+        self.end_at_last_step = self.end(cx);
         self.add_readers(cx, peers, wanted);
         self.review_pages(cx, feeds);
         let compared_up_to = self.reached_by_all_at_work(&ShardStores::new(cx, peers, &self.shard));

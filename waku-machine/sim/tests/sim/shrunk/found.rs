@@ -6,6 +6,7 @@ mod oracle;
 mod peers;
 mod recovery;
 mod sending;
+mod wake_ups;
 
 use super::*;
 
