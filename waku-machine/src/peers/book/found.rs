@@ -100,11 +100,12 @@ impl AddressBook {
         other_groups.filter(|other| other.overlaps(group)).count()
     }
 
-    /// Every found peer that has neither worked nor failed yet.
+    /// Every found peer that has not worked yet, and has not failed except in our own outages.
     pub(in crate::peers) fn untried(&self) -> impl Iterator<Item = &KnownPeer> {
         self.found_peers()
+            .filter(|peer| peer.found.online_backoff.failures() == 0)
             .map(|peer| peer.known)
-            .filter(|known| known.last_profile.is_none() && known.last_failure.is_none())
+            .filter(|known| known.last_profile.is_none())
     }
 
     /// The record that has exactly these bytes, if we have it. Its signature need not be checked

@@ -470,3 +470,20 @@ fn handover_is_compared_in_full_though_the_recovery_window_is_shorter() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn found_stores_that_failed_only_in_our_outage_are_waited_for() {
+    let mut world = World::new(seed(789_614_561))
+        .with_node(node(Nwaku036, 300).peer_exchange(true))
+        .with_node(node(Nwaku036, 2).without(LightPush).peer_exchange(true))
+        .with_node(node(Ours, 20).without(Store).database(0).peer_exchange(true));
+    let tree = world.announce_nodes();
+    let bob = ClientSpec::new().discovering(tree);
+    let mut story = Story::new(world.clients(1).with_client(bob));
+
+    story.at(0).subscribe(BOB, 0..1);
+    story.at(0).inject_for(BlackHole(BOB), millis(24_980));
+    story.at(950).send(ALICE, batch(24));
+
+    story.assert_promises_hold();
+}
