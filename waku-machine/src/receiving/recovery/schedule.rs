@@ -60,6 +60,8 @@ pub(super) struct Schedule {
     routine_from: Instant,
     /// When the client wakes up for it, if nothing else has woken it.
     routine_by: Instant,
+    /// When the latest recovery is to be followed up. An earlier comparison does not stand in for that.
+    follow_up_at: Instant,
     /// Neither a recovery nor an early routine comparison is scheduled before this time.
     not_before: Instant,
     /// When to report that no known peer serves the shard, while that is so.
@@ -75,6 +77,7 @@ impl Schedule {
             poll_at: None,
             routine_from: now + ROUTINE_INTERVAL,
             routine_by: now + ROUTINE_INTERVAL + ROUTINE_SLACK,
+            follow_up_at: now,
             not_before: now,
             report_unserved_at: None,
         }
@@ -96,6 +99,19 @@ impl Schedule {
     /// Brings the routine comparison forward, as far as [`MIN_INTERVAL`] allows.
     pub(super) fn compare_soon(&mut self, now: Instant) {
         self.compare_no_later_than(self.not_before.max(now));
+    }
+
+    /// A routine comparison that would come just before the follow-up waits for it, unless it has
+    /// been asked for early or follows up another recovery.
+    fn plan_follow_up(&mut self, now: Instant) {
+        self.follow_up_at = now + FOLLOW_UP_DELAY;
+        let is_at_usual_time = self.routine_by == self.routine_from + ROUTINE_SLACK;
+        if is_at_usual_time {
+            self.routine_from = self.follow_up_at;
+            self.routine_by = self.follow_up_at;
+        } else {
+            self.compare_no_later_than(self.follow_up_at);
+        }
     }
 
     fn compare_no_later_than(&mut self, time: Instant) {
@@ -126,6 +142,9 @@ impl Schedule {
         if is_routine_due {
             self.routine_from = now + ROUTINE_INTERVAL;
             self.routine_by = self.routine_from + ROUTINE_SLACK;
+            if now < self.follow_up_at {
+                self.compare_no_later_than(self.follow_up_at);
+            }
         }
 
         let admission = Admission::new(stores, feeds);
@@ -162,7 +181,7 @@ impl Schedule {
             } else if can_fetch {
                 due.push(id);
                 if needs_follow_up(coverage) {
-                    self.compare_no_later_than(now + FOLLOW_UP_DELAY);
+                    self.plan_follow_up(now);
                 }
             } else {
                 self.suspected.insert(id);

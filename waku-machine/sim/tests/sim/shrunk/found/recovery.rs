@@ -487,3 +487,39 @@ fn found_stores_that_failed_only_in_our_outage_are_waited_for() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn routine_comparison_does_not_stand_in_for_a_later_follow_up() {
+    let bob = ClientSpec::new().lazy_negotiation(false);
+    let world =
+        World::new(seed(789_660_211)).with_node(node(Nwaku036, 300)).clients(1).with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(BOB, 0..1);
+    story.at(728).send_and_cancel(ALICE, batch(58));
+    story.at(2_215).inject_for(Sleep(BOB), millis(2_359));
+    story.at(3_693).send(ALICE, batch(53));
+    story.at(5_141).inject_for(Sleep(BOB), millis(34_651));
+    story.at(7_171).send(ALICE, batch(16));
+    story.at(7_396).send(ALICE, batch(48));
+    story.at(8_508).send(ALICE, batch(26).count(6));
+    story.at(13_709).send(ALICE, batch(23));
+    story.at(14_273).send(ALICE, batch(54));
+    story.at(20_714).send(ALICE, batch(30));
+    story.at(22_970).send(ALICE, batch(46));
+    story.at(23_407).send(ALICE, batch(17).size(3_000));
+    story.at(24_179).send(ALICE, batch(15));
+    story.at(25_303).send(ALICE, batch(27));
+    story.at(25_910).send(ALICE, batch(34).kind(Urgent));
+    story.at(29_898).send(ALICE, batch(14));
+    story.at(34_898).send(ALICE, batch(60).kind(Urgent));
+    story.at(36_076).send(ALICE, batch(35).kind(Urgent));
+    story.at(36_360).inject_for(BlackHole(BOB), millis(111_196));
+    story.at(39_386).send(ALICE, batch(31).kind(WithMeta));
+    story.at(40_321).send(ALICE, batch(10));
+    story.at(63_149).send(ALICE, batch(3));
+    story.at(63_736).send(ALICE, batch(24).kind(Urgent));
+    story.at(64_626).send(ALICE, batch(20).count(6));
+
+    story.assert_promises_hold();
+}
