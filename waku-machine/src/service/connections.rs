@@ -16,6 +16,9 @@ const MAX_PER_PEER: usize = 2;
 /// As in nwaku, the side that dialled keeps a connection alive, and the other closes it when idle.
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+/// When a peer that has dialled us is pinged, before it is taken for idle. A relay peer that is being
+/// sent messages has no reason to send anything itself.
+const LAST_PING_AFTER: Duration = IDLE_TIMEOUT.saturating_sub(PING_INTERVAL);
 
 /// What to do about a connection that has been idle.
 #[derive(Debug, PartialEq, Eq)]
@@ -33,8 +36,9 @@ struct Connection {
 }
 
 impl Connection {
-    fn idle_timeout(&self) -> Duration {
-        if self.dialled { PING_INTERVAL } else { IDLE_TIMEOUT }
+    /// How long it may be quiet before it is pinged.
+    fn quiet_time(&self) -> Duration {
+        if self.dialled { PING_INTERVAL } else { LAST_PING_AFTER }
     }
 }
 
@@ -59,7 +63,7 @@ impl Connections {
         dialled: bool,
     ) -> Option<ConnectionId> {
         let connection = Connection { peer, dialled, last_heard: now };
-        self.deadlines.set(id, now + connection.idle_timeout());
+        self.deadlines.set(id, now + connection.quiet_time());
         self.open.insert(id, connection);
         let of_peer = self.by_peer.entry(peer).or_default();
         of_peer.push(id);
@@ -101,12 +105,17 @@ impl Connections {
     pub(super) fn handle_timeout(&mut self, now: Instant) -> Option<IdleAction> {
         while let Some(id) = self.deadlines.pop_due(now) {
             let connection = self.open.get(&id)?;
-            let is_idle = connection.last_heard + connection.idle_timeout() <= now;
-            if is_idle && !connection.dialled {
+            let close_at = connection.last_heard + IDLE_TIMEOUT;
+            if !connection.dialled && close_at <= now {
                 return Some(IdleAction::Close(id));
             }
-            let since = if is_idle { now } else { connection.last_heard };
-            let deadline = since + connection.idle_timeout();
+            let ping_at = connection.last_heard + connection.quiet_time();
+            let is_idle = ping_at <= now;
+            let deadline = match (is_idle, connection.dialled) {
+                (false, _) => ping_at,
+                (true, true) => now + PING_INTERVAL,
+                (true, false) => close_at,
+            };
             // If the sum has saturated, a deadline that is already due would loop for ever.
             if deadline > now {
                 self.deadlines.set(id, deadline);
@@ -136,7 +145,7 @@ mod tests {
 
         /// The model looks at the connection every second.
         #[test]
-        fn quiet_connection_is_pinged_if_dialled_and_else_closed(
+        fn quiet_connection_is_pinged_and_then_closed_unless_dialled(
             dialled: bool,
             silences in vec(prop_oneof![8 => 1..40u64, 1 => 295..305u64], 0..12),
         ) {
@@ -149,6 +158,8 @@ mod tests {
                     now += 1;
                     let due = if dialled {
                         (quiet_for % 15 == 0).then_some(IdleAction::Ping(id))
+                    } else if quiet_for == 285 {
+                        Some(IdleAction::Ping(id))
                     } else {
                         (quiet_for == 300).then_some(IdleAction::Close(id))
                     };

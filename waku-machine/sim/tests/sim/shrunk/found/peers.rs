@@ -169,3 +169,34 @@ fn store_that_takes_on_the_shard_is_noticed_though_others_serve_it() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn node_keeps_a_relay_client_that_only_listens() {
+    let alice = ClientSpec::new().storage(true);
+    let carol = ClientSpec::new().configure(|config| config.relay(true));
+    let world = World::new(seed(789_689_447))
+        .with_node(node(GoWaku, 300).database(0))
+        .with_node(node(Ours, 300).database(0).network(Network::cluster(5, 8)))
+        .with_client(alice)
+        .clients(1)
+        .with_client(carol);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(ALICE, 20_000), secs(157));
+    story.at(0).subscribe(CAROL, 0..2);
+    story.at(2_000).send(ALICE, batch(68).count(170).size(10_000));
+    story.at(6_405).send(ALICE, batch(67).count(28).topic(1));
+    story.at(8_458).send(ALICE, batch(20).topic(1));
+    story.at(14_296).send(ALICE, batch(51).topic(1));
+    story.at(16_575).send(ALICE, batch(45));
+    story.at(24_329).send(ALICE, batch(21).topic(1));
+    story.at(25_523).send(ALICE, batch(2).topic(1));
+    story.at(28_972).send(ALICE, batch(54));
+    story.at(30_834).send(ALICE, batch(11));
+    story.at(34_201).send(ALICE, batch(30));
+    story.at(36_950).send(ALICE, batch(36));
+    story.at(36_980).send(ALICE, batch(42).count(20).topic(1));
+    story.at(38_479).send(ALICE, batch(10).topic(1));
+
+    story.assert_promises_hold();
+}
