@@ -60,6 +60,8 @@ pub(super) struct KnownPeer {
     pub(super) stale_connection_until: Instant,
     /// Counts the dials and connections that have ended since the last stable connection.
     pub(super) backoff: Backoff,
+    /// Limits the rate of redials. It runs ahead of the present by one interval for each recent dial.
+    redial_clock: Instant,
     /// This is `None` while the peer is being dialled or is connected.
     next_dial: Option<ScheduledDial>,
 }

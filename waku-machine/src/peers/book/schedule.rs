@@ -37,6 +37,10 @@ pub(super) const MAX_FAILURES_OF_KNOWN_GOOD_PEER: u32 = 8;
 pub(super) const DIAL_BURST: u32 = 16;
 /// Once the burst is used up, dials are this far apart, however many peers are known.
 pub(super) const DIAL_INTERVAL: Duration = Duration::from_millis(250);
+/// One peer can be dialled this often as fast as its waits allow. That covers a short outage.
+const REDIAL_BURST: u32 = 8;
+/// After that, its redials are this far apart, however often its waits start again from the shortest.
+const REDIAL_INTERVAL: Duration = Duration::from_secs(3);
 
 /// Why a peer is waiting for its next dial. This decides which events cut the wait short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +93,7 @@ impl AddressBook {
         self.dial_clock = self.dial_clock.max(now) + DIAL_INTERVAL;
         self.unschedule(peer);
         let known = self.peers.get_mut(&peer)?;
+        known.redial_clock = known.redial_clock.max(now) + REDIAL_INTERVAL;
         let address = known.addresses.first()?.clone();
         Some(Dial { address, identity: known.reusable_identity.take() })
     }
@@ -143,7 +148,7 @@ impl AddressBook {
         if reason == WaitReason::Retry
             && let Some(dial) = self.redial_of_found_peer(now, rng, peer, offline_for)
         {
-            self.schedule(peer, dial.at, dial.reason);
+            self.schedule_within_rate(peer, dial.at, dial.reason);
             return;
         }
         let waits = match (reason, offline_for) {
@@ -158,7 +163,14 @@ impl AddressBook {
         };
         let Some(known) = self.peers.get_mut(&peer) else { return };
         let wait = waits.next_wait(&mut known.backoff, rng);
-        self.schedule(peer, now + wait, reason);
+        self.schedule_within_rate(peer, now + wait, reason);
+    }
+
+    /// Makes `peer` due at this time, or as soon after it as the limit on its redials allows.
+    fn schedule_within_rate(&mut self, peer: PeerId, at: Instant, reason: WaitReason) {
+        let Some(known) = self.get(&peer) else { return };
+        let allowed_at = known.redial_clock - REDIAL_INTERVAL * (REDIAL_BURST - 1);
+        self.schedule(peer, at.max(allowed_at), reason);
     }
 
     /// The longest wait of a found peer that we cannot do without. However many are known, that costs
@@ -295,6 +307,7 @@ impl AddressBook {
     pub(in crate::peers) fn forget_failures(&mut self, now: Instant) {
         for known in self.peers.values_mut() {
             known.backoff.reset();
+            known.redial_clock = Instant::ZERO;
             known.reputations = PerService::default();
         }
         for reason in

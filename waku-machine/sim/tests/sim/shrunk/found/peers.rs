@@ -200,3 +200,22 @@ fn node_keeps_a_relay_client_that_only_listens() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn node_that_keeps_crashing_is_not_dialled_too_often() {
+    let alice = ClientSpec::new().lazy_negotiation(false);
+    let world = World::new(seed(789_598_785))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 40).without(LightPush))
+        .with_node(node(Ours, 2).without(Store))
+        .with_client(alice)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Crash(NodeId(1)), millis(20_736));
+    story.at(2_787).inject_for(Crash(NodeId(0)), millis(86_813));
+    story.at(22_778).inject_for(Crash(NodeId(1)), millis(21_961));
+    story.at(34_061).inject_for(Crash(NodeId(1)), millis(65_730));
+
+    story.assert_promises_hold();
+}
