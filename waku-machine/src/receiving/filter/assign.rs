@@ -95,6 +95,7 @@ impl Filter {
             self.stale_connection_until.set(conn.id, conn.stale_connection_until);
         }
         let session = self.sessions.entry(conn.id).or_insert_with(|| Session::new(now));
+        session.forget_old_failures(now.mono);
 
         // What it holds for a pool that it has left gives way here only if the room is needed.
         let mut released = Vec::new();

@@ -114,6 +114,13 @@ impl Session {
         removed.held
     }
 
+    /// Forgets the failures of requests that were not retried, because their topics went to another peer.
+    pub(super) fn forget_old_failures(&mut self, now: Instant) {
+        if self.topics.wanted_count() == 0 && self.retry_at + LONGEST_RETRY <= now {
+            self.backoff.reset();
+        }
+    }
+
     /// Has the node pinged at once, and every topic subscribed to again after that.
     pub(super) fn verify(&mut self, now: Instant) {
         self.ping_at = now;

@@ -219,3 +219,25 @@ fn node_that_keeps_crashing_is_not_dialled_too_often() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn handover_waits_for_a_filter_peer_that_failed_long_ago() {
+    let alice = ClientSpec::new().storage(true).configure(|config| config.pool_size(1));
+    let world = World::new(seed(789_599_626))
+        .with_node(node(Nwaku038, 2))
+        .with_node(node(Nwaku036, 100).database(0))
+        .with_client(alice)
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(ClockBehind(BOB, secs(260_000)), secs(203));
+    story.calls(ALICE, [join("A")]);
+    story.calls(BOB, [join("A")]);
+    story.at(6_308).calls(ALICE, [LINE]);
+    story.at(10_344).subscribe_with_recovery(ALICE, 0..1, secs(30), secs(0));
+    story.at(84_927).inject_for(Refuses(NodeId(0), Filter), millis(103_864));
+    story.at(136_875).calls(ALICE, [ChangeKey('B')]);
+    story.at(140_321).world.client(ALICE).reconnect();
+
+    story.assert_promises_hold();
+}
