@@ -23,6 +23,8 @@ pub(super) struct Candidate {
     pub(super) round_trip: Duration,
     /// If this is false, it can only fill a vacancy or replace a penalized member.
     pub(super) may_replace_working_member: bool,
+    /// If this is false, being nearer than a member is no reason to replace it.
+    pub(super) may_replace_farther_member: bool,
 }
 
 impl Candidate {
@@ -40,7 +42,7 @@ impl Candidate {
         let is_clearly_nearer = gain >= MIN_ROUND_TRIP_GAIN.max(member.round_trip / 3);
         let is_better = match merit {
             Ordering::Less => true,
-            Ordering::Equal => is_clearly_nearer,
+            Ordering::Equal => is_clearly_nearer && self.may_replace_farther_member,
             Ordering::Greater => false,
         };
         self.may_replace_working_member && is_better
@@ -104,6 +106,7 @@ mod tests {
             tier: Tier::Own,
             round_trip: Duration::from_millis(round_trip_millis),
             may_replace_working_member: true,
+            may_replace_farther_member: true,
         }
     }
 

@@ -59,6 +59,7 @@ prop_compose! {
             tier: Tier::Own,
             round_trip: Duration::from_millis(round_trip_millis),
             may_replace_working_member,
+            may_replace_farther_member: true,
         }
     }
 }

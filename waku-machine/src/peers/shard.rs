@@ -26,6 +26,9 @@ pub(crate) const STORE_POOL_SIZE: usize = 3;
 const MAX_FILTER_PEERS: usize = 24;
 /// Gossipsub fills its mesh within a few heartbeats of a second each, if the peers let it.
 const GRAFT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A change of Filter peers costs a comparison with the Stores. So for this long after one, no other is
+/// made merely to get nearer.
+const FILTER_SETTLING_TIME: Duration = Duration::from_secs(180);
 
 /// The shards for which we keep pools.
 pub(super) type ShardsInUse = BTreeMap<PubsubTopic, ShardPeers>;
@@ -102,6 +105,8 @@ pub(super) struct ShardPeers {
     /// For each pool, whether all its members were penalized at the last update. The application is
     /// warned when that begins.
     has_only_penalized_members: PerService<bool>,
+    /// Until when the members of the Filter pool stay, even if there are nearer peers.
+    filter_settled_at: Instant,
     /// This is `None` unless we relay the shard.
     pub(super) mesh: Option<Mesh>,
     pub(super) health: HealthReporter,
@@ -116,6 +121,7 @@ impl ShardPeers {
         Self {
             pools: PerService::default(),
             has_only_penalized_members: PerService::default(),
+            filter_settled_at: Instant::ZERO,
             mesh: None,
             health: HealthReporter::new(Health::new(&cx.config, |_| 0)),
             last_used: cx.now.mono,
@@ -226,15 +232,20 @@ impl ShardPeers {
         let tiers = Tiers::assign(book, service, size, &members_before, serving.clone());
 
         let now = cx.now.mono;
+        let is_settling = service == Service::Filter && now < self.filter_settled_at;
         let candidates = serving.map(|conn| Candidate {
             id: conn.id,
             rank: conn.rank(service),
             tier: tiers.of(conn.id),
             round_trip: conn.round_trip(),
             may_replace_working_member: replace == Replace::AnyMember && conn.is_stable(now),
+            may_replace_farther_member: !is_settling,
         });
         let replaced = self.pools[service].update(size, candidates.collect());
         cx.stats.peers_replaced += replaced;
+        if service == Service::Filter && replaced > 0 {
+            self.filter_settled_at = now + FILTER_SETTLING_TIME;
+        }
         self.members(service) != members_before
     }
 

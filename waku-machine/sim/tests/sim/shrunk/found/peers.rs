@@ -241,3 +241,26 @@ fn handover_waits_for_a_filter_peer_that_failed_long_ago() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn filter_pool_does_not_move_to_a_nearer_peer_twice_in_a_row() {
+    let bob = ClientSpec::new().configure(|config| config.pool_size(1));
+    let world = World::new(seed(789_689_740))
+        .with_node(node(Nwaku038, 300).database(0))
+        .with_node(node(Nwaku036, 20))
+        .with_node(node(Nwaku036, 100).database(0))
+        .clients(1)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.calls(BOB, [join("a")]);
+    story.at(63_294).calls(ALICE, [join("a")]);
+    story.at(79_222).calls(ALICE, [LINE]);
+    story.at(95_513).inject_for(Refuses(NodeId(2), Filter), millis(9_497));
+    story.at(95_703).inject_for(Quit(ALICE), millis(1_602));
+    story.at(96_815).inject_for(Refuses(NodeId(1), Filter), millis(349));
+    story.at(97_103).subscribe(BOB, 0..2);
+    story.at(97_875).inject_for(Refuses(NodeId(1), Filter), millis(34_512));
+
+    story.assert_promises_hold();
+}
