@@ -16,6 +16,7 @@
 //! - [`replies`]: what a reply means for the message and for the peer.
 //! - [`entry`]: what happens to the message next.
 
+mod acceptances;
 mod admission;
 mod backlog;
 mod checks;
@@ -44,6 +45,7 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 use waku_proto::{MessageHash, PubsubTopic};
 
+use self::acceptances::Acceptances;
 use self::backlog::Backlog;
 use self::checks::StoreChecks;
 use self::entry::{Entry, Next};
@@ -76,6 +78,7 @@ const MAX_OWN_HASHES: usize = 16_384;
 pub(crate) struct Sending {
     outbox: Outbox,
     backlog: Backlog,
+    acceptances: Acceptances,
     timestamper: Timestamper,
     proofs: Proofs,
     /// `None` unless the client has an RLN allowance.
@@ -111,6 +114,7 @@ impl Sending {
         let mut sending = Self {
             outbox: Outbox::default(),
             backlog: Backlog::default(),
+            acceptances: Acceptances::default(),
             timestamper: Timestamper::default(),
             proofs: Proofs::default(),
             member: Member::new(cx, saved_ids),

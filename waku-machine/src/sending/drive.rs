@@ -60,7 +60,9 @@ impl Sending {
     }
 
     fn handle_peers_changed(&mut self, cx: &mut Context, peers: &Peers) {
-        self.preopened.retain(|connection| peers.connection(connection).is_some());
+        let is_open = |connection| peers.connection(connection).is_some();
+        self.preopened.retain(is_open);
+        self.acceptances.retain(is_open);
         for (store, check) in self.checks.take_orphans(peers) {
             self.handle_check_ended(cx, peers, check, CheckResult::Interrupted(store));
         }

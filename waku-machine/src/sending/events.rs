@@ -4,7 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use waku_proto::{Bytes, MessageHash, PeerId, PubsubTopic, WakuMessage};
+use waku_proto::{Bytes, MessageHash, PeerId, PubsubTopic, Status, WakuMessage};
 
 use super::choice::{route, store};
 use super::entry::{CheckResult, Entry, FailedCopy, Next, State};
@@ -55,6 +55,14 @@ impl Sending {
         report_verdict(cx, peers, reply, Service::LightPush, verdict);
 
         if let Some(entry) = self.outbox.get_mut(id) {
+            match lightpush.failure {
+                None => self.acceptances.insert(cx.now.mono, reply.connection, &entry.topic),
+                Some(failure) if failure.status() == Some(Status::NoPeers) => {
+                    let accepted_at = self.acceptances.latest(reply.connection, &entry.topic);
+                    entry.handle_no_relay_peers(cx.now.mono, reply.peer, accepted_at);
+                }
+                Some(_) => {}
+            }
             let result = lightpush.result(entry);
             let next = handle_copy_result(cx, peers, entry, reply.peer, result);
             self.apply(cx, id, next);

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use waku_proto::{PeerId, Status};
 
 use crate::peer_info::PeerFailure;
+use crate::time::Instant;
 
 /// A peer that has failed a message this often comes after all others for it, even after the peer
 /// that is kept as a witness. One or two failures may be bad luck.
@@ -35,6 +36,8 @@ pub(in crate::sending) struct Attempt {
     pub(super) is_suspected_of_discarding: bool,
     /// The peer has refused the message's present RLN proof, or its lack of one.
     pub(super) has_refused_proof: bool,
+    /// When the peer last answered 505 for the message under its present timestamp.
+    pub(super) no_relay_peers_at: Option<Instant>,
     reception: Reception,
     last_failure: Option<PeerFailure>,
 }
@@ -47,6 +50,7 @@ impl Attempt {
             tries: 0,
             is_suspected_of_discarding: false,
             has_refused_proof: false,
+            no_relay_peers_at: None,
             reception: Reception::Unread,
             last_failure: None,
         }
@@ -150,6 +154,7 @@ impl Attempt {
     /// has timed out does not, because a new timestamp will not make it answer.
     pub(super) fn handle_new_timestamp(&mut self) {
         self.reception = Reception::Unread;
+        self.no_relay_peers_at = None;
         if self.last_failure != Some(PeerFailure::TimedOut) {
             self.tries = 0;
         }

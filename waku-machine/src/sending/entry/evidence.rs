@@ -163,6 +163,12 @@ impl Evidence {
         }
     }
 
+    /// A node that relays other messages keeps refusing this one. So if a witness has had it, a shared
+    /// database is not the only reason.
+    pub(super) fn handle_refused_as_duplicate(&mut self) {
+        self.seems_relayed |= self.was_witnessed;
+    }
+
     /// Starts the wait for a witness unless it is running, and returns when it started.
     pub(super) fn start_witness_timeout(&mut self, now: Instant) -> Instant {
         let since = self.waiting_for_witness_since.unwrap_or(now);

@@ -66,6 +66,22 @@ impl Entry {
         Next::Enter(State::Queued)
     }
 
+    /// `peer` has answered 505, and has last accepted another message of the shard at `accepted_at`. If
+    /// that was between two such answers, it has peers to relay to, and so has seen this message before.
+    pub(in crate::sending) fn handle_no_relay_peers(
+        &mut self,
+        now: Instant,
+        peer: PeerId,
+        accepted_at: Option<Instant>,
+    ) {
+        let refused_at = self.attempt_mut(peer).no_relay_peers_at.replace(now);
+        if let (Some(refused_at), Some(accepted_at)) = (refused_at, accepted_at)
+            && refused_at < accepted_at
+        {
+            self.evidence.handle_refused_as_duplicate();
+        }
+    }
+
     /// Makes every other peer come before `peer` for this message.
     pub(in crate::sending) fn exhaust(&mut self, peer: PeerId) {
         self.attempt_mut(peer).exhaust();

@@ -143,3 +143,20 @@ fn short_run_of_refusals_does_not_throw_the_pace_far_back() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn refusal_by_a_node_that_relays_other_messages_shows_a_duplicate() {
+    let world = World::new(seed(789_611_971))
+        .with_node(node(Nwaku036, 100).without(Relay).database(0))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(GoWaku, 100).network(Network::shard(66, 900)))
+        .clients(3);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(TokenBuckets(NodeId(0), LightPush, 1, secs(1)), secs(137));
+    story.at(0).inject_for(TokenBuckets(NodeId(1), LightPush, 1, secs(1)), secs(137));
+    story.at(2_000).send(ALICE, batch(48).count(90));
+    story.at(61_489).inject_for(RefusesButDelivers(NodeId(1)), millis(156_702));
+
+    story.assert_promises_hold();
+}
