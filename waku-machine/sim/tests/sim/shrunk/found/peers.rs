@@ -169,3 +169,98 @@ fn store_that_takes_on_the_shard_is_noticed_though_others_serve_it() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn node_keeps_a_relay_client_that_only_listens() {
+    let alice = ClientSpec::new().storage(true);
+    let carol = ClientSpec::new().configure(|config| config.relay(true));
+    let world = World::new(seed(789_689_447))
+        .with_node(node(GoWaku, 300).database(0))
+        .with_node(node(Ours, 300).database(0).network(Network::cluster(5, 8)))
+        .with_client(alice)
+        .clients(1)
+        .with_client(carol);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(ALICE, 20_000), secs(157));
+    story.at(0).subscribe(CAROL, 0..2);
+    story.at(2_000).send(ALICE, batch(68).count(170).size(10_000));
+    story.at(6_405).send(ALICE, batch(67).count(28).topic(1));
+    story.at(8_458).send(ALICE, batch(20).topic(1));
+    story.at(14_296).send(ALICE, batch(51).topic(1));
+    story.at(16_575).send(ALICE, batch(45));
+    story.at(24_329).send(ALICE, batch(21).topic(1));
+    story.at(25_523).send(ALICE, batch(2).topic(1));
+    story.at(28_972).send(ALICE, batch(54));
+    story.at(30_834).send(ALICE, batch(11));
+    story.at(34_201).send(ALICE, batch(30));
+    story.at(36_950).send(ALICE, batch(36));
+    story.at(36_980).send(ALICE, batch(42).count(20).topic(1));
+    story.at(38_479).send(ALICE, batch(10).topic(1));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn node_that_keeps_crashing_is_not_dialled_too_often() {
+    let alice = ClientSpec::new().lazy_negotiation(false);
+    let world = World::new(seed(789_598_785))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 40).without(LightPush))
+        .with_node(node(Ours, 2).without(Store))
+        .with_client(alice)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Crash(NodeId(1)), millis(20_736));
+    story.at(2_787).inject_for(Crash(NodeId(0)), millis(86_813));
+    story.at(22_778).inject_for(Crash(NodeId(1)), millis(21_961));
+    story.at(34_061).inject_for(Crash(NodeId(1)), millis(65_730));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn handover_waits_for_a_filter_peer_that_failed_long_ago() {
+    let alice = ClientSpec::new().storage(true).configure(|config| config.pool_size(1));
+    let world = World::new(seed(789_599_626))
+        .with_node(node(Nwaku038, 2))
+        .with_node(node(Nwaku036, 100).database(0))
+        .with_client(alice)
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(ClockBehind(BOB, secs(260_000)), secs(203));
+    story.calls(ALICE, [join("A")]);
+    story.calls(BOB, [join("A")]);
+    story.at(6_308).calls(ALICE, [LINE]);
+    story.at(10_344).subscribe_with_recovery(ALICE, 0..1, secs(30), secs(0));
+    story.at(84_927).inject_for(Refuses(NodeId(0), Filter), millis(103_864));
+    story.at(136_875).calls(ALICE, [ChangeKey('B')]);
+    story.at(140_321).world.client(ALICE).reconnect();
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn filter_pool_does_not_move_to_a_nearer_peer_twice_in_a_row() {
+    let bob = ClientSpec::new().configure(|config| config.pool_size(1));
+    let world = World::new(seed(789_689_740))
+        .with_node(node(Nwaku038, 300).database(0))
+        .with_node(node(Nwaku036, 20))
+        .with_node(node(Nwaku036, 100).database(0))
+        .clients(1)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.calls(BOB, [join("a")]);
+    story.at(63_294).calls(ALICE, [join("a")]);
+    story.at(79_222).calls(ALICE, [LINE]);
+    story.at(95_513).inject_for(Refuses(NodeId(2), Filter), millis(9_497));
+    story.at(95_703).inject_for(Quit(ALICE), millis(1_602));
+    story.at(96_815).inject_for(Refuses(NodeId(1), Filter), millis(349));
+    story.at(97_103).subscribe(BOB, 0..2);
+    story.at(97_875).inject_for(Refuses(NodeId(1), Filter), millis(34_512));
+
+    story.assert_promises_hold();
+}
