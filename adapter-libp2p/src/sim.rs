@@ -68,6 +68,15 @@ pub fn app<F>(run: impl FnMut(Client<Simulated>) -> F + 'static) -> App
 where
     F: Future<Output: Exit> + 'static,
 {
+    app_on(run)
+}
+
+/// As [`app`], for code that names the client of one runtime, such as `waku_adapter_smol::Client`.
+/// Only the type differs: the client is simulated, and that runtime is not started.
+pub fn app_on<R, F>(run: impl FnMut(Client<R>) -> F + 'static) -> App
+where
+    F: Future<Output: Exit> + 'static,
+{
     App::new(run, || Box::new(Plain))
 }
 

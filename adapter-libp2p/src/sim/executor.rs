@@ -54,6 +54,7 @@ pub(super) struct Tasks {
     spawned: UnboundedReceiver<BoxFuture<'static, ()>>,
     woken: Arc<WakeFlag>,
     /// Is woken together with any task. That is for an executor that has to be told.
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "only tokio has to be told"))]
     pub(super) parent: Arc<AtomicWaker>,
 }
 

@@ -235,11 +235,21 @@ impl World {
 
     /// As [`Self::run_for`], but stops at a violation and returns it.
     pub fn try_run_for(&mut self, duration: Duration) -> Result<(), Violation> {
-        let limit = self.now() + duration;
+        self.try_run_until(duration, || false)
+    }
+
+    /// As [`Self::try_run_for`], but stops the clock as soon as `should_stop` returns true. That lets
+    /// an event loop outside the world answer an event at the moment at which it happens.
+    pub fn try_run_until(
+        &mut self,
+        at_most: Duration,
+        mut should_stop: impl FnMut() -> bool,
+    ) -> Result<(), Violation> {
+        let limit = self.now() + at_most;
         let mut tasks_at_this_time = 0;
         self.drain_devices();
         self.schedule_woken_programs();
-        while self.out.violation.is_none() {
+        while self.out.violation.is_none() && !should_stop() {
             let Some(Scheduled { at, task, .. }) = self.out.env.scheduler.pop(limit) else {
                 self.out.env.now = limit;
                 break;
