@@ -18,7 +18,7 @@ use crate::item::Decoder;
 use crate::notifications::Notifications;
 use crate::options::{HistoryOptions, SendOptions, SubscribeOptions};
 use crate::settings::{Network, Settings};
-use crate::status::{Health, HealthLevel, Peer};
+use crate::status::{Health, HealthLevel, Peer, SyncReport};
 use crate::storage::Storage;
 use crate::subscription::Subscription;
 use crate::wakeups::Wakeups;
@@ -230,6 +230,20 @@ impl Client {
     /// fetched. They are when it is turned off.
     fn set_metered(&self, on: bool) {
         self.inner.set_metered(on);
+    }
+
+    /// While this is on, the client keeps no spare connections, and does all its upkeep in one burst
+    /// every four minutes. Messages still leave and arrive at once, but a connection that breaks in
+    /// silence is noticed only in the next burst.
+    fn set_low_power(&self, on: bool) {
+        self.inner.set_low_power(on);
+    }
+
+    /// Connects, sends what is queued, fetches what was missed, closes every connection and saves,
+    /// all within `limit`. The client is then paused. Subscribe and join first: the items wait in
+    /// their handles. The sync goes on if the wait is cancelled, and `pause` ends it early.
+    async fn short_sync(&self, limit: Duration) -> Result<SyncReport> {
+        Ok(self.wakeups.run(self.inner.short_sync(limit)).await?.into())
     }
 
     /// Gives queued messages up to `grace` to reach their outcomes, and waits until storage is

@@ -49,6 +49,9 @@ impl Network {
 /// A client's settings. One that is left out has the default that `docs/settings.md` gives.
 #[derive(Clone, uniffi::Record)]
 pub(crate) struct Settings {
+    /// Whether the client starts in low-power mode.
+    #[uniffi(default = None)]
+    low_power: Option<bool>,
     /// Whether peers are asked for the records of others.
     #[uniffi(default = None)]
     peer_exchange: Option<bool>,
@@ -91,6 +94,7 @@ impl Settings {
         let (_, outbox_bytes) = config.get_outbox_capacity();
         let (_, subscription_bytes) = config.get_subscription_capacity();
         config
+            .set_if(self.low_power, Config::low_power)
             .set_if(self.peer_exchange, Config::peer_exchange)
             .set_if(count(self.pool_size), Config::pool_size)
             .set_if(count(self.max_connections), Config::max_connections)

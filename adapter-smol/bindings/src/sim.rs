@@ -154,6 +154,11 @@ impl Simulation {
         self.thread.call(move |hosted| hosted.world.inject_random_faults(clients, length))
     }
 
+    /// Whether a device is awake, and has been neither killed nor made to quit.
+    fn is_running(&self, device: u32) -> Result<bool, SimulationError> {
+        self.thread.call(move |hosted| hosted.world.is_running(ClientId(device as usize)))
+    }
+
     /// A hash of all that has happened, with the times.
     fn trace_hash(&self) -> Result<u64, SimulationError> {
         self.thread.call(|hosted| hosted.world.trace_hash())

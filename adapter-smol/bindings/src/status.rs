@@ -1,4 +1,4 @@
-//! Snapshots of a client's health and peers.
+//! Snapshots of a client's health and peers, and of what a short sync has left undone.
 
 use std::time::Duration;
 
@@ -80,6 +80,27 @@ impl From<waku::PeerInfo> for Peer {
             shards: peer.shards,
             round_trip: peer.round_trip,
             last_failure: peer.last_failure.map(|failure| failure.to_string()),
+        }
+    }
+}
+
+/// What a short sync has left undone. The next one goes on with it.
+#[derive(uniffi::Record)]
+pub(crate) struct SyncReport {
+    /// Whether nothing is left.
+    finished: bool,
+    /// How many messages have no outcome yet.
+    pending_sends: u32,
+    /// How many subscriptions and channels have not fetched all that they missed.
+    subscriptions_behind: u32,
+}
+
+impl From<waku::SyncReport> for SyncReport {
+    fn from(report: waku::SyncReport) -> Self {
+        Self {
+            finished: report.is_finished(),
+            pending_sends: report.pending_sends() as u32,
+            subscriptions_behind: report.subscriptions_behind() as u32,
         }
     }
 }

@@ -3,6 +3,7 @@
 //! UniFFI has such a program behind a feature. Cargo would turn that feature on for the whole
 //! workspace, and every `cargo test` would then build the generator.
 
+use anyhow::Context;
 use clap::{Parser, ValueEnum};
 use uniffi_bindgen::bindings::{GenerateOptions, TargetLanguage, generate};
 
@@ -46,9 +47,10 @@ fn main() -> anyhow::Result<()> {
     });
     generate(GenerateOptions {
         languages: languages.collect(),
-        source: library.into(),
+        source: library.as_str().into(),
         out_dir: out_dir.into(),
         metadata_no_deps: true,
         ..GenerateOptions::default()
     })
+    .with_context(|| format!("cannot generate bindings from {library}"))
 }
