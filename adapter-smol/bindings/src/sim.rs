@@ -8,10 +8,11 @@ mod fault;
 mod rng;
 mod thread;
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::Waker;
 use std::time::Duration;
 
-use smol::channel::{Receiver, Sender, unbounded};
+use smol::channel::{Receiver, unbounded};
 use waku_adapter_smol::machine::{self, Instant, Now};
 use waku_adapter_smol::sim::{ClientId, ClientSpec, Violation, World, seed};
 use waku_adapter_smol::{Config, Network, Timestamp};
@@ -44,38 +45,17 @@ impl From<Violation> for SimulationError {
 pub(crate) struct Simulation {
     thread: WorldThread,
     links: Links,
+    device_count: AtomicU32,
     /// The application's tasks that the world has woken.
     woken: Receiver<Waker>,
     events: Receiver<DeviceEvent>,
-}
-
-/// The world, and what only its own thread uses.
-struct Hosted {
-    world: World,
-    /// For each device, the way to have its process run.
-    nudges: Vec<Sender<()>>,
-}
-
-impl Hosted {
-    /// A process reads the clock only when it runs. This runs each, so that the application's next
-    /// calls are made at the present time.
-    fn update_clocks(&mut self) -> Result<(), Violation> {
-        for nudge in &self.nudges {
-            // If this fails, the last one is still waiting.
-            let _ = nudge.try_send(());
-        }
-        self.world.try_run_for(Duration::ZERO)
-    }
 }
 
 #[uniffi::export]
 impl Simulation {
     #[uniffi::constructor]
     fn new(number: u64, nodes: u8) -> Result<Self> {
-        let start = move || Hosted {
-            world: World::new(seed(number)).with_network(network()).nodes(nodes.into()),
-            nudges: Vec::new(),
-        };
+        let start = move || World::new(seed(number)).with_network(network()).nodes(nodes.into());
         let thread = WorldThread::spawn(start).map_err(|error| {
             WakuError::Unavailable(format!("the simulator's thread did not start: {error}"))
         })?;
@@ -86,20 +66,17 @@ impl Simulation {
             events: event_sender,
             rng: SeededRng::new(number),
         };
-        Ok(Self { thread, links, woken, events })
+        Ok(Self { thread, links, device_count: AtomicU32::new(0), woken, events })
     }
 
     /// Adds a device that knows every node, and returns its number. An event brings its client.
     fn add_device(&self, storage: bool, settings: Settings) -> Result<u32> {
         check(&settings)?;
+        let number = self.device_count.fetch_add(1, Ordering::Relaxed);
         let links = self.links.clone();
-        let added = self.thread.replace(move |Hosted { world, mut nudges }| {
-            let number = nudges.len() as u32;
-            let (program, nudge) = device::program(number, links);
-            nudges.push(nudge);
-            let spec = ClientSpec::new().storage(storage).program(program);
-            let world = world.with_client(spec.configure(move |config| settings.apply(config)));
-            (Hosted { world, nudges }, number)
+        let added = self.thread.replace(move |world| {
+            let spec = ClientSpec::new().storage(storage).program(device::program(number, links));
+            (world.with_client(spec.configure(move |config| settings.apply(config))), number)
         });
         added.map_err(|error| WakuError::Closed(error.to_string()))
     }
@@ -108,14 +85,13 @@ impl Simulation {
     /// many nanoseconds the world has run in all. Call `take_events` and then `wake_tasks` next.
     fn run(&self, nanos: u64) -> Result<u64, SimulationError> {
         let (woken, events) = (self.woken.clone(), self.events.clone());
-        self.thread.call(move |hosted| {
-            let before = hosted.world.now();
+        self.thread.call(move |world| {
             let has_work = || !woken.is_empty() || !events.is_empty();
-            hosted.world.try_run_until(Duration::from_nanos(nanos), has_work)?;
-            if hosted.world.now() > before {
-                hosted.update_clocks()?;
-            }
-            Ok(hosted.world.now().as_nanos() as u64)
+            world.try_run_until(Duration::from_nanos(nanos), has_work)?;
+            // A client reads the clock only when it runs, and each runs when the world starts to. So
+            // this lets the application make its next calls at the present time.
+            world.try_run_for(Duration::ZERO)?;
+            Ok(world.now().as_nanos() as u64)
         })?
     }
 
@@ -133,15 +109,15 @@ impl Simulation {
 
     /// Lets something go wrong, for `duration` or else until it is lifted.
     fn inject(&self, fault: Fault, duration: Option<Duration>) -> Result<(), SimulationError> {
-        self.thread.call(move |hosted| match duration {
-            Some(duration) => hosted.world.inject_for(fault.into(), duration),
-            None => hosted.world.inject(fault.into()),
+        self.thread.call(move |world| match duration {
+            Some(duration) => world.inject_for(fault.into(), duration),
+            None => world.inject(fault.into()),
         })
     }
 
     /// Ends a fault. Does nothing if it is not on.
     fn lift(&self, fault: Fault) -> Result<(), SimulationError> {
-        self.thread.call(move |hosted| hosted.world.lift(fault.into()))
+        self.thread.call(move |world| world.lift(fault.into()))
     }
 
     /// Draws faults from the seed for the nodes and these devices, which begin within `length`.
@@ -151,17 +127,17 @@ impl Simulation {
         length: Duration,
     ) -> Result<(), SimulationError> {
         let clients = devices.into_iter().map(|device| ClientId(device as usize));
-        self.thread.call(move |hosted| hosted.world.inject_random_faults(clients, length))
+        self.thread.call(move |world| world.inject_random_faults(clients, length))
     }
 
     /// Whether a device is awake, and has been neither killed nor made to quit.
     fn is_running(&self, device: u32) -> Result<bool, SimulationError> {
-        self.thread.call(move |hosted| hosted.world.is_running(ClientId(device as usize)))
+        self.thread.call(move |world| world.is_running(ClientId(device as usize)))
     }
 
     /// A hash of all that has happened, with the times.
     fn trace_hash(&self) -> Result<u64, SimulationError> {
-        self.thread.call(|hosted| hosted.world.trace_hash())
+        self.thread.call(|world| world.trace_hash())
     }
 
     /// Ends the world, and kills every device.

@@ -39,6 +39,11 @@ async def test_loop_and_clients_share_one_clock(world: sim.World) -> None:
 
     assert await asyncio.to_thread(loop.time) == 3600.125
 
+    # A timer's callback runs right after the world has, without another turn of the loop.
+    seen = loop.create_future()
+    loop.call_later(0.25, lambda: seen.set_result(client.now()))
+    assert await seen - start == timedelta(seconds=3600.375)
+
 
 @simulated
 async def test_task_is_woken_at_the_moment_of_its_event(world: sim.World) -> None:

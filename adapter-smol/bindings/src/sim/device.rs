@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use smol::channel::{Receiver, Sender, bounded};
-use smol::future::or;
+use smol::channel::Sender;
 use waku_adapter_smol::{self as waku, sim};
 
 use super::SeededRng;
@@ -28,18 +27,15 @@ pub(super) struct Links {
     pub(super) rng: SeededRng,
 }
 
-/// Returns the program, and a sender by which to have its process run.
-pub(super) fn program(device: u32, links: Links) -> (sim::App, Sender<()>) {
-    let (nudge, nudges) = bounded(1);
-    let start = move |inner: waku::Client| {
+pub(super) fn program(device: u32, links: Links) -> sim::App {
+    sim::app_on(move |inner: waku::Client| {
         let randomness = Randomness::Seeded(links.rng.clone());
         let client = Arc::new(Client::wrap(inner.clone(), links.wakeups.clone(), randomness));
         // Events are sent in vain only once the simulation has been freed.
         let _ = links.events.try_send(DeviceEvent::Started { device, client });
         let process = Process { device, events: links.events.clone(), has_shut_down: false };
-        process.run(inner, nudges.clone())
-    };
-    (sim::app_on(start), nudge)
+        process.run(inner)
+    })
 }
 
 /// One run of a device. A kill drops it.
@@ -50,10 +46,9 @@ struct Process {
 }
 
 impl Process {
-    async fn run(mut self, client: waku::Client, nudges: Receiver<()>) {
+    async fn run(mut self, client: waku::Client) {
         // The application learns from its own handle how the client has ended.
-        let closed = async { drop(client.closed().await) };
-        or(closed, async { while nudges.recv().await.is_ok() {} }).await;
+        let _ = client.closed().await;
         self.has_shut_down = true;
     }
 }

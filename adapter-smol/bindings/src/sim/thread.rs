@@ -6,10 +6,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::thread::{self, ThreadId};
 
-use super::{Hosted, SimulationError};
+use waku_adapter_smol::sim::World;
+
+use super::SimulationError;
 
 /// The world is `None` once it has been ended, or has panicked.
-type Job = Box<dyn FnOnce(&mut Option<Hosted>) + Send>;
+type Job = Box<dyn FnOnce(&mut Option<World>) + Send>;
 
 /// Each call blocks until the thread has done it, so the two never run at the same time.
 pub(super) struct WorldThread {
@@ -18,12 +20,12 @@ pub(super) struct WorldThread {
 }
 
 impl WorldThread {
-    pub(super) fn spawn(start: impl FnOnce() -> Hosted + Send + 'static) -> io::Result<Self> {
+    pub(super) fn spawn(start: impl FnOnce() -> World + Send + 'static) -> io::Result<Self> {
         let (jobs, queued) = mpsc::channel::<Job>();
         let thread = thread::Builder::new().name("waku-simulator".into()).spawn(move || {
-            let mut hosted = Some(start());
+            let mut world = Some(start());
             for job in queued {
-                job(&mut hosted);
+                job(&mut world);
             }
         })?;
         Ok(Self { jobs, id: thread.thread().id() })
@@ -31,24 +33,24 @@ impl WorldThread {
 
     pub(super) fn call<T: Send + 'static>(
         &self,
-        call: impl FnOnce(&mut Hosted) -> T + Send + 'static,
+        call: impl FnOnce(&mut World) -> T + Send + 'static,
     ) -> Result<T, SimulationError> {
-        self.replace(|mut hosted| {
-            let result = call(&mut hosted);
-            (hosted, result)
+        self.replace(|mut world| {
+            let result = call(&mut world);
+            (world, result)
         })
     }
 
     /// As [`Self::call`], for the methods that take the world by value.
     pub(super) fn replace<T: Send + 'static>(
         &self,
-        call: impl FnOnce(Hosted) -> (Hosted, T) + Send + 'static,
+        call: impl FnOnce(World) -> (World, T) + Send + 'static,
     ) -> Result<T, SimulationError> {
         self.run(|slot| {
-            let hosted = slot.take().ok_or_else(ended)?;
-            let (hosted, result) =
-                catch_unwind(AssertUnwindSafe(|| call(hosted))).map_err(panicked)?;
-            *slot = Some(hosted);
+            let world = slot.take().ok_or_else(ended)?;
+            let (world, result) =
+                catch_unwind(AssertUnwindSafe(|| call(world))).map_err(panicked)?;
+            *slot = Some(world);
             Ok(result)
         })?
     }
@@ -61,7 +63,7 @@ impl WorldThread {
 
     fn run<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Option<Hosted>) -> T + Send + 'static,
+        job: impl FnOnce(&mut Option<World>) -> T + Send + 'static,
     ) -> Result<T, SimulationError> {
         if thread::current().id() == self.id {
             let text = "a channel's cipher may call its client, but not the simulated world";
