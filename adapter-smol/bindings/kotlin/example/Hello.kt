@@ -2,6 +2,7 @@
 
 import kotlinx.coroutines.flow.filterIsInstance
 import kotlinx.coroutines.flow.first
+import kotlinx.coroutines.runBlocking
 import waku.Client
 import waku.Item
 import waku.Network
@@ -10,7 +11,7 @@ import java.time.Duration
 
 private const val LOBBY = "/toychat/2/lobby/proto"
 
-suspend fun main(peers: Array<String>) {
+fun main(peers: Array<String>): Unit = runBlocking {
     require(peers.isNotEmpty()) { "name a node by its multiaddr" }
     Client(Network.Cluster(cluster = 66u, shards = 8u), peers.toList()).use { client ->
         client.subscribe(listOf(LOBBY)).use { lobby ->
