@@ -25,9 +25,11 @@ from support import (
 
 @on_sockets
 async def test_exchange_goes_on_after_the_only_node_has_died_and_come_back(node: Node) -> None:
+    # One node can confirm nothing, and the bot would wait for that before it reads on.
+    settings = waku.Settings(confirmation=False)
     async with (
-        waku.Client(NETWORK, node.address) as alice,
-        waku.Client(NETWORK, node.address) as bob,
+        waku.Client(NETWORK, node.address, settings=settings) as alice,
+        waku.Client(NETWORK, node.address, settings=settings) as bob,
     ):
         news = alice.notifications()
         replies = alice.subscribe(shout.REPLIES)
