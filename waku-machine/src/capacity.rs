@@ -104,6 +104,18 @@ impl Capacity {
         }
     }
 
+    /// Whether the node has rested since our last LightPush request. On a slow link, requests that left
+    /// far apart can arrive together, so this counts from the end of that request.
+    pub(crate) fn availability_when_rested(
+        &self,
+        now: Instant,
+        connection: ConnectionId,
+    ) -> Availability {
+        self.nodes
+            .get(&connection)
+            .map_or(Availability::Ready, |it| it.availability_when_rested(now))
+    }
+
     /// How many more requests of this quota may be in flight on `connection`.
     pub(crate) fn free_streams(&self, connection: ConnectionId, quota: Quota) -> usize {
         let in_use = self.nodes.get(&connection).map_or(0, |node| node.streams_in_use(quota));

@@ -4,6 +4,7 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Availability;
 use super::Verdict;
 use super::pacer::{Pacer, Policy};
 use super::quota::Quota;
@@ -16,6 +17,8 @@ const CONGESTION_MEMORY: Duration = Duration::from_secs(10);
 const MIN_RESPONSE_START_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long a node at which a LightPush request has timed out comes last for large messages.
 const STALL_MEMORY: Duration = Duration::from_secs(60);
+/// go-waku allows one LightPush request in this time, and nwaku's default is more.
+const REST_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Node {
@@ -29,6 +32,8 @@ pub(super) struct Node {
     congested_until: Instant,
     /// When a LightPush request last timed out, unless another has ended differently since.
     lightpush_timed_out_at: Option<Instant>,
+    /// When a LightPush request last ended, in whatever way.
+    lightpush_ended_at: Instant,
 }
 
 impl Node {
@@ -40,6 +45,7 @@ impl Node {
             store_delay: Duration::ZERO,
             congested_until: Instant::ZERO,
             lightpush_timed_out_at: None,
+            lightpush_ended_at: Instant::ZERO,
         }
     }
 
@@ -53,6 +59,18 @@ impl Node {
 
     pub(super) fn may_be_stalled(&self, now: Instant) -> bool {
         self.lightpush_timed_out_at.is_some_and(|at| now < at + STALL_MEMORY)
+    }
+
+    /// Whether the node has had the time to get a new LightPush token since our last request reached it.
+    pub(super) fn availability_when_rested(&self, now: Instant) -> Availability {
+        let rested_at = self.lightpush_ended_at + REST_TIME;
+        if self.streams_in_use(Quota::LightPush) > 0 {
+            Availability::NoStream
+        } else if now < rested_at {
+            Availability::PacedUntil(rested_at)
+        } else {
+            Availability::Ready
+        }
     }
 
     pub(super) fn is_congested(&self, now: Instant) -> bool {
@@ -86,6 +104,7 @@ impl Node {
             Verdict::TimedOut | Verdict::Unanswered => {}
         }
         if quota == Quota::LightPush {
+            self.lightpush_ended_at = now;
             self.lightpush_timed_out_at = (verdict == Verdict::TimedOut).then_some(now);
         } else if verdict == Verdict::Served {
             self.store_delay = now.since(sent_at).saturating_sub(transfer);

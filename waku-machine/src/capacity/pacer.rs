@@ -41,6 +41,9 @@ const UNUSED_INTERVALS: u32 = 4;
 pub(super) struct Policy {
     /// The interval after a first refusal, before anything has been measured.
     first_interval: Duration,
+    /// The longest that the first measured interval may be. If we began with an empty bucket, that
+    /// measures one request for each refill, however many the refill allows.
+    longest_first_estimate: Duration,
     /// The longest wait between two requests. A limit that is lifted is noticed within this time.
     longest_wait: Duration,
     /// During a run of refusals, each wait is the run's length so far divided by this.
@@ -51,12 +54,14 @@ impl Policy {
     /// nwaku's default allows five LightPush requests a second.
     pub(super) const LIGHT_PUSH: Self = Self {
         first_interval: Duration::from_millis(200),
+        longest_first_estimate: Duration::from_secs(2),
         longest_wait: Duration::from_secs(10),
         refusal_wait_divisor: 3,
     };
     /// Store limits are often set by the minute, and a refusal can cost one of the few tokens.
     pub(super) const STORE: Self = Self {
         first_interval: Duration::from_secs(2),
+        longest_first_estimate: Duration::from_secs(20),
         longest_wait: Duration::from_secs(20),
         refusal_wait_divisor: 1,
     };
@@ -234,9 +239,11 @@ impl Pacer {
             let between_runs = sent_at.since(self.resumed_at);
             interval = interval.max(between_runs.min(previous * 2));
         }
-        let shortest =
-            if is_first_estimate { self.policy.first_interval } else { SHORTEST_INTERVAL };
-        interval.clamp(shortest, self.policy.longest_wait)
+        if is_first_estimate {
+            interval.clamp(self.policy.first_interval, self.policy.longest_first_estimate)
+        } else {
+            interval.clamp(SHORTEST_INTERVAL, self.policy.longest_wait)
+        }
     }
 }
 

@@ -154,6 +154,12 @@ impl Entry {
         is_bulk(self.size)
     }
 
+    /// Whether more than half of its time to live has passed. To be sent then matters more than to be
+    /// confirmed, or to spare the link.
+    pub(super) fn is_urgent(&self, now: Instant) -> bool {
+        self.expires.since(now) < now.since(self.queued_at)
+    }
+
     /// Whether any node has accepted it, under any of its timestamps.
     pub(super) fn is_accepted(&self) -> bool {
         self.reach >= Reach::Accepted

@@ -55,7 +55,7 @@ pub(super) struct Candidate<'a> {
 /// Every peer that could be sent a copy of `entry`, best first, whether or not it is busy now.
 pub(super) fn candidates<'a>(cx: &Context, peers: &'a Peers, entry: &Entry) -> Vec<Candidate<'a>> {
     let pool = peers.pool(&entry.topic, Service::LightPush);
-    let is_rate_limited = is_pool_rate_limited(cx, peers, &entry.topic);
+    let is_rate_limited = is_shard_rate_limited(cx, peers, &entry.topic);
     let witness = witness::reserve(cx, peers, entry, is_rate_limited);
 
     let mut candidates = Vec::new();
@@ -79,10 +79,11 @@ pub(super) fn candidates<'a>(cx: &Context, peers: &'a Peers, entry: &Entry) -> V
     candidates
 }
 
-/// Whether any peer of the shard's LightPush pool has answered 429 lately.
-pub(super) fn is_pool_rate_limited(cx: &Context, peers: &Peers, topic: &PubsubTopic) -> bool {
-    let pool = peers.pool(topic, Service::LightPush);
-    pool.iter().any(|member| cx.capacity.is_rate_limited(cx.now.mono, *member, Quota::LightPush))
+/// Whether any LightPush peer of the shard has answered 429 lately. It need not be in the pool, whose
+/// only member may be kept as the witness.
+pub(super) fn is_shard_rate_limited(cx: &Context, peers: &Peers, topic: &PubsubTopic) -> bool {
+    let mut serving = peers.serving(topic, Service::LightPush);
+    serving.any(|conn| cx.capacity.is_rate_limited(cx.now.mono, conn.id, Quota::LightPush))
 }
 
 /// A peer gets one copy at a time. With retries off, it is tried only once.

@@ -23,6 +23,9 @@ const RATE_LIMITED_PEER_TIMEOUT: Duration = Duration::from_secs(12);
 /// A peer that has been silent for this long is not waited for, though an upload of ours may keep
 /// the test of its connection going for longer.
 const SILENT_PEER_TIMEOUT: Duration = Duration::from_secs(25);
+/// A message that takes the link this long is a long upload. If a node refuses it at its first bytes, the
+/// socket sends the rest all the same.
+const LONG_UPLOAD: Duration = Duration::from_secs(6);
 
 /// The way by which a message can leave now.
 #[derive(Debug)]
@@ -62,7 +65,7 @@ pub(in crate::sending) fn choose<'a>(
         return Err(Blocked::UNTIL_INPUT);
     }
     let candidates = ranking::candidates(cx, peers, entry);
-    let index = first_ready(cx, &candidates)?;
+    let index = first_ready(cx, &candidates, needs_rested_peer(cx, peers, entry))?;
     let mut targets = Vec::from([candidates[index].conn]);
     if is_alone {
         add_extra_copies(cx, peers, entry, &candidates[index + 1..], &mut targets);
@@ -123,15 +126,29 @@ fn prefers_mesh(cx: &Context, peers: &Peers, entry: &Entry) -> bool {
     !peers.serving(&entry.topic, Service::LightPush).any(is_worth_trying)
 }
 
+/// Whether `entry` is a long upload under a rate limit, and so waits for a peer that is sure to have a
+/// token. Small messages may keep every peer from resting, so an urgent one does not wait.
+fn needs_rested_peer(cx: &Context, peers: &Peers, entry: &Entry) -> bool {
+    cx.capacity.uplink.time_for(cx.now.mono, entry.size) >= LONG_UPLOAD
+        && ranking::is_shard_rate_limited(cx, peers, &entry.topic)
+        && !entry.is_urgent(cx.now.mono)
+}
+
 /// The index of the best candidate that can take a copy now, unless a busy one before it is worth
 /// waiting for.
-fn first_ready(cx: &Context, candidates: &[Candidate]) -> Result<usize, Blocked> {
+fn first_ready(cx: &Context, candidates: &[Candidate], needs_rest: bool) -> Result<usize, Blocked> {
     let mut busy = BusyPeers::default();
     for (index, candidate) in candidates.iter().enumerate() {
         if busy.are_better_than(candidate.order) {
             break;
         }
-        match availability(cx, candidate.conn) {
+        let availability = match availability(cx, candidate.conn) {
+            Availability::Ready if needs_rest => {
+                cx.capacity.availability_when_rested(cx.now.mono, candidate.conn.id)
+            }
+            other => other,
+        };
+        match availability {
             Availability::Ready => return Ok(index),
             Availability::PacedUntil(time) => busy.add_paced(cx, candidate, time),
             Availability::NoStream => busy.add(cx, candidate),

@@ -11,7 +11,6 @@ use crate::context::Context;
 use crate::peer_info::Service;
 use crate::peers::{Connection, Peers};
 use crate::sending::entry::Entry;
-use crate::time::Instant;
 
 /// How good a peer is to keep back. The fields are compared from the top, and higher is better. All
 /// but the first favour the peer that would be missed least for sending.
@@ -52,7 +51,7 @@ pub(super) fn reserve(
         peers.serving(&entry.topic, service).filter(|conn| entry.is_witness(&conn.peer));
     if is_rate_limited {
         let working = witnesses.clone().filter(|conn| can_confirm(peers, entry, conn, service));
-        if working.count() > 1 || is_urgent(cx.now.mono, entry) {
+        if working.count() > 1 || entry.is_urgent(cx.now.mono) {
             return None;
         }
     }
@@ -83,12 +82,6 @@ pub(super) fn is_last(
         && !peers.serving(&entry.topic, service).any(is_other_witness)
 }
 
-/// Whether more than half of the message's time to live has passed. To be sent then matters more
-/// than to be confirmed.
-fn is_urgent(now: Instant, entry: &Entry) -> bool {
-    entry.expires.since(now) < now.since(entry.queued_at)
-}
-
 /// Whether we would learn that `conn` has the message. A Filter peer pushes it to us only if it is
 /// in the Filter pool, and so holds our subscription.
 fn can_confirm(peers: &Peers, entry: &Entry, conn: &Connection, service: Service) -> bool {
@@ -105,11 +98,11 @@ mod tests {
     use super::*;
     use crate::capacity::Quota;
     use crate::properties::{both, peer};
-    use crate::sending::choice::ranking::is_pool_rate_limited;
+    use crate::sending::choice::ranking::is_shard_rate_limited;
     use crate::sending::testing::{Fixture, config, send_copy, timestamped_entry};
 
     fn reserved(fixture: &Fixture, entry: &Entry) -> Option<PeerId> {
-        let is_rate_limited = is_pool_rate_limited(fixture.cx(), fixture.peers(), &entry.topic);
+        let is_rate_limited = is_shard_rate_limited(fixture.cx(), fixture.peers(), &entry.topic);
         let connection = reserve(fixture.cx(), fixture.peers(), entry, is_rate_limited)?;
         fixture.peers().peer(connection)
     }

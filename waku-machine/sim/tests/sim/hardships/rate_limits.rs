@@ -69,7 +69,8 @@ fn producer_that_waits_for_room_gets_most_of_the_allowance_and_loses_nothing() {
             // that it turns away has already used up one of ours.
             let least = if software == Software::Nwaku036 && per_second <= 2 { 0.65 } else { 0.8 };
             assert!(share >= least, "{share:.2} of {per_second} a second on {software:?}");
-            assert!(made <= count * 3 / 2, "{made} requests for {count} on {software:?}");
+            // Finding the first pace takes a few requests at each node, however many messages follow.
+            assert!(made <= count * 3 / 2 + 9, "{made} requests for {count} on {software:?}");
         }
     }
 }

@@ -3,6 +3,7 @@
 mod clocks;
 mod history;
 mod oracle;
+mod pacing;
 mod peers;
 mod recovery;
 mod sending;

@@ -1,0 +1,67 @@
+//! Runs in which a sender made poor use of what its nodes and its link allowed.
+
+use super::*;
+
+#[test]
+fn rate_limit_outside_the_pool_lets_an_urgent_message_go_to_the_witness() {
+    let alice = ClientSpec::new().storage(true).configure(|config| config.pool_size(1));
+    let world = World::new(seed(789_599_843))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(GoWaku, 40))
+        .with_node(node(Nwaku036, 20))
+        .with_client(alice)
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(ALICE, 20_000), secs(137));
+    story.at(0).inject_for(SlowDisk(ALICE), millis(12_294));
+    story.at(2_000).send(ALICE, batch(33).count(170).size(10_000));
+    story.at(2_681).send(ALICE, batch(10).topic(1));
+    story.at(7_456).send(ALICE, batch(25));
+    story.at(17_324).inject_for(SlowDisk(ALICE), millis(7_939));
+    story.at(23_501).send(ALICE, batch(23).topic(2));
+    story.at(41_063).send(ALICE, batch(32));
+    story.at(41_080).send(ALICE, batch(5));
+    story.at(41_506).send(ALICE, batch(13));
+    story.at(42_971).send(ALICE, batch(24).topic(1));
+    story.at(46_043).send(ALICE, batch(6).count(5).topic(1));
+    story.at(46_523).send(ALICE, batch(4));
+    story.at(50_108).send(ALICE, batch(16));
+    story.at(52_339).inject_for(SlowDisk(ALICE), millis(150_227));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn pace_recovers_from_a_first_estimate_that_is_far_too_slow() {
+    let world = World::new(seed(789_669_407))
+        .with_node(node(Nwaku036, 100).without(LightPush).database(0))
+        .with_node(node(Ours, 20))
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(TokenBuckets(NodeId(1), LightPush, 1, secs(1)), secs(189));
+    story.at(1_590).send_and_cancel(BOB, batch(23));
+    story.at(2_000).send(ALICE, batch(66).count(30));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn long_upload_waits_until_a_rate_limited_node_has_rested() {
+    let world = World::new(seed(122_709_980))
+        .with_node(node(Nwaku036, 20))
+        .with_node(node(GoWaku, 20))
+        .with_node(node(GoWaku, 20).database(0))
+        .clients(3);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(ALICE, 8_000), secs(182));
+    story.at(1_158).send(ALICE, batch(24));
+    story.at(2_000).send(ALICE, batch(36).count(2).size(100_000));
+    story.at(10_735).send(ALICE, batch(32));
+    story.at(12_713).send(ALICE, batch(15));
+    story.at(17_616).send(ALICE, batch(1).topic(1));
+
+    story.assert_promises_hold();
+}
