@@ -29,6 +29,9 @@ use crate::wake::{Deadline, Part, Timed, TimeoutReason};
 const MAX_DRIFT: Duration = Duration::from_secs(2);
 /// A call this long after the deadline that we asked for means that the process was suspended.
 const MAX_LATENESS: Duration = Duration::from_secs(5);
+/// A jump forward of up to this long counts against the sends' time to live even if it fits a clock
+/// that is being set right. Short sleeps are common, and one of about that length looks the same.
+const SHORT_SLEEP: Duration = Duration::from_secs(120);
 /// A round of driving is repeated only if it has brought news about a peer or the clock, has made a
 /// request of a Store or has moved a shutdown on. Each such piece of news is used up by the next round, so a few rounds always do.
 const MAX_ROUNDS: usize = 1000;
@@ -130,6 +133,8 @@ impl Engine {
         }
         if !was_set_right {
             self.sending.wake().handle_sleep(step.forward());
+        } else if !jump.leads_back() && jump.size() <= SHORT_SLEEP {
+            self.sending.wake().handle_sleep(jump.size());
         }
     }
 

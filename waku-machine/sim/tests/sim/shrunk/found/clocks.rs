@@ -132,3 +132,24 @@ fn clock_that_is_behind_is_not_put_forward_too_far_after_stores_were_silent() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn sleep_as_long_as_the_correction_counts_against_the_time_to_live() {
+    let bob = ClientSpec::new().configure(|config| config.relay(true));
+    let world = World::new(seed(789_609_477))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Nwaku036, 100).network(Network::cluster(5, 8)))
+        .with_node(node(Ours, 100))
+        .clients(1)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(ClockBehind(BOB, secs(30)), secs(230));
+    story.at(36_954).send(BOB, batch(32).topic(6));
+    story.at(38_652).send(ALICE, batch(26).topic(11));
+    story.at(44_379).inject_for(Sleep(BOB), millis(36_239));
+
+    story.assert_promises_hold();
+}
