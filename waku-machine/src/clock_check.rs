@@ -244,11 +244,13 @@ impl ClockCheck {
         let device_error = cx.clock.correction().plus(offset);
         self.warn(cx, device_error);
         // If the Stores agree with the device's own clock, no sender has misled us.
-        let was_set_right =
-            cx.clock.is_correction_stale() && device_error.size() < MIN_REPORTED_ERROR;
+        let is_device_right = device_error.size() < MIN_REPORTED_ERROR;
+        let was_set_right = cx.clock.is_correction_stale() && is_device_right;
         if self.are_our_timestamps_refused() || at_least > ALWAYS_CORRECTED_ABOVE || was_set_right {
-            self.correct(cx, offset);
-            Some(offset)
+            // What is left of the error is as likely to be that of the sender's clock.
+            let step = if is_device_right { cx.clock.correction().reversed() } else { offset };
+            self.correct(cx, step);
+            Some(step)
         } else {
             self.uncorrected = offset;
             None

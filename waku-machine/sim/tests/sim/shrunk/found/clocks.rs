@@ -153,3 +153,24 @@ fn sleep_as_long_as_the_correction_counts_against_the_time_to_live() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn clock_that_is_found_right_again_takes_on_no_error_of_a_sender() {
+    let world = World::new(seed(789_664_687))
+        .with_node(node(Nwaku038, 300).database(0))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Ours, 40).without(Store))
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.calls(ALICE, [join("A")]);
+    story.calls(BOB, [join("A")]);
+    story.at(74_845).calls(BOB, [LINE]);
+    story.at(74_846).inject_for(ClockBehind(BOB, secs(100_000)), millis(20_354));
+    story.at(87_320).inject_for(ClockBehind(BOB, secs(100_000)), millis(28_185));
+    story.at(115_828).inject_for(ClockBehind(ALICE, secs(10)), millis(48_231));
+    story.at(133_848).calls(BOB, [LINE]);
+    story.at(135_321).send(ALICE, batch(36));
+
+    story.assert_promises_hold();
+}
