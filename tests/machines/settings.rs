@@ -78,6 +78,12 @@ fn manual_gives_the_defaults_of_a_client() {
             "fixed_identity" => config.fixed_identity(cell.flag()),
             "peer_exchange" => config.peer_exchange(cell.flag()),
             "transports" if cell.0 == "all" => config.transports(Transport::ALL.to_vec()),
+            "proxied" => config.proxied(cell.flag()),
+            // A limit that is set no longer follows `proxied`. `peers/setup.rs` tests both defaults.
+            "dial_timeout" => {
+                assert_eq!([cell.number(0), cell.number(1)], [10, 60]);
+                config
+            }
             "proofs" => config.proofs(cell.flag()),
             "low_power" => config.low_power(cell.flag()),
             "relay" => config.relay(cell.flag()),

@@ -3,17 +3,23 @@
 use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use waku_proto::{Address, Bootstrap, NetworkDescription, PeerAddress, Transport};
 
 use super::{Config, ConfigError, MAX_KNOWN_PEERS};
+use crate::latency::millis;
 use crate::peer_info::Service;
 use crate::preset::Preset;
 
 const MAX_TREES: u64 = 8;
 /// Fixed addresses are never evicted from the address book, so they must not be able to fill it.
 const MAX_FIXED: u64 = 64;
+/// An nwaku node that has no room lets a dial hang instead of refusing it, so this is short.
+const DIRECT_DIAL_TIMEOUT: Duration = Duration::from_secs(10);
+/// Tor may first have to build a circuit, for which it allows a minute by default.
+const PROXIED_DIAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Settings {
@@ -32,6 +38,11 @@ pub(crate) struct Settings {
     /// The transports that the adapter cannot dial.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) undialable: Vec<Transport>,
+    #[serde(default)]
+    proxied: bool,
+    /// It is `None` unless the user has chosen one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    dial_timeout: Option<Duration>,
 }
 
 impl Default for Settings {
@@ -44,6 +55,8 @@ impl Default for Settings {
             peer_exchange: true,
             own_only: BTreeSet::new(),
             undialable: Vec::new(),
+            proxied: false,
+            dial_timeout: None,
         }
     }
 }
@@ -58,7 +71,14 @@ impl Settings {
         self.needs_proofs || self.preset.is_some_and(Preset::needs_proofs)
     }
 
+    /// How long a dial may take.
+    pub(crate) fn dial_timeout(&self) -> Duration {
+        let default = if self.proxied { PROXIED_DIAL_TIMEOUT } else { DIRECT_DIAL_TIMEOUT };
+        self.dial_timeout.unwrap_or(default)
+    }
+
     pub(super) fn check(&self) -> Result<(), ConfigError> {
+        ConfigError::check("dial_timeout in ms", millis(self.dial_timeout()), 1000..=600_000)?;
         let trees = self.entries.iter().filter(|it| matches!(it, Bootstrap::Tree(_))).count();
         ConfigError::check("the number of trees", trees as u64, 0..=MAX_TREES)?;
         ConfigError::check(
@@ -134,6 +154,20 @@ impl Config {
         self
     }
 
+    /// Tells the client that its connections go through a proxy such as Tor, where a dial
+    /// [takes longer](Self::dial_timeout). An adapter sets this when it is given one. Default: off.
+    pub fn proxied(mut self, on: bool) -> Self {
+        self.discovery.proxied = on;
+        self
+    }
+
+    /// How long a dial may take with its handshakes, from 1 s to 10 minutes. Default: 10 s, or 60 s
+    /// if the client is [proxied](Self::proxied).
+    pub fn dial_timeout(mut self, timeout: Duration) -> Self {
+        self.discovery.dial_timeout = Some(timeout);
+        self
+    }
+
     /// Whether `address` has one of the [`Self::transports`].
     pub fn can_dial(&self, address: &Address) -> bool {
         !self.discovery.undialable.contains(&address.transport())
@@ -177,6 +211,14 @@ impl Config {
         let mut all = entries.iter().cloned().chain(preset.iter().flat_map(|it| it.bootstrap()));
         self.discovery.allows_discovered_peers()
             && all.any(|entry| matches!(entry, Bootstrap::Tree(_)))
+    }
+
+    /// Whether the preset or the description lists addresses, from which the client can start if
+    /// it cannot read their DNS trees.
+    pub fn has_fixed_addresses(&self) -> bool {
+        let Settings { fixed, preset, .. } = &self.discovery;
+        let mut of_preset = preset.iter().flat_map(|it| it.bootstrap());
+        !fixed.is_empty() || of_preset.any(|entry| matches!(entry, Bootstrap::Address(_)))
     }
 
     /// The services that the client uses. Relay takes the place of Filter.

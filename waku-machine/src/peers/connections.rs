@@ -183,7 +183,7 @@ impl Connections {
     /// Starts the setup of a connection that a peer has made to us.
     pub(super) fn accept(&mut self, cx: &mut Context, id: ConnectionId, peer: PeerId) {
         // An identity matters only for our own dials, so any will do here.
-        let mut setup = Setup::new(cx.now.mono, id, peer, Identity(0), SetupKind::Regular);
+        let mut setup = Setup::new(cx, id, peer, Identity(0), SetupKind::Regular);
         setup.handle_connected(cx);
         self.setups.insert(id, setup);
     }

@@ -18,8 +18,7 @@ use crate::peer_info::PeerFailure;
 use crate::request::Purpose;
 use crate::time::Instant;
 
-/// How long the dial may take, and then again the requests that follow it. An nwaku node that has
-/// no room lets a dial hang instead of refusing it.
+/// How long the requests that follow the dial may take together.
 const STAGE_TIMEOUT: Duration = Duration::from_secs(10);
 /// This is shorter than a stage, so that a peer whose identify hangs can still be used.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -79,20 +78,30 @@ pub(super) struct Setup {
     kind: SetupKind,
     stage: Stage,
     stage_started: Instant,
+    /// How long the dial may take.
+    dial_timeout: Duration,
     /// How long the dial took, once it has succeeded.
     dial_time: Duration,
 }
 
 impl Setup {
     pub(super) fn new(
-        now: Instant,
+        cx: &Context,
         id: ConnectionId,
         peer: PeerId,
         identity: Identity,
         kind: SetupKind,
     ) -> Self {
-        let stage = Stage::Dialling;
-        Self { id, peer, identity, kind, stage, stage_started: now, dial_time: Duration::ZERO }
+        Self {
+            id,
+            peer,
+            identity,
+            kind,
+            stage: Stage::Dialling,
+            stage_started: cx.now.mono,
+            dial_timeout: cx.config.discovery.dial_timeout(),
+            dial_time: Duration::ZERO,
+        }
     }
 
     /// The connection is open, so the first request can be made.
@@ -224,6 +233,7 @@ impl Setup {
 
     fn stage_deadline(&self) -> Instant {
         match self.stage {
+            Stage::Dialling => self.stage_started + self.dial_timeout,
             Stage::Rejected(_) => self.stage_started + CLOSE_DELAY,
             _ => self.stage_started + STAGE_TIMEOUT,
         }
@@ -251,9 +261,28 @@ mod tests {
     fn open_connection() -> (Context, Setup) {
         let mut cx = Context::new(Config::new(Network::shard(1, 0)), 1, both(0), false);
         let id = ConnectionId::outbound(1);
-        let mut setup = Setup::new(at(0), id, peer(1), Identity(1), SetupKind::Regular);
+        let mut setup = Setup::new(&cx, id, peer(1), Identity(1), SetupKind::Regular);
         setup.handle_connected(&mut cx);
         (cx, setup)
+    }
+
+    #[test]
+    fn dial_is_given_longer_through_a_proxy_unless_the_user_has_set_its_limit() {
+        let direct = Config::new(Network::shard(1, 0));
+        let chosen = direct.clone().dial_timeout(Duration::from_secs(25));
+        let cases = [(direct.clone(), 10), (direct.proxied(true), 60), (chosen.proxied(true), 25)];
+        for (config, seconds) in cases {
+            let mut cx = Context::new(config, 1, both(0), false);
+            let id = ConnectionId::outbound(1);
+            let mut setup = Setup::new(&cx, id, peer(1), Identity(1), SetupKind::Regular);
+
+            cx.now = both(0) + Duration::from_secs(seconds - 1);
+            assert!(setup.advance(&mut cx, NO_SHARDS).is_none());
+
+            cx.now = both(0) + Duration::from_secs(seconds);
+            let failure = setup.advance(&mut cx, NO_SHARDS).unwrap().unwrap_err();
+            assert_eq!(failure, PeerFailure::Unreachable);
+        }
     }
 
     #[test]

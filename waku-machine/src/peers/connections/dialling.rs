@@ -170,7 +170,7 @@ impl Connections {
             None if cx.config.fixed_identity => Identity(0),
             None => Identity(self.last_dial),
         };
-        let setup = Setup::new(cx.now.mono, connection, dial.address.peer(), identity, kind);
+        let setup = Setup::new(cx, connection, dial.address.peer(), identity, kind);
         self.setups.insert(connection, setup);
         cx.stats.dials += 1;
         cx.streams.command(Command::Dial { connection, address: dial.address, identity });
