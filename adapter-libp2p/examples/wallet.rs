@@ -36,8 +36,10 @@ pub(crate) async fn transact(
     proxy: SocketAddr,
     peers: Vec<PeerAddress>,
 ) -> Result<Bytes, Box<dyn Error>> {
-    let client =
-        Client::builder(Network::shard(5, 1)).dialer(Socks5::new(proxy)).peers(peers).spawn()?;
+    let client = Client::builder(Network::shard(5, 1))
+        .dialer(Socks5::isolated(proxy))
+        .peers(peers)
+        .spawn()?;
     // A real wallet gives these topics its ciphers, in place of `Plain`.
     let fees = client.topic(FEES.parse()?, Plain);
     let requests = client.topic(REQUESTS.parse()?, Plain);

@@ -21,10 +21,22 @@ pub struct Proxy {
     _task: Task<()>,
 }
 
+/// What a client has logged in with.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Login {
+    /// The user name.
+    pub user: String,
+    /// The password.
+    pub password: String,
+}
+
 /// What the proxy and the tasks of its connections share.
 #[derive(Default)]
 struct State {
     requests: Mutex<Vec<(String, u16)>>,
+    logins: Mutex<Vec<Login>>,
+    /// The only password that it takes. Without one it takes any, as Tor does.
+    password: Mutex<Option<String>>,
     bytes_sent: AtomicUsize,
     open: AtomicUsize,
     /// The limit towards each client in bytes a second, or zero for no limit.
@@ -68,6 +80,16 @@ impl Proxy {
         self.state.requests.lock().unwrap().clone()
     }
 
+    /// From now on, it refuses each client that does not give this password.
+    pub fn require_password(&self, password: &str) {
+        *self.state.password.lock().unwrap() = Some(password.into());
+    }
+
+    /// The login of each connection that has had one.
+    pub fn logins(&self) -> Vec<Login> {
+        self.state.logins.lock().unwrap().clone()
+    }
+
     /// How many bytes its clients have sent through it.
     pub fn bytes_sent(&self) -> usize {
         self.state.bytes_sent.load(SeqCst)
@@ -94,18 +116,15 @@ async fn outage(state: &State) -> io::Result<()> {
 
 /// Does the SOCKS5 handshake of RFC 1928, and then carries bytes both ways until one side closes.
 async fn serve(mut client: TcpStream, state: &State) -> io::Result<()> {
-    // The greeting is version 5, with one method: no authentication.
-    assert_eq!(read(&mut client, 3).await?, [5, 1, 0]);
-    client.write_all(&[5, 0]).await?;
+    if !authenticate(&mut client, state).await? {
+        return Ok(());
+    }
     // The request is CONNECT, and its fourth byte says whether an IPv4 address or a name follows.
     let host = match read(&mut client, 4).await?[..] {
         [5, 1, 0, 1] => {
             Ipv4Addr::from(<[u8; 4]>::try_from(read(&mut client, 4).await?).unwrap()).to_string()
         }
-        [5, 1, 0, 3] => {
-            let len = read(&mut client, 1).await?[0];
-            String::from_utf8(read(&mut client, len.into()).await?).unwrap()
-        }
+        [5, 1, 0, 3] => read_text(&mut client).await?,
         ref other => panic!("not a request to connect: {other:?}"),
     };
     let port = u16::from_be_bytes(read(&mut client, 2).await?.try_into().unwrap());
@@ -127,6 +146,28 @@ async fn serve(mut client: TcpStream, state: &State) -> io::Result<()> {
         Ok(())
     };
     up.or(down).await
+}
+
+/// Answers the greeting and any login of RFC 1929. Returns whether the client may go on.
+async fn authenticate(client: &mut TcpStream, state: &State) -> io::Result<bool> {
+    const NO_ACCEPTABLE_METHOD: u8 = 0xff;
+    let required = state.password.lock().unwrap().clone();
+    // The greeting is version 5, with one method: 0 for no authentication, or 2 for a password.
+    match read(client, 3).await?[..] {
+        [5, 1, 0] => {
+            let method = if required.is_none() { 0 } else { NO_ACCEPTABLE_METHOD };
+            client.write_all(&[5, method]).await?;
+            return Ok(required.is_none());
+        }
+        [5, 1, 2] => client.write_all(&[5, 2]).await?,
+        ref other => panic!("not a greeting with one method: {other:?}"),
+    }
+    assert_eq!(read(client, 1).await?, [1]);
+    let login = Login { user: read_text(client).await?, password: read_text(client).await? };
+    let is_right = required.is_none_or(|password| password == login.password);
+    state.logins.lock().unwrap().push(login);
+    client.write_all(&[1, if is_right { 0 } else { 1 }]).await?;
+    Ok(is_right)
 }
 
 /// Copies from the server to the client. Under a limit, it does so one packet at a time.
@@ -152,4 +193,10 @@ async fn read(socket: &mut TcpStream, len: usize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; len];
     socket.read_exact(&mut bytes).await?;
     Ok(bytes)
+}
+
+/// Reads one byte with a length, and then text of that length.
+async fn read_text(socket: &mut TcpStream) -> io::Result<String> {
+    let len = read(socket, 1).await?[0];
+    Ok(String::from_utf8(read(socket, len.into()).await?).unwrap())
 }

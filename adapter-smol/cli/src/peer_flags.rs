@@ -45,6 +45,9 @@ pub(crate) struct DialFlags {
     /// Make every connection through this SOCKS5 proxy, such as Tor's; it resolves the host names
     #[arg(long, value_name = "IP:PORT", value_parser = proxy)]
     socks5: Option<SocketAddr>,
+    /// Give the proxy a random password for each connection, so that Tor puts each on its own circuit
+    #[arg(long, requires = "socks5")]
+    socks5_isolate: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -91,7 +94,11 @@ impl DialFlags {
             builder = builder.tls(tls.map_err(|error| bad_usage(format!("{path:?}: {error}")))?);
         }
         if let Some(proxy) = self.socks5 {
-            builder = builder.dialer(Socks5::new(proxy));
+            builder = if self.socks5_isolate {
+                builder.dialer(Socks5::isolated(proxy))
+            } else {
+                builder.dialer(Socks5::new(proxy))
+            };
         }
         Ok(builder)
     }
