@@ -21,6 +21,7 @@ use web_time::SystemTime;
 use self::writers::{AsyncSave, AsyncWrite};
 use crate::client::Client;
 use crate::dialer::Dialer;
+use crate::dns;
 use crate::driver::background::{Prover, Resolver};
 use crate::error::Error;
 use crate::peer_key::PeerKey;
@@ -60,6 +61,9 @@ pub struct Builder<R> {
     new_endpoint: NewEndpoint,
     tls: Tls,
     name_servers: Vec<SocketAddr>,
+    /// Makes the resolver that asks `name_servers`. Calling it through this pointer keeps the DNS
+    /// client out of a program that leaves its lookups to the system.
+    new_resolver: Option<NewResolver>,
     resolver: Option<Resolver>,
     prover: Option<Prover>,
     dialer: Option<Arc<dyn Dialer>>,
@@ -74,6 +78,9 @@ pub struct Builder<R> {
 /// Makes an endpoint from its settings, its seed, the time and any saved records.
 type NewEndpoint =
     fn(Config, u64, Now, Option<Vec<(Bytes, Bytes)>>) -> Result<Endpoint, RestoreError>;
+
+/// Makes a resolver that asks these name servers through this runtime.
+type NewResolver = fn(Arc<dyn Runtime>, Vec<SocketAddr>) -> Resolver;
 
 /// Starts a rotating recording, once the client has been made.
 type StartRecording = Box<dyn FnOnce(Arc<Shared>) -> Result<(), Error> + Send>;
@@ -94,6 +101,8 @@ enum StorageKind {
 impl<R: Runtime> Builder<R> {
     /// Starts to describe a client with the default settings, and with no peers yet.
     pub fn new(runtime: R, network: Network) -> Self {
+        let new_resolver: Option<NewResolver> =
+            if runtime.allows_system_resolver() { None } else { Some(dns::name_server_resolver) };
         Self {
             runtime,
             config: Config::new(network),
@@ -102,6 +111,7 @@ impl<R: Runtime> Builder<R> {
             new_endpoint: Endpoint::new,
             tls: Tls::default(),
             name_servers: Vec::new(),
+            new_resolver,
             resolver: None,
             prover: None,
             dialer: None,
@@ -132,6 +142,9 @@ impl<R: Runtime> Builder<R> {
     /// at once. The names in addresses are still resolved by [`Runtime::dial`].
     pub fn name_servers(mut self, servers: impl IntoIterator<Item = SocketAddr>) -> Self {
         self.name_servers.extend(servers);
+        if !self.name_servers.is_empty() {
+            self.new_resolver = Some(dns::name_server_resolver);
+        }
         self
     }
 
@@ -145,10 +158,13 @@ impl<R: Runtime> Builder<R> {
     }
 
     /// Makes every connection with `dialer`, such as [`Socks5`](crate::Socks5). No name is then
-    /// resolved here. A DNS tree is refused unless there is a [resolver](Self::resolver), or a
-    /// [name server](Self::name_servers) to ask over TCP through the dialer.
+    /// resolved here, and a dial [may take longer](Config::proxied).
+    ///
+    /// A DNS tree needs a [resolver](Self::resolver), or a [name server](Self::name_servers) to ask
+    /// over TCP through the dialer. Without either, the client starts from its network's fixed
+    /// addresses, and is refused if there are none.
     pub fn dialer(self, dialer: impl Dialer) -> Self {
-        Self { dialer: Some(Arc::new(dialer)), ..self }
+        Self { dialer: Some(Arc::new(dialer)), ..self }.configure(|config| config.proxied(true))
     }
 
     /// Uses one key for every connection, instead of a new one whenever that helps. Nodes can then

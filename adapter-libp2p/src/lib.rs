@@ -45,6 +45,8 @@ mod dns;
 mod driver;
 mod environment;
 mod error;
+#[doc(hidden)]
+pub mod files;
 mod keys;
 mod light;
 #[cfg(feature = "service")]

@@ -5,6 +5,8 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use crate::files;
+
 const LOCK: &str = "waku-recording.lock";
 const PREFIX: &str = "waku-";
 const SUFFIX: &str = ".rec";
@@ -151,17 +153,10 @@ fn list(directory: &Path) -> io::Result<Vec<Listed>> {
 }
 
 fn lock(directory: &Path) -> io::Result<File> {
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(directory).map_err(|error| match error.kind() {
-        io::ErrorKind::AlreadyExists => io::ErrorKind::NotADirectory.into(),
-        _ => error,
-    })?;
-    let file =
-        File::options().create(true).write(true).truncate(false).open(directory.join(LOCK))?;
+    files::create_private_directory(directory)?;
+    let file = files::open_lock_file(&directory.join(LOCK))?;
     // A file system without locks is no reason to refuse.
-    if let Err(TryLockError::WouldBlock) = file.try_lock() {
+    if let Err(TryLockError::WouldBlock) = files::try_lock(&file) {
         let text = "another client is recording there: name another directory";
         return Err(io::Error::new(io::ErrorKind::ResourceBusy, text));
     }

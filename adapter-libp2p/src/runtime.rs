@@ -4,7 +4,7 @@ use std::fmt;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, select_ok};
 use futures::stream::BoxStream;
 use futures::{AsyncRead, AsyncWrite};
 use waku_machine::proto::{Address, Host, Transport};
@@ -56,6 +56,14 @@ pub trait Runtime: Send + Sync + 'static {
     ) -> BoxFuture<'static, io::Result<Vec<u8>>> {
         Box::pin(async { Err(io::ErrorKind::Unsupported.into()) })
     }
+
+    /// Whether DNS trees may be read by the operating system's resolver, which uses none of this
+    /// runtime's sockets. Say yes if [`Self::dial`] resolves names that way too. By default the
+    /// answer is no, and the name servers of `/etc/resolv.conf` are asked through this runtime.
+    /// Windows, Android and iOS lack that file.
+    fn allows_system_resolver(&self) -> bool {
+        false
+    }
 }
 
 /// An ordered, reliable stream of bytes, closed by dropping it.
@@ -83,14 +91,17 @@ impl Listener {
 
 /// For [`Runtime::dial`]: resolves `host` if it is a name, and races `connect` to its addresses of
 /// the right family, so that a dead one delays no other.
+///
+/// On a network with only IPv6, the resolver makes up IPv6 addresses that lead to a name's IPv4
+/// ones (NAT64). So a `/dns4` name is dialled over IPv6 if it has no IPv4 address, or if the device
+/// has no route for IPv4.
 pub async fn connect_to_host<S, A: IntoIterator<Item = SocketAddr>>(
     host: Host,
     port: u16,
     resolve: impl AsyncFnOnce(String) -> io::Result<A>,
     connect: impl Fn(SocketAddr) -> BoxFuture<'static, io::Result<S>>,
 ) -> io::Result<S> {
-    /// A name can have any number of addresses, and each attempt takes a socket.
-    const MAX_ADDRESSES: usize = 4;
+    let may_use_nat64 = matches!(host, Host::Dns4(_));
     let (name, is_of_family): (_, fn(&SocketAddr) -> bool) = match host {
         Host::Ip(ip) => return connect((ip, port).into()).await,
         Host::Dns(name) => (name, |_| true),
@@ -98,19 +109,40 @@ pub async fn connect_to_host<S, A: IntoIterator<Item = SocketAddr>>(
         Host::Dns6(name) => (name, SocketAddr::is_ipv6),
         _ => return Err(io::ErrorKind::Unsupported.into()),
     };
-    let mut addresses: Vec<_> =
-        resolve(name.clone()).await?.into_iter().filter(is_of_family).collect();
+    let (of_family, others): (Vec<_>, Vec<_>) =
+        resolve(name.clone()).await?.into_iter().partition(is_of_family);
+    let error = if of_family.is_empty() {
+        let text = format!("{name} has no address of the family that was asked for");
+        io::Error::new(io::ErrorKind::NotFound, text)
+    } else {
+        let attempts = select_ok(few_of(of_family).map(&connect));
+        match attempts.await {
+            Ok((socket, _slower_attempts)) => return Ok(socket),
+            Err(error) if has_no_route(&error) => error,
+            Err(error) => return Err(error),
+        }
+    };
+    if !may_use_nat64 || others.is_empty() {
+        return Err(error);
+    }
+    let (socket, _slower_attempts) = select_ok(few_of(others).map(connect)).await?;
+    Ok(socket)
+}
+
+/// A name can have any number of addresses, and each attempt takes a socket.
+fn few_of(mut addresses: Vec<SocketAddr>) -> impl Iterator<Item = SocketAddr> {
+    const MAX_ADDRESSES: usize = 4;
     // Resolvers sort by family, and a whole family may be unreachable: keep both ends of the list.
     if addresses.len() > MAX_ADDRESSES {
         addresses.drain(MAX_ADDRESSES / 2..addresses.len() - MAX_ADDRESSES / 2);
     }
-    if addresses.is_empty() {
-        let text = format!("{name} has no address of the family that was asked for");
-        return Err(io::Error::new(io::ErrorKind::NotFound, text));
-    }
-    let attempts = addresses.into_iter().map(connect);
-    let (socket, _slower_attempts) = futures::future::select_ok(attempts).await?;
-    Ok(socket)
+    addresses.into_iter()
+}
+
+/// Systems differ in which of these they report when they have no address of a family.
+fn has_no_route(error: &io::Error) -> bool {
+    use io::ErrorKind::{AddrNotAvailable, HostUnreachable, NetworkUnreachable};
+    matches!(error.kind(), AddrNotAvailable | HostUnreachable | NetworkUnreachable)
 }
 
 /// For [`Runtime::exchange_datagram`]: a socket that does not block and hears only `server`, and a
@@ -127,5 +159,47 @@ pub fn bind_udp(server: SocketAddr) -> io::Result<(UdpSocket, Vec<u8>)> {
 impl fmt::Debug for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Listener").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{FutureExt, future};
+
+    use super::*;
+
+    const IPV4: &str = "192.0.2.1:30303";
+    /// The same host behind the well-known prefix of NAT64.
+    const NAT64: &str = "[64:ff9b::c000:201]:30303";
+
+    /// The address that is reached, if the name has `addresses` and IPv4 fails with `ipv4_error`.
+    fn reached(
+        host: fn(String) -> Host,
+        addresses: &[&str],
+        ipv4_error: Option<io::ErrorKind>,
+    ) -> Result<String, io::ErrorKind> {
+        let resolve = async |_| Ok(addresses.iter().map(|text| text.parse().unwrap()));
+        let connect = |address: SocketAddr| match ipv4_error {
+            Some(kind) if address.is_ipv4() => future::err(kind.into()).boxed(),
+            _ => future::ok(address.to_string()).boxed(),
+        };
+        let dial = connect_to_host(host("node.test".into()), 30303, resolve, connect);
+        dial.now_or_never().unwrap().map_err(|error| error.kind())
+    }
+
+    #[test]
+    fn dns4_name_is_reached_on_a_network_with_only_ipv6() {
+        let no_route = Some(io::ErrorKind::NetworkUnreachable);
+        assert_eq!(reached(Host::Dns4, &[NAT64], no_route).unwrap(), NAT64);
+        assert_eq!(reached(Host::Dns4, &[IPV4, NAT64], no_route).unwrap(), NAT64);
+        assert_eq!(reached(Host::Dns4, &[IPV4], no_route).err(), no_route);
+    }
+
+    #[test]
+    fn name_keeps_to_its_family_otherwise() {
+        let refused = Some(io::ErrorKind::ConnectionRefused);
+        assert_eq!(reached(Host::Dns4, &[NAT64, IPV4], None).unwrap(), IPV4);
+        assert_eq!(reached(Host::Dns4, &[NAT64, IPV4], refused).err(), refused);
+        assert_eq!(reached(Host::Dns6, &[IPV4], None), Err(io::ErrorKind::NotFound));
     }
 }

@@ -78,6 +78,10 @@ impl Runtime for Tokio {
             Ok(reply)
         })
     }
+
+    fn allows_system_resolver(&self) -> bool {
+        true
+    }
 }
 
 fn socket(stream: TcpStream) -> io::Result<Box<dyn Socket>> {

@@ -94,6 +94,10 @@ impl Runtime for Smol {
             Ok(reply)
         })
     }
+
+    fn allows_system_resolver(&self) -> bool {
+        true
+    }
 }
 
 fn socket(stream: Async<TcpStream>) -> io::Result<Box<dyn Socket>> {

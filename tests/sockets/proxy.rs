@@ -1,5 +1,6 @@
 //! A client with a dialer of its own.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
@@ -8,11 +9,11 @@ use std::time::{Duration, Instant};
 use futures::future::BoxFuture;
 use waku_adapter_smol::proto::Host;
 use waku_adapter_smol::{
-    Bootstrap, Builder, Client, Error, Listener, Notification, Runtime, Smol, Socket, Socks5,
-    StreamExt,
+    Bootstrap, Builder, Client, Error, Listener, NetworkDescription, Notification, Runtime, Smol,
+    Socket, Socks5, StreamExt, Warning,
 };
 use waku_tests::dns::NameServer;
-use waku_tests::proxy::{Proxy, hidden};
+use waku_tests::proxy::{Login, Proxy, hidden};
 use waku_tests::real::{
     chat, connected, network, next_message, nodes, soon, tcp, until, websocket,
 };
@@ -129,5 +130,79 @@ fn refusal_by_the_proxy_is_the_peers_reason() {
         let expected =
             format!("through the SOCKS5 proxy at {}: the connection was refused", proxy.address);
         assert_eq!(failure.to_string(), expected);
+    });
+}
+
+#[test]
+fn network_with_fixed_addresses_works_without_its_tree_and_says_so() {
+    smol::block_on(async {
+        let nodes = nodes::<Smol>(1).await;
+        let names = NameServer::start(&[], 1232);
+        let proxy = Proxy::start();
+        let peers = format!("peer = {}\npeer = {}", names.url, hidden(&tcp(&nodes)[0]));
+        let description: NetworkDescription =
+            format!("cluster = 0\nshards = 1\n{peers}").parse().unwrap();
+        let (client, driver) = Client::builder(network())
+            .configure(|config| config.description(&description))
+            .dialer(Socks5::new(proxy.address))
+            .build()
+            .unwrap();
+        let mut notifications = client.notifications();
+        let subscription = client.subscribe([chat()]).unwrap();
+        let _driver = smol::spawn(driver);
+
+        soon("the subscription", subscription.live()).await.unwrap();
+        let warning = loop {
+            let notification = soon("the warning", notifications.next()).await.unwrap();
+            if let Notification::Warning(warning @ Warning::BadTree { .. }) = notification {
+                break warning.to_string();
+            }
+        };
+        assert!(warning.contains("would go around the proxy"), "{warning}");
+        assert!(proxy.requests().iter().all(|(host, _)| host == "node.invalid"));
+    });
+}
+
+#[test]
+fn credentials_open_a_proxy_that_wants_them_and_wrong_ones_are_the_peers_reason() {
+    smol::block_on(async {
+        let nodes = nodes::<Smol>(1).await;
+        let proxy = Proxy::start();
+        proxy.require_password("secret");
+        let builder = || Client::builder(network()).peers(tcp(&nodes));
+        let login = |password| Socks5::with_credentials(proxy.address, "alice", password).unwrap();
+
+        connected(&builder().dialer(login("secret")).spawn().unwrap()).await;
+        assert_eq!(proxy.logins(), [Login { user: "alice".into(), password: "secret".into() }]);
+
+        for (builder, reason) in [
+            (builder().dialer(login("guess")), "it refused the user name or the password"),
+            (builder().dialer(Socks5::new(proxy.address)), "it wants a password"),
+        ] {
+            let client = builder.spawn().unwrap();
+            until("the refusal", || client.peers()[0].last_failure.is_some()).await;
+            let failure = client.peers().remove(0).last_failure.unwrap().to_string();
+            assert!(failure.ends_with(reason), "{failure}");
+        }
+    });
+}
+
+#[test]
+fn isolated_client_never_repeats_a_password_not_even_for_the_same_node() {
+    smol::block_on(async {
+        let nodes = nodes::<Smol>(2).await;
+        let proxy = Proxy::start();
+        let builder = Client::builder(network()).dialer(Socks5::isolated(proxy.address));
+        let client = builder.peers(tcp(&nodes)).spawn().unwrap();
+        connected(&client).await;
+
+        proxy.set_down(true);
+        until("the outage", || proxy.open() == 0).await;
+        proxy.set_down(false);
+        until("the new connections", || proxy.logins().len() >= 4).await;
+
+        let logins = proxy.logins();
+        let passwords: BTreeSet<_> = logins.iter().map(|login| &login.password).collect();
+        assert_eq!(passwords.len(), logins.len());
     });
 }

@@ -8,6 +8,8 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use waku_adapter_libp2p::files;
+
 use crate::error::Error;
 
 /// The first line of the note. Each further line has an epoch and its count of used ids.
@@ -34,16 +36,13 @@ pub(crate) struct IdFile {
 impl IdFile {
     /// Makes `directory` if it is missing.
     pub(crate) fn lock(directory: &Path, member: u64) -> Result<Self, Error> {
-        let mut builder = fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.recursive(true).create(directory).map_err(|error| unusable(directory, error))?;
+        files::create_private_directory(directory).map_err(|error| unusable(directory, error))?;
 
         let path = path_of(directory, member);
         let lock_path = path.with_extension("lock");
-        let lock = File::options().write(true).create(true).truncate(false).open(&lock_path);
-        let lock = lock.map_err(|error| unusable(&lock_path, error))?;
-        match lock.try_lock() {
+        let lock =
+            files::open_lock_file(&lock_path).map_err(|error| unusable(&lock_path, error))?;
+        match files::try_lock(&lock) {
             Ok(()) => Ok(Self { path, used: read(directory, member)?, _lock: lock }),
             Err(TryLockError::WouldBlock) => Err(Error::Locked(lock_path)),
             Err(TryLockError::Error(error)) => Err(unusable(&lock_path, error)),
@@ -67,12 +66,8 @@ impl IdFile {
         let mut file = File::create(&unfinished)?;
         file.write_all(text.as_bytes())?;
         file.sync_all()?;
-        fs::rename(unfinished, &self.path)?;
-        // Only Unix needs the directory to be synced too, and only there can it be opened.
-        if cfg!(unix) {
-            File::open(self.path.with_file_name("."))?.sync_all()?;
-        }
-        Ok(())
+        drop(file);
+        files::rename_durably(&unfinished, &self.path)
     }
 }
 

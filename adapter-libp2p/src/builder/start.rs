@@ -1,9 +1,9 @@
 //! Puts together the client that a builder describes.
 
-use std::net::SocketAddr;
+use std::io;
 use std::sync::Arc;
 
-use futures::FutureExt;
+use futures::{FutureExt, future};
 use libp2p_identity::PublicKey;
 use waku_machine::proto::Transport;
 
@@ -25,6 +25,9 @@ use crate::shared::saving::StorageWriter;
 use crate::storage::refuse_encrypted;
 use crate::swarm::Behaviour;
 use crate::system::System;
+
+/// Why a client with a dialer reads no DNS tree unless it is told how.
+const LOOKUP_WOULD_LEAK: &str = "reading a DNS tree from the system's name servers would go around the proxy: name a name server to ask through it, or name peers instead";
 
 /// A client that lacks only its transport.
 struct Started<R> {
@@ -126,19 +129,25 @@ impl<R: Runtime> Builder<R> {
                 "a connector that was taken before the dialer was set would go around the proxy: set the dialer first",
             ));
         }
-        let can_resolve = self.resolver.is_some() || !self.name_servers.is_empty();
-        if self.dialer.is_some() && self.config.has_trees() && !can_resolve {
-            return Err(Error::Conflict(
-                "reading a DNS tree from the system's name servers would go around the proxy: name a name server to ask through it, or name peers instead",
-            ));
+        let needs_trees = self.config.has_trees() && !self.config.has_fixed_addresses();
+        if needs_trees && self.lookups_would_leak() {
+            return Err(Error::Conflict(LOOKUP_WOULD_LEAK));
         }
         Ok(())
+    }
+
+    /// Whether only the system's name servers could be asked, though there is a dialer.
+    fn lookups_would_leak(&self) -> bool {
+        self.dialer.is_some() && self.resolver.is_none() && self.name_servers.is_empty()
     }
 
     /// Makes all of the client but its transport, and starts the writers of storage and the
     /// recording.
     fn start(mut self) -> Result<Started<R>, Error> {
         self.check_ways_out()?;
+        if self.lookups_would_leak() {
+            self.resolver = Some(refusing_resolver());
+        }
         if self.dialer.is_none() && self.runtime.transports() != Transport::ALL {
             self.config = self.config.transports(self.runtime.transports().iter().copied());
         }
@@ -187,8 +196,11 @@ impl<R: Runtime> Builder<R> {
             }
             None => {}
         }
-        let resolver =
-            self.resolver.unwrap_or_else(|| default_resolver(runtime.clone(), self.name_servers));
+        let resolver = match (self.resolver, self.new_resolver) {
+            (Some(resolver), _) => resolver,
+            (None, Some(new_resolver)) => new_resolver(runtime.clone(), self.name_servers),
+            (None, None) => dns::system_resolver(),
+        };
         let background = BackgroundRequests::new(resolver, self.prover);
         let driver_loop = DriverLoop::new(shared.clone(), Some(background), async_writers);
 
@@ -208,6 +220,7 @@ impl<R: Runtime> Builder<R> {
     }
 }
 
-fn default_resolver(runtime: Arc<dyn Runtime>, name_servers: Vec<SocketAddr>) -> Resolver {
-    Box::new(move |name| dns::resolve_txt(runtime.clone(), name_servers.clone(), name).boxed())
+/// Fails every lookup, which the application sees as a warning about the tree.
+fn refusing_resolver() -> Resolver {
+    Box::new(|_| future::err(io::Error::other(LOOKUP_WOULD_LEAK)).boxed())
 }

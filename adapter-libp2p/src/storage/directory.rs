@@ -15,6 +15,7 @@ use redb::{
 use waku_machine::Changes;
 
 use super::{Storage, StorageError};
+use crate::files;
 
 const DATABASE: &str = "state.redb";
 /// The name of a new database until it is whole.
@@ -149,23 +150,12 @@ fn settings() -> redb::Builder {
 /// Makes `directory` if it is missing, and takes its lock. Closing the file releases the lock.
 fn lock(directory: &Path) -> Result<File, StorageError> {
     let failed = |error: io::Error| explain(directory, error.into());
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(directory).map_err(|error| match error.kind() {
-        io::ErrorKind::AlreadyExists => failed(io::ErrorKind::NotADirectory.into()),
-        _ => failed(error),
-    })?;
-    let file = File::options()
-        .create(true)
-        .write(true)
-        .truncate(false)
-        .open(directory.join(LOCK))
-        .map_err(failed)?;
-    match file.try_lock() {
+    files::create_private_directory(directory).map_err(failed)?;
+    let file = files::open_lock_file(&directory.join(LOCK)).map_err(failed)?;
+    match files::try_lock(&file) {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => Err(StorageError::Locked(directory.into())),
-        // Rust has no file locks on Android, where a directory belongs to one application.
+        // A file system without locks is no reason to refuse.
         Err(TryLockError::Error(error)) if error.kind() == io::ErrorKind::Unsupported => Ok(file),
         Err(TryLockError::Error(error)) => Err(failed(error)),
     }
@@ -194,10 +184,7 @@ fn write_unfinished(
 
 /// Makes the new database the one at `path`, durably.
 fn rename_unfinished(path: &Path) -> io::Result<()> {
-    fs::rename(path.with_file_name(UNFINISHED), path)?;
-    #[cfg(unix)]
-    File::open(path.with_file_name("."))?.sync_all()?;
-    Ok(())
+    files::rename_durably(&path.with_file_name(UNFINISHED), path)
 }
 
 fn remove_unfinished(path: &Path) -> io::Result<()> {
