@@ -10,6 +10,9 @@ mod chat_on_threads;
 #[path = "../../adapter-smol/examples/group_chat.rs"]
 mod group_chat;
 #[expect(dead_code, reason = "its main function")]
+#[path = "../../adapter-smol/examples/lean_subscriber.rs"]
+mod lean_subscriber;
+#[expect(dead_code, reason = "its main function")]
 #[path = "../../adapter-libp2p/examples/own_swarm.rs"]
 mod own_swarm;
 #[expect(dead_code, reason = "its main function")]
@@ -20,17 +23,19 @@ mod sequence_numbers;
 mod wallet;
 
 use std::cell::RefCell;
+use std::io::{self, BufRead, BufReader};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use libp2p_identity::Keypair;
 use libp2p_swarm::SwarmEvent;
+use serde_json::{Value, json};
 use smol::future::zip;
 use waku_adapter_smol::encryption::SymmetricKey;
 use waku_adapter_smol::{Bytes, Client, Network, Smol, StreamExt, blocking};
 use waku_tests::proxy::{Proxy, hidden};
-use waku_tests::real::{TIMEOUT, network, next_message, nodes, nodes_on, soon, tcp, until};
+use waku_tests::real::{TIMEOUT, chat, network, next_message, nodes, nodes_on, soon, tcp, until};
 
 #[tokio::test]
 async fn bot_answers_what_came_while_it_was_down_and_nothing_twice() {
@@ -144,6 +149,56 @@ fn chat_on_threads_hears_a_room_only_while_it_is_there() {
     drop(typed);
     chat.join().unwrap();
     assert_eq!(screen.try_iter().count(), 0);
+}
+
+#[test]
+fn lean_subscriber_prints_text_and_bytes_and_ends_when_its_reader_leaves() {
+    let nodes = smol::block_on(nodes::<Smol>(2));
+    let options =
+        lean_subscriber::Options { network: network(), peers: tcp(&nodes), topics: vec![chat()] };
+    let (reader, writer) = io::pipe().unwrap();
+    let subscriber = thread::spawn(move || {
+        let result =
+            waku_adapter_smol::block_on(soon("the end", lean_subscriber::run(options, writer)));
+        result.unwrap().unwrap_err().downcast::<io::Error>().unwrap().kind()
+    });
+    let mut lines = BufReader::new(reader).lines();
+    let mut next = || serde_json::from_str::<Value>(&lines.next().unwrap().unwrap()).unwrap();
+    let publisher = Client::builder(network()).peers(tcp(&nodes)).spawn().unwrap();
+    let send = |payload: &'static [u8]| {
+        smol::block_on(soon("the send", publisher.send(chat(), payload).unwrap().sent())).unwrap()
+    };
+    assert_eq!(next(), json!({ "event": "subscribed" }));
+
+    let hash = send(b"a \"quote\"\n").to_string();
+    let expected = json!({
+        "event": "message",
+        "topic": chat().as_str(),
+        "hash": hash,
+        "recovered": false,
+        "payload": "a \"quote\"\n",
+    });
+    assert_eq!(next(), expected);
+    send(b"\xff");
+    assert_eq!(next()["payload_base64"], "/w==");
+
+    drop(lines);
+    send(b"unread");
+    assert_eq!(subscriber.join().unwrap(), io::ErrorKind::BrokenPipe);
+}
+
+#[test]
+fn lean_subscriber_names_what_is_wrong_with_its_flags() {
+    for (flags, expected) in [
+        ("--cluster 66 --shards 8", "a flag is missing"),
+        ("--cluster", "--cluster needs a value"),
+        ("--shards many", "--shards cannot be \"many\""),
+        ("--relay", "\"--relay\" is no flag"),
+    ] {
+        let options = lean_subscriber::parse_options(flags.split(' ').map(String::from));
+        let error = options.err().unwrap().to_string();
+        assert!(error.starts_with(expected), "{error}");
+    }
 }
 
 #[tokio::test]

@@ -1,0 +1,175 @@
+//! A subscriber that costs as little memory and CPU as the library allows, to start your own from.
+//!
+//! It prints a JSON object on a line for each message and gap, and has all of the client's
+//! reliability. Three things make it lean:
+//!
+//! - Without the default features it has no database, WebSocket or TLS.
+//! - The driver and the application run on one thread, in [`block_on`].
+//! - Items that have arrived together are printed with one write.
+//!
+//! ```sh
+//! waku serve --cluster 66    # prints its address; call that $NODE
+//! cargo run --release -p waku-adapter-smol --no-default-features --example lean_subscriber -- \
+//!     --peer $NODE --cluster 66 --shards 8 --topic /toychat/2/lobby/proto
+//! ```
+
+use std::error::Error;
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+use std::str::FromStr;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Serialize;
+use smol::future::{FutureExt, zip};
+use waku_adapter_smol::{
+    Client, ContentTopic, Item, Network, Notification, PeerAddress, StreamExt, block_on,
+};
+
+const USAGE: &str = "give --peer MULTIADDR... --cluster N --shards N --topic TOPIC...";
+
+pub(crate) struct Options {
+    pub(crate) network: Network,
+    pub(crate) peers: Vec<PeerAddress>,
+    pub(crate) topics: Vec<ContentTopic>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+enum Line<'a> {
+    Subscribed,
+    Message {
+        topic: &'a str,
+        hash: String,
+        recovered: bool,
+        #[serde(flatten)]
+        payload: Payload<'a>,
+    },
+    /// Messages of this topic may be missing.
+    Gap {
+        topic: &'a str,
+        start_unix_ns: i64,
+        end_unix_ns: i64,
+        reason: String,
+    },
+}
+
+#[derive(Serialize)]
+enum Payload<'a> {
+    #[serde(rename = "payload")]
+    Text(&'a str),
+    #[serde(rename = "payload_base64")]
+    Base64(String),
+}
+
+fn main() -> ExitCode {
+    let result = parse_options(std::env::args().skip(1))
+        .and_then(|options| block_on(run(options, io::stdout().lock()))?);
+    if let Err(error) = result {
+        eprintln!("error: {error}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+/// Prints until `output` fails. This thread also answers the nodes, so an output that can block for
+/// seconds belongs on a thread of its own.
+pub(crate) async fn run(options: Options, output: impl Write) -> Result<(), Box<dyn Error>> {
+    let (client, driver) = Client::builder(options.network).peers(options.peers).build()?;
+    let application = async {
+        let result = print_items(&client, options.topics, output).or(print_problems(&client)).await;
+        // This frees our place at the nodes.
+        client.shutdown(Duration::ZERO).await?;
+        result
+    };
+    let (_reported_by_the_shutdown, result) = zip(driver, application).await;
+    result
+}
+
+async fn print_items(
+    client: &Client,
+    topics: Vec<ContentTopic>,
+    output: impl Write,
+) -> Result<(), Box<dyn Error>> {
+    let mut output = BufWriter::new(output);
+    let mut subscription = client.subscribe(topics)?;
+    subscription.live().await?;
+    print(&mut output, &Line::Subscribed)?;
+    output.flush()?;
+    while let Some(item) = subscription.next().await {
+        print_item(&mut output, &item)?;
+        while let Some(item) = subscription.next_ready() {
+            print_item(&mut output, &item)?;
+        }
+        output.flush()?;
+    }
+    Ok(())
+}
+
+fn print_item(output: &mut impl Write, item: &Item) -> io::Result<()> {
+    let line = match item {
+        Item::Message(received) => Line::Message {
+            topic: received.content_topic().as_str(),
+            hash: received.hash().to_string(),
+            recovered: received.is_recovered(),
+            payload: match str::from_utf8(received.payload()) {
+                Ok(text) => Payload::Text(text),
+                Err(_) => Payload::Base64(BASE64_STANDARD.encode(received.payload())),
+            },
+        },
+        Item::Gap(gap) => Line::Gap {
+            topic: gap.content_topic.as_str(),
+            start_unix_ns: gap.start.as_nanos(),
+            end_unix_ns: gap.end.as_nanos(),
+            reason: gap.cause.to_string(),
+        },
+        _ => return Ok(()),
+    };
+    print(output, &line)
+}
+
+fn print(output: &mut impl Write, line: &Line<'_>) -> io::Result<()> {
+    serde_json::to_writer(&mut *output, line)?;
+    output.write_all(b"\n")
+}
+
+/// Tells on stderr why nothing may be arriving.
+async fn print_problems(client: &Client) -> Result<(), Box<dyn Error>> {
+    let mut notifications = client.notifications();
+    while let Some(notification) = notifications.next().await {
+        match notification {
+            Notification::PeerLost(peer, failure) => eprintln!("cannot use {peer}: {failure}"),
+            Notification::Warning(warning) => eprintln!("warning: {warning}"),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn parse_options(
+    mut words: impl Iterator<Item = String>,
+) -> Result<Options, Box<dyn Error>> {
+    let (mut peers, mut topics) = (Vec::new(), Vec::new());
+    let (mut cluster, mut shards) = (None, None);
+    while let Some(flag) = words.next() {
+        match flag.as_str() {
+            "--peer" => peers.push(parse_value(&flag, words.next())?),
+            "--topic" => topics.push(parse_value(&flag, words.next())?),
+            "--cluster" => cluster = Some(parse_value(&flag, words.next())?),
+            "--shards" => shards = Some(parse_value(&flag, words.next())?),
+            _ => return Err(format!("{flag:?} is no flag: {USAGE}").into()),
+        }
+    }
+    match (cluster, shards) {
+        (Some(cluster), Some(shards)) if !peers.is_empty() && !topics.is_empty() => {
+            Ok(Options { network: Network::cluster(cluster, shards), peers, topics })
+        }
+        _ => Err(format!("a flag is missing: {USAGE}").into()),
+    }
+}
+
+fn parse_value<T: FromStr<Err: Display>>(flag: &str, value: Option<String>) -> Result<T, String> {
+    let value = value.ok_or_else(|| format!("{flag} needs a value"))?;
+    value.parse().map_err(|error| format!("{flag} cannot be {value:?}: {error}"))
+}
