@@ -95,6 +95,21 @@ fn tree_alone_is_enough_on_tokio() {
 }
 
 #[test]
+#[ignore = "it needs namespaces of its own: docs/platforms.md has the command"]
+fn tree_is_read_by_the_systems_resolver() {
+    let settings = std::fs::read_to_string("/etc/resolv.conf").unwrap();
+    assert_eq!(settings, "nameserver 127.0.0.1\n", "a real name server would be asked");
+    smol::block_on(async {
+        let nodes = nodes::<Smol>(3).await;
+        let server = NameServer::start_on_port(53, &records(&nodes), 1232);
+        let builder = builder::<Smol>().bootstrap([Bootstrap::Tree(server.url.clone())]);
+        let client = builder.configure(|it| it.peer_exchange(false)).spawn().unwrap();
+        says_hello(&client, &client).await;
+        assert_eq!(ready(&client, 3).await, vec![Origin::Tree("nodes.test".into()); 3]);
+    });
+}
+
+#[test]
 fn client_outlives_the_one_node_that_it_was_given() {
     smol::block_on(async {
         let mut nodes = nodes::<Smol>(3).await;

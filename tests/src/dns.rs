@@ -29,11 +29,16 @@ pub struct NameServer {
 impl NameServer {
     /// Serves `records`, and truncates any response over UDP that is longer than `max_datagram`.
     pub fn start(records: &[NodeRecord], max_datagram: usize) -> Self {
+        Self::start_on_port(0, records, max_datagram)
+    }
+
+    /// As [`Self::start`], on this port of 127.0.0.1. Port 0 is any free one.
+    pub fn start_on_port(port: u16, records: &[NodeRecord], max_datagram: usize) -> Self {
         let key = SigningKey::from_bytes([7; 32]).unwrap();
         let url = TreeUrl::new(&key, "nodes.test").unwrap();
         let zone = zone((&url, &key), 1, records, &[]);
         let bind = || {
-            let udp = std::net::UdpSocket::bind("127.0.0.1:0")?;
+            let udp = std::net::UdpSocket::bind(("127.0.0.1", port))?;
             let tcp = std::net::TcpListener::bind(udp.local_addr()?)?;
             io::Result::Ok((UdpSocket::try_from(udp)?, TcpListener::try_from(tcp)?))
         };
