@@ -85,7 +85,10 @@ impl Deadline {
     /// The earlier of two deadlines.
     #[must_use]
     pub(crate) fn min(self, other: Self) -> Self {
-        Self([self.0, other.0].into_iter().flatten().min())
+        match (self.0, other.0) {
+            (Some(ours), Some(theirs)) => Self(Some(ours.min(theirs))),
+            (ours, theirs) => Self(ours.or(theirs)),
+        }
     }
 
     pub(crate) fn time(self) -> Option<Instant> {
