@@ -1,10 +1,11 @@
 //! A subscriber that costs as little memory and CPU as the library allows, to start your own from.
 //!
 //! It prints a JSON object on a line for each message and gap, and has all of the client's
-//! reliability. Three things make it lean:
+//! reliability. Four things make it lean:
 //!
 //! - Without the default features it has no database, WebSocket or TLS.
-//! - The driver and the application run on one thread, in [`block_on`].
+//! - The driver and the application run on one thread.
+//! - While traffic is dense, that thread wakes only once in each [`COALESCING_WINDOW`].
 //! - Items that have arrived together are printed with one write.
 //!
 //! ```sh
@@ -22,11 +23,13 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
-use smol::future::{FutureExt, zip};
+use smol::future::{FutureExt, poll_once, zip};
 use waku_adapter_smol::{
-    Client, ContentTopic, Item, Network, Notification, PeerAddress, StreamExt, block_on,
+    Client, ContentTopic, Item, Network, Notification, PeerAddress, StreamExt, block_on_coalescing,
 };
 
+/// In a dense stream, a message may wait this long so that one wake-up serves several.
+const COALESCING_WINDOW: Duration = Duration::from_millis(5);
 const USAGE: &str = "give --peer MULTIADDR... --cluster N --shards N --topic TOPIC...";
 
 pub(crate) struct Options {
@@ -64,8 +67,9 @@ enum Payload<'a> {
 }
 
 fn main() -> ExitCode {
-    let result = parse_options(std::env::args().skip(1))
-        .and_then(|options| block_on(run(options, io::stdout().lock()))?);
+    let result = parse_options(std::env::args().skip(1)).and_then(|options| {
+        block_on_coalescing(COALESCING_WINDOW, run(options, io::stdout().lock()))?
+    });
     if let Err(error) = result {
         eprintln!("error: {error}");
         return ExitCode::FAILURE;
@@ -99,7 +103,7 @@ async fn print_items(
     output.flush()?;
     while let Some(item) = subscription.next().await {
         print_item(&mut output, &item)?;
-        while let Some(item) = subscription.next_ready() {
+        while let Some(Some(item)) = poll_once(subscription.next()).await {
             print_item(&mut output, &item)?;
         }
         output.flush()?;

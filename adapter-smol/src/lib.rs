@@ -22,6 +22,7 @@
 //! ```
 
 pub mod blocking;
+mod coalescing;
 mod reactor;
 
 use std::io;
@@ -32,7 +33,7 @@ use smol::future::{Boxed, FutureExt};
 use smol::{Async, Timer, stream};
 pub use waku_adapter_libp2p::*;
 
-pub use crate::reactor::block_on;
+pub use crate::reactor::{block_on, block_on_coalescing};
 
 /// A client on smol. Code that is also to run in the simulator takes a [`ClientOn`].
 pub type Client = ClientOn<Smol>;

@@ -14,13 +14,15 @@ use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use atomic_waker::AtomicWaker;
 use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Events, Interest, Registry, Token};
 use smol::io::{AsyncRead, AsyncWrite};
+
+use crate::coalescing::Coalescing;
 
 /// A future that keeps waking itself is polled this many times before the sockets are checked.
 const POLLS_PER_SOCKET_CHECK: u32 = 8;
@@ -38,6 +40,16 @@ thread_local! {
 /// has returned. Everything else of smol's works as usual. It fails only if the system gives no
 /// poller.
 pub fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
+    block_on_coalescing(Duration::ZERO, future)
+}
+
+/// As [`block_on`], but trades up to `window` of latency for CPU while traffic is dense.
+///
+/// Once arrivals have kept waking the thread within `window` of each other, it sleeps for that long
+/// whenever it is idle, and then handles all that has come. That holds up the future's timers and
+/// sends too, so keep it to a few milliseconds. Sparse traffic is handled at once, as ever.
+pub fn block_on_coalescing<T>(window: Duration, future: impl Future<Output = T>) -> io::Result<T> {
+    let mut coalescing = Coalescing::new(window);
     let mut poller = mio::Poll::new()?;
     let mut events = Events::with_capacity(64);
     let state = AtomicU8::new(RUNNING);
@@ -59,10 +71,20 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
                 break;
             }
         }
-        let timeout = if is_idle { None } else { Some(Duration::ZERO) };
+        let timeout = match coalescing.pause() {
+            _ if !is_idle => Some(Duration::ZERO),
+            Some(pause) => {
+                std::thread::sleep(pause);
+                Some(Duration::ZERO)
+            }
+            None => None,
+        };
         match poller.poll(&mut events, timeout) {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
             _ => future_waker.state.store(WOKEN, SeqCst),
+        }
+        if is_idle {
+            coalescing.handle_wake_up(Instant::now(), !events.is_empty());
         }
         for event in &events {
             let readiness = scope.reactor.sockets().get(&event.token()).cloned();
@@ -309,6 +331,28 @@ mod tests {
         };
         assert!(block_on(exchange).unwrap().unwrap() == sent);
         echo.join().unwrap().unwrap();
+    }
+
+    #[test]
+    fn coalescing_misses_neither_bytes_nor_a_wake_up_from_another_thread() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let echo = std::thread::spawn(move || {
+            let peer = listener.accept().unwrap().0;
+            io::copy(&mut &peer, &mut &peer)
+        });
+        let exchange = async {
+            let mut socket = connect(address).await?;
+            let mut received = [0; 20];
+            for number in 0..20 {
+                socket.write_all(&[smol::unblock(move || number as u8).await]).await?;
+                socket.read_exact(&mut received[number..=number]).await?;
+            }
+            io::Result::Ok(received)
+        };
+        let received = block_on_coalescing(Duration::from_millis(10), exchange).unwrap().unwrap();
+        assert!(received.into_iter().eq(0..20));
+        assert_eq!(echo.join().unwrap().unwrap(), 20);
     }
 
     #[test]

@@ -31,6 +31,7 @@ mod trial;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{ArgAction, Parser, Subcommand};
 use tracing::Level;
@@ -105,7 +106,11 @@ impl Verb {
 fn main() -> ExitCode {
     let Program { verb, json, verbose } = Program::parse();
     log_to_stderr(verbose);
-    let result = waku_adapter_smol::block_on(verb.run(&mut Output::new(json)));
+    let window = match &verb {
+        Verb::Subscribe(verb) => verb.coalescing_window(),
+        _ => Duration::ZERO,
+    };
+    let result = waku_adapter_smol::block_on_coalescing(window, verb.run(&mut Output::new(json)));
     let Err(error) = result.unwrap_or_else(|error| Err(error.into())) else {
         return ExitCode::SUCCESS;
     };

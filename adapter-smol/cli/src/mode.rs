@@ -19,7 +19,7 @@ pub(crate) struct ModeFlags {
     pub(crate) channel: Option<ChannelId>,
     /// Join the gossipsub mesh, and forward all of the shard's traffic
     #[arg(long)]
-    relay: bool,
+    pub(crate) relay: bool,
     /// With --relay: publish only to a mesh of this many peers, 1 to 4, and else by LightPush
     #[arg(long, value_name = "N", default_value_t = 1, requires = "relay")]
     min_relay_peers: usize,

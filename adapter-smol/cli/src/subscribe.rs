@@ -103,6 +103,12 @@ impl Milestones {
 }
 
 impl Subscribe {
+    /// How long a message of a dense stream may wait, so that one wake-up serves several. A relay
+    /// never waits, since others get their messages through it.
+    pub(crate) fn coalescing_window(&self) -> Duration {
+        if self.mode.relay { Duration::ZERO } else { Duration::from_millis(5) }
+    }
+
     pub(crate) async fn run(self, output: &mut Output) -> anyhow::Result<()> {
         let cipher =
             self.keys.cipher(if self.mode.channel.is_some() { Use::Both } else { Use::Open })?;
