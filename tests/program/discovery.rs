@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use waku_tests::dns::NameServer;
+use waku_tests::proxy::Proxy;
 
 use crate::js_waku::script;
 use crate::process::{TOPIC, Waku, client, command, serve};
@@ -44,6 +45,19 @@ fn peers_says_where_each_came_from() {
         client("peers", &[server.url.to_string().replace("@nodes", "@other")], &flags).finish();
     assert_eq!(ended.status, Some(1));
     assert!(ended.stderr.contains("the tree at other.test gave no peer"), "{ended:?}");
+}
+
+#[test]
+fn socks5_isolate_gives_each_connection_a_password_of_its_own() {
+    let (_nodes, peers) = serve(2);
+    let proxy = Proxy::start();
+    let flags = ["--socks5", &proxy.address.to_string(), "--socks5-isolate", "--wait", "100s"];
+
+    let ended = client("peers", &peers, &flags).finish();
+
+    assert_eq!(ended.status, Some(0), "{ended:?}");
+    let logins = proxy.logins();
+    assert_ne!(logins[0].password, logins[1].password);
 }
 
 #[test]

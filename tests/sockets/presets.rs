@@ -4,7 +4,8 @@
 
 use waku_adapter_smol::proto::Protocol;
 use waku_adapter_smol::{
-    Bootstrap, Client, Item, Network, NetworkDescription, Node, Origin, Preset, Query, StreamExt,
+    Bootstrap, Client, Config, Item, Network, NetworkDescription, Node, Origin, Preset, Query,
+    StreamExt,
 };
 use waku_tests::dns::NameServer;
 use waku_tests::real::{chat, next_message, soon, until};
@@ -84,6 +85,8 @@ fn each_preset_works_on_a_fleet_of_its_shape_by_its_trees_and_by_its_addresses()
             preset.bootstrap().partition(|it| matches!(it, Bootstrap::Tree(_)));
         assert_eq!(trees.len(), fleet.trees, "{preset}");
         assert_eq!(addresses.len(), fleet.addresses, "{preset}");
+        let config = Config::new(preset.network()).preset(preset);
+        assert_eq!(config.has_fixed_addresses(), fleet.addresses > 0, "{preset}");
 
         let node = |has_store, peers: &[_]| {
             Node::builder(fleet.network.clone())

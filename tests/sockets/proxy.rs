@@ -206,3 +206,10 @@ fn isolated_client_never_repeats_a_password_not_even_for_the_same_node() {
         assert_eq!(passwords.len(), logins.len());
     });
 }
+
+#[test]
+fn dial_timeout_outside_its_range_is_refused_by_name() {
+    let builder = Client::builder(network()).configure(|it| it.dial_timeout(Duration::ZERO));
+    let error = builder.spawn().unwrap_err().to_string();
+    assert_eq!(error, "dial_timeout in ms is 0, but must be from 1000 to 600000");
+}
