@@ -16,7 +16,7 @@
 
 use std::error::Error;
 use std::fmt::Display;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 use std::str::FromStr;
 use std::time::Duration;
@@ -30,6 +30,10 @@ use waku_adapter_smol::{
 
 /// In a dense stream, a message may wait this long so that one wake-up serves several.
 const COALESCING_WINDOW: Duration = Duration::from_millis(5);
+/// No further item joins a batch of this many bytes, so that most batches fit into [`PIPE_BUF`].
+const FULL_BATCH: usize = 3072;
+/// On Linux, a pipe that has any room takes this many bytes without blocking.
+const PIPE_BUF: usize = 4096;
 const USAGE: &str = "give --peer MULTIADDR... --cluster N --shards N --topic TOPIC...";
 
 pub(crate) struct Options {
@@ -41,7 +45,6 @@ pub(crate) struct Options {
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 enum Line<'a> {
-    Subscribed,
     Message {
         topic: &'a str,
         hash: String,
@@ -50,12 +53,7 @@ enum Line<'a> {
         payload: Payload<'a>,
     },
     /// Messages of this topic may be missing.
-    Gap {
-        topic: &'a str,
-        start_unix_ns: i64,
-        end_unix_ns: i64,
-        reason: String,
-    },
+    Gap { topic: &'a str, start_unix_ns: i64, end_unix_ns: i64, reason: String },
 }
 
 #[derive(Serialize)]
@@ -67,9 +65,8 @@ enum Payload<'a> {
 }
 
 fn main() -> ExitCode {
-    let result = parse_options(std::env::args().skip(1)).and_then(|options| {
-        block_on_coalescing(COALESCING_WINDOW, run(options, io::stdout().lock()))?
-    });
+    let result = parse_options(std::env::args().skip(1))
+        .and_then(|options| block_on_coalescing(COALESCING_WINDOW, run(options, write_to_stdout))?);
     if let Err(error) = result {
         eprintln!("error: {error}");
         return ExitCode::FAILURE;
@@ -77,9 +74,11 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// Prints until `output` fails. This thread also answers the nodes, so an output that can block for
-/// seconds belongs on a thread of its own.
-pub(crate) async fn run(options: Options, output: impl Write) -> Result<(), Box<dyn Error>> {
+/// Gives `output` one batch of lines after another, until that fails.
+pub(crate) async fn run(
+    options: Options,
+    output: impl AsyncFnMut(Vec<u8>) -> io::Result<()>,
+) -> Result<(), Box<dyn Error>> {
     let (client, driver) = Client::builder(options.network).peers(options.peers).build()?;
     let application = async {
         let result = print_items(&client, options.topics, output).or(print_problems(&client)).await;
@@ -94,24 +93,25 @@ pub(crate) async fn run(options: Options, output: impl Write) -> Result<(), Box<
 async fn print_items(
     client: &Client,
     topics: Vec<ContentTopic>,
-    output: impl Write,
+    mut output: impl AsyncFnMut(Vec<u8>) -> io::Result<()>,
 ) -> Result<(), Box<dyn Error>> {
-    let mut output = BufWriter::new(output);
     let mut subscription = client.subscribe(topics)?;
     subscription.live().await?;
-    print(&mut output, &Line::Subscribed)?;
-    output.flush()?;
+    output(b"{\"event\":\"subscribed\"}\n".into()).await?;
     while let Some(item) = subscription.next().await {
-        print_item(&mut output, &item)?;
-        while let Some(Some(item)) = poll_once(subscription.next()).await {
-            print_item(&mut output, &item)?;
+        let mut batch = Vec::with_capacity(PIPE_BUF);
+        add_line(&mut batch, &item)?;
+        while batch.len() < FULL_BATCH
+            && let Some(Some(item)) = poll_once(subscription.next()).await
+        {
+            add_line(&mut batch, &item)?;
         }
-        output.flush()?;
+        output(batch).await?;
     }
     Ok(())
 }
 
-fn print_item(output: &mut impl Write, item: &Item) -> io::Result<()> {
+fn add_line(batch: &mut Vec<u8>, item: &Item) -> serde_json::Result<()> {
     let line = match item {
         Item::Message(received) => Line::Message {
             topic: received.content_topic().as_str(),
@@ -130,12 +130,29 @@ fn print_item(output: &mut impl Write, item: &Item) -> io::Result<()> {
         },
         _ => return Ok(()),
     };
-    print(output, &line)
+    serde_json::to_writer(&mut *batch, &line)?;
+    batch.push(b'\n');
+    Ok(())
 }
 
-fn print(output: &mut impl Write, line: &Line<'_>) -> io::Result<()> {
-    serde_json::to_writer(&mut *output, line)?;
-    output.write_all(b"\n")
+/// This thread also answers the nodes and must never block, so a write that might goes to another.
+async fn write_to_stdout(batch: Vec<u8>) -> io::Result<()> {
+    if batch.len() <= PIPE_BUF && is_stdout_writable() {
+        return io::stdout().write_all(&batch);
+    }
+    smol::unblock(move || io::stdout().write_all(&batch)).await
+}
+
+#[cfg(target_os = "linux")]
+fn is_stdout_writable() -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    let no_wait = Timespec::default();
+    poll(&mut [PollFd::new(&io::stdout(), PollFlags::OUT)], Some(&no_wait)) == Ok(1)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_stdout_writable() -> bool {
+    false
 }
 
 /// Tells on stderr why nothing may be arriving.

@@ -23,7 +23,7 @@ mod sequence_numbers;
 mod wallet;
 
 use std::cell::RefCell;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -156,10 +156,10 @@ fn lean_subscriber_prints_text_and_bytes_and_ends_when_its_reader_leaves() {
     let nodes = smol::block_on(nodes::<Smol>(2));
     let options =
         lean_subscriber::Options { network: network(), peers: tcp(&nodes), topics: vec![chat()] };
-    let (reader, writer) = io::pipe().unwrap();
+    let (reader, mut writer) = io::pipe().unwrap();
     let subscriber = thread::spawn(move || {
-        let result =
-            waku_adapter_smol::block_on(soon("the end", lean_subscriber::run(options, writer)));
+        let run = lean_subscriber::run(options, async |batch| writer.write_all(&batch));
+        let result = waku_adapter_smol::block_on(soon("the end", run));
         result.unwrap().unwrap_err().downcast::<io::Error>().unwrap().kind()
     });
     let mut lines = BufReader::new(reader).lines();
