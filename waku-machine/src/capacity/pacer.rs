@@ -48,9 +48,6 @@ pub(super) struct Policy {
     longest_wait: Duration,
     /// During a run of refusals, each wait is the run's length so far divided by this.
     refusal_wait_divisor: u32,
-    /// Takes the place of [`MIN_GROWTH_DIVISOR`] until the first pace has been refused. If we began
-    /// with an empty bucket, that pace is one request for each refill, and far too slow.
-    first_min_growth_divisor: u128,
 }
 
 impl Policy {
@@ -60,7 +57,6 @@ impl Policy {
         longest_first_estimate: Duration::from_secs(2),
         longest_wait: Duration::from_secs(10),
         refusal_wait_divisor: 3,
-        first_min_growth_divisor: 2,
     };
     /// Store limits are often set by the minute, and a refusal can cost one of the few tokens.
     pub(super) const STORE: Self = Self {
@@ -68,7 +64,6 @@ impl Policy {
         longest_first_estimate: Duration::from_secs(20),
         longest_wait: Duration::from_secs(20),
         refusal_wait_divisor: 1,
-        first_min_growth_divisor: MIN_GROWTH_DIVISOR,
     };
 }
 
@@ -229,10 +224,7 @@ impl Pacer {
     /// The interval that follows `interval` after one more request.
     fn shortened(&self, interval: Duration) -> Duration {
         let requests_per_growth_time = self.growth_time.as_micros() / interval.as_micros().max(1);
-        let is_guess = self.growth_time == FIRST_GROWTH_TIME;
-        let min_divisor =
-            if is_guess { self.policy.first_min_growth_divisor } else { MIN_GROWTH_DIVISOR };
-        let divisor = requests_per_growth_time.clamp(min_divisor, MAX_GROWTH_DIVISOR);
+        let divisor = requests_per_growth_time.clamp(MIN_GROWTH_DIVISOR, MAX_GROWTH_DIVISOR);
         interval - interval / divisor as u32
     }
 
