@@ -68,6 +68,11 @@ impl<K: Ord, V> Journal<K, V> {
         core::mem::take(&mut self.changes)
     }
 
+    /// Storage is writing a batch that an earlier owner of these records has given it.
+    pub(crate) fn inherit_batch(&mut self) {
+        self.taken += 1;
+    }
+
     /// Whether a batch has been taken that is not durable yet.
     pub(crate) fn is_being_saved(&self) -> bool {
         self.saved < self.taken

@@ -112,7 +112,11 @@ impl Outbox {
         if may_have_left {
             self.mark_as_left(cx, log, number);
         }
-        self.begin_sending(cx, number);
+        if cx.records.is_being_saved() {
+            self.send_when_saved(cx, number);
+        } else {
+            self.begin_sending(cx, number);
+        }
     }
 
     fn insert(&mut self, cx: &Context, number: u64, send: Pending) {

@@ -31,6 +31,15 @@ impl RecordWriter {
         Self { prefix: Some(Prefix::of(config)), ..Self::default() }
     }
 
+    /// The records that the channel starts from are durable only after the next [`Self::handle_saved`].
+    pub(super) fn inherit_batch(&mut self) {
+        self.journal.inherit_batch();
+    }
+
+    pub(super) fn is_being_saved(&self) -> bool {
+        self.journal.is_being_saved()
+    }
+
     /// Drops the changes that storage has not been given, and every later one.
     pub(super) fn turn_off(&mut self) {
         *self = Self { is_abandoned: self.is_on() || self.is_abandoned, ..Self::default() };

@@ -54,7 +54,7 @@ impl Endpoint {
             Some(records) => {
                 earlier_copies = records.earlier_copies(&config);
                 let records = records.of_channel(&config);
-                Channel::restore(config, seed, now, records)?
+                Channel::restore_from(config, seed, now, records, !self.is_saving)?
             }
             None => Channel::new(config, seed, now)?,
         };

@@ -52,8 +52,23 @@ impl Channel {
         now: Now,
         records: impl IntoIterator<Item = (Bytes, Bytes)>,
     ) -> Result<Self, RestoreError> {
+        Self::restore_from(config, seed, now, records, true)
+    }
+
+    /// As [`Self::restore`]. Unless the records `are_durable`, storage is still writing some of them,
+    /// and nothing that rests on them leaves before [`Self::handle_saved`].
+    pub(crate) fn restore_from(
+        config: Config,
+        seed: u64,
+        now: Now,
+        records: impl IntoIterator<Item = (Bytes, Bytes)>,
+        are_durable: bool,
+    ) -> Result<Self, RestoreError> {
         config.check()?;
-        let writer = RecordWriter::for_storage(&config);
+        let mut writer = RecordWriter::for_storage(&config);
+        if !are_durable {
+            writer.inherit_batch();
+        }
         let saved = Saved::read(&config, records)?;
         Ok(Self::start(config, seed, now, writer, saved))
     }

@@ -423,3 +423,18 @@ fn earlier_copy_is_found_in_the_store_when_the_client_gets_it_through_late() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn send_that_a_rejoined_channel_takes_up_leaves_only_once_it_is_on_disk() {
+    let world = World::new(seed(841_787_580)).nodes(3).clients(1);
+    let mut story = Story::new(world.with_client(ClientSpec::new().storage(true)));
+
+    story.at(0).calls(BOB, [join("A")]);
+    story.inject_for(SlowDisk(BOB), secs(71));
+    story.at(48_175).calls(BOB, [LINE]);
+    story.at(48_334).calls(BOB, [Leave]);
+    story.at(48_338).calls(BOB, [join("A")]);
+    story.at(48_843).inject_for(Kill(BOB), millis(2));
+
+    story.assert_promises_hold();
+}
