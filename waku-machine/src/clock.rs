@@ -167,15 +167,18 @@ impl NetworkClock {
         self.is_correction_stale
     }
 
-    /// The earliest that the present may be. That is the corrected time, unless a stale correction
-    /// has put that beyond both the device's clock and what the Stores have shown.
+    /// The earliest that the present may be, and never before what the Stores have shown. A correction
+    /// rests on senders' clocks, and so may be off by as much as Stores tolerate. A stale one may be
+    /// wrong altogether.
     pub(crate) fn earliest_present(&self) -> Timestamp {
         let corrected = self.now().wall;
-        if !self.is_correction_stale {
-            return corrected;
-        }
+        let earliest = if self.is_correction_stale {
+            self.device.wall
+        } else {
+            corrected - self.correction.size().min(WakuMessage::STAMP_TOLERANCE)
+        };
         let shown = self.lower_bound(self.moment()).unwrap_or(Timestamp::MIN);
-        corrected.min(self.device.wall.max(shown))
+        corrected.min(earliest.max(shown))
     }
 }
 

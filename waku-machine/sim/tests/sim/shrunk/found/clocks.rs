@@ -174,3 +174,28 @@ fn clock_that_is_found_right_again_takes_on_no_error_of_a_sender() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn subscription_starts_early_enough_for_a_correction_that_has_overshot() {
+    let bob = ClientSpec::new().storage(true).lazy_negotiation(false);
+    let world = World::new(seed(838_238_275))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 100).without(Filter))
+        .with_node(node(Nwaku036, 100).without(Store))
+        .with_node(node(Nwaku036, 300).without(LightPush).database(0))
+        .with_node(node(Nwaku038, 2))
+        .clients(1)
+        .with_client(bob.configure(|config| config.relay(true)));
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(ClockBehind(BOB, secs(600)), secs(191));
+    story.calls(ALICE, [join("A")]);
+    story.calls(BOB, [join("A")]);
+    story.at(5_263).calls(ALICE, [LINE]);
+    story.at(21_187).inject_for(BlackHole(BOB), millis(60_039));
+    story.at(78_796).subscribe_to_the_shard(BOB, 0);
+    story.at(79_185).send(ALICE, batch(30));
+    story.at(94_009).inject_for(Quit(BOB), millis(72_674));
+
+    story.assert_promises_hold();
+}
