@@ -5,6 +5,7 @@
 //! when each peer is dialled.
 
 mod choice;
+mod dial_rate;
 mod found;
 mod known_good;
 mod schedule;
@@ -17,6 +18,7 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 use waku_proto::{Address, NodeRecord, PeerAddress, PeerId, Transport};
 
+use self::dial_rate::RecentDials;
 use self::found::Found;
 pub(super) use self::found::{Admission, MAX_PER_SOURCE, Source};
 use self::schedule::ScheduledDial;
@@ -60,8 +62,8 @@ pub(super) struct KnownPeer {
     pub(super) stale_connection_until: Instant,
     /// Counts the dials and connections that have ended since the last stable connection.
     pub(super) backoff: Backoff,
-    /// Limits the rate of redials. It runs ahead of the present by one interval for each recent dial.
-    redial_clock: Instant,
+    /// Limits the rate of dials to this peer.
+    recent_dials: RecentDials,
     /// This is `None` while the peer is being dialled or is connected.
     next_dial: Option<ScheduledDial>,
 }
@@ -86,8 +88,8 @@ pub(super) struct AddressBook {
     /// The user's own idle peers, in the order of their next dials. There can be thousands of them,
     /// and this index saves searching them all.
     own_dial_queue: Timers<PeerId>,
-    /// Limits the rate of dials. It runs ahead of the present by one interval for each recent dial.
-    dial_clock: Instant,
+    /// Limits the rate of all dials.
+    recent_dials: RecentDials,
     /// The peers that the application has removed, latest last. Discovery does not bring them back.
     removed: VecDeque<PeerId>,
     /// A random number from which the order of equally good found peers follows.

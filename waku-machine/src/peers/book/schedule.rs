@@ -7,6 +7,7 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 use waku_proto::{PeerAddress, PeerId};
 
+use super::dial_rate::{DialLimit, RecentDials};
 use super::{AddressBook, KnownPeer};
 use crate::boundary::Identity;
 use crate::peer_info::Origin;
@@ -33,14 +34,12 @@ const PRESUMED_DEAD_WAITS: BackoffRange = BackoffRange::from_secs(10, 600);
 /// A found peer is no longer known-good after this many failures in a row while others work. That
 /// takes about a minute.
 pub(super) const MAX_FAILURES_OF_KNOWN_GOOD_PEER: u32 = 8;
-/// This many dials can start at once, which is as many as may be pending.
-pub(super) const DIAL_BURST: u32 = 16;
-/// Once the burst is used up, dials are this far apart, however many peers are known.
-pub(super) const DIAL_INTERVAL: Duration = Duration::from_millis(250);
-/// One peer can be dialled this often as fast as its waits allow. That covers a short outage.
-const REDIAL_BURST: u32 = 8;
-/// After that, its redials are this far apart, however often its waits start again from the shortest.
-const REDIAL_INTERVAL: Duration = Duration::from_secs(3);
+/// The limit on all dials, however many peers are known. The burst is as many as may be pending.
+pub(super) const ALL_DIALS: DialLimit =
+    DialLimit { burst: 16, interval: Duration::from_millis(250) };
+/// The limit on the dials to one peer, however often its waits start again from the shortest. The burst
+/// covers a short outage.
+const DIALS_TO_ONE_PEER: DialLimit = DialLimit { burst: 8, interval: Duration::from_secs(3) };
 
 /// Why a peer is waiting for its next dial. This decides which events cut the wait short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,10 +89,10 @@ impl AddressBook {
     /// Notes that `peer` is being dialled, and says how. The peer is not due again until
     /// [`Self::schedule_redial`].
     pub(in crate::peers) fn begin_dial(&mut self, now: Instant, peer: PeerId) -> Option<Dial> {
-        self.dial_clock = self.dial_clock.max(now) + DIAL_INTERVAL;
+        self.recent_dials.add(now, ALL_DIALS);
         self.unschedule(peer);
         let known = self.peers.get_mut(&peer)?;
-        known.redial_clock = known.redial_clock.max(now) + REDIAL_INTERVAL;
+        known.recent_dials.add(now, DIALS_TO_ONE_PEER);
         let address = known.addresses.first()?.clone();
         Some(Dial { address, identity: known.reusable_identity.take() })
     }
@@ -110,9 +109,24 @@ impl AddressBook {
             || self.found.get(peer).is_some_and(|found| found.online_backoff.failures() <= 1)
     }
 
+    /// The found peers that have not worked yet but are likely to be up, and that at `now` are waiting for
+    /// another try after a failure.
+    pub(in crate::peers) fn awaiting_another_try(
+        &self,
+        now: Instant,
+    ) -> impl Iterator<Item = &KnownPeer> {
+        let waiting = self.iter().filter(move |(peer, known)| {
+            let has_failed = [WaitReason::Retry, WaitReason::PresumedDead]
+                .into_iter()
+                .any(|reason| waits_beyond(known, reason, now));
+            has_failed && !self.is_known_good(peer) && self.is_likely_up(peer)
+        });
+        waiting.map(|(_, known)| known)
+    }
+
     /// From when the limit on the rate of dials allows another.
     pub(super) fn next_dial_allowed_at(&self) -> Instant {
-        self.dial_clock - DIAL_INTERVAL * (DIAL_BURST - 1)
+        self.recent_dials.next_allowed_at(ALL_DIALS)
     }
 }
 
@@ -169,7 +183,7 @@ impl AddressBook {
     /// Makes `peer` due at this time, or as soon after it as the limit on its redials allows.
     fn schedule_within_rate(&mut self, peer: PeerId, at: Instant, reason: WaitReason) {
         let Some(known) = self.get(&peer) else { return };
-        let allowed_at = known.redial_clock - REDIAL_INTERVAL * (REDIAL_BURST - 1);
+        let allowed_at = known.recent_dials.next_allowed_at(DIALS_TO_ONE_PEER);
         self.schedule(peer, at.max(allowed_at), reason);
     }
 
@@ -307,7 +321,7 @@ impl AddressBook {
     pub(in crate::peers) fn forget_failures(&mut self, now: Instant) {
         for known in self.peers.values_mut() {
             known.backoff.reset();
-            known.redial_clock = Instant::ZERO;
+            known.recent_dials = RecentDials::default();
             known.reputations = PerService::default();
         }
         for reason in

@@ -6,7 +6,7 @@ use waku_proto::SigningKey;
 use waku_proto::enr::Claims;
 
 use super::found::{MAX_FOUND, MAX_PER_SUBNET};
-use super::schedule::{DIAL_BURST, DIAL_INTERVAL, MAX_FAILURES_OF_KNOWN_GOOD_PEER, RETRY_WAITS};
+use super::schedule::{ALL_DIALS, MAX_FAILURES_OF_KNOWN_GOOD_PEER, RETRY_WAITS};
 use super::*;
 use crate::peers::locality::Subnet;
 use crate::peers::timing::Next;
@@ -93,8 +93,8 @@ fn many_peers_are_dialled_at_a_bounded_rate() {
         burst += 1;
     }
 
-    assert_eq!(burst, DIAL_BURST);
-    assert_eq!(book.next_own_dial(), Some(at(0) + DIAL_INTERVAL));
+    assert_eq!(burst, ALL_DIALS.burst);
+    assert_eq!(book.next_own_dial(), Some(at(0) + ALL_DIALS.interval));
 }
 
 #[test]
