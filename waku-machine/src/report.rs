@@ -19,7 +19,8 @@ pub(crate) enum Report {
     Unresponsive(ConnectionId),
     /// A penalized peer has served a request well, which may end its penalty.
     Served(PeerId, Service),
-    /// The peer has listed messages that we lack, so it is worth a connection of its own for a while.
+    /// The peer is worth a connection of its own for a while, because it may have messages that we lack
+    /// or could confirm one of ours.
     Awaited(PeerId),
     /// We have asked for a Filter subscription, so the node may hold one for this connection.
     Subscribing(ConnectionId),

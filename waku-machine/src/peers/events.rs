@@ -20,7 +20,6 @@ use crate::context::Context;
 use crate::peer_info::{PeerFailure, Service};
 use crate::report::Report;
 use crate::request::Reply;
-use crate::time::Instant;
 
 /// If a peer has sent anything this recently, an overdue answer is no reason to test its
 /// connection.
@@ -96,10 +95,11 @@ impl Peers {
         }
     }
 
-    /// A node has limited our rate in low-power mode, so further connections would not be spares.
-    /// Returns true if that is news.
-    pub(crate) fn handle_rate_limit(&mut self, now: Instant) -> bool {
-        let is_news = self.connections.rest.handle_rate_limit(now);
+    /// A node has limited our rate. In low-power mode further connections would then not be spares.
+    /// Returns true if more are wanted now than before.
+    pub(crate) fn handle_rate_limit(&mut self, cx: &Context) -> bool {
+        let now = cx.now.mono;
+        let is_news = cx.upkeep.is_low_power() && self.connections.rest.handle_rate_limit(now);
         if is_news {
             self.connections.book.bring_forward(WaitReason::Surplus, now);
         }

@@ -104,8 +104,10 @@ impl Peers {
         });
         let may_offer_more = self.connections.doubted_offers.next().is_some();
         let awaits_store = service == Service::Store
-            && (self.discovery.may_find_store() || may_offer_more)
-            && self.pool(topic, service).is_empty();
+            && self.pool(topic, service).is_empty()
+            && (self.discovery.may_find_store()
+                || may_offer_more
+                || self.expects_more_stores(topic));
         let undiscovered = awaits_store.then_some(&self.undiscovered_store);
         known.map(|(peer, _)| peer).chain(undiscovered)
     }
@@ -122,13 +124,23 @@ impl Peers {
         })
     }
 
-    /// Whether a search or a dial is under way that is likely to bring a further Store for `topic`.
-    /// Whoever reads Stores waits a while for that one, since those that are connected may have holes.
+    /// Whether a search or a dial is likely to bring a further Store for `topic`. Whoever reads Stores
+    /// waits a while for that one, since those that are connected may have holes.
     pub(crate) fn expects_more_stores(&self, topic: &PubsubTopic) -> bool {
         let mut connecting = self.connecting(topic, Service::Store);
         self.is_searching()
             || connecting
                 .any(|peer| self.connections.book.is_likely_up(peer) || self.is_awaited(peer))
+            || self.will_try_a_store_again(topic)
+    }
+
+    /// Whether the Store pool of `topic` has room for a found peer whose first dial has failed, and whose
+    /// second is to come. One failure says little, since our own outage or sleep may be its cause. Such a
+    /// peer has never worked, and so is not among the [candidates](Self::candidates).
+    fn will_try_a_store_again(&self, topic: &PubsubTopic) -> bool {
+        let mut waiting = self.connections.book.awaiting_another_try(self.pools_updated_at);
+        self.pool(topic, Service::Store).len() < STORE_POOL_SIZE
+            && waiting.any(|known| may_serve(known, Some(topic), Service::Store))
     }
 
     /// The Stores for `topic` that we do without though they have worked, as at a crowded address. These
@@ -141,12 +153,37 @@ impl Peers {
     ) -> impl Iterator<Item = &PeerId> {
         let stores = self.serving(topic, Service::Store).count()
             + self.connecting(topic, Service::Store).count();
-        let free_connections = max_connections.saturating_sub(self.connections.outbound_count());
-        let room = STORE_POOL_SIZE.saturating_sub(stores).min(free_connections);
+        let room =
+            STORE_POOL_SIZE.saturating_sub(stores).min(self.free_connections(max_connections));
+        self.all_unused_stores(now, topic).take(room)
+    }
+
+    /// The Stores for `topic` that low-power mode does without, if `max_connections` has room for one. At
+    /// a crowded address there is none, since a further connection would evict another client.
+    pub(crate) fn spare_stores(
+        &self,
+        now: Instant,
+        topic: &PubsubTopic,
+        max_connections: usize,
+    ) -> impl Iterator<Item = &PeerId> {
+        let has_room =
+            self.free_connections(max_connections) > 0 && !self.connections.is_address_crowded(now);
+        self.all_unused_stores(now, topic).filter(move |_| has_room)
+    }
+
+    fn all_unused_stores(
+        &self,
+        now: Instant,
+        topic: &PubsubTopic,
+    ) -> impl Iterator<Item = &PeerId> {
         let unused = self.connections.book.unused(now).filter(move |(_, known)| {
             known.last_profile.as_ref().is_some_and(|it| it.serves(topic, Service::Store))
         });
-        unused.map(|(peer, _)| peer).take(room)
+        unused.map(|(peer, _)| peer)
+    }
+
+    fn free_connections(&self, max_connections: usize) -> usize {
+        max_connections.saturating_sub(self.connections.outbound_count())
     }
 
     /// Whether we keep or make a connection to `peer` because it has been

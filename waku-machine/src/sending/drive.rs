@@ -121,6 +121,9 @@ impl Sending {
     /// Chooses a Store for a message, and adds the message to the next request to that Store.
     fn start_check(&mut self, cx: &mut Context, peers: &Peers, id: SendId) {
         let Some(entry) = self.outbox.get_mut(id) else { return };
+        if let Some(witness) = store::witness_to_dial(cx, peers, entry) {
+            cx.reports.push(Report::Awaited(witness));
+        }
         if let Some(store) = store::choose(cx, peers, entry)
             && let Some(check) = entry.start_check(id, store.peer)
         {

@@ -70,7 +70,7 @@ impl Connections {
         Some(self.evictions.next_early_return())
     }
 
-    /// Another part needs something that only `peer` is known to have.
+    /// Another part needs something from `peer` that no connected peer can give it.
     pub(in crate::peers) fn await_peer(&mut self, now: Instant, peer: PeerId) {
         self.awaited.set(peer, now + AWAITED_TIME);
         self.book.recall_if_surplus(now, peer);

@@ -16,7 +16,7 @@ const SAME_SITE_DIFFERENCE: Duration = Duration::from_millis(5);
 /// A Store's place in the order. The fields are compared from the top, and lower is better.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Order<Rank> {
-    /// It was the last to be asked for this message, and is penalized now.
+    /// It is penalized now, and has failed a check of this message or was the last to be asked for it.
     has_just_failed: bool,
     /// It had a copy from us, so it cannot confirm the message.
     is_no_witness: bool,
@@ -48,13 +48,33 @@ pub(in crate::sending) fn choose<'a>(
     };
     let stores = peers.serving(&entry.topic, Service::Store).filter(is_free).filter(is_useful);
     stores.min_by_key(|conn| Order {
-        has_just_failed: evidence.was_asked_last(&conn.peer) && conn.is_penalized(Service::Store),
+        has_just_failed: conn.is_penalized(Service::Store)
+            && (evidence.was_asked_last(&conn.peer)
+                || evidence.answer_of(&conn.peer) == Some(Answer::Failed)),
         is_no_witness: !entry.is_witness(&conn.peer),
         was_just_asked: evidence.was_asked_last(&conn.peer),
         rank: conn.rank(Service::Store),
         may_share_a_database: !is_far_from_copies(peers, entry, conn),
         round_trip: conn.round_trip(),
     })
+}
+
+/// A Store that is worth a dial because it could confirm `entry`, as none of the connected ones can.
+pub(in crate::sending) fn witness_to_dial(
+    cx: &Context,
+    peers: &Peers,
+    entry: &Entry,
+) -> Option<PeerId> {
+    if !cx.config.confirmation || !entry.is_accepted() {
+        return None;
+    }
+    let connected = peers.serving(&entry.topic, Service::Store).map(|conn| &conn.peer);
+    let mut at_hand = connected.chain(peers.connecting(&entry.topic, Service::Store));
+    if at_hand.any(|store| entry.is_witness(store)) {
+        return None;
+    }
+    let mut spares = peers.spare_stores(cx.now.mono, &entry.topic, cx.config.max_connections);
+    spares.find(|store| entry.is_witness(store)).filter(|store| !peers.is_awaited(store)).copied()
 }
 
 /// Whether `store` seems to be in another data centre than every peer that had a copy. Nodes say
