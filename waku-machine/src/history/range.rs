@@ -82,6 +82,11 @@ impl RangeFetch {
         self.active_readers().filter(|reader| reader.is_done()).count()
     }
 
+    /// Whether it has gone on without some Store, which can take over if the others fail.
+    pub(super) fn has_excluded_store(&self) -> bool {
+        self.readers.iter().any(|reader| reader.is_excluded)
+    }
+
     /// Requests to Stores that have been excluded do not count.
     pub(super) fn has_request_in_flight(&self) -> bool {
         self.active_readers().any(|reader| reader.in_flight.is_some())

@@ -45,6 +45,10 @@ impl Source {
         }
     }
 
+    fn has_excluded_store(&self) -> bool {
+        matches!(self, Self::Range(fetch) if fetch.has_excluded_store())
+    }
+
     fn has_request_in_flight(&self) -> bool {
         match self {
             Self::Range(fetch) => fetch.has_request_in_flight(),
@@ -63,9 +67,9 @@ pub(super) struct Subquery {
     /// When the rest is reported as a gap, unless a Store makes progress first. It is set only
     /// while the application is waiting for this subquery, and nothing is fetched at other times.
     give_up_at: Option<Instant>,
-    /// Whether a request has timed out since the last progress. Only the first such timeout earns
-    /// extra time for another Store to be dialled.
-    has_timed_out: bool,
+    /// Whether the timeout has been extended for another Store to take over from one that has stalled.
+    /// That is done only once without progress.
+    has_waited_for_replacement: bool,
     /// Whether the device has slept, and the connections to the Stores may not all have been tested
     /// since.
     has_slept: bool,
@@ -79,7 +83,7 @@ impl Subquery {
             source,
             ready: VecDeque::new(),
             give_up_at: None,
-            has_timed_out: false,
+            has_waited_for_replacement: false,
             has_slept: false,
         }
     }
@@ -123,6 +127,7 @@ impl Subquery {
     pub(super) fn handle_poll(&mut self, now: Instant) {
         if self.needs_fetch() && !self.is_awaited() {
             self.give_up_at = Some(now + PROGRESS_TIMEOUT);
+            self.has_waited_for_replacement = false;
         }
     }
 }
@@ -275,20 +280,28 @@ impl Subquery {
         let now = cx.now.mono;
         match effect {
             ReplyEffect::Progress => {
-                self.has_timed_out = false;
+                self.has_waited_for_replacement = false;
                 self.extend_timeout_to(now + PROGRESS_TIMEOUT);
             }
             ReplyEffect::TooLarge => self.extend_timeout_to(now + PROGRESS_TIMEOUT),
-            ReplyEffect::Failed(_) if !self.has_timed_out && has_stalled(now, reply) => {
-                self.has_timed_out = true;
-                if self.scope.has_unconnected_candidate(peers) {
-                    self.extend_timeout_to(now + REPLACEMENT_TIMEOUT);
-                }
+            ReplyEffect::Failed(_) if has_stalled(now, reply) => {
+                self.allow_for_replacement(now, peers)
             }
             ReplyEffect::NoProgress | ReplyEffect::Failed(_) => {}
         }
         if reply.is_rate_limited() && may_outwait_rate_limit(cx, reply.connection) {
             self.extend_timeout_to(now + PROGRESS_TIMEOUT);
+        }
+    }
+
+    /// A Store has stalled. If too little time is left for another to take over, the timeout is extended.
+    fn allow_for_replacement(&mut self, now: Instant, peers: &Peers) {
+        let has_replacement =
+            self.scope.has_unconnected_candidate(peers) || self.source.has_excluded_store();
+        let lacks_time = self.is_overdue(now + REPLACEMENT_TIMEOUT);
+        if has_replacement && lacks_time && !self.has_waited_for_replacement {
+            self.has_waited_for_replacement = true;
+            self.extend_timeout_to(now + REPLACEMENT_TIMEOUT);
         }
     }
 

@@ -9,8 +9,8 @@ use crate::backoff::Backoff;
 /// How long a subquery waits for progress from any Store, before it reports the rest as a gap. This
 /// leaves time for several retries, while an application that is waiting still gets an answer soon.
 pub(super) const PROGRESS_TIMEOUT: Duration = Duration::from_secs(30);
-/// When a request times out, a Store that is known but not connected gets at least this long to be
-/// dialled and take over. That one request may have used up all of [`PROGRESS_TIMEOUT`].
+/// When a request times out, a Store that is excluded or not connected gets at least this long to
+/// take over. That one request may have used up all of [`PROGRESS_TIMEOUT`].
 pub(super) const REPLACEMENT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Once one Store is ahead, its messages wait this long for another that is failing or is still
 /// being dialled. It is short because the application is being kept from messages that we have.
