@@ -116,6 +116,15 @@ impl Capacity {
             .map_or(Availability::Ready, |it| it.availability_when_rested(now))
     }
 
+    /// Whether the uplink has room for the first copy of a message. An upload whose answer waits behind a
+    /// long download has most likely left, and so does not hold back the next.
+    pub(crate) fn has_room_for_upload(&self, now: Instant, size: usize) -> bool {
+        let mut in_flight = self.uplink.connections_with_bulk();
+        self.uplink.has_room(now, size)
+            || (is_bulk(size)
+                && in_flight.all(|connection| self.downlink.is_holding_up(connection)))
+    }
+
     /// How many more requests of this quota may be in flight on `connection`.
     pub(crate) fn free_streams(&self, connection: ConnectionId, quota: Quota) -> usize {
         let in_use = self.nodes.get(&connection).map_or(0, |node| node.streams_in_use(quota));
@@ -252,7 +261,7 @@ impl Capacity {
     }
 
     /// `len` more bytes have arrived of a frame whose first bytes came `transfer` ago.
-    /// Returns true if a download that had paused counts as under way again.
+    /// Returns true if a download has resumed after a pause, or has begun to hold up its connection.
     pub(crate) fn handle_progress(
         &mut self,
         now: Instant,

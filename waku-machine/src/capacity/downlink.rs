@@ -17,6 +17,8 @@ const WINDOW: Duration = Duration::from_secs(4);
 const MAX_WINDOW_BYTES: usize = 4 << 20;
 /// A response is refused if it would take longer than this, unless it holds only one message.
 const LONGEST_RESPONSE: Duration = Duration::from_secs(120);
+/// A response that takes twice as long as all should together holds larger messages than was expected.
+const OVERLONG: Duration = WINDOW.saturating_mul(2);
 /// A response whose bytes have paused for this long is not using the link.
 const PAUSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A response that took this long from its first byte to its last was held up by the link.
@@ -34,6 +36,10 @@ struct Download {
     /// Unless more bytes come, it stops counting as under way at this time. So a Store that is
     /// stuck holds up no other.
     active_until: Instant,
+    /// When bytes first arrived that may belong to it.
+    began_at: Option<Instant>,
+    /// Whether bytes were still arriving [`OVERLONG`] after that.
+    is_overlong: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -71,6 +77,12 @@ impl Downlink {
         (now < until).then_some(until)
     }
 
+    /// Whether a response on `connection` is far larger than was expected. Any other answer of that node
+    /// may have to wait for its end.
+    pub(crate) fn is_holding_up(&self, connection: ConnectionId) -> bool {
+        self.downloads.values().any(|it| it.connection == connection && it.is_overlong)
+    }
+
     /// How many large responses have been asked for so far.
     pub(crate) fn started(&self) -> u64 {
         self.started
@@ -95,21 +107,30 @@ impl Downlink {
     ) -> DownloadId {
         self.started += 1;
         let id = DownloadId(self.started);
-        self.downloads.insert(id, Download { connection, expected_bytes, active_until: starts_by });
+        let download = Download {
+            connection,
+            expected_bytes,
+            active_until: starts_by,
+            began_at: None,
+            is_overlong: false,
+        };
+        self.downloads.insert(id, download);
         id
     }
 
     /// Bytes have arrived on `connection` that may belong to any of its downloads. Returns true if
-    /// one of them had paused, and now counts as under way again.
+    /// one of them had paused and now counts as under way again, or has turned out to be overlong.
     pub(super) fn handle_progress(&mut self, now: Instant, connection: ConnectionId) -> bool {
-        let mut has_resumed = false;
+        let mut has_changed = false;
         for download in self.downloads.values_mut() {
             if download.connection == connection {
-                has_resumed |= download.active_until <= now;
+                let is_overlong = *download.began_at.get_or_insert(now) + OVERLONG <= now;
+                has_changed |= download.active_until <= now || is_overlong != download.is_overlong;
+                download.is_overlong = is_overlong;
                 download.active_until = download.active_until.max(now + PAUSE_TIMEOUT);
             }
         }
-        has_resumed
+        has_changed
     }
 
     pub(super) fn finish(&mut self, id: DownloadId) {

@@ -125,6 +125,11 @@ impl Uplink {
         self.bulk_bytes.contains_key(&connection)
     }
 
+    /// The connections on which bulk messages are in flight.
+    pub(super) fn connections_with_bulk(&self) -> impl Iterator<Item = ConnectionId> {
+        self.bulk_bytes.keys().copied()
+    }
+
     /// The present estimate of what the link carries away from us.
     pub(crate) fn bytes_per_second(&self, now: Instant) -> u64 {
         self.throughput.bytes_per_second(now)

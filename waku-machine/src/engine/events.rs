@@ -109,10 +109,11 @@ impl Engine {
         let cx = &mut self.cx;
         if self.peers.connection(connection).is_some() {
             let transfer = cx.streams.partial_frame_age(cx.now.mono, connection);
-            let has_resumed = cx.capacity.handle_progress(cx.now.mono, connection, len, transfer);
+            let has_changed = cx.capacity.handle_progress(cx.now.mono, connection, len, transfer);
             // The readers of Stores have a further download to wait for, which may pause again
-            // before the ones that they know of.
-            if has_resumed {
+            // before the ones that they know of. A message may now be better off at another peer.
+            if has_changed {
+                self.sending.wake();
                 self.wake_readers_of_stores();
                 self.receiving.wake().review_recoveries();
             }
@@ -174,8 +175,8 @@ impl Engine {
 
     /// Tells the peers what a reply says about its connection, whatever the request was for.
     fn learn_from_reply(&mut self, reply: &Reply, round_trip: Option<Duration>) {
-        if self.cx.upkeep.is_low_power() && reply.is_rate_limited() {
-            let has_work = self.peers.without_waking().handle_rate_limit(self.cx.now.mono);
+        if reply.is_rate_limited() {
+            let has_work = self.peers.without_waking().handle_rate_limit(&self.cx);
             self.peers.wake_if(has_work);
         }
         match reply.failure() {

@@ -22,7 +22,8 @@ pub(super) enum Grade {
     Good,
     /// It is needed to confirm the message, which it cannot do once it has had a copy.
     Witness,
-    /// It is penalized for recent failures. For a bulk message, a recent timeout is enough.
+    /// It is penalized for recent failures. For a bulk message, a recent timeout is enough. So is, for
+    /// any message, a long download behind which the peer's answer would wait.
     Penalized,
     /// A further copy to it is unlikely to help. When that holds for all peers, they take turns.
     Exhausted { tries: u32 },
@@ -99,7 +100,8 @@ fn grade(cx: &Context, entry: &Entry, conn: &Connection, witness: Option<Connect
         return Grade::Exhausted { tries: attempt.tries };
     }
     let may_stall_upload = entry.is_bulk() && cx.capacity.may_be_stalled(cx.now.mono, conn.id);
-    if conn.is_penalized(Service::LightPush) || may_stall_upload {
+    let would_answer_late = cx.capacity.downlink.is_holding_up(conn.id);
+    if conn.is_penalized(Service::LightPush) || may_stall_upload || would_answer_late {
         Grade::Penalized
     } else if witness == Some(conn.id) {
         Grade::Witness

@@ -61,7 +61,7 @@ pub(in crate::sending) fn choose<'a>(
         let has_working_relay = peers.relays().any(|conn| !conn.is_being_tested());
         return if has_working_relay { Ok(Route::Mesh) } else { Err(Blocked::UNTIL_INPUT) };
     }
-    if !cx.capacity.uplink.has_room(cx.now.mono, entry.size) {
+    if !cx.capacity.has_room_for_upload(cx.now.mono, entry.size) {
         return Err(Blocked::UNTIL_INPUT);
     }
     let candidates = ranking::candidates(cx, peers, entry);
