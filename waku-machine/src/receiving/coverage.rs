@@ -212,8 +212,12 @@ impl Coverage {
     /// Whether a further fetch may begin. One that is finding the anchor must be the only one,
     /// since any other would start from that anchor.
     pub(super) fn can_fetch(&self) -> bool {
-        let limit = if self.is_anchored { MAX_FETCHES } else { 1 };
-        self.fetches.len() < limit
+        if self.is_anchored { !self.has_most_fetches() } else { !self.is_fetching() }
+    }
+
+    /// Whether as many fetches are running as a feed may have.
+    pub(super) fn has_most_fetches(&self) -> bool {
+        self.fetches.len() >= MAX_FETCHES
     }
 
     /// How far the feed is complete.

@@ -35,6 +35,25 @@ fn many_topics(nodes: usize, count: usize) -> (World, Vec<Bytes>) {
 }
 
 #[test]
+fn each_short_spell_between_pauses_catches_up_though_a_store_is_down() {
+    let mut world = listener(3, ClientSpec::new().audited(true));
+    world.inject(Fault::Crash(NodeId(2)));
+    let mut sent = Vec::new();
+
+    for spell in 0..20 {
+        world.client(BOB).pause();
+        world.run_for(secs(60));
+        sent.extend(world.publish_many(CHAT, 1));
+        world.run_for(secs(60));
+        world.client(BOB).resume();
+        world.run_for(secs(4));
+
+        assert_eq!(world.received(BOB), sent, "in spell {spell}");
+    }
+    assert_eq!(world.finish(), Ok(()));
+}
+
+#[test]
 fn paused_client_is_silent_and_catches_up() {
     for is_relay in [false, true] {
         let mut world = listener(3, ClientSpec::new().configure(move |it| it.relay(is_relay)));

@@ -128,7 +128,7 @@ impl Session {
 
     /// Has the node pinged at once, and every topic subscribed to again after that.
     pub(super) fn verify(&mut self, now: Instant) {
-        self.ping_at = now;
+        self.ping_now(now);
         self.refresh_at = now;
     }
 

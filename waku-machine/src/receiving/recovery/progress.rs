@@ -32,8 +32,8 @@ const LISTED_MESSAGES_TIMEOUT: Duration = Duration::from_secs(200);
 pub(super) enum Ending {
     /// At least one Store has been read to its end, and no other is known to have more.
     Complete,
-    /// One Store has been read to its end, but a rate limit or an interruption has kept us from
-    /// finishing another. The next comparison asks for the rest.
+    /// One Store has been read to its end, but a rate limit, an interruption or a later fetch has kept us
+    /// from finishing another. The next comparison asks for the rest.
     CutShort,
     /// No Store has been read to its end. A suspected gap is reported, and the next comparison asks
     /// for the range again.
@@ -52,6 +52,9 @@ pub(super) struct Progress<'a, S> {
     pub(super) end: Timestamp,
     /// How much time the short sync has that is under way, if one is.
     pub(super) short_sync: Option<Duration>,
+    /// Whether one of its feeds has so many fetches that no further one can begin. Each pause begins one
+    /// and restarts the timeouts of the others, so a Store that is down would let them pile up.
+    pub(super) must_make_room: bool,
 }
 
 impl<S: Stores> Progress<'_, S> {
@@ -84,7 +87,9 @@ impl<S: Stores> Progress<'_, S> {
             None
         } else if !self.is_answered() {
             Some(Ending::Unanswered)
-        } else if self.readers.iter().any(|reader| self.is_cut_short(reader)) {
+        } else if self.readers.iter().any(|reader| self.is_cut_short(reader))
+            || (self.must_make_room && !self.has_read_wanted_stores())
+        {
             Some(Ending::CutShort)
         } else {
             Some(Ending::Complete)
@@ -96,12 +101,16 @@ impl<S: Stores> Progress<'_, S> {
         self.readers.iter().any(|reader| reader.is_done(self.end))
     }
 
-    fn has_read_enough(&self) -> bool {
+    fn has_read_wanted_stores(&self) -> bool {
         let done = self.readers.iter().filter(|reader| reader.is_done(self.end));
         // A Store that has left the shard is no longer among those wanted, so it stands in for
         // none.
         let counted = done.filter(|reader| self.stores.candidates().any(|it| it == reader.peer()));
         counted.count() >= self.wanted
+    }
+
+    fn has_read_enough(&self) -> bool {
+        (self.has_read_wanted_stores() || (self.must_make_room && self.is_answered()))
             && !self.awaits_listed_messages()
             && !self.has_messages_to_collect()
             && !self.readers.iter().any(|reader| self.may_hand_over_on_retry(reader))
@@ -168,6 +177,7 @@ mod tests {
             wanted: 2,
             end: end(),
             short_sync: None,
+            must_make_room: false,
         }
     }
 

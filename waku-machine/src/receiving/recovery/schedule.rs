@@ -64,6 +64,8 @@ pub(super) struct Schedule {
     routine_from: Instant,
     /// When the client wakes up for it, if nothing else has woken it.
     routine_by: Instant,
+    /// Whether the routine comparison has been brought forward, or follows up a recovery.
+    is_routine_early: bool,
     /// When the latest recovery is to be followed up. An earlier comparison does not stand in for that.
     follow_up_at: Instant,
     /// Neither a recovery nor an early routine comparison is scheduled before this time.
@@ -82,6 +84,7 @@ impl Schedule {
             poll_silent_from: now,
             routine_from: now,
             routine_by: now,
+            is_routine_early: false,
             follow_up_at: now,
             not_before: now,
             report_unserved_at: None,
@@ -91,6 +94,7 @@ impl Schedule {
     }
 
     fn plan_routine(&mut self, upkeep: Upkeep, due: Instant) {
+        self.is_routine_early = false;
         self.routine_from = upkeep.time_for(due);
         self.routine_by =
             upkeep.time_for(due + ROUTINE_SLACK).min(self.routine_from + ROUTINE_SLACK);
@@ -118,16 +122,15 @@ impl Schedule {
     /// been asked for early or follows up another recovery.
     fn plan_follow_up(&mut self, now: Instant) {
         self.follow_up_at = now + FOLLOW_UP_DELAY;
-        let is_at_usual_time = self.routine_by == self.routine_from + ROUTINE_SLACK;
-        if is_at_usual_time {
+        if !self.is_routine_early {
             self.routine_from = self.follow_up_at;
             self.routine_by = self.follow_up_at;
-        } else {
-            self.compare_no_later_than(self.follow_up_at);
         }
+        self.compare_no_later_than(self.follow_up_at);
     }
 
     fn compare_no_later_than(&mut self, time: Instant) {
+        self.is_routine_early |= time <= self.routine_by;
         self.routine_from = self.routine_from.min(time);
         self.routine_by = self.routine_by.min(time);
     }

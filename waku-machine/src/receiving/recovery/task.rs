@@ -214,6 +214,10 @@ impl Task {
             wanted,
             end: self.end(cx),
             short_sync: cx.restrictions.short_sync,
+            must_make_room: self
+                .feeds()
+                .filter_map(|id| feeds.get(id))
+                .any(|feed| feed.coverage().has_most_fetches()),
         };
         if let Some(ending) = progress.ending(cx.now.mono - self.timeout_from) {
             changes.extend(self.report_lacking_messages(feeds));
