@@ -45,8 +45,9 @@ const COOLDOWN_FOR_REFUSAL: Duration = Duration::from_secs(15);
 /// within their tolerance of 20 s.
 const TOLERANCE_WHEN_REFUSED: Duration = Duration::from_secs(15);
 /// The correction for an error that may be between 15 s and 20 s, which one late sender could fake.
-/// A step of this size mends such an error if it is real, and does no harm if it is not.
-const CAUTIOUS_STEP: Duration = Duration::from_secs(9);
+/// A step of this size mends such an error if it is real. If it is not, a timestamp that has waited
+/// 3 s for its turn still leaves with half of the Stores' tolerance to spare.
+const CAUTIOUS_STEP: Duration = Duration::from_secs(7);
 /// Senders can shift the estimate by 20 s. If the error is above twice that, a correction brings us
 /// nearer to the network's time all the same.
 const ALWAYS_CORRECTED_ABOVE: Duration = Duration::from_secs(40);

@@ -85,7 +85,7 @@ impl JoinedChannel {
     pub(super) fn is_catching_up(&self) -> bool {
         self.catch_up != CatchUp::Done
             || self.is_waiting_for_cipher
-            || self.bridge.channel.stats().missing > 0
+            || self.bridge.channel.is_missing_any()
     }
 
     pub(super) fn is_waiting_for_cipher(&self) -> bool {

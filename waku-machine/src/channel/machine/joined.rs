@@ -227,7 +227,7 @@ impl Channel {
         self.carried.is_fetching = is_fetching;
     }
 
-    pub(in crate::channel) fn is_missing_any(&self) -> bool {
+    pub(crate) fn is_missing_any(&self) -> bool {
         self.missing.len() > 0
     }
 

@@ -13,8 +13,8 @@ use crate::channel::pieces;
 use crate::journal::SavePoint;
 
 /// For how many earlier copies of a piece the Stores are asked. It bounds the cost of a check while
-/// they keep nothing.
-const MAX_EARLIER_HASHES: usize = 3;
+/// they keep nothing, and is more than are made between two checks.
+const MAX_EARLIER_HASHES: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -61,9 +61,10 @@ impl Piece {
     pub(super) fn handle_taken(&mut self, hash: MessageHash) {
         if let Some(earlier) = self.hash.replace(hash)
             && earlier != hash
-            && self.earlier_hashes.len() < MAX_EARLIER_HASHES
         {
-            self.earlier_hashes.push(earlier);
+            // The oldest copy makes room, since the Stores have most likely been asked for it already.
+            self.earlier_hashes.insert(0, earlier);
+            self.earlier_hashes.truncate(MAX_EARLIER_HASHES);
         }
     }
 
