@@ -13,6 +13,7 @@ mod log;
 mod process;
 mod proving;
 mod relay;
+mod renewals;
 mod room;
 mod session;
 mod spec;
@@ -34,6 +35,7 @@ use self::lifecycle::{Disk, Stage};
 use self::log::Log;
 pub use self::log::Request;
 use self::process::Process;
+use self::renewals::Renewals;
 use self::room::Room;
 pub use self::session::Session;
 pub use self::spec::{Application, ClientSpec};
@@ -106,6 +108,7 @@ pub(crate) struct Device {
     /// The root to which the path leads that its RLN prover has.
     cached_root: u64,
     sniffer: Sniffer,
+    renewals: Renewals,
     pub(crate) oracle: Oracle,
     last_periodic_check: Duration,
     pub(crate) log: Log,
@@ -162,6 +165,7 @@ impl Device {
             gossip: Gossip::default(),
             cached_root: 0,
             sniffer: Sniffer::default(),
+            renewals: Renewals::default(),
             oracle: Oracle::new(spec.storage),
             last_periodic_check: out.env.now,
             log: Log { recording: spec.recorded.then(Vec::new), ..Log::default() },

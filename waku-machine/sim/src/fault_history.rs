@@ -1,6 +1,7 @@
 //! The record of when something was wrong, and for whom. The oracle demands less of a client during
 //! such a period, and for some time after it.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use waku_machine::Service;
@@ -13,6 +14,8 @@ use crate::names::{ClientId, NodeId};
 const SHORTEST_RECOVERY: Duration = Duration::from_secs(40);
 /// How long a client has to find and use a node that works, whatever went before.
 pub(crate) const LONGEST_RECOVERY: Duration = Duration::from_secs(150);
+/// How long it is from one renewal of a Filter subscription to the next.
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(300);
 /// How long a client may stay away from a node that was on another cluster. Such a node must not be
 /// redialled in a loop, so the client's backoff grows to hours.
 const WRONG_CLUSTER_BACKOFF: Duration = Duration::from_secs(6 * 3600);
@@ -58,11 +61,20 @@ pub(crate) struct FaultPeriod {
     /// The node has closed its connections in good order, and not for the first time. A client cannot
     /// tell that from being evicted.
     is_repeated_close: bool,
+    /// The node has forgotten its subscriptions between two requests of a renewal, which hides that.
+    is_hidden_by_renewal: bool,
 }
 
 impl FaultPeriod {
     fn new(cause: Cause, from: Duration, to: Duration) -> Self {
-        Self { cause, from, to, is_hard_to_notice: false, is_repeated_close: false }
+        Self {
+            cause,
+            from,
+            to,
+            is_hard_to_notice: false,
+            is_repeated_close: false,
+            is_hidden_by_renewal: false,
+        }
     }
 
     /// The injected fault, if that was the cause.
@@ -92,7 +104,9 @@ impl FaultPeriod {
     /// By when a client must have recovered. Its backoffs grow while a fault lasts, so it gets more
     /// time after a long one.
     pub(crate) fn recovered_by(&self) -> Duration {
-        let recovery = if self.is_hard_to_notice {
+        let recovery = if self.is_hidden_by_renewal {
+            RENEWAL_INTERVAL + SHORTEST_RECOVERY
+        } else if self.is_hard_to_notice {
             LONGEST_RECOVERY
         } else {
             let length = self.to - self.from;
@@ -207,6 +221,14 @@ impl FaultHistory {
             if period.is_silent() && concerns_both && now <= period.recovered_by() {
                 period.is_hard_to_notice = true;
             }
+        }
+    }
+
+    /// Records that a client has renewed its subscription at `node` in several requests, `during` that time.
+    pub(crate) fn note_renewal(&mut self, node: NodeId, during: RangeInclusive<Duration>) {
+        for period in &mut self.periods {
+            let has_forgotten = period.fault() == Some(Fault::ForgetsSubscriptions(node));
+            period.is_hidden_by_renewal |= has_forgotten && during.contains(&period.from);
         }
     }
 

@@ -147,6 +147,7 @@ impl Oracle {
 
     /// The client has queued a message.
     pub(crate) fn queued(&mut self, view: View, id: SendId, outgoing: &Outgoing) -> CheckResult {
+        self.budgets.add_pending_send();
         self.throughput.queued(view, id, outgoing);
         self.sends.queued(view, id, outgoing)
     }

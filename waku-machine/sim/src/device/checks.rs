@@ -150,14 +150,23 @@ impl Device {
         }
     }
 
-    /// Records the traffic after which the oracle demands less: an answer of 429, and a large upload.
-    fn add_to_fault_history(&self, out: &mut Outside, seen: &Seen) {
+    /// Records the traffic after which the oracle demands less: an answer of 429, a renewal of a Filter
+    /// subscription, and a large upload.
+    fn add_to_fault_history(&mut self, out: &mut Outside, seen: &Seen) {
         let now = out.env.now;
         match seen {
             Seen::Answered(request, Status::TooManyRequests, ..) => {
                 if let Some(node) = NodeId::of(request.peer) {
                     let cause = Cause::Unavailable { client: self.id, node };
                     out.fault_history.add(cause, now, now + UNAVAILABLE_AFTER_429);
+                }
+            }
+            Seen::Answered(request, status, ..) if status.is_success() => {
+                if let Body::Filter(filter) = &request.body
+                    && let Some(during) = self.renewals.handle_success(now, request, filter.action)
+                    && let Some(node) = NodeId::of(request.peer)
+                {
+                    out.fault_history.note_renewal(node, during);
                 }
             }
             Seen::Asked(request) => {

@@ -19,6 +19,8 @@ use crate::net::NWAKU_WINDOW;
 const PUSH_TIMEOUT: Duration = Duration::from_secs(20);
 /// A push stream that takes this long to open makes the LightPush requests that wait for it time out.
 const NOTICEABLE_DELAY: Duration = Duration::from_secs(2);
+/// nwaku's limit on the streams of one connection. No subscriber need accept more.
+const MAX_STREAMS: usize = 256;
 /// nwaku closes a stream that has been idle for this long.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -110,6 +112,11 @@ impl Node {
         let is_dead = out.net.is_dead(&out.env, self.id, connection);
         let mut open_streams = self.push_streams.iter_mut().filter(|stream| stream.is_open);
         let Some(push_stream) = open_streams.find(|it| it.id.connection() == connection) else {
+            // Each push of a burst opens a stream, until the subscriber has accepted the first.
+            let opening = self.push_streams.iter().filter(|it| it.id.connection() == connection);
+            if opening.count() >= MAX_STREAMS {
+                self.record_blockage(out, out.env.now);
+            }
             let stream = self.open_push_stream(out, connection, bytes);
             self.wait_for_push(out, stream);
             return;

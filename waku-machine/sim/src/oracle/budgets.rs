@@ -40,7 +40,7 @@ struct Minute {
 #[derive(Debug, Default)]
 pub(crate) struct Budgets {
     minute: Minute,
-    /// How many sends were pending at the last periodic check.
+    /// How many sends were pending at the last periodic check, and have been queued since.
     pending_sends: usize,
     /// How many topics were subscribed to at the last periodic check. Each allows one more stream, since
     /// Stores take only ten topics in a query.
@@ -53,6 +53,10 @@ impl Budgets {
     /// The application has given the client something to do.
     pub(crate) fn add_job(&mut self) {
         self.minute.jobs += 1;
+    }
+
+    pub(super) fn add_pending_send(&mut self) {
+        self.pending_sends += 1;
     }
 
     /// The client has had a reason to reset its backoffs, so its earlier dials no longer count.

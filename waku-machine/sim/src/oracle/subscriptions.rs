@@ -280,12 +280,25 @@ impl Subscriptions {
     }
 
     /// Whether the client may have had to evict hashes from its dedup table. It needs one hash for each
-    /// message that has arrived, read or not, and one more for each re-timestamped copy.
+    /// message that has arrived, read or not, and one more for each re-timestamped copy. Its own messages
+    /// take one too when it hides them, and it may have fetched those unseen.
     fn may_dedup_be_full(&self, view: View) -> bool {
         let arrived: usize =
             self.topics.iter().map(|topic| topic.delivered.len().max(topic.pushed.len())).sum();
         let retimestamped = view.ledger().copies().len() - view.ledger().messages().len();
-        arrived + retimestamped >= view.config.get_dedup_capacity()
+        let hidden =
+            if view.config.get_own_messages() { 0 } else { self.own_messages_not_pushed(view) };
+        arrived + retimestamped + hidden >= view.config.get_dedup_capacity()
+    }
+
+    /// How many of the client's own messages its subscriptions want, and have not been pushed.
+    fn own_messages_not_pushed(&self, view: View) -> usize {
+        let own = view.ledger().messages().iter().filter(|it| it.author == Some(view.client));
+        let lacking = |message: &MessageRecord| {
+            let wanting = self.topics.iter().filter(|topic| topic.matches(message));
+            wanting.filter(|topic| !topic.pushed.contains(&message.index)).count()
+        };
+        own.map(lacking).sum()
     }
 
     /// The client must say truly whether a message came live, and whether it is its own.

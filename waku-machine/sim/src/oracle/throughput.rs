@@ -105,6 +105,12 @@ impl Throughput {
             self.measurement = None;
             return Ok(());
         };
+        // A message that has been relayed is no backlog, even if its answer is late. Every node refuses it
+        // as a duplicate for two minutes, so the nodes allow nothing that the client could use.
+        if self.waiting.values().all(|send| send.was_relayed_before(view, now - BACKLOG_AGE)) {
+            self.measurement = None;
+            return Ok(());
+        }
         let Some(measurement) = self.measurement else {
             self.measurement = Some(Measurement { since: now, messages: 0, bytes: 0 });
             return Ok(());
@@ -118,11 +124,6 @@ impl Throughput {
         // subscription.
         let has_listened = self.listened_at.is_some_and(|at| at + WINDOW >= measurement.since);
         if has_listened && view.out.env.faults.bandwidth(view.client).is_some() {
-            return Ok(());
-        }
-        // A message that has been relayed is no backlog. Every node refuses it as a duplicate for two
-        // minutes, so the nodes allow nothing that the client could use.
-        if self.waiting.values().all(|send| send.was_relayed_before(view, measurement.since)) {
             return Ok(());
         }
         measurement.check(view, oldest)

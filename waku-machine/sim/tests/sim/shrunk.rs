@@ -153,9 +153,19 @@ impl Story {
 
     /// Asks for the messages of the last ten minutes.
     fn query(&mut self, client: ClientId, topic: usize) {
+        self.query_in_order(client, topic, false);
+    }
+
+    fn query_newest_first(&mut self, client: ClientId, topic: usize) {
+        self.query_in_order(client, topic, true);
+    }
+
+    fn query_in_order(&mut self, client: ClientId, topic: usize, newest_first: bool) {
         let mut client = self.world.client(client);
         let since = client.now().wall() - secs(600);
-        client.query(Query::new([numbered(topic)]).since(since)).unwrap();
+        client
+            .query(Query::new([numbered(topic)]).since(since).newest_first(newest_first))
+            .unwrap();
     }
 
     fn unsubscribe(&mut self, client: ClientId) {

@@ -42,7 +42,10 @@ impl RoomOracle {
         let member = self.member_mut(view);
         member.heard_of.extend(sds.history.iter().map(|entry| message_of(&entry.id)));
         if !sds.content.is_empty() {
-            member.heard_of.insert(message_of(&sds.id));
+            // A part has no clock, and does not show that its sender has gone on to complete the message.
+            if sds.clock.is_some() {
+                member.heard_of.insert(message_of(&sds.id));
+            }
             member.opened.insert(sds.id);
         }
     }
@@ -130,13 +133,16 @@ fn is_known_to_be_stored(view: View, payload: &Bytes) -> bool {
 }
 
 /// Whether a node took `copy` by LightPush while it was refusing what it relays, or had nobody to
-/// relay to.
+/// relay to. With retries off, an answer that cannot be read is taken for such a refusal too.
 fn may_have_been_refused(view: View, copy: &MessageCopy) -> bool {
     let Some(at) = copy.stores().filter_map(|store| copy.stored_at(store)).min() else {
         return false;
     };
     view.known_nodes.iter().any(|node| {
-        let faults = [Fault::RefusesButDelivers(*node), Fault::Partition(*node)];
+        let mut faults = vec![Fault::RefusesButDelivers(*node), Fault::Partition(*node)];
+        if !view.config.get_retries() {
+            faults.push(Fault::Junk(*node, Service::LightPush));
+        }
         let mut refusals = faults.into_iter().flat_map(|it| view.fault_history().periods_of(it));
         copy.first_came_by(*node) == Some(Route::LightPush)
             && refusals.any(|it| it.from <= at && at <= it.to.saturating_add(CHECK_TIME))

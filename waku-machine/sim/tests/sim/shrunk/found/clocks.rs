@@ -199,3 +199,35 @@ fn subscription_starts_early_enough_for_a_correction_that_has_overshot() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn cautious_correction_of_a_right_clock_leaves_timestamps_fresh() {
+    let alice = ClientSpec::new().storage(true);
+    let world = World::new(seed(838_226_088))
+        .with_node(node(Nwaku036, 300))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Nwaku038, 20))
+        .with_client(alice)
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(BOB, 0..3);
+    story.at(0).inject_for(Crash(NodeId(1)), millis(24_671));
+    story.at(2_912).inject_for(Sleep(BOB), millis(175_163));
+    story.at(10_998).send_and_cancel(CAROL, batch(32).kind(Equal));
+    story.at(14_977).send(ALICE, batch(48).size(116_369).topic(2));
+    story.at(16_337).send(CAROL, batch(39).topic(2));
+    story.at(24_188).send(ALICE, batch(53).topic(2));
+    story.at(26_257).inject_for(Crash(NodeId(1)), millis(91_074));
+    story.at(28_089).send(ALICE, batch(47));
+    story.at(30_800).send(ALICE, batch(22).topic(2));
+    story.at(35_211).send(CAROL, batch(25));
+    story.at(41_886).send(ALICE, batch(8).topic(1).kind(Urgent));
+    story.at(43_991).send(ALICE, batch(19).topic(1));
+    story.at(45_165).send(ALICE, batch(7).topic(2));
+    story.at(48_637).send(ALICE, batch(29).topic(2));
+    story.at(49_733).send(ALICE, batch(40));
+    story.at(52_498).send(ALICE, batch(34));
+
+    story.assert_promises_hold();
+}

@@ -120,3 +120,46 @@ fn query_dials_a_store_that_was_not_redialled_at_a_crowded_address() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn query_waits_for_found_stores_whose_dials_a_sleep_has_broken() {
+    let mut world = World::new(seed(959_595_281))
+        .with_node(node(Nwaku036, 300).without(Filter).database(0).peer_exchange(true))
+        .with_node(node(Nwaku036, 300).peer_exchange(true))
+        .with_node(node(GoWaku, 100).peer_exchange(true));
+    let tree = world.announce_nodes();
+    let bob = ClientSpec::new().discovering(tree);
+    let mut story = Story::new(world.clients(1).with_client(bob));
+
+    story.at(0).inject_for(Sleep(BOB), millis(29_840));
+    story.at(30_094).inject_for(Sleep(BOB), millis(86_550));
+    story.at(120_092).query_newest_first(BOB, 0);
+    story.at(121_948).inject_for(Sleep(BOB), millis(12_749));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn query_returns_to_an_excluded_store_when_the_last_one_stalls() {
+    let world = World::new(seed(959_704_914))
+        .with_node(node(Ours, 40))
+        .with_node(node(Nwaku036, 2).database(0))
+        .with_node(node(Nwaku036, 40).database(0))
+        .clients(3);
+    let mut story = Story::new(world);
+
+    story.calls(ALICE, [join("a")]);
+    story.at(2_860).inject_for(Stalls(NodeId(0), Store), millis(66_021));
+    story.at(6_067).subscribe(CAROL, 0..1);
+    story.at(8_903).calls(ALICE, [LINE]);
+    story.at(11_894).calls(ALICE, [LINE]);
+    story.at(16_884).calls(ALICE, [LINE]);
+    story.at(17_680).calls(ALICE, [LINE]);
+    story.at(20_521).inject_for(Stalls(NodeId(1), Store), millis(9_375));
+    story.at(25_349).calls(ALICE, [LINE]);
+    story.at(26_380).calls(ALICE, [LINE]);
+    story.at(27_658).calls(CAROL, [join("a")]);
+    story.at(28_579).inject_for(Stalls(NodeId(2), Store), millis(94_477));
+
+    story.assert_promises_hold();
+}

@@ -237,3 +237,140 @@ fn copy_that_a_partitioned_node_has_stored_may_be_uploaded_again() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn hidden_own_messages_take_room_in_the_dedup_table() {
+    let alice = ClientSpec::new()
+        .storage(true)
+        .configure(|config| config.own_messages(false).dedup_capacity(1000));
+    let bob = ClientSpec::new().configure(|config| config.relay(true));
+    let world = World::new(seed(959_642_417))
+        .with_node(node(Ours, 2))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 100).database(0))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Nwaku036, 100))
+        .with_client(alice)
+        .with_client(bob)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(ALICE, 8_000), secs(122));
+    story.at(0).subscribe(ALICE, 0..1);
+    story.at(136).publish(batch(47));
+    story.at(662).send(BOB, batch(58).size(122_185));
+    story.at(821).send(ALICE, batch(12));
+    story.at(915).send(ALICE, batch(62));
+    story.at(1_234).send(ALICE, batch(21));
+    story.at(22_226).send(ALICE, batch(37).count(24));
+    story.at(22_723).send(ALICE, batch(68));
+    story.at(26_980).publish(batch(32).size(3_000));
+    story.at(29_740).publish(batch(29));
+    story.at(30_131).send(ALICE, batch(6));
+    story.at(31_588).send(ALICE, batch(26));
+    story.at(36_788).send(CAROL, batch(51));
+    story.at(36_833).publish(batch(69).count(1_100).size(16));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn sends_queued_just_before_the_turn_of_a_minute_count_in_the_next() {
+    let alice = ClientSpec::new().configure(|config| config.proofs(true));
+    let world =
+        World::new(seed(959_616_090)).with_node(node(Nwaku036, 40)).with_client(alice).clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe_to_the_past(BOB, 0..1);
+    story.at(1_618).inject(SilentBreak(BOB));
+    story.at(6_182).inject_for(Paused(BOB), millis(20_987));
+    story.at(54_058).send(ALICE, batch(15));
+    story.at(59_074).send(ALICE, batch(29));
+    story.at(59_439).send(ALICE, batch(36).kind(Stamped(15)));
+    story.at(62_482).send(ALICE, batch(25).count(14));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn node_that_forgets_in_the_middle_of_a_renewal_is_found_out_by_the_next() {
+    let bob = ClientSpec::new().lazy_negotiation(false);
+    let world = World::new(seed(959_623_734))
+        .with_node(node(GoWaku, 20).database(0))
+        .clients(1)
+        .with_client(bob)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(BOB, 0..2);
+    story.at(3_475).send(BOB, batch(30));
+    story.at(34_911).inject(ForgetsSubscriptions(NodeId(0)));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn nwaku_loses_the_pushes_of_a_first_burst_beyond_its_streams() {
+    let world =
+        World::new(seed(959_725_872)).with_node(node(Nwaku036, 20).without(LightPush)).clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(ALICE, 0..2);
+    story.at(101_308).publish(batch(36).count(1_100).size(16).topic(1));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn unreadable_answer_is_no_acceptance_with_retries_off() {
+    let alice = ClientSpec::new().configure(|config| config.retries(false));
+    let world = World::new(seed(959_623_927))
+        .with_node(node(Nwaku036, 2).without(Relay))
+        .with_client(alice)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(40_374).calls(ALICE, [join("c")]);
+    story.at(84_843).inject_for(Junk(NodeId(0), LightPush), millis(87_976));
+    story.at(96_352).calls(ALICE, [LINE]);
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn parts_do_not_name_a_message_whose_head_is_dropped() {
+    let alice = ClientSpec::new()
+        .lazy_negotiation(false)
+        .configure(|config| config.relay(true).drop_rate(0.1));
+    let bob = ClientSpec::new().storage(true);
+    let world = World::new(seed(815_813_892))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Nwaku036, 300))
+        .with_node(node(Nwaku036, 40))
+        .with_client(alice)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(ALICE, 0..1);
+    story.calls(ALICE, [join("a")]);
+    story.at(0).inject_for(SlowDisk(BOB), secs(114));
+    story.at(21_184).calls(BOB, [join("a")]);
+    story.at(22_641).calls(BOB, [LINE]);
+    story.at(22_662).calls(BOB, [LINE]);
+    story.at(41_992).calls(ALICE, [LINE]);
+    story.at(43_912).calls(ALICE, [LINE]);
+    story.at(45_786).calls(ALICE, [LINE]);
+    story.at(45_996).inject_for(Kill(ALICE), millis(5_605));
+    story.at(56_584).send_and_cancel(ALICE, batch(11).size(3_000).kind(ShortLived));
+    story.at(70_721).send_and_cancel(ALICE, batch(34));
+    story.at(72_320).send(ALICE, batch(37).kind(Ephemeral));
+    story.at(72_636).send(ALICE, batch(16));
+    story.at(78_498).calls(BOB, [LINE]);
+    story.at(79_361).calls(BOB, [Send { count: 1, size: 405584 }]);
+    story.calls(BOB, [LINE]);
+    story.at(89_542).publish(batch(20));
+    story.at(91_480).calls(BOB, [Leave]);
+
+    story.assert_promises_hold();
+}

@@ -65,3 +65,49 @@ fn long_upload_waits_until_a_rate_limited_node_has_rested() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn upload_whose_answer_waits_behind_a_large_page_holds_back_no_other() {
+    let world = World::new(seed(959_618_636))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(GoWaku, 40).database(0))
+        .with_node(node(Nwaku036, 2))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 40))
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(ALICE, 20_000), secs(140));
+    story.at(2_000).send(ALICE, batch(31).count(17).size(100_000));
+    story.at(59_897).send(ALICE, batch(18));
+    story.at(62_338).send(ALICE, batch(5));
+    story.at(62_443).send(ALICE, batch(20));
+    story.at(63_859).send(ALICE, batch(7).size(3_000));
+    story.at(64_679).send(ALICE, batch(28));
+    story.at(65_519).query_newest_first(ALICE, 0);
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn message_avoids_the_peer_that_is_sending_a_large_page() {
+    let world = World::new(seed(1_001_838))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 40))
+        .clients(3);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(ALICE, 8_000), secs(239));
+    story.at(2_000).send(ALICE, batch(47).count(22).size(30_000));
+    story.at(124_373).send(BOB, batch(45));
+    story.at(126_963).send(ALICE, batch(38));
+    story.at(128_808).send(ALICE, batch(37));
+    story.at(130_780).publish(batch(39));
+    story.at(134_098).send(CAROL, batch(42));
+    story.at(139_549).query_newest_first(ALICE, 0);
+    story.at(150_783).send(ALICE, batch(23).size(3_000));
+    story.at(170_077).send(ALICE, batch(24));
+
+    story.assert_promises_hold();
+}

@@ -264,3 +264,24 @@ fn filter_pool_does_not_move_to_a_nearer_peer_twice_in_a_row() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn recovery_waits_for_the_second_dial_to_a_found_store() {
+    let mut world = World::new(seed(959_722_699))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 2).peer_exchange(true))
+        .with_node(node(Ours, 40).database(0).peer_exchange(true))
+        .with_node(node(Nwaku036, 40).network(Network::cluster(5, 8)).peer_exchange(true));
+    let tree = world.announce_nodes();
+    let bob = ClientSpec::new().discovering(tree);
+    let mut story = Story::new(world.clients(1).with_client(bob));
+
+    story.at(0).subscribe_to_the_past(BOB, 0..3);
+    story.at(0).inject_for(BlackHole(BOB), millis(22_720));
+    story.at(10_827).inject_for(StoreHole(NodeId(1)), millis(83_429));
+    story.at(16_023).publish(batch(10).topic(1));
+    story.at(20_390).inject_for(Sleep(BOB), millis(953_123));
+    story.at(103_013).send(ALICE, batch(13).topic(2).kind(Equal));
+
+    story.assert_promises_hold();
+}

@@ -160,3 +160,58 @@ fn refusal_by_a_node_that_relays_other_messages_shows_a_duplicate() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn witness_that_low_power_mode_has_dropped_is_dialled_again() {
+    let alice = ClientSpec::new().configure(|config| config.pool_size(3));
+    let world = World::new(seed(959_614_696))
+        .with_node(node(Ours, 100))
+        .with_node(node(Nwaku038, 40))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku038, 100))
+        .with_node(node(Nwaku036, 20).database(0))
+        .with_client(alice)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(54_095).send(ALICE, batch(44).size(3_000));
+    story.at(55_000).inject_for(LowPower(ALICE), secs(507));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn accepting_node_is_asked_when_every_witness_fails() {
+    let bob = ClientSpec::new().configure(|config| config.pool_size(1));
+    let world = World::new(seed(959_725_506))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Ours, 2))
+        .with_node(node(Nwaku036, 20))
+        .with_node(node(Nwaku038, 300).database(0))
+        .clients(1)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Discards(NodeId(0)), millis(10_320));
+    story.at(2_323).inject_for(Refuses(NodeId(2), Store), millis(26_395));
+    story.at(2_406).send(BOB, batch(59));
+    story.at(2_854).inject_for(Refuses(NodeId(1), Store), millis(29_544));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn channel_looks_for_the_latest_of_many_copies() {
+    let alice = ClientSpec::new().configure(|config| config.proofs(true));
+    let world =
+        World::new(seed(838_259_676)).with_node(node(Nwaku038, 2)).with_client(alice).clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Discards(NodeId(0)), millis(21_054));
+    story.calls(ALICE, [join("a")]);
+    story.at(1_241).calls(ALICE, [LINE]);
+    story.at(18_580).inject_for(Discards(NodeId(0)), millis(23_813));
+    story.at(52_378).inject_for(Discards(NodeId(0)), millis(162_404));
+
+    story.assert_promises_hold();
+}
