@@ -131,7 +131,12 @@ impl Liveness {
                 *is_suspect = true;
                 Some(Verdict::Ping)
             }
-            _ => None,
+            Self::Probing { deadline, .. } => {
+                // The uploads for which the ping was given more time may be over by now.
+                *deadline = next_deadline.min(*deadline);
+                None
+            }
+            Self::Heard { .. } => None,
         }
     }
 

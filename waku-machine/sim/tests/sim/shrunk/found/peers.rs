@@ -285,3 +285,23 @@ fn recovery_waits_for_the_second_dial_to_a_found_store() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn ping_that_was_given_time_for_an_upload_is_overdue_once_that_is_over() {
+    let alice = ClientSpec::new().configure(|config| config.relay(true));
+    let world = World::new(seed(835_578_259))
+        .with_node(node(Ours, 20))
+        .with_node(node(Nwaku036, 20).database(0))
+        .with_node(node(Nwaku036, 40).database(0))
+        .with_client(alice)
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(ALICE, 8_000), secs(226));
+    story.at(2_000).send(ALICE, batch(65).count(3).size(100_000));
+    story.at(9_913).send(ALICE, batch(38).topic(1));
+    story.at(68_280).subscribe_to_the_shard(ALICE, 0);
+    story.at(87_174).inject(SilentBreak(ALICE));
+
+    story.assert_promises_hold();
+}
