@@ -208,7 +208,9 @@ impl Schedule {
                 set_if_unset(&mut self.poll_at, now + POLL_INTERVAL);
             } else if can_fetch {
                 due.push(id);
-                if needs_follow_up(coverage) {
+                // In a handover the earlier peer went on pushing until its successor had the topic, so no
+                // message can have been held back from both.
+                if coverage.has_had_outage() {
                     self.plan_follow_up(now);
                 }
             } else {
@@ -264,14 +266,6 @@ impl Schedule {
         let poll_at = self.poll_at.filter(|at| *at > now);
         earliest([Some(self.routine_by), self.recover_at, poll_at, self.report_unserved_at])
     }
-}
-
-/// Whether a feed that is being recovered may want messages that a node is still holding back.
-fn needs_follow_up(coverage: &Coverage) -> bool {
-    // A feed without an anchor is new, and wants them only if it reaches into the past.
-    let wants_earlier_messages = coverage.is_anchored() || !coverage.is_caught_up();
-    // In a handover the earlier peer went on pushing until its successor had the topic.
-    wants_earlier_messages && coverage.has_had_outage()
 }
 
 /// Starts a timer, unless it is running already.

@@ -88,27 +88,28 @@ impl Shard {
 fn feed_without_a_suspected_gap_is_compared_just_under_once_a_minute() {
     let mut shard = Shard::caught_up();
 
-    assert_eq!(shard.fetch_times(2..200), [61, 122, 183]);
+    // The first of these follows up the start of the subscription.
+    assert_eq!(shard.fetch_times(2..220), [23, 84, 145, 206]);
 }
 
 #[test]
 fn routine_comparison_wakes_the_client_only_at_the_end_of_its_slack() {
     let mut shard = Shard::caught_up();
-    shard.fetch_times(2..10);
+    shard.fetch_times(2..30);
 
-    assert_eq!(shard.schedule.poll_timeout(at(10)), Some(at(61) + ROUTINE_SLACK));
+    assert_eq!(shard.schedule.poll_timeout(at(30)), Some(at(84) + ROUTINE_SLACK));
 }
 
 #[test]
 fn suspected_gap_of_a_live_feed_is_fetched_after_a_moment_and_again_22_seconds_later() {
     let mut shard = Shard::caught_up();
-    shard.fetch_times(2..10);
+    shard.fetch_times(2..30);
 
-    shard.suspect_gap_at(10);
-    assert!(!shard.drive_at(10));
+    shard.suspect_gap_at(30);
+    assert!(!shard.drive_at(30));
 
-    assert_eq!(shard.schedule.poll_timeout(at(10)), Some(at(10) + RECOVERY_DELAY));
-    assert_eq!(shard.fetch_times(11..60), [11, 33]);
+    assert_eq!(shard.schedule.poll_timeout(at(30)), Some(at(30) + RECOVERY_DELAY));
+    assert_eq!(shard.fetch_times(31..80), [31, 53]);
 }
 
 #[test]
@@ -146,7 +147,7 @@ fn routine_comparison_is_skipped_while_the_stores_are_away() {
 
     shard.stores = FakeStores::connected(&[A]);
 
-    assert_eq!(shard.fetch_times(70..130), [122]);
+    assert_eq!(shard.fetch_times(70..130), [84]);
 }
 
 #[test]
@@ -155,7 +156,7 @@ fn comparison_on_request_keeps_the_minimum_interval() {
 
     shard.schedule.compare_soon(at(1));
 
-    assert_eq!(shard.fetch_times(1..70), [3, 64]);
+    assert_eq!(shard.fetch_times(1..70), [3, 23]);
 }
 
 #[test]

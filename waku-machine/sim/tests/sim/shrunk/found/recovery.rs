@@ -523,3 +523,20 @@ fn routine_comparison_does_not_stand_in_for_a_later_follow_up() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn message_that_is_held_back_as_a_subscription_goes_live_is_fetched_soon() {
+    let world = World::new(seed(835_603_999))
+        .with_node(node(Nwaku036, 300))
+        .with_node(node(Nwaku036, 300).network(Network::cluster(5, 8)))
+        .with_node(node(Nwaku036, 2).network(Network::cluster(5, 8)))
+        .clients(3);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe_with_recovery(BOB, 0..2, secs(0), secs(0));
+    story.at(35_353).inject_for(Suspend(BOB), millis(110_971));
+    story.at(98_440).subscribe(CAROL, 0..2);
+    story.at(98_485).send(ALICE, batch(29).topic(1));
+
+    story.assert_promises_hold();
+}
