@@ -11,6 +11,7 @@ use waku_proto::{MessageHash, Timestamp};
 
 use super::inbox::Receipt;
 use super::{Feed, Feeds};
+use crate::baseline::Baseline;
 use crate::context::Context;
 use crate::dedup::Dedup;
 use crate::ids::{FeedId, SubscriptionId};
@@ -194,13 +195,26 @@ impl Feeds {
 }
 
 impl Feed {
+    /// The baseline for a feed that goes on from its saved position.
+    ///
+    /// After a gap that was too old to fetch, the baseline leaves out the messages of that gap. If the
+    /// application has not acknowledged the gap, that must not hold for the next subscription. Our clock
+    /// may have been set right by then, and the gap would not be reported again.
+    pub(super) fn baseline_at_saved_position(&self) -> Option<Baseline> {
+        let mut baseline = self.baseline.clone()?;
+        if self.saved_position.clock < baseline.before {
+            baseline.before = baseline.before.min(self.coverage.start());
+        }
+        Some(baseline)
+    }
+
     fn to_saved(&self) -> SavedFeed {
         SavedFeed {
             topic: self.topic.clone(),
             start: self.coverage.start(),
             position: self.saved_position,
             is_anchored: self.coverage.is_anchored(),
-            baseline: self.baseline.clone(),
+            baseline: self.baseline_at_saved_position(),
             floor: self.seen.floor(),
         }
     }

@@ -147,6 +147,7 @@ impl Feeds {
             is_anchored: feed.coverage.is_anchored(),
         };
         let window = subscription.interest.recovery.min(MAX_RECOVERY_WINDOW);
+        feed.baseline = feed.baseline_at_saved_position();
         feed.coverage = Coverage::new(cx.now, starting_point, window);
         feed.coverage.set_live(is_live);
         feed.subscription = Some(subscription.id);

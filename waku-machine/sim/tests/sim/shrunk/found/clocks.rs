@@ -231,3 +231,27 @@ fn cautious_correction_of_a_right_clock_leaves_timestamps_fresh() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn messages_of_an_unread_gap_are_fetched_once_the_clock_is_right() {
+    let bob = ClientSpec::new().storage(true);
+    let world = World::new(seed(828_055_926))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(GoWaku, 100))
+        .with_node(node(Nwaku038, 40).database(0))
+        .with_node(node(Nwaku036, 40).database(0))
+        .clients(1)
+        .with_client(bob);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(ClockAhead(BOB, secs(260_000)), secs(171));
+    story.at(0).subscribe(BOB, 0..1);
+    story.at(2_509).send(ALICE, batch(6));
+    story.at(5_077).send(ALICE, batch(7).size(3_000));
+    story.at(21_441).inject_for(Quit(BOB), millis(14_015));
+    story.at(29_071).send(ALICE, batch(23));
+    story.at(31_756).inject_for(SlowConsumer(BOB), millis(47_949));
+    story.at(68_884).inject_for(Quit(BOB), millis(125_971));
+
+    story.assert_promises_hold();
+}
