@@ -51,8 +51,8 @@ pub(super) struct Connections {
     pub(super) ready: ReadyConnections,
     /// The peers that are dialled and kept even if no pool needs them, each until its deadline.
     pub(super) awaited: Timers<PeerId>,
-    /// The known-good peers that have not said what they offer since a sleep or a pause, each with the
-    /// time until which that is waited for.
+    /// The known-good peers that have not said what they offer since a sleep, a pause or the first use of
+    /// a shard, each with the time until which that is waited for.
     pub(super) doubted_offers: Timers<PeerId>,
     pub(super) rest: Rest,
     evictions: Evictions,
@@ -279,6 +279,15 @@ impl Connections {
             conn.refresh.make_due(now);
         }
         self.book.bring_forward(WaitReason::Surplus, now);
+    }
+
+    /// A shard has come into use that none of the connected Stores has named. They are asked at once whether
+    /// they have taken it on since, and their answers are waited for.
+    pub(super) fn doubt_shards_of_stores(&mut self, now: Instant) {
+        for conn in self.ready.values_mut().filter(|conn| conn.protocol(Service::Store).is_some()) {
+            self.doubted_offers.set(conn.peer, now + OFFER_RENEWAL_TIME);
+            conn.refresh.make_due(now);
+        }
     }
 
     /// Neither the next probe of each connection nor the search for peers waits for a burst.

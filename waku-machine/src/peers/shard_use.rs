@@ -33,6 +33,9 @@ impl Peers {
             return ends_rest;
         }
         self.shards.insert(topic.clone(), ShardPeers::new(cx));
+        if self.serving(topic, Service::Store).next().is_none() {
+            self.connections.doubt_shards_of_stores(cx.now.mono);
+        }
         true
     }
 

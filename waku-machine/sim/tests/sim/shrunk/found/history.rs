@@ -163,3 +163,19 @@ fn query_returns_to_an_excluded_store_when_the_last_one_stalls() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn query_on_a_new_shard_asks_the_stores_whether_they_have_taken_it_on() {
+    let world = World::new(seed(828_021_523))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Nwaku036, 100).database(0))
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(LacksShards(NodeId(0)), millis(806));
+    story.at(0).inject_for(LacksShards(NodeId(1)), millis(26_597));
+    story.at(48_202).query_newest_first(BOB, 5);
+
+    story.assert_promises_hold();
+}
