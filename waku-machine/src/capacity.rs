@@ -116,13 +116,12 @@ impl Capacity {
             .map_or(Availability::Ready, |it| it.availability_when_rested(now))
     }
 
-    /// Whether the uplink has room for the first copy of a message. An upload whose answer waits behind a
-    /// long download has most likely left, and so does not hold back the next.
-    pub(crate) fn has_room_for_upload(&self, now: Instant, size: usize) -> bool {
-        let mut in_flight = self.uplink.connections_with_bulk();
-        self.uplink.has_room(now, size)
-            || (is_bulk(size)
-                && in_flight.all(|connection| self.downlink.is_holding_up(connection)))
+    /// Whether the answer to each bulk upload in flight waits behind a long download. Those uploads have
+    /// most likely left, and the uplink is idle.
+    pub(crate) fn are_all_uploads_held_up(&self) -> bool {
+        self.uplink
+            .connections_with_bulk()
+            .all(|connection| self.downlink.is_holding_up(connection))
     }
 
     /// How many more requests of this quota may be in flight on `connection`.

@@ -77,6 +77,11 @@ impl Downlink {
         (now < until).then_some(until)
     }
 
+    /// Whether a large response is awaited on `connection`.
+    pub(crate) fn carries_download(&self, connection: ConnectionId) -> bool {
+        self.downloads.values().any(|it| it.connection == connection)
+    }
+
     /// Whether a response on `connection` is far larger than was expected. Any other answer of that node
     /// may have to wait for its end.
     pub(crate) fn is_holding_up(&self, connection: ConnectionId) -> bool {

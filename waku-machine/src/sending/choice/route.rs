@@ -61,10 +61,16 @@ pub(in crate::sending) fn choose<'a>(
         let has_working_relay = peers.relays().any(|conn| !conn.is_being_tested());
         return if has_working_relay { Ok(Route::Mesh) } else { Err(Blocked::UNTIL_INPUT) };
     }
-    if !cx.capacity.has_room_for_upload(cx.now.mono, entry.size) {
+    let has_room = cx.capacity.uplink.has_room(cx.now.mono, entry.size);
+    let may_leave = has_room || (entry.is_bulk() && cx.capacity.are_all_uploads_held_up());
+    if !may_leave {
         return Err(Blocked::UNTIL_INPUT);
     }
-    let candidates = ranking::candidates(cx, peers, entry);
+    let mut candidates = ranking::candidates(cx, peers, entry);
+    if !has_room {
+        // This upload needs a prompt answer, which shows when the next may follow.
+        candidates.retain(|candidate| !cx.capacity.downlink.carries_download(candidate.conn.id));
+    }
     let index = first_ready(cx, &candidates, needs_rested_peer(cx, peers, entry))?;
     let mut targets = Vec::from([candidates[index].conn]);
     if is_alone {

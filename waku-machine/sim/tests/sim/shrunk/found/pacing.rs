@@ -111,3 +111,23 @@ fn message_avoids_the_peer_that_is_sending_a_large_page() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn uploads_do_not_pile_up_on_connections_that_downloads_hold_up() {
+    let alice = ClientSpec::new().storage(true).lazy_negotiation(false);
+    let world = World::new(seed(828_074_004))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Nwaku036, 100))
+        .with_client(alice)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(ALICE, 8_000), secs(142));
+    story.at(2_000).send(ALICE, batch(34).count(22).size(30_000));
+    story.at(17_458).query(ALICE, 0);
+    story.at(25_751).send(ALICE, batch(30));
+    story.at(29_712).send(ALICE, batch(21).topic(1));
+
+    story.assert_promises_hold();
+}
