@@ -46,6 +46,8 @@ pub(crate) struct Subscriptions {
     saved_positions: FxHashSet<ContentTopic>,
     /// When each message first reached the client live.
     pushed_at: FxHashMap<MessageIndex, Duration>,
+    /// The messages that have been pushed, and have not been fetched from a Store since.
+    last_came_live: FxHashSet<MessageIndex>,
     listings: Vec<Listing>,
 }
 
@@ -169,6 +171,7 @@ impl Subscriptions {
         let Some(copy) = view.ledger().find_copy(push.message.hash(&pair.pubsub)) else { return };
         let message = view.ledger().message_of(copy);
         self.pushed_at.entry(message.index).or_insert(view.now());
+        self.last_came_live.insert(message.index);
         for topic in self.receivers_of(message) {
             // Exception: a message from before the subscription need not be delivered. An earlier
             // subscription may have had it, and then the client takes it for a duplicate.
@@ -185,6 +188,10 @@ impl Subscriptions {
         entries: &[store::Entry],
         queries: &Queries,
     ) {
+        let bodies = entries.iter().filter(|entry| entry.data.is_some());
+        for copy in bodies.filter_map(|entry| view.ledger().find_copy(entry.hash)) {
+            self.last_came_live.remove(&copy.message_index);
+        }
         let Some(listing) = Listing::of(view, request, entries) else { return };
         let listed = Listed {
             store: listing.store,
@@ -240,8 +247,9 @@ impl Subscriptions {
         match item {
             Item::Message(received) => {
                 let message = check_genuine(view, received)?;
-                let is_dedup_full = self.may_dedup_be_full(view);
-                self.topics[index].check_not_repeated(view, message, received, is_dedup_full)?;
+                let is_excused = self.topics[index].delivered.contains_key(&message.index)
+                    && self.may_be_pushed_again(view, message, received);
+                self.topics[index].check_not_repeated(view, message, received, is_excused)?;
                 self.check_description(view, message, received)
             }
             Item::Gap(gap) => {
@@ -257,6 +265,7 @@ impl Subscriptions {
     /// and the client may still lack that message.
     fn has_withheld_message(&self, view: View, topic: &SubscribedTopic) -> bool {
         let reported_from = gaps::earliest_report(view);
+        let is_dedup_full = self.may_dedup_be_full(view);
         // The client cannot recognize a hash that it has not delivered, or has had to forget.
         let is_lacking = |hash: &MessageHash| {
             let Some(copy) = view.ledger().find_copy(*hash) else { return true };
@@ -269,7 +278,7 @@ impl Subscriptions {
             is_retimestamped
                 || receivers().next().is_none()
                 || !receivers().all(is_delivered)
-                || self.may_dedup_be_full(view)
+                || is_dedup_full
         };
         self.listings.iter().any(|listing| {
             listing.is_comparison_for(&topic.pair)
@@ -279,26 +288,31 @@ impl Subscriptions {
         })
     }
 
+    /// Exception: a message whose hash has been evicted may be pushed again. The client could prevent that
+    /// only by dropping new messages too. It must not fetch such a message again, since it knows up to
+    /// which timestamp it has evicted hashes. But a slow application reads a later push before an earlier
+    /// fetched copy.
+    fn may_be_pushed_again(&self, view: View, message: &MessageRecord, repeat: &Received) -> bool {
+        let was_repeated_by_push =
+            !repeat.is_recovered() || self.last_came_live.contains(&message.index);
+        was_repeated_by_push && self.may_dedup_be_full(view)
+    }
+
     /// Whether the client may have had to evict hashes from its dedup table. It needs one hash for each
     /// message that has arrived, read or not, and one more for each re-timestamped copy. Its own messages
     /// take one too when it hides them, and it may have fetched those unseen.
     fn may_dedup_be_full(&self, view: View) -> bool {
-        let arrived: usize =
-            self.topics.iter().map(|topic| topic.delivered.len().max(topic.pushed.len())).sum();
-        let retimestamped = view.ledger().copies().len() - view.ledger().messages().len();
-        let hidden =
-            if view.config.get_own_messages() { 0 } else { self.own_messages_not_pushed(view) };
-        arrived + retimestamped + hidden >= view.config.get_dedup_capacity()
-    }
-
-    /// How many of the client's own messages its subscriptions want, and have not been pushed.
-    fn own_messages_not_pushed(&self, view: View) -> usize {
-        let own = view.ledger().messages().iter().filter(|it| it.author == Some(view.client));
-        let lacking = |message: &MessageRecord| {
-            let wanting = self.topics.iter().filter(|topic| topic.matches(message));
-            wanting.filter(|topic| !topic.pushed.contains(&message.index)).count()
+        let hides_own = !view.config.get_own_messages();
+        let has_arrived = |topic: &SubscribedTopic, message: &MessageRecord| {
+            topic.delivered.contains_key(&message.index)
+                || topic.pushed.contains(&message.index)
+                || (hides_own && message.author == Some(view.client) && topic.matches(message))
         };
-        own.map(lacking).sum()
+        let messages = view.ledger().messages();
+        let arrived_at = |topic| messages.iter().filter(|it| has_arrived(topic, it)).count();
+        let arrived: usize = self.topics.iter().map(arrived_at).sum();
+        let retimestamped = view.ledger().copies().len() - messages.len();
+        arrived + retimestamped >= view.config.get_dedup_capacity()
     }
 
     /// The client must say truly whether a message came live, and whether it is its own.

@@ -50,6 +50,8 @@ enum Kind {
     Stamped(u64),
     ShortLived,
     Urgent,
+    /// A stranger has filled the field for the RLN proof with junk.
+    Padded,
 }
 
 /// Messages that are sent at once.
@@ -185,7 +187,7 @@ impl Story {
         for payload in batch.payloads() {
             let message = Outgoing::new(numbered(batch.topic), payload);
             let message = match batch.kind {
-                Plain | Equal => message,
+                Plain | Equal | Padded => message,
                 Ephemeral => message.ephemeral(true),
                 WithMeta => message.meta(Meta::new("meta").unwrap()),
                 Stamped(age) => message.timestamp(wall - secs(age)),
@@ -209,7 +211,8 @@ impl Story {
             let age = if let Stamped(age) = batch.kind { secs(age) } else { Duration::ZERO };
             let stamp = self.world.wall() - age + Duration::from_nanos(nanos);
             let message = WakuMessage::new(numbered(batch.topic), payload);
-            self.world.publish(message.with_timestamp(stamp));
+            let proof = vec![0; if batch.kind == Padded { 3000 } else { 0 }];
+            self.world.publish(message.with_timestamp(stamp).with_rate_limit_proof(proof));
         }
     }
 

@@ -88,11 +88,14 @@ impl Timing<'_> {
     }
 
     /// A node pushes a message when it first takes it by LightPush, even if it cannot relay it, and not
-    /// when the sender tries again. The subscription may not have been live the first time.
+    /// when the sender tries again. The subscription may have been new the first time, or the node unsound.
     fn may_have_pushed_too_early(&self, view: View, node: NodeId) -> bool {
         let mut copies = view.ledger().copies_of(self.message);
+        let first_at = self.message.published_at;
+        let may_not_have_been_live = first_at < self.topic.subscribed_at + TIME_TO_SUBSCRIBE
+            || !view.is_sound(node, Service::Filter, first_at, first_at + TIME_TO_PUSH);
         view.receiving_service() == Service::Filter
-            && self.message.published_at < self.topic.subscribed_at + TIME_TO_SUBSCRIBE
+            && may_not_have_been_live
             && copies.all(|copy| copy.first_came_by(node) == Some(Route::LightPush))
     }
 

@@ -132,14 +132,10 @@ impl SubscribedTopic {
         view: View,
         message: &MessageRecord,
         received: &Received,
-        is_dedup_full: bool,
+        may_be_forgotten: bool,
     ) -> CheckResult {
         let previous_delivery = self.delivered.insert(message.index, view.now());
         let may_repeat_once = self.may_repeat.remove(&message.index);
-        // Exception: a message whose hash has been evicted may be pushed again. The client could
-        // prevent that only by dropping new messages too. It must not fetch such a message again, since
-        // it knows up to which timestamp it has evicted hashes.
-        let may_be_forgotten = is_dedup_full && !received.is_recovered();
         ensure!(
             previous_delivery.is_none() || may_repeat_once || may_be_forgotten,
             NoDuplicate,

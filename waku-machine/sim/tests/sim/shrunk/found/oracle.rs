@@ -239,42 +239,6 @@ fn copy_that_a_partitioned_node_has_stored_may_be_uploaded_again() {
 }
 
 #[test]
-fn hidden_own_messages_take_room_in_the_dedup_table() {
-    let alice = ClientSpec::new()
-        .storage(true)
-        .configure(|config| config.own_messages(false).dedup_capacity(1000));
-    let bob = ClientSpec::new().configure(|config| config.relay(true));
-    let world = World::new(seed(959_642_417))
-        .with_node(node(Ours, 2))
-        .with_node(node(Nwaku036, 40))
-        .with_node(node(Nwaku036, 100).database(0))
-        .with_node(node(Nwaku036, 100))
-        .with_node(node(Nwaku036, 100))
-        .with_client(alice)
-        .with_client(bob)
-        .clients(1);
-    let mut story = Story::new(world);
-
-    story.at(0).inject_for(Bandwidth(ALICE, 8_000), secs(122));
-    story.at(0).subscribe(ALICE, 0..1);
-    story.at(136).publish(batch(47));
-    story.at(662).send(BOB, batch(58).size(122_185));
-    story.at(821).send(ALICE, batch(12));
-    story.at(915).send(ALICE, batch(62));
-    story.at(1_234).send(ALICE, batch(21));
-    story.at(22_226).send(ALICE, batch(37).count(24));
-    story.at(22_723).send(ALICE, batch(68));
-    story.at(26_980).publish(batch(32).size(3_000));
-    story.at(29_740).publish(batch(29));
-    story.at(30_131).send(ALICE, batch(6));
-    story.at(31_588).send(ALICE, batch(26));
-    story.at(36_788).send(CAROL, batch(51));
-    story.at(36_833).publish(batch(69).count(1_100).size(16));
-
-    story.assert_promises_hold();
-}
-
-#[test]
 fn sends_queued_just_before_the_turn_of_a_minute_count_in_the_next() {
     let alice = ClientSpec::new().configure(|config| config.proofs(true));
     let world =
@@ -371,6 +335,77 @@ fn parts_do_not_name_a_message_whose_head_is_dropped() {
     story.calls(BOB, [LINE]);
     story.at(89_542).publish(batch(20));
     story.at(91_480).calls(BOB, [Leave]);
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn hidden_own_messages_take_room_in_the_dedup_table() {
+    let alice = ClientSpec::new()
+        .storage(true)
+        .configure(|config| config.own_messages(false).dedup_capacity(1000));
+    let bob = ClientSpec::new().configure(|config| config.relay(true));
+    let world = World::new(seed(959_642_417))
+        .with_node(node(Ours, 2))
+        .with_node(node(Nwaku036, 40))
+        .with_node(node(Nwaku036, 100).database(0))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Nwaku036, 100))
+        .with_client(alice)
+        .with_client(bob)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(Bandwidth(ALICE, 8_000), secs(122));
+    story.at(0).subscribe(ALICE, 0..1);
+    story.at(136).publish(batch(47));
+    story.at(662).send(BOB, batch(58).size(122_185));
+    story.at(821).send(ALICE, batch(12));
+    story.at(915).send(ALICE, batch(62));
+    story.at(12_536).send(ALICE, batch(20));
+    story.at(14_446).send(ALICE, batch(2));
+    story.at(22_226).send(ALICE, batch(37).count(24));
+    story.at(22_723).send(ALICE, batch(68));
+    story.at(26_980).publish(batch(32).size(3_000).kind(Padded));
+    story.at(27_047).publish(batch(65));
+    story.at(27_307).send(CAROL, batch(4));
+    story.at(28_840).send(ALICE, batch(15));
+    story.at(36_833).publish(batch(69).count(1_100).size(16));
+    story.at(37_037).send(ALICE, batch(25));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn message_that_a_node_took_while_it_refused_filter_is_not_pushed_later() {
+    let world = World::new(seed(828_073_171)).with_node(node(Ours, 2)).clients(3);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(ALICE, 0..3);
+    story.at(15_453).inject_for(Refuses(NodeId(0), Filter), millis(77_423));
+    story.at(17_324).subscribe(BOB, 0..3);
+    story.at(53_222).inject_for(Partition(NodeId(0)), millis(65_773));
+    story.at(66_852).send(ALICE, batch(51).topic(2));
+    story.at(95_568).inject_for(Partition(NodeId(0)), millis(3_712));
+    story.at(119_751).inject_for(Stalls(NodeId(0), LightPush), millis(82_660));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn slow_reader_gets_a_later_push_before_the_fetched_copy() {
+    let alice = ClientSpec::new().configure(|config| config.pool_size(1).dedup_capacity(1000));
+    let world = World::new(seed(828_009_142))
+        .with_node(node(Nwaku036, 2))
+        .with_node(node(Ours, 100).without(LightPush).database(0))
+        .with_node(node(Nwaku036, 2))
+        .with_client(alice)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(ALICE, 0..1);
+    story.at(30_982).inject_for(SlowConsumer(ALICE), millis(154_524));
+    story.at(58_249).publish(batch(69).count(1_100).size(16));
 
     story.assert_promises_hold();
 }
