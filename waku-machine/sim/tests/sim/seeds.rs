@@ -9,8 +9,13 @@ use waku_sim::{
 #[test]
 fn a_few_hundred_seeds_pass_and_reach_every_fault_and_path() {
     let mut summary = Summary::default();
-    for number in 0..300 {
-        let scenario = Scenario::random(seed(number));
+    // Only one plain run in six has a channel, which is too few to reach its rarest paths.
+    let plain = (0..300).map(seed).map(Scenario::random);
+    let with_channels = (0..200).map(seed).map(Scenario::random_with_channels);
+    for scenario in plain.chain(with_channels) {
+        if summary.runs >= 300 && summary.unreached().next().is_none() {
+            break;
+        }
         let run = scenario.run();
         if let Some(violation) = run.violation() {
             panic!("{violation}\n{}", scenario.shrink());
