@@ -243,10 +243,15 @@ impl ClockCheck {
         }
 
         let device_error = cx.clock.correction().plus(offset);
-        self.warn(cx, device_error);
+        // A clock that has jumped since the last correction has probably been set right. It is trusted unless
+        // the Stores rule that out, beyond what the estimate and a sender's clock may be off by.
+        let uncertainty = offset.size().saturating_sub(at_least) + WakuMessage::STAMP_TOLERANCE;
+        let was_set_right = cx.clock.is_correction_stale() && device_error.size() < uncertainty;
         // If the Stores agree with the device's own clock, no sender has misled us.
-        let is_device_right = device_error.size() < MIN_REPORTED_ERROR;
-        let was_set_right = cx.clock.is_correction_stale() && is_device_right;
+        let is_device_right = was_set_right || device_error.size() < MIN_REPORTED_ERROR;
+        if !is_device_right {
+            self.warn(cx, device_error);
+        }
         if self.are_our_timestamps_refused() || at_least > ALWAYS_CORRECTED_ABOVE || was_set_right {
             // What is left of the error is as likely to be that of the sender's clock.
             let step = if is_device_right { cx.clock.correction().reversed() } else { offset };
@@ -286,10 +291,10 @@ impl ClockCheck {
     }
 
     /// Warns the application that the device's clock needs `device_error` added to it, unless that
-    /// is small or is about what it was last warned of.
+    /// is about what it was last warned of.
     fn warn(&mut self, cx: &mut Context, device_error: Offset) {
         let change = device_error.distance_to(self.reported);
-        if device_error.size() < MIN_REPORTED_ERROR || change < MIN_REPORTED_ERROR {
+        if change < MIN_REPORTED_ERROR {
             return;
         }
         self.reported = device_error;

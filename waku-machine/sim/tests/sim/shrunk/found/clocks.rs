@@ -255,3 +255,49 @@ fn messages_of_an_unread_gap_are_fetched_once_the_clock_is_right() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn late_sender_leaves_no_correction_on_a_clock_that_was_set_right() {
+    let world = World::new(seed(298_830_315))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(Nwaku036, 300))
+        .with_node(node(Nwaku036, 100))
+        .with_node(node(GoWaku, 300))
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.at(0).inject_for(ClockBehind(ALICE, secs(3_600)), millis(22_853));
+    story.at(0).inject_for(ClockBehind(ALICE, secs(600)), millis(61_255));
+    story.at(5_250).send(ALICE, batch(8).topic(1));
+    story.at(18_508).send(BOB, batch(3));
+    story.at(71_676).send(ALICE, batch(17).kind(Equal));
+    story.at(94_130).publish(batch(5).topic(1).kind(Stamped(15)));
+
+    story.assert_promises_hold();
+}
+
+#[test]
+fn rough_estimate_leaves_no_correction_on_a_clock_that_was_set_right() {
+    let alice = ClientSpec::new().configure(|config| config.fixed_identity(true));
+    let world = World::new(seed(298_884_462))
+        .with_network(Network::shard(66, 5))
+        .with_node(node(Nwaku038, 100))
+        .with_client(alice)
+        .clients(1);
+    let mut story = Story::new(world);
+
+    story.at(0).subscribe(BOB, 0..2);
+    story.at(0).inject_for(ClockBehind(BOB, secs(260_000)), millis(88_208));
+    story.at(0).inject_for(ClockBehind(BOB, secs(3_600)), millis(1_579));
+    story.at(49_819).send(ALICE, batch(60).topic(1).kind(Stamped(0)));
+    story.at(50_549).inject_for(Unreachable(BOB, NodeId(0)), millis(46_736));
+    story.at(51_891).inject_for(ClockBehind(BOB, secs(3_600)), millis(31_233));
+    story.at(64_747).inject_for(Hang(NodeId(0)), millis(11_793));
+    story.at(66_209).send(ALICE, batch(22));
+    story.at(74_092).inject_for(Stalls(NodeId(0), Store), millis(17_519));
+    story.at(95_172).send(BOB, batch(41).size(3_000).topic(1));
+    story.at(114_644).inject_for(Unreachable(BOB, NodeId(0)), millis(167_141));
+
+    story.assert_promises_hold();
+}
