@@ -110,6 +110,10 @@ impl CheckQueue {
                 self.checks.pop_front();
                 continue;
             }
+            // Until a stream is free, the pace that other requests set makes no difference.
+            if cx.capacity.free_streams(store.id, Quota::Confirmation) == 0 {
+                return None;
+            }
             match cx.capacity.availability(cx.now.mono, store.id, Quota::Confirmation) {
                 Availability::Ready => {}
                 Availability::NoStream => return None,

@@ -45,3 +45,28 @@ fn recovery_reads_on_when_a_clock_check_shows_a_later_time() {
 
     story.assert_promises_hold();
 }
+
+#[test]
+fn check_that_waits_for_a_stream_sets_no_deadline_by_the_pace() {
+    let alice =
+        ClientSpec::new().storage(true).audited(true).configure(|config| config.drop_rate(0.1));
+    let world = World::new(seed(298_859_352))
+        .with_node(node(Nwaku038, 300).database(0))
+        .with_client(alice)
+        .clients(2);
+    let mut story = Story::new(world);
+
+    story.calls(CAROL, [join("a")]);
+    story.at(16_481).inject_for(TokenBuckets(NodeId(0), Store, 1, secs(1)), millis(171_606));
+    story.at(38_303).send(ALICE, batch(23).topic(1));
+    story.at(46_488).inject_for(TokenBuckets(NodeId(0), Store, 5, secs(1)), millis(17_941));
+    story.at(47_534).send_and_cancel(ALICE, batch(18).topic(1));
+    story.at(48_955).calls(ALICE, [join("a")]);
+    story.at(55_572).query_newest_first(ALICE, 0);
+    story.at(58_195).inject_for(Stalls(NodeId(0), Store), millis(26_416));
+    story.at(61_398).calls(ALICE, [LINE]);
+    story.at(62_472).calls(ALICE, [LINE]);
+    story.at(67_683).calls(ALICE, [Send { count: 11, size: 40 }]);
+
+    story.assert_promises_hold();
+}
