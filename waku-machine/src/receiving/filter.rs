@@ -322,7 +322,7 @@ impl Filter {
     /// How many peers that are not penalized hold topics of `shard`.
     pub(super) fn holders(&self, peers: &Peers, shard: &PubsubTopic) -> usize {
         let is_holder = |id: ConnectionId, session: &Session| {
-            !is_gone_or_penalized(peers, id) && session.topics().held().any(|(it, _)| it == shard)
+            !is_gone_or_penalized(peers, id) && session.topics().holds_any_on(shard)
         };
         self.reachable().filter(|(id, session)| is_holder(**id, session)).count()
     }

@@ -4,6 +4,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
+use waku_proto::PubsubTopic;
 use waku_proto::filter::{MAX_TOPICS_PER_PEER, MAX_TOPICS_PER_REQUEST};
 
 use crate::clock::Offset;
@@ -171,6 +172,14 @@ impl SessionTopics {
 
     pub(in crate::receiving::filter) fn holds_any(&self) -> bool {
         !self.held.is_empty()
+    }
+
+    /// A shard's topics are adjacent, so it is enough to look on both sides of any key with that shard.
+    pub(in crate::receiving::filter) fn holds_any_on(&self, shard: &PubsubTopic) -> bool {
+        let Some((_, content_topic)) = self.held.keys().next() else { return false };
+        let key = (shard.clone(), content_topic.clone());
+        let neighbours = [self.held.range(..&key).next_back(), self.held.range(&key..).next()];
+        neighbours.into_iter().flatten().any(|((it, _), _)| it == shard)
     }
 
     pub(super) fn holds_all_wanted(&self) -> bool {
