@@ -49,6 +49,7 @@ impl PreopenedStreams {
         protocol: Protocol,
     ) -> RequestStream {
         let streams = self.connections.entry(connection).or_default();
+        streams.use_protocol(cx, protocol);
         if let Some(id) = streams.take() {
             cx.stats.pushes_ahead += 1;
             return RequestStream { id, is_preopened: true };
@@ -105,6 +106,7 @@ impl PreopenedStreams {
                 && !conn.is_being_tested()
                 && let Some(protocol) = conn.protocol(Service::LightPush)
             {
+                streams.use_protocol(cx, protocol);
                 let stream = cx.streams.open(connection, protocol);
                 streams.add_idle(now, stream);
             }
@@ -141,6 +143,8 @@ impl OpenStream {
 struct ConnectionStreams {
     /// The streams that wait for a request, oldest first.
     idle: VecDeque<OpenStream>,
+    /// The version of LightPush for which they were opened.
+    protocol: Option<Protocol>,
     /// The one stream whose opening is being timed, preopened or not.
     being_timed: Option<OpenStream>,
     /// The last stream that was timed took at least [`SLOW_OPENING`].
@@ -153,6 +157,16 @@ struct ConnectionStreams {
 }
 
 impl ConnectionStreams {
+    /// Drops the idle streams if they are for another version of LightPush, as when the peer has changed
+    /// what it offers.
+    fn use_protocol(&mut self, cx: &mut Context, protocol: Protocol) {
+        if self.protocol.replace(protocol) != Some(protocol) {
+            for stream in self.idle.drain(..) {
+                cx.streams.command(Command::Reset { stream: stream.id });
+            }
+        }
+    }
+
     /// A request is about to leave. Returns a stream for it, if one is open.
     fn take(&mut self) -> Option<StreamId> {
         self.left_to_open = MAX_IDLE_STREAMS;
