@@ -66,7 +66,8 @@ pub(super) struct Feeds {
     /// The feeds that have got a suspected gap, or have changed while they had one, since recovery
     /// was last driven.
     suspected_feeds: BTreeSet<FeedId>,
-    /// The tasks whose feeds have learnt or forgotten a hash since recovery was last driven.
+    /// The tasks whose feeds have learnt or forgotten a hash, or have reached their limit of fetches, since
+    /// recovery was last driven.
     affected_tasks: BTreeSet<RecoveryId>,
 
     budget: DedupBudget,
@@ -239,8 +240,7 @@ impl Feeds {
         RecoveryNeeds { suspected_feeds, must_compare_early }
     }
 
-    /// The tasks whose feeds have learnt or forgotten a hash since the last call. That changes
-    /// which messages they have to fetch.
+    /// The tasks whose feeds have changed since the last call, in a way that changes what they have to do.
     pub(super) fn take_affected_tasks(&mut self) -> BTreeSet<RecoveryId> {
         core::mem::take(&mut self.affected_tasks)
     }

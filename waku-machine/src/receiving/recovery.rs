@@ -56,7 +56,7 @@ pub(super) struct TaskPass {
     last: RecoveryId,
     /// Whether every task has its turn, even if its wait is not over.
     includes_all: bool,
-    /// The tasks that have their turn because the hashes of their feeds have changed.
+    /// The tasks that have their turn because their feeds have changed.
     affected: BTreeSet<RecoveryId>,
 }
 

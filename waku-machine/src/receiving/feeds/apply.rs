@@ -102,6 +102,11 @@ impl Feeds {
                 if !plan.needs_survey {
                     feed.coverage.raise_anchor(earliest_to_come);
                 }
+                // One of the earlier fetches may now have to make room for the next.
+                if feed.coverage.has_most_fetches() {
+                    let tasks: Vec<_> = feed.coverage.tasks().collect();
+                    self.affected_tasks.extend(tasks);
+                }
             }
             RecoveryEvent::Skipped { plan } => {
                 feed.coverage.begin(now, &plan, None);
